@@ -1,0 +1,48 @@
+"""The ways a job can stop. Each carries one message that a user can act on."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+
+
+class HandoffTaxError(Exception):
+    """Base of every error that is shown as a message, without a traceback."""
+
+    exit_status = 1
+    default_code = "error"
+
+    def __init__(self, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.code = code or self.default_code
+
+
+class BadInput(HandoffTaxError, ValueError):
+    """Something the user gave cannot be used as it is."""
+
+    exit_status = 2
+    default_code = "bad_input"
+
+
+class CannotFinish(HandoffTaxError):
+    """The job stopped short. The study is intact, and the same command resumes it."""
+
+    default_code = "cannot_finish"
+
+
+class BudgetSpent(CannotFinish):
+    """The next call would not fit under the ceiling."""
+
+    default_code = "budget_spent"
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or name the extra that brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise BadInput(
+            f"This needs the '{extra}' extra ({error}). In a clone of handofftax: pip install '.[{extra}]'",
+            "missing_extra",
+        ) from error

@@ -1,0 +1,58 @@
+"""Graded calls as columns, under one failure definition: what the estimators read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+UNSCORED = -1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    """One row a call, sorted by run and step. A name shared with `GradedCall` means what it does there."""
+
+    episode: Ints
+    """The cluster: an episode run twice has one number."""
+    run: Ints
+    """One assignment. A forked run has no rows for the steps that it replayed."""
+    forked: Ints
+    step: Ints
+    position: Ints
+    generation: Ints
+    chunk: Ints
+    note_tokens: Ints
+    load: Ints
+    output_tokens: Ints
+    capped: Ints
+    failed: Ints
+    """1, 0 or UNSCORED."""
+
+    def __len__(self) -> int:
+        return len(self.step)
+
+    def where(self, rows: NDArray[np.bool_] | Ints) -> Self:
+        return type(self)(**{column.name: getattr(self, column.name)[rows] for column in fields(self)})
+
+    @classmethod
+    def from_table(cls, table: Ints) -> Self:
+        """From an array whose columns are in the order of this class's fields."""
+        names = [column.name for column in fields(cls)]
+        return cls(**dict(zip(names, np.ascontiguousarray(table.reshape(-1, len(names)).T), strict=True)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observations:
+    steps: Columns
+    notes: Columns
+    """A failed note broke its own check, such as the ledger's balance, which loses the task."""
+    check: str = "answer"
+    window: int | None = None
+    """The largest prompt that fits, where that is known."""
+    served_by: Mapping[str, int] = field(default_factory=dict)
+    """Calls by who answered them, in order of first appearance."""

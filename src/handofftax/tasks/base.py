@@ -1,0 +1,81 @@
+"""The contract between tasks and agents."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+
+from handofftax.records import Checks, Message, Objective
+
+
+@dataclass(frozen=True)
+class Step:
+    """One input to the model, and how to grade its reply. With no `target` or `grade` it runs ungraded."""
+
+    input: str
+    target: object = None
+    _: KW_ONLY
+    grade: Callable[[str], bool | Checks] | None = None
+    """Takes the reply, and returns whether it is right, or named checks."""
+    answer: Callable[[str], str | None] | None = None
+    """Takes the reply, and returns its answer in a canonical form, or None if it is malformed."""
+    prefix: str = ""
+    """How the reply must begin. Models that take no assistant prefix are asked for it in words."""
+    prefix_output_tokens: int | None = None
+    """The few tokens that are left to write after the prefix. Using them all is no failure."""
+    state: str | None = None
+    """The explicit state before this step, for a handoff that passes it in place of a note."""
+    samples: tuple[str, str] | None = None
+    """A right and a wrong reply, for the simulator. By default they are made from `target`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoteForm:
+    """A task's own say in one handoff. What it leaves out is done the usual way."""
+
+    questions: tuple[Step, ...] = ()
+    """Asked one by one in place of the usual request; their replies, a line each, are the note."""
+    place: Callable[[str], tuple[Message, ...]] | None = None
+    """Takes the note, and returns the whole opening of the next agent's conversation."""
+    grade: Callable[[str], Checks] | None = None
+    samples: tuple[str, str] | None = None
+    """A note that passes `grade` and one that fails it, for the simulator."""
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One job. If `steps` is a generator, each `yield` evaluates to the model's reply to that step."""
+
+    system: str
+    steps: Iterable[Step] | Generator[Step, str, None]
+    _: KW_ONLY
+    id: str | None = None
+    note: str | None = None
+    """What a handoff note must carry."""
+    examples: tuple[Message, ...] = ()
+    """Worked turns that follow the system message in every agent's conversation."""
+    note_form: Callable[[int], NoteForm] | None = None
+    """Takes the number of steps done. It is called before the next step is drawn from `steps`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    name: str
+    episode: Callable[[int, int], Episode]
+    """Takes an index and a depth, and gives the same episode each time. It may be longer than asked."""
+    depth: int
+    settings: Mapping[str, object] = field(default_factory=dict)
+    """Whatever changes the episodes. Calls under different settings are never pooled."""
+    size: int | None = None
+    """How many episodes there are; None when there is no end to them."""
+    max_depth: int | None = None
+    objective: Objective = "success"
+    checks: tuple[str, ...] = ("answer", "format", "strict")
+    """The failure definitions, the default first. Empty when only running the task can tell."""
+    note_tokens: tuple[int, ...] = (300,)
+    """The note lengths worth measuring, unless the user names others."""
+    temperature: float | None = None
+    max_output_tokens: int = 512
+    labelled: bool = True
+    independent: bool = False
+    """No step needs an earlier one, as in a file of flat records."""
