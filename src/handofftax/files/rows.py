@@ -1,0 +1,75 @@
+"""Any file of records, as rows with their line numbers. The content decides the format, never the name."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+from itertools import chain, islice
+from typing import Any
+
+from handofftax.errors import BadInput
+from handofftax.files import workbooks
+from handofftax.files.documents import is_json, item_lines, json_values
+from handofftax.files.grids import Grid, delimited_grid, sheet_grid
+from handofftax.files.source import PathLike, Source, load
+from handofftax.files.structs import field_name
+
+Record = tuple[int, dict[str, Any]]
+
+_key = lru_cache(maxsize=4096)(field_name)
+
+
+def read_records(
+    path: PathLike, known: Collection[str] = ("id", "input", "target", "system")
+) -> list[Record]:
+    """Each record of a JSON Lines, JSON, CSV, TSV, xlsx or Parquet file, with its line number.
+
+    Top-level keys are spelled by `field_name`. A table's cells stay the text they are, an empty one "".
+    `known` holds column names to look for, in telling the header from a title.
+    """
+    source = load(path)
+    if grid := open_grid(source, known):
+        return [(line, dict(zip(grid.names, cells, strict=True))) for line, cells in grid.rows]
+    records = [(line, _respelled(row, source.name, line)) for line, row in open_records(source)]
+    if not source.is_parquet and len(records) > 1 and records[0][0] == records[-1][0]:
+        numbers = list(item_lines(source))
+        if len(numbers) == len(records):
+            return [(line, row) for line, (_, row) in zip(numbers, records, strict=True)]
+    return records
+
+
+def open_grid(source: Source, known: Collection[str]) -> Grid | None:
+    """None where the file holds records and not cells."""
+    if source.is_zip:
+        return sheet_grid(workbooks.sheets(source), source.name, known)
+    return None if source.is_parquet or is_json(source) else delimited_grid(source, known)
+
+
+def open_records(source: Source) -> Iterator[Record]:
+    return (
+        workbooks.parquet_records(source)
+        if source.is_parquet
+        else json_records(json_values(source), source.name)
+    )
+
+
+def json_records(values: Iterator[tuple[int, Any]], name: str) -> Iterator[Record]:
+    first = list(islice(values, 2))
+    if len(first) == 1 and isinstance(first[0][1], list):
+        line, items = first[0]
+        for number, item in enumerate(items, 1):
+            if not isinstance(item, dict):
+                raise BadInput(f"{name}: item {number} of the list is not an object, like {{...}}.")
+            yield line, item
+        return
+    for line, value in chain(first, values):
+        if not isinstance(value, dict):
+            raise BadInput(f"{name}, line {line}: each line must hold one object, like {{...}}.")
+        yield line, value
+
+
+def _respelled(row: dict[str, Any], name: str, line: int) -> dict[str, Any]:
+    spelled = {_key(key): value for key, value in row.items()}
+    if len(spelled) < len(row):
+        raise BadInput(f"{name}, line {line}: two keys differ only in letter case or spacing.")
+    return spelled
