@@ -11,8 +11,17 @@ from numpy.typing import NDArray
 from handofftax.records import Caveat
 
 Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
 
 REFERENCE_CHUNK = 8
+BAND_STARTS = np.array([1, 2, 4, 8])
+"""A step's share of the tax depends on its position in its chunk: 1, 2-3, 4-7, or 8 and later."""
+
+
+def steps_by_band(steps: Ints) -> Floats:
+    """Bands by `steps`: how many of a chunk's first so many steps lie in each band."""
+    widths = np.append(np.diff(BAND_STARTS), np.inf)
+    return np.asarray(np.clip(steps - BAND_STARTS[:, None] + 1.0, 0, widths[:, None]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +42,43 @@ class CurveDraws:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class TaxShape:
+    """Where in a chunk the tax lands, and what makes it grow. Arrays have one row a draw, or one for all."""
+
+    weights: Floats
+    """Draws by bands: what one step in each band pays, relative to the others."""
+    whole: Floats
+    """1 where a full chunk of any size pays the whole tax; 0 where it pays for the steps that it has."""
+    chunk_exponent: Floats
+    """The tax goes with this power of the steps that the note's writer carried."""
+    generation_exponent: Floats
+    """The tax goes with this power of the number of handoffs so far, up to `generations` of them."""
+    generations: int = 1
+
+    @classmethod
+    def per_step(cls) -> TaxShape:
+        """Every step after the first handoff pays the same."""
+        none = np.zeros(1)
+        weights = np.ones((1, len(BAND_STARTS)))
+        return cls(weights=weights, whole=none, chunk_exponent=none, generation_exponent=none)
+
+    def share(self, chunks: Ints) -> Floats:
+        """Draws by chunks: the part of the tax that a step of weight 1 pays, before any growth."""
+        totals = self.weights @ steps_by_band(np.append(chunks, REFERENCE_CHUNK))
+        return np.asarray(1 / np.where(self.whole[:, None] > 0, totals[:, :-1], totals[:, -1:]))
+
+    def chunk_growth(self, chunks: Ints) -> Floats:
+        return np.asarray((chunks / REFERENCE_CHUNK) ** self.chunk_exponent[:, None])
+
+    def generation_total(self, handoffs: Ints) -> Floats:
+        """Draws by `handoffs`: what so many handoffs in a row cost, in units of the first."""
+        each = np.arange(1.0, self.generations + 1) ** self.generation_exponent[:, None]
+        totals = np.concatenate([np.zeros((len(each), 1)), each.cumsum(axis=1)], axis=1)
+        measured = np.minimum(handoffs, self.generations)
+        return np.asarray(totals[:, measured] + (handoffs - measured) * each[:, -1:])
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Handoff:
     """What one note length costs. Arrays have one row a draw."""
 
@@ -45,6 +91,8 @@ class Handoff:
     """Nats lost on the steps of a chunk of REFERENCE_CHUNK that starts from this note."""
     note_loss: Floats | None = None
     """Nats lost once per handoff to notes that fail their own check. It touches success alone."""
+    shape: TaxShape | None = None
+    """None puts the tax on a chunk's first step, so that any chunk pays all of it, as in Equation 5."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -66,6 +114,11 @@ class Profile:
     check: str = "answer"
     method: str = "exact"
     caveats: tuple[Caveat, ...] = ()
+    by_step: CurveDraws | None = None
+    """Loss added by a step's number, whatever its load: negative for an easy start, rising for drift."""
+    before_errors: Profile | None = None
+    """Where errors breed errors: the same, fitted to the steps that no error came before. Success depends
+    on those steps alone, while the share of steps right depends on them all."""
 
     @property
     def draws(self) -> int:
