@@ -1,1 +1,121 @@
-"""The mathematics of "Attention Tax, Handoff Tax" (arXiv 2610.06069)."""
+"""The mathematics of "Attention Tax, Handoff Tax" (arXiv 2610.06069). Loads are tokens, and losses nats."""
+
+from handofftax.theory.chain import Chain
+from handofftax.theory.closed_forms import (
+    knee_crossover,
+    linear_advantage,
+    linear_best_divisor,
+    linear_chain_loss,
+    linear_chunk,
+    linear_crossover,
+)
+from handofftax.theory.clustering import clustered_first_win, clustered_success, implied_variance
+from handofftax.theory.crossover import always_wins_from, crossover_depth, first_win
+from handofftax.theory.curves import (
+    Curve,
+    Flat,
+    Formula,
+    Knee,
+    Linear,
+    Points,
+    Saturating,
+    to_failure,
+    to_loss,
+    to_success,
+)
+from handofftax.theory.laws import Atoms, Beta, CommonShock, Continuous, Law
+from handofftax.theory.long_runs import (
+    best_voted_chunk,
+    step_failure_allowed,
+    tax_allowed,
+    voted_chain_loss,
+    voted_chunks,
+    votes_needed,
+)
+from handofftax.theory.tax import ChunkTax, NoteTax, best_note, handoff_tax
+from handofftax.theory.thinking import Surface, Thinking, total_budget_loss, writer_overhead
+from handofftax.theory.verification import (
+    VerifiedChain,
+    effective_recall,
+    place_verifiers,
+    split_budget,
+    verified_failure,
+    verifier_saving,
+)
+from handofftax.theory.voting import (
+    ahead_by_failure,
+    ahead_by_needed,
+    ahead_by_samples,
+    floor_bound,
+    floor_bound_is_tight,
+    selector_failure,
+    selector_floor,
+    threshold_correlation,
+    vote_advantage,
+    vote_failure,
+    voting_wins,
+)
+from handofftax.theory.width import branch_losses
+
+__all__ = [
+    "Atoms",
+    "Beta",
+    "Chain",
+    "ChunkTax",
+    "CommonShock",
+    "Continuous",
+    "Curve",
+    "Flat",
+    "Formula",
+    "Knee",
+    "Law",
+    "Linear",
+    "NoteTax",
+    "Points",
+    "Saturating",
+    "Surface",
+    "Thinking",
+    "VerifiedChain",
+    "ahead_by_failure",
+    "ahead_by_needed",
+    "ahead_by_samples",
+    "always_wins_from",
+    "best_note",
+    "best_voted_chunk",
+    "branch_losses",
+    "clustered_first_win",
+    "clustered_success",
+    "crossover_depth",
+    "effective_recall",
+    "first_win",
+    "floor_bound",
+    "floor_bound_is_tight",
+    "handoff_tax",
+    "implied_variance",
+    "knee_crossover",
+    "linear_advantage",
+    "linear_best_divisor",
+    "linear_chain_loss",
+    "linear_chunk",
+    "linear_crossover",
+    "place_verifiers",
+    "selector_failure",
+    "selector_floor",
+    "split_budget",
+    "step_failure_allowed",
+    "tax_allowed",
+    "threshold_correlation",
+    "to_failure",
+    "to_loss",
+    "to_success",
+    "total_budget_loss",
+    "verified_failure",
+    "verifier_saving",
+    "vote_advantage",
+    "vote_failure",
+    "voted_chain_loss",
+    "voted_chunks",
+    "votes_needed",
+    "voting_wins",
+    "writer_overhead",
+]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -24,20 +24,12 @@ def to_loss(failure: ArrayLike) -> Values:
 
 def to_failure(loss: ArrayLike) -> Values:
     """Equation 1 inverted: `ε = 1 - exp(-g)`."""
-    return check.plain(0.0 - np.expm1(-_losses(loss)))
+    return check.plain(0.0 - np.expm1(-check.loss("loss", loss)))
 
 
 def to_success(loss: ArrayLike) -> Values:
     """Assumption 1: `S = exp(-G)`, where G sums the losses of the steps."""
-    return check.plain(np.exp(-_losses(loss)))
-
-
-def _losses(loss: ArrayLike) -> Floats:
-    try:
-        certain = np.isposinf(loss)
-    except (TypeError, ValueError):
-        return check.non_negative("loss", loss)
-    return np.where(certain, np.inf, check.non_negative("loss", np.where(certain, 0.0, loss)))
+    return check.plain(np.exp(-check.loss("loss", loss)))
 
 
 class Curve(ABC):
@@ -70,7 +62,7 @@ class Curve(ABC):
 
     def _require_non_negative(self, *names: str) -> None:
         for name in names:
-            check.single(name, check.non_negative(name, getattr(self, name)))
+            check.scalar(name, getattr(self, name))
 
 
 @dataclass(frozen=True)
@@ -200,3 +192,25 @@ class Points(Curve):
     @property
     def monotone(self) -> bool:
         return all(low <= high for low, high in pairwise(self.rates))
+
+
+class Formula(Curve):
+    """Any vectorised function from loads to nats, with what the theorems need to know of it."""
+
+    def __init__(
+        self, function: Callable[[Floats], ArrayLike], *, limit: float, monotone: bool = True
+    ) -> None:
+        self._function = function
+        self._limit = check.single("limit", check.loss("limit", limit))
+        self._monotone = monotone
+
+    def _loss(self, loads: Floats) -> Floats:
+        return check.non_negative("the curve's loss", self._function(loads)) + 0.0 * loads
+
+    @property
+    def limit(self) -> float:
+        return float(self._limit)
+
+    @property
+    def monotone(self) -> bool:
+        return self._monotone
