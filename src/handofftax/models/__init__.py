@@ -1,0 +1,131 @@
+"""`await model(request) -> reply`, for any provider.
+
+A call passes through `retry`, `window`, `endpoint` (with its protocol's file), `replicas` and `transport`.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from msgspec.structs import replace
+
+from handofftax.errors import BadInput
+from handofftax.models.address import IN_PROCESS, addresses, require_key, split_name
+from handofftax.models.dialect import FLAGS
+from handofftax.models.retry import OnFault, Retrying
+from handofftax.models.window import WindowWatch
+from handofftax.progress import SILENT, Progress
+from handofftax.records import Connection, Model, ModelInfo, ModelSettings, Reply, Request
+
+__all__ = ["FLAGS", "check", "is_remote", "open_model", "other_model"]
+
+_FIELDS_OF_OURS = ("messages", "stream", "n", "max_tokens", "max_completion_tokens", "truncate_prompt_tokens")
+
+
+def check(settings: ModelSettings, connection: Connection) -> None:
+    """Raise `BadInput` for a name, address, key or limit that cannot work. Uses no network."""
+    provider, _ = split_name(settings.name)
+    for option in ("concurrency", "requests_per_minute", "tokens_per_minute", "timeout"):
+        if (value := getattr(connection, option)) is not None and not value > 0:
+            raise BadInput(f"--{option.replace('_', '-')} must be above zero.")
+    for name in _FIELDS_OF_OURS:
+        if name in settings.extra_body:
+            raise BadInput(f"--extra-body cannot set '{name}': the measurement and the budget depend on it.")
+    if provider not in IN_PROCESS:
+        for address in addresses(provider, connection):
+            require_key(address)
+
+
+def is_remote(settings: ModelSettings, connection: Connection) -> bool:
+    """Whether a call would leave this machine. Uses no network."""
+    provider, name = split_name(settings.name)
+    if provider in IN_PROCESS:
+        return False
+    passed_on = provider == "ollama" and name.endswith((":cloud", "-cloud"))
+    return passed_on or any(address.is_remote for address in addresses(provider, connection))
+
+
+def other_model(
+    settings: ModelSettings, connection: Connection, name: str
+) -> tuple[ModelSettings, Connection]:
+    """How a `Request.model` is reached. Addresses and headers are not lent to another provider."""
+    provider, _ = split_name(settings.name)
+    if provider not in (*IN_PROCESS, split_name(name)[0]):
+        connection = Connection(
+            concurrency=connection.concurrency, timeout=connection.timeout, proxy=connection.proxy
+        )
+    return ModelSettings(name=name, temperature=settings.temperature, seed=settings.seed), connection
+
+
+@asynccontextmanager
+async def open_model(
+    settings: ModelSettings,
+    connection: Connection,
+    progress: Progress = SILENT,
+    on_fault: OnFault | None = None,
+) -> AsyncIterator[tuple[Model, ModelInfo]]:
+    """A model that retries and paces itself. Opening it costs no tokens.
+
+    `ModelInfo.settled` fills as the first request meets the server's refusals.
+    """
+    async with AsyncExitStack() as stack:
+        router = _Router(stack, settings, connection, progress, on_fault)
+        yield router, await router.open_own()
+
+
+class _Router:
+    """Sends a request to the model that it names, opening that model when it is first wanted."""
+
+    def __init__(
+        self,
+        stack: AsyncExitStack,
+        settings: ModelSettings,
+        connection: Connection,
+        progress: Progress,
+        on_fault: OnFault | None,
+    ) -> None:
+        self._stack = stack
+        self._settings = settings
+        self._connection = connection
+        self._progress = progress
+        self._on_fault = on_fault
+        self._models: dict[str, tuple[Model, ModelInfo]] = {}
+        self._opening = asyncio.Lock()
+
+    async def open_own(self) -> ModelInfo:
+        self._own, self._info = await self._open(self._settings, self._connection)
+        return self._info
+
+    async def __call__(self, request: Request, /) -> Reply:
+        name = request.model
+        if name is None or name == self._settings.name:
+            return await self._own(request)
+        async with self._opening:
+            if name not in self._models:
+                self._models[name] = await self._open(*other_model(self._settings, self._connection, name))
+        model, info = self._models[name]
+        reply = await model(request if info.prefill else replace(request, prefix=""))
+        self._info.settled.update({f"{field} ({name})": instead for field, instead in info.settled.items()})
+        return reply
+
+    async def _open(self, settings: ModelSettings, connection: Connection) -> tuple[Model, ModelInfo]:
+        check(settings, connection)
+        provider, _ = split_name(settings.name)
+        if provider == "sim":
+            raise BadInput(f"{settings.name} is simulated, and cannot work beside a real model.")
+        if provider == "local":
+            from handofftax.models.embedded import open_embedded
+
+            model, info = await self._stack.enter_async_context(
+                open_embedded(settings, connection, self._progress)
+            )
+            return Retrying(
+                WindowWatch(model, info.window), settings.name, self._progress, self._on_fault
+            ), info
+        from handofftax.models.endpoint import open_endpoint
+
+        servers = addresses(provider, connection)
+        opening = open_endpoint(settings, connection, servers, self._progress, self._on_fault)
+        return await self._stack.enter_async_context(opening)

@@ -1,0 +1,154 @@
+"""Sorts what went wrong with a call: worth retrying, over the window, or rejected for good."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from handofftax.errors import CannotFinish
+from handofftax.records import Fault, WindowReached
+
+
+class Busy(Fault):
+    """The server has more than it can take. Fewer calls at once may help."""
+
+
+class TimedOut(Busy):
+    pass
+
+
+class Unreachable(Fault):
+    """No connection was made."""
+
+
+class Rejected(CannotFinish):
+    """The server will never take this request as it is."""
+
+    def __init__(self, status: int, words: str, kind: str = "", parameter: str = "") -> None:
+        super().__init__(f"The model's server rejected a request (HTTP {status}: {words})", "rejected")
+        self.status = status
+        self.words = words
+        self.kind = kind
+        self.parameter = parameter
+
+    def names(self, parameter: str) -> bool:
+        if self.parameter:
+            return parameter in self.parameter.split(".")
+        return re.search(rf"\b{parameter}\b", self.words, re.IGNORECASE) is not None
+
+    @property
+    def is_out_of_credit(self) -> bool:
+        return self.status == 402 or "insufficient_quota" in self.kind or "credit balance" in self.words
+
+
+_OVERFLOW = re.compile(
+    r"context_length_exceeded|exceed_context_size|maximum context length|maximum (prompt|model) length"
+    r"|(prompt|input) (is )?too long|exceeds? (the )?(model's |available |maximum )*context"
+    r"|exceeds the maximum number of tokens|(longer|greater|larger) than the (max(imum)? )?context"
+    r"|longer than the model's context|context length of only",
+    re.IGNORECASE,
+)
+_WINDOW_SIZE = re.compile(
+    r"(?:context (?:length|size|window)(?: is| of(?: only)?)?|maximum (?:prompt|model) length (?:is|of)"
+    r"|tokens allowed|n_ctx\W*|>) ?\(?(\d[\d,]+)",
+    re.IGNORECASE,
+)
+_SHARED_CONTEXT_FULL = "context size has been exceeded"
+_BUSY_STATUSES = (429, 503, 529)
+_STATUS_OF_KIND = {
+    "invalid_request_error": 400,
+    "content_filter": 400,
+    "authentication_error": 401,
+    "invalid_api_key": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "model_not_found": 404,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "overloaded_error": 529,
+}
+_LONGEST_QUOTE = 300
+
+
+def is_error(status: int, payload: Any) -> bool:
+    return status != 200 or not isinstance(payload, dict) or bool(payload.get("error"))
+
+
+def classify(status: int, payload: Any, headers: Mapping[str, str] | None = None) -> Exception:
+    """The exception that an error response stands for. Inside a 200, the inner code decides."""
+    headers = headers or {}
+    error = _innermost(payload)
+    said = _words(error)
+    words = " ".join(said.split())[:_LONGEST_QUOTE] or "no explanation"
+    labels = [str(error[name]) for name in ("code", "type", "status") if error.get(name)]
+    kind = " ".join(labels)
+    if status == 200:
+        codes = (
+            int(label) if re.fullmatch(r"[45]\d\d", label) else _STATUS_OF_KIND.get(label) for label in labels
+        )
+        status = next((code for code in codes if code), 200)
+    reason = f"HTTP {status}: {words}"
+
+    if _SHARED_CONTEXT_FULL in said.lower():
+        return Busy(reason)
+    if status != 429 and _OVERFLOW.search(f"{kind} {said}"):
+        return WindowReached(_window(error, said))
+    rejected = Rejected(status, words, kind, str(error.get("param") or ""))
+    # One request that is larger than a whole minute's allowance can never go through.
+    if rejected.is_out_of_credit or (status == 429 and said.startswith("Request too large")):
+        return rejected
+    temporary = status in (200, 408, 409, 429) or (status >= 500 and status != 501)
+    if not {"true": True, "false": False}.get(headers.get("x-should-retry", ""), temporary):
+        return rejected
+    return (Busy if status in _BUSY_STATUSES else Fault)(reason, retry_hint(headers))
+
+
+def retry_hint(headers: Mapping[str, str]) -> float | None:
+    """Seconds to wait, from the first header that makes sense."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        try:
+            seconds = float(headers.get(name, "")) * unit
+        except ValueError:
+            continue
+        if math.isfinite(seconds) and seconds >= 0:
+            return seconds
+    try:
+        seconds = parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return None
+    return seconds if 0 <= seconds < 7 * 86_400 else None
+
+
+def _innermost(payload: Any) -> dict[str, Any]:
+    """Gemini wraps an error in an array, and Ollama passes on its runner's as a string of JSON."""
+    if isinstance(payload, list) and payload:
+        return _innermost(payload[0])
+    if isinstance(payload, dict):
+        return _innermost(payload["error"]) if payload.get("error") else payload
+    if isinstance(payload, str) and payload.startswith("{"):
+        try:
+            return _innermost(json.loads(payload))
+        except ValueError:
+            pass
+    return {"message": payload} if isinstance(payload, str) else {}
+
+
+def _words(error: dict[str, Any]) -> str:
+    words = str(error.get("message") or error.get("detail") or "")
+    metadata = error.get("metadata")
+    if isinstance(metadata, dict) and metadata.get("raw"):
+        cause = _innermost(metadata["raw"])
+        words += f": {_words(cause)} {cause.get('code') or ''}"
+    return words
+
+
+def _window(error: dict[str, Any], words: str) -> int | None:
+    if isinstance(error.get("n_ctx"), int):
+        return int(error["n_ctx"])
+    stated = _WINDOW_SIZE.search(words)
+    return int(stated[1].replace(",", "")) if stated else None

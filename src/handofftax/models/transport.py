@@ -1,0 +1,162 @@
+"""HTTP to one server: JSON out, JSON back, with credentials kept to that server."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from handofftax.errors import BadInput, CannotFinish
+from handofftax.models.address import Address, origin_of
+from handofftax.models.dialect import Json
+from handofftax.models.faults import Rejected, TimedOut, Unreachable, classify, is_error
+from handofftax.models.secrets import Secrets
+from handofftax.records import Fault, WindowReached
+
+CONNECT_SECONDS = 5.0
+_QUESTION_SECONDS = 5.0
+_QUESTION_PAUSES = (0.1, 0.3, 0.6)
+_LOADING_SECONDS = 600
+_MOST_REDIRECTS = 3
+
+
+def open_http() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        # The pacer limits the calls in flight. Servers commonly close a connection idle for 5 seconds.
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"User-Agent": "handofftax", "Content-Type": "application/json"},
+    )
+
+
+class Transport:
+    def __init__(
+        self, http: aiohttp.ClientSession, address: Address, headers: dict[str, str], timeout: float
+    ) -> None:
+        self.address = address
+        self._http = http
+        self._headers = {name.lower(): value for name, value in (*headers.items(), *address.headers.items())}
+        self._timeout = timeout
+        self._secrets = Secrets(address.credentials)
+        self._urls: dict[str, URL] = {}
+
+    async def send(self, path: str, body: Json | None, timeout: float | None = None) -> Json:
+        """The server's answer. Anything else is raised as a `Fault`, `WindowReached` or `Rejected`."""
+        timeout = timeout or self._timeout
+        try:
+            async with asyncio.timeout(timeout):
+                response, content = await self._exchange(path, None if body is None else _encode(body))
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise CannotFinish(
+                f"The certificate of {self.address.url} is not trusted ({error.certificate_error}). "
+                "For a private authority, set SSL_CERT_FILE.",
+                "unreachable",
+            ) from None
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise Unreachable(_why_unreachable(error)) from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise Unreachable(f"the proxy answered HTTP {error.status}") from None
+        except TimeoutError:
+            raise TimedOut(f"no reply in {timeout:g} s; --timeout allows longer") from None
+        except (aiohttp.ClientError, OSError) as error:
+            # Its text may quote the URL or the headers.
+            raise Fault(f"the connection broke ({type(error).__name__})") from None
+        payload = _decode(content)
+        if is_error(response.status, payload):
+            headers = {name.lower(): value for name, value in response.headers.items()}
+            raise classify(response.status, self._secrets.hide_in_error(payload), headers)
+        answer: Json = self._secrets.hide_in_answer(payload)
+        return answer
+
+    async def ask(self, path: str, body: Json | None) -> Json:
+        """Put a free question that the server need not understand."""
+        pauses = list(_QUESTION_PAUSES)
+        for _ in range(_LOADING_SECONDS):
+            try:
+                return await self.send(path, body, _QUESTION_SECONDS)
+            except (Rejected, WindowReached, TimedOut):
+                break
+            except Fault as fault:
+                if "Loading model" in fault.reason:
+                    await asyncio.sleep(1)
+                elif pauses and "timed out" not in fault.reason:
+                    await asyncio.sleep(pauses.pop(0))
+                elif isinstance(fault, Unreachable):
+                    raise
+                else:
+                    break
+        return {}
+
+    async def _exchange(self, path: str, data: bytes | None) -> tuple[aiohttp.ClientResponse, bytes]:
+        url = self._urls.get(path) or self._url(path)
+        for _ in range(_MOST_REDIRECTS + 1):
+            async with self._http.request(
+                "GET" if data is None else "POST",
+                url,
+                data=data,
+                headers=self._headers,
+                proxy=self.address.proxy,
+                allow_redirects=False,
+            ) as response:
+                content = await response.read()
+            if response.status not in (301, 302, 303, 307, 308):
+                break
+            url = self._redirected(url, response.headers.get("Location", ""), response.status)
+        return response, content
+
+    def _url(self, path: str) -> URL:
+        query = f"?{self.address.query}" if self.address.query else ""
+        try:
+            self._urls[path] = URL(f"{self.address.url}{path}{query}")
+        except ValueError:
+            raise BadInput(f"{self.address.url} is not a valid URL.", "bad_url") from None
+        return self._urls[path]
+
+    def _redirected(self, url: URL, location: str, status: int) -> URL:
+        """Neither the key nor the prompt follows a redirect to another server."""
+        try:
+            target = urlsplit(urljoin(str(url), location))
+            if origin_of(target) == origin_of(urlsplit(str(url))) and "@" not in target.netloc:
+                return URL(target.geturl())
+            where = f"{target.scheme}://{target.netloc.rpartition('@')[2]}"
+        except ValueError:
+            where = "a malformed address"
+        words = f"a redirect to {where}, which is not followed. If you trust it, give it as --base-url"
+        raise Rejected(status, self._secrets.hide_in_error(words))
+
+
+def _why_unreachable(error: OSError) -> str:
+    if isinstance(error, TimeoutError):
+        return "the connection timed out"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "TLS failed; should it be http://?"
+    cause = (
+        "connection refused" if isinstance(getattr(error, "os_error", None), ConnectionRefusedError) else None
+    )
+    through = "through the proxy: " if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
+    return through + (cause or error.strerror or "no connection")
+
+
+def _encode(body: Json) -> bytes:
+    try:
+        return msgspec.json.encode(body)
+    except UnicodeEncodeError:
+        return json.dumps(body, ensure_ascii=False).encode(errors="replace")
+
+
+def _decode(content: bytes) -> Any:
+    """JSON, or else the text. An output cap can fall in the middle of a character."""
+    try:
+        return msgspec.json.decode(content)
+    except (ValueError, msgspec.DecodeError):
+        text = content.decode("utf-8-sig", errors="replace")
+    try:
+        return json.loads(json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace"))
+    except ValueError:
+        return text

@@ -1,0 +1,125 @@
+"""Finds the window where a server does not announce it.
+
+A server that cuts a prompt in silence still counts what it read. So a prompt was cut when its count is too
+small for its text, or when a conversation grew and its count did not.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from handofftax.models.conversations import Recent
+from handofftax.models.dialect import ESTIMATED_USAGE, estimate_prompt
+from handofftax.records import CHARACTERS_PER_TOKEN, Fault, Message, Model, Reply, Request, WindowReached
+
+SMALLEST_WINDOW = 200
+"""No model's window is smaller, so a count below this that is too low is a wrong count, not a cut."""
+_LEAST_SHARE = 0.6
+_LEAST_GROWTH = 4
+_SLOWED = 0.85
+_SILENCES_BEFORE_WINDOW = 2
+_CONTEXT_SLACK = 8
+
+
+class _Counted(NamedTuple):
+    digests: bytes
+    messages: int
+    tokens: int
+    rate: float = 0.0
+    """Tokens a character, in what this prompt added to the one before."""
+    slowed: bool = False
+
+
+class WindowWatch:
+    def __init__(self, model: Model, window: int | None) -> None:
+        self._model = model
+        self._window = window
+        self._counted: Recent[tuple[_Counted, ...]] = Recent()
+        self._silences: Recent[tuple[int, int]] = Recent()
+        self._largest = 0
+        self._largest_estimate = 0
+        self._clamp: int | None = None
+
+    async def __call__(self, request: Request, /) -> Reply:
+        window, estimate = self._window, estimate_prompt(request)
+        if window and estimate > window and _too_few(window, request.messages):
+            raise WindowReached(window)
+        try:
+            reply = await self._model(request)
+        except WindowReached as reached:
+            raise WindowReached(reached.window or window or self._largest or None, reached.billed) from None
+        if ESTIMATED_USAGE not in reply.flags:
+            reply = self._unless_cut(request, reply, estimate)
+        if window and _ran_into(window, request, reply):
+            raise WindowReached(window, reply)
+        if not reply.output_tokens and reply.finish == "stop":
+            self._judge_silence(request, reply, estimate)
+        elif estimate > self._largest_estimate:
+            self._largest_estimate = estimate
+        self._largest = max(self._largest, reply.prompt_tokens)
+        return reply
+
+    def _unless_cut(self, request: Request, reply: Reply, estimate: int) -> Reply:
+        tokens, messages = reply.prompt_tokens, request.messages
+        digests = b"".join([message.digest for message in messages])
+        # Two are kept, because a request for a note is a dead end that the conversation may not follow.
+        known = self._counted.get(request.key) or ()
+        earlier = next((counted for counted in known if digests.startswith(counted.digests)), None)
+        added = messages[earlier.messages :] if earlier else ()
+        growth = tokens - earlier.tokens if earlier else 0
+        if (
+            tokens == self._clamp
+            or (added and _too_few(growth, added))
+            or (tokens < _LEAST_SHARE * estimate and _too_few(tokens, messages))
+        ):
+            if tokens < SMALLEST_WINDOW:
+                return replace(reply, prompt_tokens=estimate, flags=(*reply.flags, ESTIMATED_USAGE))
+            if earlier and earlier.slowed and growth == 0:
+                # The server stops at this very count, so the prompt before was already cut a little.
+                self._clamp = tokens
+            raise WindowReached(self._clamp - 1 if self._clamp else max(self._largest, tokens), reply)
+        if earlier is None:
+            self._counted.put(request.key, (_Counted(digests, len(messages), tokens), *known[:1]))
+        elif added:
+            rate = growth / (_characters(added) or 1)
+            counted = _Counted(digests, len(messages), tokens, rate, rate < _SLOWED * earlier.rate)
+            self._counted.put(request.key, (counted, earlier))
+        return reply
+
+    def _judge_silence(self, request: Request, reply: Reply, estimate: int) -> None:
+        """Some servers meet a prompt that is too long with a 200 and not one token."""
+        may_be_too_long = estimate > max(self._largest_estimate, SMALLEST_WINDOW)
+        if ESTIMATED_USAGE not in reply.flags:
+            if may_be_too_long and not self._window:
+                raise WindowReached(self._largest or None, reply)
+            return
+        # Nothing was billed, so asking again costs nothing and tells a hiccup from the window.
+        step, silences = self._silences.get(request.key) or (0, 0)
+        silences = silences + 1 if step == request.key.step else 1
+        self._silences.put(request.key, (request.key.step, silences))
+        if may_be_too_long and silences > _SILENCES_BEFORE_WINDOW:
+            raise WindowReached(self._largest or None)
+        raise Fault("an empty reply")
+
+
+def _ran_into(window: int, request: Request, reply: Reply) -> bool:
+    """A reply that stops for lack of room is not one that used up its cap."""
+    stopped_early = reply.finish == "capped" and reply.output_tokens < request.max_output_tokens
+    used = reply.prompt_tokens + reply.output_tokens
+    return reply.prompt_tokens > window or (stopped_early and used >= window - _CONTEXT_SLACK)
+
+
+def _characters(messages: Sequence[Message]) -> int:
+    return sum([len(message.content) for message in messages])
+
+
+def _too_few(tokens: int, messages: Sequence[Message]) -> bool:
+    """Whether no tokenizer could give so few. Long runs compress well, but a word is at least a token."""
+    by_size = _LEAST_SHARE * _characters(messages) / CHARACTERS_PER_TOKEN
+    if tokens >= by_size:
+        return False
+    least = min(by_size, _LEAST_SHARE * sum(len(message.content.split()) for message in messages))
+    return tokens < least - 1 and (least >= _LEAST_GROWTH or tokens < 0)

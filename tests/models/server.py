@@ -1,0 +1,202 @@
+"""A scripted chat server on loopback that speaks all three protocols.
+
+It runs in a thread of its own, so it serves synchronous tests, asynchronous ones and subprocesses alike:
+
+    with ChatServer(lambda call: "ANSWER: 3") as server:
+        Connection(base_urls=(server.url,))  # server.origin for anthropic/ and ollama/
+
+The script takes a `Call`, may be a coroutine function, and returns the reply's text, a payload (see
+`Call.answer`), a `Raw` response, or `HANG_UP`.
+"""
+
+import asyncio
+import inspect
+import json
+import threading
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+HANG_UP = object()
+PROTOCOLS = {"completions": "openai", "messages": "anthropic", "chat": "ollama"}
+
+
+@dataclass
+class Raw:
+    status: int
+    body: object = ""
+    headers: dict = field(default_factory=dict)
+
+
+def error(status, message="Something went wrong.", headers=None, **fields):
+    return Raw(status, {"error": {"message": message, **fields}}, headers or {})
+
+
+def tokens_in(text):
+    return -(-len(text) // 4)
+
+
+def in_turn(*results):
+    """A script that gives these results one by one, and the last for ever. A callable is given the call."""
+
+    def script(call):
+        result = results[min(call.number, len(results) - 1)]
+        return result(call) if callable(result) else result
+
+    return script
+
+
+@dataclass
+class Call:
+    number: int
+    path: str
+    headers: dict
+    body: dict
+    in_flight: int
+    """Calls being served when this one arrived, itself included."""
+
+    @property
+    def protocol(self):
+        return PROTOCOLS[self.path.partition("?")[0].rpartition("/")[2]]
+
+    @property
+    def messages(self):
+        system = [{"role": "system", "content": self.body["system"]}] if "system" in self.body else []
+        return system + self.body["messages"]
+
+    @property
+    def last(self):
+        return self.messages[-1]["content"]
+
+    @property
+    def prompt_tokens(self):
+        return sum(tokens_in(message["content"]) + 4 for message in self.messages)
+
+    @property
+    def cap(self):
+        body = self.body
+        return body.get("max_tokens") or body.get("max_completion_tokens") or body["options"]["num_predict"]
+
+    def answer(self, text, *, prompt_tokens=None, output_tokens=None):
+        """A well-formed payload in this call's protocol, cut at the call's output cap."""
+        capped = output_tokens is None and tokens_in(text) >= self.cap
+        text = text[: 4 * self.cap] if capped else text
+        prompt = self.prompt_tokens if prompt_tokens is None else prompt_tokens
+        output = max(1, tokens_in(text)) if output_tokens is None else output_tokens
+        message, model = {"role": "assistant", "content": text}, self.body["model"]
+        if self.protocol == "anthropic":
+            return {
+                "id": "msg_1",
+                "type": "message",
+                "role": "assistant",
+                "model": model,
+                "content": [{"type": "text", "text": text}],
+                "stop_reason": "max_tokens" if capped else "end_turn",
+                "usage": {"input_tokens": prompt, "output_tokens": output},
+            }
+        reason = "length" if capped else "stop"
+        if self.protocol == "ollama":
+            counts = {"prompt_eval_count": prompt, "eval_count": output}
+            return {"model": model, "message": message, "done": True, "done_reason": reason, **counts}
+        return {
+            "id": "chatcmpl-1",
+            "object": "chat.completion",
+            "created": 0,
+            "model": model,
+            "choices": [{"index": 0, "message": message, "finish_reason": reason}],
+            "usage": {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output},
+        }
+
+
+class ChatServer:
+    def __init__(self, script=lambda call: "ANSWER: 1", *, pages=None, latency=0.0, port=0):
+        """`pages` maps other paths, such as `/v1/models`, to their payloads."""
+        self.script = script
+        self.pages = pages or {}
+        self.latency = latency
+        self.port = port
+        self.calls = []
+        self.other_requests = []
+        self.served_calls = self.served_prompt_tokens = self.served_output_tokens = 0
+        self.peak_in_flight = self._in_flight = 0
+
+    @property
+    def origin(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    @property
+    def url(self):
+        return f"{self.origin}/v1"
+
+    def __enter__(self):
+        self._ready = threading.Event()
+        self._thread = threading.Thread(target=lambda: asyncio.run(self._serve()), daemon=True)
+        self._thread.start()
+        assert self._ready.wait(30)
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def stop(self):
+        if self._thread.is_alive():
+            self._loop.call_soon_threadsafe(self._stopping.set)
+            self._thread.join()
+
+    async def _serve(self):
+        self._loop, self._stopping = asyncio.get_running_loop(), asyncio.Event()
+        app = web.Application(client_max_size=2**28)
+        app.router.add_route("*", "/{path:.*}", self._handle)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.01, handler_cancellation=True)
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", self.port, backlog=1024).start()
+        self.port = runner.addresses[0][1]
+        self._ready.set()
+        await self._stopping.wait()
+        await runner.cleanup()
+
+    async def _handle(self, request):
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        if request.method != "POST" or not request.path.endswith(
+            ("/chat/completions", "/messages", "/api/chat")
+        ):
+            self.other_requests.append((request.path, headers))
+            page = self.pages.get(request.path, error(404, "Not found."))
+            return self._respond(page() if callable(page) else page)
+        body = await request.json()
+        self._in_flight += 1
+        self.peak_in_flight = max(self.peak_in_flight, self._in_flight)
+        call = Call(len(self.calls), request.path_qs, headers, body, self._in_flight)
+        self.calls.append(call)
+        try:
+            result = self.script(call)
+            result = await result if inspect.isawaitable(result) else result
+            if result is HANG_UP:
+                request.transport.abort()
+                return web.Response()
+            if not isinstance(result, Raw):
+                result = call.answer(result) if isinstance(result, str) else result
+                self._count(result)
+                await asyncio.sleep(self.latency)
+            return self._respond(result)
+        finally:
+            self._in_flight -= 1
+
+    def _count(self, payload):
+        usage = payload.get("usage") or payload
+        self.served_calls += 1
+        self.served_prompt_tokens += sum(
+            usage.get(name) or 0 for name in ("prompt_tokens", "input_tokens", "prompt_eval_count")
+        )
+        self.served_output_tokens += sum(
+            usage.get(name) or 0 for name in ("completion_tokens", "output_tokens", "eval_count")
+        )
+
+    @staticmethod
+    def _respond(result):
+        raw = result if isinstance(result, Raw) else Raw(200, result)
+        body = raw.body if isinstance(raw.body, str | bytes) else json.dumps(raw.body)
+        body = body.encode() if isinstance(body, str) else body
+        return web.Response(
+            status=raw.status, body=body, headers=raw.headers, content_type="application/json"
+        )
