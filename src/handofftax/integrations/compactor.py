@@ -1,0 +1,101 @@
+"""A policy for an agent loop of your own."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from handofftax.errors import BadInput
+from handofftax.integrations.core import Adapter, Call
+from handofftax.integrations.notes import Note, NoteCall
+from handofftax.integrations.plain import PlainDialect, read_note, read_usage
+from handofftax.integrations.policies import PolicySource
+
+NoteWriter = Callable[..., Any]
+
+
+class Compactor(Adapter[Any]):
+    """Applies a policy to one conversation's messages, in OpenAI's, Anthropic's or Ollama's format.
+
+    Args:
+        policy: A `Policy`, a dict, JSON text or a file. By default, HANDOFFTAX_POLICY.
+        write_note: `write_note(messages, max_tokens)` calls your model and returns its whole reply, or just
+            the text. If it has a parameter `tools`, it gets the tools to send, or None.
+        keep_first: How many opening messages, beside system ones, every agent starts from. By default the
+            user messages before the first reply, which are taken for the task. Pass 0 where the system
+            prompt holds the task and each user message is one step, as in a task file.
+        note_models: A writer for each `note_model` that the policy may name.
+    """
+
+    def __init__(
+        self,
+        policy: PolicySource = None,
+        write_note: NoteWriter | None = None,
+        *,
+        keep_first: int | None = None,
+        note_models: Mapping[str, NoteWriter] | None = None,
+    ) -> None:
+        self._start(PlainDialect(), policy, keep_first, note_models)
+        self._write_note = write_note
+        self._call: Call[Any] | None = None
+        policy = self.policy
+        if policy.hands_off and policy.handoff == "note" and not (write_note or policy.note_model):
+            raise BadInput("This policy hands off with a note: pass write_note(messages, max_tokens).")
+        for writer in filter(None, (write_note, *(note_models or {}).values())):
+            try:
+                inspect.signature(writer).bind([], 1, **_tools_argument(writer, None))
+            except TypeError as error:
+                raise BadInput(f"A note-writer takes (messages, max_tokens): {error}.") from error
+
+    def compact(self, messages: Sequence[Any], *, tools: object = None, system: object = None) -> list[Any]:
+        """The messages to send now. Call it before each model call; `messages` is left as it is.
+
+        Carry on either with your whole history or with the list returned. `tools`, and a `system` prompt
+        that is not among the messages, count towards the threshold.
+        """
+
+        def write(call: NoteCall[Any]) -> Note:
+            reply = self._send(call, tools)
+            if inspect.isawaitable(reply):
+                getattr(reply, "close", lambda: None)()
+                raise BadInput("This note-writer is async: use `await compactor.acompact(messages)`.")
+            return read_note(reply)
+
+        return self._ready(self._core.prepare(messages, write, (tools, system)))
+
+    async def acompact(
+        self, messages: Sequence[Any], *, tools: object = None, system: object = None
+    ) -> list[Any]:
+        """`compact`, for an async note-writer."""
+
+        async def write(call: NoteCall[Any]) -> Note:
+            reply = self._send(call, tools)
+            return read_note(await reply if inspect.isawaitable(reply) else reply)
+
+        return self._ready(await self._core.aprepare(messages, write, (tools, system)))
+
+    def record(self, reply: object) -> None:
+        """Anchor the threshold on the server's count: pass the reply, its usage, or its prompt tokens."""
+        if self._call is None:
+            raise BadInput("record() follows a model call on the messages that compact() returned.")
+        self._tally.loads.pop()
+        self._core.record(self._call, read_usage(reply))
+        self._core.adopt(self._call)
+
+    def _ready(self, call: Call[Any]) -> list[Any]:
+        self._call = call
+        self._core.record(call, None)  # An estimate stands until `record` replaces it, if it ever does.
+        self._core.adopt(call)
+        return list(call.messages)
+
+    def _send(self, call: NoteCall[Any], tools: object) -> Any:
+        writer = call.model or self._write_note
+        assert writer is not None
+        return writer(
+            call.messages, call.max_tokens, **_tools_argument(writer, tools if call.with_tools else None)
+        )
+
+
+def _tools_argument(writer: NoteWriter, tools: object) -> dict[str, object]:
+    return {"tools": tools} if "tools" in inspect.signature(writer).parameters else {}

@@ -1,0 +1,89 @@
+"""A policy as LangChain middleware."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, cast
+
+from handofftax.errors import import_extra
+from handofftax.integrations.core import Adapter, Call
+from handofftax.integrations.notes import Note, NoteCall
+from handofftax.integrations.policies import PolicySource
+
+try:
+    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.messages import AnyMessage, BaseMessage
+    from langchain_core.runnables import RunnableLambda
+
+    from handofftax.integrations import langchain_messages as shared
+except ImportError:
+    import_extra("langchain.agents", "langchain")
+    raise
+
+__all__ = ["HandoffMiddleware"]
+
+
+class HandoffMiddleware(AgentMiddleware[Any, Any, Any], Adapter[BaseMessage]):
+    """For `create_agent(..., middleware=[HandoffMiddleware(policy)])`. The arguments are `Compactor`'s.
+
+    The state keeps every message; only what the model receives is compacted.
+    """
+
+    def __init__(
+        self,
+        policy: PolicySource = None,
+        *,
+        keep_first: int | None = None,
+        note_models: Mapping[str, BaseChatModel] | None = None,
+    ) -> None:
+        super().__init__()
+        self._start(shared.LangChainDialect(), policy, keep_first, note_models)
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        def write(call: NoteCall[BaseMessage]) -> Note:
+            step = RunnableLambda(lambda _: handler(_note_request(request, call)))
+            return shared.read_note(step.invoke(None, shared.UNSTREAMED).result[0])
+
+        shared.restore(self._core, request.messages)
+        call = self._core.prepare(request.messages, write, _beside(request))
+        return self._record(call, handler(_with_messages(request, call.messages)))
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ModelResponse[Any]:
+        async def write(call: NoteCall[BaseMessage]) -> Note:
+            async def send(_: None) -> ModelResponse[Any]:
+                return await handler(_note_request(request, call))
+
+            return shared.read_note((await RunnableLambda(send).ainvoke(None, shared.UNSTREAMED)).result[0])
+
+        shared.restore(self._core, request.messages)
+        call = await self._core.aprepare(request.messages, write, _beside(request))
+        return self._record(call, await handler(_with_messages(request, call.messages)))
+
+    def _record(self, call: Call[BaseMessage], response: ModelResponse[Any]) -> ModelResponse[Any]:
+        shared.record(self._core, call, response.result[0])
+        return response
+
+
+def _beside(request: ModelRequest[Any]) -> object:
+    return request.system_prompt, shared.describe_tools(request.tools)
+
+
+def _with_messages(request: ModelRequest[Any], messages: list[BaseMessage]) -> ModelRequest[Any]:
+    return request.override(messages=cast("list[AnyMessage]", messages))
+
+
+def _note_request(request: ModelRequest[Any], call: NoteCall[BaseMessage]) -> ModelRequest[Any]:
+    return _with_messages(request, call.messages).override(
+        model=shared.capped(call.model or request.model, call.max_tokens),
+        tools=request.tools if call.with_tools else [],
+        model_settings={} if call.model else request.model_settings,
+        tool_choice=None,
+        response_format=None,
+    )

@@ -1,0 +1,85 @@
+"""A policy around the chat model of a plain LangGraph graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from handofftax.errors import import_extra
+from handofftax.integrations.core import Adapter
+from handofftax.integrations.notes import Note, NoteCall
+from handofftax.integrations.policies import PolicySource
+
+try:
+    from langchain_core.language_models import BaseChatModel, LanguageModelInput
+    from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages
+    from langchain_core.prompt_values import PromptValue
+    from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
+    from langchain_core.runnables.config import ensure_config, merge_configs
+
+    from handofftax.integrations import langchain_messages as shared
+except ImportError:
+    import_extra("langchain_core", "langgraph")
+    raise
+
+__all__ = ["HandoffModel"]
+
+
+class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessage]):
+    """For `HandoffModel(model.bind_tools(tools), policy).invoke(state["messages"])` in a node.
+
+    The state keeps every message and needs no new key: the note travels in each reply's metadata, so a
+    checkpointer keeps it. The other arguments are `Compactor`'s.
+    """
+
+    def __init__(
+        self,
+        model: Runnable[LanguageModelInput, Any],
+        policy: PolicySource = None,
+        *,
+        keep_first: int | None = None,
+        note_models: Mapping[str, BaseChatModel] | None = None,
+    ) -> None:
+        self._start(shared.LangChainDialect(), policy, keep_first, note_models)
+        self._model = model
+        self._bound = dict(model.kwargs) if isinstance(model, RunnableBinding) else {}
+
+    def invoke(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> BaseMessage:
+        def write(call: NoteCall[BaseMessage]) -> Note:
+            return shared.read_note(self._writer(call).invoke(call.messages, _unstreamed(config)))
+
+        call = self._core.prepare(self._history(input), write, self._bound.get("tools"))
+        reply: BaseMessage = self._model.invoke(call.messages, config, **kwargs)
+        shared.record(self._core, call, reply)
+        return reply
+
+    async def ainvoke(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> BaseMessage:
+        async def write(call: NoteCall[BaseMessage]) -> Note:
+            return shared.read_note(await self._writer(call).ainvoke(call.messages, _unstreamed(config)))
+
+        call = await self._core.aprepare(self._history(input), write, self._bound.get("tools"))
+        reply: BaseMessage = await self._model.ainvoke(call.messages, config, **kwargs)
+        shared.record(self._core, call, reply)
+        return reply
+
+    def _history(self, given: LanguageModelInput) -> list[BaseMessage]:
+        if isinstance(given, str):
+            return [HumanMessage(given)]
+        history = given.to_messages() if isinstance(given, PromptValue) else convert_to_messages(given)
+        shared.restore(self._core, history)
+        return history
+
+    def _writer(self, call: NoteCall[BaseMessage]) -> Any:
+        own = self._model.bound if isinstance(self._model, RunnableBinding) else self._model
+        model = shared.capped(call.model or own, call.max_tokens)
+        if call.with_tools and not call.model and "tools" in self._bound:
+            return model.bind(tools=self._bound["tools"])
+        return model
+
+
+def _unstreamed(config: RunnableConfig | None) -> RunnableConfig:
+    return merge_configs(ensure_config(config), shared.UNSTREAMED)

@@ -1,0 +1,126 @@
+"""A policy around a model of the OpenAI Agents SDK."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from handofftax.errors import BadInput, import_extra
+from handofftax.integrations.core import Adapter, Call
+from handofftax.integrations.notes import Note, NoteCall
+from handofftax.integrations.plain import PlainDialect, read_note, read_usage
+from handofftax.integrations.policies import PolicySource
+from handofftax.integrations.tally import Usage
+
+try:
+    from agents import ItemHelpers, Model, ModelResponse, ModelSettings, MultiProvider
+except ImportError:
+    import_extra("agents", "openai-agents")
+    raise
+
+__all__ = ["HandoffModel"]
+
+_ARGUMENTS = (
+    "system_instructions",
+    "input",
+    "model_settings",
+    "tools",
+    "output_schema",
+    "handoffs",
+    "tracing",
+)
+
+
+class HandoffModel(Adapter[Any], Model):
+    """For `Agent(model=HandoffModel(model, policy))`. The other arguments are `Compactor`'s.
+
+    It wraps the model because the SDK's input filter sees neither the tools nor the usage. Results and
+    sessions keep every item; only what the model receives is compacted.
+    """
+
+    def __init__(
+        self,
+        model: Model | str | None,
+        policy: PolicySource = None,
+        *,
+        keep_first: int | None = None,
+        note_models: Mapping[str, Model | str] | None = None,
+    ) -> None:
+        self._model = _resolve(model)
+        writers = {name: _resolve(writer) for name, writer in (note_models or {}).items()}
+        self._start(PlainDialect(), policy, keep_first, writers)
+
+    async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
+        request = dict(zip(_ARGUMENTS, args, strict=False), **kwargs)
+        call = await self._prepare(request)
+        response = await self._model.get_response(**request | {"input": call.messages})
+        self._core.record(call, _usage(response))
+        return response
+
+    async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        request = dict(zip(_ARGUMENTS, args, strict=False), **kwargs)
+        call = await self._prepare(request)
+        async for event in self._model.stream_response(**request | {"input": call.messages}):
+            if event.type == "response.completed":
+                self._core.record(call, read_usage(event.response.usage))
+            yield event
+
+    async def _prepare(self, request: dict[str, Any]) -> Call[Any]:
+        if request.get("previous_response_id") or request.get("conversation_id"):
+            raise BadInput(
+                "With previous_response_id or conversation_id the server holds the history, so it cannot be "
+                "compacted here. Use a session, or pass result.to_input_list()."
+            )
+
+        async def write(call: NoteCall[Any]) -> Note:
+            settings = ModelSettings() if call.model else request["model_settings"]
+            changes = {
+                "input": call.messages,
+                "model_settings": replace(settings, max_tokens=call.max_tokens, tool_choice=None),
+                "output_schema": None,
+                **({} if call.with_tools else {"tools": [], "handoffs": []}),
+            }
+            response = await (call.model or self._model).get_response(**request | changes)
+            note = read_note({"output": response.to_input_items()})
+            # The SDK does not pass on why a completion ended.
+            return note._replace(
+                cut_off=response.usage.output_tokens >= call.max_tokens, usage=_usage(response)
+            )
+
+        tools = [
+            [getattr(tool, field, None) for field in ("name", "description", "params_json_schema")]
+            for tool in request["tools"]
+        ]
+        history = ItemHelpers.input_to_new_input_list(request["input"])
+        return await self._core.aprepare(history, write, (request["system_instructions"], tools))
+
+    def get_default_model_settings(self) -> ModelSettings | None:
+        return self._model.get_default_model_settings()
+
+    def get_retry_advice(self, request: Any) -> Any:
+        return self._model.get_retry_advice(request)
+
+    async def close(self) -> None:
+        await self._model.close()
+
+    def _get_request_settings(self, settings: ModelSettings, **options: Any) -> ModelSettings:
+        return self._model._get_request_settings(settings, **options)
+
+    async def _cleanup_on_run_end(self, owner: object) -> None:
+        await self._model._cleanup_on_run_end(owner)
+
+    def __getattr__(self, name: str) -> Any:
+        # The runner looks for optional abilities, such as a prompt cache key, by attribute.
+        if name == "_model":
+            raise AttributeError(name)
+        return getattr(self._model, name)
+
+
+def _resolve(model: Model | str | None) -> Model:
+    return model if isinstance(model, Model) else MultiProvider().get_model(model)
+
+
+def _usage(response: ModelResponse) -> Usage:
+    usage = response.usage
+    return Usage(usage.input_tokens, usage.output_tokens, usage.input_tokens_details.cached_tokens or 0)

@@ -1,0 +1,56 @@
+"""Where an adapter's policy comes from, and which parts of it compaction can apply."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from handofftax import files
+from handofftax.errors import BadInput
+from handofftax.policy import Policy
+
+POLICY_VARIABLE = "HANDOFFTAX_POLICY"
+
+PolicySource: TypeAlias = Policy | Mapping[str, Any] | str | os.PathLike[str] | None
+
+_BEYOND_COMPACTION = ("votes", "vote_rule", "ahead_by", "verify", "batch", "thinking")
+
+
+class PolicyWarning(UserWarning):
+    """The agent is running, but not quite as its policy says."""
+
+
+def load_policy(source: PolicySource = None) -> Policy:
+    """A policy from a `Policy`, a dict, JSON text or a file; with no source, from HANDOFFTAX_POLICY."""
+    origin = "The policy"
+    if source is None:
+        origin, source = POLICY_VARIABLE, os.environ.get(POLICY_VARIABLE, "").strip()
+        if not source:
+            raise BadInput(f"No policy: pass one, or set {POLICY_VARIABLE} to its JSON or its file.")
+    if isinstance(source, Policy):
+        return source
+    if isinstance(source, Mapping):
+        return files.to_struct(dict(source), Policy, origin)
+    if not isinstance(source, str | os.PathLike):
+        raise BadInput(f"A policy is a Policy, a dict, JSON text or a file, not {type(source).__name__}.")
+    if isinstance(source, str) and source.lstrip().startswith(("{", "[")):
+        return files.parse_struct(source, Policy, origin)
+    return files.read_struct(Path(source), Policy)
+
+
+def left_out(policy: Policy) -> str | None:
+    """Words for the parts of a policy that compaction does not apply, if it has any."""
+    if policy.handoff == "state":
+        raise BadInput(
+            "Strategy 'state' needs a task that can write its own state. "
+            "An agent's messages can be compacted by 'note', 'reset' or 'mask'."
+        )
+    parts = [name for name in _BEYOND_COMPACTION if getattr(policy, name) is not None]
+    if not parts:
+        return None
+    return (
+        f"Compaction does not apply this policy's {', '.join(parts)}. "
+        "Its forecast holds only if your agent does that itself."
+    )
