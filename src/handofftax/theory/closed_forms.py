@@ -49,7 +49,7 @@ def knee_crossover(
 ) -> Values:
     """Proposition 1: `L* ≈ T + (h + sqrt(h² + 2λk·h·T))/(λk)`, where `T = (knee - c0)/k`.
 
-    It holds while a fresh agent's step, note included, is below the knee.
+    It holds while a fresh agent's step, note included, is below the knee, and is then within two steps.
     """
     lam, k, _, h = _terms(slope, step_tokens, 0, tax)
     knees = check.non_negative("knee", knee)

@@ -135,7 +135,7 @@ class Beta(Atoms):
 
 def as_law(law: Law | ArrayLike) -> Law:
     """A bare probability stands for samples that fail independently."""
-    return law if isinstance(law, Law) else Atoms(check.probability("failure", law)[..., None])
+    return law if isinstance(law, Law) else Atoms(check.probability("law", law)[..., None])
 
 
 def _moments(failure: ArrayLike, correlation: ArrayLike) -> tuple[Floats, ...]:

@@ -44,11 +44,11 @@ def votes_needed(
 ) -> int | None:
     """The fewest votes a step at which single-step agents reach the target, or None if `max_votes` do not."""
     allowed = check.single("depth, target and tax", np.asarray(step_failure_allowed(depth, target, tax=tax)))
-    if tax > tax_allowed(depth, target):
-        return None
     rates = as_law(law)
     check.single("law", np.asarray(rates.failure))
     counts = np.arange(1, check.whole("max_votes", max_votes) + 1, 2)
+    if tax > tax_allowed(depth, target):
+        return None
     # More votes can do harm on problems that fail more often than not, so this is a scan, not a bisection.
     for start in range(0, len(counts), 64):
         batch = counts[start : start + 64]
