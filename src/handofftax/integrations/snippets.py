@@ -103,7 +103,7 @@ _BY_TOKENS = """\
 
 
 def snippet(framework: str, policy: Policy, window: int | None = None) -> str:
-    """Python that applies `policy` in `framework`. With the model's `window`, it gives the threshold's share."""
+    """Python that applies `policy` in `framework`. A `window` shows the threshold as its share."""
     if framework not in FRAMEWORKS:
         raise BadInput(f"Unknown framework {framework!r}. Choose from: {', '.join(FRAMEWORKS)}.")
     remarks = [_in_words(policy, window), left_out(policy)]
@@ -185,4 +185,5 @@ def _anthropic(policy: Policy) -> tuple[list[str], str]:
 
 def _setting(beta: str, edit: dict[str, object]) -> str:
     fields = "".join(f"    {key!r}: {value!r},\n" for key, value in edit.items())
-    return f'edit = {{\n{fields}}}\ncompaction = {{"betas": ["{beta}"], "context_management": {{"edits": [edit]}}}}'
+    setting = f'{{"betas": ["{beta}"], "context_management": {{"edits": [edit]}}}}'
+    return f"edit = {{\n{fields}}}\ncompaction = {setting}"
