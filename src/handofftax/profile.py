@@ -51,16 +51,9 @@ class TaxShape:
     """1 where a full chunk of any size pays the whole tax; 0 where it pays for the steps that it has."""
     chunk_exponent: Floats
     """The tax goes with this power of the steps that the note's writer carried."""
-    generation_exponent: Floats
-    """The tax goes with this power of the number of handoffs so far, up to `generations` of them."""
+    decay: Floats
+    """Each further handoff adds this share of the first one's tax, up to `generations` of them."""
     generations: int = 1
-
-    @classmethod
-    def per_step(cls) -> TaxShape:
-        """Every step after the first handoff pays the same."""
-        none = np.zeros(1)
-        weights = np.ones((1, len(BAND_STARTS)))
-        return cls(weights=weights, whole=none, chunk_exponent=none, generation_exponent=none)
 
     def share(self, chunks: Ints) -> Floats:
         """Draws by chunks: the part of the tax that a step of weight 1 pays, before any growth."""
@@ -72,10 +65,9 @@ class TaxShape:
 
     def generation_total(self, handoffs: Ints) -> Floats:
         """Draws by `handoffs`: what so many handoffs in a row cost, in units of the first."""
-        each = np.arange(1.0, self.generations + 1) ** self.generation_exponent[:, None]
-        totals = np.concatenate([np.zeros((len(each), 1)), each.cumsum(axis=1)], axis=1)
         measured = np.minimum(handoffs, self.generations)
-        return np.asarray(totals[:, measured] + (handoffs - measured) * each[:, -1:])
+        additions = measured * (measured - 1) / 2 + (handoffs - measured) * (self.generations - 1)
+        return np.asarray(handoffs + self.decay[:, None] * additions)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -60,7 +60,7 @@ class Simulator:
     def reply(self, request: Request, load: int, *, right: bool) -> Reply:
         tag = _tag(request)
         text = tag.right if right else tag.wrong
-        if request.key.kind == "note":
+        if request.key.kind == "note" and (tag.facts or {}).get("sized", True):
             text = _padded(text, self.world.note(tag.note_tokens).produced)
         return Reply(
             text=text, prompt_tokens=load, output_tokens=estimate_tokens(text), served_by="simulator"

@@ -1,0 +1,1 @@
+"""How good the advice is, on simulated worlds whose truth is known."""

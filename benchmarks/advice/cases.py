@@ -1,0 +1,73 @@
+"""The jobs on which the advice is judged."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from handofftax.records import Objective
+from handofftax.simulation import WORLDS, Sizes, World
+from handofftax.simulation.world import Placement
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    name: str
+    world: World
+    depth: int = 50
+    sizes: Sizes = field(default_factory=Sizes)
+    """Its note is that of the first note length. The others are in the world's proportion to it."""
+    note_tokens: tuple[int, ...] = (300,)
+    objective: Objective = "success"
+    window: int | None = None
+    budget_scale: float = 1.0
+    prefix_reuse: float = 0.0
+
+    def sizes_for(self, note_tokens: int) -> Sizes:
+        usual = self.world.note(self.note_tokens[0]).produced
+        return replace(
+            self.sizes, note=self.sizes.note * self.world.note(note_tokens).produced / max(usual, 1)
+        )
+
+    @cached_property
+    def truth(self) -> dict[tuple[int, int], float]:
+        """The true rate of every design that fits, by chunk and note length. One agent has note length 0."""
+        rate = self.world.step_accuracy if self.objective == "step-accuracy" else self.world.success
+        designs = [(chunk, note) for note in self.note_tokens for chunk in range(1, self.depth)]
+        return {
+            (chunk, note): rate(self.depth, chunk, note, sizes)
+            for chunk, note in [*designs, (self.depth, 0)]
+            if (sizes := self.sizes_for(note)).base + sizes.note + sizes.step * chunk <= (self.window or 1e18)
+        }
+
+    def rate(self, chunk: int, note_tokens: int) -> float:
+        return self.truth.get((chunk, note_tokens) if chunk < self.depth else (self.depth, 0), 0.0)
+
+    def regret(self, chunk: int, note_tokens: int) -> float:
+        """Points lost against the best design."""
+        return 100 * (max(self.truth.values()) - self.rate(chunk, note_tokens))
+
+    def with_tax_on(self, placement: Placement) -> Case:
+        return replace(self, name=f"{self.name}/{placement}", world=replace(self.world, placement=placement))
+
+
+def _named(*names: str) -> list[Case]:
+    return [Case(name, WORLDS[name]) for name in names]
+
+
+SIX = [
+    Case("ledger-20", WORLDS["ledger"], depth=20),
+    Case("ledger-50", WORLDS["ledger"]),
+    *_named("flat", "knee", "costly", "mild"),
+]
+TEN = [*SIX, *_named("steep", "cliff", "late-knee", "flat-costly")]
+BROKEN = _named("growing-tax", "easy-start", "decaying-notes", "falling-first", "falling", "cascade", "drift")
+
+GROUPS = {
+    "six": SIX,
+    "ten": TEN,
+    "even": [case.with_tax_on("even") for case in SIX],
+    "early": [case.with_tax_on("early") for case in SIX],
+    "last": [case.with_tax_on("last") for case in SIX],
+    "broken": BROKEN,
+}

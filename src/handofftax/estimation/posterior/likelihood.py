@@ -1,0 +1,77 @@
+"""The chance of every grade, with each episode's difficulty integrated out.
+
+A call of loss x in an episode of difficulty z passes with chance exp(-z·x). A failure's 1 - exp(-z·x) is
+matched at z = 1, in value, slope and curvature, by a multiple of z^α·exp(-β·z). The gamma integral over z
+then has a closed form.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from handofftax.estimation.posterior.cells import Cells
+from handofftax.estimation.posterior.prior import Prior
+from handofftax.estimation.posterior.sampler import Array
+
+_LEAST_LOSS, _MOST_LOSS = 1e-6, 12.0
+_PRIOR_FAILURES = 0.5
+
+
+class Likelihood:
+    """A function of the prior's coordinates.
+
+    The overall level is sampled as its distance from the level that would give the failures seen, since
+    that is the one thing that the data pin down whatever the shape. Its own prior is Jeffreys'.
+    """
+
+    def __init__(self, prior: Prior) -> None:
+        self.prior, self.cells = prior, prior.cells
+        failures = float(self.cells.failures.sum()) + _PRIOR_FAILURES
+        self.rate = failures / (self.cells.calls + 1)
+        self.level_error = math.sqrt(
+            1 / failures / (1 - self.rate) + 0.4 / float(self.cells.group_sizes.sum())
+        )
+
+    def __call__(self, points: Array) -> Array:
+        parts = self.prior.parts(points)
+        terms = self.prior.terms(parts)
+        terms *= self.scale(parts.level, terms)
+        fit = log_likelihood(self.cells, terms, parts.difficulty_variance)
+        # Above a mean loss of a few nats every call fails, and the data no longer bound the level.
+        mean_loss = self._mean_loss(parts.level)
+        jeffreys = _PRIOR_FAILURES * np.log(mean_loss) - 0.3 * mean_loss
+        return np.asarray(fit + jeffreys + parts.level**2 / 2)
+
+    def scale(self, level: Array, terms: Array) -> Array:
+        """What turns relative losses into nats."""
+        total = np.maximum(self.cells.all_terms @ terms, 1e-3)
+        return np.asarray(self._mean_loss(level) * self.cells.calls / total)
+
+    def _mean_loss(self, level: Array) -> Array:
+        return np.asarray(-math.log1p(-self.rate) * np.exp(np.clip(self.level_error * level, -20, 8)))
+
+
+def log_likelihood(cells: Cells, terms: Array, difficulty_variance: Array) -> Array:
+    loss = np.clip(cells.failure_terms @ terms, _LEAST_LOSS, _MOST_LOSS)
+    passing = np.exp(-loss)
+    # Single precision cannot take a small loss from 1, so the series stands in there.
+    failing = np.where(loss < 0.01, loss * (1 - loss / 2), 1 - passing)
+    ratio = loss / failing
+    slope = ratio * passing
+    beta = slope * (ratio - 1)
+    pull = cells.group_failures @ beta
+    alpha = cells.group_failures @ slope + pull
+    shape = 1 / difficulty_variance
+    after = shape + alpha
+    exposure = shape + np.maximum(cells.group_passes @ terms, 0) + pull
+    # ln Γ(after) - ln Γ(shape) + shape·ln(shape) - after·ln(exposure), arranged so that nothing large cancels.
+    episode = after * np.log(after / exposure) - 0.5 * np.log(after * difficulty_variance)
+    episode += pull - alpha + _stirling_rest(after) - _stirling_rest(shape)
+    return np.asarray(cells.failures @ np.log(failing) + cells.group_sizes @ episode)
+
+
+def _stirling_rest(x: Array) -> Array:
+    """What Stirling's formula leaves of ln Γ(x), within 0.003 from x = 1/6 up."""
+    return np.asarray(1 / (12 * x + 0.5 / (x + 0.5)))

@@ -1,0 +1,113 @@
+"""The default schedule: a small pilot, then rounds that double the spend where the choice is still open."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+
+from handofftax.estimation import posterior
+from handofftax.estimation.posterior.repeats import repeat_weights
+from handofftax.experiments.adaptive.information import allocate
+from handofftax.experiments.adaptive.probes import Market, Probe
+from handofftax.experiments.adaptive.stakes import Stakes
+from handofftax.experiments.schedule import CalibrationState
+from handofftax.observations import UNSCORED, Observations
+from handofftax.policy import Assignment
+
+__all__ = ["next_round"]
+
+SMALL_REGRET = 0.002
+"""Measuring stops once choosing now is expected to lose less than this share of jobs, or of steps."""
+
+_PILOT_STEPS = 600
+_PILOT_SHARE = 0.15
+_PILOT_CHUNKS = (2, 4, 8, 16)
+_GROWTH = 0.9
+_HEADROOM = 0.98
+_LAST_SHARE = 0.03
+_LEAST_STEPS = 300
+_MOST_ROUNDS = 40
+_WORN_OUT = 0.25
+_RIVALS = 8
+
+
+def next_round(observations: Observations, state: CalibrationState) -> list[Assignment]:
+    market = Market(observations, state)
+    budget = market.spent + market.left
+    if state.round >= _MOST_ROUNDS or (state.round and market.left < _LAST_SHARE * budget):
+        return []
+    rng = np.random.default_rng([state.seed % 2**64, state.round])
+    bought = _pilot(observations, market) or _informed(observations, market, rng)
+    # Spread each probe's episodes evenly through the round, so that one cut short is still balanced.
+    places = [((n + rng.random()) / count, probe) for probe, count in bought.items() for n in range(count)]
+    return [probe.assignment(state.next_episode + n, state) for n, (_, probe) in enumerate(sorted(places))]
+
+
+def _pilot(observations: Observations, market: Market) -> Counter[Probe]:
+    """A few chunk sizes for each note length not yet tried. A plain run stands in if no chain can be run."""
+    state, steps = market.state, observations.steps
+    graded = (steps.failed != UNSCORED).any()
+    tried = {*observations.notes.note_tokens.tolist(), *steps.note_tokens[steps.generation > 0].tolist()}
+    notes = [allowance for allowance in state.note_tokens if allowance not in tried]
+    if graded and not notes:
+        return Counter()
+    tokens = max(_PILOT_SHARE * market.left, min(0.5 * market.left, 10 * market.cost(Probe(4, 4))))
+    bought: Counter[Probe] = Counter()
+    for allowance in notes:
+        longest = min(market.longest_chunk(allowance), -(-market.longest_run // 2))
+        chunks = sorted(set(state.chunks or ()))[: len(_PILOT_CHUNKS)] or sorted(
+            {min(c, longest) for c in _PILOT_CHUNKS}
+        )
+        share = tokens / len(notes) / len(chunks)
+        probes = [probe for chunk in chunks if (probe := market.chain(chunk, allowance, share))]
+        if not probes and (
+            least := market.chain(min(state.chunks or (1,)), allowance, market.left / len(notes))
+        ):
+            probes = [least]
+        for probe in probes:
+            wanted = _PILOT_STEPS / len(notes) / len(probes) / probe.depth
+            bought[probe] = max(
+                1, round(min(wanted, tokens / len(notes) / len(probes) // market.cost(probe)))
+            )
+    if not bought and not graded and market.cost(probe := market.single(tokens)) <= market.left:
+        bought[probe] = max(1, int(min(_PILOT_STEPS / probe.depth, tokens / market.cost(probe))))
+    return bought
+
+
+def _informed(observations: Observations, market: Market, rng: np.random.Generator) -> Counter[Probe]:
+    state, scored = market.state, observations.steps.where(observations.steps.failed != UNSCORED)
+    if len(scored) == 0 or repeat_weights(scored).mean() < _WORN_OUT:
+        return Counter()
+    profile = posterior.estimate(observations, seed=int(rng.integers(2**32)), effort=posterior.QUICK)
+    stakes = Stakes.of(profile, state)
+    if stakes is None or (len(scored) >= _LEAST_STEPS and _settled(stakes)):
+        return Counter()
+    tokens = _HEADROOM * market.left
+    if tokens > 1.5 * _GROWTH * market.spent:
+        tokens = _GROWTH * market.spent
+    probes = _candidates(stakes, market, tokens / 2)
+    return allocate(profile, stakes, probes, market, min(max(tokens, market.cost(probes[0])), market.left))
+
+
+def _settled(stakes: Stakes) -> bool:
+    if stakes.hopeless:
+        return stakes.expected_regret < 5 * SMALL_REGRET
+    return stakes.expected_regret < (SMALL_REGRET / 4 if stakes.verdict_open else SMALL_REGRET)
+
+
+def _candidates(stakes: Stakes, market: Market, most: float) -> list[Probe]:
+    """A ladder of chunk sizes and the likeliest options, as chains and as one agent. The cheapest is first."""
+    chances = stakes.chances()
+    likely = [stakes.options[n] for n in np.argsort(-chances, kind="stable")[:_RIVALS] if chances[n]]
+    notes = {note for _, note in stakes.options if note is not None}
+    ladder = market.ladder(1.6)
+    wanted = {*likely, *((chunk, note) for chunk in ladder for note in notes)}
+    chains = {market.chain(chunk, note, most) for chunk, note in wanted if note is not None}
+    singles = {
+        market.single(most, steps)
+        for steps in (*ladder[len(ladder) // 2 :], market.longest_run * 3 // 4, None)
+    }
+    return sorted(
+        (probe for probe in chains | singles if probe), key=lambda probe: (market.cost(probe), probe)
+    )

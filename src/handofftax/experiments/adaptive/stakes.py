@@ -1,0 +1,73 @@
+"""What is still at stake in the choice: each option's worth, draw by draw."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from handofftax.experiments.schedule import CalibrationState
+from handofftax.planning import search
+from handofftax.planning.designs import Designs
+from handofftax.planning.goal import Goal
+from handofftax.planning.settle import NEGLIGIBLE_GAIN, SURE
+from handofftax.profile import Floats, Profile
+
+_HOPELESS = 0.01
+_LEAST_SCALE = 0.2
+"""A job that seldom succeeds is judged as if its best option succeeded this often, to keep its odds in view."""
+
+
+@dataclass(frozen=True)
+class Stakes:
+    options: list[tuple[int, int | None]]
+    """Chunk and note length; one agent has no note."""
+    worth: Floats
+    """Draws by options, in shares of jobs or steps."""
+    hopeless: bool
+    verdict_open: bool
+
+    @classmethod
+    def of(cls, profile: Profile, state: CalibrationState) -> Stakes | None:
+        """None if no design fits the window."""
+        measured = tuple(own.note_tokens for own in profile.handoffs if own.note_tokens in state.note_tokens)
+        goal = Goal(depth=state.depth, objective=state.objective, chunks=state.chunks, note_tokens=measured)
+        single = Designs.single(profile, goal)
+        families = [single] * bool(single.bill.fits[0]) + (search.chains(profile, goal) if measured else [])
+        if not families:
+            return None
+        options = [
+            (chunk, designs.handoff.note_tokens if designs.handoff else None)
+            for designs in families
+            for chunk in designs.chunks.tolist()
+        ]
+        log_worth = np.hstack([designs.log_worth for designs in families])
+        rates = np.hstack([designs.rate for designs in families])
+        best_rate = float(rates.mean(axis=0).max())
+        if best_rate < _HOPELESS:
+            # Success is all but nil, and a few lucky draws would decide. Rank by the nats lost.
+            worth = log_worth / max(-float(np.median(log_worth.max(axis=1))), 1.0) * _LEAST_SCALE
+            worth = np.maximum(worth - worth.max(axis=1, keepdims=True), -_LEAST_SCALE)
+        else:
+            worth = np.exp(log_worth - log_worth.max())
+            worth *= max(best_rate, _LEAST_SCALE) / worth.mean(axis=0).max()
+        verdict_open = False
+        if options[0][1] is None and len(options) > 1:
+            gain = worth[:, 1 + worth[:, 1:].mean(axis=0).argmax()] - worth[:, 0]
+            verdict_open = max(np.mean(gain > 0), np.mean(gain < NEGLIGIBLE_GAIN)) < (1 + SURE) / 2
+        return cls(
+            options, worth, float(np.quantile(rates.max(axis=1), SURE)) < _HOPELESS, bool(verdict_open)
+        )
+
+    @property
+    def choice(self) -> int:
+        return int(self.worth.mean(axis=0).argmax())
+
+    @property
+    def expected_regret(self) -> float:
+        """What choosing now is expected to lose against knowing the truth."""
+        return float(np.mean(self.worth.max(axis=1) - self.worth[:, self.choice]))
+
+    def chances(self) -> Floats:
+        """Of each option being the best."""
+        return np.bincount(self.worth.argmax(axis=1), minlength=len(self.options)) / len(self.worth)
