@@ -1,0 +1,214 @@
+"""Forecast every design, choose one, and say how sure the choice is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from msgspec import structs
+from numpy.typing import NDArray
+
+from handofftax.errors import BadInput
+from handofftax.planning import forecast, search
+from handofftax.planning.caveats import caveats, too_weak
+from handofftax.planning.crossover import crossover
+from handofftax.planning.designs import Designs, beats, considered_handoffs, designs_for
+from handofftax.planning.goal import Goal
+from handofftax.planning.regime import regime
+from handofftax.planning.results import Alternative, CurvePoint, Option, Plan, Target, Verdict, estimates
+from handofftax.planning.settle import tokens_to_settle
+from handofftax.profile import CurveDraws, Floats, Profile
+from handofftax.records import Spent
+
+SURE = 0.95
+NEGLIGIBLE_GAIN = 0.005
+USUAL_THRESHOLD = 0.85
+MOST_OPTIONS = 200
+WORTHWHILE_SAVING = 0.1
+
+_CURVE_POINTS = 16
+_NOTHING_SPENT = Spent()
+
+
+def make_plan(profile: Profile, goal: Goal, spent: Spent = _NOTHING_SPENT, label: str = "") -> Plan:
+    """`spent` is what the profile took to measure, and `label` names it among others."""
+    single = Designs.single(profile, goal)
+    chains = search.chains(profile, goal)
+    possible = [single, *chains] if single.bill.fits[0] else chains
+    if not possible:
+        raise BadInput(_why_nothing_fits(profile, goal), "window")
+    choice, target = _choose(possible, goal)
+    best = _best(chains, lambda designs: designs.merit) if chains else None
+    likeliest = _best(possible, _mean_rate).options()[0]
+    cheaper = (
+        None if too_weak(likeliest, counts_steps=goal.counts_steps) else _cheaper(single, chains, choice)
+    )
+    plan = Plan(
+        verdict="undecided" if _could_hand_off(profile, goal) else "single",
+        choice=choice.options()[0],
+        single=single.options()[0],
+        options=_listed(single, chains, [design for design in (choice, best, cheaper) if design is not None]),
+        crossover=crossover(profile, goal, int(best.chunks[0]) if best else 1),
+        curve=_curve(profile, goal),
+        target=target,
+        cheaper=_against(cheaper, single) if cheaper else None,
+        usual=_usual(choice, best) if best else None,
+        spent=spent,
+        warnings=(),
+        label=label,
+        profile=profile,
+        goal=goal,
+    )
+    if best is not None:
+        plan = _judge(plan, best, single)
+    return replace(plan, warnings=caveats(plan, likeliest))
+
+
+def _could_hand_off(profile: Profile, goal: Goal) -> bool:
+    """Whether a chain is wanted, and only its measurement is missing."""
+    return min(goal.chunks or (1,)) < goal.depth and not considered_handoffs(profile, goal)
+
+
+def _judge(plan: Plan, best: Designs, single: Designs) -> Plan:
+    """Add the verdict on the best chain, with what it rests on."""
+    profile, goal = plan.profile, plan.goal
+    assert best.handoff is not None
+    # For value, both are given what one agent's run costs, so that a gain is still in points.
+    runs = single.bill.cost / best.bill.cost if goal.objective == "cost-per-success" else 1.0
+    gain = best.rate * runs - single.rate
+    ahead = float(beats(best.log_worth, single.log_worth).mean())
+    verdict: Verdict = "undecided"
+    borrowed = any(caveat.code == "borrowed" for caveat in profile.caveats)
+    if not borrowed and ahead >= SURE:
+        verdict = "chain"
+    elif not borrowed and (gain < NEGLIGIBLE_GAIN).mean() >= SURE:
+        verdict = "single"
+    unsettled = verdict == "undecided" and not borrowed and plan.spent.tokens > 0
+    return replace(
+        plan,
+        verdict=verdict,
+        best_chain=best.options()[0],
+        gain=estimates(gain)[0],
+        chain_probability=ahead,
+        tax=estimates(forecast.tax(profile, goal.depth, best.chunks, best.handoff), median=True)[0],
+        tokens_to_settle=tokens_to_settle(gain[:, 0], plan.spent.tokens) if unsettled else None,
+        regime=regime(best, wins=ahead > 0, crosses=bool(plan.crossover)) if profile.draws == 1 else None,
+    )
+
+
+def _best(families: Sequence[Designs], score: Callable[[Designs], Floats]) -> Designs:
+    """The design of highest score. Of equals, one agent comes first, and then the cheapest chain."""
+    scores = [score(designs) for designs in families]
+    top = max(float(own.max()) for own in scores)
+    tied = [designs.only(~beats(top, own)) for designs, own in zip(families, scores, strict=True)]
+    tied = [designs for designs in tied if len(designs.chunks)]
+    if tied[0].handoff is None and not tied[0].goal.independent:
+        return tied[0]
+    cheapest = min(tied, key=lambda designs: float(designs.bill.cost.min()))
+    return cheapest.only(cheapest.bill.cost.argmin())
+
+
+def _mean_rate(designs: Designs) -> Floats:
+    """In logs, so that it still ranks designs whose success underflows."""
+    return replace(designs, goal=_without_prices(designs.goal)).merit if _by_value(designs) else designs.merit
+
+
+def _by_value(designs: Designs) -> bool:
+    return designs.goal.objective == "cost-per-success"
+
+
+def _without_prices(goal: Goal) -> Goal:
+    return replace(goal, objective="step-accuracy" if goal.counts_steps else "success")
+
+
+def _cheapest(families: Sequence[Designs], allowed: Callable[[Designs], NDArray[np.bool_]]) -> Designs | None:
+    kept = [designs.only(allowed(designs)) for designs in families]
+    kept = [designs for designs in kept if len(designs.chunks)]
+    return _best(kept, lambda designs: -np.log(designs.bill.cost)) if kept else None
+
+
+def _choose(possible: Sequence[Designs], goal: Goal) -> tuple[Designs, Target | None]:
+    rate = goal.target
+    if rate is None:
+        return _best(possible, lambda designs: designs.merit), None
+    reaching = _cheapest(possible, lambda designs: designs.rate.mean(axis=0) >= rate)
+    choice = reaching or _best(possible, _mean_rate)
+    return choice, Target(rate=rate, reached=bool(reaching), probability=float((choice.rate >= rate).mean()))
+
+
+def _cheaper(single: Designs, chains: Sequence[Designs], choice: Designs) -> Designs | None:
+    """The cheapest chain that is surely within the margin of one agent, and on average of the choice."""
+    margin = single.goal.margin / 100 + 1e-12
+
+    def no_worse(designs: Designs) -> NDArray[np.bool_]:
+        surely = (designs.rate >= single.rate - margin).mean(axis=0) >= SURE
+        return np.asarray(surely & (designs.rate.mean(axis=0) >= choice.rate.mean() - margin))
+
+    found = _cheapest(chains, no_worse) if single.bill.fits[0] else None
+    return found if found and found.bill.cost[0] <= (1 - WORTHWHILE_SAVING) * single.bill.cost[0] else None
+
+
+def _usual(choice: Designs, best: Designs) -> Alternative | None:
+    """Compacting near the window, as frameworks do, with the same note as the best chain."""
+    profile, goal = choice.profile, choice.goal
+    window = goal.window or profile.window
+    if window is None:
+        return None
+    threshold = max(1, int(USUAL_THRESHOLD * window))
+    policy = structs.replace(best.options()[0].policy, chunk=None, compact_at_tokens=threshold)
+    usual = _against(designs_for(profile, policy, goal), choice)
+    return structs.replace(usual, option=structs.replace(usual.option, policy=policy))
+
+
+def _against(design: Designs, other: Designs) -> Alternative:
+    saving = 1 - float(design.bill.cost[0] / other.bill.cost[0])
+    return Alternative(option=design.options()[0], gain=estimates(design.rate - other.rate)[0], saving=saving)
+
+
+def _listed(single: Designs, chains: Sequence[Designs], wanted: Sequence[Designs]) -> tuple[Option, ...]:
+    """Every design if they are few; else the wanted ones, and for each note its best and a spread."""
+    named = {(own.handoff.note_tokens, int(own.chunks[0])) for own in wanted if own.handoff}
+    room = (MOST_OPTIONS - 1 - len(named)) // max(len(chains), 1)
+    fits_all = sum(len(designs.chunks) for designs in chains) < MOST_OPTIONS
+    options = []
+    for designs in chains:
+        assert designs.handoff is not None
+        count = len(designs.chunks)
+        keep = np.isin(
+            designs.chunks, [chunk for note, chunk in named if note == designs.handoff.note_tokens]
+        )
+        if fits_all or count <= room:
+            keep[:] = True
+        elif room:
+            keep[designs.merit.argmax()] = True
+            keep[: (room - 1) // 2] = True
+            keep[np.geomspace(max(room // 2, 1), count, room // 2).round().astype(int) - 1] = True
+        if keep.any():
+            options += designs.only(keep).options()
+    return (*options, *single.options())
+
+
+def _curve(profile: Profile, goal: Goal) -> tuple[CurvePoint, ...]:
+    """Over the loads that were measured, or those of the job where the curve is a formula."""
+    job = profile.base_tokens + profile.step_tokens * np.array([1, goal.depth])
+    low, high = profile.measured_loads or job
+    loads = low + (high - low) * np.linspace(0, 1, _CURVE_POINTS) ** 1.5
+    if profile.method == "paper" and isinstance(profile.curve, CurveDraws):
+        loads = profile.curve.knots
+    points = []
+    for load in np.unique(loads.round()).tolist():
+        at_load = replace(profile, base_tokens=load, step_tokens=0.0, by_step=None)
+        points.append(CurvePoint(int(load), estimates(1 - forecast.step_accuracy(at_load, 1, 1, None))[0]))
+    return tuple(points)
+
+
+def _why_nothing_fits(profile: Profile, goal: Goal) -> str:
+    window = goal.window or profile.window or 0
+    room = f"No design considered fits the window of {window:,} tokens"
+    first = profile.base_tokens + profile.step_tokens
+    if first > window:
+        return f"{room}: the first step alone takes {first:,.0f}."
+    if not considered_handoffs(profile, goal):
+        return f"{room}: one agent outgrows it, and no handoff is known. Measure one, or state a --tax."
+    return f"{room}: a step takes {first:,.0f} before any note. Allow a smaller --chunk or a shorter note."
