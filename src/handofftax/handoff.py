@@ -28,14 +28,18 @@ def note_request(note_tokens: int, *, carry: str | None = None, prompt: str | No
     `carry` says what the note must hold. A user's own `prompt` replaces the rest, and may use `{tokens}`,
     `{words}` and `{carry}`; any other braces in it are plain text.
     """
-    if prompt is not None and carry and "{carry}" not in prompt:
-        prompt += " {carry}"
     return (
-        (prompt or _REQUEST)
+        request_template(carry=carry, prompt=prompt)
         .replace("{tokens}", str(note_tokens))
         .replace("{words}", str(round(note_tokens * WORDS_PER_TOKEN)))
-        .replace("{carry}", carry or _CARRY)
     )
+
+
+def request_template(*, carry: str | None = None, prompt: str | None = None) -> str:
+    """The request with its length left open: as a policy's `note_prompt`, it repeats what was measured."""
+    if prompt and carry and "{carry}" not in prompt and carry not in prompt:
+        prompt += " {carry}"
+    return (prompt or _REQUEST).replace("{carry}", carry or _CARRY)
 
 
 def note_cap(note_tokens: int) -> int:

@@ -40,6 +40,10 @@ class Columns:
         return type(self)(**{column.name: getattr(self, column.name)[rows] for column in fields(self)})
 
     @classmethod
+    def empty(cls) -> Self:
+        return cls.from_table(np.zeros(0, dtype=np.int64))
+
+    @classmethod
     def from_table(cls, table: Ints) -> Self:
         """From an array whose columns are in the order of this class's fields."""
         names = [column.name for column in fields(cls)]
@@ -52,6 +56,8 @@ class Observations:
     notes: Columns
     """A failed note broke its own check, such as the ledger's balance, which loses the task."""
     check: str = "answer"
+    independent: bool = False
+    """No step needs an earlier one, so a reset loses nothing."""
     window: int | None = None
     """The largest prompt that fits, where that is known."""
     served_by: Mapping[str, int] = field(default_factory=dict)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import Literal, Protocol
+from typing import Generic, Literal, Protocol, TypeVar
 
 from msgspec import Struct
+
+T = TypeVar("T")
 
 Role = Literal["system", "user", "assistant"]
 Objective = Literal["success", "step-accuracy", "cost-per-success"]
@@ -97,6 +100,27 @@ class Reply(Struct, frozen=True, kw_only=True, gc=False):
 
 class Model(Protocol):
     async def __call__(self, request: Request, /) -> Reply: ...
+
+
+class Threads(Generic[T]):
+    """Something about each open conversation's last prompt, so that a call need only look at what is new."""
+
+    _MOST_OPEN = 512
+
+    def __init__(self) -> None:
+        self._last: OrderedDict[tuple[str, int], tuple[tuple[Message, ...], T]] = OrderedDict()
+
+    def remember(self, request: Request, value: T) -> None:
+        thread = (request.key.design, request.key.episode)
+        self._last[thread] = (request.messages, value)
+        self._last.move_to_end(thread)
+        if len(self._last) > self._MOST_OPEN:
+            self._last.popitem(last=False)
+
+    def recall(self, request: Request) -> tuple[T | None, int]:
+        """What was remembered, and of how many messages, if this prompt begins with all of them."""
+        earlier, value = self._last.get((request.key.design, request.key.episode), ((), None))
+        return (value, len(earlier)) if request.messages[: len(earlier)] == earlier else (None, 0)
 
 
 class Fault(Exception):

@@ -55,20 +55,22 @@ class Episode:
     examples: tuple[Message, ...] = ()
     """Worked turns that follow the system message in every agent's conversation."""
     note_form: Callable[[int], NoteForm] | None = None
-    """Takes the number of steps done. It is called before the next step is drawn from `steps`."""
+    """Takes the number of steps done. By then the next step has been drawn from `steps`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
     name: str
     episode: Callable[[int, int], Episode]
-    """Takes an index and a depth, and gives the same episode each time. It may be longer than asked."""
+    """Takes an index and a depth, and gives the same episode each time. It may be longer than asked.
+    Past `size`, indices go round again."""
     depth: int
     settings: Mapping[str, object] = field(default_factory=dict)
     """Whatever changes the episodes. Calls under different settings are never pooled."""
     size: int | None = None
     """How many episodes there are; None when there is no end to them."""
-    max_depth: int | None = None
+    lengths: tuple[int, ...] | None = None
+    """The steps in each episode, where they are fixed."""
     objective: Objective = "success"
     checks: tuple[str, ...] = ("answer", "format", "strict")
     """The failure definitions, the default first. Empty when only running the task can tell."""
@@ -79,3 +81,11 @@ class Task:
     labelled: bool = True
     independent: bool = False
     """No step needs an earlier one, as in a file of flat records."""
+
+    @property
+    def max_depth(self) -> int | None:
+        return max(self.lengths) if self.lengths else None
+
+    def steps_in(self, index: int, depth: int) -> int:
+        """How many steps an episode will run, as far as that can be known beforehand."""
+        return min(depth, self.lengths[index % len(self.lengths)]) if self.lengths else depth

@@ -1,0 +1,3 @@
+from handofftax.cli import main
+
+main()

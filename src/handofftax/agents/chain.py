@@ -1,0 +1,65 @@
+"""An episode under a policy. One agent is the chain that never hands off."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+
+from handofftax.agents.conversation import Caller, Conversation
+from handofftax.agents.decide import decide
+from handofftax.agents.notes import Record, hand_off
+from handofftax.policy import Policy
+from handofftax.records import GradedCall, Message
+from handofftax.tasks import grading
+from handofftax.tasks.base import Episode, Step
+
+
+async def run_chain(episode: Episode, policy: Policy, depth: int, caller: Caller, record: Record) -> int:
+    """Run up to `depth` steps, passing each graded step and note to `record`. Returns the steps done."""
+    opening = ((Message("system", episode.system),) if episode.system else ()) + episode.examples
+    agent = Conversation(caller=caller, opening=opening, messages=opening)
+    steps = iter(episode.steps)
+    step = next(steps, None)
+    done = 0
+    while step is not None:
+        if _is_due(agent, policy, step):
+            agent = await hand_off(agent, episode, policy, done, step, record)
+        done += 1
+        reply = await decide(agent, policy, done, step)
+        capped = agent.cut_off(step, reply)
+        checks = grading.grade(step, reply.text)
+        if capped:
+            checks = {name: None if passed is None else False for name, passed in checks.items()}
+        if not agent.replaying_trunk:
+            record(
+                GradedCall(
+                    kind="step",
+                    step=done,
+                    position=agent.steps + 1,
+                    generation=agent.generation,
+                    chunk=agent.chunk,
+                    note_tokens=agent.note_tokens,
+                    load=reply.prompt_tokens,
+                    output_tokens=reply.output_tokens,
+                    capped=capped,
+                    answer=grading.answer_of(step, reply.text) or "",
+                    checks=checks,
+                )
+            )
+        agent.add(agent.turn(step), reply, wrong=checks.get(caller.check) is False)
+        step = _next_step(steps, reply.text) if done < depth else None
+    return done
+
+
+def _is_due(agent: Conversation, policy: Policy, step: Step) -> bool:
+    if agent.steps == 0 or (agent.caller.trunk is not None and agent.generation > 0):
+        return False
+    if policy.chunk is not None:
+        return agent.steps >= policy.chunk
+    return policy.compact_at_tokens is not None and agent.next_load(step) > policy.compact_at_tokens
+
+
+def _next_step(steps: Iterator[Step], reply: str) -> Step | None:
+    try:
+        return steps.send(reply) if isinstance(steps, Generator) else next(steps)
+    except StopIteration:
+        return None

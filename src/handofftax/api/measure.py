@@ -1,0 +1,148 @@
+"""`measure`: calibrate into a study."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from msgspec import structs
+
+from handofftax import handoff
+from handofftax.api.loop import run_sync
+from handofftax.api.options import MeasureOptions, checked, counts, texts
+from handofftax.api.setup import Options, budget_of, make_setup, model_names, study_folder
+from handofftax.errors import BadInput
+from handofftax.experiments.budget import Budget
+from handofftax.experiments.calibration import calibrate, fixed_schedule, observe, rehearse, schedule_for
+from handofftax.experiments.configuration import Aim
+from handofftax.experiments.notices import calibration_notices
+from handofftax.experiments.schedule import Schedule
+from handofftax.experiments.session import Setup, open_session
+from handofftax.policy import Policy
+from handofftax.records import Spent
+from handofftax.reporting.progress import shown_progress
+from handofftax.results import DryRun, Measurement
+from handofftax.study import CALIBRATION, Study
+from handofftax.tasks.base import Task
+from handofftax.tasks.loading import TaskSource
+
+QUICK_BUDGET = Budget(seconds=240)
+DEFAULT_BUDGET = Budget(tokens=10_000_000)
+
+_NEVER_STORED = ("header", "proxy", "base_url", "progress", "dry_run", "study", "ray")
+
+
+def measure(
+    task: TaskSource | None = None, *, preset: str | None = None, **options: Unpack[MeasureOptions]
+) -> Measurement | DryRun:
+    """Calibrate a model on a task. The same call again resumes; a larger `budget` adds to the study."""
+    given = checked(options, MeasureOptions.__annotations__, preset=preset)
+    protocol = None
+    if preset is not None:
+        from handofftax.reproduction import presets
+
+        if preset != "paper":
+            raise BadInput(f"There is no preset {preset!r}. The only one is 'paper'.")
+        protocol = presets.preset(str(task or "ledger"))
+        given = {"method": "paper", **protocol.options, **given}
+    if len(model_names(given)) > 1:
+        raise BadInput(
+            "Several models make an ensemble for --probe samples. To compare models, measure each."
+        )
+
+    setup = make_setup(task, given)
+    if not setup.task.labelled:
+        raise BadInput(f"{setup.task.name} has no targets, so nothing can be measured. `run` needs none.")
+    aim = _aim(setup, given)
+    setup = replace(setup, configuration=structs.replace(setup.configuration, aim=aim))
+    schedule = fixed_schedule(protocol.assignments) if protocol else schedule_for(aim)
+    folder, budget = study_folder(setup, given), budget_of(given)
+    if budget == Budget() and not protocol and (given.get("dry_run") or not setup.is_remote):
+        is_slow = setup.configuration.settings.model.name.startswith("local/") or setup.task.name == "rooms"
+        budget = QUICK_BUDGET if is_slow and not setup.configuration.simulated else DEFAULT_BUDGET
+    if given.get("dry_run"):
+        return rehearse(setup, aim, schedule, budget, _spent_so_far(folder, setup))
+
+    setup.require_ready(budget, [aim.template.note_model])
+    with Study.open(folder, write=True) as study:
+        with shown_progress(given.get("progress", False)) as progress:
+            measurement = run_sync(_measure(study, replace(setup, progress=progress), aim, schedule, budget))
+        if protocol is None:
+            return measurement
+        return replace(measurement, analysis=protocol.analyse(study, setup.configuration.name))
+
+
+async def _measure(study: Study, setup: Setup, aim: Aim, schedule: Schedule, budget: Budget) -> Measurement:
+    async with open_session(study, setup, CALIBRATION, budget) as session:
+        calibration = await calibrate(session, aim, schedule)
+    configuration = session.configuration
+    return Measurement(
+        study=study.folder,
+        config=configuration.name,
+        rounds=calibration.rounds,
+        budget=str(budget),
+        budget_reached=calibration.budget_reached,
+        spent=study.spent(configuration.name),
+        warnings=tuple(calibration_notices(study, configuration, observe(study, configuration, aim.check))),
+    )
+
+
+def _aim(setup: Setup, options: Options) -> Aim:
+    task = setup.task
+    if setup.check == "final":
+        raise BadInput("The check 'final' grades a whole episode, so it gives no curve. Use it with `run`.")
+    return Aim(
+        depth=options.get("depth", task.depth),
+        objective=options.get("objective", task.objective),
+        check=setup.check,
+        note_tokens=counts("note_tokens", options.get("note_tokens"), 0) or task.note_tokens,
+        chunks=counts("chunk", options.get("chunk"), 1),
+        method=options.get("method", "posterior"),
+        template=Policy(
+            note_prompt=_note_prompt(task, options.get("note_prompt")),
+            note_model=options.get("note_model"),
+            keep_recent=options.get("keep_recent", 0),
+        ),
+        independent=task.independent,
+        preset=options.get("preset"),
+        command=_command(setup, options),
+    )
+
+
+def _note_prompt(task: Task, prompt: str | None) -> str | None:
+    """Where every episode's note must carry the same things, the policy says so too, for use elsewhere."""
+    carried = {task.episode(index, task.depth).note for index in range(task.size or 3)}
+    carry = carried.pop() if len(carried) == 1 else None
+    return handoff.request_template(carry=carry, prompt=prompt) if carry else prompt
+
+
+def _command(setup: Setup, options: Options) -> str:
+    """The command that measures this again, less anything that could hold a key."""
+    source = setup.configuration.recipe.source
+    words = ["handofftax", "measure", Path(source).name if source else setup.task.name]
+    for name, value in {**options, "urls": setup.configuration.base_urls}.items():
+        if name not in _NEVER_STORED:
+            for each in _as_typed(name, value):
+                words += ["--base-url" if name == "urls" else f"--{name.replace('_', '-')}", each]
+    return shlex.join(words)
+
+
+def _as_typed(name: str, value: Any) -> tuple[str, ...]:
+    if isinstance(value, Mapping):
+        return (
+            tuple(f"{k}={json.dumps(v)}" for k, v in value.items()) if name == "set" else (json.dumps(value),)
+        )
+    if isinstance(value, list | tuple):
+        return (",".join(map(str, value)),) if name in ("chunk", "note_tokens") else texts(value)
+    return (str(value),)
+
+
+def _spent_so_far(folder: Path, setup: Setup) -> Spent:
+    if not Study.exists(folder):
+        return Spent()
+    with Study.open(folder) as study:
+        return study.spent(setup.configuration.name)

@@ -1,0 +1,75 @@
+"""`run`: do a task's work under a policy."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
+
+from msgspec import structs
+
+from handofftax.api.loop import run_sync
+from handofftax.api.options import RunOptions, checked
+from handofftax.api.setup import budget_of, make_setup, study_folder
+from handofftax.api.writing import require_writable, write_lines
+from handofftax.errors import BadInput, BudgetSpent
+from handofftax.experiments import work
+from handofftax.experiments.budget import Budget
+from handofftax.experiments.notices import call_notices
+from handofftax.experiments.outlay import expected_outlay, guess_sizes
+from handofftax.experiments.session import Setup, open_session
+from handofftax.integrations.policies import PolicySource, load_policy
+from handofftax.policy import Assignment
+from handofftax.reporting.progress import shown_progress
+from handofftax.results import DryRun, Work
+from handofftax.study import Study
+from handofftax.tasks.loading import TaskSource
+
+
+def run(
+    task: TaskSource,
+    *,
+    policy: PolicySource,
+    out: str | Path | None = None,
+    episodes: int | None = None,
+    depth: int | None = None,
+    **options: Unpack[RunOptions],
+) -> Work | DryRun:
+    """Run `task` under `policy`. `out` gets one JSON line a step. The same call again resumes."""
+    given = checked(options, RunOptions.__annotations__, episodes=episodes, depth=depth)
+    chosen = load_policy(policy)
+    setup = make_setup(task, given)
+    assignments = work.assignments_of(setup.task, chosen, depth, episodes)
+    if given.get("dry_run"):
+        return expected_outlay(assignments, setup.task, guess_sizes(setup.task), setup.configuration.prices)
+
+    budget = budget_of(given)
+    setup.require_ready(budget, [chosen.note_model])
+    if out is not None:
+        require_writable(out, unless=[setup.configuration.recipe.source, policy])
+    with (
+        Study.open(study_folder(setup, given), write=True) as study,
+        shown_progress(given.get("progress", False)) as progress,
+    ):
+        return run_sync(_run(study, replace(setup, progress=progress), assignments, budget, out))
+
+
+async def _run(
+    study: Study, setup: Setup, assignments: list[Assignment], budget: Budget, out: str | Path | None
+) -> Work:
+    job = work.job_name(assignments[0].policy, assignments[0].depth)
+    async with open_session(study, setup, job, budget) as session:
+        session.steps_expected = sum(setup.task.steps_in(each.episode, each.depth) for each in assignments)
+        setup.progress.stage("Running")
+        finished = await session.run(assignments)
+    if out is not None:
+        write_lines(out, work.answer_lines(session, assignments))
+    done = work.summarise(session, assignments)
+    if not finished:
+        raise BudgetSpent(
+            f"The budget of {budget} ran out with {done.episodes} of {len(assignments)} episodes done. "
+            "What was bought is kept: the same command with a larger --budget carries on."
+        )
+    if (names := session.grades.check_names()) and done.check not in names:
+        raise BadInput(f"This task has no check {done.check!r}. It has: {', '.join(names)}.")
+    return structs.replace(done, warnings=(*done.warnings, *call_notices(study, session.configuration, job)))

@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Annotated, Unpack
+
+from handofftax.api.options import TrialOptions, flag
+from handofftax.cli import output
+from handofftax.cli.next_steps import on_study
+
+
+def command(
+    study: Path,
+    /,
+    *,
+    episodes: Annotated[int | None, flag("Job", "By default all that were set aside, or 50.", "N")] = None,
+    baseline: Annotated[
+        str | None, flag("Designs", "A policy to beat. By default, one agent.", "FILE")
+    ] = None,
+    policy: Annotated[
+        list[str] | None,
+        flag("Designs", "Try this in place of the choice. May be repeated.", "FILE", repeated=True),
+    ] = None,
+    **options: Unpack[TrialOptions],
+) -> None:
+    """Store the forecast, then run the choice against a baseline on episodes that calibration never saw.
+
+    Args:
+        study: The study's folder.
+    """
+    from handofftax.api.trial import trial
+    from handofftax.reporting.job_text import render_dry_run, render_trial
+    from handofftax.results import DryRun
+
+    options["progress"] = True
+    result = trial(study, baseline=baseline, policies=policy or (), episodes=episodes, **options)
+    if isinstance(result, DryRun):
+        output.show(result, render_dry_run)
+        return
+    output.show(result, render_trial)
+    output.show_commands([("Next", on_study("report", study, options.get("config")))])

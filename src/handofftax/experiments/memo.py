@@ -1,0 +1,67 @@
+"""The study as a memo of the model: a stored call is replayed, and only a missing one is bought."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from handofftax.records import Model, Reply, Request, WindowReached
+from handofftax.study import CallLog, Overflow
+from handofftax.study.database import storable
+
+_FREE_CALLS_PER_COMMIT = 256
+
+
+class Memo:
+    def __init__(
+        self,
+        model: Model,
+        log: CallLog,
+        *,
+        commit: Callable[[], None],
+        cost: Callable[[Request, Reply | None], float | None],
+        free: bool = False,
+    ) -> None:
+        """`free` calls, the simulator's, come out the same if they are lost, so they are written in bulk."""
+        self._model, self._log, self._commit, self._cost, self._free = model, log, commit, cost, free
+        self._stored = self._committed = self._free_calls = 0
+
+    async def __call__(self, request: Request) -> Reply:
+        outcome = self._log.find(request)
+        bought = outcome is None
+        if outcome is None:
+            outcome = await self._buy(request)
+        if bought and not self._free:
+            await self._make_durable()
+        else:
+            self._free_calls += 1
+            if self._free_calls % _FREE_CALLS_PER_COMMIT == 0:
+                # Also lets Ctrl-C and the progress bar in: nothing else on this path waits.
+                await self._make_durable()
+        if isinstance(outcome, Overflow):
+            raise WindowReached(outcome.window)
+        return outcome
+
+    async def _buy(self, request: Request) -> Reply | Overflow:
+        try:
+            reply = await self._model(request)
+        except WindowReached as error:
+            overflow = Overflow(error.window, error.billed)
+            self._log.store(request, overflow, self._cost(request, error.billed))
+            return overflow
+        # What is built on now must be what a replay will give.
+        if not reply.text.isascii():
+            reply = replace(reply, text=storable(reply.text))
+        self._log.store(request, reply, self._cost(request, reply))
+        return reply
+
+    async def _make_durable(self) -> None:
+        """Let the replies that arrived together be stored, then write them all at once."""
+        self._stored += 1
+        mine = self._stored
+        await asyncio.sleep(0)
+        if self._committed < mine:
+            self._commit()
+            self._committed = self._stored

@@ -1,0 +1,215 @@
+"""One job at work: `memo(budget(retry(model)))`, and the episodes that run on it."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from handofftax import models
+from handofftax.errors import BadInput
+from handofftax.experiments.budget import Budget, Ceiling
+from handofftax.experiments.configuration import Configuration, register
+from handofftax.experiments.memo import Memo
+from handofftax.experiments.runner import Executor, Run, in_sequence
+from handofftax.policy import Assignment
+from handofftax.prices import Prices, lookup
+from handofftax.progress import SILENT, Progress
+from handofftax.records import Connection, Fault, GradedCall, Model, ModelInfo, Reply, Request, WindowReached
+from handofftax.study import GradeLog, Study
+from handofftax.tasks.base import Task
+
+T = TypeVar("T")
+
+_SECONDS_BETWEEN_UPDATES = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """What a job runs on."""
+
+    configuration: Configuration
+    task: Task
+    connection: Connection = field(default_factory=Connection)
+    check: str | None = None
+    progress: Progress = SILENT
+    ray: str | None = None
+
+    @property
+    def is_remote(self) -> bool:
+        settings = self.configuration.settings.model
+        return not self.configuration.simulated and models.is_remote(settings, self.connection)
+
+    def require_ready(self, budget: Budget, other_models: Iterable[str | None] = ()) -> None:
+        """Refuse what is sure to fail, before anything is written or sent."""
+        settings = self.configuration.settings.model
+        for name in (settings.name, *filter(None, other_models)):
+            if name.startswith("sim/") != self.configuration.simulated:
+                raise BadInput(f"{name} and {settings.name} cannot share a study: only one is simulated.")
+            if name.startswith("sim/"):
+                _simulator(self.configuration, name)
+                continue
+            own = (settings, self.connection)
+            reached = own if name == settings.name else models.other_model(*own, name)
+            models.check(*reached)
+            if budget == Budget() and models.is_remote(*reached):
+                raise BadInput(
+                    f"Nothing is sent to {name} without a ceiling. Give a --budget, such as 10M (tokens) "
+                    "or 5usd. --dry-run shows what it would buy.",
+                    "no_budget",
+                )
+            if budget.usd is not None and self.prices_of(name) is None:
+                raise BadInput(
+                    f"The price of {name} is unknown, so a budget in money cannot be kept. Give --prices "
+                    "IN,OUT in dollars per million tokens, or a budget in tokens.",
+                    "unknown_price",
+                )
+
+    def prices_of(self, model: str | None) -> Prices | None:
+        """A model with no listed price is charged at the study's."""
+        if model is None or model == self.configuration.settings.model.name:
+            return self.configuration.prices
+        return lookup(model, next(iter(self.configuration.base_urls), None)) or self.configuration.prices
+
+
+@dataclass(kw_only=True)
+class Session:
+    study: Study
+    setup: Setup
+    configuration: Configuration
+    job: str
+    model: Model
+    info: ModelInfo
+    ceiling: Ceiling
+    grades: GradeLog
+    executor: Executor
+    steps_expected: int | None = None
+    """Where a job knows its size, progress is by steps; otherwise it is by budget."""
+    _steps_done: int = 0
+    _shown_at: float = 0.0
+
+    def begin(self, assignment: Assignment) -> int:
+        """The run's number in the study."""
+        run = Run.of(assignment, self.setup.task)
+        return self.grades.begin(run.design, run.episode, assignment)
+
+    async def run(self, assignments: Sequence[Assignment]) -> bool:
+        """Returns whether all finished. What the budget cuts off stays open, and is resumed by running again."""
+        # Numbered before any starts, so that the order of the grades owes nothing to timing.
+        numbers = {assignment: self.begin(assignment) for assignment in assignments}
+        finished = True
+
+        async def run_group(group: list[Run]) -> None:
+            nonlocal finished
+            for run in group:
+                if not await self._run_one(run, numbers[run.assignment]):
+                    finished = False
+                    return
+
+        await self.for_each(in_sequence(Run.of(each, self.setup.task) for each in assignments), run_group)
+        self.study.commit()
+        return finished
+
+    async def for_each(self, items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
+        """As many at once as the model is worth. The first error stops the rest, and is raised as it is."""
+        waiting = iter(items)
+
+        async def worker() -> None:
+            for item in waiting:
+                await work(item)
+
+        workers = [asyncio.create_task(worker()) for _ in range(self.info.concurrency)]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for task in workers:
+                task.cancel()
+            await asyncio.gather(*workers, return_exceptions=True)
+
+    async def _run_one(self, run: Run, number: int) -> bool:
+        def record(call: GradedCall) -> None:
+            self.grades.record(number, call)
+            self.advance(call.kind == "step")
+
+        ending = await self.executor(run, self.model, record)
+        self.grades.end(number, ending)
+        return ending is not None
+
+    def advance(self, steps: int = 1) -> None:
+        self._steps_done += steps
+        if (now := time.monotonic()) - self._shown_at >= _SECONDS_BETWEEN_UPDATES:
+            self._shown_at = now
+            by_steps = self._steps_done / self.steps_expected if self.steps_expected else None
+            shares = [share for share in (by_steps, self.ceiling.share_used) if share is not None]
+            self.setup.progress.advance(max(shares, default=None), self.ceiling.spent)
+
+
+@asynccontextmanager
+async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> AsyncIterator[Session]:
+    """`job` names a calibration, trial or run. Each has its own calls, and its own budget."""
+    configuration = register(study, setup.configuration)
+    settings = configuration.settings
+    calls = study.calls(configuration.name, job)
+
+    def on_fault(request: Request, fault: Fault) -> None:
+        calls.count_fault(request, fault)
+        ceiling.faults += 1
+
+    async with AsyncExitStack() as stack:
+        if configuration.simulated:
+            model, info = _simulators(configuration)
+        else:
+            opening = models.open_model(settings.model, setup.connection, setup.progress, on_fault)
+            model, info = await stack.enter_async_context(opening)
+        configuration = register(study, replace(configuration, info=info))
+        ceiling = Ceiling(model, budget, study.spent(configuration.name, job), setup.prices_of)
+        try:
+            yield Session(
+                study=study,
+                setup=setup,
+                configuration=configuration,
+                job=job,
+                model=Memo(
+                    ceiling, calls, commit=study.commit, cost=ceiling.cost, free=configuration.simulated
+                ),
+                info=info,
+                ceiling=ceiling,
+                grades=study.grades(configuration.name, job),
+                executor=Executor(
+                    task=setup.task,
+                    max_output_tokens=settings.max_output_tokens,
+                    thinking_tokens=thinking if isinstance(thinking := settings.model.thinking, int) else 0,
+                    prefill=info.prefill,
+                    check=setup.check or next(iter(setup.task.checks), "answer"),
+                ),
+            )
+        finally:
+            setup.progress.advance(None, ceiling.spent)
+        # Refused parameters and the window may have come to light on the way.
+        register(study, replace(configuration, info=info))
+
+
+def _simulator(configuration: Configuration, name: str) -> tuple[Model, ModelInfo]:
+    from handofftax.simulation import open_simulator
+
+    return open_simulator(replace(configuration.settings.model, name=name))
+
+
+def _simulators(configuration: Configuration) -> tuple[Model, ModelInfo]:
+    own, info = _simulator(configuration, configuration.settings.model.name)
+    opened: dict[str | None, Model] = {None: own}
+
+    async def model(request: Request) -> Reply:
+        if request.model is not None and request.model not in opened:
+            opened[request.model] = _simulator(configuration, request.model)[0]
+        reply = await opened[request.model](request)
+        if info.window is not None and reply.prompt_tokens > info.window:
+            raise WindowReached(info.window)
+        return reply
+
+    return model, info

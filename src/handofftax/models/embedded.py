@@ -1,0 +1,65 @@
+"""The embedded model: llama.cpp in this process."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from handofftax.errors import BadInput, import_extra
+from handofftax.models.openai import chat_body, read_reply
+from handofftax.models.weights import resolve_gguf
+from handofftax.progress import Progress
+from handofftax.records import Connection, Model, ModelInfo, ModelSettings, Reply, Request
+from handofftax.threads import in_background
+
+DEFAULT_WINDOW = 8192
+# Prompts that left their slot are kept for reuse. llama.cpp's own limit is 8 GB.
+_PROMPT_CACHE_MIB = 256
+
+
+@asynccontextmanager
+async def open_embedded(
+    settings: ModelSettings, connection: Connection, progress: Progress
+) -> AsyncIterator[tuple[Model, ModelInfo]]:
+    # Threads that spin while they wait slow decoding tenfold beside any other busy process.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    llama = import_extra("xllamacpp", "local")
+    name = settings.name.removeprefix("local/")
+    file = await in_background(resolve_gguf, name, progress)
+    progress.stage("Loading the model")
+    window, slots = settings.window or DEFAULT_WINDOW, connection.concurrency or 1
+    server = await in_background(_start, llama, file, window, slots)
+
+    async def model(request: Request) -> Reply:
+        payload = await in_background(server.handle_chat_completions, chat_body(request, settings))
+        # The file's path is this machine's business, not the study's.
+        return read_reply({**payload, "model": Path(name).name, "system_fingerprint": None}, request)
+
+    yield model, ModelInfo(prefill=True, window=window, concurrency=slots)
+
+
+def _start(llama: Any, file: Path, window: int, slots: int) -> Any:
+    params = llama.CommonParams()
+    params.model.path = str(file)
+    params.n_parallel = slots
+    params.n_ctx = window * slots
+    params.cache_ram_mib = _PROMPT_CACHE_MIB
+    params.verbosity = 0
+    # It always opens a loopback port, which nobody else should be able to use.
+    params.api_keys = [secrets.token_hex()]
+    params.ui = False
+    if threads := os.environ.get("HANDOFFTAX_THREADS"):
+        if not threads.isdigit() or not int(threads):
+            raise BadInput(f"HANDOFFTAX_THREADS must be a whole number above zero, not {threads!r}.")
+        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = int(threads)
+    try:
+        return llama.Server(params)
+    except RuntimeError as error:
+        raise BadInput(
+            f"llama.cpp cannot load {file}: it is damaged, of an unknown architecture, or too large for memory.",
+            "unknown_model",
+        ) from error

@@ -1,0 +1,122 @@
+"""How trials, runs and dry runs end in the terminal."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from rich.console import Group
+
+from handofftax.policy import Policy
+from handofftax.reporting.console import amount, money, percent, spending, table, text, warning_lines
+
+if TYPE_CHECKING:
+    from handofftax.results import DryRun, Measurement, Trial, Work
+
+_SIGNIFICANT = 0.05
+
+
+def describe(policy: Policy) -> str:
+    """A policy in a few words."""
+    if not policy.hands_off:
+        parts = ["one agent"]
+    else:
+        verb = {"note": "hand off", "reset": "reset", "mask": "mask", "state": "pass state"}[policy.handoff]
+        every = "every step" if policy.chunk == 1 else f"every {policy.chunk} steps"
+        parts = [f"{verb} {every}" if policy.chunk else f"{verb} at {policy.compact_at_tokens:,} tokens"]
+        if policy.handoff == "note":
+            parts.append(f"{policy.note_tokens}-token note")
+    extras = {
+        f"{policy.votes} votes": policy.votes,
+        f"ahead by {policy.ahead_by}": policy.ahead_by,
+        f"{policy.verify} verifier": policy.verify,
+        f"{policy.batch} a call": policy.batch,
+        f"thinking {policy.thinking}": policy.thinking,
+    }
+    return ", ".join([*parts, *(words for words, given in extras.items() if given)])
+
+
+def render_measurement(measurement: Measurement) -> Group:
+    why = (
+        f"The budget of {measurement.budget} is spent."
+        if measurement.budget_reached
+        else "Calibration is complete."
+    )
+    return Group(
+        *([measurement.analysis, text("")] if measurement.analysis else []),
+        text(f"{why} The study in {measurement.study} holds {spending(measurement.spent)}."),
+        *warning_lines(measurement.warnings),
+    )
+
+
+def render_trial(trial: Trial) -> Group:
+    measure = "step accuracy" if trial.counts_steps else "success"
+    baseline = trial.arms[0]
+    sentences = []
+    for comparison in trial.comparisons:
+        gain = comparison.gain
+        outcome = "beat" if gain.value > 0 else "lost to"
+        if comparison.p_value >= _SIGNIFICANT:
+            outcome = "could not be told from"
+        sentences.append(
+            f'"{describe(trial.arms[comparison.arm].policy).capitalize()}" {outcome} "{describe(baseline.policy)}": '
+            f"{100 * gain.value:+.1f} points of {measure} (95%: {100 * (gain.low or 0):+.1f} to "
+            f"{100 * (gain.high or 0):+.1f}, p = {comparison.p_value:.2g})."
+        )
+    headers = ["Design", "Forecast", "Observed", "Miss"]
+    rows = [
+        [
+            describe(arm.policy),
+            percent(arm.forecast),
+            percent(arm.observed),
+            f"{100 * (arm.observed.value - arm.forecast.value):+.1f}",
+        ]
+        for arm in trial.arms
+    ]
+    if trial.counts_steps:
+        headers.append("All right")
+        for row, arm in zip(rows, trial.arms, strict=True):
+            row.append(f"{arm.observations.success.value:.0%}")
+    method = (
+        f"{measure.capitalize()} at depth {trial.depth} under the check '{trial.check}', on {baseline.episodes} "
+        f"paired episodes that calibration never saw. The forecast was stored before they ran. "
+        f"Spent: {spending(trial.spent)}."
+    )
+    return Group(
+        *(text(sentence, "bold") for sentence in sentences),
+        text(""),
+        table(headers, rows),
+        text(""),
+        text(method, "dim"),
+        *warning_lines(trial.warnings),
+    )
+
+
+def render_work(work: Work) -> Group:
+    done = f"Ran {work.episodes:,} episodes, {work.steps:,} steps in all ({describe(work.policy)})."
+    if work.step_accuracy is None:
+        graded = "No step was graded."
+    else:
+        graded = (
+            f"{work.succeeded:,} succeeded, and {work.step_accuracy:.1%} of steps were right, "
+            f"under the check '{work.check}'."
+        )
+    spent = f"Spent: {spending(work.spent)}. Every call is in {work.study}."
+    return Group(text(f"{done} {graded}", "bold"), text(spent, "dim"), *warning_lines(work.warnings))
+
+
+def render_dry_run(outlay: DryRun) -> Group:
+    price = (
+        "The price is unknown: give it with --prices."
+        if outlay.usd is None
+        else f"That is {money(outlay.usd)}."
+    )
+    lines = [
+        f"About {outlay.calls:,} calls, {amount(outlay.prompt_tokens)} prompt tokens and "
+        f"{amount(outlay.output_tokens)} output tokens. {price}",
+        outlay.remark,
+    ]
+    if outlay.detectable is not None:
+        lines.append(
+            f"That can detect a difference of {100 * outlay.detectable:.1f} points in {outlay.detectable_in}."
+        )
+    return Group(*map(text, filter(None, lines)), text("A dry run: nothing was sent or stored.", "dim"))

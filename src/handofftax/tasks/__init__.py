@@ -1,0 +1,1 @@
+"""Seeded episodes and their graders: one file per task."""

@@ -1,0 +1,106 @@
+"""A user's task file: one episode a line, or flat records that need nothing from each other."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from hashlib import blake2b
+from pathlib import Path
+from random import Random
+from statistics import median_high
+from typing import Any
+
+from handofftax import files
+from handofftax.errors import BadInput
+from handofftax.tasks.base import Episode, Step, Task
+
+RECORDS_PER_EPISODE = 20
+_FEWEST_EPISODES = 10
+_TARGET_ALIASES = ("answer", "expected", "expected_output", "output", "label", "ideal", "gold", "targets")
+
+
+def task_from_file(path: Path, *, system: str | None = None, depth: int | None = None, seed: int = 0) -> Task:
+    rows = files.read_records(path)
+    if not rows:
+        raise BadInput(f"{path} has no episodes or records.")
+    if any("steps" in row for _, row in rows):
+        return _episodes(path, [_episode(row, system, f"{path}, line {line}") for line, row in rows])
+    steps = [_step(row, f"{path}, line {line}") for line, row in rows]
+    stated = {str(row["system"]) for _, row in rows if row.get("system")}
+    if system is None and len(stated) > 1:
+        raise BadInput(f"{path}: the records have different system prompts. Give one for all with --system.")
+    return _records(path, steps, system or "".join(stated), depth, seed)
+
+
+def _episodes(path: Path, episodes: list[tuple[Episode, list[Step]]]) -> Task:
+    lengths = tuple(len(steps) for _, steps in episodes)
+    return Task(
+        name=path.stem,
+        episode=lambda index, _: episodes[index % len(episodes)][0],
+        depth=median_high(lengths),
+        settings={"content": _digest([(e.system, e.note, _contents(steps)) for e, steps in episodes])},
+        size=len(episodes),
+        lengths=lengths,
+        labelled=any(step.target is not None for _, steps in episodes for step in steps),
+    )
+
+
+def _records(path: Path, steps: list[Step], system: str, depth: int | None, seed: int) -> Task:
+    per_episode = min(len(steps), depth or min(RECORDS_PER_EPISODE, max(5, len(steps) // _FEWEST_EPISODES)))
+    groups = [steps[start : start + per_episode] for start in range(0, len(steps), per_episode)]
+
+    def episode(index: int, _: int) -> Episode:
+        lap, number = divmod(index, len(groups))
+        group = groups[number]
+        # Reordered when it comes round again, or a hard record would pass for a hard position.
+        return Episode(system, Random(f"{seed}/{index}").sample(group, len(group)) if lap else group)
+
+    return Task(
+        name=path.stem,
+        episode=episode,
+        depth=per_episode,
+        settings={"content": _digest([system, _contents(steps)]), "records_per_episode": per_episode},
+        size=len(groups),
+        lengths=tuple(map(len, groups)),
+        objective="step-accuracy",
+        note_tokens=(0,),
+        labelled=any(step.target is not None for step in steps),
+        independent=True,
+    )
+
+
+def _episode(row: dict[str, Any], system: str | None, where: str) -> tuple[Episode, list[Step]]:
+    given = row.get("steps")
+    if not isinstance(given, list) or not given:
+        raise BadInput(f'{where}: "steps" must be a list of one or more {{"input": ..., "target": ...}}.')
+    for name in ("system", "note"):
+        if not isinstance(row.get(name), str | None):
+            raise BadInput(f'{where}: "{name}" must be text.')
+    steps = [_step(step, f"{where}, step {number}") for number, step in enumerate(given, 1)]
+    name = None if row.get("id") in (None, "") else str(row["id"])
+    return Episode(row.get("system") or system or "", steps, id=name, note=row.get("note") or None), steps
+
+
+def _step(given: object, where: str) -> Step:
+    if not isinstance(given, dict):
+        raise BadInput(f'{where}: a step must be an object, like {{"input": ..., "target": ...}}.')
+    fields = {files.field_name(key): value for key, value in given.items()}
+    text = fields.get("input")
+    if text is None or not str(text).strip():
+        found = f" It has: {', '.join(fields)}." if fields and "input" not in fields else ""
+        raise BadInput(f'{where}: "input" is missing or empty.{found}')
+    if isinstance(text, dict | list):
+        raise BadInput(f'{where}: "input" must be text.')
+    if "target" not in fields and (alias := next((key for key in _TARGET_ALIASES if key in fields), None)):
+        raise BadInput(f'{where}: there is "{alias}" but no "target". Rename it, or it would run ungraded.')
+    target = fields.get("target")
+    return Step(str(text), None if isinstance(target, str) and not target.strip() else target)
+
+
+def _contents(steps: Sequence[Step]) -> list[str]:
+    """Targets are left out: a corrected label regrades the stored replies, and buys nothing."""
+    return [step.input for step in steps]
+
+
+def _digest(content: object) -> str:
+    return blake2b(json.dumps(content).encode(), digest_size=8).hexdigest()

@@ -1,0 +1,120 @@
+"""The default grader: the last `ANSWER:` line, or else the whole reply, against the target."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from decimal import Decimal, InvalidOperation
+
+from handofftax.records import Checks
+from handofftax.tasks.base import Step
+
+_LABEL = re.compile(r"^[ \t>#*_`-]*answer[*_` \t]*:(?:[*_]+(?=\s))?|\bANSWER:", re.MULTILINE | re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:,\d{3})+|\d+|(?=\.\d))(?:\.\d*)?(?:e[-+]?\d{1,4})?", re.ASCII)
+_FENCE = re.compile(r"```\w*\s*(.*?)```", re.DOTALL)
+_EMPHASIS = re.compile(r"(\*\*|`)(.+)\1")
+
+
+def _after_label(reply: str) -> str | None:
+    labels = list(_LABEL.finditer(reply))
+    return reply[labels[-1].end() :].strip() if labels else None
+
+
+def answer_line(reply: str) -> str | None:
+    """What follows the last `ANSWER:`, up to the end of its line."""
+    rest = _after_label(reply)
+    if rest is None:
+        return None
+    line = rest.partition("\n")[0].strip()
+    if emphasised := _EMPHASIS.fullmatch(line):
+        return emphasised[2]
+    # `**ANSWER: 3**` leaves its closing half behind.
+    return line.removesuffix("**") if line.count("**") == 1 else line
+
+
+def answer_in(reply: str) -> str:
+    line = answer_line(reply)
+    return reply.strip() if line is None else line
+
+
+def as_number(text: str) -> Decimal | None:
+    text = text.strip().lower().replace("−", "-")
+    if not _NUMBER.fullmatch(text):
+        return None
+    try:
+        return Decimal(text.replace(",", ""))
+    except InvalidOperation:
+        return None
+
+
+def matches(given: object, target: object) -> bool:
+    """Equal but for case and outer spaces; numbers as numbers, objects field by field, lists in order."""
+    if isinstance(target, Mapping):
+        if not isinstance(given, Mapping):
+            return False
+        fields = {str(name).casefold(): value for name, value in given.items()}
+        return all(
+            str(name).casefold() in fields and matches(fields[str(name).casefold()], value)
+            for name, value in target.items()
+        )
+    if isinstance(target, list | tuple):
+        return isinstance(given, list) and len(given) == len(target) and all(map(matches, given, target))
+    return _comparable(given) == _comparable(target)
+
+
+def _comparable(value: object) -> Decimal | str:
+    text = _as_text(value)
+    number = as_number(text)
+    return text.strip().casefold() if number is None else number
+
+
+def _as_text(value: object) -> str:
+    return json.dumps(value) if value is None or isinstance(value, Mapping | list | tuple) else str(value)
+
+
+def _structure_in(reply: str) -> object:
+    text = _after_label(reply) or reply
+    if fenced := _FENCE.search(text):
+        text = fenced[1]
+    try:
+        return json.JSONDecoder().raw_decode(text.strip().lstrip("`*"))[0]
+    except (ValueError, RecursionError):
+        return None
+
+
+def _is_structured(target: object) -> bool:
+    return isinstance(target, Mapping | list | tuple)
+
+
+def standard_checks(right: bool, reply: str) -> dict[str, bool | None]:
+    formatted = answer_line(reply) is not None
+    return {"answer": right, "format": formatted, "strict": right and formatted}
+
+
+def grade(step: Step, reply: str) -> Checks:
+    """The step's named checks; none for a step that runs ungraded."""
+    if step.grade is not None:
+        verdict = step.grade(reply)
+        if isinstance(verdict, Mapping):
+            return {name: None if passed is None else bool(passed) for name, passed in verdict.items()}
+        return standard_checks(bool(verdict), reply)
+    if step.target is None:
+        return {}
+    given = _structure_in(reply) if _is_structured(step.target) else answer_in(reply)
+    return standard_checks(matches(given, step.target), reply)
+
+
+def answer_of(step: Step, reply: str) -> str | None:
+    """The reply's answer as it is shown to the user, or None if the reply is malformed."""
+    if step.answer is not None:
+        return step.answer(reply)
+    if _is_structured(step.target):
+        structure = _structure_in(reply)
+        return None if structure is None else json.dumps(structure, sort_keys=True, ensure_ascii=False)
+    return answer_in(reply) or None
+
+
+def samples(step: Step) -> tuple[str, str]:
+    """A right and a wrong reply, for the simulator."""
+    return step.samples or (f"ANSWER: {_as_text(step.target)}", "ANSWER: (a simulated mistake)")
