@@ -99,7 +99,7 @@ class Conversation:
         self._last_load = reply.prompt_tokens
 
     def next_load(self, step: Step) -> int:
-        """An estimate of the prompt that `step` would make, in the server's own tokens where it has counted."""
+        """The prompt that `step` would make, estimated in the server's own tokens where it has counted."""
         sizes = [estimate_tokens(message.content) for message in self.messages]
         scale = self._last_load / max(1, sum(sizes[:-1])) if self._last_load else 1.0
         return round(scale * (sum(sizes) + estimate_tokens(step.input)))

@@ -6,6 +6,7 @@ import os
 import shlex
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
@@ -77,7 +78,7 @@ def _fail(error: HandoffTaxError) -> int:
 def _secrets(words: Sequence[str]) -> list[str]:
     """The values that may hold a key. A plain URL does not."""
     spread = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    values = [(name, value) for name, value in zip(spread, spread[1:], strict=False) if name in _SECRET_FLAGS]
+    values = [(name, value) for name, value in pairwise(spread) if name in _SECRET_FLAGS]
     return [value for name, value in values if name == "--header" or "@" in value or "?" in value]
 
 

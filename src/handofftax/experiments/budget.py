@@ -60,7 +60,7 @@ def parse_budget(given: str | int) -> Budget:
 
 
 class Ceiling:
-    """A model that never spends more than its budget, counting calls in flight, and tallies what it spends."""
+    """A model that tallies what it spends, and stays within its budget, counting calls in flight."""
 
     def __init__(
         self, model: Model, budget: Budget, spent: Spent, prices_of: Callable[[str | None], Prices | None]

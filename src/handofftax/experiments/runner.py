@@ -56,7 +56,7 @@ class Run:
 
 
 def in_sequence(runs: Iterable[Run]) -> list[list[Run]]:
-    """Runs that share calls go one after another, so that none is bought twice. The groups are independent."""
+    """Runs that share calls go one after another, so that none is bought twice. Groups are independent."""
     groups: dict[tuple[str, int], list[Run]] = {}
     for run in runs:
         groups.setdefault((run.trunk or run.design, run.episode), []).append(run)

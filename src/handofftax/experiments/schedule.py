@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from handofftax.observations import Observations
 from handofftax.policy import Assignment, Policy
@@ -37,7 +37,7 @@ class CalibrationState:
     caches, so that a long context costs little more a step than a short one; 0 when it is tokens."""
     distinct_episodes: int | None = None
     """How many a finite task has for calibration."""
-    template: Policy = Policy()
+    template: Policy = field(default_factory=Policy)
     """Chains are this policy with `chunk` and `note_tokens` replaced."""
     seed: int = 0
 

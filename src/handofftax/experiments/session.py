@@ -99,7 +99,7 @@ class Session:
         return self.grades.begin(run.design, run.episode, assignment)
 
     async def run(self, assignments: Sequence[Assignment]) -> bool:
-        """Returns whether all finished. What the budget cuts off stays open, and is resumed by running again."""
+        """Returns whether all finished. What the budget cuts off is resumed by running it again."""
         # Numbered before any starts, so that the order of the grades owes nothing to timing.
         numbers = {assignment: self.begin(assignment) for assignment in assignments}
         finished = True

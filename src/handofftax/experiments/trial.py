@@ -111,7 +111,7 @@ def rehearse(setup: Setup, frozen: Frozen, episodes: int | None, profile: Profil
     return replace(
         outlay,
         detectable=detectable_difference(rate, len(wanted) * worth),
-        detectable_in=f"{'step accuracy' if frozen.counts_steps else 'success'}, with {len(wanted)} paired episodes",
+        detectable_in=f"{'step accuracy' if frozen.counts_steps else 'success'}, over {len(wanted)} episodes",
     )
 
 

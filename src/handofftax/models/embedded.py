@@ -60,6 +60,6 @@ def _start(llama: Any, file: Path, window: int, slots: int) -> Any:
         return llama.Server(params)
     except RuntimeError as error:
         raise BadInput(
-            f"llama.cpp cannot load {file}: it is damaged, of an unknown architecture, or too large for memory.",
+            f"llama.cpp cannot load {file}: it is damaged, of an unknown architecture, or too large.",
             "unknown_model",
         ) from error

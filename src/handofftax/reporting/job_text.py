@@ -58,9 +58,10 @@ def render_trial(trial: Trial) -> Group:
         if comparison.p_value >= _SIGNIFICANT:
             outcome = "could not be told from"
         sentences.append(
-            f'"{describe(trial.arms[comparison.arm].policy).capitalize()}" {outcome} "{describe(baseline.policy)}": '
-            f"{100 * gain.value:+.1f} points of {measure} (95%: {100 * (gain.low or 0):+.1f} to "
-            f"{100 * (gain.high or 0):+.1f}, p = {comparison.p_value:.2g})."
+            f"{describe(trial.arms[comparison.arm].policy).capitalize()}: {outcome} the baseline "
+            f"({describe(baseline.policy)}), with {100 * gain.value:+.1f} points of {measure} "
+            f"(95%: {100 * (gain.low or 0):+.1f} to {100 * (gain.high or 0):+.1f}, "
+            f"p = {comparison.p_value:.2g})."
         )
     headers = ["Design", "Forecast", "Observed", "Miss"]
     rows = [
@@ -77,9 +78,9 @@ def render_trial(trial: Trial) -> Group:
         for row, arm in zip(rows, trial.arms, strict=True):
             row.append(f"{arm.observations.success.value:.0%}")
     method = (
-        f"{measure.capitalize()} at depth {trial.depth} under the check '{trial.check}', on {baseline.episodes} "
-        f"paired episodes that calibration never saw. The forecast was stored before they ran. "
-        f"Spent: {spending(trial.spent)}."
+        f"{measure.capitalize()} at depth {trial.depth} under the check '{trial.check}', "
+        f"on {baseline.episodes} paired episodes that calibration never saw. "
+        f"The forecast was stored before they ran. Spent: {spending(trial.spent)}."
     )
     return Group(
         *(text(sentence, "bold") for sentence in sentences),

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint test-servers lock
+
+# The first run: a real model on this machine, with no key.
+demo: .venv/.demo
+	$(BIN)/handofftax advise
+
+test: .venv/.dev
+	$(BIN)/pytest -n 2 -m "not servers"
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Against real llama-server and ollama, from conda-forge. Needs micromamba.
+test-servers: .venv/.dev .tools/bin/llama-server
+	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -m servers
+
+lock: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal \
+		--python-version 3.11 --no-annotate --no-header --output-file requirements.lock
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "handofftax needs Python 3.11 or later: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/.demo: pyproject.toml requirements.lock | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraints requirements.lock --editable '.[local]'
+	touch $@
+
+.venv/.dev: pyproject.toml requirements.lock | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --requirements requirements.lock --editable .
+	touch $@
+
+.tools/bin/llama-server:
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools" --channel conda-forge 'llama.cpp=*=cpu*' 'ollama=*=cpu*'
