@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from handofftax.errors import BadInput
 from handofftax.models.dialect import (
+    COUNTED_TWICE,
     Dialect,
     Finish,
     Json,
@@ -29,6 +30,7 @@ class Anthropic(Dialect):
     path = "/v1/messages"
     optional = ("temperature", "cache_control")
     thinking_fields = ("output_config", "thinking")
+    _tokens_per_estimate = 1.0
 
     @classmethod
     def headers(cls, provider: str) -> dict[str, str]:
@@ -60,8 +62,7 @@ class Anthropic(Dialect):
             raise Fault("a reply that broke off")
         read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
         fresh, cached = count(usage, "input_tokens") or 0, (read or 0) + (written or 0)
-        # Some imitations count cached tokens in `input_tokens` too, which takes the sum from our estimate.
-        twice = 0 < cached <= fresh and fresh * (fresh + cached) > estimate_prompt(request) ** 2
+        twice = self._counts_twice(fresh, cached, estimate_prompt(request))
         reply = make_reply(
             request,
             text_of(content),
@@ -71,7 +72,7 @@ class Anthropic(Dialect):
             reasoned=any(
                 isinstance(block, dict) and "thinking" in str(block.get("type")) for block in content
             ),
-            flags=("cached_counted_twice",) if twice else (),
+            flags=(COUNTED_TWICE,) if twice else (),
             cached_tokens=read,
             cache_write_tokens=written,
             reasoning_tokens=count(part(usage, "output_tokens_details"), "thinking_tokens"),
@@ -87,6 +88,14 @@ class Anthropic(Dialect):
         if "output_config" in body and not request.thinking and rejected.names("effort"):
             return "output_config", "refused by the server, so no effort is set"
         return super().concede(rejected, body, request)
+
+    def _counts_twice(self, fresh: int, cached: int, estimate: int) -> bool:
+        """Some imitations count cached tokens in `input_tokens` too. The text's size tells which is meant."""
+        if not fresh / 3 < cached <= fresh:
+            if fresh or cached:
+                self._tokens_per_estimate = (fresh + cached) / estimate
+            return False
+        return fresh * (fresh + cached) > (self._tokens_per_estimate * estimate) ** 2
 
     def _thinking_fields(self, request: Request) -> Json:
         thinking = thinking_of(request, self.settings)

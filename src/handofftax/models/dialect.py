@@ -18,12 +18,13 @@ Ask = Callable[[str, Json | None], Awaitable[Json]]
 
 ESTIMATED_USAGE = "estimated_usage"
 CAP_IGNORED = "cap_ignored"
+COUNTED_TWICE = "cached_counted_twice"
 FLAGS = {
     ESTIMATED_USAGE: "The server gave no believable token count, so loads and spend are estimates.",
     CAP_IGNORED: "The server wrote past the output cap. Such replies count as cut off.",
     "reasoning_used_cap": "Reasoning used up the output cap before any answer. Raise --max-output-tokens.",
     "answer_in_reasoning": "Replies had reasoning but no answer. Check the server's reasoning parser.",
-    "cached_counted_twice": "The server seems to count cached tokens twice. Loads count them once.",
+    COUNTED_TWICE: "The server seems to count cached tokens twice. Loads count them once.",
     "repetition": "The server stopped a reply that repeated itself. Such replies count as cut off.",
 }
 """What each of `Reply.flags` means, for a warning."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import math
 import time
 from collections import deque
 
@@ -21,7 +20,7 @@ class Gate:
         self.most = most
         self.limit = float(most if start_full else min(most, FIRST_LIMIT))
         self._in_flight = 0
-        self._since_refusal = math.inf
+        self._careful_calls = 0.0
         self._waiting: deque[asyncio.Future[None]] = deque()
 
     @property
@@ -50,13 +49,12 @@ class Gate:
                 turn.set_result(None)
 
     def widen(self) -> None:
-        self._since_refusal += 1
-        quiet = self._since_refusal > 2 * self.limit + 16
-        self.limit = min(self.most, self.limit + (1 if quiet else 1 / (self.limit + 4)))
+        self._careful_calls -= 1
+        self.limit = min(self.most, self.limit + (1 / (self.limit + 4) if self._careful_calls > 0 else 1))
 
     def narrow(self) -> None:
-        self._since_refusal = 0
         self.limit = max(1, min(self.limit, self._in_flight) - 1)
+        self._careful_calls = 2 * self.limit + 16
 
 
 class Rate:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from handofftax.models.conversations import Recent
-from handofftax.models.dialect import ESTIMATED_USAGE, estimate_prompt
+from handofftax.models.dialect import COUNTED_TWICE, ESTIMATED_USAGE, estimate_prompt
 from handofftax.records import CHARACTERS_PER_TOKEN, Fault, Message, Model, Reply, Request, WindowReached
 
 SMALLEST_WINDOW = 200
@@ -22,6 +22,7 @@ _LEAST_GROWTH = 4
 _SLOWED = 0.85
 _SILENCES_BEFORE_WINDOW = 2
 _CONTEXT_SLACK = 8
+_WINDOW_UNIT = 256
 
 
 class _Counted(NamedTuple):
@@ -51,10 +52,12 @@ class WindowWatch:
             reply = await self._model(request)
         except WindowReached as reached:
             raise WindowReached(reached.window or window or self._largest or None, reached.billed) from None
-        if ESTIMATED_USAGE not in reply.flags:
+        if ESTIMATED_USAGE not in reply.flags and COUNTED_TWICE not in reply.flags:
             reply = self._unless_cut(request, reply, estimate)
-        if window and _ran_into(window, request, reply):
+        if window and reply.prompt_tokens > window:
             raise WindowReached(window, reply)
+        if reply.finish == "capped" and _ran_out_of_room(window, request, reply):
+            raise WindowReached(window or reply.prompt_tokens + reply.output_tokens, reply)
         if not reply.output_tokens and reply.finish == "stop":
             self._judge_silence(request, reply, estimate)
         elif estimate > self._largest_estimate:
@@ -105,11 +108,11 @@ class WindowWatch:
         raise Fault("an empty reply")
 
 
-def _ran_into(window: int, request: Request, reply: Reply) -> bool:
-    """A reply that stops for lack of room is not one that used up its cap."""
-    stopped_early = reply.finish == "capped" and reply.output_tokens < request.max_output_tokens
+def _ran_out_of_room(window: int | None, request: Request, reply: Reply) -> bool:
+    """A reply that stops short of its cap, at the window or at a size that windows have, met the window."""
     used = reply.prompt_tokens + reply.output_tokens
-    return reply.prompt_tokens > window or (stopped_early and used >= window - _CONTEXT_SLACK)
+    at_window = used >= window - _CONTEXT_SLACK if window else used % _WINDOW_UNIT == 0
+    return at_window and reply.output_tokens < request.max_output_tokens
 
 
 def _characters(messages: Sequence[Message]) -> int:

@@ -1,0 +1,127 @@
+import json
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from handofftax.models.window import WindowWatch
+from handofftax.records import Reply, WindowReached
+from tests.models.calls import connect, conversation, prose, request
+from tests.models.server import ChatServer, Raw, error, in_turn
+
+LLAMA = {"type": "exceed_context_size_error", "n_prompt_tokens": 9000, "n_ctx": 4096}
+
+
+@pytest.mark.parametrize(
+    ("refusal", "window"),
+    [
+        (error(400, "Your input exceeds the limit.", code="context_length_exceeded"), None),
+        (
+            error(400, "This model's maximum context length is 32768 tokens. At least 32769 input tokens"),
+            32768,
+        ),
+        (Raw(400, {"object": "error", "message": "maximum context length is 4096 tokens"}), 4096),
+        (error(400, "request (9000 tokens) exceeds the available context size", **LLAMA), 4096),
+        (error(500, "Too big.", **LLAMA), 4096),
+        (Raw(400, {"error": json.dumps({"error": LLAMA})}), 4096),
+        (Raw(400, {"error": "the input length exceeds the context length"}), None),
+        (Raw(500, {"error": "the prompt is longer than the context length"}), None),
+        (
+            Raw(400, [{"error": {"message": "(9) exceeds the maximum number of tokens allowed (131072)"}}]),
+            131072,
+        ),
+        (error(400, "prompt is too long: 210000 tokens > 200000 maximum"), 200000),
+        (error(400, "input length and `max_tokens` exceed context limit: 199759 + 8192 > 200000"), 200000),
+        (error(400, "Input is too long for requested model."), None),
+    ],
+)
+async def test_an_overflow_is_the_window_and_is_never_retried(refusal, window):
+    with ChatServer(in_turn(refusal)) as server:
+        async with connect(server) as client:
+            with pytest.raises(WindowReached) as reached:
+                await client()
+    assert (reached.value.window, len(server.calls), client.faults) == (window, 1, [])
+
+
+async def test_anthropic_meets_the_window_while_writing():
+    def script(call):
+        return call.answer("ANS", output_tokens=9) | {"stop_reason": "model_context_window_exceeded"}
+
+    with ChatServer(script) as server:
+        async with connect(server, name="anthropic/small") as client:
+            with pytest.raises(WindowReached) as reached:
+                await client()
+    assert reached.value.billed.output_tokens == 9
+
+
+async def test_a_prompt_far_over_a_known_window_is_not_sent():
+    listed = {"data": [{"id": "small", "owned_by": "vllm", "max_model_len": 1000}]}
+    with ChatServer(pages={"/v1/models": listed}) as server:
+        async with connect(server) as client:
+            with pytest.raises(WindowReached) as reached:
+                await client(request(prose(5000)))
+    assert (client.info.window, reached.value.window, server.calls) == (1000, 1000, [])
+
+
+async def test_the_users_window_binds_where_the_server_would_go_on():
+    with ChatServer() as server:
+        async with connect(server, window=500) as client:
+            await client(request(prose(480)))
+            with pytest.raises(WindowReached) as reached:
+                await client(request(prose(520)))
+    assert reached.value.billed.prompt_tokens == server.calls[1].prompt_tokens
+
+
+async def test_a_count_that_stops_at_the_window_condemns_every_prompt_that_reaches_it():
+    with ChatServer(lambda call: call.answer("1", prompt_tokens=min(call.prompt_tokens, 1000))) as server:
+        async with connect(server) as client:
+            for episode in (0, 1):
+                with pytest.raises(WindowReached) as reached:
+                    for asked in conversation(20, episode=episode):
+                        await client(asked)
+                assert reached.value.window == 999
+    assert server.calls[-2].prompt_tokens < 1000 < server.calls[-1].prompt_tokens
+
+
+async def test_a_made_up_constant_count_is_not_a_window():
+    with ChatServer(lambda call: call.answer("1", prompt_tokens=10)) as server:
+        async with connect(server) as client:
+            replies = [await client(asked) for asked in conversation(5)]
+    assert replies[-1].flags == ("estimated_usage",)
+    assert replies[-1].prompt_tokens == pytest.approx(server.calls[-1].prompt_tokens, rel=0.1)
+
+
+async def test_a_model_that_ends_at_once_has_answered():
+    with ChatServer(in_turn("")) as server:
+        async with connect(server) as client:
+            assert (await client(request(prose(1000)))).text == ""
+
+
+TEXTS = [
+    prose(300),
+    "1 2 3 " * 200,
+    " " * 3000,
+    "=" * 3000,
+    "预算 " * 200,
+    "internationalisation " * 99,
+    "",
+    "7",
+]
+TOKENIZERS = [lambda text: len(text) // 4, lambda text: len(text.split()), lambda text: len(text.encode())]
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.lists(st.sampled_from(TEXTS), max_size=25), st.sampled_from(TOKENIZERS), st.integers(0, 99))
+async def test_an_honest_count_is_never_taken_for_a_cut(texts, tokenizer, seed):
+    async def honest(asked):
+        count = 1 + sum(tokenizer(message.content) for message in asked.messages)
+        return Reply(text="1", prompt_tokens=count, output_tokens=1)
+
+    watch, history, luck = WindowWatch(honest, None), [prose(400)], random.Random(seed)
+    for text in texts:
+        if luck.random() < 0.2:
+            await watch(request(*history, "1", "Write a note. " * 30, kind="note"))
+            history = [prose(100)] if luck.random() < 0.5 else history
+        history += ["1", text]
+        assert (await watch(request(*history))).flags == ()
