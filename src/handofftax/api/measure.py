@@ -14,7 +14,7 @@ from msgspec import structs
 from handofftax import handoff
 from handofftax.api.loop import run_sync
 from handofftax.api.options import MeasureOptions, checked, counts, texts
-from handofftax.api.setup import Options, budget_of, make_setup, model_names, study_folder
+from handofftax.api.setup import Options, budget_of, make_setup, model_names, study_folder, task_options
 from handofftax.errors import BadInput
 from handofftax.experiments.budget import Budget
 from handofftax.experiments.calibration import calibrate, fixed_schedule, observe, rehearse, schedule_for
@@ -37,18 +37,26 @@ _NEVER_STORED = ("header", "proxy", "base_url", "progress", "dry_run", "study", 
 
 
 def measure(
-    task: TaskSource | None = None, *, preset: str | None = None, **options: Unpack[MeasureOptions]
+    task: TaskSource | None = None,
+    *,
+    preset: str | None = None,
+    episodes: int | None = None,
+    **options: Unpack[MeasureOptions],
 ) -> Measurement | DryRun:
     """Calibrate a model on a task. The same call again resumes; a larger `budget` adds to the study."""
-    given = checked(options, MeasureOptions.__annotations__, preset=preset)
+    given = checked(options, MeasureOptions.__annotations__, preset=preset, episodes=episodes)
     protocol = None
     if preset is not None:
         from handofftax.reproduction import presets
 
         if preset != "paper":
             raise BadInput(f"There is no preset {preset!r}. The only one is 'paper'.")
-        protocol = presets.preset(str(task or "ledger"))
-        given = {"method": "paper", **protocol.options, **given}
+        task = task or "ledger"
+        protocol = presets.preset(str(task), task_options(given), episodes)
+        defaults = {"method": "paper", "depth": protocol.depth, "note_tokens": protocol.note_tokens}
+        given = {**defaults, **protocol.options, **given, "set": protocol.task_options}
+    elif episodes is not None:
+        raise BadInput("--episodes sizes a --preset. Calibration itself is sized by --budget.")
     if len(model_names(given)) > 1:
         raise BadInput(
             "Several models make an ensemble for --probe samples. To compare models, measure each."

@@ -34,7 +34,7 @@ def make_setup(source: TaskSource | None, options: Options) -> Setup:
         seed=options.get("seed", 0),
         depth=options.get("depth"),
         system=options.get("system"),
-        options=_task_options(options),
+        options=task_options(options),
     )
     task = load_task(recipe, source)
     connection = make_connection(options)
@@ -123,7 +123,8 @@ def study_folder(setup: Setup, options: Options) -> Path:
         return Path(options["study"]).expanduser()
     provider, _, model = setup.configuration.settings.model.name.partition("/")
     short = f"sim-{Path(model).stem}" if provider == "sim" else Path(model).name
-    return Path("studies") / re.sub(r"[^\w.-]+", "-", f"{setup.task.name}-{short}").lower()[:120]
+    name = "-".join(filter(None, (setup.task.name, short, options.get("preset"))))
+    return Path("studies") / re.sub(r"[^\w.-]+", "-", name).lower()[:120]
 
 
 def budget_of(options: Options) -> Budget:
@@ -143,7 +144,7 @@ def _check(task: Task, check: str | None) -> str | None:
     return check or next(iter(task.checks), None)
 
 
-def _task_options(options: Options) -> dict[str, Any]:
+def task_options(options: Options) -> dict[str, Any]:
     given = options.get("set")
     found = dict(given) if isinstance(given, Mapping) else dict(map(_assignment, texts(given)))
     return found | ({"step_tokens": options["step_tokens"]} if "step_tokens" in options else {})

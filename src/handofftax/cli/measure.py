@@ -10,6 +10,7 @@ def command(
     /,
     *,
     preset: Annotated[Literal["paper"] | None, flag("Job", "Run the paper's own protocol.")] = None,
+    episodes: Annotated[int | None, flag("Job", "A preset's size. The paper's is 100.", "N")] = None,
     **options: Unpack[MeasureOptions],
 ) -> None:
     """Calibrate a model on a task. The same command again resumes; a larger --budget adds to the study.
@@ -22,7 +23,7 @@ def command(
     from handofftax.results import DryRun
 
     options["progress"] = True
-    result = measure(task, preset=preset, **options)
+    result = measure(task, preset=preset, episodes=episodes, **options)
     if isinstance(result, DryRun):
         output.show(result, render_dry_run)
         return

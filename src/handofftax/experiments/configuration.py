@@ -107,6 +107,7 @@ def _pooled(configuration: Configuration) -> dict[str, object]:
     if configuration.aim is not None:
         shape = ("note_prompt", "note_model", "keep_recent")
         flat |= {name: getattr(configuration.aim.template, name) for name in shape}
+        flat["the preset"] = configuration.aim.preset
     if configuration.info is not None:
         flat["taking an assistant prefix"] = configuration.info.prefill
     return dict(msgspec.json.decode(msgspec.json.encode(flat)))

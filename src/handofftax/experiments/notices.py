@@ -46,9 +46,9 @@ def calibration_notices(
     steps, notes = observations.steps, observations.notes
     if len(steps) and steps.capped.mean() > _NOTABLE_SHARE:
         message = (
-            f"{steps.capped.mean():.0%} of steps were cut off at {configuration.settings.max_output_tokens:,} "
-            "output tokens, and count as failures. If your agent allows more, measure with a larger "
-            "--max-output-tokens."
+            f"{steps.capped.mean():.0%} of steps were cut off at "
+            f"{configuration.settings.max_output_tokens:,} output tokens, and count as failures. "
+            "If your agent allows more, measure with a larger --max-output-tokens."
         )
         notices.append(Caveat("capped", message))
     if len(notes) and notes.capped.mean() > _NOTABLE_SHARE:

@@ -15,7 +15,7 @@ from handofftax.tasks import grading
 from handofftax.tasks.base import Task
 
 _TEMPLATE_TOKENS = 2
-_EPISODES_SAMPLED = 3
+_EPISODES_SAMPLED = 10
 _STANDARD_ERRORS_TO_DETECT = 2.8  # 1.96 for 95% confidence, and 0.84 for 80% power
 
 

@@ -47,6 +47,11 @@ class GradeLog:
         query = "SELECT id FROM runs WHERE job = ? AND design = ? AND episode = ?"
         return int(self._db.execute(query, (self._job, design, episode)).fetchone()[0])
 
+    def runs(self, design: str) -> dict[int, int]:
+        """Run numbers by episode."""
+        query = "SELECT episode, id FROM runs WHERE job = ? AND design = ?"
+        return dict(self._db.execute(query, (self._job, design)).fetchall())
+
     def record(self, run: int, call: GradedCall) -> None:
         self._db.execute(
             "INSERT OR REPLACE INTO grades VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
