@@ -1,0 +1,1 @@
+"""The paper, recomputed from what it prints, and its two experiments as protocols to run again."""
