@@ -20,14 +20,8 @@ def caveats(plan: Plan, best: Option) -> tuple[Caveat, ...]:
     return tuple(dict.fromkeys([*plan.profile.caveats, *found]))
 
 
-def too_weak(best: Option, *, counts_steps: bool) -> bool:
-    if counts_steps:
-        return best.step_accuracy.value < HOPELESS_ACCURACY
-    return best.success.value < HOPELESS_SUCCESS
-
-
 def _too_weak(plan: Plan, best: Option) -> Iterator[Caveat]:
-    if not too_weak(best, counts_steps=plan.goal.counts_steps):
+    if plan.rate(best).value >= (HOPELESS_ACCURACY if plan.goal.counts_steps else HOPELESS_SUCCESS):
         return
     accuracy = best.step_accuracy.value
     if accuracy < HOPELESS_ACCURACY:

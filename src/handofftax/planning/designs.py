@@ -86,9 +86,13 @@ class Designs:
     @cached_property
     def merit(self) -> Floats:
         """One a design: the log of its worth averaged over the draws."""
-        top = self.log_worth.max(axis=0)
-        return np.asarray(top + np.log(np.exp(self.log_worth - top).mean(axis=0)))
+        return _log_mean(self.log_worth)
 
+    @cached_property
+    def log_mean_rate(self) -> Floats:
+        return _log_mean(self.log_rate)
+
+    @cached_property
     def options(self) -> list[Option]:
         bill = self.bill
         success, accuracy = estimates(np.exp(self.log_success)), estimates(self.step_accuracy)
@@ -133,6 +137,13 @@ class Designs:
             compact_at_tokens=max(1, math.ceil(threshold)),
             note_tokens=handoff.note_tokens,
         )
+
+
+def _log_mean(logs: Floats) -> Floats:
+    if len(logs) == 1:
+        return np.asarray(logs[0])
+    top = logs.max(axis=0)
+    return np.asarray(top + np.log(np.exp(logs - top).mean(axis=0)))
 
 
 def beats(worth: Floats | float, other: Floats | float) -> NDArray[np.bool_]:
@@ -185,7 +196,7 @@ def designs_for(profile: Profile, policy: Policy, goal: Goal) -> Designs:
 def forecast_policy(profile: Profile, policy: Policy, goal: Goal) -> Option:
     """The forecast for any policy. Where it departs from what was measured, `approximate` says how."""
     designs = designs_for(profile, policy, goal)
-    option = designs.options()[0]
+    option = designs.options[0]
     modelled = option.policy
     names = _UNFORECAST if designs.handoff else _UNFORECAST[3:]
     differing = [name for name in names if getattr(policy, name) != getattr(modelled, name)]

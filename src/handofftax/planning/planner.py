@@ -11,18 +11,16 @@ from numpy.typing import NDArray
 
 from handofftax.errors import BadInput
 from handofftax.planning import forecast, search
-from handofftax.planning.caveats import caveats, too_weak
+from handofftax.planning.caveats import caveats
 from handofftax.planning.crossover import crossover
 from handofftax.planning.designs import Designs, beats, considered_handoffs, designs_for
 from handofftax.planning.goal import Goal
 from handofftax.planning.regime import regime
 from handofftax.planning.results import Alternative, CurvePoint, Option, Plan, Target, Verdict, estimates
-from handofftax.planning.settle import tokens_to_settle
+from handofftax.planning.settle import NEGLIGIBLE_GAIN, SURE, tokens_to_settle
 from handofftax.profile import CurveDraws, Floats, Profile
 from handofftax.records import Spent
 
-SURE = 0.95
-NEGLIGIBLE_GAIN = 0.005
 USUAL_THRESHOLD = 0.85
 MOST_OPTIONS = 200
 WORTHWHILE_SAVING = 0.1
@@ -31,8 +29,13 @@ _CURVE_POINTS = 16
 _NOTHING_SPENT = Spent()
 
 
-def make_plan(profile: Profile, goal: Goal, spent: Spent = _NOTHING_SPENT, label: str = "") -> Plan:
-    """`spent` is what the profile took to measure, and `label` names it among others."""
+def make_plan(
+    profile: Profile, goal: Goal, spent: Spent = _NOTHING_SPENT, label: str = "", *, brief: bool = False
+) -> Plan:
+    """`spent` is what the profile took to measure, and `label` names it among others.
+
+    A `brief` plan is several times quicker: it has no options, curve, crossover or alternatives.
+    """
     single = Designs.single(profile, goal)
     chains = search.chains(profile, goal)
     possible = [single, *chains] if single.bill.fits[0] else chains
@@ -40,20 +43,13 @@ def make_plan(profile: Profile, goal: Goal, spent: Spent = _NOTHING_SPENT, label
         raise BadInput(_why_nothing_fits(profile, goal), "window")
     choice, target = _choose(possible, goal)
     best = _best(chains, lambda designs: designs.merit) if chains else None
-    likeliest = _best(possible, _mean_rate).options()[0]
-    cheaper = (
-        None if too_weak(likeliest, counts_steps=goal.counts_steps) else _cheaper(single, chains, choice)
-    )
     plan = Plan(
         verdict="undecided" if _could_hand_off(profile, goal) else "single",
-        choice=choice.options()[0],
-        single=single.options()[0],
-        options=_listed(single, chains, [design for design in (choice, best, cheaper) if design is not None]),
-        crossover=crossover(profile, goal, int(best.chunks[0]) if best else 1),
-        curve=_curve(profile, goal),
+        choice=choice.options[0],
+        single=single.options[0],
+        options=(),
+        curve=(),
         target=target,
-        cheaper=_against(cheaper, single) if cheaper else None,
-        usual=_usual(choice, best) if best else None,
         spent=spent,
         warnings=(),
         label=label,
@@ -62,7 +58,26 @@ def make_plan(profile: Profile, goal: Goal, spent: Spent = _NOTHING_SPENT, label
     )
     if best is not None:
         plan = _judge(plan, best, single)
-    return replace(plan, warnings=caveats(plan, likeliest))
+    passed_over = target is not None or goal.objective == "cost-per-success"
+    likeliest = _best(possible, lambda designs: designs.log_mean_rate) if passed_over else choice
+    plan = replace(plan, warnings=caveats(plan, likeliest.options[0]))
+    if brief:
+        return plan
+
+    cheaper = None if plan.warns("too_weak") else _cheaper(single, chains, choice)
+    crossing = crossover(profile, goal, int(best.chunks[0]) if best else 1)
+    exact = profile.draws == 1
+    return replace(
+        plan,
+        options=_listed(single, chains, [design for design in (choice, best, cheaper) if design]),
+        curve=_curve(profile, goal),
+        crossover=crossing,
+        cheaper=_against(cheaper, single) if cheaper else None,
+        usual=_usual(choice, best) if best else None,
+        regime=regime(best, wins=bool(plan.chain_probability), crosses=bool(crossing))
+        if best and exact
+        else None,
+    )
 
 
 def _could_hand_off(profile: Profile, goal: Goal) -> bool:
@@ -88,12 +103,11 @@ def _judge(plan: Plan, best: Designs, single: Designs) -> Plan:
     return replace(
         plan,
         verdict=verdict,
-        best_chain=best.options()[0],
+        best_chain=best.options[0],
         gain=estimates(gain)[0],
         chain_probability=ahead,
         tax=estimates(forecast.tax(profile, goal.depth, best.chunks, best.handoff), median=True)[0],
         tokens_to_settle=tokens_to_settle(gain[:, 0], plan.spent.tokens) if unsettled else None,
-        regime=regime(best, wins=ahead > 0, crosses=bool(plan.crossover)) if profile.draws == 1 else None,
     )
 
 
@@ -109,19 +123,6 @@ def _best(families: Sequence[Designs], score: Callable[[Designs], Floats]) -> De
     return cheapest.only(cheapest.bill.cost.argmin())
 
 
-def _mean_rate(designs: Designs) -> Floats:
-    """In logs, so that it still ranks designs whose success underflows."""
-    return replace(designs, goal=_without_prices(designs.goal)).merit if _by_value(designs) else designs.merit
-
-
-def _by_value(designs: Designs) -> bool:
-    return designs.goal.objective == "cost-per-success"
-
-
-def _without_prices(goal: Goal) -> Goal:
-    return replace(goal, objective="step-accuracy" if goal.counts_steps else "success")
-
-
 def _cheapest(families: Sequence[Designs], allowed: Callable[[Designs], NDArray[np.bool_]]) -> Designs | None:
     kept = [designs.only(allowed(designs)) for designs in families]
     kept = [designs for designs in kept if len(designs.chunks)]
@@ -133,7 +134,7 @@ def _choose(possible: Sequence[Designs], goal: Goal) -> tuple[Designs, Target | 
     if rate is None:
         return _best(possible, lambda designs: designs.merit), None
     reaching = _cheapest(possible, lambda designs: designs.rate.mean(axis=0) >= rate)
-    choice = reaching or _best(possible, _mean_rate)
+    choice = reaching or _best(possible, lambda designs: designs.log_mean_rate)
     return choice, Target(rate=rate, reached=bool(reaching), probability=float((choice.rate >= rate).mean()))
 
 
@@ -156,14 +157,14 @@ def _usual(choice: Designs, best: Designs) -> Alternative | None:
     if window is None:
         return None
     threshold = max(1, int(USUAL_THRESHOLD * window))
-    policy = structs.replace(best.options()[0].policy, chunk=None, compact_at_tokens=threshold)
+    policy = structs.replace(best.options[0].policy, chunk=None, compact_at_tokens=threshold)
     usual = _against(designs_for(profile, policy, goal), choice)
     return structs.replace(usual, option=structs.replace(usual.option, policy=policy))
 
 
 def _against(design: Designs, other: Designs) -> Alternative:
     saving = 1 - float(design.bill.cost[0] / other.bill.cost[0])
-    return Alternative(option=design.options()[0], gain=estimates(design.rate - other.rate)[0], saving=saving)
+    return Alternative(option=design.options[0], gain=estimates(design.rate - other.rate)[0], saving=saving)
 
 
 def _listed(single: Designs, chains: Sequence[Designs], wanted: Sequence[Designs]) -> tuple[Option, ...]:
@@ -185,8 +186,8 @@ def _listed(single: Designs, chains: Sequence[Designs], wanted: Sequence[Designs
             keep[: (room - 1) // 2] = True
             keep[np.geomspace(max(room // 2, 1), count, room // 2).round().astype(int) - 1] = True
         if keep.any():
-            options += designs.only(keep).options()
-    return (*options, *single.options())
+            options += designs.only(keep).options
+    return (*options, *single.options)
 
 
 def _curve(profile: Profile, goal: Goal) -> tuple[CurvePoint, ...]:

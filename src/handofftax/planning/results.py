@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 import msgspec
@@ -123,8 +123,8 @@ class Plan:
         return any(warning.code == code for warning in self.warnings)
 
     def to_dict(self) -> dict[str, Any]:
-        hidden = ("profile", "goal", "options")
-        shown = {name: _plain(value) for name, value in vars(self).items() if name not in hidden}
+        names = (part.name for part in fields(Plan) if part.name not in ("profile", "goal", "options"))
+        shown = {name: _plain(getattr(self, name)) for name in names}
         return {
             **shown,
             "depth": self.goal.depth,

@@ -11,6 +11,7 @@ from handofftax.profile import Handoff, Ints, Profile
 EVERY_CHUNK_UP_TO = 256
 """With many draws. A profile of one draw is forecast at every chunk size, whatever the depth."""
 
+_MOST_KEPT = 5000
 _DENSE = 64
 _GRID = 48
 _NEIGHBOURS = 24
@@ -45,7 +46,11 @@ def _chains(profile: Profile, goal: Goal, handoff: Handoff) -> Designs:
     if goal.chunks:
         return fitting(np.array(sorted({chunk for chunk in goal.chunks if chunk <= longest}), dtype=np.int64))
     if profile.draws == 1 or longest <= EVERY_CHUNK_UP_TO:
-        return fitting(np.arange(1, longest + 1))
+        every = fitting(np.arange(1, longest + 1))
+        if len(every.chunks) <= _MOST_KEPT:
+            return every
+        kept = np.concatenate([every.chunks[:_MOST_KEPT], spread(goal.depth, longest, _MOST_KEPT)])
+        return fitting(np.union1d(kept, every.chunks[every.merit.argmax()]))
 
     coarse = near = fitting(spread(goal.depth, longest))
     found = coarse.chunks

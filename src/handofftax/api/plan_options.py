@@ -1,0 +1,21 @@
+"""The options of `plan`, which other commands share. They are apart so that `--help` loads no numpy."""
+
+from typing import Annotated, TypedDict
+
+from handofftax.api.options import GoalOptions, StudyOptions, flag
+
+
+class ChoiceOptions(TypedDict, total=False):
+    target: Annotated[float, flag("Job", "Choose the cheapest design that reaches this rate, as 0.9.", "X")]
+    margin: Annotated[float, flag("Job", "Points that a cheaper design may lose; by default 1.", "X")]
+    no_cache: Annotated[bool, flag("Job", "Price every prompt token as uncached.")]
+
+
+class PlanOptions(StudyOptions, GoalOptions, ChoiceOptions, total=False):
+    prices: Annotated[
+        str, flag("Job", "Dollars per million tokens, or a model whose list price to use.", "IN,OUT")
+    ]
+    window: Annotated[int | str, flag("Model", "Plan for this context window.", "TOKENS")]
+    step_tokens: Annotated[int | str, flag("Job", "Plan for steps of this size.", "TOKENS")]
+    base_tokens: Annotated[int | str, flag("Job", "Plan for instructions of this size.", "TOKENS")]
+    tax: Annotated[float, flag("Designs", "Take each handoff to cost this many nats.", "X")]
