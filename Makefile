@@ -17,8 +17,8 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 # Against real llama-server and ollama, from conda-forge. Needs micromamba.
-test-servers: .venv/.dev .tools/bin/llama-server
-	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -m servers
+test-servers: .venv/.dev .tools/bin/llama-server .tools/ollama/bin/ollama
+	$(BIN)/pytest -m servers
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal \
@@ -38,4 +38,8 @@ $(BIN)/uv:
 	touch $@
 
 .tools/bin/llama-server:
-	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools" --channel conda-forge 'llama.cpp=*=cpu*' 'ollama=*=cpu*'
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools" --channel conda-forge 'llama.cpp=*=cpu*'
+
+# Beside llama.cpp, ollama would load the wrong ggml.
+.tools/ollama/bin/ollama: | .tools/bin/llama-server
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/ollama" --channel conda-forge 'ollama=*=cpu*'

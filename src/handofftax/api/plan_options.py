@@ -2,13 +2,17 @@
 
 from typing import Annotated, TypedDict
 
-from handofftax.api.options import GoalOptions, StudyOptions, flag
+from handofftax.api.options import GoalOptions, MeasureOptions, StudyOptions, flag
 
 
 class ChoiceOptions(TypedDict, total=False):
     target: Annotated[float, flag("Job", "Choose the cheapest design that reaches this rate, as 0.9.", "X")]
     margin: Annotated[float, flag("Job", "Points that a cheaper design may lose; by default 1.", "X")]
     no_cache: Annotated[bool, flag("Job", "Price every prompt token as uncached.")]
+
+
+class AdviseOptions(MeasureOptions, ChoiceOptions, total=False):
+    pass
 
 
 class PlanOptions(StudyOptions, GoalOptions, ChoiceOptions, total=False):

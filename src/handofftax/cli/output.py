@@ -69,3 +69,11 @@ def show_error(code: str, message: str) -> None:
     from handofftax.reporting.console import harmless
 
     print(harmless(message if code == "interrupted" else f"Error: {message}"), file=sys.stderr)
+
+
+def show_lines(lines: Iterable[str]) -> None:
+    """Words for a person, unwrapped so that a path can be copied."""
+    if not wants_json():
+        from handofftax.reporting.console import harmless
+
+        print("\n".join(map(harmless, lines)))

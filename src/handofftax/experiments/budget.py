@@ -47,12 +47,15 @@ class Budget:
 def parse_budget(given: str | int) -> Budget:
     """`10M`, `500k`, `5usd`, `$5`, `5min`, `90s` or `2h`."""
     amount = _AMOUNT.fullmatch(str(given).strip().lower())
-    number = files.parse_number(amount["number"].replace("_", "").upper()) if amount else 0
+    try:
+        number = files.parse_number(amount["number"].replace("_", "").upper()) if amount else 0
+    except BadInput as error:
+        raise BadInput(f"{given!r} is not a budget: {error.message}") from None
     if amount and number > 0 and math.isfinite(number):
         unit = amount["unit"] if amount["unit"] == "s" else amount["unit"].removesuffix("s")
         if unit in ("usd", "$", "dollar") or (amount["dollar"] and not unit):
             return Budget(usd=number)
-        if unit in _SECONDS:
+        if unit in _SECONDS and not amount["dollar"]:
             return Budget(seconds=number * _SECONDS[unit])
         if unit in ("", "token") and number >= 1:
             return Budget(tokens=int(number))

@@ -35,14 +35,15 @@ def connect(
                 db.execute("PRAGMA journal_mode = WAL")
                 # A kill loses nothing. A power cut may lose the last calls, but cannot corrupt the file.
                 db.execute("PRAGMA synchronous = NORMAL")
-                stack.callback(_settle, db)
             elif version < len(migrations):
                 # A reader migrates a copy, and leaves the file as an older release wrote it.
                 db.backup(db := stack.enter_context(closing(sqlite3.connect(":memory:"))))
             for number, script in enumerate(migrations[version:], version + 1):
                 stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {number};"
                 db.executescript(f"BEGIN; {script}; {stamp} COMMIT;")
-            if not write:
+            if write:
+                stack.callback(_settle, db)
+            else:
                 db.execute("BEGIN")  # One snapshot, while a writer goes on.
             yield db
             db.commit()

@@ -32,7 +32,7 @@ def _blamed_on(name: str) -> Iterator[None]:
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [f for f in frames if _PACKAGE not in Path(f.filename).parents and f.filename[0] != "<"]
-        where = f" at {Path(theirs[-1].filename).name}, line {theirs[-1].lineno}" if theirs[1:] else ""
+        where = f" at {Path(theirs[-1].filename).name}, line {theirs[-1].lineno}" if theirs else ""
         raise BadInput(f"The task {name} raised {type(error).__name__}{where}: {error}", "task") from error
 
 

@@ -46,7 +46,7 @@ CARRY = (
 
 # Each hold brings a release, so these weights make one step in ten a fee, as in the paper.
 _WEIGHTS = {"deposit": 27, "withdrawal": 22, "fee": 10, "hold": 14, "reversal": 13}
-_NOTE_BALANCE = re.compile(r"balance[^\w\n-]*(?:is\s+)?(-?\d+(?:,\d{3})*)", re.IGNORECASE)
+_NOTE_BALANCE = re.compile(r"balance[^\w\n-]*(?:is[^\w\n-]*)?(-?\d+(?:,\d{3})*)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
