@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 from handofftax import estimation, prices
 from handofftax.errors import BadInput
 from handofftax.experiments.calibration import observe
-from handofftax.experiments.configuration import Configuration, load_configuration
+from handofftax.experiments.configuration import Configuration, load_configuration, stored_configurations
 from handofftax.experiments.notices import calibration_notices
+from handofftax.fitting import saved
 from handofftax.observations import Observations
 from handofftax.planning import Goal
 from handofftax.profile import Profile
@@ -38,12 +40,34 @@ def from_study(
 def read_source(
     study: Study, *, config: str | None = None, check: str | None = None, method: str | None = None
 ) -> Source:
+    """The study's measurements, with whatever curve, workload or tax its fits put in their place.
+
+    Naming a `config` asks for its measurements alone.
+    """
+    if config or not saved.summaries(study):
+        return _measured(study, config, check, method)
+    measured = _measured(study, None, check, method) if stored_configurations(study) else None
+    combined = saved.from_fits(study, measured.profile if measured else None)
+    if combined is None:
+        assert measured is not None
+        return measured
+    goal = measured.goal if measured else Goal(depth=1)
+    if combined.depth:
+        goal = Goal(depth=combined.depth, prices=combined.prices or goal.prices, template=goal.template)
+    # With no configuration there is no trial: the forecast is no longer of the task that was measured.
+    label = f"your data, with {measured.label}" if measured else "your data"
+    return Source(
+        profile=combined.profile, goal=goal, spent=measured.spent if measured else Spent(), label=label
+    )
+
+
+def _measured(study: Study, config: str | None, check: str | None, method: str | None) -> Source:
     configuration = load_configuration(study, config)
     aim, settings = configuration.aim, configuration.settings
     if aim is None:
         raise BadInput(f"The study in {study.folder} has no calibration yet. Run `measure` first.", "no_data")
     observations = observe(study, configuration, check or aim.check)
-    profile = estimation.estimate(observations, method=method or aim.method, seed=configuration.recipe.seed)
+    profile = estimation.estimate(observations, method=cast("estimation.Method", method or aim.method), seed=configuration.recipe.seed)
     notices = calibration_notices(study, configuration, observations)
     host = configuration.base_urls[:1]
     named = "" if configuration.name == DEFAULT_CONFIG else f" ({configuration.name})"

@@ -30,7 +30,7 @@ class FittedLaw(Struct, frozen=True, kw_only=True):
 
 
 class Repeats(Struct, frozen=True, kw_only=True):
-    """Each problem weighs the same. `pass_at`, `pass_all`, `majority` and `plurality` are shares right, by k."""
+    """Problems weigh alike. `pass_at`, `pass_all`, `majority` and `plurality` are shares right, by k."""
 
     problems: int
     samples: int
@@ -40,7 +40,7 @@ class Repeats(Struct, frozen=True, kw_only=True):
     vote_floor: Estimate
     """The failure that no majority vote removes, with no shape assumed for the law."""
     floor_bound: Estimate | None
-    """The most that the floor can be, given failure and correlation (Corollary 3). None unless failure < ½."""
+    """The most that failure and correlation allow the floor to be (Corollary 3), if failure < ½."""
     laws: dict[str, FittedLaw]
     """`common_shock` and `beta`."""
     pass_at: dict[int, float]

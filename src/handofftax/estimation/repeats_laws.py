@@ -170,7 +170,9 @@ def _fit_family(
     """A grid over both parameters, drawn in around the laws that fit."""
     boxes = np.array([[1e-4, np.pi / 2 - 1e-4]] * 2)
     for size in (21, 21, 21, 41):
-        angles = np.array([axis.ravel() for axis in np.meshgrid(*(np.linspace(*box, size) for box in boxes))])
+        angles = np.array(
+            [axis.ravel() for axis in np.meshgrid(*(np.linspace(a, b, size) for a, b in boxes))]
+        )
         failure, correlation = np.sin(angles) ** 2
         scores = tally.problems @ log_chance(failure, correlation)
         best, near = int(scores.argmax()), scores >= scores.max() - _NEAR_BEST

@@ -1,0 +1,1 @@
+"""What others' tables and traces support: estimates, warnings, and advice where parts can be combined."""

@@ -1,0 +1,73 @@
+"""The column names that are recognised, for each part that a column can play. Earlier names win."""
+
+from __future__ import annotations
+
+
+def _names(words: str) -> tuple[str, ...]:
+    return tuple(words.split())
+
+
+SUCCESS = _names(
+    "success correct is_correct passed pass solved resolved succeeded is_success is_corrects successes "
+    "n_correct num_correct n_success num_success"
+)
+FAILURE = _names(
+    "failure failed fail wrong incorrect is_wrong failures n_failed num_failed n_wrong n_failures"
+)
+MAYBE_SUCCESS = _names(
+    "outcome reward exact_match llm_judge_output judge_output score grade acc accuracy success_rate "
+    "pass_rate result verdict ok status"
+)
+MAYBE_FAILURE = _names("failure_rate error_rate errors is_error error")
+OUTCOMES = frozenset(SUCCESS + FAILURE + MAYBE_SUCCESS + MAYBE_FAILURE) - {"status", "error", "errors"}
+TALLIES = frozenset(
+    name for name in SUCCESS + FAILURE if name.startswith(("n_", "num_")) or name[-2:] == "es"
+)
+COUNT = _names("count n trials n_trials num_trials total attempts n_samples num_samples samples")
+
+LOAD = _names(
+    "load prompt_tokens input_tokens context_tokens prompt_token_count input_token_count context_length "
+    "context_len context_size input_length approximate_input_length prompt_length prompt_len load_tokens "
+    "token_count"
+)
+MAYBE_LOAD = _names("tokens n_tokens num_tokens length context")
+"""A load only if it stays the same among the samples of one problem."""
+OUTPUT = _names("reasoning_tokens thinking_tokens output_tokens completion_tokens generated_tokens")
+CACHED = _names("cached_tokens cached_input_tokens cache_read_input_tokens cache_read_tokens")
+THINKING = _names(
+    "thinking_budget thinking budget budget_tokens reasoning_budget max_thinking_tokens reasoning_effort "
+    "effort"
+)
+
+PROBLEM = _names(
+    "problem problem_id problem_num task_id instance_id question_id custom_id case case_id item item_id "
+    "example_id doc_id episode id prefix"
+)
+SAMPLE = _names("sample trial epoch repeat repetition attempt sample_index sample_idx seed")
+ANSWER = _names("predicted_answer extracted_answer model_answer prediction predicted answer")
+MODEL = _names("model model_name model_id")
+ARM = _names("arm strategy condition variant treatment policy")
+BASELINES = _names("raw baseline control full full_history none single default")
+COST = _names("cost cost_usd usd total_cost")
+NOTE_COST = _names("summary_cost note_cost compaction_cost")
+HANDOFFS = _names("handoffs summary_count compactions")
+TURNS = _names("turns turn_count n_turns num_turns steps n_steps num_steps")
+CONVERSATION = _names("conversation conversation_id session_id thread_id trace_id run_id run episode")
+STEP = _names("step turn step_index turn_index call")
+AGENT = _names("agent agent_name")
+SCORED = _names("observation_id span_id trace_id session_id conversation_id instance_id run_id id")
+
+ALL = OUTCOMES | frozenset(
+    COUNT
+    + LOAD
+    + MAYBE_LOAD
+    + OUTPUT
+    + THINKING
+    + PROBLEM
+    + SAMPLE
+    + MODEL
+    + ARM
+    + CONVERSATION
+    + STEP
+    + SCORED
+)
