@@ -181,7 +181,7 @@ def test_a_million_steps_are_ranked_though_success_underflows():
 
 @pytest.mark.parametrize("depth", [700, 3001])
 def test_the_search_over_many_draws_finds_the_best_of_every_chunk(depth):
-    profile = measured(slope=(2e-9, 1e-10), tax=(0.012, 0.001), g0=1e-5, draws=30, notes=(100, 300))
+    profile = measured(slope=(2e-9, 1e-10), tax=(0.012, 0.001), g0=1e-5, draws=60, notes=(100, 300))
     every = [
         forecast.success(profile, depth, np.arange(1, depth), own).mean(axis=0) for own in profile.handoffs
     ]

@@ -60,6 +60,8 @@ def _next_commands(advice: "Advice", options: Mapping[str, Any]) -> Iterator[tup
 def _measure_more(advice: "Advice", command: str) -> str:
     """The study's own command, with a ceiling that covers what is spent and what would settle it."""
     words = shlex.split(command)
+    # The stored command names a task file without its folder.
+    words[2] = (advice.configuration and advice.configuration.recipe.source) or words[2]
     kept = [word for n, word in enumerate(words) if "--budget" not in words[max(n - 1, 0) : n + 1]]
     budget = _size(advice.spent.tokens + (advice.tokens_to_settle or advice.spent.tokens))
     return shlex.join([*kept, "--study", str(advice.study), "--budget", budget])

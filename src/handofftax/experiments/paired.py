@@ -43,6 +43,10 @@ def next_round(observations: Observations, state: CalibrationState) -> list[Assi
         if pairs_per_run:
             assignments.append(Assignment(episode=episode, depth=depth))
             episode += 1
+    # Once no whole run fits, what is left goes on pairs.
+    for _ in range(0 if blocks else int(_HEADROOM * state.tokens_left / pair_cost)):
+        assignments += _pair(state, episode, history, paired)
+        episode += 1
     return assignments
 
 

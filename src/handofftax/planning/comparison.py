@@ -42,11 +42,7 @@ def rank(plans: Sequence[Plan]) -> Ranking:
     costs = np.array(
         [p.choice.usd if priced else p.choice.prompt_tokens + p.choice.output_tokens for p in plans]
     )
-    warnings = [
-        Caveat(warning.code, f"{plan.label}: {warning.message}")
-        for plan in plans
-        for warning in plan.warnings
-    ]
+    warnings = _warnings(plans)
     if len(checks := {plan.profile.check for plan in plans if plan.profile.method != "exact"}) > 1:
         message = f"The failure definitions differ ({', '.join(sorted(checks))}). Name one with --check."
         warnings.insert(0, Caveat("different_checks", message))
@@ -64,6 +60,17 @@ def rank(plans: Sequence[Plan]) -> Ranking:
     paired = np.array([rng.choice(draws, _PAIRINGS) for draws in worth])
     ahead = float((paired[winner] > np.delete(paired, winner, axis=0).max(axis=0)).mean())
     return Ranking(plans=tuple(plans), best=plans[winner], best_probability=ahead, warnings=tuple(warnings))
+
+
+def _warnings(plans: Sequence[Plan]) -> list[Caveat]:
+    """Each once, led by the plans that it is about."""
+    about: dict[Caveat, list[str]] = {}
+    for plan in plans:
+        for warning in plan.warnings:
+            about.setdefault(warning, []).append(plan.label)
+    return [
+        Caveat(warning.code, f"{', '.join(labels)}: {warning.message}") for warning, labels in about.items()
+    ]
 
 
 def _log_rate(plan: Plan) -> Floats:

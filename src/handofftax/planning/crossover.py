@@ -5,25 +5,27 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from handofftax.planning.designs import NEVER, Designs, beats, considered_handoffs, sketched, steps_within
+from handofftax.planning.designs import NEVER, Designs, beats, considered_handoffs, steps_within
 from handofftax.planning.goal import Goal
+from handofftax.planning.shortcuts import sketched, thinned
 from handofftax.profile import Floats, Ints, Profile
 from handofftax.records import Estimate
 
 EXACT_HORIZON = 1_000_000
 MEASURED_HORIZON = 1_000
-""""Never" means not within this many steps, nor within the job's own depth."""
+"""Never means not within this many steps, nor within the job's own depth."""
 
-_DENSE = 24
-_SPARSE = 36
-_BLOCK = 16
-_SHARES = np.array([0.125, 0.25, 1 / 3, 0.5, 0.6, 0.7, 0.85, 0.95])
+_DRAWS = 200
+_DEPTHS = np.concatenate([np.arange(2, 16), np.geomspace(16, 200, 20).round(), 300 * 2 ** np.arange(14)])
+_BLOCK = 17
+_SHARES = np.array([0.25, 0.5, 0.6, 0.75, 0.9])
 _MOST_PAIRS = 100_000
 _MOST_CHUNKS = 10_000
 
 
-def horizon(profile: Profile, goal: Goal) -> int:
+def _horizon(profile: Profile, goal: Goal) -> int:
     return max(goal.depth, EXACT_HORIZON if profile.draws == 1 else MEASURED_HORIZON)
 
 
@@ -31,6 +33,7 @@ def crossover(profile: Profile, goal: Goal, best_chunk: int = 1) -> Estimate | N
     """The median over the draws, or None if most never cross. `best_chunk` is tried at every depth."""
     if not considered_handoffs(profile, goal):
         return None
+    profile = thinned(profile, _DRAWS)
     depths = _depths(profile, goal)
     crossing = np.full(profile.draws, np.inf)
     last_depth, last_lead = 1, np.zeros(profile.draws)
@@ -56,8 +59,8 @@ def crossover(profile: Profile, goal: Goal, best_chunk: int = 1) -> Estimate | N
 
 
 def _depths(profile: Profile, goal: Goal) -> Ints:
-    last = horizon(profile, goal)
-    depths = [np.arange(2, _DENSE), np.geomspace(_DENSE, last, _SPARSE).round(), [goal.depth]]
+    last = _horizon(profile, goal)
+    depths: list[ArrayLike] = [_DEPTHS, [goal.depth, last]]
     # A named chunk first hands off one step past its size, and is at its best when it divides the depth.
     depths += [[chunk + 1, 2 * chunk, last // chunk * chunk] for chunk in goal.chunks or ()]
     if window := goal.window or profile.window:
@@ -72,7 +75,7 @@ def _sampled_chunks(profile: Profile, goal: Goal, depths: Ints, best_chunk: int)
     if goal.chunks:
         return np.tile(np.array(goal.chunks), (len(depths), 1))
     column = depths[:, None]
-    short = [1, 2, 4, best_chunk] if profile.draws > 1 else [best_chunk, *np.geomspace(1, 10_000, 32)]
+    short = [1, best_chunk] if profile.draws > 1 else [best_chunk, *np.geomspace(1, 10_000, 32)]
     chunks = np.hstack([np.tile(short, (len(depths), 1)), np.ceil(column * _SHARES), column - 1])
     return np.asarray(np.minimum(chunks.astype(np.int64), column - 1))
 

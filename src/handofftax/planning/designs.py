@@ -40,7 +40,12 @@ class Designs:
         return cls(profile, goal, np.array([goal.depth]) if depths is None else depths, None, depths)
 
     def only(self, columns: ArrayLike) -> Designs:
-        return replace(self, chunks=np.atleast_1d(self.chunks[np.asarray(columns)]))
+        """Some of these designs, with whatever has been forecast for them already."""
+        kept = np.atleast_1d(columns)
+        fewer = replace(self, chunks=self.chunks[kept])
+        for name in vars(self).keys() & {"log_success", "step_accuracy"}:
+            vars(fewer)[name] = vars(self)[name][:, kept]
+        return fewer
 
     @cached_property
     def bill(self) -> Bill:
@@ -149,13 +154,6 @@ def _log_mean(logs: Floats) -> Floats:
 def beats(worth: Floats | float, other: Floats | float) -> NDArray[np.bool_]:
     """Whether one log worth is above another by more than rounding."""
     return np.asarray(worth - other > 1e-12 + 1e-10 * np.abs(other))
-
-
-def sketched(profile: Profile) -> Profile:
-    """One draw as two equal ones. Long runs are then summed on a grid, which is quick and nearly exact."""
-    if profile.draws > 1:
-        return profile
-    return replace(profile, difficulty_variance=np.repeat(profile.difficulty_variance, 2))
 
 
 def steps_within(profile: Profile, tokens: float, added_tokens: float = 0.0) -> int:

@@ -34,7 +34,7 @@ def make_plan(
 ) -> Plan:
     """`spent` is what the profile took to measure, and `label` names it among others.
 
-    A `brief` plan is several times quicker: it has no options, curve, crossover or alternatives.
+    A `brief` plan is several times quicker: it has no options, curve, crossover, regime or cheaper design.
     """
     single = Designs.single(profile, goal)
     chains = search.chains(profile, goal)
@@ -57,7 +57,7 @@ def make_plan(
         goal=goal,
     )
     if best is not None:
-        plan = _judge(plan, best, single)
+        plan = replace(_judge(plan, best, single), usual=_usual(choice, best))
     passed_over = target is not None or goal.objective == "cost-per-success"
     likeliest = _best(possible, lambda designs: designs.log_mean_rate) if passed_over else choice
     plan = replace(plan, warnings=caveats(plan, likeliest.options[0]))
@@ -73,7 +73,6 @@ def make_plan(
         curve=_curve(profile, goal),
         crossover=crossing,
         cheaper=_against(cheaper, single) if cheaper else None,
-        usual=_usual(choice, best) if best else None,
         regime=regime(best, wins=bool(plan.chain_probability), crosses=bool(crossing))
         if best and exact
         else None,
@@ -169,25 +168,19 @@ def _against(design: Designs, other: Designs) -> Alternative:
 
 def _listed(single: Designs, chains: Sequence[Designs], wanted: Sequence[Designs]) -> tuple[Option, ...]:
     """Every design if they are few; else the wanted ones, and for each note its best and a spread."""
-    named = {(own.handoff.note_tokens, int(own.chunks[0])) for own in wanted if own.handoff}
-    room = (MOST_OPTIONS - 1 - len(named)) // max(len(chains), 1)
-    fits_all = sum(len(designs.chunks) for designs in chains) < MOST_OPTIONS
-    options = []
-    for designs in chains:
-        assert designs.handoff is not None
+    room = (MOST_OPTIONS - 1 - len(wanted)) // max(len(chains), 1)
+    few = sum(len(designs.chunks) for designs in chains) < MOST_OPTIONS
+    listed = {}
+    for designs in chains if few or room else ():
         count = len(designs.chunks)
-        keep = np.isin(
-            designs.chunks, [chunk for note, chunk in named if note == designs.handoff.note_tokens]
-        )
-        if fits_all or count <= room:
-            keep[:] = True
-        elif room:
-            keep[designs.merit.argmax()] = True
-            keep[: (room - 1) // 2] = True
-            keep[np.geomspace(max(room // 2, 1), count, room // 2).round().astype(int) - 1] = True
-        if keep.any():
-            options += designs.only(keep).options
-    return (*options, *single.options)
+        if not few and count > room:
+            dense = np.arange((room - 1) // 2)
+            sparse = np.geomspace(len(dense) + 1, count, room // 2).round().astype(int) - 1
+            designs = designs.only(np.unique([*dense, *sparse, designs.merit.argmax()]))
+        listed |= {option.policy: option for option in designs.options}
+    listed |= {design.options[0].policy: design.options[0] for design in wanted if design.handoff}
+    in_order = sorted(listed.values(), key=lambda option: (option.policy.note_tokens, option.chunk))
+    return (*in_order, *single.options)
 
 
 def _curve(profile: Profile, goal: Goal) -> tuple[CurvePoint, ...]:

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from handofftax.planning.designs import Designs, beats, sketched
+from handofftax.planning.designs import Designs, beats
 from handofftax.planning.goal import Goal
 from handofftax.planning.results import Regime
 from handofftax.planning.search import spread
+from handofftax.planning.shortcuts import sketched
 from handofftax.profile import Handoff, Profile
 
 _TAXES = (1e-7, 1e4)

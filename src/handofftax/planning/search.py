@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from handofftax.planning.designs import Designs, considered_handoffs, steps_within
 from handofftax.planning.goal import Goal
+from handofftax.planning.shortcuts import thinned
 from handofftax.profile import Handoff, Ints, Profile
 
-EVERY_CHUNK_UP_TO = 256
+EVERY_CHUNK_UP_TO = 200
 """With many draws. A profile of one draw is forecast at every chunk size, whatever the depth."""
 
+REACH = 8
+"""Chunks more than this many times the best are of no interest."""
+
 _MOST_KEPT = 5000
-_DENSE = 64
-_GRID = 48
+_PILOT_DRAWS = 40
+_DENSE = 48
+_GRID = 32
 _NEIGHBOURS = 24
 
 
@@ -49,10 +56,15 @@ def _chains(profile: Profile, goal: Goal, handoff: Handoff) -> Designs:
         every = fitting(np.arange(1, longest + 1))
         if len(every.chunks) <= _MOST_KEPT:
             return every
-        kept = np.concatenate([every.chunks[:_MOST_KEPT], spread(goal.depth, longest, _MOST_KEPT)])
-        return fitting(np.union1d(kept, every.chunks[every.merit.argmax()]))
+        best = int(every.merit.argmax())
+        reach = min(len(every.chunks), max(_MOST_KEPT, REACH * best))
+        return every.only(np.union1d(np.geomspace(1, reach, 2 * _MOST_KEPT).round().astype(int) - 1, best))
 
-    coarse = near = fitting(spread(goal.depth, longest))
+    # Long chunks are the dearest to forecast. A few draws tell whether any is in the running.
+    few = thinned(replace(profile, handoffs=(handoff,)), _PILOT_DRAWS)
+    pilot = Designs(few, goal, spread(goal.depth, longest), few.handoffs[0])
+    reach = max(EVERY_CHUNK_UP_TO, REACH * int(pilot.chunks[pilot.merit.argmax()]))
+    coarse = near = fitting(spread(goal.depth, min(longest, reach)))
     found = coarse.chunks
     while len(near.chunks):
         best = int(near.merit.argmax())

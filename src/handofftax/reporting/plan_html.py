@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
-from handofftax.reporting import plan_words
+from handofftax.reporting import plan_words, ranking_words
 from handofftax.reporting.console import harmless
 
 if TYPE_CHECKING:
@@ -20,8 +20,8 @@ def to_html(plan: Plan) -> str:
 
 
 def ranking_html(ranking: Ranking) -> str:
-    notes = [plan_words.ranking_basis(ranking), *(f"Note: {warning.message}" for warning in ranking.warnings)]
-    return _page(plan_words.ranking_headline(ranking), [], plan_words.ranking_rows(ranking), notes)
+    notes = [ranking_words.basis(ranking), *(f"Note: {warning.message}" for warning in ranking.warnings)]
+    return _page(ranking_words.headline(ranking), [], ranking_words.rows(ranking), notes)
 
 
 def _page(headline: str, sentences: Sequence[str], rows: plan_words.Rows, notes: Sequence[str]) -> str:

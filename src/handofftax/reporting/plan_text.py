@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console, Group, RenderableType
 
-from handofftax.reporting import plan_words
+from handofftax.reporting import plan_words, ranking_words
 from handofftax.reporting.console import table, text, warning_lines
 
 if TYPE_CHECKING:
@@ -29,12 +29,12 @@ def render(plan: Plan) -> Group:
 
 
 def render_ranking(ranking: Ranking) -> Group:
-    sources = table(*plan_words.ranking_rows(ranking))
+    sources = table(*ranking_words.rows(ranking))
     for column in sources.columns[:3]:
         column.justify = "left"
     sources.rows[ranking.plans.index(ranking.best)].style = "bold"
-    footing = [text(plan_words.ranking_basis(ranking), "dim"), *warning_lines(ranking.warnings)]
-    return _spaced([[text(plan_words.ranking_headline(ranking), "bold")], [sources], footing])
+    footing = [text(ranking_words.basis(ranking), "dim"), *warning_lines(ranking.warnings)]
+    return _spaced([[text(ranking_words.headline(ranking), "bold")], [sources], footing])
 
 
 def plain(shown: RenderableType) -> str:

@@ -11,7 +11,7 @@ from handofftax.reporting.job_text import describe
 
 if TYPE_CHECKING:
     from handofftax.planning import Option, Plan
-    from handofftax.planning.comparison import Ranking
+    from handofftax.policy import Policy
     from handofftax.records import Estimate
 
 Rows = tuple[list[str], list[list[str]]]
@@ -53,7 +53,7 @@ def headline(plan: Plan) -> str:
 
 def sentences(plan: Plan) -> list[str]:
     """Why, how sure, and what would change it: one short paragraph each."""
-    parts = (_outcome, _certainty, _what_would_change, _alternatives)
+    parts = (_outcome, _certainty, _regime, _crossover_and_tax, _break_even, _alternatives)
     return [paragraph for part in parts if (paragraph := " ".join(part(plan)))]
 
 
@@ -61,7 +61,7 @@ def basis(plan: Plan) -> str:
     """What the plan is for, and what it rests on."""
     profile, goal = plan.profile, plan.goal
     words = (
-        f"For {_count(goal.depth, 'step')} of {profile.step_tokens:,.0f} tokens, on a base of "
+        f"For {steps(goal.depth)} of {profile.step_tokens:,.0f} tokens, on a base of "
         f"{profile.base_tokens:,.0f}."
     )
     if profile.method == "exact":
@@ -82,9 +82,9 @@ def rows(plan: Plan) -> Rows:
     priced = ["Cost"] if plan.goal.prices else []
     body = [
         [
-            describe(option.policy),
-            _with_interval(option.success) if option.fits else "over the window",
-            _with_interval(option.step_accuracy),
+            short_name(option.policy),
+            with_interval(option.success) if option.fits else "over the window",
+            with_interval(option.step_accuracy),
             amount(option.prompt_tokens + option.output_tokens),
             *([] if option.usd is None else [money(option.usd)]),
         ]
@@ -98,41 +98,8 @@ def rows(plan: Plan) -> Rows:
     return headers, body
 
 
-def ranking_headline(ranking: Ranking) -> str:
-    best, ahead = ranking.best, ranking.best_probability
-    if best.target and best.target.reached:
-        claim = f"is the cheapest way to {100 * best.target.rate:g}% {measure(best)}"
-    elif best.goal.objective == "cost-per-success" and not best.target:
-        claim = "is the best value"
-    else:
-        claim = f"has the highest {measure(best)}"
-    if ahead is not None and any(plan.profile.draws > 1 for plan in ranking.plans):
-        claim += f", with {_probability(ahead)} probability"
-    elif ahead == 0:
-        claim += ", in a tie"
-    return f"{best.label} {claim}: {describe(best.policy)}."
-
-
-def ranking_basis(ranking: Ranking) -> str:
-    depth = _count(ranking.best.goal.depth, "step")
-    return f"Each is planned for {depth}, and costs are for one job. Brackets hold 95% intervals."
-
-
-def ranking_rows(ranking: Ranking) -> Rows:
-    """One row a plan: its choice, beside its one agent."""
-    plans = ranking.plans
-    body = [
-        [
-            plan.label + (" (simulated)" if plan.warns("simulated") else ""),
-            plan.verdict,
-            describe(plan.policy),
-            _with_interval(plan.rate(plan.choice)),
-            share(plan.rate(plan.single).value),
-            _cost(plan.choice),
-        ]
-        for plan in plans
-    ]
-    return ["Source", "Verdict", "Choice", measure(plans[0]).capitalize(), "One agent", "Cost"], body
+def short_name(policy: Policy) -> str:
+    return describe(policy).removeprefix("hand off ")
 
 
 def measure(plan: Plan) -> str:
@@ -168,70 +135,67 @@ def _outcome(plan: Plan) -> Iterator[str]:
     elif not single.fits:
         yield f"It {achieves}. One agent cannot finish within the window."
     else:
-        yield f"It {achieves}, against {share(plan.rate(single).value)} for one agent, {_saving(choice, single)}."
+        against = f"against {share(plan.rate(single).value)} for one agent"
+        yield f"It {achieves}, {against}, {_saving(choice, single)}."
     if plan.goal.objective == "cost-per-success" and chain and single.fits:
-        yield f"A success costs {_per_success(plan, chain)} by the best chain, and {_per_success(plan, single)} by one agent."
+        by_chain, by_one = _per_success(plan, chain), _per_success(plan, single)
+        yield f"A success costs {by_chain} by the best chain, and {by_one} by one agent."
     if plan.target and plan.target.reached and plan.profile.draws > 1:
-        yield f"Its true rate meets the target with {_probability(plan.target.probability)} probability."
+        yield f"Its true rate meets the target with {probability(plan.target.probability)} probability."
 
 
 def _certainty(plan: Plan) -> Iterator[str]:
     gain, ahead = plan.gain, plan.chain_probability
     if gain is None or ahead is None or plan.profile.draws == 1 or not plan.single.fits:
         return
-    by = "" if plan.goal.objective == "cost-per-success" else f": its gain is {_points(gain)}"
-    yield f"The best chain is ahead with {_probability(ahead)} probability{by}."
+    by = "" if plan.goal.objective == "cost-per-success" else f": its gain is {points(gain)}"
+    yield f"The best chain is ahead with {probability(ahead)} probability{by}."
     if plan.tokens_to_settle and not plan.warns("too_weak"):
         yield f"About {amount(plan.tokens_to_settle)} more tokens would settle it."
 
 
-def _what_would_change(plan: Plan) -> Iterator[str]:
-    regime, crossover, tax = plan.regime, plan.crossover, plan.tax
-    if regime is not None and not (plan.goal.objective == "cost-per-success" and regime.name != "window"):
-        yield _REGIMES[regime.name]
-    if crossover is not None and plan.verdict != "undecided":
-        spread = ""
-        if crossover.low != crossover.high:
-            spread = (
-                f" ({crossover.low:,} {'or more' if crossover.high is None else f'to {crossover.high:,}'})"
-            )
-        yield f"A chain first wins at {crossover.value:,} steps{spread}."
-    if regime is None and tax is not None:
-        spread = f" ({tax.low:.3f} to {tax.high:.3f})" if tax.low != tax.high else ""
-        effect = (
-            f", as if one more step failed {-math.expm1(-tax.value):.1%} of the time"
-            if tax.value > 5e-4
-            else ""
-        )
-        yield f"A handoff costs {tax.value:.3f} nats{spread}{effect}."
-    if regime is not None and tax is not None:
-        wins = bool(plan.chain_probability)
-        turns = []
-        if regime.break_even_tax is not None:
-            turns.append(
-                f"a tax {'above' if wins else 'below'} {regime.break_even_tax:g} (yours is {tax.value:g})"
-            )
-        if regime.break_even_step_tokens is not None:
-            turns.append(
-                f"steps of {'under' if wins else 'over'} {regime.break_even_step_tokens:,.0f} tokens"
-            )
-        if turns:
-            yield f"{'One agent' if wins else 'A chain'} would win with {', or with '.join(turns)}."
+def _regime(plan: Plan) -> Iterator[str]:
+    """Regimes explain a verdict on reliability. One on value may turn on the price instead."""
+    if plan.regime and (plan.goal.objective != "cost-per-success" or plan.regime.name == "window"):
+        yield _REGIMES[plan.regime.name]
+
+
+def _crossover_and_tax(plan: Plan) -> Iterator[str]:
+    profile, crossover, tax = plan.profile, plan.crossover, plan.tax
+    if crossover is not None and (plan.verdict != "undecided" or profile.draws == 1):
+        until = "or more" if crossover.high is None else f"to {crossover.high:,}"
+        spread = "" if crossover.low == crossover.high else f" ({crossover.low:,} {until})"
+        load = profile.base_tokens + profile.step_tokens * (crossover.value - 1)
+        guessed = ", by extrapolation" if profile.measured_loads and load > profile.measured_loads[1] else ""
+        yield f"A chain first wins at {crossover.value:,} steps{spread}{guessed}."
+    if tax is not None and profile.draws > 1:
+        spread = "" if tax.low == tax.high else f" ({tax.low:z.3f} to {tax.high:z.3f})"
+        like = f", like one more step that fails {-math.expm1(-tax.value):.1%} of the time"
+        yield f"A handoff costs {tax.value:z.3f} nats{spread}{like if tax.value > 0.0005 else ''}."
+
+
+def _break_even(plan: Plan) -> Iterator[str]:
+    if plan.regime is None or plan.tax is None:
+        return
+    tax, step = plan.regime.break_even_tax, plan.regime.break_even_step_tokens
+    winner, above, under = (
+        ("One agent", "above", "under") if plan.chain_probability else ("A chain", "below", "over")
+    )
+    turns = [] if tax is None else [f"a tax {above} {tax:g} (yours is {plan.tax.value:g})"]
+    turns += [] if step is None else [f"steps of {under} {step:,.0f} tokens"]
+    if turns:
+        yield f"{winner} would win with {', or with '.join(turns)}."
 
 
 def _alternatives(plan: Plan) -> Iterator[str]:
     cheaper, usual = plan.cheaper, plan.usual
     if cheaper is not None and plan.verdict != "chain" and not plan.warns("borrowed"):
-        margin = _count(plan.goal.margin, "point")
-        design = (
-            "This chain"
-            if cheaper.option == plan.choice
-            else f'"{describe(cheaper.option.policy).capitalize()}"'
-        )
-        yield f"{design} is no worse than one agent, to within {margin}, and is {_saved(cheaper.saving)} cheaper."
+        margin = f"{plan.goal.margin:g} point{'' if plan.goal.margin == 1 else 's'}"
+        design = "this chain" if cheaper.option.policy == plan.policy else describe(cheaper.option.policy)
+        yield f"No worse than one agent, to within {margin}, and {_saved(cheaper.saving)} cheaper: {design}."
     if usual is not None and plan.choice.handoffs and usual.gain.value <= -0.0005:
         never = "" if usual.option.handoffs else " would never hand off here, and"
-        lost = _points(usual.gain, sign=-1).lstrip("+")
+        lost = points(usual.gain, sign=-1).lstrip("+")
         yield f"Compacting at 85% of the window, the usual default,{never} would lose {lost}."
 
 
@@ -245,15 +209,15 @@ def _worth_showing(plan: Plan) -> list[Option]:
         own = [option for option in chains if option.policy.note_tokens == size]
         if chain and size != chain.policy.note_tokens:
             shown.append(max(own, key=lambda option: plan.rate(option).value))
-    for factor in (0.5, 2) if chain else ():
-        assert chain is not None
+    if chain is not None and chains:
         own = [option for option in chains if option.policy.note_tokens == chain.policy.note_tokens]
-        shown.append(min(own, key=lambda option: abs(math.log(option.chunk / chain.chunk / factor))))
-    first, *rest = list(dict.fromkeys(filter(None, shown)))[:_MOST_ROWS]
+        for chunk in (chain.chunk / 2, chain.chunk * 2):
+            shown.append(min(own, key=lambda option: abs(math.log(option.chunk / chunk))))
+    first, *rest = list({option.policy: option for option in shown if option}.values())[:_MOST_ROWS]
     return [first, *sorted(rest, key=lambda option: (option.chunk, option.policy.note_tokens))]
 
 
-def _with_interval(rate: Estimate) -> str:
+def with_interval(rate: Estimate) -> str:
     low, high = 100 * (rate.low or 0), 100 * (rate.high or 0)
     if high - low < 0.05:
         return share(rate.value)
@@ -261,21 +225,17 @@ def _with_interval(rate: Estimate) -> str:
     return f"{share(rate.value)} ({low:.{digits}f}-{high:.{digits}f})"
 
 
-def _points(gain: Estimate, sign: int = 1) -> str:
+def points(gain: Estimate, sign: int = 1) -> str:
     low, high = sorted(100 * sign * (end or 0) for end in (gain.low, gain.high))
     words = f"{100 * sign * gain.value:+z.1f} points"
     return words if high - low < 0.05 else f"{words} ({low:z.1f} to {high:z.1f})"
 
 
-def _probability(chance: float) -> str:
+def probability(chance: float) -> str:
     """Rounded down, so that 94.8% never reads as the 95% that a verdict needs."""
-    return (
-        "over 99%"
-        if chance > 0.99
-        else "under 1%"
-        if chance < 0.01
-        else f"{math.floor(100 * chance + 1e-9)}%"
-    )
+    if not 0.01 <= chance <= 0.99:
+        return "over 99%" if chance > 0.99 else "under 1%"
+    return f"{math.floor(100 * chance + 1e-9)}%"
 
 
 def _saving(option: Option, other: Option) -> str:
@@ -291,7 +251,7 @@ def _saved(saving: float) -> str:
     return "over 99%" if saving > 0.99 else f"{saving:.0%}"
 
 
-def _cost(option: Option, successes: float = 1.0) -> str:
+def cost(option: Option, successes: float = 1.0) -> str:
     return money(option.usd / successes) if option.usd else f"{amount(option.cost / successes)} tokens"
 
 
@@ -299,8 +259,8 @@ def _per_success(plan: Plan, option: Option) -> str:
     rate = plan.rate(option).value
     if rate < 1e-6:
         return "a million runs or more"
-    return _cost(option, rate * (plan.goal.depth if plan.goal.counts_steps else 1))
+    return cost(option, rate * (plan.goal.depth if plan.goal.counts_steps else 1))
 
 
-def _count(number: float, noun: str) -> str:
-    return f"{number:,.10g} {noun}{'' if number == 1 else 's'}"
+def steps(depth: int) -> str:
+    return "1 step" if depth == 1 else f"{depth:,} steps"
