@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
 
+from handofftax.records import Estimate
 from handofftax.reporting.console import amount, table, text, warning_lines
 
 if TYPE_CHECKING:
-    from handofftax.records import Estimate
     from handofftax.reproduction.ledger_results import Comparison, Count, LedgerAnalysis
     from handofftax.reproduction.pilot_analysis import Definition, PilotAnalysis
 
@@ -51,10 +51,9 @@ def render_pilot(pilot: PilotAnalysis) -> RenderableType:
             [(name, *_contrast(definition)) for name, definition in pilot.definitions.items()],
         ),
         heading("Weighted hinge fit of the strict curve"),
-        text(
-            f"{_with_interval(hinge.g0)} nats, up to a knee at {_with_interval(hinge.knee, ',.0f')} tokens."
-        ),
-        text(f"Then it changes by {_with_interval(hinge.slope, '.2g')} nats a token."),
+        text(f"The knee is at {_with_interval(hinge.knee, ',.0f')} tokens."),
+        text(f"Before it, a step loses {_with_interval(hinge.g0, 'z.3f')} nats."),
+        text(f"Past it, the slope is {_with_interval(hinge.slope, '.2g')} nats a token."),
         heading("Where single-step agents would first win on that fit, at assumed taxes"),
         table(("Tokens a step", "Tax", "Depth"), crossovers),
         *warning_lines(pilot.warnings),
@@ -67,7 +66,7 @@ def _contrast(definition: Definition) -> tuple[str, ...]:
     if rise is not None:
         t = "-" if rise.t is None else f"{rise.t:.2f}"
         tested = (f"{100 * rise.difference:+.1f}", f"{100 * rise.standard_error:.1f}", t)
-    per_million = type(slope)(*(1e6 * (each or 0) for each in (slope.value, slope.low, slope.high)))
+    per_million = Estimate(*(1e6 * (each or 0) for each in (slope.value, slope.low, slope.high)))
     return (*tested, ", ".join(map(str, definition.problems_by_failures)), _with_interval(per_million, ".2f"))
 
 

@@ -43,5 +43,5 @@ def _check(
     paper = int(printed) if printed.isdecimal() else float(printed)
     if ours is not None:
         ours = int(ours) if isinstance(paper, int) and float(ours).is_integer() else float(ours)
-    agrees = ours is not None and agree(ours, paper)
+    agrees = ours is not None and bool(agree(ours, paper))
     return Check(name=name, paper=paper, ours=ours, agrees=agrees, printed=sign + printed, note=note)

@@ -18,7 +18,7 @@ from handofftax.observations import Columns, Observations
 from handofftax.profile import CurveDraws, Floats
 from handofftax.records import Caveat, Estimate
 from handofftax.reproduction import ledger_design as design
-from handofftax.reproduction.caveats import study_caveats
+from handofftax.reproduction.caveats import window_caveats
 from handofftax.reproduction.hinge import fit_line
 from handofftax.reproduction.ledger_outcomes import Paired, Runs, chain_curve, curve_table, fees
 from handofftax.reproduction.ledger_results import Depth, Forecast, LedgerAnalysis, Tax
@@ -73,8 +73,7 @@ def analyse_ledger(study: Study, config: str) -> LedgerAnalysis:
         crossover=_crossover(forecasts[-1]),
         low_load_slope=slope,
         square_root_chunk=chunk,
-        spent=study.spent(config),
-        warnings=study_caveats(study, configuration) + _caveats(runs, tax),
+        warnings=window_caveats(study, config) + _caveats(runs, tax),
     )
 
 

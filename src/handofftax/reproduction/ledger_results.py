@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import Struct
 
-from handofftax.records import Caveat, Estimate, Spent
+from handofftax.records import Caveat, Estimate
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -115,7 +115,6 @@ class LedgerAnalysis(Struct, frozen=True, kw_only=True):
     low_load_slope: float
     square_root_chunk: float | None
     """Theorem 4, from that slope and the total tax. None where the curve does not rise."""
-    spent: Spent
     warnings: list[Caveat]
 
     def to_dict(self) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from handofftax.estimation.bootstrap_clusters import Resampling, interval, ratio
 from handofftax.experiments.configuration import load_configuration
 from handofftax.observations import Ints
 from handofftax.profile import Floats
-from handofftax.records import Caveat, Estimate, Spent
-from handofftax.reproduction.caveats import study_caveats
+from handofftax.records import Caveat, Estimate
+from handofftax.reproduction.caveats import window_caveats
 from handofftax.reproduction.hinge import fit_hinge, fit_line
 from handofftax.study import Study
 from handofftax.theory import Chain, Knee, first_win
@@ -79,7 +79,6 @@ class PilotAnalysis(Struct, frozen=True, kw_only=True):
     """Of the strict curve."""
     crossovers: list[Illustration]
     """Of single-step agents on that hinge."""
-    spent: Spent
     warnings: list[Caveat]
 
     def to_dict(self) -> dict[str, Any]:
@@ -108,7 +107,12 @@ def analyse_pilot(study: Study, config: str) -> PilotAnalysis:
 
     resampling = Resampling(problem, resamples=_RESAMPLES, seed=configuration.recipe.seed)
     trials = resampling.totals(problem, 1, level, len(used))
-    failures = {check: resampling.totals(problem, graded[check].failed, level, len(used)) for check in CHECKS}
+    failures = {
+        check: _failures(
+            resampling, resampling.totals(problem, graded[check].failed, level, len(used)), trials
+        )
+        for check in CHECKS
+    }
     loads = np.bincount(level, steps.load) / trials[0]
     unformatted = (graded["arithmetic"].failed == 0) & (graded["format"].failed == 1)
     hinge = fit_hinge(loads, failures["strict"], trials)
@@ -127,7 +131,7 @@ def analyse_pilot(study: Study, config: str) -> PilotAnalysis:
         definitions={
             check: Definition(
                 failures=[int(count) for count in counts[0]],
-                failure=_rates(resampling, counts, trials),
+                failure=[interval(draws) for draws in ratio(counts, trials).T],
                 slope=interval(fit_line(loads, counts, trials)[1]),
                 top_against_rest=contrast(problem, level == level.max(), graded[check].failed),
                 problems_by_failures=_tally(problem, level == level.max(), graded[check].failed, samples),
@@ -136,15 +140,15 @@ def analyse_pilot(study: Study, config: str) -> PilotAnalysis:
         },
         hinge=HingeFit(g0=interval(hinge.g0), knee=interval(hinge.knee), slope=interval(hinge.slope)),
         crossovers=illustrate(*(float(part[0]) for part in hinge), base_tokens=float(loads[0])),
-        spent=study.spent(config),
-        warnings=study_caveats(study, configuration),
+        warnings=window_caveats(study, config),
     )
 
 
-def _rates(resampling: Resampling, failures: Floats, trials: Floats) -> list[Estimate]:
-    draws = resampling.rates(failures, trials)
-    draws[0] = ratio(failures, trials)[0]
-    return [interval(column) for column in draws.T]
+def _failures(resampling: Resampling, counts: Floats, trials: Floats) -> Floats:
+    """Draws of each load's failures, which vary even where every call came out alike."""
+    draws = resampling.rates(counts, trials) * trials
+    draws[0] = counts[0]
+    return draws
 
 
 def _tally(problem: Ints, rows: np.typing.NDArray[np.bool_], failed: Ints, samples: int) -> list[int]:

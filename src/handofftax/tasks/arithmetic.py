@@ -118,13 +118,11 @@ def _step(words: str, target: int, padding: str, repeat_format: bool) -> Step:
     )
 
 
-def parse_loads(loads: str | int | tuple[int, ...]) -> tuple[int, ...]:
+def parse_loads(loads: object) -> tuple[int, ...]:
     """Tokens of padding, in rising order, from a list or from text such as `0,2k,8k`."""
-    if isinstance(loads, str):
-        found = [re.fullmatch(r"\s*(\d{1,9})\s*([kK]?)\s*", part) for part in loads.split(",")]
-        sizes = [int(match[1]) * (1000 if match[2] else 1) if match else -1 for match in found]
-    else:
-        sizes = [loads] if isinstance(loads, int) else list(loads)
+    parts = loads if isinstance(loads, list | tuple) else str(loads).split(",")
+    found = [re.fullmatch(r"\s*(\d{1,9})\s*([kK]?)\s*", str(part)) for part in parts]
+    sizes = [int(match[1]) * (1000 if match[2] else 1) if match else -1 for match in found]
     if not sizes or not all(0 <= size <= MOST_PADDING for size in sizes) or len(set(sizes)) < len(sizes):
         raise BadInput(
             f"loads must be distinct counts from 0 to {MOST_PADDING:,}, such as 0,2k,8k, not {loads!r}."
