@@ -73,7 +73,7 @@ class Handoff(Adapter[ChatMessage]):
             self._core.record(call, _usage(state.output))
             return state
 
-        return generate  # type: ignore[return-value]  # `react` passes the tools, which `Agent` leaves open.
+        return generate
 
 
 class _Dialect:

@@ -44,8 +44,10 @@ class HandoffMiddleware(AgentMiddleware[Any, Any, Any], Adapter[BaseMessage]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
         def write(call: NoteCall[BaseMessage]) -> Note:
-            step = RunnableLambda(lambda _: handler(_note_request(request, call)))
-            return shared.read_note(step.invoke(None, shared.UNSTREAMED).result[0])
+            def send(_: None) -> ModelResponse[Any]:
+                return handler(_note_request(request, call))
+
+            return shared.read_note(RunnableLambda(send).invoke(None, shared.UNSTREAMED).result[0])
 
         shared.restore(self._core, request.messages)
         call = self._core.prepare(request.messages, write, _beside(request))

@@ -54,14 +54,16 @@ class HandoffModel(Adapter[Any], Model):
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
         request = dict(zip(_ARGUMENTS, args, strict=False), **kwargs)
         call = await self._prepare(request)
-        response = await self._model.get_response(**request | {"input": call.messages})
+        request["input"] = call.messages
+        response = await self._model.get_response(**request)
         self._core.record(call, _usage(response))
         return response
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         request = dict(zip(_ARGUMENTS, args, strict=False), **kwargs)
         call = await self._prepare(request)
-        async for event in self._model.stream_response(**request | {"input": call.messages}):
+        request["input"] = call.messages
+        async for event in self._model.stream_response(**request):
             if event.type == "response.completed":
                 self._core.record(call, read_usage(event.response.usage))
             yield event
@@ -75,7 +77,7 @@ class HandoffModel(Adapter[Any], Model):
 
         async def write(call: NoteCall[Any]) -> Note:
             settings = ModelSettings() if call.model else request["model_settings"]
-            changes = {
+            changes: dict[str, Any] = {
                 "input": call.messages,
                 "model_settings": replace(settings, max_tokens=call.max_tokens, tool_choice=None),
                 "output_schema": None,

@@ -86,7 +86,7 @@ def read_usage(reply: Any) -> Usage | None:
     prompt = usage.get("prompt_tokens") or usage.get("input_tokens")
     if prompt is None:
         return None
-    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
+    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or usage
     cached = details.get("cached_tokens") or usage.get("cache_read_input_tokens") or 0
     if "prompt_tokens" not in usage:  # Anthropic counts the cache apart from `input_tokens`.
         prompt += sum(usage.get(f"cache_{use}_input_tokens") or 0 for use in ("read", "creation"))

@@ -122,8 +122,9 @@ class _Dialect:
         return ModelRequest([UserPromptPart(message.content)])
 
     def edit_result(self, message: ModelMessage, edit: Callable[[str], str]) -> ModelMessage:
-        part = message.parts[0]
-        if not isinstance(message, ModelRequest) or type(part) is not ToolReturnPart:
+        part: Any = message.parts[0]
+        # The subclasses hold structures that the framework itself reads back.
+        if not isinstance(message, ModelRequest) or part.__class__ != ToolReturnPart:
             return message
         return replace(message, parts=[replace(part, content=edit(part.model_response_str()))])
 
