@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from handofftax import theory as t
 from handofftax.estimation.proportions import wilson
+from handofftax.profile import Floats
 from handofftax.reproduction import ledger_design as design
 from handofftax.reproduction import printed
 from handofftax.reproduction.hinge import fit_line
@@ -38,13 +39,11 @@ def _finish(axes: Axes, x: str, y: str, title: str = "") -> None:
     axes.legend(frameon=False, fontsize=8.5)
 
 
-def _bars(
-    rates: Sequence[float], intervals: Sequence[tuple[float | None, float | None]]
-) -> np.typing.NDArray[np.float64]:
-    return np.abs(np.array(intervals, dtype=float).T - rates)
+def _bars(rates: Sequence[float], intervals: Sequence[tuple[float | None, float | None]]) -> Floats:
+    return np.asarray(np.abs(np.array(intervals, dtype=float).T - rates))
 
 
-def _wilson_bars(rates: Sequence[float], trials: int) -> np.typing.NDArray[np.float64]:
+def _wilson_bars(rates: Sequence[float], trials: int) -> Floats:
     return _bars(rates, [(each.low, each.high) for each in (wilson(rate * trials, trials) for rate in rates)])
 
 

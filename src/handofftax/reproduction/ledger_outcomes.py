@@ -94,7 +94,7 @@ class Runs:
                 )
                 for grading in ("stationary", "final")
             },
-            untruncated=~np.isin(numbers, truncated).any(axis=0),
+            untruncated=np.isin(numbers, truncated).sum(axis=0) == 0,
             usage=tuple(self._usage(row) for row in numbers),
         )
 

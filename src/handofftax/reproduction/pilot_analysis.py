@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from handofftax.errors import CannotFinish
 from handofftax.estimation.bootstrap_clusters import Resampling, interval, ratio
@@ -151,12 +152,12 @@ def _failures(resampling: Resampling, counts: Floats, trials: Floats) -> Floats:
     return draws
 
 
-def _tally(problem: Ints, rows: np.typing.NDArray[np.bool_], failed: Ints, samples: int) -> list[int]:
+def _tally(problem: Ints, rows: NDArray[np.bool_], failed: Ints, samples: int) -> list[int]:
     each = np.bincount(np.unique(problem[rows], return_inverse=True)[1], failed[rows]).astype(int)
     return [int(count) for count in np.bincount(each, minlength=samples + 1)]
 
 
-def contrast(problem: Ints, top: np.typing.NDArray[np.bool_], failed: Ints) -> Contrast | None:
+def contrast(problem: Ints, top: NDArray[np.bool_], failed: Ints) -> Contrast | None:
     """None with fewer than two problems that were asked on both sides."""
     calls, wrong = (
         np.array([np.bincount(problem, weights * side) for side in (top, ~top)]) for weights in (1, failed)

@@ -86,8 +86,23 @@ class Flat(Curve):
         return 0.0
 
 
+class _Sloped(Curve):
+    """Rises without end, unless its slope is 0."""
+
+    g0: float
+    slope: float
+
+    @property
+    def limit(self) -> float:
+        return math.inf if self.slope else self.g0
+
+    @property
+    def level_from(self) -> float:
+        return math.inf if self.slope else 0.0
+
+
 @dataclass(frozen=True)
-class Linear(Curve):
+class Linear(_Sloped):
     """`g = g0 + slope·c`."""
 
     g0: float
@@ -99,17 +114,9 @@ class Linear(Curve):
     def _loss(self, loads: Floats) -> Floats:
         return self.g0 + self.slope * loads
 
-    @property
-    def limit(self) -> float:
-        return math.inf if self.slope else self.g0
-
-    @property
-    def level_from(self) -> float:
-        return math.inf if self.slope else 0.0
-
 
 @dataclass(frozen=True)
-class Knee(Curve):
+class Knee(_Sloped):
     """`g = g0 + slope·max(0, c - knee)`."""
 
     g0: float
@@ -121,14 +128,6 @@ class Knee(Curve):
 
     def _loss(self, loads: Floats) -> Floats:
         return self.g0 + self.slope * np.maximum(0.0, loads - self.knee)
-
-    @property
-    def limit(self) -> float:
-        return math.inf if self.slope else self.g0
-
-    @property
-    def level_from(self) -> float:
-        return math.inf if self.slope else 0.0
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ class Law(ABC):
     def expect(self, function: Callable[[Floats], ArrayLike]) -> Values:
         """`∫ f(p) dμ(p)`. The function gets rates along a last axis, which is then summed."""
         rates, weights = self.atoms()
-        return check.plain(np.sum(weights * function(rates), axis=-1))
+        return check.plain(np.sum(weights * np.asarray(function(rates)), axis=-1))
 
     @property
     def failure(self) -> Values:
