@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
 
 import numpy as np
 
@@ -41,8 +41,10 @@ class BulkStudy:
 
     def run(self, assignments: Sequence[Assignment], budget: float = np.inf) -> bool:
         """False if the budget ran out. The run that would pass it is not made."""
-        for _, alike in groupby(assignments, lambda each: (each.depth, each.policy, each.forked)):
-            batch = list(alike)
+        batches = defaultdict(list)
+        for each in assignments:
+            batches[each.depth, each.policy, each.forked].append(each)
+        for batch in batches.values():
             steps, notes = self._draw(batch)
             tokens = int(steps[0, :, 8:10].sum() + notes[0, :, 8:10].sum())
             new = self.case.sizes.step * steps.shape[1] + steps[0, steps[0, :, 4] == 1, 8].sum()

@@ -35,10 +35,14 @@ class Case:
         rate = self.world.step_accuracy if self.objective == "step-accuracy" else self.world.success
         designs = [(chunk, note) for note in self.note_tokens for chunk in range(1, self.depth)]
         return {
-            (chunk, note): rate(self.depth, chunk, note, sizes)
+            (chunk, note): rate(self.depth, chunk, note, self.sizes_for(note))
             for chunk, note in [*designs, (self.depth, 0)]
-            if (sizes := self.sizes_for(note)).base + sizes.note + sizes.step * chunk <= (self.window or 1e18)
+            if self.window is None or self._peak_load(chunk, note) <= self.window
         }
+
+    def _peak_load(self, chunk: int, note_tokens: int) -> float:
+        sizes = self.sizes_for(note_tokens)
+        return sizes.base + max(sizes.step * chunk, sizes.note + sizes.step * min(chunk, self.depth - chunk))
 
     def rate(self, chunk: int, note_tokens: int) -> float:
         return self.truth.get((chunk, note_tokens) if chunk < self.depth else (self.depth, 0), 0.0)
@@ -56,8 +60,8 @@ def _named(*names: str) -> list[Case]:
 
 
 SIX = [
-    Case("ledger-20", WORLDS["ledger"], depth=20),
-    Case("ledger-50", WORLDS["ledger"]),
+    Case("ledger-20", WORLDS["ledger-bins"], depth=20),
+    Case("ledger-50", WORLDS["ledger-bins"]),
     *_named("flat", "knee", "costly", "mild"),
 ]
 TEN = [*SIX, *_named("steep", "cliff", "late-knee", "flat-costly")]

@@ -36,7 +36,7 @@ def product(case: Case, budget: float, seed: int, method: Method = "posterior") 
         profile = estimate(study.observations(), method=method, seed=seed)
     except CannotFinish:
         return Outcome(case.regret(case.depth, 0), study.tokens, case.depth)
-    plan = make_plan(profile, Goal(depth=case.depth, objective=case.objective))
+    plan = make_plan(profile, Goal(depth=case.depth, objective=case.objective), brief=True)
     design, chain = (plan.choice.chunk, plan.choice.policy.note_tokens), plan.best_chain
     tax = case.world.tax(case.depth, chain.chunk, chain.policy.note_tokens) if chain else None
     return Outcome(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from handofftax.probed import Probe
 from handofftax.records import Caveat
 
 Floats = NDArray[np.float64]
@@ -111,6 +112,8 @@ class Profile:
     before_errors: Profile | None = None
     """Where errors breed errors: the same, fitted to the steps that no error came before. Success depends
     on those steps alone, while the share of steps right depends on them all."""
+    probes: tuple[Probe, ...] = ()
+    """What votes, thinking, verifiers and batches were measured to do."""
 
     @property
     def draws(self) -> int:

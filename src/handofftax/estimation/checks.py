@@ -132,7 +132,7 @@ def _step_effects(profile: Profile) -> Iterator[Caveat]:
     if np.mean(effect[:, -1] > 0) >= _LIKELY:
         yield Caveat(
             "drift",
-            f"Later steps are harder whatever the load: step {last:,.0f} loses {np.median(effect[:, -1]):.2g} "
+            f"Later steps are harder at any load: step {last:,.0f} loses {np.median(effect[:, -1]):.2g} "
             "nats more than the first ones, even for a fresh agent. No handoff wins that back. The forecast "
             "includes it, and holds it level beyond that step.",
         )

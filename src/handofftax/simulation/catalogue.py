@@ -12,11 +12,17 @@ _LEDGER_CURVE = Points(
     loads=(1000, 5000, 9000, 14500, 22500, 33000, 40500),
     failure=(0.021, 0.049, 0.066, 0.129, 0.227, 0.548, 0.682),
 )
+_LEDGER_VARIANCE = 0.3
 _LEDGER_NOTES = (
     NoteLength(100, produced=137, tax=0.077),
     NoteLength(300, produced=183, tax=0.026, check_loss=0.010),
     NoteLength(900, produced=255, tax=0.015),
 )
+
+
+def _observed_ledger(loads: Floats) -> Floats:
+    """The curve whose average over easy and hard ledgers is the printed one."""
+    return np.asarray(np.expm1(_LEDGER_VARIANCE * _LEDGER_CURVE(loads)) / _LEDGER_VARIANCE)
 
 
 def _notes(tax: float) -> tuple[NoteLength, ...]:
@@ -35,7 +41,9 @@ def _falling(loads: Floats) -> Floats:
 _RISING = Linear(0.002, 3e-6)
 
 WORLDS: dict[str, World] = {
-    "ledger": World(_LEDGER_CURVE, _LEDGER_NOTES),
+    "ledger": World(_observed_ledger, _LEDGER_NOTES, difficulty_variance=_LEDGER_VARIANCE),
+    # The printed bins as the curve of a ledger of mean difficulty.
+    "ledger-bins": World(_LEDGER_CURVE, _LEDGER_NOTES),
     "flat": World(Flat(0.01), _notes(0.05)),
     "knee": World(Knee(0.005, 8000, 1e-5), _notes(0.05)),
     "costly": World(_RISING, _notes(0.25)),

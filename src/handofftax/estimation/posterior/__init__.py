@@ -16,8 +16,8 @@ from handofftax.profile import Profile
 
 __all__ = ["FULL", "QUICK", "estimate"]
 
-FULL = Effort(particles=500, moves=8, copies=2)
-QUICK = Effort(particles=300, moves=4, copies=1)
+FULL = Effort(particles=400, moves=6, copies=2)
+QUICK = Effort(particles=250, moves=4, copies=1)
 """Enough to choose what to measure next."""
 
 _THREADS = ThreadpoolController()

@@ -29,7 +29,7 @@ class Fit:
 
 def fit(observations: Observations, workload: Workload, effort: Effort, rng: np.random.Generator) -> Fit:
     cells = gather(observations, workload)
-    prior = Prior(cells, workload)
+    prior = Prior(cells, workload, independent=observations.independent)
     likelihood = Likelihood(prior)
     points = sample(likelihood, prior.dimensions, effort, rng)
 

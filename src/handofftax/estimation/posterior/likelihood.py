@@ -15,7 +15,7 @@ from handofftax.estimation.posterior.cells import Cells
 from handofftax.estimation.posterior.prior import Prior
 from handofftax.estimation.posterior.sampler import Array
 
-_LEAST_LOSS, _MOST_LOSS = 1e-6, 12.0
+_LEAST_LOSS, _MOST_LOSS = 1e-5, 12.0
 _PRIOR_FAILURES = 0.5
 
 
@@ -56,8 +56,7 @@ class Likelihood:
 def log_likelihood(cells: Cells, terms: Array, difficulty_variance: Array) -> Array:
     loss = np.clip(cells.failure_terms @ terms, _LEAST_LOSS, _MOST_LOSS)
     passing = np.exp(-loss)
-    # Single precision cannot take a small loss from 1, so the series stands in there.
-    failing = np.where(loss < 0.01, loss * (1 - loss / 2), 1 - passing)
+    failing = 1 - passing
     ratio = loss / failing
     slope = ratio * passing
     beta = slope * (ratio - 1)
@@ -66,7 +65,7 @@ def log_likelihood(cells: Cells, terms: Array, difficulty_variance: Array) -> Ar
     shape = 1 / difficulty_variance
     after = shape + alpha
     exposure = shape + np.maximum(cells.group_passes @ terms, 0) + pull
-    # ln Γ(after) - ln Γ(shape) + shape·ln(shape) - after·ln(exposure), arranged so that nothing large cancels.
+    # ln Γ(after) - ln Γ(shape) + shape·ln(shape) - after·ln(exposure), with the large terms cancelled.
     episode = after * np.log(after / exposure) - 0.5 * np.log(after * difficulty_variance)
     episode += pull - alpha + _stirling_rest(after) - _stirling_rest(shape)
     return np.asarray(cells.failures @ np.log(failing) + cells.group_sizes @ episode)

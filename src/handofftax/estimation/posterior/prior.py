@@ -10,6 +10,7 @@ chance, which is how a flat curve or a tax of nothing can be found, and not mere
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
@@ -28,16 +29,20 @@ class Size:
     median: float
     tail: float = 0.6
 
+    @cached_property
+    def _start_and_middle(self) -> tuple[float, float]:
+        return NormalDist().inv_cdf(1 - self.chance), NormalDist().inv_cdf(1 - self.chance / 2)
+
     def __call__(self, coordinate: Array) -> Array:
-        start, middle = (NormalDist().inv_cdf(1 - share * self.chance) for share in (1, 0.5))
-        above = np.maximum(coordinate - start, 0) / (middle - start)
-        return np.asarray(self.median * above * np.exp(self.tail * (np.minimum(above, 6) - 1)))
+        start, middle = self._start_and_middle
+        above: Array = np.maximum(coordinate - start, 0) / (middle - start)
+        return self.median * above * np.exp(self.tail * (above - 1)) if self.tail else self.median * above
 
 
 _SMOOTH_RISE = Size(0.55, 5.0)
 _KNEE_SLOPE = Size(0.45, 50.0)
 _FAR_KNEE_SLOPE = Size(0.3, 15.0)
-_FALL = Size(0.08, 2.0, tail=0.3)
+_FALL = Size(0.12, 3.0)
 _EASE = Size(0.2, 0.8, tail=0.0)
 _DRIFT = Size(0.06, 2.0, tail=0.3)
 _DIFFICULTY = Size(0.85, 0.3, tail=0.9)
@@ -75,8 +80,8 @@ class Parts:
 
 
 class Prior:
-    def __init__(self, cells: Cells, workload: Workload) -> None:
-        self.cells = cells
+    def __init__(self, cells: Cells, workload: Workload, *, independent: bool = False) -> None:
+        self.cells, self.independent = cells, independent
         self.lowest, highest = workload.measured_loads
         self.span = max(highest - self.lowest, workload.step_tokens * float(cells.step_knots[-1]))
         self.resets = np.array([allowance == 0 for allowance in workload.notes], dtype=bool)
@@ -129,6 +134,10 @@ class Prior:
         # A note that beats its history takes a share off every step, so no loss can fall below zero.
         relief = np.minimum(_RELIEF(-sizes), 0.9)
         harmful = (relief == 0).astype(np.float32)
+        tax -= relief * floor * REFERENCE_CHUNK
+        if self.independent:
+            # A fresh agent on independent records is the first agent over again.
+            tax[self.resets], by_step[:] = 0, 0
         steepness = np.interp(shape[:, 0], *_PLACEMENT).astype(np.float32)
         log_weights = -steepness[:, None] * _BAND_MIDDLES
         log_weights[:, 1:] += 0.7 * shape[:, 1:4].cumsum(axis=1)
@@ -137,7 +146,7 @@ class Prior:
             curve=curve,
             by_step=by_step,
             difficulty_variance=np.clip(_DIFFICULTY(difficulty), 0.01, 6),
-            tax=tax - relief * floor * REFERENCE_CHUNK,
+            tax=tax,
             check_loss=self.tax_scale * _CHECK_LOSS(checks) * self.checked[:, None],
             weights=np.exp(log_weights * harmful[:, None]),
             whole=(shape[:, 4] > -0.25) * harmful,
@@ -166,7 +175,7 @@ def _curve(points: Array, place: Array) -> tuple[Array, Array]:
     smooth = _SMOOTH_RISE(rise) * np.exp(np.log(place + 1e-9) * np.exp(0.3 * power))
     near = _KNEE_SLOPE(slope) * _ramp(place, 1.1 * _uniform(knee) ** 1.7, width)
     far = _FAR_KNEE_SLOPE(far_slope) * _ramp(place, np.exp(1.5 * far_knee + 0.3), far_width)
-    falling = _FALL(fall) * fresh * np.exp(place * -np.exp(2 + 0.8 * reach))
+    falling = _FALL(fall) * fresh * np.exp(place * -np.exp(2.3 + 0.9 * reach))
     return fresh, fresh + smooth + near + far + falling
 
 

@@ -18,7 +18,7 @@ Array = NDArray[np.float32]
 _KEPT_SHARE = 0.5
 _ACCEPTANCE = 0.3
 _MOST_STAGES = 60
-_POWER_STEPS = np.geomspace(1, 1e-7, 48)
+_POWER_STEPS = np.geomspace(1, 1e-6, 32)
 
 
 @dataclass(frozen=True)
@@ -79,11 +79,13 @@ class _Swarm:
     def _redraw_some(self) -> tuple[Array, Array]:
         """A few coordinates afresh from the swarm's spread: this switches parts of the model on and off."""
         mean = self.points.mean(axis=1, keepdims=True)
-        spread = 1.1 * self.points.std(axis=1, keepdims=True) + 1e-4
-        before = (self.points - mean) / spread
+        centred = self.points - mean
+        spread = 1.1 * np.sqrt((centred * centred).mean(axis=1, keepdims=True)) + 1e-4
+        before = centred / spread
         share = self.stride * 0.7 * self.rng.random(before.shape[1], np.float32) + 1 / len(before)
-        chosen = self.rng.random(before.shape, np.float32) < share
-        after = np.where(chosen, self.rng.standard_normal(before.shape, np.float32), before)
+        chosen = np.flatnonzero(self.rng.random(before.shape, np.float32) < share)
+        after = before.copy()
+        after.ravel()[chosen] = self.rng.standard_normal(len(chosen), np.float32)
         return mean + spread * after, _normal(before) - _normal(after)
 
     def _slide_all(self) -> tuple[Array, Array]:

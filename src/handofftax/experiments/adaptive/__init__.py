@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from handofftax.estimation import posterior
 from handofftax.estimation.posterior.repeats import repeat_weights
 from handofftax.experiments.adaptive.information import allocate
-from handofftax.experiments.adaptive.probes import Market, Probe
+from handofftax.experiments.adaptive.soundings import Market, Sounding
 from handofftax.experiments.adaptive.stakes import Stakes
 from handofftax.experiments.schedule import CalibrationState
 from handofftax.observations import UNSCORED, Observations
@@ -17,15 +18,15 @@ from handofftax.policy import Assignment
 
 __all__ = ["next_round"]
 
-SMALL_REGRET = 0.002
+SMALL_REGRET = 0.003
 """Measuring stops once choosing now is expected to lose less than this share of jobs, or of steps."""
 
 _PILOT_STEPS = 600
 _PILOT_SHARE = 0.15
 _PILOT_CHUNKS = (2, 4, 8, 16)
-_GROWTH = 0.9
-_HEADROOM = 0.98
-_LAST_SHARE = 0.03
+_MOST_GROWTH = 2.2
+_HEADROOM = 0.99
+_LAST_SHARE = 0.05
 _LEAST_STEPS = 300
 _MOST_ROUNDS = 40
 _WORN_OUT = 0.25
@@ -39,12 +40,16 @@ def next_round(observations: Observations, state: CalibrationState) -> list[Assi
         return []
     rng = np.random.default_rng([state.seed % 2**64, state.round])
     bought = _pilot(observations, market) or _informed(observations, market, rng)
-    # Spread each probe's episodes evenly through the round, so that one cut short is still balanced.
-    places = [((n + rng.random()) / count, probe) for probe, count in bought.items() for n in range(count)]
-    return [probe.assignment(state.next_episode + n, state) for n, (_, probe) in enumerate(sorted(places))]
+    # Spread each sounding's episodes evenly through the round, so that one cut short is still balanced.
+    places = [
+        ((n + rng.random()) / count, sounding) for sounding, count in bought.items() for n in range(count)
+    ]
+    return [
+        sounding.assignment(state.next_episode + n, state) for n, (_, sounding) in enumerate(sorted(places))
+    ]
 
 
-def _pilot(observations: Observations, market: Market) -> Counter[Probe]:
+def _pilot(observations: Observations, market: Market) -> Counter[Sounding]:
     """A few chunk sizes for each note length not yet tried. A plain run stands in if no chain can be run."""
     state, steps = market.state, observations.steps
     graded = (steps.failed != UNSCORED).any()
@@ -52,30 +57,30 @@ def _pilot(observations: Observations, market: Market) -> Counter[Probe]:
     notes = [allowance for allowance in state.note_tokens if allowance not in tried]
     if graded and not notes:
         return Counter()
-    tokens = max(_PILOT_SHARE * market.left, min(0.5 * market.left, 10 * market.cost(Probe(4, 4))))
-    bought: Counter[Probe] = Counter()
+    tokens = max(_PILOT_SHARE * market.left, min(0.5 * market.left, 10 * market.cost(Sounding(4, 4))))
+    bought: Counter[Sounding] = Counter()
     for allowance in notes:
         longest = min(market.longest_chunk(allowance), -(-market.longest_run // 2))
         chunks = sorted(set(state.chunks or ()))[: len(_PILOT_CHUNKS)] or sorted(
             {min(c, longest) for c in _PILOT_CHUNKS}
         )
         share = tokens / len(notes) / len(chunks)
-        probes = [probe for chunk in chunks if (probe := market.chain(chunk, allowance, share))]
-        if not probes and (
+        soundings = [sounding for chunk in chunks if (sounding := market.chain(chunk, allowance, share))]
+        if not soundings and (
             least := market.chain(min(state.chunks or (1,)), allowance, market.left / len(notes))
         ):
-            probes = [least]
-        for probe in probes:
-            wanted = _PILOT_STEPS / len(notes) / len(probes) / probe.depth
-            bought[probe] = max(
-                1, round(min(wanted, tokens / len(notes) / len(probes) // market.cost(probe)))
+            soundings = [least]
+        for sounding in soundings:
+            wanted = _PILOT_STEPS / len(notes) / len(soundings) / sounding.depth
+            bought[sounding] = max(
+                1, round(min(wanted, tokens / len(notes) / len(soundings) // market.cost(sounding)))
             )
-    if not bought and not graded and market.cost(probe := market.single(tokens)) <= market.left:
-        bought[probe] = max(1, int(min(_PILOT_STEPS / probe.depth, tokens / market.cost(probe))))
+    if not bought and not graded and market.cost(sounding := market.single(tokens)) <= market.left:
+        bought[sounding] = max(1, int(min(_PILOT_STEPS / sounding.depth, tokens / market.cost(sounding))))
     return bought
 
 
-def _informed(observations: Observations, market: Market, rng: np.random.Generator) -> Counter[Probe]:
+def _informed(observations: Observations, market: Market, rng: np.random.Generator) -> Counter[Sounding]:
     state, scored = market.state, observations.steps.where(observations.steps.failed != UNSCORED)
     if len(scored) == 0 or repeat_weights(scored).mean() < _WORN_OUT:
         return Counter()
@@ -83,21 +88,23 @@ def _informed(observations: Observations, market: Market, rng: np.random.Generat
     stakes = Stakes.of(profile, state)
     if stakes is None or (len(scored) >= _LEAST_STEPS and _settled(stakes)):
         return Counter()
-    tokens = _HEADROOM * market.left
-    if tokens > 1.5 * _GROWTH * market.spent:
-        tokens = _GROWTH * market.spent
-    probes = _candidates(stakes, market, tokens / 2)
-    return allocate(profile, stakes, probes, market, min(max(tokens, market.cost(probes[0])), market.left))
+    # Rounds grow by one ratio, chosen so that the last of them ends at the budget.
+    growth = 1 + _HEADROOM * market.left / market.spent
+    tokens = market.spent * (growth ** (1 / math.ceil(math.log(growth, _MOST_GROWTH))) - 1)
+    soundings = _candidates(stakes, market, tokens / 2)
+    return allocate(
+        profile, stakes, soundings, market, min(max(tokens, market.cost(soundings[0])), market.left)
+    )
 
 
 def _settled(stakes: Stakes) -> bool:
     if stakes.hopeless:
-        return stakes.expected_regret < 5 * SMALL_REGRET
-    return stakes.expected_regret < (SMALL_REGRET / 4 if stakes.verdict_open else SMALL_REGRET)
+        return stakes.expected_regret < 3 * SMALL_REGRET
+    return stakes.expected_regret < (SMALL_REGRET / 3 if stakes.verdict_open else SMALL_REGRET)
 
 
-def _candidates(stakes: Stakes, market: Market, most: float) -> list[Probe]:
-    """A ladder of chunk sizes and the likeliest options, as chains and as one agent. The cheapest is first."""
+def _candidates(stakes: Stakes, market: Market, most: float) -> list[Sounding]:
+    """A ladder of chunk sizes and the likeliest options, as chains and as one agent, cheapest first."""
     chances = stakes.chances()
     likely = [stakes.options[n] for n in np.argsort(-chances, kind="stable")[:_RIVALS] if chances[n]]
     notes = {note for _, note in stakes.options if note is not None}
@@ -109,5 +116,6 @@ def _candidates(stakes: Stakes, market: Market, most: float) -> list[Probe]:
         for steps in (*ladder[len(ladder) // 2 :], market.longest_run * 3 // 4, None)
     }
     return sorted(
-        (probe for probe in chains | singles if probe), key=lambda probe: (market.cost(probe), probe)
+        (sounding for sounding in chains | singles if sounding),
+        key=lambda sounding: (market.cost(sounding), sounding),
     )

@@ -1,8 +1,8 @@
-"""Which probes would teach the most about the choice, for their price.
+"""Which soundings would teach the most about the choice, for their price.
 
-Each draw says how many failures a probe would meet at each stretch of its chunks, and how each option
-compares with the one now chosen. Where the two move together across the draws, the probe is informative.
-A round is filled in slices, each given to the best probe once the earlier slices have had their say.
+Each draw says how many failures a sounding would meet at each stretch of its chunks, and how each option
+compares with the one now chosen. Where the two move together across the draws, the sounding is informative.
+A round is filled in slices, each given to the best sounding once the earlier slices have had their say.
 """
 
 from __future__ import annotations
@@ -12,29 +12,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from handofftax.experiments.adaptive.probes import Market, Probe
+from handofftax.experiments.adaptive.soundings import Market, Sounding
 from handofftax.experiments.adaptive.stakes import Stakes
 from handofftax.planning import forecast
 from handofftax.profile import Floats, Ints, Profile
 
-_SLICES = 8
-_STRETCHES = 6
-MODE = "info"
+_SLICES = 6
+_STRETCHES = 5
 FLOOR = 1.0
-SINGLE = 0.0
 
 
 def allocate(
-    profile: Profile, stakes: Stakes, probes: list[Probe], market: Market, tokens: float
-) -> Counter[Probe]:
-    """Episodes for each probe, within `tokens`."""
+    profile: Profile, stakes: Stakes, soundings: list[Sounding], market: Market, tokens: float
+) -> Counter[Sounding]:
+    """Episodes for each sounding, within `tokens`."""
     if market.state.objective == "step-accuracy":
         profile = replace(profile, before_errors=None)
-    costs = np.array([market.cost(probe) for probe in probes])
-    signals = np.stack([_signal(profile, probe) for probe in probes])
+    costs = np.array([market.cost(sounding) for sounding in soundings])
+    signals = _signals(profile, soundings)
     questions = _questions(stakes)
     draws, identity = len(questions), np.eye(signals.shape[2])
-    bought: Counter[Probe] = Counter()
+    bought: Counter[Sounding] = Counter()
     left = tokens
     while (costs <= left).any():
         episodes = np.maximum(np.floor(min(tokens / _SLICES, left) / costs), 1)
@@ -43,18 +41,19 @@ def allocate(
         shared = across @ questions
         learnt = np.sum(shared * np.linalg.solve(across @ scaled + identity, shared), axis=(1, 2))
         best = int(np.where(costs <= left, learnt / (episodes * costs), -1).argmax())
-        bought[probes[best]] += int(episodes[best])
+        bought[soundings[best]] += int(episodes[best])
         left -= episodes[best] * costs[best]
         # Shrink the draws' spread by what that slice is expected to reveal, as a square-root filter does.
-        axes, strengths, _ = np.linalg.svd(scaled[best], full_matrices=False)
-        removed = axes * (1 - 1 / np.sqrt(1 + strengths**2))
+        strengths, turn = np.linalg.eigh(across[best] @ scaled[best])
+        axes, root = scaled[best] @ turn, np.sqrt(1 + strengths)
+        removed = axes / (root * (1 + root))
         questions = questions - removed @ (axes.T @ questions)
         signals = signals - removed @ (axes.T @ signals)
     return bought
 
 
 def _questions(stakes: Stakes) -> Floats:
-    """Draws by rivals: each one's lead over the choice, scaled so that its variance is what it may be worth."""
+    """Draws by rivals: each one's lead over the choice, with a variance of what it may be worth."""
     chances = stakes.chances()
     if stakes.verdict_open:
         chances[0] += 0.1
@@ -68,33 +67,36 @@ def _questions(stakes: Stakes) -> Floats:
     return np.asarray(lead / (lead.std(axis=0) + 1e-12) * np.sqrt(chances[rivals] * upside))
 
 
-def _signal(profile: Profile, probe: Probe) -> Floats:
-    """Draws by stretches: one episode's expected failures, on a scale where their noise has variance 1."""
-    handoff = next((own for own in profile.handoffs if own.note_tokens == probe.note_tokens), None)
-    chunk, later = probe.chunk, probe.depth - probe.chunk
-    first, second = _stretch_ends(chunk), _stretch_ends(min(chunk, later))
-    ends = np.concatenate([[0], first, chunk + second])
-    totals = forecast.loss(profile, np.append(np.maximum(ends[1:], 1), probe.depth), chunk, handoff)
-    losses = np.diff(totals[:, :-1], axis=1, prepend=0.0).clip(0)
-    steps = np.diff(ends) * profile.scored_share
-    if later:
-        # The second chunk stands for all the later ones.
-        after = losses[:, _STRETCHES:]
-        after *= ((totals[:, -1] - totals[:, _STRETCHES - 1]).clip(0) / (after.sum(axis=1) + 1e-12))[:, None]
-        steps[_STRETCHES:] *= later / min(chunk, later)
-    failure = -np.expm1(-losses / np.maximum(steps, 1e-9))
-    signal = 2 * np.sqrt(steps) * np.arcsin(np.sqrt(failure))
-    signal -= signal.mean(axis=0)
+def _signals(profile: Profile, soundings: list[Sounding]) -> Floats:
+    """Soundings by draws by stretches: an episode's expected failures, scaled so that their noise is 1."""
+    chunk, depth, note = np.array([(each.chunk, each.depth, each.note_tokens) for each in soundings]).T
+    second = np.minimum(chunk, depth - chunk)
+    ends = np.hstack([_stretch_ends(chunk), chunk[:, None] + _stretch_ends(second), depth[:, None]])
+    totals = np.empty((len(soundings), profile.draws, ends.shape[1]))
+    for allowance in set(note.tolist()):
+        handoff = next((own for own in profile.handoffs if own.note_tokens == allowance), None)
+        rows = note == allowance
+        found = forecast.loss(profile, ends[rows].ravel(), chunk[rows].repeat(ends.shape[1]), handoff)
+        totals[rows] = found.reshape(profile.draws, -1, ends.shape[1]).transpose(1, 0, 2)
+    losses = np.diff(totals[..., :-1], prepend=0.0).clip(0)
+    steps = np.diff(ends[:, None, :-1], prepend=0) * profile.scored_share
+    # The second chunk stands for all the later ones.
+    later = (totals[..., -1] - totals[..., _STRETCHES - 1]).clip(0)
+    losses[..., _STRETCHES:] *= (later / (losses[..., _STRETCHES:].sum(axis=2) + 1e-12))[..., None]
+    steps[..., _STRETCHES:] *= ((depth - chunk) / np.maximum(second, 1))[:, None, None]
+
+    # Twice the root of a count has variance 1. The cap allows for steps that nearly all fail.
+    counts = losses / (1 + losses / np.maximum(steps, 1e-9) / 2)
+    signals = 2 * np.sqrt(counts)
+    common = signals.mean(axis=1, keepdims=True) / 2
+    signals -= 2 * common
     # An episode's difficulty moves all its stretches together, which blurs that one direction.
-    common = np.sqrt(steps * np.median(failure, axis=0))
-    size = float(common @ common) + 1e-12
-    blur = 1 - 1 / np.sqrt(
-        1 + float(np.median((profile.before_errors or profile).difficulty_variance)) * size
-    )
-    return np.asarray(signal - blur / size * np.outer(signal @ common, common))
+    size = np.sum(common**2, axis=2, keepdims=True) + 1e-12
+    blur = 1 - 1 / np.sqrt(1 + np.median((profile.before_errors or profile).difficulty_variance) * size)
+    return np.asarray(signals - signals @ common.transpose(0, 2, 1) * (blur / size * common))
 
 
-def _stretch_ends(steps: int) -> Ints:
-    """The first step alone, where the tax often lands, and then ever longer stretches. Some may be empty."""
-    ends = 1 + (steps - 1) * np.linspace(0, 1, _STRETCHES) ** 1.5
-    return np.asarray(np.minimum(np.ceil(ends), steps), dtype=np.int64)
+def _stretch_ends(steps: Ints) -> Ints:
+    """The first step alone, where the tax often lands, then ever longer stretches. Some may be empty."""
+    ends = 1 + (steps[:, None] - 1) * np.linspace(0, 1, _STRETCHES) ** 1.5
+    return np.asarray(np.minimum(np.ceil(ends), steps[:, None]), dtype=np.int64)

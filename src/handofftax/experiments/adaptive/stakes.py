@@ -15,7 +15,7 @@ from handofftax.profile import Floats, Profile
 
 _HOPELESS = 0.01
 _LEAST_SCALE = 0.2
-"""A job that seldom succeeds is judged as if its best option succeeded this often, to keep its odds in view."""
+"""A job that seldom succeeds is judged as if its best option did so this often, to keep its odds in view."""
 
 
 @dataclass(frozen=True)

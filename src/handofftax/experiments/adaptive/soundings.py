@@ -23,7 +23,7 @@ _ASKING_TOKENS = estimate_tokens(handoff.note_request(300))
 
 
 @dataclass(frozen=True, order=True)
-class Probe:
+class Sounding:
     """A design as calibration runs it. With `chunk` equal to `depth` it is one agent."""
 
     chunk: int
@@ -42,7 +42,7 @@ class Probe:
 
 
 class Market:
-    """Prices probes in the budget's own terms, from the calls seen so far."""
+    """Prices soundings in the budget's own terms, from the calls seen so far."""
 
     def __init__(self, observations: Observations, state: CalibrationState) -> None:
         self.state, self.window = state, observations.window
@@ -76,17 +76,19 @@ class Market:
         reuse = self.state.prefix_reuse
         return (1 - reuse) * (read + written) + reuse * (new + _WRITING_COST * written)
 
-    def cost(self, probe: Probe) -> float:
-        handoffs, last = divmod(probe.depth - 1, probe.chunk)
-        added, last = self.added.get(probe.note_tokens, 0.0), last + 1
-        positions = (handoffs * probe.chunk * (probe.chunk + 1) + last * (last + 1)) / 2
-        read = self.base * probe.depth + self.step * positions + added * (probe.depth - probe.chunk)
-        new = self.base * (handoffs + 1) + self.step * probe.depth + added * handoffs
-        written = self.output * probe.depth
-        if probe.hands_off and probe.note_tokens:
-            read += handoffs * (self.base + self.step * probe.chunk + _ASKING_TOKENS) + (handoffs - 1) * added
+    def cost(self, sounding: Sounding) -> float:
+        handoffs, last = divmod(sounding.depth - 1, sounding.chunk)
+        added, last = self.added.get(sounding.note_tokens, 0.0), last + 1
+        positions = (handoffs * sounding.chunk * (sounding.chunk + 1) + last * (last + 1)) / 2
+        read = self.base * sounding.depth + self.step * positions + added * (sounding.depth - sounding.chunk)
+        new = self.base * (handoffs + 1) + self.step * sounding.depth + added * handoffs
+        written = self.output * sounding.depth
+        if sounding.hands_off and sounding.note_tokens:
+            read += (
+                handoffs * (self.base + self.step * sounding.chunk + _ASKING_TOKENS) + (handoffs - 1) * added
+            )
             new += handoffs * _ASKING_TOKENS
-            written += handoffs * self.written[probe.note_tokens]
+            written += handoffs * self.written[sounding.note_tokens]
         return max(self._blend(read, new, written), 1.0)
 
     def longest_chunk(self, note_tokens: int | None) -> int:
@@ -97,26 +99,26 @@ class Market:
         extra = self.added[note_tokens] + self.written[note_tokens] + _ASKING_TOKENS if note_tokens else 0
         return min(longest, max(int((self.window - self.base - self.output - extra) / self.step), 1))
 
-    def single(self, most: float, steps: int | None = None) -> Probe:
+    def single(self, most: float, steps: int | None = None) -> Sounding:
         """One agent, for as many of `steps` as `most` pays for."""
         depth = min(steps or self.longest_run, self.longest_chunk(None))
-        while depth > 1 and self.cost(Probe(depth, depth)) > most:
+        while depth > 1 and self.cost(Sounding(depth, depth)) > most:
             depth -= max(1, depth // 20)
-        return Probe(depth, depth)
+        return Sounding(depth, depth)
 
-    def chain(self, chunk: int, note_tokens: int, most: float) -> Probe | None:
-        """As deep as the job, so that notes are notes of notes as in use; less for a very deep or dear one."""
+    def chain(self, chunk: int, note_tokens: int, most: float) -> Sounding | None:
+        """As deep as the job, so that notes are notes of notes as in use, unless that is too dear."""
         if not 1 <= chunk <= self.longest_chunk(note_tokens):
             return None
         depth = min(self.longest_run, max(_USUAL_DEPTH, _LEAST_CHUNKS * chunk))
-        while self.cost(probe := Probe(chunk, depth, note_tokens)) > most:
+        while self.cost(sounding := Sounding(chunk, depth, note_tokens)) > most:
             if depth <= 2 * chunk:
                 return None
             depth = max((depth - 1) // chunk * 3 // 4, 2) * chunk
-        return probe
+        return sounding
 
     def ladder(self, ratio: float) -> list[int]:
-        """Chunk sizes from 1 to half the longest run, each about `ratio` times the last; or the user's own."""
+        """Chunk sizes from 1 to half the longest run, each about `ratio` times the last, or the user's."""
         if self.state.chunks:
             return sorted(set(self.state.chunks))
         top = max(min(-(-self.longest_run // 2), self.longest_chunk(None)), 1)
