@@ -8,7 +8,7 @@ from handofftax.tasks.rooms import rooms
 
 
 def placed(text):
-    return re.search(r"(\w+) is in room (\d+)\. Which", text).groups()
+    return re.search(r"(\w+) is in room (\d+)\. Where", text).groups()
 
 
 @pytest.mark.parametrize("people", [4, 20])
@@ -20,7 +20,7 @@ def test_each_step_asks_for_the_person_of_two_steps_before(people):
     assert len(set(names)) == people
     assert all(len(set(names[start : start + 4])) == 4 for start in range(len(names) - 3))
     for step, (name, room) in zip(steps, facts, strict=False):
-        assert step.input.endswith(f"Which room is {name} in?")
+        assert step.input.endswith(f"Where is {name}?")
         assert step.grade(f"{name} is in room {room}.")["answer"]
         assert not step.grade(step.samples[1])["answer"]
 

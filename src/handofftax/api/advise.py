@@ -36,4 +36,4 @@ def advise(task: TaskSource | None = None, **options: Unpack[AdviseOptions]) -> 
         if lengths := [each.note_tokens for each in source.profile.handoffs if each.note_tokens in asked]:
             choice["note_tokens"] = lengths
         advice = replace(plan_for(source, choice), study=measured.study)
-        return replace(advice, report=write_report(study, source, advice))
+        return replace(advice, report=write_report(study, source, advice, options=choice))

@@ -44,7 +44,7 @@ def run(
         return expected_outlay(assignments, setup.task, guess_sizes(setup.task), setup.configuration.prices)
 
     budget = budget_of(given)
-    setup.require_ready(budget, [chosen.note_model])
+    setup.require_ready(budget, chosen.other_models)
     if out is not None:
         require_writable(out, unless=[setup.configuration.recipe.source, policy])
     with (

@@ -13,6 +13,7 @@ from typing import Any
 from handofftax import files
 from handofftax.errors import BadInput
 from handofftax.tasks.base import Episode, Step, Task
+from handofftax.tasks.grading import as_text
 
 RECORDS_PER_EPISODE = 20
 _FEWEST_EPISODES = 10
@@ -94,7 +95,11 @@ def _step(given: object, where: str) -> Step:
     if "target" not in fields and (alias := next((key for key in _TARGET_ALIASES if key in fields), None)):
         raise BadInput(f'{where}: there is "{alias}" but no "target". Rename it, or it would run ungraded.')
     target = fields.get("target")
-    return Step(str(text), None if isinstance(target, str) and not target.strip() else target)
+    state, branch = (
+        None if fields.get(key) in (None, "") else as_text(fields[key]) for key in ("state", "branch")
+    )
+    is_blank = isinstance(target, str) and not target.strip()
+    return Step(str(text), None if is_blank else target, state=state, branch=branch)
 
 
 def _contents(steps: Sequence[Step]) -> list[str]:

@@ -64,12 +64,12 @@ def matches(given: object, target: object) -> bool:
 
 
 def _comparable(value: object) -> Decimal | str:
-    text = _as_text(value)
+    text = as_text(value)
     number = as_number(text)
     return text.strip().casefold() if number is None else number
 
 
-def _as_text(value: object) -> str:
+def as_text(value: object) -> str:
     return json.dumps(value) if value is None or isinstance(value, Mapping | list | tuple) else str(value)
 
 
@@ -117,4 +117,4 @@ def answer_of(step: Step, reply: str) -> str | None:
 
 def samples(step: Step) -> tuple[str, str]:
     """A right and a wrong reply, for the simulator."""
-    return step.samples or (f"ANSWER: {_as_text(step.target)}", "ANSWER: (a simulated mistake)")
+    return step.samples or (f"ANSWER: {as_text(step.target)}", "ANSWER: (a simulated mistake)")

@@ -19,21 +19,21 @@ from handofftax.tasks.grading import answer_in
 
 Fact = tuple[str, str]
 
-SYSTEM = "Keep track of who is in which room, and answer each question."
 PEOPLE = tuple(
     "Ann Ben Carl Dan Eve Fred Grace Henry Ian Jack Kate Leo Mary Nick Oscar Paul Rose Sam Tom Will "  # noqa: SIM905
     "Alice Bob Chris David Emma Frank George Helen Ivan Jane Karl Laura Mike Nancy Peter Ruth Sarah Tim "
     "Victor Amy".split()
 )
-BARE_STEP_TOKENS = 35
+BARE_STEP_TOKENS = 30
 _GAP = 3
 # The same in every conversation, so that servers keep them cached.
-_WORKED: tuple[Fact, ...] = (("Zoe", "31"), ("Max", "74"), ("Lily", "58"))
+_WORKED: tuple[Fact, ...] = (("Zoe", "31"), ("Max", "74"), ("Lily", "58"), ("Hugo", "26"), ("Nina", "93"))
+SYSTEM = "Keep track of who is in which room. Zoe is in room 31. Max is in room 74."
 _ROOM = re.compile(r"room\W*(\d+)", re.IGNORECASE)
 
 
 def _question(person: str) -> str:
-    return f"Which room is {person} in?"
+    return f"Where is {person}?"
 
 
 def _prefix(person: str) -> str:
@@ -55,8 +55,7 @@ def _worked_steps(pending: Sequence[Fact]) -> tuple[Message, ...]:
     """Five of them. The last two place the people whom the next two steps will ask about."""
     facts = (*_WORKED, *pending)
     turns = []
-    for number, fact in enumerate(facts):
-        asked = facts[max(0, number - 2)]
+    for asked, fact in zip(facts, facts[2:], strict=False):
         turns.append(Message("user", f"{_sentence(fact)}. {_question(asked[0])}"))
         turns.append(Message("assistant", _sentence(asked)))
     return tuple(turns)

@@ -1,0 +1,15 @@
+import os
+
+import pytest
+
+# Tests run side by side, one to a core.
+for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "HANDOFFTAX_THREADS"):
+    os.environ.setdefault(name, "1")
+
+
+@pytest.fixture(autouse=True)
+def no_real_accounts(monkeypatch):
+    """No test may reach a paid service through the developer's own keys."""
+    for name in list(os.environ):
+        if name.endswith(("_API_KEY", "_BASE_URL", "_AUTH_TOKEN")) or name == "HANDOFFTAX_POLICY":
+            monkeypatch.delenv(name)
