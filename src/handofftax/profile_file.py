@@ -225,6 +225,7 @@ def _agree(one: Any, other: Any) -> bool:
 def _summary(profile: Profile) -> _File:
     """The typed numbers nearest to a profile. Saved files are checked against this, so it must not change."""
     curve: Any = profile.curve
+    rounded = _short if isinstance(curve, CurveDraws) else float
     if isinstance(curve, CurveDraws):
         low, high = profile.measured_loads or curve.knots[[0, -1]]
         loads = np.unique(np.clip(np.append(curve.knots, [low, high]), low, high).round())
@@ -242,12 +243,12 @@ def _summary(profile: Profile) -> _File:
         handoffs=[
             _Handoff(
                 own.note_tokens,
-                _short(np.mean(own.tax) + np.mean(0.0 if own.note_loss is None else own.note_loss)),
+                rounded(np.mean(own.tax) + np.mean(0.0 if own.note_loss is None else own.note_loss)),
                 None if own.added_tokens == own.note_tokens else float(own.added_tokens),
             )
             for own in profile.handoffs
         ],
-        difficulty_variance=_short(profile.difficulty_variance.mean()),
+        difficulty_variance=rounded(profile.difficulty_variance.mean()),
         window=profile.window,
         output_tokens=profile.output_tokens,
         scored_share=profile.scored_share,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import stat
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack, overload
 
 import msgspec
 
-from handofftax import prices, profile_file
+from handofftax import files, prices, profile_file
 from handofftax.api.options import checked, count, counts
 from handofftax.api.plan_options import PlanOptions
 from handofftax.api.plan_results import Advice, Comparison
@@ -41,6 +42,7 @@ class _Saved:
     goal: Goal
     spent: Spent
     label: str
+    configuration: None = None
 
 
 @overload
@@ -50,7 +52,7 @@ def plan(
     source: PlanSource, other: PlanSource, /, *more: PlanSource, **options: Unpack[PlanOptions]
 ) -> Comparison: ...
 def plan(source: PlanSource, /, *more: PlanSource, **options: Unpack[PlanOptions]) -> Advice | Comparison:
-    """Choose between one agent and a chain, from a study folder, a profile file, or a profile as a dict.
+    """Choose between one agent and a chain, from a study folder, a profile file, or a profile as a dict or JSON.
 
     Several sources are set side by side, each planned for the first one's depth and objective.
     """
@@ -68,13 +70,13 @@ def plan(source: PlanSource, /, *more: PlanSource, **options: Unpack[PlanOptions
     return Comparison(**vars(rank(plans)))
 
 
-def plan_for(source: Source | _Saved, options: Options) -> Advice:
-    """Of `options`, only the `PlanOptions` count."""
+def plan_for(source: Source | _Saved, options: Options, *, brief: bool = False) -> Advice:
+    """Of `options`, only the `PlanOptions` count. `brief` is as for `make_plan`."""
     goal = goal_for(source.goal, options)
     sizes = {name: count(name, options[name], least) for name, least in _SIZES.items() if name in options}
     profile = what_if(source.profile, tax=options.get("tax"), note_tokens=goal.note_tokens, **sizes)
-    configuration = getattr(source, "configuration", None)
-    return Advice(**vars(make_plan(profile, goal, source.spent, source.label)), configuration=configuration)
+    made = make_plan(profile, goal, source.spent, source.label, brief=brief)
+    return Advice(**vars(made), configuration=source.configuration)
 
 
 def goal_for(goal: Goal, options: Options) -> Goal:
@@ -112,11 +114,16 @@ def _plan(source: PlanSource, options: Options) -> Advice:
         return _plan_saved(profile_file.parse_profile(dict(source)), "The profile", options)
     if not isinstance(source, str | PathLike):
         raise BadInput(f"A plan needs a study folder, a profile file or a dict, not {type(source).__name__}.")
-    path = Path(source).expanduser()
-    if path.is_dir():
+    if isinstance(source, str) and source.lstrip().startswith("{"):
+        return _plan(files.parse_json(source, "The profile"), options)
+    try:
+        path = Path(source).expanduser()
+        is_study = stat.S_ISDIR(path.stat().st_mode)
+    except (OSError, RuntimeError, ValueError) as error:
+        why = "" if isinstance(error, FileNotFoundError) else f" that can be read ({error})"
+        raise BadInput(f"There is no study or profile file at {source}{why}.", "not_found") from None
+    if is_study:
         return _plan_study(path, options)
-    if not path.exists():
-        raise BadInput(f"There is no study or profile file at {path}.", "not_found")
     return _plan_saved(profile_file.read_profile(path), str(path), options)
 
 
@@ -143,4 +150,5 @@ def _plan_saved(saved: profile_file.SavedProfile, name: str, options: Options) -
 
 
 def _name(source: PlanSource, number: int) -> str:
-    return str(source) if isinstance(source, str | PathLike) else f"profile {number}"
+    is_path = isinstance(source, str | PathLike) and not str(source).lstrip().startswith("{")
+    return str(source) if is_path else f"profile {number}"

@@ -1,6 +1,7 @@
 """The options of `plan`, which other commands share. They are apart so that `--help` loads no numpy."""
 
-from typing import Annotated, TypedDict
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, TypedDict
 
 from handofftax.api.options import GoalOptions, MeasureOptions, StudyOptions, flag
 
@@ -23,3 +24,15 @@ class PlanOptions(StudyOptions, GoalOptions, ChoiceOptions, total=False):
     step_tokens: Annotated[int | str, flag("Job", "Plan for steps of this size.", "TOKENS")]
     base_tokens: Annotated[int | str, flag("Job", "Plan for instructions of this size.", "TOKENS")]
     tax: Annotated[float, flag("Designs", "Take each handoff to cost this many nats.", "X")]
+
+
+def flags(options: Mapping[str, Any], names: Iterable[str] | None = None) -> list[str]:
+    """Options as they would be typed: those in `names`, or else all that shape a plan."""
+    words = []
+    for name in PlanOptions.__annotations__ if names is None else names:
+        value, typed = options.get(name), f"--{name.replace('_', '-')}"
+        if value is True:
+            words.append(typed)
+        elif value is not None and value is not False:
+            words += [typed, ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)]
+    return words

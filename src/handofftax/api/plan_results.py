@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,9 +16,9 @@ if TYPE_CHECKING:
     from handofftax.experiments.configuration import Configuration
 
 
-class _Printable:
-    def __rich__(self) -> RenderableType:
-        raise NotImplementedError
+class _Printable(ABC):
+    @abstractmethod
+    def __rich__(self) -> RenderableType: ...
 
     def __str__(self) -> str:
         from handofftax.reporting.plan_text import plain

@@ -3,14 +3,16 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
-from handofftax.api.plan_options import PlanOptions
+from handofftax.api.plan_options import PlanOptions, flags
 from handofftax.cli import output
 from handofftax.cli.next_steps import on_study
 
 if TYPE_CHECKING:
     from handofftax.api.plan_results import Advice
+    from handofftax.experiments.configuration import Configuration
 
 _SHARED_WITH_TRIAL = ("depth", "objective", "chunk", "note_tokens", "method", "check")
+_HEADROOM = 1.2
 
 
 def command(source: str, /, *more: str, **options: Unpack[PlanOptions]) -> None:
@@ -35,60 +37,59 @@ def show_advice(advice: "Advice", options: Mapping[str, Any]) -> None:
 
 
 def _next_commands(advice: "Advice", options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    from handofftax.planning.caveats import HOPELESS_ACCURACY
+
     configuration, study = advice.configuration, advice.study
     if study is None or configuration is None or configuration.aim is None:
-        if advice.profile.method == "exact":
-            yield "To measure these numbers", "handofftax advise TASK --model openai/NAME --budget 10M"
         yield "The policy", json.dumps(advice.policy.to_dict())
+        if advice.profile.method == "exact" or advice.warns("borrowed"):
+            yield "To measure your own", "handofftax advise TASK --model openai/NAME --budget 10M"
         return
-    if advice.warns("too_weak") and not advice.goal.counts_steps and advice.choice.step_accuracy.value >= 0.5:
-        yield "To count steps", on_study("plan", study, configuration.name, "--objective", "step-accuracy")
+
+    shaping = flags({**options, "config": None})
+    if advice.warns("too_weak"):
+        if not advice.goal.counts_steps and advice.choice.step_accuracy.value >= HOPELESS_ACCURACY:
+            by_steps = flags({**options, "config": None, "objective": "step-accuracy"})
+            yield "To count steps", on_study("plan", study, configuration.name, *by_steps)
         return
-    if advice.verdict == "undecided" and configuration.aim.command:
-        yield "To measure more", _measure_more(advice, configuration.aim.command)
-    elif advice.choice.handoffs and set(options) & set(PlanOptions.__annotations__) <= {
-        *_SHARED_WITH_TRIAL,
-        "config",
-    }:
-        ceiling = ["--budget", _size(50 * _trial_tokens(advice))] if _is_remote(advice) else []
-        shared = _flags(options, _SHARED_WITH_TRIAL)
-        yield "To test the forecast", on_study("trial", study, configuration.name, *shared, *ceiling)
-    shaping = _flags(options, tuple(name for name in PlanOptions.__annotations__ if name != "config"))
+    if advice.verdict == "undecided" and configuration.recipe.source:
+        yield "To measure more", _measure_more(advice, configuration)
+    elif advice.choice.handoffs and len(shaping) == len(flags(options, _SHARED_WITH_TRIAL)):
+        ceiling = ["--budget", _size(_trial_tokens(advice))] if _is_remote(configuration) else []
+        yield "To test the forecast", on_study("trial", study, configuration.name, *shaping, *ceiling)
     yield "To use it", on_study("export", study, configuration.name, *shaping, "--to", "policy")
 
 
-def _measure_more(advice: "Advice", command: str) -> str:
-    """The study's own command, with a ceiling that covers what is spent and what would settle it."""
-    words = shlex.split(command)
-    # The stored command names a task file without its folder.
-    words[2] = (advice.configuration and advice.configuration.recipe.source) or words[2]
-    kept = [word for n, word in enumerate(words) if "--budget" not in words[max(n - 1, 0) : n + 1]]
+def _measure_more(advice: "Advice", configuration: "Configuration") -> str:
+    """The study's own command, for this job, with a ceiling raised by what would settle it."""
+    assert configuration.aim is not None
+    # The stored command is `handofftax measure TASK` and pairs of flag and value. TASK lacks its folder.
+    stored = shlex.split(configuration.aim.command)[3:]
     budget = _size(advice.spent.tokens + (advice.tokens_to_settle or advice.spent.tokens))
-    return shlex.join([*kept, "--study", str(advice.study), "--budget", budget])
+    changed = {"--study": str(advice.study), "--budget": budget}
+    if advice.goal.depth != configuration.aim.depth:
+        changed["--depth"] = str(advice.goal.depth)
+    if advice.goal.objective != configuration.aim.objective:
+        changed["--objective"] = advice.goal.objective
+    kept = [pair for pair in zip(stored[::2], stored[1::2], strict=False) if pair[0] not in changed]
+    words = [word for pair in (*kept, *changed.items()) for word in pair]
+    return shlex.join(["handofftax", "measure", configuration.recipe.source, *words])
 
 
 def _trial_tokens(advice: "Advice") -> int:
-    return sum(option.prompt_tokens + option.output_tokens for option in (advice.choice, advice.single))
+    from handofftax.experiments.trial import DEFAULT_EPISODES
+
+    both = sum(option.prompt_tokens + option.output_tokens for option in (advice.choice, advice.single))
+    return round(_HEADROOM * DEFAULT_EPISODES * both)
 
 
-def _is_remote(advice: "Advice") -> bool:
+def _is_remote(configuration: "Configuration") -> bool:
     from handofftax import models
     from handofftax.records import Connection
 
-    configuration = advice.configuration
-    assert configuration is not None
-    return not configuration.simulated and models.is_remote(
-        configuration.settings.model, Connection(base_urls=configuration.base_urls)
-    )
+    connection = Connection(base_urls=configuration.base_urls)
+    return not configuration.simulated and models.is_remote(configuration.settings.model, connection)
 
 
 def _size(tokens: int) -> str:
     return f"{-(-tokens // 10**6)}M" if tokens > 2 * 10**6 else f"{-(-tokens // 1000)}k"
-
-
-def _flags(options: Mapping[str, Any], names: tuple[str, ...]) -> list[str]:
-    words = []
-    for name in names:
-        if name in options:
-            words += [f"--{name.replace('_', '-')}", *([] if options[name] is True else [str(options[name])])]
-    return words

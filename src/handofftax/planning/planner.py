@@ -34,7 +34,7 @@ def make_plan(
 ) -> Plan:
     """`spent` is what the profile took to measure, and `label` names it among others.
 
-    A `brief` plan is several times quicker: it has no options, curve, crossover, regime or cheaper design.
+    A `brief` plan is several times quicker: it has no options, curve, crossover or regime.
     """
     single = Designs.single(profile, goal)
     chains = search.chains(profile, goal)
@@ -61,10 +61,11 @@ def make_plan(
     passed_over = target is not None or goal.objective == "cost-per-success"
     likeliest = _best(possible, lambda designs: designs.log_mean_rate) if passed_over else choice
     plan = replace(plan, warnings=caveats(plan, likeliest.options[0]))
+    cheaper = None if plan.warns("too_weak") else _cheaper(single, chains, choice)
+    plan = replace(plan, cheaper=_against(cheaper, single) if cheaper else None)
     if brief:
         return plan
 
-    cheaper = None if plan.warns("too_weak") else _cheaper(single, chains, choice)
     crossing = crossover(profile, goal, int(best.chunks[0]) if best else 1)
     exact = profile.draws == 1
     return replace(
@@ -72,7 +73,6 @@ def make_plan(
         options=_listed(single, chains, [design for design in (choice, best, cheaper) if design]),
         curve=_curve(profile, goal),
         crossover=crossing,
-        cheaper=_against(cheaper, single) if cheaper else None,
         regime=regime(best, wins=bool(plan.chain_probability), crosses=bool(crossing))
         if best and exact
         else None,

@@ -21,7 +21,8 @@ _MOST_KEPT = 5000
 _PILOT_DRAWS = 40
 _DENSE = 48
 _GRID = 32
-_NEIGHBOURS = 24
+_NEIGHBOURS = 16
+_LEVEL = 1e-4
 
 
 def chains(profile: Profile, goal: Goal) -> list[Designs]:
@@ -68,8 +69,9 @@ def _chains(profile: Profile, goal: Goal, handoff: Handoff) -> Designs:
     found = coarse.chunks
     while len(near.chunks):
         best = int(near.merit.argmax())
-        around = near.chunks[max(best - 2, 0) : best + 3]
-        if around[-1] - around[0] < len(around):
+        beside = slice(max(best - 2, 0), best + 3)
+        around = near.chunks[beside]
+        if around[-1] - around[0] < len(around) or np.ptp(near.merit[beside]) < _LEVEL:
             break
         closer = np.linspace(around[0], around[-1], _NEIGHBOURS).round().astype(np.int64)
         closer = np.union1d(around, _with_even_splits(closer, goal.depth, longest))
