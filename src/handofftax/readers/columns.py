@@ -46,7 +46,7 @@ def choose(table: Table, given: Mapping[str, str], warnings: list[Caveat]) -> di
     if "success" not in chosen and "failure" not in chosen:
         chosen |= _outcome(table, chosen)
     if "count" not in given:
-        chosen |= _count(table, chosen)
+        chosen |= _count(table, chosen, warnings)
     if "load" not in given:
         chosen |= _load(table, chosen, warnings)
     return chosen
@@ -91,14 +91,25 @@ def _outcome(table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
     return {}
 
 
-def _count(table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
-    """A column such as `n` counts trials only if the outcome is no plain yes or no, or rows are tallies."""
+def _count(table: Table, chosen: Mapping[str, str], warnings: list[Caveat]) -> dict[str, str]:
+    """`count` where the outcome is a number of trials, `tally` where it says how all of them went."""
     outcome = chosen.get("success") or chosen.get("failure")
     found = [name for name in _present(table, names.COUNT) if "." not in name and name not in chosen.values()]
     if not outcome or not found:
         return {}
-    if not is_yes_or_no(table.columns[outcome]) or found[0] == "count" or outcome in names.TALLIES:
+    if not is_yes_or_no(table.columns[outcome]) or outcome in names.TALLIES:
         return {"count": found[0]}
+    if found[0] == "count":
+        message = (
+            f"Each row was taken for `count` trials with the same {outcome}. If it is one, give --count none."
+        )
+        warnings.append(Caveat("column_assumed", message))
+        return {"tally": "count"}
+    message = (
+        f"Each row was taken for one trial. If {outcome} counts trials out of {found[0]}, give --count "
+        f"{found[0]}."
+    )
+    warnings.append(Caveat("column_assumed", message))
     return {}
 
 

@@ -83,7 +83,7 @@ def label(cell: Cell) -> str:
 
 
 def listed(names: Collection[object], most: int = 15) -> str:
-    shown = ", ".join(str(name)[:60] for name in list(names)[:most])
+    shown = ", ".join(str(name)[:300] for name in list(names)[:most])
     return shown + (f" and {len(names) - most} more" if len(names) > most else "")
 
 

@@ -149,11 +149,12 @@ def _outcomes(table: Table, chosen: Mapping[str, str], pass_mark: float | None) 
     column = table.columns[name]
     flags = column.floats(parse_flag)
     counted = "count" in chosen
-    count = table.numbers(chosen["count"]) if counted else np.ones(len(table))
+    trials = chosen.get("count") or chosen.get("tally")
+    count = table.numbers(trials) if trials else np.ones(len(table))
     if pass_mark is not None:
         scores = table.numbers(name, whole=False)
         hits = np.where(np.isnan(scores), flags, scores >= pass_mark) * count
-    elif is_yes_or_no(column) and not (counted and _are_tallies(column)):
+    elif is_yes_or_no(column) and not (counted and _are_counts(column)):
         hits = flags * count
     elif counted:
         hits = _counts(table, name, count)
@@ -183,7 +184,7 @@ def _outcomes(table: Table, chosen: Mapping[str, str], pass_mark: float | None) 
     return (count - hits if "success" in chosen else hits + 0 * count), count
 
 
-def _are_tallies(column: Column) -> bool:
+def _are_counts(column: Column) -> bool:
     """Beside a count, 0 and 1 are counts too. Only words say that all of a row's trials went one way."""
     return not any(_is_word(cell) for cell in column.values)
 
