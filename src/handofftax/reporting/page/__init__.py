@@ -1,0 +1,106 @@
+"""The report: one HTML file that needs nothing beside it."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from base64 import b64encode
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from importlib.resources import files
+
+import jinja2
+from markupsafe import Markup
+
+from handofftax.reporting.console import harmless
+from handofftax.reporting.figures import PALETTE, Chart
+from handofftax.reporting.figures.chart import Point
+from handofftax.reporting.page.answer import Answer
+from handofftax.reporting.page.controls import Controls
+from handofftax.reporting.page.parts import Section
+from handofftax.reporting.page.paths import without_paths
+
+_INTERVAL = re.compile(r" ([(\[][-+\d][-+\d.,% to]*[)\]])$")
+_FLAG = re.compile(r"(?<= )--[a-z-]+")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Page:
+    subject: str
+    answer: Answer
+    controls: Controls | None = None
+    basis: str = ""
+    sections: Sequence[Section]
+
+    @property
+    def charts(self) -> list[Chart]:
+        return [chart for section in self.sections for chart in section.charts]
+
+    @property
+    def footnote(self) -> str:
+        simulated = any(warning.code == "simulated" for warning in self.answer.warnings)
+        return without_paths(self.subject) + (". Simulated." if simulated else "")
+
+    def html(self) -> str:
+        script = _asset("page.js")
+        return _template().render(
+            page=self,
+            palette=PALETTE,
+            style=_asset("page.css"),
+            script=script,
+            script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            version=version("handofftax"),
+        )
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_shown,
+    )
+    for own in (_percent, _outline, _verbatim, _kind, _quiet_interval, _unbroken_flags):
+        environment.filters[own.__name__.removeprefix("_")] = own
+    return environment.get_template("page.html")
+
+
+@cache
+def _asset(name: str) -> Markup:
+    return Markup((files(__name__) / "templates" / name).read_text(encoding="utf-8"))
+
+
+def _shown(value: object) -> object:
+    """Everything that the page prints passes through here before it is escaped."""
+    return harmless(without_paths(value)) if type(value) is str else value
+
+
+def _quiet_interval(cell: str) -> Markup:
+    return Markup(_INTERVAL.sub(r" <small>\1</small>", Markup.escape(_shown(cell))))
+
+
+def _unbroken_flags(command: str) -> Markup:
+    return Markup(_FLAG.sub(r"<span>\g<0></span>", Markup.escape(_shown(command))))
+
+
+def _percent(share: float) -> Markup:
+    return Markup(f"{100 * share:z.2f}%")
+
+
+def _outline(points: Sequence[Point]) -> Markup:
+    """SVG points, in a box of 1000 by 1000 whose origin is its top left."""
+    return Markup(" ".join(f"{1000 * x:z.1f},{1000 * (1 - y):z.1f}" for x, y in points))
+
+
+def _verbatim(text: str) -> Markup:
+    """A model's or a user's text, with any path that it holds."""
+    return Markup.escape(harmless(text.replace("\r\n", "\n")))
+
+
+def _kind(block: object) -> str:
+    return type(block).__name__

@@ -1,0 +1,63 @@
+"""Each trial's forecast beside what happened."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from handofftax.reporting.figures import Chart, Dot, Dots, Label, rows, share_axis
+from handofftax.reporting.figures.chart import ends
+from handofftax.reporting.job_text import describe, render_trial
+from handofftax.reporting.page.parts import Block, Prose, Section, counted, extent, from_terminal, rate_words
+from handofftax.results import Trial
+
+
+def trial_sections(trials: Sequence[Trial]) -> list[Section]:
+    """The latest first."""
+    numbered = reversed(list(enumerate(trials, 1)))
+    return [_section(trial, f" {number}" if len(trials) > 1 else "") for number, trial in numbered]
+
+
+def _section(trial: Trial, number: str) -> Section:
+    findings, explanation = [], []
+    blocks: list[Block] = []
+    for block in from_terminal(render_trial(trial)):
+        if isinstance(block, Prose) and block.style == "bold":
+            findings.append(block.words)
+        elif isinstance(block, Prose) and block.style == "dim":
+            explanation.append(block.words)
+        else:
+            blocks.append(Prose(block.words, "dim") if isinstance(block, Prose) else block)
+    name = f"trial{number.replace(' ', '-')}"
+    return Section(
+        name=name,
+        title=f"Trial{number}",
+        finding=" ".join(findings),
+        explanation=[_agreement(trial), *explanation],
+        charts=[_chart(trial, name)],
+        blocks=blocks,
+    )
+
+
+def _agreement(trial: Trial) -> str:
+    intervals = [(ends(arm.forecast), ends(arm.observed)) for arm in trial.arms]
+    apart = sum(first[1] < second[0] or second[1] < first[0] for first, second in intervals)
+    if not apart:
+        return "For every design, the intervals of forecast and outcome overlap."
+    return f"For {counted(apart, 'design')} of {len(trial.arms)}, the forecast missed: the intervals do not overlap."
+
+
+def _chart(trial: Trial, name: str) -> Chart:
+    rates = [rate for arm in trial.arms for rate in (arm.forecast, arm.observed)]
+    measure = "Share of steps right" if trial.counts_steps else "Every step right"
+    x = share_axis(f"{measure}, at {counted(trial.depth, 'step')}", extent(rates), near_one=True)
+    arms = list(enumerate(trial.arms))
+    forecasts = [Dot.level(arm.forecast, row + 0.5, rate_words(arm.forecast)) for row, arm in arms]
+    outcomes = [Dot.level(arm.observed, row + 0.76, rate_words(arm.observed)) for row, arm in arms]
+    return Chart(
+        name=name,
+        title="Forecast beside outcome",
+        x=x,
+        y=rows(len(arms)),
+        dots=[Dots("Forecast", "grey", forecasts, "hollow"), Dots("Observed", "ink", outcomes)],
+        labels=[Label((x.low, row + 0.2), describe(arm.policy).capitalize()) for row, arm in arms],
+    )

@@ -1,0 +1,80 @@
+"""Votes against thinking: what each way of deciding a step buys for its tokens."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from handofftax.probed import Probe, Rule
+from handofftax.reporting import probe_words
+from handofftax.reporting.console import amount
+from handofftax.reporting.figures import Chart, Dot, Dots, Line, logarithmic, share_axis, tone
+from handofftax.reporting.job_text import describe
+from handofftax.reporting.page.parts import Block, Prose, Section, Table, extent, rate_words
+
+
+def votes_section(probes: Sequence[Probe]) -> Section | None:
+    if not probes:
+        return None
+    families: dict[str, list[Rule]] = {}
+    for probe in probes:
+        for rule in probe.rules[1:]:
+            families.setdefault(_family(probe, rule), []).append(rule)
+    plain = [probe.rules[0] for probe in probes]
+    every = [*plain, *(rule for rules in families.values() for rule in rules)]
+    ordered = {name: sorted(rules, key=_tokens) for name, rules in families.items()}
+    tokens = [_tokens(rule) for rule in every]
+    chart = Chart(
+        name="votes",
+        title="Failure of one step, against the tokens spent on it",
+        x=logarithmic("Tokens in and out, for one step", [0.9 * min(tokens), 1.1 * max(tokens)]),
+        y=share_axis("Steps that fail", extent([rule.failure for rule in every])),
+        lines=[
+            Line("", tone(n), [(_tokens(rule), rule.failure.value) for rule in rules])
+            for n, rules in enumerate(ordered.values())
+        ],
+        dots=[
+            *(Dots(name, tone(n), _dots(rules)) for n, (name, rules) in enumerate(ordered.items())),
+            Dots("One plain call", "ink", _dots(plain), "hollow"),
+        ],
+    )
+    blocks: list[Block] = []
+    for probe in probes:
+        blocks += [Prose(probe_words.headline(probe), "bold"), Table(*probe_words.rows(probe))]
+    best = min(every, key=lambda rule: (rule.failure.value, _tokens(rule)))
+    return Section(
+        name="votes",
+        title="Votes and thinking",
+        finding=f"Of the ways tried, the fewest steps failed with {_name(best)}: {rate_words(best.failure)}.",
+        explanation=[
+            "Lower and further left is better. A line that levels off has met its floor: the steps that this "
+            "model gets wrong however often it is asked.",
+            *["Each probe has its own plain call, on its own steps."] * (len(probes) > 1),
+        ],
+        charts=[chart],
+        blocks=blocks,
+    )
+
+
+def _family(probe: Probe, rule: Rule) -> str:
+    if rule.family != "votes":
+        return {"thinking": "Thinking longer", "verifier": "A verifier"}.get(rule.family, "Batches")
+    way = "Ahead by k" if rule.policy.ahead_by else (rule.policy.vote_rule or "votes").capitalize()
+    return f"{way}, {len(probe.ensemble)} models" if probe.ensemble else way
+
+
+def _name(rule: Rule) -> str:
+    words = describe(rule.policy).removeprefix("one agent").removeprefix(", ") or "one plain call"
+    return f"{words} ({rule.policy.vote_rule})" if rule.policy.vote_rule else words
+
+
+def _tokens(rule: Rule) -> float:
+    return rule.prompt_tokens + rule.output_tokens
+
+
+def _dots(rules: Sequence[Rule]) -> list[Dot]:
+    return [
+        Dot.upright(
+            _tokens(r), r.failure, f"{_name(r)}: {rate_words(r.failure)}, {amount(_tokens(r))} tokens"
+        )
+        for r in rules
+    ]
