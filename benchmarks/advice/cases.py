@@ -7,7 +7,8 @@ from functools import cached_property
 
 from handofftax.records import Objective
 from handofftax.simulation import WORLDS, Sizes, World
-from handofftax.simulation.world import Placement
+from handofftax.simulation.world import NoteLength, Placement
+from handofftax.theory.curves import Points
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,26 @@ SIX = [
 TEN = [*SIX, *_named("steep", "cliff", "late-knee", "flat-costly")]
 BROKEN = _named("growing-tax", "easy-start", "decaying-notes", "falling-first", "falling", "cascade", "drift")
 
+# After the embedded models on `rooms`: about a thousand calls, against the clock, with a prefix cache.
+_SMALL = Case(
+    "small-rising",
+    World(
+        Points((300, 500, 750, 1050), (0.16, 0.20, 0.33, 0.42)),
+        (NoteLength(16, 6, 0.35),),
+        placement="early",
+        difficulty_variance=0.05,
+        cascade=0.3,
+    ),
+    depth=24,
+    sizes=Sizes(base=180, step=33, note=6),
+    note_tokens=(16,),
+    objective="step-accuracy",
+    budget_scale=0.007,
+    prefix_reuse=1.0,
+)
+_FALLING = replace(_SMALL.world, curve=Points((300, 500, 750, 1050), (0.30, 0.29, 0.25, 0.19)), cascade=0.0)
+SMALL = [_SMALL, replace(_SMALL, name="small-falling", world=_FALLING)]
+
 GROUPS = {
     "six": SIX,
     "ten": TEN,
@@ -74,4 +95,5 @@ GROUPS = {
     "early": [case.with_tax_on("early") for case in SIX],
     "last": [case.with_tax_on("last") for case in SIX],
     "broken": BROKEN,
+    "small": SMALL,
 }

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from handofftax.estimation.events import as_events
 from handofftax.observations import Columns, Observations
 from handofftax.profile import CurveDraws, Floats, Ints, Profile
 from handofftax.records import Caveat
@@ -37,12 +38,9 @@ class Residuals:
         order = np.argsort(steps.episode, kind="stable")
         starts = np.append(True, np.diff(steps.episode[order]) != 0)
         failed, loss = steps.failed[order], losses[order]
-        # A failure counts as in the likelihood: near a whole event at a small loss, less at a large one.
-        capped = np.minimum(loss, 30.0)
-        slope = capped / np.expm1(capped)
-        pull = slope * (slope + capped - 1)
-        shape = 1 / difficulty_variance + _so_far(failed * (slope + pull), starts)
-        rate = 1 / difficulty_variance + _so_far(np.where(failed, pull, loss), starts)
+        events, exposure = as_events(failed, loss)
+        shape = 1 / difficulty_variance + _so_far(events, starts)
+        rate = 1 / difficulty_variance + _so_far(exposure * loss, starts)
         expected = np.empty(len(steps))
         expected[order] = -np.expm1(-shape * np.log1p(loss / rate))
         return cls(steps, losses, difficulty_variance, expected)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from handofftax.estimation.events import as_events, rough_losses
 from handofftax.estimation.posterior.repeats import repeat_weights
 from handofftax.estimation.posterior.sampler import Array
 from handofftax.estimation.workload import Workload
@@ -41,19 +42,17 @@ class Cells:
     step_knots: Floats
     classes: TaxClasses
     generations: int
-    failure_terms: Array
+    event_terms: Array
     """Cells by terms, for the cells that hold failures."""
-    failures: Array
-    group_failures: Array
-    """Groups by cells: the failures of one episode. A group is of episodes alike in design and failures."""
-    group_passes: Array
-    """Groups by terms: the passed calls of one episode."""
+    events: Array
+    group_exposure: Array
+    """Groups by terms, for one episode. A group is of episodes alike in design and failures."""
+    group_events: Array
     group_sizes: Array
     all_terms: Array
     """Summed over every call."""
     calls: float
-    effective_share: float
-    """Below 1 where repeats of a step tell less than new steps would."""
+    failures: float
     step_terms: Ints
     step_shares: Floats
     """Scored steps by the few terms that each touches, and how much."""
@@ -90,33 +89,32 @@ def gather(observations: Observations, workload: Workload) -> Cells:
     shares = np.stack([*on_steps, taxed, taxed * (generation - 1)], axis=1)
     weight = np.append(repeat_weights(steps), repeat_weights(notes))
 
-    def totals(rows: NDArray[np.bool_], bins: Ints, size: int) -> Floats:
+    def totals(rows: NDArray[np.bool_] | slice, bins: Ints, size: int, amounts: Floats) -> Floats:
         places = (bins[:, None] * starts[-1] + terms[rows]).ravel()
-        sums = np.bincount(places, (shares[rows] * weight[rows, None]).ravel(), size * starts[-1])
+        sums = np.bincount(places, (shares[rows] * amounts[rows, None]).ravel(), size * starts[-1])
         return sums.reshape(size, starts[-1])
 
-    wrong = failed == 1
+    wrong, everything = failed == 1, slice(None)
+    setting, _ = _number(is_step, _coarse(position, 3), allowance * taxed, taxed)
+    events, exposure = (weight * part for part in as_events(failed, rough_losses(failed, setting, episode)))
     step_bin = np.where(step <= EASY_STEPS, 0, 1 + step * _STEP_BINS // (step.max() + 1))
     load_bin = np.rint(load_below + load_part).astype(np.int64) * is_step
     cell, cell_count = _number(load_bin[wrong], step_bin[wrong], ((tax_class + 1) * taxed)[wrong])
-    failures = np.bincount(cell, weight[wrong], cell_count)
+    cell_events = np.bincount(cell, events[wrong], cell_count)
     group, group_sizes = _groups(episode, position, allowance * taxed, weight, wrong)
-    groups = len(group_sizes)
-    group_failures = np.bincount(group[wrong] * cell_count + cell, weight[wrong], groups * cell_count)
-    failure_totals, pass_totals = totals(wrong, cell, cell_count), totals(~wrong, group[~wrong], groups)
     return Cells(
         load_knots=load_knots,
         step_knots=step_knots,
         classes=classes,
         generations=max(int(generation.max()), 1),
-        failure_terms=_single(failure_totals / failures[:, None]),
-        failures=_single(failures),
-        group_failures=_single(group_failures.reshape(groups, cell_count) / group_sizes[:, None]),
-        group_passes=_single(pass_totals / group_sizes[:, None]),
+        event_terms=_single(totals(wrong, cell, cell_count, events) / cell_events[:, None]),
+        events=_single(cell_events),
+        group_exposure=_single(totals(everything, group, len(group_sizes), exposure) / group_sizes[:, None]),
+        group_events=_single(np.bincount(group, events) / group_sizes),
         group_sizes=_single(group_sizes),
-        all_terms=_single(failure_totals.sum(axis=0) + pass_totals.sum(axis=0)),
+        all_terms=_single(np.bincount(terms.ravel(), (shares * weight[:, None]).ravel(), starts[-1])),
         calls=float(weight.sum()),
-        effective_share=float(weight.mean()),
+        failures=float(weight @ failed),
         step_terms=terms[is_step],
         step_shares=shares[is_step],
     )

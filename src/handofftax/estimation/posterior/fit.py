@@ -24,7 +24,6 @@ class Fit:
     profile: Profile
     step_losses: Floats
     """Of each scored step, in an episode of mean difficulty."""
-    effective_share: float
 
 
 def fit(observations: Observations, workload: Workload, effort: Effort, rng: np.random.Generator) -> Fit:
@@ -71,7 +70,7 @@ def fit(observations: Observations, workload: Workload, effort: Effort, rng: np.
     )
     mean_terms = (terms * scale).mean(axis=1, dtype=np.float64)
     step_losses = np.maximum((mean_terms[cells.step_terms] * cells.step_shares).sum(axis=1), 1e-6)
-    return Fit(profile, step_losses, cells.effective_share)
+    return Fit(profile, step_losses)
 
 
 def _by_draw(values: Array) -> Floats:

@@ -1,8 +1,7 @@
 """The chance of every grade, with each episode's difficulty integrated out.
 
-A call of loss x in an episode of difficulty z passes with chance exp(-z·x). A failure's 1 - exp(-z·x) is
-matched at z = 1, in value, slope and curvature, by a multiple of z^α·exp(-β·z). The gamma integral over z
-then has a closed form.
+A call of loss x in an episode of difficulty z has likelihood (z·x)^events·exp(-z·x·exposure), with the
+events and exposure that `events` gives it. The gamma integral over z then has a closed form.
 """
 
 from __future__ import annotations
@@ -15,7 +14,7 @@ from handofftax.estimation.posterior.cells import Cells
 from handofftax.estimation.posterior.prior import Prior
 from handofftax.estimation.posterior.sampler import Array
 
-_LEAST_LOSS, _MOST_LOSS = 1e-5, 12.0
+_LEAST_LOSS = 1e-7
 _PRIOR_FAILURES = 0.5
 
 
@@ -28,7 +27,7 @@ class Likelihood:
 
     def __init__(self, prior: Prior) -> None:
         self.prior, self.cells = prior, prior.cells
-        failures = float(self.cells.failures.sum()) + _PRIOR_FAILURES
+        failures = self.cells.failures + _PRIOR_FAILURES
         self.rate = failures / (self.cells.calls + 1)
         self.level_error = math.sqrt(
             1 / failures / (1 - self.rate) + 0.4 / float(self.cells.group_sizes.sum())
@@ -54,21 +53,15 @@ class Likelihood:
 
 
 def log_likelihood(cells: Cells, terms: Array, difficulty_variance: Array) -> Array:
-    loss = np.clip(cells.failure_terms @ terms, _LEAST_LOSS, _MOST_LOSS)
-    passing = np.exp(-loss)
-    failing = 1 - passing
-    ratio = loss / failing
-    slope = ratio * passing
-    beta = slope * (ratio - 1)
-    pull = cells.group_failures @ beta
-    alpha = cells.group_failures @ slope + pull
+    """Up to a constant."""
     shape = 1 / difficulty_variance
-    after = shape + alpha
-    exposure = shape + np.maximum(cells.group_passes @ terms, 0) + pull
+    after = shape + cells.group_events[:, None]
+    exposure = shape + np.abs(cells.group_exposure @ terms)
     # ln Γ(after) - ln Γ(shape) + shape·ln(shape) - after·ln(exposure), with the large terms cancelled.
     episode = after * np.log(after / exposure) - 0.5 * np.log(after * difficulty_variance)
-    episode += pull - alpha + _stirling_rest(after) - _stirling_rest(shape)
-    return np.asarray(cells.failures @ np.log(failing) + cells.group_sizes @ episode)
+    episode += _stirling_rest(after) - _stirling_rest(shape)
+    failures = np.log(np.maximum(cells.event_terms @ terms, _LEAST_LOSS))
+    return np.asarray(cells.events @ failures + cells.group_sizes @ episode)
 
 
 def _stirling_rest(x: Array) -> Array:

@@ -90,7 +90,7 @@ class Prior:
         self.dimensions = _CURVE_COORDINATES + _SHAPE_COORDINATES * self.shapes + 2 * len(self.resets)
 
         # The more a model fails, the fewer steps' worth of loss a handoff is likely to cost.
-        rate = (float(cells.failures.sum()) + 0.5) / (cells.calls + 1)
+        rate = (cells.failures + 0.5) / (cells.calls + 1)
         lengths = np.log([max(size.produced, 1.0) for size in workload.notes.values()])
         relative = (
             (lengths - lengths[~self.resets].mean()) * ~self.resets if (~self.resets).any() else 0 * lengths
