@@ -89,6 +89,9 @@ class Study:
     def prompt(self, call: int) -> tuple[Message, ...]:
         return read_prompt(self._db, call)
 
+    def reply(self, call: int) -> str:
+        return str(self._db.execute("SELECT text FROM calls WHERE id = ?", (call,)).fetchone()[0])
+
     def spent(self, config: str = DEFAULT_CONFIG, job: str = CALIBRATION) -> Spent:
         number = self._job(config, job)
         calls, prompt, output, cached, usd = self._db.execute(
