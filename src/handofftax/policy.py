@@ -32,9 +32,13 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     votes: int | None = None
     vote_rule: Literal["plurality", "majority", "selector"] | None = None
     ahead_by: int | None = None
+    ensemble: tuple[str, ...] | None = None
+    """Models that take turns to give the samples of `votes` or `ahead_by`."""
     verify: Literal["fresh", "self"] | None = None
     batch: int | None = None
     thinking: int | str | None = None
+    branches: bool | None = None
+    """Each of a task's independent branches gets a fresh agent, and so does their merge."""
     version: int = POLICY_VERSION
 
     def __post_init__(self) -> None:
@@ -49,6 +53,17 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
             raise BadInput("strategy 'note' needs note_tokens above 0; 0 is a plain reset.")
         if self.votes and self.ahead_by:
             raise BadInput("Give votes or ahead_by, not both: each is a whole rule for deciding a step.")
+        if self.vote_rule and not self.votes:
+            raise BadInput(f"vote_rule {self.vote_rule!r} needs votes: the number of samples.")
+        if self.ensemble and not (self.votes or self.ahead_by):
+            raise BadInput("An ensemble needs votes or ahead_by, so that its models have turns to take.")
+        if self.thinking == "" or (isinstance(self.thinking, int) and self.thinking < 0):
+            raise BadInput(f"thinking must be a number of tokens or an effort, not {self.thinking!r}.")
+
+    @property
+    def other_models(self) -> tuple[str, ...]:
+        """Those that it calls beside the study's own."""
+        return tuple(filter(None, (self.note_model, *(self.ensemble or ()))))
 
     @property
     def hands_off(self) -> bool:

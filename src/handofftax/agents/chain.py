@@ -4,31 +4,42 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 
+from handofftax.agents.batch import decide_batch, records_of
+from handofftax.agents.branches import Branches
 from handofftax.agents.conversation import Caller, Conversation
-from handofftax.agents.decide import decide
-from handofftax.agents.notes import Record, hand_off
+from handofftax.agents.decide import Decider, decide
+from handofftax.agents.notes import Record, hand_off, state_turns
 from handofftax.policy import Policy
-from handofftax.records import GradedCall, Message
+from handofftax.records import Checks, GradedCall, Message, Reply
 from handofftax.tasks import grading
 from handofftax.tasks.base import Episode, Step
 
 
-async def run_chain(episode: Episode, policy: Policy, depth: int, caller: Caller, record: Record) -> int:
+async def run_chain(
+    episode: Episode, policy: Policy, depth: int, caller: Caller, record: Record, decider: Decider = decide
+) -> int:
     """Run up to `depth` steps, passing each graded step and note to `record`. Returns the steps done."""
     opening = ((Message("system", episode.system),) if episode.system else ()) + episode.examples
     agent = Conversation(caller=caller, opening=opening, messages=opening)
+    branches = Branches() if policy.branches else None
+    records = records_of(episode) if (policy.batch or 1) > 1 else None
     steps = iter(episode.steps)
     step = next(steps, None)
+    if step is not None and policy.hands_off and policy.handoff == "state":
+        agent.messages += state_turns(step)
+    answered: list[Reply] = []
     done = 0
     while step is not None:
-        if _is_due(agent, policy, step):
+        if branches is not None:
+            agent = branches.agent_for(step, agent)
+        if not answered and _is_due(agent, policy, step):
             agent = await hand_off(agent, episode, policy, done, step, record)
+        if records is not None and not answered:
+            batch = records[done : min(depth, done + (policy.batch or 1))]
+            answered = await decide_batch(agent, policy, done + 1, batch)
         done += 1
-        reply = await decide(agent, policy, done, step)
-        capped = agent.cut_off(step, reply)
-        checks = grading.grade(step, reply.text)
-        if capped:
-            checks = {name: None if passed is None else False for name, passed in checks.items()}
+        reply = answered.pop(0) if answered else await decider(agent, policy, done, step)
+        checks = checks_of(agent, step, reply)
         if not agent.replaying_trunk:
             record(
                 GradedCall(
@@ -40,7 +51,7 @@ async def run_chain(episode: Episode, policy: Policy, depth: int, caller: Caller
                     note_tokens=agent.note_tokens,
                     load=reply.prompt_tokens,
                     output_tokens=reply.output_tokens,
-                    capped=capped,
+                    capped=agent.cut_off(step, reply),
                     answer=grading.answer_of(step, reply.text) or "",
                     checks=checks,
                 )
@@ -48,6 +59,14 @@ async def run_chain(episode: Episode, policy: Policy, depth: int, caller: Caller
         agent.add(agent.turn(step), reply, wrong=checks.get(caller.check) is False)
         step = _next_step(steps, reply.text) if done < depth else None
     return done
+
+
+def checks_of(agent: Conversation, step: Step, reply: Reply) -> Checks:
+    """A reply that was cut off fails every check that scores it."""
+    checks = grading.grade(step, reply.text)
+    if agent.cut_off(step, reply):
+        return {name: None if passed is None else False for name, passed in checks.items()}
+    return checks
 
 
 def _is_due(agent: Conversation, policy: Policy, step: Step) -> bool:

@@ -25,6 +25,10 @@ class Caller:
     """The failure definition by which errors in a context are counted."""
     trunk: str | None = None
     """For a forked run, the design whose first chunk it shares."""
+    seed: int = 0
+    """Breaks ties between answers."""
+    concurrent: bool = False
+    """Whether a step's samples are worth sending at once."""
 
 
 @dataclass(kw_only=True)
@@ -37,6 +41,8 @@ class Conversation:
     chunk: int = 0
     """Steps that the previous agent carried."""
     note_tokens: int = 0
+    exact: bool = False
+    """It began from explicit state or quoted results, so its handoff lost nothing."""
     steps: int = 0
     """Done by this agent."""
     errors: int = 0
@@ -57,7 +63,7 @@ class Conversation:
             wrong=samples[1],
             position=self.steps + 1,
             generation=self.generation,
-            chunk=self.chunk,
+            chunk=0 if self.exact else self.chunk,
             note_tokens=self.note_tokens,
             errors=self.errors,
             facts=facts,
@@ -104,7 +110,9 @@ class Conversation:
         scale = self._last_load / max(1, sum(sizes[:-1])) if self._last_load else 1.0
         return round(scale * (sum(sizes) + estimate_tokens(step.input)))
 
-    def successor(self, messages: tuple[Message, ...], note_tokens: int) -> Conversation:
+    def successor(
+        self, messages: tuple[Message, ...], note_tokens: int, *, exact: bool = False
+    ) -> Conversation:
         return Conversation(
             caller=self.caller,
             opening=self.opening,
@@ -112,4 +120,5 @@ class Conversation:
             generation=self.generation + 1,
             chunk=self.steps,
             note_tokens=note_tokens,
+            exact=exact,
         )

@@ -37,10 +37,7 @@ async def hand_off(
         masked = (Message("user", handoff.MASK) if old.role == "user" else old for old in history[:cut])
         return agent.successor((*agent.opening, *masked, *tail), 0)
     if policy.handoff == "state":
-        if upcoming.state is None:
-            raise BadInput("The policy hands on explicit state, but this task's steps have none.")
-        state = handoff.note_turns(upcoming.state, user_speaks_next=True)
-        return agent.successor(agent.opening + state + tail, policy.note_tokens)
+        return agent.successor(agent.opening + state_turns(upcoming) + tail, 0, exact=True)
 
     form = episode.note_form(steps_done) if episode.note_form else NoteForm()
     questions = form.questions or (_usual_request(episode, policy, form),)
@@ -70,6 +67,13 @@ async def hand_off(
         form.place(note) if form.place else agent.opening + handoff.note_turns(note, user_speaks_next=True)
     )
     return agent.successor(start + tail, policy.note_tokens)
+
+
+def state_turns(step: Step) -> tuple[Message, ...]:
+    """The explicit state before `step`, where a note would stand."""
+    if step.state is None:
+        raise BadInput("The policy hands on explicit state, but this task's steps have none.")
+    return handoff.note_turns(step.state, user_speaks_next=True)
 
 
 def _usual_request(episode: Episode, policy: Policy, form: NoteForm) -> Step:

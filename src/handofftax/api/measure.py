@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,7 +14,7 @@ from msgspec import structs
 
 from handofftax import handoff
 from handofftax.api.loop import run_sync
-from handofftax.api.options import MeasureOptions, checked, counts, texts
+from handofftax.api.options import Counts, MeasureOptions, checked, counts, texts
 from handofftax.api.setup import Options, budget_of, make_setup, model_names, study_folder, task_options
 from handofftax.errors import BadInput
 from handofftax.experiments.budget import Budget
@@ -41,10 +42,24 @@ def measure(
     *,
     preset: str | None = None,
     episodes: int | None = None,
+    probe: str | None = None,
+    problems: int | None = None,
+    samples: int | None = None,
+    levels: Counts | None = None,
     **options: Unpack[MeasureOptions],
 ) -> Measurement | DryRun:
-    """Calibrate a model on a task. The same call again resumes; a larger `budget` adds to the study."""
+    """Calibrate a model on a task. The same call again resumes; a larger `budget` adds to the study.
+
+    A `probe` measures votes (`samples`), `thinking`, a `verifier` or a `batch` in place of the curve and
+    the tax, on `problems` steps. `levels` are the amounts of thinking, or the batch sizes, to try.
+    """
     given = checked(options, MeasureOptions.__annotations__, preset=preset, episodes=episodes)
+    if probe is not None:
+        from handofftax.api.probe import measure_probe
+
+        return measure_probe(task, probe, given, problems=problems, samples=samples, levels=levels)
+    if (problems, samples, levels) != (None, None, None):
+        raise BadInput("--problems, --samples and --levels size a --probe. Name one.")
     protocol = None
     if preset is not None:
         from handofftax.reproduction import presets
@@ -130,8 +145,8 @@ def _note_prompt(task: Task, prompt: str | None) -> str | None:
 
 def _command(setup: Setup, options: Options) -> str:
     """The command that measures this again, less anything that could hold a key."""
-    source = setup.configuration.recipe.source
-    words = ["handofftax", "measure", Path(source).name if source else setup.task.name]
+    source = setup.configuration.recipe.source or setup.task.name
+    words = ["handofftax", "measure", os.path.relpath(source) if Path(source).is_absolute() else source]
     for name, value in {**options, "urls": setup.configuration.base_urls}.items():
         if name not in _NEVER_STORED:
             for each in _as_typed(name, value):

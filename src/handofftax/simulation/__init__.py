@@ -2,7 +2,8 @@
 
 from handofftax.simulation.catalogue import WORLDS
 from handofftax.simulation.luck import difficulty, luck
-from handofftax.simulation.simulator import Simulator, open_simulator
+from handofftax.simulation.redundant import open_simulator
+from handofftax.simulation.simulator import Simulator
 from handofftax.simulation.world import Sizes, World
 
 __all__ = ["WORLDS", "Simulator", "Sizes", "World", "difficulty", "luck", "open_simulator"]

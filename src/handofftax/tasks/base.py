@@ -25,6 +25,8 @@ class Step:
     """The few tokens that are left to write after the prefix. Using them all is no failure."""
     state: str | None = None
     """The explicit state before this step, for a handoff that passes it in place of a note."""
+    branch: str | None = None
+    """The independent branch that this step belongs to. A later step with none merges their last replies."""
     samples: tuple[str, str] | None = None
     """A right and a wrong reply, for the simulator. By default they are made from `target`."""
 
@@ -56,6 +58,8 @@ class Episode:
     """Worked turns that follow the system message in every agent's conversation."""
     note_form: Callable[[int], NoteForm] | None = None
     """Takes the number of steps done. By then the next step has been drawn from `steps`."""
+    step_at: Callable[[int], Step] | None = None
+    """Takes a step's number, from 1. With explicit state, it lets a probe sample all of a long job."""
 
 
 @dataclass(frozen=True, kw_only=True)
