@@ -124,6 +124,7 @@ def test_a_truncated_call_leaves_the_stop_only_curve_and_its_pair(small, tmp_pat
     shutil.copytree(small.study, tmp_path / "study")
     with Study.open(tmp_path / "study", write=True) as study:
         grades = study.grades()
+        replaced = grades.columns("step", "increment").output_tokens[0]
         cut_off = {"load": 600, "output_tokens": 512, "capped": True, "answer": ""}
         checks = dict.fromkeys(("stationary", "increment", "balance"), False)
         call = GradedCall(
@@ -135,7 +136,7 @@ def test_a_truncated_call_leaves_the_stop_only_curve_and_its_pair(small, tmp_pat
     assert (
         first.stop_only.value < first.stationary.value and before.stop_only.value == before.stationary.value
     )
-    assert first.output_tokens == approx(before.output_tokens + 508 / first.steps, abs=0.02)
+    assert first.output_tokens == approx(before.output_tokens + (512 - replaced) / first.steps)
     assert [row.final_untruncated.pairs for row in ledger.depths] == [7, 8, 8]
     assert (ledger.depths[0].single_usage.capped, ledger.depths[0].chain_usage.capped) == (1 / 160, 0)
 
