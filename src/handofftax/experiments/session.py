@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
-from typing import TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
@@ -16,6 +17,7 @@ from handofftax.errors import BadInput
 from handofftax.experiments.budget import Budget, Ceiling
 from handofftax.experiments.configuration import Configuration, register
 from handofftax.experiments.memo import Memo
+from handofftax.experiments.outlay import expected_outlay, guess_sizes
 from handofftax.experiments.runner import Executor, Run, in_sequence
 from handofftax.policy import Assignment
 from handofftax.prices import Prices, lookup
@@ -24,9 +26,14 @@ from handofftax.records import Connection, Fault, GradedCall, Model, ModelInfo, 
 from handofftax.study import GradeLog, Study
 from handofftax.tasks.base import Task
 
+if TYPE_CHECKING:
+    from handofftax.experiments.cluster import Cluster
+
 T = TypeVar("T")
 
 _SECONDS_BETWEEN_UPDATES = 0.1
+_SIMULATED_EPISODES_PER_WORKER = 8
+_WAVE_MARGIN = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +95,7 @@ class Session:
     ceiling: Ceiling
     grades: GradeLog
     executor: Executor
+    cluster: Cluster | None = None
     steps_expected: int | None = None
     """Where a job knows its size, progress is by steps; otherwise it is by budget."""
     _steps_done: int = 0
@@ -111,7 +119,8 @@ class Session:
                     finished = False
                     return
 
-        await self.for_each(in_sequence(Run.of(each, self.setup.task) for each in assignments), run_group)
+        for wave in self._waves(in_sequence(Run.of(each, self.setup.task) for each in assignments)):
+            await self.for_each(wave, run_group)
         self.study.commit()
         return finished
 
@@ -123,7 +132,7 @@ class Session:
             for item in waiting:
                 await work(item)
 
-        workers = [asyncio.create_task(worker()) for _ in range(self.info.concurrency)]
+        workers = [asyncio.create_task(worker()) for _ in range(self._width())]
         try:
             await asyncio.gather(*workers)
         finally:
@@ -131,12 +140,39 @@ class Session:
                 task.cancel()
             await asyncio.gather(*workers, return_exceptions=True)
 
+    def _width(self) -> int:
+        if self.cluster is None:
+            return self.info.concurrency
+        per_worker = _SIMULATED_EPISODES_PER_WORKER if self.configuration.simulated else 1
+        return max(self.info.concurrency, per_worker * self.cluster.pool.size)
+
+    def _waves(self, groups: list[list[Run]]) -> Iterator[list[list[Run]]]:
+        """A simulation must not depend on timing, as it would if the budget ran out on several episodes at
+        once. So on a cluster, groups go together only while all are sure to fit."""
+        budget, task = self.ceiling.budget, self.setup.task
+        limit = budget.tokens or budget.usd
+        if not (self.cluster and self.configuration.simulated and limit):
+            yield groups
+            return
+        sizes, need = guess_sizes(task), 0.0
+        wave: list[list[Run]] = []
+        for group in groups:
+            outlay = expected_outlay([run.assignment for run in group], task, sizes, self.ceiling.prices)
+            cost = outlay.tokens if budget.tokens else outlay.usd or 0.0
+            if wave and _WAVE_MARGIN * (need + cost) > limit * (1 - (self.ceiling.share_used or 0)):
+                yield wave
+                wave, need = [], 0.0
+            wave.append(group)
+            need += cost
+        yield wave
+
     async def _run_one(self, run: Run, number: int) -> bool:
         def record(call: GradedCall) -> None:
             self.grades.record(number, call)
             self.advance(call.kind == "step")
 
-        ending = await self.executor(run, self.model, record)
+        execute = partial(self.cluster.run, self.executor) if self.cluster else self.executor
+        ending = await execute(run, self.model, record)
         self.grades.end(number, ending)
         return ending is not None
 
@@ -161,10 +197,17 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
         ceiling.faults += 1
 
     async with AsyncExitStack() as stack:
+        cluster = None
+        if setup.ray:
+            from handofftax.experiments.cluster import open_cluster
+
+            joining = open_cluster(setup.ray, setup.task, configuration.recipe, setup.progress)
+            cluster = await stack.enter_async_context(joining)
         if configuration.simulated:
             model, info = _simulators(configuration)
         else:
-            opening = models.open_model(settings.model, setup.connection, setup.progress, on_fault)
+            local = cluster.open_embedded if cluster else None
+            opening = models.open_model(settings.model, setup.connection, setup.progress, on_fault, local)
             model, info = await stack.enter_async_context(opening)
         configuration = register(study, replace(configuration, info=info))
         ceiling = Ceiling(model, budget, study.spent(configuration.name, job), setup.prices_of)
@@ -179,6 +222,7 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
                 ),
                 info=info,
                 ceiling=ceiling,
+                cluster=cluster,
                 grades=study.grades(configuration.name, job),
                 executor=Executor(
                     task=setup.task,

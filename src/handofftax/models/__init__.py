@@ -6,8 +6,9 @@ A call passes through `retry`, `window`, `endpoint` (with its protocol's file), 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -20,6 +21,8 @@ from handofftax.progress import SILENT, Progress
 from handofftax.records import Connection, Model, ModelInfo, ModelSettings, Reply, Request
 
 __all__ = ["FLAGS", "check", "is_remote", "open_model", "other_model"]
+
+Opener = Callable[[ModelSettings, Connection, Progress], AbstractAsyncContextManager[tuple[Model, ModelInfo]]]
 
 _FIELDS_OF_OURS = ("messages", "stream", "n", "max_tokens", "max_completion_tokens", "truncate_prompt_tokens")
 
@@ -65,34 +68,30 @@ async def open_model(
     connection: Connection,
     progress: Progress = SILENT,
     on_fault: OnFault | None = None,
+    open_local: Opener | None = None,
 ) -> AsyncIterator[tuple[Model, ModelInfo]]:
     """A model that retries and paces itself. Opening it costs no tokens.
 
-    `ModelInfo.settled` fills as the first request meets the server's refusals.
+    `ModelInfo.settled` fills as the first request meets the server's refusals. `open_local` opens `local/`
+    models somewhere other than in this process.
     """
     async with AsyncExitStack() as stack:
-        router = _Router(stack, settings, connection, progress, on_fault)
+        router = _Router(stack, settings, connection, progress, on_fault, open_local)
         yield router, await router.open_own()
 
 
+@dataclass
 class _Router:
     """Sends a request to the model that it names, opening that model when it is first wanted."""
 
-    def __init__(
-        self,
-        stack: AsyncExitStack,
-        settings: ModelSettings,
-        connection: Connection,
-        progress: Progress,
-        on_fault: OnFault | None,
-    ) -> None:
-        self._stack = stack
-        self._settings = settings
-        self._connection = connection
-        self._progress = progress
-        self._on_fault = on_fault
-        self._models: dict[str, tuple[Model, ModelInfo]] = {}
-        self._opening = asyncio.Lock()
+    _stack: AsyncExitStack
+    _settings: ModelSettings
+    _connection: Connection
+    _progress: Progress
+    _on_fault: OnFault | None
+    _open_local: Opener | None
+    _models: dict[str, tuple[Model, ModelInfo]] = field(default_factory=dict)
+    _opening: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def open_own(self) -> ModelInfo:
         self._own, self._info = await self._open(self._settings, self._connection)
@@ -107,7 +106,7 @@ class _Router:
                 self._models[name] = await self._open(*other_model(self._settings, self._connection, name))
         model, info = self._models[name]
         reply = await model(request if info.prefill else replace(request, prefix=""))
-        self._info.settled.update({f"{field} ({name})": instead for field, instead in info.settled.items()})
+        self._info.settled.update({f"{what} ({name})": instead for what, instead in info.settled.items()})
         return reply
 
     async def _open(self, settings: ModelSettings, connection: Connection) -> tuple[Model, ModelInfo]:
@@ -118,9 +117,8 @@ class _Router:
         if provider == "local":
             from handofftax.models.embedded import open_embedded
 
-            model, info = await self._stack.enter_async_context(
-                open_embedded(settings, connection, self._progress)
-            )
+            opening = (self._open_local or open_embedded)(settings, connection, self._progress)
+            model, info = await self._stack.enter_async_context(opening)
             return Retrying(
                 WindowWatch(model, info.window), settings.name, self._progress, self._on_fault
             ), info
