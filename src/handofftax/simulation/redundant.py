@@ -39,7 +39,7 @@ class RedundantSimulator:
         if tag is None or key.kind == "note":
             return await self.plain(request)
         once = key.kind == "step" and not (key.sample or tag.facts or request.model)
-        if once and self.traits is _PLAIN and request.thinking is None and self.thinking is None:
+        if once and self.traits is _PLAIN and request.thinking is None:
             return await self.plain(request)
 
         load, thought = self.plain.load(request), self._thinking_tokens(request)
@@ -65,6 +65,8 @@ class RedundantSimulator:
         )
 
     def _thinking_tokens(self, request: Request) -> int:
+        if self.traits.thinking is None:
+            return 0
         asked = self.thinking if request.thinking is None else request.thinking
         if isinstance(asked, str) and asked not in EFFORTS:
             raise BadInput(f"A simulated model knows the efforts {', '.join(EFFORTS)}, and not {asked!r}.")

@@ -13,14 +13,14 @@ EFFORTS = {"none": 0, "off": 0, "minimal": 256, "low": 1024, "medium": 3072, "hi
 @dataclass(frozen=True, kw_only=True)
 class Traits:
     correlation: float = 0.0
-    """Between the failures of two samples of one step. What a note lost fails every sample, on top of this."""
+    """Between the failures of two samples. Beside this, what a note lost fails every sample."""
     law: Literal["common_shock", "beta"] = "common_shock"
     wrong_answers: int = 1
     """How many wrong answers the failures scatter over."""
     malformed: float = 0.0
     """The share of failures that give no answer at all."""
     thinking: Callable[[float], float] | None = None
-    """The chance that a step fails for want of thinking, by its budget. Without it, thinking buys nothing."""
+    """The chance that a step fails for want of thinking, by its budget. Without it, the model never thinks."""
     usual_thinking: int = 0
     fresh_recall: float = 0.7
     self_recall: float = 0.4
