@@ -27,9 +27,11 @@ KEY = "sk-test-5ecret/0123456789"
         ("openai", "HANDOFFTAX_API_KEY", None, None),
         ("openai", "OPENAI_API_KEY", "https://openrouter.ai/api/v1", None),
         ("openai", "OPENAI_API_KEY", "http://api.openai.com/v1", None),
-        ("openai", "OPENAI_API_KEY", "https://api.openai.com.example.test/v1", None),
-        ("azure", "AZURE_OPENAI_API_KEY", "https://other.openai.azure.com", None),
-        ("ollama", "OLLAMA_API_KEY", None, None),
+        ("openai", "OPENAI_API_KEY", "https://gateway.test/v1", "Authorization"),
+        ("openai", "OPENAI_API_KEY", "http://gateway.test/v1", None),
+        ("openai", "HANDOFFTAX_API_KEY", "http://gateway.test/v1", "Authorization"),
+        ("azure", "AZURE_OPENAI_API_KEY", "https://mine.openai.azure.com", "api-key"),
+        ("ollama", "OPENAI_API_KEY", None, None),
     ],
 )
 def test_a_key_is_meant_only_for_its_own_host(monkeypatch, provider, variable, url, header):
@@ -39,16 +41,20 @@ def test_a_key_is_meant_only_for_its_own_host(monkeypatch, provider, variable, u
     assert KEY not in repr(address)
 
 
-async def test_a_base_url_gets_its_own_key_and_not_the_providers(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+async def test_a_base_url_gets_the_usual_key_unless_that_was_given_for_another_server(monkeypatch):
     with ChatServer() as server:
-        async with connect(server) as client:
-            await client()
-        monkeypatch.setenv("HANDOFFTAX_API_KEY", "mine")
-        async with connect(server) as client:
-            await client()
-    assert [call.headers.get("authorization") for call in server.calls] == [None, "Bearer mine"]
-    assert KEY not in str(server.other_requests)
+        keys = {
+            "OPENAI_API_KEY": KEY,
+            "OPENAI_BASE_URL": "https://gateway.test",
+            "HANDOFFTAX_API_KEY": "mine",
+        }
+        for variable, value in keys.items():
+            monkeypatch.setenv(variable, value)
+            async with connect(server) as client:
+                await client()
+    sent = [f"Bearer {KEY}", None, "Bearer mine"]
+    assert [call.headers.get("authorization") for call in server.calls] == sent
+    assert [headers.get("authorization") for _, headers in server.other_requests] == sent
 
 
 async def test_the_providers_own_variable_says_where_its_key_goes(monkeypatch):

@@ -72,6 +72,8 @@ class Executor:
     thinking_tokens: int
     prefill: bool
     check: str
+    seed: int = 0
+    concurrent: bool = False
 
     def caller(self, run: Run, model: Model) -> Caller:
         return Caller(
@@ -83,6 +85,8 @@ class Executor:
             thinking_tokens=self.thinking_tokens,
             prefill=self.prefill,
             check=self.check,
+            seed=self.seed,
+            concurrent=self.concurrent,
         )
 
     async def __call__(self, run: Run, model: Model, record: Record) -> Ending | None:

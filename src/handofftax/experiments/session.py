@@ -34,6 +34,7 @@ T = TypeVar("T")
 _SECONDS_BETWEEN_UPDATES = 0.1
 _SIMULATED_EPISODES_PER_WORKER = 8
 _WAVE_MARGIN = 6
+_GRADES_PER_WRITE = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +61,6 @@ class Setup:
                 raise BadInput(f"{name} and {settings.name} cannot share a study: only one is simulated.")
             if name.startswith("sim/"):
                 _simulator(self.configuration, name)
-                continue
             own = (settings, self.connection)
             reached = own if name == settings.name else models.other_model(*own, name)
             models.check(*reached)
@@ -167,12 +167,25 @@ class Session:
         yield wave
 
     async def _run_one(self, run: Run, number: int) -> bool:
+        # Written in bulk, which is cheaper. Were they lost, replaying the stored calls would give them again.
+        graded: list[GradedCall] = []
+
+        def write() -> None:
+            for call in graded:
+                self.grades.record(number, call)
+            graded.clear()
+
         def record(call: GradedCall) -> None:
-            self.grades.record(number, call)
+            graded.append(call)
+            if len(graded) == _GRADES_PER_WRITE:
+                write()
             self.advance(call.kind == "step")
 
         execute = partial(self.cluster.run, self.executor) if self.cluster else self.executor
-        ending = await execute(run, self.model, record)
+        try:
+            ending = await execute(run, self.model, record)
+        finally:
+            write()
         self.grades.end(number, ending)
         return ending is not None
 
@@ -229,6 +242,8 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
                     max_output_tokens=settings.max_output_tokens,
                     thinking_tokens=thinking if isinstance(thinking := settings.model.thinking, int) else 0,
                     prefill=info.prefill,
+                    seed=settings.model.seed,
+                    concurrent=info.concurrency > 1,
                     check=setup.check or next(iter(setup.task.checks), "answer"),
                 ),
             )

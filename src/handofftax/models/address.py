@@ -13,7 +13,7 @@ from handofftax.errors import BadInput
 from handofftax.records import Connection
 
 OWN_KEY_VARIABLE = "HANDOFFTAX_API_KEY"
-"""The key for a `--base-url`. A provider's key is never sent to a server that it was not made for."""
+"""The key for a `--base-url`, in place of the provider's usual one."""
 OLLAMA_PORT = 11434
 
 
@@ -46,7 +46,6 @@ PROVIDERS = {
         "openai", "https://generativelanguage.googleapis.com/v1beta/openai",
         r"generativelanguage\.googleapis\.com", None, ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
     ),
-    # Anyone can make a host under Azure's domains, so its key goes only where its variable points.
     "azure": Provider(
         "openai", None, r".+\.(openai|cognitiveservices|services\.ai)\.azure\.com", "AZURE_OPENAI_ENDPOINT",
         ("AZURE_OPENAI_API_KEY",),
@@ -113,9 +112,9 @@ def require_key(address: Address) -> None:
 
 def key_advice(address: Address) -> str:
     variable = PROVIDERS[address.provider].key_variables[0]
-    if _is_own(address.provider, urlsplit(address.url)):
-        return f"Set {variable}."
-    return f"Put its key in {OWN_KEY_VARIABLE}: {variable} is not sent to a --base-url."
+    if withheld := _why_withheld(address.provider, urlsplit(address.url)):
+        return f"Put its key in {OWN_KEY_VARIABLE}: {variable} is not sent {withheld}."
+    return f"Set {variable}."
 
 
 def _address(named: str, url: SplitResult, connection: Connection) -> Address:
@@ -125,10 +124,9 @@ def _address(named: str, url: SplitResult, connection: Connection) -> Address:
     headers: dict[str, str] = {}
     credentials = [*_url_credentials(url), *connection.headers.items()]
 
-    variables = (OWN_KEY_VARIABLE,) if connection.base_urls else ()
-    for owner in (provider, named, host_owner):
-        if owner and _is_own(owner, url):
-            variables = (*PROVIDERS[owner].key_variables, *variables)
+    variables = [OWN_KEY_VARIABLE] if connection.base_urls else []
+    if not _why_withheld(host_owner or named, url):
+        variables += PROVIDERS[host_owner or named].key_variables
     source = next((name for name in variables if os.environ.get(name, "").strip()), None)
     if url.username or url.password:
         source, headers["Authorization"] = "the URL", f"Basic {_basic(url)}"
@@ -204,18 +202,14 @@ def _runs(provider: str, url: SplitResult) -> bool:
     return re.fullmatch(PROVIDERS[provider].hosts, url.hostname or "") is not None
 
 
-def _is_own(provider: str, url: SplitResult) -> bool:
-    """Whether the provider's usual key was given for this server."""
+def _why_withheld(provider: str, url: SplitResult) -> str | None:
+    """Why a provider's usual key is not for this server. As in its SDK, it goes where the user points."""
     if pointed := _from_variable(provider):
-        # The key then belongs to that server, which may be a gateway with keys of its own.
-        return origin_of(pointed) == origin_of(url) or (
-            provider == "ollama" and _runs_securely(provider, url)
-        )
-    return provider != "azure" and _runs_securely(provider, url)
-
-
-def _runs_securely(provider: str, url: SplitResult) -> bool:
-    return url.scheme == "https" and _runs(provider, url)
+        same = origin_of(pointed) == origin_of(url)
+        return None if same else f"elsewhere than {PROVIDERS[provider].url_variable} points"
+    return (
+        None if url.scheme == "https" or _is_loopback(url.hostname) else "over plain http to another machine"
+    )
 
 
 def origin_of(url: SplitResult) -> tuple[str, str | None, int]:

@@ -138,7 +138,7 @@ def part(payload: Json, name: str) -> Json:
 
 def count(payload: Json, name: str) -> int | None:
     value = payload.get(name)
-    return int(value) if isinstance(value, int | float) and 0 <= value < 1e12 else None
+    return int(value) if isinstance(value, (int, float)) and 0 <= value < 1e12 else None
 
 
 def text_of(content: object) -> str:
@@ -150,7 +150,7 @@ def text_of(content: object) -> str:
 
 
 def estimate_prompt(request: Request) -> int:
-    characters = sum(len(message.content) for message in request.messages) + len(request.prefix)
+    characters = sum([len(message.content) for message in request.messages]) + len(request.prefix)
     return characters // CHARACTERS_PER_TOKEN + 1
 
 

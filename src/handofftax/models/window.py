@@ -7,12 +7,12 @@ small for its text, or when a conversation grew and its count did not.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from handofftax.models.conversations import Recent
-from handofftax.models.dialect import COUNTED_TWICE, ESTIMATED_USAGE, estimate_prompt
+from handofftax.models.dialect import COUNTED_TWICE, ESTIMATED_USAGE
 from handofftax.records import CHARACTERS_PER_TOKEN, Fault, Message, Model, Reply, Request, WindowReached
 
 SMALLEST_WINDOW = 200
@@ -25,27 +25,31 @@ _CONTEXT_SLACK = 8
 _WINDOW_UNIT = 256
 
 
-class _Counted(NamedTuple):
+class _Prompt(Struct, gc=False):
     digests: bytes
     messages: int
-    tokens: int
+    characters: int
+    tokens: int = 0
     rate: float = 0.0
     """Tokens a character, in what this prompt added to the one before."""
     slowed: bool = False
+
+
+_NOTHING = _Prompt(b"", 0, 0)
 
 
 class WindowWatch:
     def __init__(self, model: Model, window: int | None) -> None:
         self._model = model
         self._window = window
-        self._counted: Recent[tuple[_Counted, ...]] = Recent()
+        self._counted: Recent[tuple[_Prompt, ...]] = Recent()
         self._silences: Recent[tuple[int, int]] = Recent()
         self._largest = 0
         self._largest_estimate = 0
         self._clamp: int | None = None
 
     async def __call__(self, request: Request, /) -> Reply:
-        window, estimate = self._window, estimate_prompt(request)
+        window, estimate = self._window(request)
         if window and estimate > window and _too_few(window, request.messages):
             raise WindowReached(window)
         try:
@@ -53,7 +57,7 @@ class WindowWatch:
         except WindowReached as reached:
             raise WindowReached(reached.window or window or self._largest or None, reached.billed) from None
         if ESTIMATED_USAGE not in reply.flags and COUNTED_TWICE not in reply.flags:
-            reply = self._unless_cut(request, reply, estimate)
+            reply = self._unless_cut(request, reply, prompt, earlier)
         if window and reply.prompt_tokens > window:
             raise WindowReached(window, reply)
         if reply.finish == "capped" and _ran_out_of_room(window, request, reply):
@@ -65,31 +69,32 @@ class WindowWatch:
         self._largest = max(self._largest, reply.prompt_tokens)
         return reply
 
-    def _unless_cut(self, request: Request, reply: Reply, estimate: int) -> Reply:
-        tokens, messages = reply.prompt_tokens, request.messages
+    def _measure(self, request: Request) -> tuple[_Prompt, _Prompt]:
+        """This prompt, and the last counted one that it begins with."""
+        messages = request.messages
         digests = b"".join([message.digest for message in messages])
-        # Two are kept, because a request for a note is a dead end that the conversation may not follow.
-        known = self._counted.get(request.key) or ()
-        earlier = next((counted for counted in known if digests.startswith(counted.digests)), None)
-        added = messages[earlier.messages :] if earlier else ()
-        growth = tokens - earlier.tokens if earlier else 0
-        if (
-            tokens == self._clamp
-            or (added and _too_few(growth, added))
-            or (tokens < _LEAST_SHARE * estimate and _too_few(tokens, messages))
-        ):
+        for earlier in (*(self._counted.get(request.key) or ()), _NOTHING):
+            if digests.startswith(earlier.digests):
+                break
+        added = sum([len(message.content) for message in messages[earlier.messages :]])
+        return _Prompt(digests, len(messages), earlier.characters + added), earlier
+
+    def _unless_cut(self, request: Request, reply: Reply, prompt: _Prompt, earlier: _Prompt) -> Reply:
+        tokens = prompt.tokens = reply.prompt_tokens
+        growth, added = tokens - earlier.tokens, prompt.characters - earlier.characters
+        if tokens == self._clamp or (added and _too_few(growth, added, request.messages[earlier.messages :])):
             if tokens < SMALLEST_WINDOW:
+                estimate = prompt.characters // CHARACTERS_PER_TOKEN + 1
                 return replace(reply, prompt_tokens=estimate, flags=(*reply.flags, ESTIMATED_USAGE))
-            if earlier and earlier.slowed and growth == 0:
+            if earlier.slowed and growth == 0:
                 # The server stops at this very count, so the prompt before was already cut a little.
                 self._clamp = tokens
             raise WindowReached(self._clamp - 1 if self._clamp else max(self._largest, tokens), reply)
-        if earlier is None:
-            self._counted.put(request.key, (_Counted(digests, len(messages), tokens), *known[:1]))
-        elif added:
-            rate = growth / (_characters(added) or 1)
-            counted = _Counted(digests, len(messages), tokens, rate, rate < _SLOWED * earlier.rate)
-            self._counted.put(request.key, (counted, earlier))
+        if added:
+            prompt.rate = growth / added
+            prompt.slowed = prompt.rate < _SLOWED * earlier.rate
+            # Two are kept, because a request for a note is a dead end that the conversation may not follow.
+            self._counted.put(request.key, (prompt, earlier))
         return reply
 
     def _judge_silence(self, request: Request, reply: Reply, estimate: int) -> None:
@@ -115,13 +120,9 @@ def _ran_out_of_room(window: int | None, request: Request, reply: Reply) -> bool
     return at_window and reply.output_tokens < request.max_output_tokens
 
 
-def _characters(messages: Sequence[Message]) -> int:
-    return sum([len(message.content) for message in messages])
-
-
-def _too_few(tokens: int, messages: Sequence[Message]) -> bool:
+def _too_few(tokens: int, characters: int, messages: Sequence[Message]) -> bool:
     """Whether no tokenizer could give so few. Long runs compress well, but a word is at least a token."""
-    by_size = _LEAST_SHARE * _characters(messages) / CHARACTERS_PER_TOKEN
+    by_size = _LEAST_SHARE * characters / CHARACTERS_PER_TOKEN
     if tokens >= by_size:
         return False
     least = min(by_size, _LEAST_SHARE * sum(len(message.content.split()) for message in messages))
