@@ -73,6 +73,9 @@ def sweep(case: Case, budget: float, seed: int) -> Outcome:
     return Outcome(case.regret(*choice), study.tokens, choice[0])
 
 
+METHODS = {"product": product, "sweep": sweep, "paper": paper}
+
+
 def _covers(interval: Estimate, truth: float) -> bool:
     return (interval.low is None or interval.low <= truth) and (
         interval.high is None or truth <= interval.high

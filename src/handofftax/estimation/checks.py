@@ -16,7 +16,7 @@ from handofftax.records import Caveat
 Flags = NDArray[np.bool_]
 
 _LIKELY = 0.8
-"""The share of draws that must show a thing before it is reported. The prior gives each a quarter or less."""
+"""The share of draws that must show a thing before it is reported. The prior gives each a third or less."""
 _CASCADE_ERRORS = 3.0
 _CHANGE_ERRORS = 2.0
 """A Brownian bridge strays this far less than once in a thousand times."""
@@ -45,6 +45,11 @@ class Residuals:
         expected[order] = -np.expm1(-shape * np.log1p(loss / rate))
         return cls(steps, losses, difficulty_variance, expected)
 
+    @property
+    def telling(self) -> bool:
+        """When nearly every step fails, the order of the failures says nothing."""
+        return bool(np.sum(self.steps.failed == 0) >= 0.05 * len(self.steps))
+
     def excess(self, rows: Flags) -> float:
         """By how many standard errors these steps fail more than expected, on the scale of root counts."""
         failures, expected = self.steps.failed[rows].sum(), self.expected[rows]
@@ -64,6 +69,8 @@ class Cascade:
 def find_cascade(residuals: Residuals) -> Cascade | None:
     """Whether steps fail more after an error than hard episodes can explain."""
     steps = residuals.steps
+    if not residuals.telling:
+        return None
     new_run = np.append(True, np.diff(steps.run) != 0)
     new_context = new_run | np.append(True, np.diff(steps.generation) != 0)
     follows_error = np.append(False, steps.failed[:-1] == 1) & ~new_run
@@ -80,6 +87,7 @@ def caveats(
 ) -> tuple[Caveat, ...]:
     clean = profile.before_errors or profile
     return (
+        *_few_failures(residuals.steps),
         *_falling_curve(profile),
         *_cascade(residuals.steps, cascade),
         *_step_effects(clean),
@@ -96,6 +104,15 @@ def _so_far(values: Floats | Ints, starts: Flags) -> Floats:
 
 def _percent(loss: Floats) -> str:
     return f"{-np.expm1(-np.median(loss)):.1%}"
+
+
+def _few_failures(steps: Columns) -> Iterator[Caveat]:
+    if (failures := int(steps.failed.sum())) < _LEAST_FAILURES:
+        yield Caveat(
+            "few_failures",
+            f"{failures or 'None'} of {len(steps):,} steps failed, which is too few to show where failures "
+            "come from. The designs are ranked mostly by what is usual, so choose among them by cost.",
+        )
 
 
 def _falling_curve(profile: Profile) -> Iterator[Caveat]:
@@ -181,7 +198,7 @@ def _changed_model(observations: Observations, residuals: Residuals) -> Iterator
     weight = 1 / (1 + variance * expected)
     surprise = weight * (failures - expected * (weight @ failures) / (weight @ expected))
     strayed = np.abs(surprise.cumsum()) / max(float(np.sqrt(surprise @ surprise)), 1e-9)
-    if strayed.max() > _CHANGE_ERRORS:
+    if residuals.telling and strayed.max() > _CHANGE_ERRORS:
         split = int(strayed.argmax()) + 1
         early, late = (
             failures[part].sum() / calls[part].sum() for part in np.split(np.arange(len(runs)), [split])

@@ -43,10 +43,15 @@ def measure_workload(observations: Observations) -> Workload:
     start = steps.load - step_tokens * steps.position
     later = steps.generation > 0
     base_tokens = max(float(start[~later].mean() if not later.all() else start.min()), 0.0)
+    # Episodes may differ in size by more than a note weighs, so each is set against its own first agent.
+    _, episode = np.unique(steps.episode, return_inverse=True)
+    seen = np.bincount(episode, ~later)
+    own_base = np.where(seen > 0, np.bincount(episode, start * ~later) / np.maximum(seen, 1), base_tokens)
+    heavier = start - own_base[episode]
     sizes = {}
     for allowance in np.unique(steps.note_tokens[later & scored]).tolist():
         used = notes.output_tokens[(notes.note_tokens == allowance) & (notes.capped == 0)]
-        added = float(start[later & (steps.note_tokens == allowance)].mean()) - base_tokens
+        added = float(heavier[later & (steps.note_tokens == allowance)].mean())
         produced = float(used.mean()) if len(used) else max(added, 0.0) * (allowance > 0)
         sizes[allowance] = NoteSize(produced, max(added, -base_tokens))
     return Workload(

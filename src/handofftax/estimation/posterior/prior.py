@@ -40,7 +40,7 @@ class Size:
 
 
 _SMOOTH_RISE = Size(0.55, 5.0)
-_KNEE_SLOPE = Size(0.45, 50.0)
+_KNEE_SLOPE = Size(0.45, 50.0, tail=0.8)
 _FAR_KNEE_SLOPE = Size(0.3, 15.0)
 _FALL = Size(0.12, 3.0)
 _EASE = Size(0.2, 0.8, tail=0.0)
@@ -50,12 +50,12 @@ _NOTE_TAX = Size(0.9, 1.0, tail=1.3)
 _RESET_TAX = Size(0.7, 4.0, tail=1.3)
 _RELIEF = Size(0.05, 0.4, tail=0.0)
 _CHECK_LOSS = Size(0.5, 0.2)
-_CHUNK_EXPONENT = Size(0.25, 0.4, tail=0.0)
+_CHUNK_EXPONENT = Size(0.3, 0.5, tail=0.0)
 _DECAY = Size(0.12, 0.15, tail=0.3)
 
 # The tax on a step falls as a power of its position: steeply (the first step pays all), gently, not at
 # all, or, seldom, it rises. These are the powers at points along a normal coordinate.
-_PLACEMENT = ((-0.2, 0.0, 0.6, 1.5, 2.5), (10.0, 2.0, 0.0, 0.0, -2.5))
+_PLACEMENT = ((-0.1, 0.1, 0.6, 1.3, 2.3), (10.0, 2.0, 0.0, 0.0, -2.5))
 _BAND_MIDDLES = np.log(np.array([1, 2.5, 5.5, 12], dtype=np.float32))[:, None]
 _CURVE_COORDINATES, _SHAPE_COORDINATES = 16, 7
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from handofftax.experiments.adaptive.soundings import Market, Sounding
 from handofftax.experiments.adaptive.stakes import Stakes
 from handofftax.experiments.schedule import CalibrationState
 from handofftax.observations import UNSCORED, Observations
+from handofftax.planning.settle import tokens_to_settle
 from handofftax.policy import Assignment
 
 __all__ = ["next_round"]
@@ -28,12 +30,19 @@ _MOST_GROWTH = 2.2
 _HEADROOM = 0.99
 _LAST_SHARE = 0.05
 _LEAST_STEPS = 300
+_MOST_PILOTS = 3
 _MOST_ROUNDS = 40
 _WORN_OUT = 0.25
 _RIVALS = 8
+_DIRECT_SHARE = 0.3
+_DIRECT_SLICES = 3
+_WHOLE_JOB_SHARE = 0.15
+_PATIENCE = 3
 
 
 def next_round(observations: Observations, state: CalibrationState) -> list[Assignment]:
+    if state.template.strategy in ("reset", "mask"):
+        state = replace(state, note_tokens=(0,))
     market = Market(observations, state)
     budget = market.spent + market.left
     if state.round >= _MOST_ROUNDS or (state.round and market.left < _LAST_SHARE * budget):
@@ -55,7 +64,8 @@ def _pilot(observations: Observations, market: Market) -> Counter[Sounding]:
     graded = (steps.failed != UNSCORED).any()
     tried = {*observations.notes.note_tokens.tolist(), *steps.note_tokens[steps.generation > 0].tolist()}
     notes = [allowance for allowance in state.note_tokens if allowance not in tried]
-    if graded and not notes:
+    # Episodes may end before any handoff is due, and then no pilot will ever try one.
+    if graded and (not notes or (not tried and state.round >= _MOST_PILOTS)):
         return Counter()
     tokens = max(_PILOT_SHARE * market.left, min(0.5 * market.left, 10 * market.cost(Sounding(4, 4))))
     bought: Counter[Sounding] = Counter()
@@ -86,21 +96,51 @@ def _informed(observations: Observations, market: Market, rng: np.random.Generat
         return Counter()
     profile = posterior.estimate(observations, seed=int(rng.integers(2**32)), effort=posterior.QUICK)
     stakes = Stakes.of(profile, state)
-    if stakes is None or (len(scored) >= _LEAST_STEPS and _settled(stakes)):
+    if stakes is None or (len(scored) >= _LEAST_STEPS and _settled(stakes, state)):
         return Counter()
     # Rounds grow by one ratio, chosen so that the last of them ends at the budget.
     growth = 1 + _HEADROOM * market.left / market.spent
     tokens = market.spent * (growth ** (1 / math.ceil(math.log(growth, _MOST_GROWTH))) - 1)
+    bought = _whole_job(market, tokens) + _contenders(stakes, market, _DIRECT_SHARE * tokens, rng)
+    committed = sum(count * market.cost(sounding) for sounding, count in bought.items())
     soundings = _candidates(stakes, market, tokens / 2)
-    return allocate(
-        profile, stakes, soundings, market, min(max(tokens, market.cost(soundings[0])), market.left)
-    )
+    tokens = min(max(tokens, market.cost(soundings[0])), market.left)
+    return bought + allocate(profile, stakes, soundings, market, tokens - committed)
 
 
-def _settled(stakes: Stakes) -> bool:
-    if stakes.hopeless:
-        return stakes.expected_regret < 3 * SMALL_REGRET
-    return stakes.expected_regret < (SMALL_REGRET / 3 if stakes.verdict_open else SMALL_REGRET)
+def _settled(stakes: Stakes, state: CalibrationState) -> bool:
+    """Whether little is left to gain, and the verdict is either in or out of reach."""
+    if stakes.expected_regret > SMALL_REGRET * (3 if stakes.hopeless else 1):
+        return False
+    needed = None if stakes.open_gain is None else tokens_to_settle(stakes.open_gain, state.tokens_spent)
+    return needed is None or needed > min(state.tokens_left, _PATIENCE * state.tokens_spent)
+
+
+def _whole_job(market: Market, tokens: float) -> Counter[Sounding]:
+    """One agent from end to end, in the first round that can spare it.
+
+    The choice seldom needs this run, but it finds the window, and saves that forecast from being a guess.
+    """
+    whole = market.single(math.inf)
+    affordable = market.cost(whole) <= min(_WHOLE_JOB_SHARE * (market.spent + tokens), tokens / 2)
+    return Counter({whole: 1} if affordable and market.longest_seen < whole.depth else {})
+
+
+def _contenders(stakes: Stakes, market: Market, tokens: float, rng: np.random.Generator) -> Counter[Sounding]:
+    """Options run as they stand, each by its chance of being the best.
+
+    The rest of a round trusts the model to carry what one design shows over to another. These runs do not.
+    """
+    bought: Counter[Sounding] = Counter()
+    left = tokens
+    for option in rng.choice(len(stakes.options), _DIRECT_SLICES, p=stakes.chances()):
+        chunk, note = stakes.options[option]
+        sounding = market.single(left) if note is None else market.chain(chunk, note, left)
+        if sounding and (cost := market.cost(sounding)) <= left:
+            count = max(int(min(tokens / _DIRECT_SLICES, left) / cost), 1)
+            bought[sounding] += count
+            left -= count * cost
+    return bought
 
 
 def _candidates(stakes: Stakes, market: Market, most: float) -> list[Sounding]:

@@ -19,7 +19,8 @@ from handofftax.profile import Floats, Ints, Profile
 
 _SLICES = 6
 _STRETCHES = 5
-FLOOR = 1.0
+_LAST_SHARE = 0.03
+_VERDICT_WEIGHT = 0.1
 
 
 def allocate(
@@ -34,7 +35,7 @@ def allocate(
     draws, identity = len(questions), np.eye(signals.shape[2])
     bought: Counter[Sounding] = Counter()
     left = tokens
-    while (costs <= left).any():
+    while left > _LAST_SHARE * tokens and (costs <= left).any():
         episodes = np.maximum(np.floor(min(tokens / _SLICES, left) / costs), 1)
         scaled = signals * np.sqrt(episodes / draws)[:, None, None]
         across = scaled.transpose(0, 2, 1)
@@ -55,14 +56,14 @@ def allocate(
 def _questions(stakes: Stakes) -> Floats:
     """Draws by rivals: each one's lead over the choice, with a variance of what it may be worth."""
     chances = stakes.chances()
-    if stakes.verdict_open:
-        chances[0] += 0.1
+    if stakes.open_gain is not None:
+        chances[0] += _VERDICT_WEIGHT
     chances[stakes.choice] = 0
     rivals = np.flatnonzero(chances)
     lead = stakes.worth[:, rivals] - stakes.worth[:, [stakes.choice]]
     # How badly a rival may lose does not matter: only whether it wins, and by how much.
     upside = np.maximum(lead, 0).sum(axis=0) / np.maximum((lead > 0).sum(axis=0), 1) + 1e-4
-    lead = np.maximum(lead, -FLOOR * upside)
+    lead = np.maximum(lead, -upside)
     lead -= lead.mean(axis=0)
     return np.asarray(lead / (lead.std(axis=0) + 1e-12) * np.sqrt(chances[rivals] * upside))
 

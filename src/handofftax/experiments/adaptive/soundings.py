@@ -37,7 +37,10 @@ class Sounding:
     def assignment(self, episode: int, state: CalibrationState) -> Assignment:
         if not self.hands_off:
             return Assignment(episode=episode, depth=self.depth)
-        policy = replace(state.template, chunk=self.chunk, note_tokens=self.note_tokens)
+        template = state.template
+        if template.strategy == "note" and not self.note_tokens:
+            template = replace(template, strategy=None)
+        policy = replace(template, chunk=self.chunk, note_tokens=self.note_tokens)
         return Assignment(episode=episode, depth=self.depth, policy=policy)
 
 
@@ -54,6 +57,7 @@ class Market:
         self.added = {allowance: float(allowance) for allowance in state.note_tokens}
         self.written = dict(self.added)
         self.longest_run = min(state.depth, state.max_depth or state.depth)
+        self.longest_seen = int(observations.steps.position.max(initial=0))
         self.spent, self.left = float(state.tokens_spent), float(state.tokens_left)
         if (observations.steps.failed >= 0).any():
             self._learn(observations)

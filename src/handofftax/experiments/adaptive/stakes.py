@@ -13,7 +13,7 @@ from handofftax.planning.goal import Goal
 from handofftax.planning.settle import NEGLIGIBLE_GAIN, SURE
 from handofftax.profile import Floats, Profile
 
-_HOPELESS = 0.01
+_HOPELESS = 0.02
 _LEAST_SCALE = 0.2
 """A job that seldom succeeds is judged as if its best option did so this often, to keep its odds in view."""
 
@@ -25,7 +25,8 @@ class Stakes:
     worth: Floats
     """Draws by options, in shares of jobs or steps."""
     hopeless: bool
-    verdict_open: bool
+    open_gain: Floats | None
+    """Draws of the best chain's lead over one agent, while they leave the verdict open."""
 
     @classmethod
     def of(cls, profile: Profile, state: CalibrationState) -> Stakes | None:
@@ -51,13 +52,13 @@ class Stakes:
         else:
             worth = np.exp(log_worth - log_worth.max())
             worth *= max(best_rate, _LEAST_SCALE) / worth.mean(axis=0).max()
-        verdict_open = False
+        open_gain = None
         if options[0][1] is None and len(options) > 1:
             gain = worth[:, 1 + worth[:, 1:].mean(axis=0).argmax()] - worth[:, 0]
-            verdict_open = max(np.mean(gain > 0), np.mean(gain < NEGLIGIBLE_GAIN)) < (1 + SURE) / 2
-        return cls(
-            options, worth, float(np.quantile(rates.max(axis=1), SURE)) < _HOPELESS, bool(verdict_open)
-        )
+            # Surer than a verdict needs, since the final fit has draws of its own.
+            if max(np.mean(gain > 0), np.mean(gain < NEGLIGIBLE_GAIN)) < (1 + SURE) / 2:
+                open_gain = gain
+        return cls(options, worth, float(np.quantile(rates.max(axis=1), SURE)) < 2 * _HOPELESS, open_gain)
 
     @property
     def choice(self) -> int:

@@ -1,0 +1,103 @@
+"""Regret, coverage and verdicts on simulated worlds. No figure here depends on the clock.
+
+python -m benchmarks.advice                       # ten worlds at 10M tokens, all three methods
+python -m benchmarks.advice --groups even,broken --methods product,sweep
+python -m benchmarks.advice --methods sweep,paper --budgets 30M,100M,300M
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.advice.cases import GROUPS, Case
+from benchmarks.advice.methods import METHODS, Outcome
+from benchmarks.advice.varied import varied
+from handofftax.files import parse_number
+
+FIRST_SEED = 1000
+"""Seeds below this one were used while the method was being built."""
+
+
+class Results:
+    """Outcomes, kept in a file if one is named, so that a long run can stop and carry on."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        lines = path.read_text().splitlines() if path and path.exists() else []
+        self.known = {tuple(key): Outcome(**outcome) for key, outcome in map(json.loads, lines)}
+
+    def get(self, method: str, case: Case, budget: float, seed: int) -> Outcome:
+        key = (method, case.name, budget, seed)
+        if key not in self.known:
+            self.known[key] = METHODS[method](case, budget * case.budget_scale, seed)
+            if self.path:
+                with self.path.open("a") as file:
+                    print(json.dumps([key, asdict(self.known[key])]), file=file)
+        return self.known[key]
+
+
+def summary(name: str, outcomes: Sequence[Outcome]) -> str:
+    def share(flags: list[bool | None]) -> str:
+        known = [flag for flag in flags if flag is not None]
+        return f"{np.mean(known):7.1%}" if known else " " * 7
+
+    regrets = np.array([outcome.regret for outcome in outcomes])
+    verdicts = [[each.verdict and each.verdict == said for each in outcomes] for said in ("chain", "single")]
+    warned = Counter(code for outcome in outcomes for code in outcome.warnings)
+    return (
+        f"{name:18}{regrets.mean():6.2f} ±{regrets.std() / len(regrets) ** 0.5:4.2f}"
+        f"{np.median([outcome.tokens for outcome in outcomes]) / 1e6:9.1f}M"
+        f"{share([outcome.rate_covered for outcome in outcomes])}"
+        f"{share([outcome.tax_covered for outcome in outcomes])}{''.join(map(share, verdicts))}  "
+        + ", ".join(f"{code} {count / len(outcomes):.0%}" for code, count in warned.most_common())
+    )
+
+
+def best_constant(cases: Sequence[Case]) -> str:
+    regret = {
+        chunk: np.mean([case.regret(chunk, case.note_tokens[0]) for case in cases])
+        for chunk in range(1, max(case.depth for case in cases) + 1)
+    }
+    chunk = min(regret, key=regret.__getitem__)
+    return f"With no measuring, the best constant chunk is {chunk}, and loses {regret[chunk]:.2f} points."
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--groups", default="ten,six", help=", ".join([*GROUPS, "varied"]))
+    parser.add_argument("--methods", default=",".join(METHODS))
+    parser.add_argument("--budgets", default="10M")
+    parser.add_argument("--seeds", type=int, default=100)
+    parser.add_argument("--results", type=Path, help="a file that keeps each outcome")
+    options = parser.parse_args()
+    results, seeds = Results(options.results), range(FIRST_SEED, FIRST_SEED + options.seeds)
+    for group in options.groups.split(","):
+        if group == "varied":
+            rows = {group: [varied(seed) for seed in seeds]}
+        else:
+            rows = {case.name: [case] * len(seeds) for case in GROUPS[group]}
+            print(f"\n{group}: {best_constant(GROUPS[group])}")
+        for method in options.methods.split(","):
+            for budget in options.budgets.split(","):
+                print(f"\n{group}, {method}, {budget} tokens, {len(seeds)} seeds (simulated)")
+                print(f"{'':18}{'regret':12}{'spent':>10}{'rate':>7}{'tax':>7}{'chain':>7}{'single':>7}")
+                pooled = []
+                for name, cases in rows.items():
+                    outcomes = [
+                        results.get(method, case, parse_number(budget), seed)
+                        for case, seed in zip(cases, seeds, strict=True)
+                    ]
+                    pooled += outcomes
+                    print(summary(name, outcomes), flush=True)
+                print(summary("all", pooled))
+
+
+if __name__ == "__main__":
+    main()
