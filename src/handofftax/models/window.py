@@ -49,8 +49,9 @@ class WindowWatch:
         self._clamp: int | None = None
 
     async def __call__(self, request: Request, /) -> Reply:
-        window, estimate = self._window(request)
-        if window and estimate > window and _too_few(window, request.messages):
+        prompt, earlier = self._measure(request)
+        window, estimate = self._window, prompt.characters // CHARACTERS_PER_TOKEN + 1
+        if window and _too_few(window, prompt.characters, request.messages):
             raise WindowReached(window)
         try:
             reply = await self._model(request)
