@@ -22,8 +22,8 @@ from handofftax.reporting.page.controls import Controls
 from handofftax.reporting.page.parts import Section
 from handofftax.reporting.page.paths import without_paths
 
-_INTERVAL = re.compile(r" ([(\[][-+\d][-+\d.,% to]*[)\]])$")
-_FLAG = re.compile(r"(?<= )--[a-z-]+")
+_INTERVAL = re.compile(r"(?<= )([(\[][-+\d][-+\d.,%e to]*[)\]])$")
+_HYPHENATED = re.compile(r"(?<= )(--[a-z-]{1,24}|[\d,]{1,12}-token)\b")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +65,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         finalize=_shown,
     )
-    for own in (_percent, _outline, _verbatim, _kind, _quiet_interval, _unbroken_flags):
+    for own in (_percent, _outline, _verbatim, _kind, _quiet_interval, _unbroken):
         environment.filters[own.__name__.removeprefix("_")] = own
     return environment.get_template("page.html")
 
@@ -80,12 +80,21 @@ def _shown(value: object) -> object:
     return harmless(without_paths(value)) if type(value) is str else value
 
 
+def _wrapped(tag: str, pattern: re.Pattern[str], text: str) -> Markup:
+    """With each match of the pattern's one group put in an element."""
+    parts = pattern.split(str(_shown(text)))
+    return Markup().join(
+        Markup(f"<{tag}>%s</{tag}>") % part if n % 2 else part for n, part in enumerate(parts)
+    )
+
+
 def _quiet_interval(cell: str) -> Markup:
-    return Markup(_INTERVAL.sub(r" <small>\1</small>", Markup.escape(_shown(cell))))
+    return _wrapped("small", _INTERVAL, cell)
 
 
-def _unbroken_flags(command: str) -> Markup:
-    return Markup(_FLAG.sub(r"<span>\g<0></span>", Markup.escape(_shown(command))))
+def _unbroken(text: str) -> Markup:
+    """A line may not break at the hyphen of a flag, or of `300-token`."""
+    return _wrapped("span", _HYPHENATED, text)
 
 
 def _percent(share: float) -> Markup:

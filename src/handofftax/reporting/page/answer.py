@@ -13,7 +13,7 @@ from handofftax.reporting.console import amount, money
 from handofftax.reporting.job_text import describe
 from handofftax.reporting.page.parts import interval_words
 
-_VERDICTS = {"chain": "A chain wins", "single": "One agent is enough", "undecided": "Undecided"}
+_VERDICTS = {"chain": "A chain wins", "single": "One agent is enough", "undecided": "No verdict yet"}
 
 
 @dataclass(frozen=True, kw_only=True)

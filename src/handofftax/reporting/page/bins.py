@@ -13,6 +13,7 @@ from handofftax.observations import UNSCORED, Columns, Observations
 from handofftax.profile import Floats
 from handofftax.study import Study
 
+_OF_WHOLE_EPISODES = "final"
 _FEWEST_STEPS = 30
 _BINS_AFTER_A_HANDOFF = 4
 
@@ -31,10 +32,10 @@ def graded_steps(study: Study, config: str, observations: Observations) -> Grade
     # Every check is cut at the same loads, so that they can be compared bin by bin.
     starts, later = _starts(steps.where(first)), steps.where(~first)
     by_check = {}
-    for check in grades.check_names():
+    for check in (name for name in grades.check_names() if name != _OF_WHOLE_EPISODES):
         own = steps if check == observations.check else grades.columns("step", check)
         points = _binned(own.where((own.generation == 0) & (own.forked == 0)), starts)
-        if points and check != "final":  # that one grades a whole episode
+        if points:
             by_check[check] = points
     coarse = _starts(later)
     return Graded(by_check, _binned(later, coarse[:: -(-len(coarse) // _BINS_AFTER_A_HANDOFF)]))
@@ -43,9 +44,10 @@ def graded_steps(study: Study, config: str, observations: Observations) -> Grade
 def _starts(steps: Columns) -> Floats:
     """A bin of a few steps says nothing, and would still catch the eye. It joins the one below."""
     loads = steps.load[steps.failed != UNSCORED]
+    fewest = min(_FEWEST_STEPS, len(loads) // 5)
     kept: list[float] = []
     for start in bin_starts(loads)[:0:-1] if len(loads) else ():
-        if ((loads >= start) & (loads < (kept[0] if kept else np.inf))).sum() >= _FEWEST_STEPS:
+        if ((loads >= start) & (loads < (kept[0] if kept else np.inf))).sum() >= fewest:
             kept.insert(0, start)
     return np.array([0.0, *kept])
 

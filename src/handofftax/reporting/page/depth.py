@@ -9,7 +9,7 @@ from handofftax.planning.designs import NEVER, Designs, considered_handoffs, ste
 from handofftax.planning.results import estimates
 from handofftax.profile import Floats, Ints
 from handofftax.records import Estimate
-from handofftax.reporting.figures import Chart, Dot, Dots, Line, Rule, Zone, linear, share_axis
+from handofftax.reporting.figures import Chart, Dot, Dots, Line, Rule, linear, share_axis
 from handofftax.reporting.page.answer import measure_words
 from handofftax.reporting.page.parts import Section, counted, extent, rate_words
 
@@ -39,25 +39,23 @@ def depth_section(plan: Plan) -> Section:
         dots.append(
             Dots("", tone, [Dot((own, plan.rate(option).value), tip=f"This job: {tips[at.index(own)]}")])
         )
-    rules, zones = [], []
+    rules = []
     if crossover is not None and crossover.value <= x.high:
         rules.append(Rule(crossover.value, f"crossover: {counted(crossover.value, 'step')}"))
-        low, high = crossover.low or 1, crossover.high or x.high
-        if low != high:
-            corners = [(low, y.low), (high, y.low), (high, y.high), (low, y.high)]
-            zones.append(Zone("Crossover, 95%", "grey", corners))
+        spread = Estimate(crossover.value, crossover.low, crossover.high or x.high)
+        dots.append(Dots("", "ink", [Dot.level(spread, y.high, _finding(plan))], "hollow"))
     title = f"{measure_words(plan)}, against depth"
     return Section(
         name="depth",
         title="Depth",
         finding=_finding(plan),
         explanation=[
-            f"Forecasts for jobs of other lengths, at {plan.profile.step_tokens:,.0f} tokens a step. Dots mark "
-            f"this job's {counted(own, 'step')}, and bands hold 95%."
+            f"Forecasts for jobs of other lengths, at {plan.profile.step_tokens:,.0f} tokens a step. Dots "
+            f"mark this job's {counted(own, 'step')}, and bands hold 95%."
             + (" The chain hands off as often as is best at each depth." if plan.best_chain else ""),
             *_beyond(plan, int(x.high)),
         ],
-        charts=[Chart(name="depth", title=title, x=x, y=y, lines=lines, dots=dots, rules=rules, zones=zones)],
+        charts=[Chart(name="depth", title=title, x=x, y=y, lines=lines, dots=dots, rules=rules)],
     )
 
 

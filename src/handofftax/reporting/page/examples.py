@@ -64,7 +64,7 @@ def _step(study: Study, config: str, steps: Columns, row: int, *, unfolded: bool
     texts = [("Its answer was read as", answer)]
     if call is not None:
         asked = next(message for message in reversed(study.prompt(call)) if message.role == "user")
-        texts = [("Asked", asked.content), *texts]
+        texts = [("Asked", asked.content), ("Replied", study.reply(call)), *texts]
     remarks = [f"load {steps.load[row]:,}"]
     if steps.generation[row]:
         remarks.append(f"after {counted(steps.generation[row], 'handoff')}")

@@ -14,12 +14,14 @@ from handofftax.reporting.figures import Chart, Dot, Dots, Label, rows, share_ax
 from handofftax.reporting.figures.chart import ends
 from handofftax.reporting.plan_words import share
 
+_WARNING = "Note: "
+
 
 @dataclass(frozen=True)
 class Prose:
     words: str
     style: str = ""
-    """`bold` or `dim`, as in the terminal."""
+    """`bold`, `dim` or `warning`."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,9 @@ def from_terminal(shown: object) -> Iterator[Prose | Table]:
         yield Table([str(column.header) for column in shown.columns], list(zip(*cells, strict=True)))
     elif words := str(shown).strip():
         style = str(getattr(shown, "style", ""))
-        yield Prose(words, style if style in ("bold", "dim") else "")
+        if words.startswith(_WARNING):
+            words, style = words.removeprefix(_WARNING), "warning"
+        yield Prose(words, style if style in ("bold", "dim", "warning") else "")
 
 
 def rate_words(rate: Estimate) -> str:

@@ -26,7 +26,7 @@ def _section(trial: Trial, number: str) -> Section:
         elif isinstance(block, Prose) and block.style == "dim":
             explanation.append(block.words)
         else:
-            blocks.append(Prose(block.words, "dim") if isinstance(block, Prose) else block)
+            blocks.append(block)
     name = f"trial{number.replace(' ', '-')}"
     return Section(
         name=name,
@@ -43,7 +43,7 @@ def _agreement(trial: Trial) -> str:
     apart = sum(first[1] < second[0] or second[1] < first[0] for first, second in intervals)
     if not apart:
         return "For every design, the intervals of forecast and outcome overlap."
-    return f"For {counted(apart, 'design')} of {len(trial.arms)}, the forecast missed: the intervals do not overlap."
+    return f"The forecast missed for {apart} of the {len(trial.arms)} designs: the intervals do not overlap."
 
 
 def _chart(trial: Trial, name: str) -> Chart:

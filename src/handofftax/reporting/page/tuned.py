@@ -6,36 +6,40 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from handofftax.planning import Option
-from handofftax.reporting.figures import Chart, Dot, Dots, share_axis
+from handofftax.policy import Policy
+from handofftax.reporting.figures import Chart, Dot, Dots, Line, logarithmic, share_axis, tone
 from handofftax.reporting.job_text import describe
 from handofftax.reporting.page.answer import Answer, worded
 from handofftax.reporting.page.chunks import cost_axis
-from handofftax.reporting.page.parts import Prose, Section, Table, extent, from_terminal, listed, rate_words
+from handofftax.reporting.page.parts import Prose, Section, Table, counted, extent, from_terminal, rate_words
 from handofftax.reporting.tune_text import render_tuned
 
 if TYPE_CHECKING:
     from handofftax.tuning import TunedPlan
 
-_MOST_ROWS = 16
+_MEASURE = "Runs that succeed"
 
 
 def tuned_parts(plan: TunedPlan, command: str) -> tuple[Answer, Section]:
     blocks = list(from_terminal(render_tuned(replace(plan, warnings=()))))
     headline, *sentences = (each.words for each in blocks if isinstance(each, Prose) and each.style != "dim")
-    answer = worded(plan, headline, sentences, _rivals(plan), command)
+    advice, stop, grounds = headline.partition(". ")
+    answer = worded(
+        plan, advice + stop.strip(), [*filter(None, [grounds, *sentences])], _rivals(plan), command
+    )
     tried = [option for option in plan.options if option.episodes]
-    best = sorted(tried, key=lambda option: -option.success.value)[:_MOST_ROWS]
-    rates = [(describe(option.policy).capitalize(), option.success) for option in tried if option in best]
     section = Section(
         name="policies",
         title="Policies",
-        finding=f"{len(tried):,} policies were run, each on cases drawn at random.",
+        finding=f"Policies tried: {len(tried):,}, in {counted(plan.episodes, 'run')}.",
         explanation=[each.words for each in blocks if isinstance(each, Prose) and each.style == "dim"],
-        charts=[listed("policies", "Success of each policy", "Runs that succeed", rates), _value(plan)],
+        charts=[*_by_threshold(plan), _value(plan)],
         blocks=[_marked(each) for each in blocks if isinstance(each, Table)],
     )
-    return replace(answer, measure="Runs that succeed", remark=""), section
+    return replace(answer, measure=_MEASURE, remark=""), section
 
 
 def _rivals(plan: TunedPlan) -> Iterator[tuple[str, Option]]:
@@ -48,13 +52,39 @@ def _rivals(plan: TunedPlan) -> Iterator[tuple[str, Option]]:
         yield "Cheaper, and no worse", plan.cheaper.option
 
 
+def _by_threshold(plan: TunedPlan) -> Iterator[Chart]:
+    """One line for the policies that differ only in when they hand off."""
+    families: dict[Policy, list[tuple[int, Option]]] = {}
+    for option in plan.options:
+        if option.episodes and option.policy.compact_at_tokens and not option.policy.chunk:
+            shape = structs.replace(option.policy, compact_at_tokens=1)
+            families.setdefault(shape, []).append((option.policy.compact_at_tokens, option))
+    sizes = {size for family in families.values() for size, _ in family}
+    if len(sizes) < 2:
+        return
+    x = logarithmic("Hand off at, in tokens", [0.85 * min(sizes), 1.15 * max(sizes)])
+    lines, dots = [], []
+    for number, (shape, family) in enumerate(families.items()):
+        name = describe(shape).partition(", ")[2] or shape.handoff
+        lines.append(Line(name, tone(number), sorted((size, o.success.value) for size, o in family)))
+        dots.append(Dots("", tone(number), [Dot.upright(size, o.success, _tip(o)) for size, o in family]))
+    alone = plan.single.success.value
+    lines += [Line("One agent", "orange", [(x.low, alone), (x.high, alone)], dashed=True)] * bool(
+        plan.single.episodes
+    )
+    y = share_axis(_MEASURE, extent([option.success for option in plan.options]))
+    yield Chart(name="thresholds", title="Success, against the threshold", x=x, y=y, lines=lines, dots=dots)
+
+
+def _tip(option: Option) -> str:
+    return f"{describe(option.policy)}: {rate_words(option.success)}"
+
+
 def _value(plan: TunedPlan) -> Chart:
     tried = [option for option in plan.options if option.episodes]
 
     def dots(options: list[Option]) -> list[Dot]:
-        return [
-            Dot.upright(o.cost, o.success, f"{describe(o.policy)}: {rate_words(o.success)}") for o in options
-        ]
+        return [Dot.upright(o.cost, o.success, _tip(o)) for o in options]
 
     groups = [
         Dots(
@@ -70,7 +100,7 @@ def _value(plan: TunedPlan) -> Chart:
         name="value",
         title="Success, against the cost of a run",
         x=cost_axis([*tried, plan.baseline]),
-        y=share_axis("Runs that succeed", extent([option.success for option in (*tried, plan.baseline)])),
+        y=share_axis(_MEASURE, extent([option.success for option in (*tried, plan.baseline)])),
         dots=[group for group in groups if group.dots],
     )
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from handofftax.probed import Probe, Rule
-from handofftax.reporting import probe_words
 from handofftax.reporting.console import amount
 from handofftax.reporting.figures import Chart, Dot, Dots, Line, logarithmic, share_axis, tone
-from handofftax.reporting.job_text import describe
-from handofftax.reporting.page.parts import Block, Prose, Section, Table, extent, rate_words
+from handofftax.reporting.page.parts import Section, extent, from_terminal, rate_words
+from handofftax.reporting.probe_words import render, rule_name
 
 
 def votes_section(probes: Sequence[Probe]) -> Section | None:
@@ -37,21 +36,18 @@ def votes_section(probes: Sequence[Probe]) -> Section | None:
             Dots("One plain call", "ink", _dots(plain), "hollow"),
         ],
     )
-    blocks: list[Block] = []
-    for probe in probes:
-        blocks += [Prose(probe_words.headline(probe), "bold"), Table(*probe_words.rows(probe))]
     best = min(every, key=lambda rule: (rule.failure.value, _tokens(rule)))
     return Section(
         name="votes",
         title="Votes and thinking",
-        finding=f"Of the ways tried, the fewest steps failed with {_name(best)}: {rate_words(best.failure)}.",
+        finding=f"Of the ways tried, the fewest steps failed with {rule_name(best.policy)}: {rate_words(best.failure)}.",
         explanation=[
             "Lower and further left is better. A line that levels off has met its floor: the steps that this "
             "model gets wrong however often it is asked.",
             *["Each probe has its own plain call, on its own steps."] * (len(probes) > 1),
         ],
         charts=[chart],
-        blocks=blocks,
+        blocks=[block for probe in probes for block in from_terminal(render(probe))],
     )
 
 
@@ -62,11 +58,6 @@ def _family(probe: Probe, rule: Rule) -> str:
     return f"{way}, {len(probe.ensemble)} models" if probe.ensemble else way
 
 
-def _name(rule: Rule) -> str:
-    words = describe(rule.policy).removeprefix("one agent").removeprefix(", ") or "one plain call"
-    return f"{words} ({rule.policy.vote_rule})" if rule.policy.vote_rule else words
-
-
 def _tokens(rule: Rule) -> float:
     return rule.prompt_tokens + rule.output_tokens
 
@@ -74,7 +65,9 @@ def _tokens(rule: Rule) -> float:
 def _dots(rules: Sequence[Rule]) -> list[Dot]:
     return [
         Dot.upright(
-            _tokens(r), r.failure, f"{_name(r)}: {rate_words(r.failure)}, {amount(_tokens(r))} tokens"
+            _tokens(r),
+            r.failure,
+            f"{rule_name(r.policy)}: {rate_words(r.failure)}, {amount(_tokens(r))} tokens",
         )
         for r in rules
     ]
