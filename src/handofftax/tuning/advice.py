@@ -64,7 +64,10 @@ def advise(setup: Setup, runs: Sequence[Run], folder: str) -> TunedPlan:
 
     choice = choose(search, posterior, means.cost, allowed)
     margin = USUAL_MARGIN if search.margin is None else search.margin
-    cheaper = cheapest_within(margin, search.baseline, posterior, means.cost, allowed)
+    # Where today's policy is poor, being close to it is no recommendation.
+    least = options[choice].success.value - margin / 100
+    near_choice = [place for place in allowed if options[place].success.value >= least]
+    cheaper = cheapest_within(margin, search.baseline, posterior, means.cost, near_choice)
     value = worth(search, posterior, means.cost)
     chains = [place for place in allowed if policies[place].hands_off]
     chain = max(chains, key=value.mean(axis=0).__getitem__, default=None)

@@ -20,9 +20,10 @@ from handofftax.tuning.runs import Result
 from handofftax.tuning.workload import Exposure, Workload
 
 DRAWS = 2000
-_PASSES = 3
+_PASSES = 2
 _USUAL_CORRELATION = 0.3
 _PAIRS_OF_PRIOR = 10
+_CASES_OF_DOUBT = 6
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -121,7 +122,10 @@ def _summarise(runs: Floats, wins: Floats, rates: Floats) -> tuple[Floats, Float
     shared = by_case / (1 + by_case * weights.sum(axis=1))
     precision = np.diag(weights.sum(axis=0)) - weights.T @ (shared[:, None] * weights)
     weighted = weights * working
-    return precision, weighted.sum(axis=0) - weights.T @ (shared * weighted.sum(axis=1)), by_case
+    pull = weighted.sum(axis=0) - weights.T @ (shared * weighted.sum(axis=1))
+    # The variances above are themselves estimates. As Student's t does, trust few cases less.
+    trust = len(runs) / (len(runs) + _CASES_OF_DOUBT)
+    return trust * precision, trust * pull, by_case
 
 
 def _correlations(runs: Floats, totals: Floats, squares: Floats) -> tuple[float, float]:

@@ -18,18 +18,18 @@ from handofftax.policy import DEFAULT_NOTE_TOKENS, Policy
 from handofftax.profile import Floats
 from handofftax.tuning.workload import KNOTS, Exposure
 
-WORLDS = 6000
+WORLDS = 2500
 _FLAT_SHARE = 0.25
 _FREE_HANDOFF_SHARE = 0.1
 _RESET_TAX = 4.0
 
 # How far the truth may lie from any such world, on the arcsine scale, where 0.02 is at most a point.
 _LEVEL_MISFIT = 0.5
-_SMOOTH_MISFIT = 0.04
-_OWN_MISFIT = 0.012
+_SMOOTH_MISFIT = 0.05
+_OWN_MISFIT = 0.018
 _KIND_MISFIT = 0.04
 _BEYOND_COMPACTION_MISFIT = 0.4
-MISFIT_SCALES = {0.3: 0.3, 1.0: 0.4, 3.0: 0.22, 10.0: 0.08}
+MISFIT_SCALES = {0.5: 0.3, 1.2: 0.4, 3.0: 0.22, 8.0: 0.07, 30.0: 0.01}
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
 
 from handofftax.planning import Option, Plan
 from handofftax.planning.results import Alternative
@@ -37,3 +40,12 @@ class TunedPlan(Plan):
     episodes: int
     cases: int
     study: str
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **super().to_dict(),
+            "baseline": self.baseline.to_dict(),
+            "against_baseline": self.against_baseline.to_dict(),
+            "extra_steps": msgspec.to_builtins(self.extra_steps),
+            **{name: getattr(self, name) for name in ("margin", "detectable", "episodes", "cases", "study")},
+        }

@@ -191,7 +191,8 @@ class Runner:
         self.log.make_void(range(len(runs) - count, len(runs)))
         raise CannotFinish(
             f"The agent gave no outcome in {count} {'run' if count == 1 else 'runs in a row'}. "
-            f"The last time, {runs[-1].fault}. The same command runs them again.",
+            f"The last time, {runs[-1].fault}. The same command runs them again. If it cannot "
+            "run without compacting, give today's policy as --baseline.",
             "faults",
         )
 

@@ -42,7 +42,7 @@ def next_round(
     runs = [run for run in runs if not run.void]
     prone = fault_prone(runs)
     policies = [policy for policy in policies if policy not in prone] or list(policies)
-    size = int(np.clip(len(runs) // 2, max(_SMALLEST_ROUND, 2 * len(policies)), _LARGEST_ROUND))
+    size = int(np.clip(len(runs) // 2, max(_SMALLEST_ROUND, len(policies)), _LARGEST_ROUND))
     size = runs_left if runs_left < 1.25 * size else size
     shares = np.ones(len(policies))
     if len({run.slot.policy for run in runs}) > 1 and (results := results_of(runs)):
@@ -97,4 +97,7 @@ def _shares(
         shares[place] = max(
             shares[place], baseline_share * (shares.sum() - shares[place]) / (1 - baseline_share)
         )
+    # A leader is only shown to lead by runs of its rivals, so it never gets more than half.
+    if len(shares) > 1:
+        shares[shares.argmax()] = min(shares.max(), shares.sum() - shares.max())
     return shares, bool(settled)

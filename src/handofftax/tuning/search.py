@@ -17,8 +17,8 @@ from handofftax.tuning.workload import Workload
 
 SURE = 0.95
 MOST_POLICIES = 100
-_THRESHOLDS = 6
-_STEP_BETWEEN_THRESHOLDS = 1.25
+_THRESHOLDS = 12
+_THRESHOLDS_OF_MANY_SHAPES = 6
 _LONG_NOTE = 3 * DEFAULT_NOTE_TOKENS
 _FEWEST_STEPS = 3
 _USUAL_SHARE_OF_WINDOW = 0.85
@@ -48,8 +48,9 @@ def candidates(search: Search, workload: Workload, runs: Sequence[Run]) -> tuple
     given = [(None, tokens) for tokens in search.thresholds] + [(chunk, None) for chunk in search.chunks]
     tried = {run.slot.policy for run in runs} - {search.baseline}
     thresholds = sorted({policy.compact_at_tokens for policy in tried if policy.compact_at_tokens})
-    step = _STEP_BETWEEN_THRESHOLDS
-    for tokens in _thresholds(search, workload):
+    count = _THRESHOLDS if len(_shapes(search)) <= 2 else _THRESHOLDS_OF_MANY_SHAPES
+    step = 1 + 1.7 / count  # Any closer to one that is there, and a threshold adds nothing.
+    for tokens in _thresholds(search, workload, count):
         growth = tokens - workload.first_load
         if not any(growth / step < other - workload.first_load < growth * step for other in thresholds):
             thresholds.append(tokens)
@@ -78,7 +79,7 @@ def _shapes(search: Search) -> list[dict[str, Any]]:
     return shapes
 
 
-def _thresholds(search: Search, workload: Workload) -> list[int]:
+def _thresholds(search: Search, workload: Workload, count: int) -> list[int]:
     """Evenly spread in the log of the growth that they allow, up to where few runs would reach one."""
     note = min(search.note_tokens or (DEFAULT_NOTE_TOKENS,))
     restart = workload.restart_load(Policy(note_tokens=note, keep_recent=search.keep_recent), workload.depth)
@@ -86,7 +87,7 @@ def _thresholds(search: Search, workload: Workload) -> list[int]:
     high = workload.load_at(0.7 * workload.depths[-3])
     if search.window:
         high = min(high, _USUAL_SHARE_OF_WINDOW * search.window)
-    growth = np.geomspace(low - workload.first_load, max(low, high) - workload.first_load, _THRESHOLDS)
+    growth = np.geomspace(low - workload.first_load, max(low, high) - workload.first_load, count)
     # Round figures, but fine enough to tell steps apart behind a long system prompt.
     units = [10 ** math.floor(math.log10(max(size / 5, 1))) for size in growth]
     rounded = (

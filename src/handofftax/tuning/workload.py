@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain
 
 import numpy as np
 
@@ -47,11 +47,13 @@ class Workload:
         outcomes = [result.outcome for result in results if result.outcome.loads]
         successes = [outcome for outcome in outcomes if outcome.success]
         whole = successes if len(successes) >= _ENOUGH_SUCCESSES else outcomes
-        rises = [b - a for outcome in outcomes for a, b in pairwise(outcome.loads) if b > a]
+        # A negative between runs, so that no rise spans two.
+        loads = np.fromiter(chain.from_iterable((*outcome.loads, -1) for outcome in outcomes), float)
+        rises = np.diff(loads)[(loads[:-1] >= 0) & (np.diff(loads) > 0)]
         depths = np.quantile([len(outcome.loads) for outcome in whole], (np.arange(_DEPTHS) + 0.5) / _DEPTHS)
         return cls(
             float(np.median([outcome.loads[0] for outcome in outcomes])),
-            sum(rises) / len(rises) if rises else 1.0,
+            float(rises.mean()) if len(rises) else 1.0,
             tuple(np.rint(depths).astype(int).tolist()),
         )
 

@@ -1,0 +1,140 @@
+"""Simulated agents that show only whole-run outcomes, and whose true success under any policy is known."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from handofftax.tuning.runs import Outcome
+
+FIRST_LOAD, STEP_TOKENS = 600, 400
+LEFT_BY_MASK = 0.25
+POPULATION = 1000
+_MOST_RECOVERIES = 16
+
+
+@dataclass(frozen=True)
+class Agent:
+    curve: Callable
+    tax: float
+    """In nats, for a note of 300 tokens."""
+    note_exponent: float = 0.0
+    mask_tax: float = 1.0
+    """Relative to a note's."""
+    depth_spread: float = 0.0
+    difficulty_variance: float = 0.3
+    unsolvable: float = 0.0
+    recovery: float = 0.0
+    """The chance that an error is put right, at the cost of three steps."""
+    flails: bool = False
+    """A failed run drags on to twice its length. Otherwise it stops at its error."""
+    steps_per_handoff: int = 0
+
+    def cases(self, count, rng):
+        return rng.choice(self.population(), count)
+
+    @cache  # noqa: B019
+    def population(self):
+        """Each case's difficulty and depth."""
+        rng, count = np.random.default_rng(0), POPULATION
+        difficulty = rng.gamma(1 / self.difficulty_variance, self.difficulty_variance, count)
+        difficulty[rng.random(count) < self.unsolvable] = 1e3
+        # Hard cases are long ones too.
+        length = self.depth_spread * (0.5 * np.clip(difficulty - 1, -1, 1) + rng.standard_normal(count))
+        return np.column_stack([difficulty, np.clip(np.rint(50 * np.exp(length)), 5, 130)])
+
+    def play(self, cases, policies, rng):
+        """Success, steps, handoffs, prompt tokens and the matrix of loads, for each case under its policy."""
+        difficulty, left = cases[:, 0], cases[:, 1].copy()
+        threshold = np.array([policy.compact_at_tokens or np.inf for policy in policies])
+        note = np.array([policy.note_tokens for policy in policies])
+        masks = np.array([policy.handoff == "mask" for policy in policies])
+        tax = self._tax(masks, note)
+        load, alive = np.full(len(cases), FIRST_LOAD - STEP_TOKENS, float), np.ones(len(cases), bool)
+        handoffs, tokens, loads = np.zeros(len(cases)), np.zeros(len(cases)), []
+        while (running := left > 0).any():
+            fresh = running & (load + STEP_TOKENS > threshold)
+            carried = np.where(masks, LEFT_BY_MASK * STEP_TOKENS * len(loads), note)
+            tokens += fresh * ~masks * load
+            load = np.where(fresh, FIRST_LOAD + carried, load) + STEP_TOKENS
+            slips = (
+                running
+                & alive
+                & (rng.random(len(cases)) > np.exp(-difficulty * (self.curve(load) + tax * fresh)))
+            )
+            fatal = slips & (rng.random(len(cases)) >= self.recovery)
+            left += 3 * (slips & ~fatal) + self.steps_per_handoff * fresh - 1
+            left = np.where(fatal, 2 * cases[:, 1] - len(loads) if self.flails else 0, left) * (
+                len(loads) < 400
+            )
+            alive &= ~fatal
+            handoffs += fresh
+            tokens += load * running
+            loads.append(load * running)
+        return alive, handoffs, tokens, np.column_stack(loads)
+
+    def outcomes(self, cases, policies, rng):
+        alive, handoffs, _, loads = self.play(cases, policies, rng)
+        return [
+            Outcome(success=bool(won), loads=tuple(row[row > 0].astype(int).tolist()), handoffs=int(count))
+            for won, count, row in zip(alive, handoffs, loads, strict=True)
+        ]
+
+    def tokens(self, policy):
+        return float(self.play(self.population(), [policy], np.random.default_rng(0))[2].mean())
+
+    @cache  # noqa: B019
+    def truth(self, policy):
+        """Success over the population, by recursion over steps and errors put right."""
+        difficulty, depth = self.population().T
+        chances = np.zeros((_MOST_RECOVERIES if self.recovery else 1, POPULATION))
+        chances[0] = 1
+        owed = depth + 3 * np.arange(len(chances))[:, None]
+        load, success, step = FIRST_LOAD - STEP_TOKENS, 0.0, 0
+        while chances.sum() > 1e-6:
+            fresh = load + STEP_TOKENS > (policy.compact_at_tokens or np.inf)
+            masks = policy.handoff == "mask"
+            carried = LEFT_BY_MASK * STEP_TOKENS * step if masks else policy.note_tokens
+            load = (FIRST_LOAD + carried if fresh else load) + STEP_TOKENS
+            tax = self._tax(masks, policy.note_tokens)
+            slipped = chances * -np.expm1(-difficulty * (self.curve(load) + tax * fresh))
+            chances -= slipped
+            chances[1:] += self.recovery * slipped[:-1]
+            owed = owed + self.steps_per_handoff * fresh - 1
+            success += chances[owed == 0].sum()
+            chances[owed == 0] = 0
+            step += 1
+        return success / POPULATION
+
+    def _tax(self, masks, note_tokens):
+        return self.tax * np.where(
+            masks, self.mask_tax, (300 / np.maximum(note_tokens, 30)) ** self.note_exponent
+        )
+
+
+def knee(floor, at, slope):
+    return lambda load: floor + slope * np.maximum(load - at, 0)
+
+
+AGENTS = {
+    "flat": Agent(knee(0.01, 0, 0), 0.05),
+    "mild": Agent(knee(0.002, 0, 5e-7), 0.02),
+    "knee": Agent(knee(0.005, 8000, 1e-5), 0.05),
+    "costly": Agent(knee(0.002, 0, 3e-6), 0.25),
+    "cliff": Agent(knee(0.003, 2500, 6e-5), 0.02),
+    "late knee": Agent(knee(0.003, 11_000, 4e-5), 0.25),
+    "long notes pay": Agent(knee(0.003, 4000, 3e-6), 0.08, note_exponent=0.8, depth_spread=0.3),
+    "mixed cases": Agent(
+        knee(0.001, 6000, 2e-6), 0.03, depth_spread=0.4, difficulty_variance=1, unsolvable=0.25
+    ),
+    "recovers": Agent(
+        knee(0.01, 5000, 8e-6),
+        0.15,
+        mask_tax=0.3,
+        depth_spread=0.3,
+        recovery=0.75,
+        flails=True,
+        steps_per_handoff=1,
+    ),
+}
