@@ -86,14 +86,17 @@ def run_fit(path: Path) -> tuple[dict, float, float, float]:
     return output, time.perf_counter() - start, usage.ru_utime + usage.ru_stime, megabytes
 
 
+def elsewhere(function, *arguments):
+    """In another process, because a child's peak memory starts from its parent's."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
 def main() -> None:
     rows = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        # A child's peak memory starts from its parent's, so the files are made elsewhere.
-        maker = multiprocessing.get_context("spawn").Process(target=make_files, args=(folder, rows))
-        maker.start()
-        maker.join()
+        elsewhere(make_files, folder, rows)
         print(f"{'file':15}{'MB':>7}{'seconds':>9}{'CPU':>7}{'peak MB':>9}  result")
         for name in TABLES + PAST_LIMITS:
             path = folder / name
@@ -104,7 +107,7 @@ def main() -> None:
             else:
                 assert (output["observations"] or output["workload"]["calls"]) == rows, output
                 assert output["thresholds"] or (output["curve"] and output["samples"]["plurality"]), output
-                parsing = parsing_alone(path)
+                parsing = elsewhere(parsing_alone, path)
                 result = f"{rows:,} rows" + (f", {cpu / parsing:.1f} times parsing alone" if parsing else "")
             print(
                 f"{name:15}{path.stat().st_size / 1e6:7.1f}{seconds:9.1f}{cpu:7.1f}{megabytes:9.0f}  {result}"

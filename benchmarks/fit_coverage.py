@@ -22,10 +22,7 @@ DESIGNS = ((30, 100), (100, 16), (1000, 4))
 
 def main() -> None:
     seeds = int(sys.argv[1]) if len(sys.argv) > 1 else 200
-    print(
-        ""
-        f"{'law':17}{'design':>10}{'failure':>9}{'correlation':>13}{'floor':>7}{'its width':>11}{'as beta':>9}"
-    )
+    print(f"{'law':17}{'design':>10}{'failure':>9}{'correlation':>13}{'floor':>7}{'width':>11}{'as beta':>9}")
     for name, law in LAWS.items():
         rates, weights = law.atoms()
         truths = (law.failure, law.correlation, law.shared_failure, law.shared_failure)

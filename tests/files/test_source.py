@@ -62,10 +62,10 @@ def test_archives_expand_only_so_far(tmp_path, monkeypatch):
     blank, held = b" " * (2 << 20), io.BytesIO()
     with zipfile.ZipFile(held, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a", blank)
-    with pytest.raises(BadInput, match="expands to over 1 MiB"):
+    with pytest.raises(BadInput, match="expands past the limit of 100 times"):
         Archive(held.getvalue(), "a.eval")
     for compress in (gzip.compress, pytest.importorskip("zstandard").compress):
-        with pytest.raises(BadInput, match="expands to over 1 MiB"):
+        with pytest.raises(BadInput, match="expands past the limit of 100 times"):
             files.read_text(write(tmp_path, "t", compress(blank)))
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
-from scipy import optimize, special
+from scipy import special
 
 from handofftax.estimation.proportions import wilson
 from handofftax.profile import CurveDraws, Floats
@@ -136,12 +136,14 @@ def largest_fall(points: Sequence[Point]) -> Fall | None:
 
 def curve_draws(points: Sequence[Point], draws: int, rng: np.random.Generator) -> CurveDraws:
     """Curves that the points allow: rising unless they refute it, and flat as often as they suggest."""
+    from scipy.optimize import isotonic_regression
+
     rates, worth = _rates(points)
     loads = np.array([point.load for point in points], dtype=np.float64)
     failure = rng.beta(rates * worth + 0.5, (1 - rates) * worth + 0.5, size=(draws, len(points)))
     fall = largest_fall(points)
     if not (fall and fall.beyond_chance):
-        failure = np.array([optimize.isotonic_regression(row, weights=worth).x for row in failure])
+        failure = np.array([isotonic_regression(row, weights=worth).x for row in failure])
         # Forcing noise to rise makes a slope of it, so that a flat curve needs weight of its own.
         flat = rng.random(draws) < _chance_flat(rates, worth)
         failure[flat] = rng.beta(rates @ worth + 0.5, (1 - rates) @ worth + 0.5, size=(flat.sum(), 1))

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import optimize, special
+from scipy import special
 
 from handofftax.records import Estimate
 from handofftax.theory import Atoms
@@ -93,7 +94,7 @@ class ShapeFree:
         if margin(middle) <= 0:
             return middle, middle
         low, high = (
-            end if margin(end) >= 0 else optimize.brentq(margin, middle, end, xtol=1e-7, rtol=1e-3)
+            end if margin(end) >= 0 else scipy.optimize.brentq(margin, middle, end, xtol=1e-7, rtol=1e-3)
             for end in (0.0, 1.0)
         )
         return float(low), float(high)
@@ -114,7 +115,10 @@ class ShapeFree:
             ratios = np.minimum(self._chance / (self._chance @ weights + _TINY)[:, None], 1e9)
             # Heavy rows stand in for the constraints on the sums.
             system = np.vstack([root[:, None] * ratios, 1e4 * sides])
-            aim = optimize.nnls(system, np.concatenate([2 * root, 1e4 * masses]), maxiter=10_000)[0] + 1e-18
+            aim = (
+                scipy.optimize.nnls(system, np.concatenate([2 * root, 1e4 * masses]), maxiter=10_000)[0]
+                + 1e-18
+            )
             aim *= (masses / (sides @ aim)) @ sides
             steps = [weights + size * (aim - weights) for size in (1.0, 0.5, 0.1)]
             gain, step = max(((score(step) - best, step) for step in steps), key=lambda found: found[0])

@@ -22,27 +22,28 @@ class _Readable(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
-def read_at_most(stream: _Readable, limit: int) -> bytes | None:
-    """All of the stream, or None if it holds more than the limit."""
+def read_at_most(stream: _Readable, limit: int, packed: io.BytesIO | None = None) -> bytes | None:
+    """All of the stream, or None as soon as it passes the limit or outgrows what is read of `packed`."""
     held = io.BytesIO()
     while block := stream.read(_BLOCK):
-        if held.tell() + len(block) > limit:
+        size = held.tell() + len(block)
+        if size > limit or (packed is not None and size > limits.expansion_allowed(packed.tell())):
             return None
         held.write(block)
     return held.getvalue()
 
 
 def decompress(data: bytes, name: str) -> bytes:
-    allowed = limits.expansion_allowed(len(data))
     with _damage_named(name):
         if data.startswith(b"\x1f\x8b"):
-            plain = read_at_most(gzip.GzipFile(fileobj=io.BytesIO(data)), allowed)
+            packed = io.BytesIO(data)
+            plain = read_at_most(gzip.GzipFile(fileobj=packed), limits.MAX_BYTES, packed)
         elif data.startswith(b"\x28\xb5\x2f\xfd"):
-            plain = _unzstd(data, allowed)
+            plain = _unzstd(data, limits.MAX_BYTES)
         else:
             return data
     if plain is None:
-        raise _expands_too_far(name, allowed)
+        raise _expands_too_far(name)
     return plain
 
 
@@ -57,7 +58,7 @@ class Archive:
         if len(self._members) > limits.MAX_MEMBERS:
             raise BadInput(f"{name} holds over {limits.MAX_MEMBERS:,} files, the limit.", "too_large")
         if sum(member.file_size for member in self._members.values()) > allowed:
-            raise _expands_too_far(name, allowed)
+            raise _expands_too_far(name)
 
     @property
     def names(self) -> list[str]:
@@ -87,7 +88,9 @@ class Archive:
 def _unzstd(data: bytes, limit: int) -> bytes | None:
     zstandard = import_extra("zstandard", "tables")
     try:
-        plain = read_at_most(zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True), limit)
+        packed = io.BytesIO(data)
+        stream = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True, closefd=False)
+        plain = read_at_most(stream, limit, packed)
         # The reader above is bounded, but takes a frame that is cut short for a whole one.
         while plain is not None and data:
             frame = zstandard.ZstdDecompressor().decompressobj()
@@ -100,9 +103,11 @@ def _unzstd(data: bytes, limit: int) -> bytes | None:
     return plain
 
 
-def _expands_too_far(name: str, allowed: int) -> BadInput:
+def _expands_too_far(name: str) -> BadInput:
     return BadInput(
-        f"{name} expands to over {allowed >> 20:,} MiB, the limit for an archive of its size.", "too_large"
+        f"{name} expands past the limit of {limits.MAX_EXPANSION} times its size or "
+        f"{limits.MAX_BYTES >> 30} GiB.",
+        "too_large",
     )
 
 

@@ -22,6 +22,7 @@ _BEFORE_JSON = re.compile(rb"(?:\s++|(?://|#|```).*+|/\*(?s:.*?)\*/)*+")
 _STARTS_JSON = re.compile(rb"\{|\[\s*+(?:[\[\]{\"\d/-]|\Z)")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _AS_SQUARE = bytes.maketrans(b"{}", b"[]")
+_BATCH_BYTES = 1 << 15
 _NOTHING: Any = object()
 
 
@@ -56,11 +57,31 @@ def json_values(source: Source, on_cut_off: Callable[[int], None] | None = None)
         yield from _spread_values(data, source.name, first)
         return
     stream.seek(start)
-    for number, line in enumerate(stream, first):
+    number = first
+    while lines := stream.readlines(_BATCH_BYTES):
+        values = _strict(lines)
+        yield from enumerate(values, number) if values else _forgiving(lines, number, source.name, on_cut_off)
+        number += len(lines)
+
+
+def _strict(lines: list[bytes]) -> list[Any] | None:
+    """The quick way, for lines with nothing wrong."""
+    if max(map(len, lines)) > MAX_NESTING and _nests_too_deep(b"".join(lines)):
+        return None
+    try:
+        return list(map(_decode, lines))
+    except (msgspec.MsgspecError, ValueError, RecursionError):
+        return None
+
+
+def _forgiving(
+    lines: list[bytes], first: int, name: str, on_cut_off: Callable[[int], None] | None
+) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(lines, first):
         try:
-            value = _parse(line, source.name, number)
+            value = _parse(line, name, number)
         except BadInput:
-            if on_cut_off is None or line.endswith(b"\n") or number == first:
+            if on_cut_off is None or line.endswith(b"\n") or number == 1:
                 raise
             on_cut_off(number)
         else:
@@ -85,6 +106,8 @@ def _start(source: Source) -> int:
 
 
 def _is_one_a_line(first: bytes, second: bytes) -> bool:
+    if not second:
+        return False
     opened = _brackets(first)
     return opened.count(b"[") <= opened.count(b"]") or (first[:1] == second[:1] == b"{")
 

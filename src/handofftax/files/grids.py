@@ -5,9 +5,10 @@ from __future__ import annotations
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
+from operator import itemgetter
 
 from handofftax.errors import BadInput
 from handofftax.files import limits
@@ -18,6 +19,10 @@ from handofftax.files.structs import field_name
 Row = tuple[int, list[str]]
 """The line on which a row starts, and its cells."""
 
+Batch = tuple[Sequence[int], list[list[str]]]
+"""Rows are handled a few hundred at a time, since per-row Python is what a large file costs."""
+
+BATCH_ROWS = 250
 _SEPARATORS = ",\t;|"
 _SAMPLED_ROWS = 60
 
@@ -25,17 +30,23 @@ _SAMPLED_ROWS = 60
 @dataclass(frozen=True)
 class Grid:
     names: list[str]
-    rows: Iterator[Row]
-    """None is blank, and each is as wide as `names`."""
+    batches: Iterator[Batch]
+    """No row is blank, and each is as wide as `names`."""
     titles: int
     """Rows with text in them above the header."""
     separator: str = ""
+
+    def records(self) -> Iterator[tuple[int, dict[str, str]]]:
+        for numbers, rows in self.batches:
+            yield from zip(
+                numbers, (dict(zip(self.names, cells, strict=True)) for cells in rows), strict=True
+            )
 
 
 def delimited_grid(source: Source, known: Collection[str]) -> Grid:
     """`known` holds column names that the caller expects, which helps to tell the header from a title."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_BYTES - 1))
-    hint = re.match(rb'"?sep=([^\n"])"?\s*?\n', source.utf8, re.IGNORECASE)
+    hint = re.match(rb'"?sep=([,;|\t:])"?\s*?\n', source.utf8, re.IGNORECASE)
     separator = hint[1].decode() if hint else max(_SEPARATORS, key=lambda s: _fit(source, s, known))
     sample = _sample(source, separator)[1 if hint else 0 :]
     if not sample:
@@ -45,9 +56,8 @@ def delimited_grid(source: Source, known: Collection[str]) -> Grid:
     padded = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
     if header[-1].endswith(" ") and not header[0].endswith(" "):
         source = Source(source.name, re.sub(rb"(?<! ) ++$", b"", source.utf8, flags=re.MULTILINE))
-    rows = (row for row in _split(source, separator, padded, line) if row[0] >= line)
     titles = sum(number < line for number, _ in sample)
-    return _below_header(rows, source.name, titles, separator)
+    return _below_header(_split(source, separator, padded, line), source.name, titles, separator)
 
 
 def sheet_grid(sheets: Iterable[list[Row]], name: str, known: Collection[str]) -> Grid:
@@ -62,11 +72,13 @@ def sheet_grid(sheets: Iterable[list[Row]], name: str, known: Collection[str]) -
     hits, _, start, rows = max(found, key=lambda sheet: sheet[:2])
     if hits > 1 and sum(sheet[0] == hits for sheet in found) > 1:
         raise BadInput(f"{name} has several sheets that could be the table. Save the one you mean by itself.")
-    return _below_header(iter(rows[start:]), name, start, "")
+    batch = [number for number, _ in rows[start:]], [cells for _, cells in rows[start:]]
+    return _below_header(iter([batch]), name, start, "")
 
 
-def _below_header(rows: Iterator[Row], name: str, titles: int, separator: str) -> Grid:
-    line, header = next(rows, (1, []))
+def _below_header(batches: Iterator[Batch], name: str, titles: int, separator: str) -> Grid:
+    first = next(batches, ([1], [[]]))
+    line, header = first[0][0], first[1][0]
     if len(header) > limits.MAX_COLUMNS:
         raise BadInput(f"{name} has over {limits.MAX_COLUMNS:,} columns, the limit.", "too_large")
     if all(try_number(cell) is not None for cell in header if cell.strip()):
@@ -74,43 +86,60 @@ def _below_header(rows: Iterator[Row], name: str, titles: int, separator: str) -
     names = [field_name(cell) or f"column_{n}" for n, cell in enumerate(header, 1)]
     if twice := [column for column, times in Counter(names).items() if times > 1]:
         raise BadInput(f"{name}, line {line}: two columns are named {twice[0][:60]!r}.")
-    return Grid(names, _squared(rows, header, name), titles, separator)
+    squared = (_squared(batch, header, name) for batch in chain([first], batches))
+    return Grid(names, (batch for batch in squared if batch[1]), titles, separator)
 
 
-def _squared(rows: Iterator[Row], header: list[str], name: str) -> Iterator[Row]:
-    width = len(header)
-    for row in rows:
-        line, cells = row
-        if len(cells) != width:
-            if _filled(cells[width:]):
-                raise BadInput(
-                    f"{name}, line {line}: {len(cells)} cells under {width} column names. "
-                    "Put quotes around a value that holds the separator."
-                )
-            row = line, (cells + [""] * width)[:width]
-        # Files joined with `cat` repeat their header.
-        if cells != header and (row[1][0].strip() or _filled(cells)):
-            yield row
+def _squared(batch: Batch, header: list[str], name: str) -> Batch:
+    """Without blank rows, nor the header, which files joined with `cat` repeat."""
+    width, rows = len(header), batch[1]
+    if (
+        set(map(len, rows)) == {width}
+        and header not in rows
+        and all(map(str.strip, map(itemgetter(0), rows)))
+    ):
+        return batch
+    numbers, kept = [], []
+    for line, cells in zip(*batch, strict=True):
+        if _filled(cells[width:]):
+            raise BadInput(
+                f"{name}, line {line}: {len(cells)} cells under {width} column names. "
+                "Put quotes around a value that holds the separator."
+            )
+        if cells != header and "".join(cells).strip():
+            numbers.append(line)
+            kept.append((cells + [""] * width)[:width])
+    return numbers, kept
 
 
-def _split(source: Source, separator: str, padded: bool, first: int) -> Iterator[Row]:
+def _split(source: Source, separator: str, padded: bool, first: int) -> Iterator[Batch]:
     quoted = separator != "\t" or b'"' not in source.utf8 or _quotes_pair_up(source)
     reader = csv.reader(
-        chain(["\n"] * (first - 1), islice(lines(source), first - 1, None)),
+        islice(lines(source), first - 1, None),
         delimiter=separator,
         skipinitialspace=padded,
         strict=True,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
     )
-    line = 1
-    try:
-        for cells in reader:
-            yield line, cells
-            line = reader.line_num + 1
-    except csv.Error:
-        raise BadInput(
-            f'{source.name}, line {line}: a quoted cell is not closed properly. Write a " inside one as "".'
-        ) from None
+    while True:
+        line = first + reader.line_num
+        rows: list[list[str]] = []
+        try:
+            rows.extend(islice(reader, BATCH_ROWS))
+        except csv.Error:
+            raise BadInput(
+                f"{source.name}, line {_line_numbers(line, rows)[-1]}: a quoted cell is not closed properly. "
+                'Write a " inside one as "".'
+            ) from None
+        if not rows:
+            return
+        one_line_each = first + reader.line_num == line + len(rows)
+        yield range(line, line + len(rows)) if one_line_each else _line_numbers(line, rows)[:-1], rows
+
+
+def _line_numbers(first: int, rows: list[list[str]]) -> list[int]:
+    """Where each row starts, and where the next would."""
+    return list(accumulate((1 + "".join(cells).count("\n") for cells in rows), initial=first))
 
 
 def _quotes_pair_up(source: Source) -> bool:

@@ -2,7 +2,7 @@
 
 MAX_BYTES = 2 * 1024**3
 """Of a file, and of all that an archive expands to."""
-MAX_EXPANSION = 1000
+MAX_EXPANSION = 300
 """Bytes out for each byte of an archive, once it has expanded past FREE_EXPANSION."""
 FREE_EXPANSION = 128 * 1024**2
 MAX_MEMBERS = 1_000_000

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
@@ -16,8 +15,6 @@ from handofftax.files.structs import field_name
 
 Record = tuple[int, dict[str, Any]]
 
-_key = lru_cache(maxsize=4096)(field_name)
-
 
 def read_records(
     path: PathLike, known: Collection[str] = ("id", "input", "target", "system")
@@ -29,7 +26,7 @@ def read_records(
     """
     source = load(path)
     if grid := open_grid(source, known):
-        return [(line, dict(zip(grid.names, cells, strict=True))) for line, cells in grid.rows]
+        return list(grid.records())
     records = [(line, _respelled(row, source.name, line)) for line, row in open_records(source)]
     if not source.is_parquet and len(records) > 1 and records[0][0] == records[-1][0]:
         numbers = list(item_lines(source))
@@ -69,7 +66,7 @@ def json_records(values: Iterator[tuple[int, Any]], name: str) -> Iterator[Recor
 
 
 def _respelled(row: dict[str, Any], name: str, line: int) -> dict[str, Any]:
-    spelled = {_key(key): value for key, value in row.items()}
+    spelled = {field_name(key): value for key, value in row.items()}
     if len(spelled) < len(row):
         raise BadInput(f"{name}, line {line}: two keys differ only in letter case or spacing.")
     return spelled

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import math
 import re
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -18,6 +19,7 @@ from handofftax.files.source import PathLike, load
 T = TypeVar("T")
 
 
+@lru_cache(maxsize=4096)
 def field_name(text: str) -> str:
     """One spelling for `Note Tokens`, `note-tokens` and `noteTokens`."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z]|I[Dd]\b)", " ", text)

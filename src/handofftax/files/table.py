@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import re
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, count, islice
+from itertools import chain, count, islice, repeat
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +17,7 @@ from numpy.typing import NDArray
 
 from handofftax.errors import BadInput
 from handofftax.files import limits
-from handofftax.files.grids import Grid
+from handofftax.files.grids import BATCH_ROWS, Grid
 from handofftax.files.numbers import DecimalMark, try_number
 from handofftax.files.rows import Record
 from handofftax.files.structs import field_name
@@ -26,7 +28,6 @@ Codes = NDArray[np.int32]
 Cell = str | float | bool | None
 T = TypeVar("T")
 
-_BATCH = 5000
 _MOST_NESTED_KEYS = 100
 _MOST_NESTED_LEVELS = 5
 _EITHER_WAY = re.compile(r"\s*[1-9]\d{0,2}[.,]\d{3}\s*")
@@ -139,8 +140,7 @@ class Table:
 
 def from_grid(grid: Grid, name: str) -> Table:
     builder = _Builder(name)
-    for batch in _batches(grid.rows):
-        lines, rows = zip(*batch, strict=True)
+    for lines, rows in grid.batches:
         builder.add(lines, zip(grid.names, zip(*rows, strict=True), strict=True))
     return replace(builder.table(), separator=grid.separator)
 
@@ -155,7 +155,7 @@ def from_records(records: Iterable[Record], name: str) -> Table:
 
 
 def _batches(items: Iterator[T]) -> Iterator[list[T]]:
-    while batch := list(islice(items, _BATCH)):
+    while batch := list(islice(items, BATCH_ROWS)):
         yield batch
 
 
@@ -168,7 +168,7 @@ def _flattened(
     if level and len(spellings) > _MOST_NESTED_KEYS:
         return
     for name, (key, *others) in spellings.items():
-        cells = [row.get(key) for row in rows]
+        cells: list[Any] = list(map(dict.get, rows, repeat(key)))
         for other in others:
             cells = [row.get(other) if cell is None else cell for row, cell in zip(rows, cells, strict=True)]
         kinds = set(map(type, cells))
@@ -177,13 +177,14 @@ def _flattened(
                 yield from _flattened([c if type(c) is dict else {} for c in cells], f"{name}.", level + 1)
             if kinds <= {dict, type(None)}:
                 continue
-        yield name, cells if kinds <= {str, int, bool, type(None)} else [_as_cell(cell) for cell in cells]
+        yield (
+            name,
+            cells if kinds <= {str, int, float, bool, type(None)} else [_as_cell(cell) for cell in cells],
+        )
 
 
 def _as_cell(value: object) -> Cell:
-    if isinstance(value, float):
-        return value if value == value else None
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, str | int | float):
         return value
     return json.dumps(value, default=str) if isinstance(value, list | dict) else str(value)
 
@@ -191,32 +192,38 @@ def _as_cell(value: object) -> Cell:
 class _Builder:
     def __init__(self, name: str) -> None:
         self._name = name
-        self._rows = 0
-        self._lines = [np.zeros(0, np.int64)]
-        self._indexes: dict[str, dict[Cell, int]] = {}
-        self._codes: dict[str, dict[int, Codes]] = defaultdict(dict)
+        self._lines = array("q")
+        self._columns: dict[str, tuple[dict[Cell, int], array[int]]] = {}
 
     def add(self, lines: Sequence[int], columns: Iterable[tuple[str, Sequence[Cell]]]) -> None:
         for name, cells in columns:
-            index = self._indexes.setdefault(name, defaultdict(count().__next__))
-            self._codes[name][self._rows] = np.fromiter(map(index.__getitem__, cells), np.int32, len(cells))
-            width = len(self._indexes)
-            if width > limits.MAX_COLUMNS or width * (self._rows + len(lines)) > limits.MAX_CELLS:
+            width = len(self._columns) + (name not in self._columns)
+            if width > limits.MAX_COLUMNS or width * (len(self._lines) + len(lines)) > limits.MAX_CELLS:
                 raise BadInput(
                     f"{self._name} is over the limit of {limits.MAX_COLUMNS:,} columns or "
                     f"{limits.MAX_CELLS:,} cells.",
                     "too_large",
                 )
-        self._lines.append(np.array(lines, np.int64))
-        self._rows += len(lines)
+            index, codes = self._caught_up(name)
+            # A dotted key and a nested one may give the same name. The first stands.
+            if len(codes) == len(self._lines):
+                codes.fromlist(list(itemgetter(*cells)(index)) if len(cells) > 1 else [index[cells[0]]])
+        self._lines.extend(lines)
 
     def table(self) -> Table:
         columns = {}
-        for name, index in self._indexes.items():
-            codes = np.full(self._rows, -1, np.int32)
-            for start, part in self._codes.pop(name).items():
-                codes[start : start + len(part)] = part
-            if (absent := codes < 0).any():
-                codes[absent] = index[None]
-            columns[name] = Column(list(index), codes)
-        return Table(self._name, columns, np.concatenate(self._lines))
+        for name in self._columns:
+            index, codes = self._caught_up(name)
+            column = Column(list(index), np.frombuffer(codes, np.int32))
+            has_nan = any(cell != cell for cell in index)
+            columns[name] = column.recoded(lambda cell: cell if cell == cell else None) if has_nan else column
+        return Table(self._name, columns, np.array(self._lines, np.int64))
+
+    def _caught_up(self, name: str) -> tuple[dict[Cell, int], array[int]]:
+        """A column, with None for the rows that lacked it."""
+        if name not in self._columns:
+            self._columns[name] = defaultdict(count().__next__), array("i")
+        index, codes = self._columns[name]
+        if len(codes) < len(self._lines):
+            codes.extend(array("i", [index[None]]) * (len(self._lines) - len(codes)))
+        return index, codes

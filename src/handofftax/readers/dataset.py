@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from hashlib import blake2b
 
 from handofftax.errors import BadInput
 from handofftax.files import field_name
@@ -99,7 +98,7 @@ class _Gathering:
         read, seen = [], set()
         for path, in_folder in formats.expand(paths):
             source = load(path)
-            if (digest := blake2b(source.data).digest()) in seen:
+            if (digest := (len(source.data), hash(source.data))) in seen:
                 self.data.left_out["files that repeat another"] += 1
                 continue
             seen.add(digest)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Protocol
@@ -65,6 +67,19 @@ def expand(paths: Sequence[PathLike]) -> Iterator[tuple[str, bool]]:
         yield from ((str(file), True) for file in found)
 
 
+@contextmanager
+def _no_cycle_collection() -> Iterator[None]:
+    """Parsed files hold no cycles, and looking for some takes a third of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_no_cycle_collection()
 def read(source: Source) -> tuple[Reading, Table]:
     """A file's traces, and its rows: the table that it is, or the graded runs of an evaluation log."""
     reading = Reading(source.name)
@@ -75,8 +90,7 @@ def read(source: Source) -> tuple[Reading, Table]:
         if grid.titles:
             reading.left_out["rows above the header"] = grid.titles
         if {"trace_id", "start_time", "type"} <= set(grid.names) or "context.trace_id" in grid.names:
-            rows = ((line, dict(zip(grid.names, cells, strict=True))) for line, cells in grid.rows)
-            return reading, _read_records(rows, reading)
+            return reading, _read_records(grid.records(), reading)
         reading.format = "table"
         return reading, tables.from_grid(grid, source.name)
     else:
