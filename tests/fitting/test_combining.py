@@ -45,6 +45,7 @@ def test_traces_alone_give_shares_and_bills(traces):
     assert work.usd == approx((3 * uncached + 0.3 * work.cached_tokens + 15 * work.output_tokens) / 1e6)
     assert (found.thresholds[-1].usd, found.thresholds[-1].saving) == (approx(work.usd), 0)
     assert found.guidance is None
+    assert "nothing_to_plan" in codes(fit(traces, tax=0.02))
 
 
 def test_with_no_tax_the_answer_is_a_function_of_it(table, traces):

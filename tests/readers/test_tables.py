@@ -59,6 +59,7 @@ SAVED = {
     "cp1252 title": ("Résultats, été\n\n" + text()).encode("cp1252"),
     "blank rows": text().replace("\n", "\n\n,\n"),
     "sep line": "sep=;\n" + text("load;success", separator=";"),
+    "fenced": f"```csv\n{text()}```\n",
     "totals": text() + "Total,11\n",
     "gzip": gzip.compress(text().encode()),
     "json": json.dumps(RECORDS),
@@ -103,6 +104,12 @@ def test_rows_that_cannot_be_used_are_counted_and_the_first_is_named(tmp_path):
     }
     assert "line 21: success is 'timeout'" in found.warnings[0].message
     assert "left_out" in codes(found)
+
+
+def test_errors_recorded_as_failures_are_pointed_out(tmp_path):
+    path = write(tmp_path, "t.csv", "correct,error\n1,\n0,\n0,429 Too Many Requests\n")
+    assert "errors_as_failures" in codes(fit(path))
+    assert fit(path, where="error=").failures == 1
 
 
 def test_no_context_added_is_a_level_but_no_prompt_is_unknown(tmp_path):

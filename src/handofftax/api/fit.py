@@ -9,6 +9,7 @@ from cyclopts import Group, Parameter
 
 from handofftax.api.options import Counts, Texts, checked, count, counts, flag
 from handofftax.errors import BadInput
+from handofftax.records import Caveat
 
 if TYPE_CHECKING:
     from handofftax.fitting.parts import Parts
@@ -86,6 +87,9 @@ def fit(files: Paths = (), /, *more: str | os.PathLike[str], **options: Unpack[F
         if guided := guide(latest([*earlier, parts]), given.get("seed", 0)):
             result.guidance = guided.guidance
             result.warnings += guided.caveats
+        elif about and about != ["note_tokens"] and "study" not in given:
+            message = "No threshold is chosen: that takes a workload, and one model's curve of single steps."
+            result.warnings.append(Caveat("nothing_to_plan", message))
 
     if "study" not in given:
         add_guidance([])

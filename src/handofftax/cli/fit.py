@@ -20,5 +20,5 @@ def command(*files: str, **options: Unpack[FitOptions]) -> None:
 
     result = fit(files, **options)
     output.show(result, render)
-    if result.study and result.guidance:
+    if result.study:
         output.show_commands([("Next", on_study("plan", Path(result.study), None))])

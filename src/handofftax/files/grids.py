@@ -46,6 +46,9 @@ class Grid:
 def delimited_grid(source: Source, known: Collection[str]) -> Grid:
     """`known` holds column names that the caller expects, which helps to tell the header from a title."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_BYTES - 1))
+    if source.utf8.startswith(b"```") and source.utf8.rstrip().endswith(b"\n```"):
+        # Pasted from a chat. The first line stays, empty, so that the others keep their numbers.
+        source = Source(source.name, source.utf8.rstrip()[source.utf8.index(b"\n") : -3])
     hint = re.match(rb'"?sep=([,;|\t:])"?\s*?\n', source.utf8, re.IGNORECASE)
     separator = hint[1].decode() if hint else max(_SEPARATORS, key=lambda s: _fit(source, s, known))
     sample = _sample(source, separator)[1 if hint else 0 :]

@@ -71,7 +71,7 @@ def _respell_fields(given: dict[str, Any], structs: list[shapes.StructType], pla
     struct = structs[0]
     if (tag_field := struct.tag_field) is not None and (tag_field in value or len(structs) > 1):
         tagged = {field_name(str(option.tag)): option for option in structs}
-        if (tag := field_name(str(value.get(tag_field)))) not in tagged:
+        if (tag := field_name(str(value.get(tag_field))).removesuffix(".")) not in tagged:
             raise _at(place, f"{tag_field} must be one of {', '.join(tagged)}")
         struct = tagged[tag]
         value[tag_field] = struct.tag

@@ -41,9 +41,9 @@ THINKING = _names(
 
 PROBLEM = _names(
     "problem problem_id problem_num task_id instance_id question_id custom_id case case_id item item_id "
-    "example_id doc_id episode id prefix"
+    "example_id doc_id qid prompt_id test_id episode id prefix"
 )
-SAMPLE = _names("sample trial epoch repeat repetition attempt sample_index sample_idx seed")
+SAMPLE = _names("sample trial epoch repeat repetition attempt sample_index sample_idx sample_id seed")
 ANSWER = _names("predicted_answer extracted_answer model_answer prediction predicted answer")
 MODEL = _names("model model_name model_id")
 ARM = _names("arm strategy condition variant treatment policy")

@@ -97,6 +97,8 @@ def read_trials(
     if (unread := np.isnan(failures)).any():
         _report_unread(table, outcome, unread, "left out", warnings)
         left_out[f"rows with no readable {outcome}"] += int(unread.sum())
+    if "error" in table.columns and outcome != "error":
+        _report_errors(table, usable & (failures > 0), warnings)
     left_out["rows of no trials"] += int((usable & (count == 0)).sum())
     unknown, unnamed = np.broadcast_to(np.nan, len(table)), Column.constant("", len(table))
     numbers = {
@@ -139,7 +141,9 @@ def _labels(table: Table, name: str, part: str) -> Column:
         return column.recoded(lambda cell: label(budgets[cell]) if budgets[cell] >= 0 else plain(label(cell)))
     if part in ("model", "arm", "answer"):
         spellings: dict[str, str] = {}
-        return column.recoded(lambda cell: spellings.setdefault(plain(label(cell)), label(cell)))
+        return column.recoded(
+            lambda cell: spellings.setdefault(plain(label(cell)).removesuffix("."), label(cell))
+        )
     return column.recoded(label)
 
 
@@ -218,3 +222,18 @@ def _report_unread(table: Table, name: str, rows: Flags, fate: str, warnings: li
         warnings.append(
             Caveat("unreadable", f"{table.place(row)}: {name} is {cell!r}. The row was {fate}{more}.")
         )
+
+
+def _report_errors(table: Table, failed: Flags, warnings: list[Caveat]) -> None:
+    """Tables often record a time-out or a rate limit as a wrong answer, and most often at heavy loads."""
+    errors = failed & table.columns["error"].holds(
+        lambda cell: not is_missing(cell) and parse_flag(cell) is None
+    )
+    if errors.any():
+        row = int(np.argmax(errors))
+        message = (
+            f"{errors.sum():,} failed rows also hold an error, such as "
+            f"{label(table.columns['error'][row])[:40]!r} ({table.place(row)}). If those are not the "
+            "model's failures, leave them out with --where error=."
+        )
+        warnings.append(Caveat("errors_as_failures", message))
