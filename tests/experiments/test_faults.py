@@ -77,3 +77,19 @@ def test_a_window_that_cuts_in_silence_ends_runs_and_grades_nothing_beyond_it(tm
     assert 1300 < seen.window == seen.steps.load.max() <= 1500
     assert not any("lost" in row for row in contents(tmp_path)["grades"])
     assert done.spent.prompt_tokens == server.served_prompt_tokens
+
+
+def test_what_was_settled_is_shown_and_holds_when_the_study_is_resumed(tmp_path):
+    def fussy(call):
+        if "temperature" in call.body and not call.number:
+            return error(404, "No endpoints found that can handle the requested parameters.")
+        return call.answer(adding(call)) | {"provider": "Together"}
+
+    with ChatServer(fussy) as server:
+        options = {"model": "openrouter/x", "base_url": server.url, "temperature": 0.7, "study": tmp_path}
+        for episodes in (1, 1, 2):
+            done = run(sums, policy={}, episodes=episodes, depth=2, **options)
+            shown = " ".join(warning.message for warning in done.warnings)
+            assert "temperature" in shown and "Together" in shown
+    assert ["temperature" in call.body for call in server.calls] == [True] + [False] * 4
+    assert [call.body["provider"].get("only") for call in server.calls[2:]] == [["Together"]] * 3

@@ -74,7 +74,7 @@ def _running(command, environment, health_url, log):
         )
     try:
         deadline = time.monotonic() + 120
-        while not _answers(health_url):
+        while page(health_url) is None:
             assert process.poll() is None and time.monotonic() < deadline, log.read_text()[-2000:]
             time.sleep(0.1)
         yield
@@ -85,9 +85,10 @@ def _running(command, environment, health_url, log):
         process.wait()
 
 
-def _answers(url):
+def page(url):
+    """Its text, or None while the server is not answering."""
     try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=5):
-            return True
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=5) as response:
+            return response.read().decode()
     except OSError:
-        return False
+        return None

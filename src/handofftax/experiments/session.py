@@ -219,8 +219,11 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
         if configuration.simulated:
             model, info = _simulators(configuration)
         else:
+            settled = configuration.info.settled if configuration.info else None
             local = cluster.open_embedded if cluster else None
-            opening = models.open_model(settings.model, setup.connection, setup.progress, on_fault, local)
+            opening = models.open_model(
+                settings.model, setup.connection, setup.progress, on_fault, local, settled
+            )
             model, info = await stack.enter_async_context(opening)
         configuration = register(study, replace(configuration, info=info))
         ceiling = Ceiling(model, budget, study.spent(configuration.name, job), setup.prices_of)
@@ -249,8 +252,8 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
             )
         finally:
             setup.progress.advance(None, ceiling.spent)
-        # Refused parameters and the window may have come to light on the way.
-        register(study, replace(configuration, info=info))
+            # Refused parameters come to light on the way.
+            register(study, replace(configuration, info=info))
 
 
 def _simulator(configuration: Configuration, name: str) -> tuple[Model, ModelInfo]:

@@ -6,7 +6,7 @@ A call passes through `retry`, `window`, `endpoint` (with its protocol's file), 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -69,15 +69,16 @@ async def open_model(
     progress: Progress = SILENT,
     on_fault: OnFault | None = None,
     open_local: Opener | None = None,
+    settled: Mapping[str, str] | None = None,
 ) -> AsyncIterator[tuple[Model, ModelInfo]]:
     """A model that retries and paces itself. Opening it costs no tokens.
 
-    `ModelInfo.settled` fills as the first request meets the server's refusals. `open_local` opens `local/`
-    models somewhere other than in this process.
+    `ModelInfo.settled` fills as the first request meets the server's refusals. Given back as `settled`, it
+    makes a resumed study send what it sent before. `open_local` opens `local/` models in another process.
     """
     async with AsyncExitStack() as stack:
         router = _Router(stack, settings, connection, progress, on_fault, open_local)
-        yield router, await router.open_own()
+        yield router, await router.open_own(settled or {})
 
 
 @dataclass
@@ -93,8 +94,8 @@ class _Router:
     _models: dict[str, tuple[Model, ModelInfo]] = field(default_factory=dict)
     _opening: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    async def open_own(self) -> ModelInfo:
-        self._own, self._info = await self._open(self._settings, self._connection)
+    async def open_own(self, settled: Mapping[str, str]) -> ModelInfo:
+        self._own, self._info = await self._open(self._settings, self._connection, settled)
         return self._info
 
     async def __call__(self, request: Request, /) -> Reply:
@@ -103,13 +104,17 @@ class _Router:
             return await self._own(request)
         async with self._opening:
             if name not in self._models:
-                self._models[name] = await self._open(*other_model(self._settings, self._connection, name))
+                self._models[name] = await self._open(
+                    *other_model(self._settings, self._connection, name), {}
+                )
         model, info = self._models[name]
         reply = await model(request if info.prefill else replace(request, prefix=""))
         self._info.settled.update({f"{what} ({name})": instead for what, instead in info.settled.items()})
         return reply
 
-    async def _open(self, settings: ModelSettings, connection: Connection) -> tuple[Model, ModelInfo]:
+    async def _open(
+        self, settings: ModelSettings, connection: Connection, settled: Mapping[str, str]
+    ) -> tuple[Model, ModelInfo]:
         check(settings, connection)
         provider, _ = split_name(settings.name)
         if provider == "sim":
@@ -125,5 +130,5 @@ class _Router:
         from handofftax.models.endpoint import open_endpoint
 
         servers = addresses(provider, connection)
-        opening = open_endpoint(settings, connection, servers, self._progress, self._on_fault)
+        opening = open_endpoint(settings, connection, servers, self._progress, self._on_fault, settled)
         return await self._stack.enter_async_context(opening)

@@ -16,6 +16,9 @@ Finish = Literal["stop", "capped", "refused"]
 Ask = Callable[[str, Json | None], Awaitable[Json]]
 """Sends a request that costs nothing (a GET when there is no body); gives {} if the server has no answer."""
 
+BACKEND = "provider"
+"""The field that holds a gateway to one backend."""
+
 ESTIMATED_USAGE = "estimated_usage"
 CAP_IGNORED = "cap_ignored"
 COUNTED_TWICE = "cached_counted_twice"
@@ -47,8 +50,6 @@ class Dialect:
     settings: ModelSettings
     server: Server
     settled: dict[str, str] = field(default_factory=dict)
-    backends: list[str] = field(default_factory=list)
-    """The one that a gateway is held to, once known. Every amount of thinking shares it."""
 
     path: ClassVar[str]
     optional: ClassVar[tuple[str, ...]]
@@ -83,8 +84,8 @@ class Dialect:
         return None
 
     def for_other_thinking(self) -> Self:
-        """A copy that settles its fields afresh."""
-        return replace(self, settled={})
+        """A copy that settles its fields afresh, on the same backend."""
+        return replace(self, settled={name: self.settled[name] for name in {BACKEND} & set(self.settled)})
 
 
 def model_name(settings: ModelSettings) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
 from handofftax.errors import BadInput, CannotFinish, HandoffTaxError
@@ -16,7 +16,7 @@ from handofftax.models.openai import OpenAI
 from handofftax.models.pacing import Gate
 from handofftax.models.replicas import Replica, Replicas
 from handofftax.models.retry import OnFault, Retrying, gave_up
-from handofftax.models.transport import Transport, open_http
+from handofftax.models.transport import Transport, encode, open_http
 from handofftax.models.window import WindowWatch
 from handofftax.progress import Progress
 from handofftax.records import Connection, Model, ModelInfo, ModelSettings, Reply, Request
@@ -35,6 +35,7 @@ async def open_endpoint(
     servers: list[Address],
     progress: Progress,
     on_fault: OnFault | None,
+    settled: Mapping[str, str],
 ) -> AsyncIterator[tuple[Model, ModelInfo]]:
     dialect = DIALECTS[PROVIDERS[servers[0].provider].protocol]
     async with open_http() as http:
@@ -57,9 +58,11 @@ async def open_endpoint(
             prefill=all(server.prefill for server in found),
             window=min(windows, default=None),
             concurrency=connection.concurrency or sum(replica.gate.most for replica in replicas),
-            settled={},
+            settled=dict(settled),
         )
-        endpoint = Endpoint(dialect(settings, found[0]), Replicas(replicas, connection), info, progress)
+        endpoint = Endpoint(
+            dialect(settings, found[0], dict(settled)), Replicas(replicas, connection), info, progress
+        )
         where = " or ".join(address.url for address in servers)
         yield Retrying(WindowWatch(endpoint, info.window), where, progress, on_fault), info
 
@@ -107,9 +110,9 @@ class Endpoint:
         dialect = self._dialects.get(request.thinking) or self._new_dialect(request)
         replica = self._replicas.home_of(request)
         while True:
-            body, settled = dialect.body(request), len(dialect.settled)
+            data, settled = encode(dialect.body(request)), len(dialect.settled)
             try:
-                payload = await self._replicas.send(replica, request, dialect.path, body)
+                payload = await self._replicas.send(replica, request, dialect.path, data)
                 reply = dialect.read(payload, request)
                 break
             except Rejected as rejected:
@@ -118,7 +121,9 @@ class Endpoint:
                 if len(dialect.settled) > settled:
                     continue
                 may_concede = request.thinking not in self._answered and rejected.status in (400, 404, 422)
-                concession = dialect.concede(rejected, body, request) if may_concede else None
+                concession = (
+                    dialect.concede(rejected, dialect.body(request), request) if may_concede else None
+                )
                 if concession is None or concession[0] in dialect.settled:
                     raise self._explain(rejected, replica.transport.address) from None
                 self._settle(dialect, request, *concession)

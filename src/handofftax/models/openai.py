@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from handofftax.models.dialect import (
+    BACKEND,
     CAP_IGNORED,
     Ask,
     Dialect,
@@ -28,6 +29,8 @@ from handofftax.records import Fault, ModelSettings, Reply, Request
 _OLD_CAP, _NEW_CAP = "max_tokens", "max_completion_tokens"
 _FINISHES: dict[str, Finish] = {"length": "capped", "max_tokens": "capped", "content_filter": "refused"}
 _BROKEN_FINISHES = ("error", "abort", "network_error", "insufficient_system_resource")
+_PINNED = "held to the backend that answered first: "
+"""Stored studies depend on these words."""
 _CONTINUE_THIS = "The next word is"
 
 
@@ -130,8 +133,8 @@ class OpenAI(Dialect):
 
     def body(self, request: Request) -> Json:
         body = chat_body(request, self.settings, self.server.flavour, self.settled)
-        if self.backends:
-            body["provider"]["only"] = self.backends
+        if BACKEND in self.settled and BACKEND in body:
+            body[BACKEND]["only"] = [self.settled[BACKEND].removeprefix(_PINNED)]
         return body
 
     def read(self, payload: Json, request: Request) -> Reply:
@@ -148,11 +151,10 @@ class OpenAI(Dialect):
     def learn(self, payload: Json, reply: Reply) -> tuple[str, str] | None:
         if CAP_IGNORED in reply.flags and self.server.flavour == "other":
             return self._rename_cap(_OLD_CAP, "ignored")
-        if self.server.flavour == "openrouter" and not self.backends:
+        if self.server.flavour == "openrouter" and BACKEND not in self.settled:
             backend, chosen = payload.get("provider"), self.settings.extra_body.get("provider", {})
             if isinstance(backend, str) and isinstance(chosen, dict) and not {"only", "order"} & set(chosen):
-                self.backends.append(backend)
-                return "provider", f"pinned to {backend}, the backend that answered first"
+                return BACKEND, _PINNED + backend
         return None
 
     def _rename_cap(self, cap: str, why: str) -> tuple[str, str] | None:

@@ -48,14 +48,14 @@ class Replicas:
         self._homes.put(request.key, home)
         return home
 
-    async def send(self, replica: Replica, request: Request, path: str, body: Json) -> Json:
+    async def send(self, replica: Replica, request: Request, path: str, data: bytes) -> Json:
         await replica.gate.enter()
         try:
             if self._tokens:
                 await self._tokens.take(estimate_prompt(request))
             if self._requests:
                 await self._requests.take(1)
-            payload = await replica.transport.send(path, body)
+            payload = await replica.transport.send(path, data)
         except Fault as fault:
             replica.faults_in_a_row += 1
             if isinstance(fault, Busy):

@@ -72,7 +72,7 @@ class Retrying:
         kind = type(fault) if type(fault) in _ATTEMPTS else Fault
         if Counter(map(type, faults))[type(fault)] >= _ATTEMPTS[kind][self._answered]:
             raise gave_up(self._where, fault, len(faults))
-        pause = FIRST_PAUSE * 2 ** min(len(faults) - 1, MOST_DOUBLINGS) * random.uniform(0.5, 1.25)
+        pause = FIRST_PAUSE * 2.0 ** min(len(faults) - 1, MOST_DOUBLINGS) * random.uniform(0.5, 1.25)
         if fault.retry_after is not None:
             pause = fault.retry_after + pause / 4
         if waited + pause > _MOST_WAIT[self._answered]:

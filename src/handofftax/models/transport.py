@@ -19,7 +19,7 @@ from handofftax.models.secrets import Secrets
 from handofftax.records import Fault, WindowReached
 
 CONNECT_SECONDS = 5.0
-_QUESTION_SECONDS = 5.0
+_QUESTION_SECONDS = 10.0
 _QUESTION_PAUSES = (0.1, 0.3, 0.6)
 _LOADING_SECONDS = 600
 _MOST_REDIRECTS = 3
@@ -46,12 +46,12 @@ class Transport:
         self._secrets = Secrets(address.credentials)
         self._urls: dict[str, URL] = {}
 
-    async def send(self, path: str, body: Json | None, timeout: float | None = None) -> Json:
+    async def send(self, path: str, data: bytes | None, timeout: float | None = None) -> Json:
         """The server's answer. Anything else is raised as a `Fault`, `WindowReached` or `Rejected`."""
         timeout = timeout or self._timeout
         try:
             async with asyncio.timeout(timeout):
-                response, content = await self._exchange(path, None if body is None else _encode(body))
+                response, content = await self._exchange(path, data)
         except aiohttp.ClientConnectorCertificateError as error:
             raise CannotFinish(
                 f"The certificate of {self.address.url} is not trusted ({error.certificate_error}). "
@@ -76,10 +76,10 @@ class Transport:
 
     async def ask(self, path: str, body: Json | None) -> Json:
         """Put a free question that the server need not understand."""
-        pauses = list(_QUESTION_PAUSES)
+        data, pauses = None if body is None else encode(body), list(_QUESTION_PAUSES)
         for _ in range(_LOADING_SECONDS):
             try:
-                return await self.send(path, body, _QUESTION_SECONDS)
+                return await self.send(path, data, min(self._timeout, _QUESTION_SECONDS))
             except (Rejected, WindowReached, TimedOut):
                 break
             except Fault as fault:
@@ -143,7 +143,7 @@ def _why_unreachable(error: OSError) -> str:
     return through + (cause or error.strerror or "no connection")
 
 
-def _encode(body: Json) -> bytes:
+def encode(body: Json) -> bytes:
     try:
         return msgspec.json.encode(body)
     except UnicodeEncodeError:
