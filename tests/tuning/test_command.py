@@ -19,7 +19,7 @@ from handofftax.errors import BadInput
 from handofftax.policy import ONE_AGENT
 from handofftax.records import Fault
 from handofftax.tuning.agents import Command
-from handofftax.tuning.inputs import read_cases
+from handofftax.tuning.inputs import read_cases, read_policies
 from tests.integrations.server import ToolLoopServer
 
 AGENT = [sys.executable, "-S", str(Path(__file__).with_name("agent.py"))]
@@ -68,6 +68,16 @@ def test_the_command_line_from_tune_to_trial_plan_and_export(capsys):
     assert ask("plan", "s")["choice"] == plan["choice"]
     assert execute(["export", "s", "--to", "policy"]) == 0
     assert json.loads(capsys.readouterr().out) == plan["choice"]["policy"]
+    assert [run["case"] in cases for run in ask("export", "s", "--to", "calls")["calls"]] == [True] * 16
+    assert (
+        str(plan["choice"]["policy"]["compact_at_tokens"]) in ask("export", "s", "--to", "langchain")["code"]
+    )
+    assert execute(["export", "s", "--to", "profile", "--out", "p.json"]) == 0
+    assert execute(["plan", "s", "--depth", "9"]) == 2
+    capsys.readouterr()
+    assert ask("plan", "p.json", "--depth", "9")["single"]["chunk"] == 9
+    assert execute(["plan", "s"]) == 0
+    assert "handofftax trial s" in capsys.readouterr().out
     assert execute(TUNE) == 0
     assert "handofftax trial s" in capsys.readouterr().out
 
@@ -160,6 +170,15 @@ def test_a_key_in_the_command_reaches_the_agent_and_not_the_study():
 def test_cases_however_they_are_saved(name, content):
     Path(name).write_text(content, encoding="utf-16")
     assert read_cases(name) == ['{"id": "a"}', '{"id": "b"}']
+
+
+def test_files_that_would_be_misread_are_refused():
+    Path("c.jsonl").write_text('{"id": 1}\n\n{"id": 2,}\n')
+    with pytest.raises(BadInput, match="line 3 is not JSON"):
+        read_cases("c.jsonl")
+    Path("p.csv").write_text("compact_at_tokens;note_tokens\n8.000;300\n")
+    with pytest.raises(BadInput, match="line 2: compact_at_tokens"):
+        read_policies("p.csv")
 
 
 def test_the_example_on_its_simulated_model():

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
+from handofftax import tuning
 from handofftax.api.options import checked
 from handofftax.api.plan import plan
 from handofftax.api.plan_options import PlanOptions
@@ -69,10 +71,17 @@ def export(
 
 def _calls(folder: str | Path, config: str | None, target: Path | None) -> Export:
     with Study.open(folder) as study:
-        configuration = load_configuration(study, config)
-        model = configuration.settings.model.name
-        calls = ({"model": model, **call} for call in study.every_call(configuration.name))
+        calls = _records(study, config)
         if target is None:
             return Export(to="calls", text="".join(calls_file.json_lines(calls)))
         as_lines = calls_file.csv_lines if target.suffix.lower() == ".csv" else calls_file.json_lines
         return Export(to="calls", text="", out=write_lines(target, as_lines(calls)))
+
+
+def _records(study: Study, config: str | None) -> Iterable[dict[str, Any]]:
+    """A tuned study never sees an agent's calls, so it gives its runs."""
+    if tuning.is_tuned(study):
+        return tuning.every_run(study)
+    configuration = load_configuration(study, config)
+    model = configuration.settings.model.name
+    return ({"model": model, **call} for call in study.every_call(configuration.name))

@@ -17,6 +17,7 @@ from handofftax import prices
 from handofftax.api.loop import run_sync
 from handofftax.api.options import checked, count, counts, texts
 from handofftax.api.tune_options import TuneOptions
+from handofftax.api.tune_results import TunedAdvice, advice_of
 from handofftax.errors import BadInput
 from handofftax.experiments.budget import Budget, parse_budget
 from handofftax.integrations.policies import PolicySource
@@ -25,8 +26,8 @@ from handofftax.policy import ONE_AGENT, Policy, Strategy
 from handofftax.reporting.progress import shown_progress
 from handofftax.results import DryRun, Trial
 from handofftax.study import Study
-from handofftax.tuning import TunedPlan, inputs, store, tuned_plan, tuner
 from handofftax.tuning import confirm as trials
+from handofftax.tuning import inputs, store, tuner
 from handofftax.tuning.agents import AgentSource, Command, make_agent
 from handofftax.tuning.costs import Tariff
 from handofftax.tuning.runner import Runner
@@ -48,7 +49,7 @@ def tune(
     baseline: PolicySource = None,
     margin: float | None = None,
     **options: Unpack[TuneOptions],
-) -> TunedPlan | DryRun:
+) -> TunedAdvice | DryRun:
     """Run an agent on `cases` under policies assigned at random, in rounds, and plan from the outcomes.
 
     `command` is a command line, a list of its words, or a function `agent(case, policy)`, sync or async, that
@@ -91,7 +92,7 @@ def tune(
         study.put(store.KIND, "setup", setup)
         runner = Runner(store.Log(study, setup), setup, agent, budget, given.get("episodes"), progress)
         run_sync(tuner.run_rounds(runner, stop_when_settled=episodes is None))
-        return tuned_plan(study)
+        return advice_of(study, {})
 
 
 def confirm(

@@ -40,6 +40,15 @@ def _next_commands(advice: "Advice", options: Mapping[str, Any]) -> Iterator[tup
     from handofftax.planning.caveats import HOPELESS_ACCURACY
 
     configuration, study = advice.configuration, advice.study
+    if study is not None and advice.profile.method == "outcomes":
+        yield (
+            "To confirm it",
+            on_study(
+                "trial", study, None, *(["--policy", json.dumps(advice.policy.to_dict())] if options else [])
+            ),
+        )
+        yield "To use it", on_study("export", study, None, *flags(options), "--to", "policy")
+        return
     if study is None or configuration is None or configuration.aim is None:
         yield "The policy", json.dumps(advice.policy.to_dict())
         if advice.profile.method == "exact" or advice.warns("borrowed"):

@@ -3,7 +3,7 @@ from typing import Annotated, Unpack
 from handofftax.api.options import flag
 from handofftax.api.tune_options import TuneOptions
 from handofftax.cli import output
-from handofftax.cli.next_steps import on_study
+from handofftax.cli.plan import show_advice
 
 
 def command(
@@ -27,7 +27,7 @@ def command(
     and usage. The same command again resumes; a larger limit adds to the study.
     """
     from handofftax.api.tune import tune
-    from handofftax.reporting.tune_text import render_rehearsal, render_tuned
+    from handofftax.reporting.tune_text import render_rehearsal
     from handofftax.results import DryRun
 
     options["progress"] = True
@@ -37,10 +37,4 @@ def command(
     if isinstance(result, DryRun):
         output.show(result, render_rehearsal)
         return
-    output.show(result, render_tuned)
-    output.show_commands(
-        [
-            ("Confirm it", on_study("trial", result.study)),
-            ("Use it", on_study("export", result.study, None, "--to", "policy")),
-        ]
-    )
+    show_advice(result, {})

@@ -15,7 +15,16 @@ POLICY_VARIABLE = "HANDOFFTAX_POLICY"
 
 PolicySource: TypeAlias = Policy | Mapping[str, Any] | str | os.PathLike[str] | None
 
-_BEYOND_COMPACTION = ("votes", "vote_rule", "ahead_by", "verify", "batch", "thinking")
+_APPLIED = {
+    "chunk",
+    "compact_at_tokens",
+    "note_tokens",
+    "strategy",
+    "note_prompt",
+    "note_model",
+    "keep_recent",
+    "version",
+}
 
 
 class PolicyWarning(UserWarning):
@@ -47,7 +56,7 @@ def left_out(policy: Policy) -> str | None:
             "Strategy 'state' needs a task that can write its own state. "
             "An agent's messages can be compacted by 'note', 'reset' or 'mask'."
         )
-    parts = [name for name in _BEYOND_COMPACTION if getattr(policy, name) is not None]
+    parts = [name for name in policy.to_dict() if name not in _APPLIED]
     if not parts:
         return None
     return (

@@ -123,7 +123,6 @@ def advise(setup: Setup, runs: Sequence[Run], folder: str) -> TunedPlan:
         detectable=min(1.0, _STANDARD_ERRORS_TO_DETECT * spread),
         episodes=len(results),
         cases=len({result.case for result in results}),
-        study=folder,
     )
 
 

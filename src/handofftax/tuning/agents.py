@@ -176,12 +176,10 @@ def _in_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:
     def run() -> None:
         try:
             future.set_result(work())
-        except KeyboardInterrupt as interrupt:
-            future.set_exception(interrupt)
-        except (SystemExit, StopIteration) as error:  # An event loop cannot pass these on.
-            future.set_exception(RuntimeError(repr(error)))
-        except Exception as error:
-            future.set_exception(error)
+        except BaseException as error:
+            # An event loop cannot pass on an exit or a StopIteration.
+            passes = isinstance(error, Exception | KeyboardInterrupt) and not isinstance(error, StopIteration)
+            future.set_exception(error if passes else RuntimeError(repr(error)))
 
     threading.Thread(target=run, daemon=True).start()
     return asyncio.wrap_future(future)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -40,13 +41,23 @@ def read_cases(source: FilePath | Iterable[Any]) -> list[Any]:
 
 
 def _lines(text: str, path: Path) -> list[str]:
-    lines = [line for line in text.replace("\r\n", "\n").replace("\r", "\n").split("\n") if line.strip()]
-    opens = lines[0].strip() if lines else ""
+    numbered = enumerate(re.split(r"\r\n?|\n", text), 1)
+    lines = {number: line for number, line in numbered if line.strip()}
+    opens = next(iter(lines.values()), "").strip()
     if opens in ("[", "[{") or (opens.startswith("[") and path.suffix.lower() == ".json"):
-        return [case_text(item) for item in files.parse_json(text, str(path))]
+        items = files.parse_json(text, str(path))
+        return [case_text(item) for item in items]
     if opens == "{":
         raise BadInput(f"{path} has JSON spread over several lines. Write each case on one line.")
-    return lines
+    if path.suffix.lower() in (".jsonl", ".ndjson"):
+        for number, line in lines.items():
+            try:
+                json.loads(line)
+            except (ValueError, RecursionError):
+                raise BadInput(
+                    f"{path}, line {number} is not JSON. For plain lines, name the file .txt."
+                ) from None
+    return list(lines.values())
 
 
 def case_text(case: Any) -> str:
@@ -78,11 +89,17 @@ def read_policy(source: PolicySource) -> Policy:
 def read_policies(source: FilePath | Iterable[PolicySource]) -> tuple[Policy, ...]:
     """From JSON Lines, a JSON array or a table; or from Python values."""
     if isinstance(source, str | os.PathLike):
-        source = [
-            files.to_struct({k: v for k, v in row.items() if v != ""}, Policy, f"{source}, line {line}")
-            for line, row in files.read_records(Path(source))
-        ]
+        source = [_from_row(row, f"{source}, line {line}") for line, row in files.read_records(Path(source))]
     policies = tuple(dict.fromkeys(map(read_policy, source)))
     if not policies:
         raise BadInput("The list of policies is empty.")
     return policies
+
+
+def _from_row(row: dict[str, Any], place: str) -> Policy:
+    for name, value in row.items():
+        if isinstance(value, str) and re.fullmatch(r"\s*\d{1,3}\.000\s*", value):
+            raise BadInput(
+                f"{place}: {name}: {value!r} may be thousands or a decimal. Write it without the point."
+            )
+    return files.to_struct({name: value for name, value in row.items() if value != ""}, Policy, place)

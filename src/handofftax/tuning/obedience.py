@@ -46,15 +46,22 @@ def _hands_off_when_due(policy: Policy, outcome: Outcome) -> bool | None:
 
 def _overdue_by_tokens(policy: Policy, threshold: int, outcome: Outcome) -> bool:
     if not outcome.handoffs:
-        return sum(load > _SLACK * threshold for load in outcome.loads[1:]) >= 2
-    # It hands off, but perhaps at a threshold of its own. A mask alone may leave a prompt above ours.
-    if policy.handoff == "mask" or policy.chunk is not None or outcome.loads[0] > threshold:
+        # The steps in the tail are kept anyway, so they cannot make a handoff due.
+        before_tail = outcome.loads[1 : max(0, len(outcome.loads) - (policy.keep_recent + 1) // 2)]
+        return sum(load > _SLACK * threshold for load in before_tail) >= 2
+    # It hands off, but perhaps at a threshold of its own. Ours is rightly overrun where it leaves no room.
+    if policy.handoff == "mask" or policy.chunk is not None or _restart(outcome) > threshold:
         return False
     growing = longest = 0
     for before, load in pairwise(outcome.loads):
         growing = growing + 1 if load > before > _SLACK * threshold else 0
         longest = max(longest, growing)
     return longest >= _ENOUGH
+
+
+def _restart(outcome: Outcome) -> int:
+    """The largest prompt that followed a handoff, or else the first."""
+    return max((load for before, load in pairwise(outcome.loads) if load < before), default=outcome.loads[0])
 
 
 def _stays_when_told(policy: Policy, outcome: Outcome) -> bool | None:

@@ -39,7 +39,6 @@ class TunedPlan(Plan):
     detectable: float
     episodes: int
     cases: int
-    study: str
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -47,5 +46,5 @@ class TunedPlan(Plan):
             "baseline": self.baseline.to_dict(),
             "against_baseline": self.against_baseline.to_dict(),
             "extra_steps": msgspec.to_builtins(self.extra_steps),
-            **{name: getattr(self, name) for name in ("margin", "detectable", "episodes", "cases", "study")},
+            **{name: getattr(self, name) for name in ("margin", "detectable", "episodes", "cases")},
         }

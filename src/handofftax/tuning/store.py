@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from handofftax.errors import BadInput
 from handofftax.study import DEFAULT_CONFIG, Study
 from handofftax.tuning.costs import Tariff
-from handofftax.tuning.runs import Run, Slot, results_of
+from handofftax.tuning.runs import Outcome, Run, Slot, results_of
 from handofftax.tuning.search import Search
 
 VERSION = 1
@@ -109,14 +109,17 @@ class Log:
 
 
 def every_run(study: Study) -> list[dict[str, Any]]:
-    """Each run of the tuning as one flat record, for export."""
+    """Each run of the tuning, for export. All have the same keys, so that they make a table."""
     setup = load_setup(study)
     return [
         {
             "round": run.round,
             "case": setup.cases[run.slot.case],
             "policy": run.slot.policy.to_dict(),
-            **msgspec.json.decode(msgspec.json.encode(run.outcome or {})),
+            **{
+                name: msgspec.to_builtins(getattr(run.outcome, name, None))
+                for name in Outcome.__struct_fields__
+            },
             "fault": run.fault,
             "void": run.void,
             "seconds": run.seconds,
