@@ -80,13 +80,13 @@ def sheet_grid(sheets: Iterable[list[Row]], name: str, known: Collection[str]) -
 
 
 def _below_header(batches: Iterator[Batch], name: str, titles: int, separator: str) -> Grid:
-    first = next(batches, ([1], [[]]))
+    first: Batch = next(batches, ([1], [[]]))
     line, header = first[0][0], first[1][0]
     if len(header) > limits.MAX_COLUMNS:
         raise BadInput(f"{name} has over {limits.MAX_COLUMNS:,} columns, the limit.", "too_large")
     if all(try_number(cell) is not None for cell in header if cell.strip()):
         raise BadInput(f"{name}, line {line}: a row of column names is needed above the data.")
-    names = [field_name(cell) or f"column_{n}" for n, cell in enumerate(header, 1)]
+    names = [field_name(cell.removeprefix("# ")) or f"column_{n}" for n, cell in enumerate(header, 1)]
     if twice := [column for column, times in Counter(names).items() if times > 1]:
         raise BadInput(f"{name}, line {line}: two columns are named {twice[0][:60]!r}.")
     squared = (_squared(batch, header, name) for batch in chain([first], batches))
@@ -180,10 +180,10 @@ def _fit(source: Source, separator: str, known: Collection[str]) -> tuple[int, b
 def _header_index(sample: list[Row], known: Collection[str]) -> int:
     rows = [(n, cells) for n, (_, cells) in enumerate(sample) if not re.match(r"#\s*\w+:|# \w+ ", cells[0])]
     for n, cells in rows:
+        if any(try_number(cell) is not None for cell in cells) and _filled(cells) > 2:
+            break
         if _hits(cells, known) > 1:
             return n
-        if any(try_number(cell) is not None for cell in cells[1:]) and _filled(cells) > 2:
-            break
     used = Counter(column for _, cells in rows for column, cell in enumerate(cells) if cell.strip())
     busy = [column for column, times in used.items() if column and times > len(rows) / 2]
     for n, cells in rows:

@@ -36,11 +36,9 @@ def one_row_a_trial(records: Iterator[Record]) -> Iterable[Record]:
     head = list(islice(records, 1))
     records = chain(head, records)
     row = head[0][1] if head else {}
-    for key, value in row.items():
-        if field_name(key) in names.OUTCOMES and isinstance(value, list):
-            return _from_lists(records, key)
-    if _has_outcome(row):
-        return records
+    if outcomes := [key for key in row if field_name(key) in names.OUTCOMES]:
+        key = min(outcomes, key=lambda key: field_name(key) not in names.SUCCESS + names.FAILURE)
+        return _from_lists(records, key) if isinstance(row[key], list) else records
     gold = next((key for key in row if field_name(key) in _GOLD), None)
     for key, value in row.items():
         if any(map(_has_outcome, objects(value))):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from handofftax.files.numbers import is_missing, plain, try_number
 from handofftax.files.table import Cell, Flags, Table
 
 NO_COLUMN = "none"
+_UNIT = re.compile(r"_?[(\[](tokens|usd|\$|%|[01]/[01]|y/n)[)\]]$")
 Where = str | Sequence[str] | Mapping[str, object]
 
 
@@ -57,11 +59,11 @@ def rows_where(table: Table, conditions: Iterable[Condition]) -> Flags:
 
 
 def find_column(table: Table, name: str) -> str | None:
-    """A column of this name, or else the one nested column that ends in it."""
+    """A column of this name, or else the only one that has it under a prefix or before a unit."""
     if name in table.columns:
         return name
-    nested = [column for column in table.columns if column.endswith(f".{name}")]
-    return nested[0] if len(nested) == 1 else None
+    alike = [column for column in table.columns if _UNIT.sub("", column).rpartition(".")[2] == name]
+    return alike[0] if len(alike) == 1 else None
 
 
 def named_column(table: Table, given: str, option: str) -> str:

@@ -198,10 +198,12 @@ def _is_word(cell: Cell) -> bool:
 
 
 def _counts(table: Table, name: str, count: Floats) -> Floats:
-    is_rate = re.search(r"rate|acc|score|share|mean", name) is not None
+    is_rate = re.search(r"rate|acc|score|share|mean|%|pct|percent", name) is not None
     values = table.numbers(name, whole=not is_rate)
     known = values[~np.isnan(values)]
     in_percent = any("%" in str(cell) for cell in table.columns[name].values)
+    if re.search(r"%|pct|percent", name) and not in_percent:
+        return (values / 100 * count).round()
     if not is_rate and not in_percent and ((known == known.round()).all() or (known > 1).any()):
         return values
     if (known > 1).any() and not in_percent:
