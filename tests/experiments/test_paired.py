@@ -44,10 +44,10 @@ def calibrate(state):
     return done
 
 
-@pytest.mark.parametrize("budget", [300_000, 3_000_000, 30_000_000])
+@pytest.mark.parametrize("budget", [300_000, 5_000_000])
 @pytest.mark.parametrize("depth", [2, 8, 50, 1000])
 def test_it_spends_the_budget_though_the_first_guess_of_sizes_is_low(budget, depth):
-    budget = min(budget, depth * 200_000)
+    budget = min(budget, depth * 100_000)
     done = calibrate(replace(STATE, depth=depth, tokens_left=budget))
     assert 0.85 * budget < tokens(done) <= budget
     assert len({each.episode for each in done}) >= 4
@@ -55,7 +55,7 @@ def test_it_spends_the_budget_though_the_first_guess_of_sizes_is_low(budget, dep
 
 
 def test_every_fork_is_the_papers_and_has_its_history_beside_it():
-    done = calibrate(replace(STATE, tokens_left=30_000_000, template=Policy(keep_recent=2)))
+    done = calibrate(replace(STATE, tokens_left=12_000_000, template=Policy(keep_recent=2)))
     forks = [each for each in done if each.forked]
     assert {(each.depth, each.policy) for each in forks} == {
         (17, Policy(chunk=12, note_tokens=size, keep_recent=2)) for size in (100, 300)

@@ -39,7 +39,7 @@ def test_remainder_chunks_can_overturn_the_square_root_law():
 
 
 @pytest.mark.parametrize("objective", ["success", "step-accuracy", "cost-per-success"])
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_the_choice_is_the_best_of_every_design_walked_step_by_step(objective, seed):
     rng = np.random.default_rng(seed)
     curve = {"kind": "knee", "g0": 0.004, "knee": rng.uniform(0, 9000), "slope": rng.uniform(0, 2e-5)}

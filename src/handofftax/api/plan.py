@@ -52,7 +52,7 @@ def plan(
     source: PlanSource, other: PlanSource, /, *more: PlanSource, **options: Unpack[PlanOptions]
 ) -> Comparison: ...
 def plan(source: PlanSource, /, *more: PlanSource, **options: Unpack[PlanOptions]) -> Advice | Comparison:
-    """Choose between one agent and a chain, from a study folder, a profile file, or a profile as a dict or JSON.
+    """One agent or a chain, from a study folder, a profile file, or a profile as a dict or JSON.
 
     Several sources are set side by side, each planned for the first one's depth and objective.
     """

@@ -63,13 +63,14 @@ class Resampling:
         unanimous = (failures[0] == 0) | (passes == 0)
         jeffreys = self._rng.beta(failures[0] + _JEFFREYS, passes + _JEFFREYS, size=rate[1:].shape)
         rate[1:] = np.where(unanimous, jeffreys, rate[1:])
-        return np.minimum(rate, 1 - _JEFFREYS / (trials[0] + 1))
+        return np.asarray(np.minimum(rate, 1 - _JEFFREYS / (trials[0] + 1)))
 
 
 def ratio(above: Floats, below: Floats) -> Floats:
     """Draw by draw. A resample that holds none of the rows keeps the value in the data."""
-    in_data = np.broadcast_to(above[0] / below[0], above.shape).copy()
-    return np.divide(above, below, out=in_data, where=below > 0)
+    ratios = np.broadcast_to(above[0] / below[0], above.shape).copy()
+    np.divide(above, below, out=ratios, where=below > 0)
+    return np.asarray(ratios)
 
 
 def interval(draws: Floats) -> Estimate:

@@ -18,6 +18,7 @@ from handofftax.planning.goal import Goal
 from handofftax.planning.regime import regime
 from handofftax.planning.results import Alternative, CurvePoint, Option, Plan, Target, Verdict, estimates
 from handofftax.planning.settle import NEGLIGIBLE_GAIN, SURE, tokens_to_settle
+from handofftax.policy import Policy
 from handofftax.profile import CurveDraws, Floats, Profile
 from handofftax.records import Spent
 
@@ -170,7 +171,7 @@ def _listed(single: Designs, chains: Sequence[Designs], wanted: Sequence[Designs
     """Every design if they are few; else the wanted ones, and for each note its best and a spread."""
     room = (MOST_OPTIONS - 1 - len(wanted)) // max(len(chains), 1)
     few = sum(len(designs.chunks) for designs in chains) < MOST_OPTIONS
-    listed = {}
+    listed: dict[Policy, Option] = {}
     for designs in chains if few or room else ():
         count = len(designs.chunks)
         if not few and count > room:

@@ -125,17 +125,22 @@ def _instruction(option: Option) -> str:
 
 def _outcome(plan: Plan) -> Iterator[str]:
     choice, single, chain = plan.choice, plan.single, plan.best_chain
-    rate = share(plan.rate(choice).value)
-    achieves = f"gets {rate} of steps right"
-    if not plan.goal.counts_steps:
-        achieves = f"gets every step right {rate} of the time"
+    # Where no design succeeds, only the share of steps right tells them apart.
+    by_steps = plan.goal.counts_steps or plan.warns("too_weak")
+
+    def rate(option: Option) -> str:
+        return share((option.step_accuracy if by_steps else option.success).value)
+
+    achieves = f"gets every step right {rate(choice)} of the time"
+    if by_steps:
+        achieves = f"gets {rate(choice)} of steps right"
     if not choice.handoffs:
-        rival = f", against {share(plan.rate(chain).value)} for the best chain" if chain else ""
+        rival = f", against {rate(chain)} for the best chain" if chain else ""
         yield f"It {achieves}{rival}."
     elif not single.fits:
         yield f"It {achieves}. One agent cannot finish within the window."
     else:
-        against = f"against {share(plan.rate(single).value)} for one agent"
+        against = f"against {rate(single)} for one agent"
         yield f"It {achieves}, {against}, {_saving(choice, single)}."
     if plan.goal.objective == "cost-per-success" and chain and single.fits:
         by_chain, by_one = _per_success(plan, chain), _per_success(plan, single)
