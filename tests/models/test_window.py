@@ -73,15 +73,16 @@ async def test_the_users_window_binds_where_the_server_would_go_on():
     assert reached.value.billed.prompt_tokens == server.calls[1].prompt_tokens
 
 
-async def test_a_count_that_stops_at_the_window_condemns_every_prompt_that_reaches_it():
-    with ChatServer(lambda call: call.answer("1", prompt_tokens=min(call.prompt_tokens, 1000))) as server:
+@pytest.mark.parametrize(("window", "missed"), [(1024, 0), (1020, 1)])
+async def test_a_count_that_stops_at_the_window_condemns_every_prompt_that_reaches_it(window, missed):
+    with ChatServer(lambda call: call.answer("1", prompt_tokens=min(call.prompt_tokens, window))) as server:
         async with connect(server) as client:
             for episode in (0, 1):
                 with pytest.raises(WindowReached) as reached:
-                    for asked in conversation(20, episode=episode):
+                    for asked in conversation(20, 104, episode=episode):
                         await client(asked)
-                assert reached.value.window == 999
-    assert server.calls[-2].prompt_tokens < 1000 < server.calls[-1].prompt_tokens
+                assert reached.value.window == window - 1
+    assert sum(call.prompt_tokens > window for call in server.calls) == 2 + missed
 
 
 async def test_a_made_up_constant_count_is_not_a_window():
@@ -90,6 +91,12 @@ async def test_a_made_up_constant_count_is_not_a_window():
             replies = [await client(asked) for asked in conversation(5)]
     assert replies[-1].flags == ("estimated_usage",)
     assert replies[-1].prompt_tokens == pytest.approx(server.calls[-1].prompt_tokens, rel=0.1)
+
+
+async def test_a_note_of_no_tokens_is_only_an_empty_note():
+    with ChatServer(lambda call: call.answer("", output_tokens=0)) as server:
+        async with connect(server) as client:
+            assert (await client(request(prose(1000), kind="note"))).text == ""
 
 
 async def test_a_model_that_ends_at_once_has_answered():

@@ -94,6 +94,10 @@ class WindowWatch:
         if added:
             prompt.rate = growth / added
             prompt.slowed = prompt.rate < _SLOWED * earlier.rate
+            if prompt.slowed and tokens >= self._largest and (tokens % 1024 == 0 or tokens % 1000 == 0):
+                # Growth that falls short just at a round number, above all earlier counts, is no chance.
+                self._clamp = tokens
+                raise WindowReached(tokens - 1, reply)
             # Two are kept, because a request for a note is a dead end that the conversation may not follow.
             self._counted.put(request.key, (prompt, earlier))
         return reply
@@ -102,7 +106,8 @@ class WindowWatch:
         """Some servers meet a prompt that is too long with a 200 and not one token."""
         may_be_too_long = estimate > max(self._largest_estimate, SMALLEST_WINDOW)
         if ESTIMATED_USAGE not in reply.flags:
-            if may_be_too_long and not self._window:
+            # An empty note is not used or scored in any case, and the step after it will tell.
+            if may_be_too_long and not self._window and request.key.kind != "note":
                 raise WindowReached(self._largest or None, reply)
             return
         # Nothing was billed, so asking again costs nothing and tells a hiccup from the window.
