@@ -17,6 +17,7 @@ from handofftax.tuning.store import load_setup
 
 _METHODS = {
     "posterior": "one likelihood over every graded call",
+    "fit": "fitted to your files",
     "paper": "the paper's: bins and a cluster bootstrap",
 }
 

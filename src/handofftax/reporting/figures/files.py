@@ -16,6 +16,7 @@ FORMATS = ("svg", "png")
 
 _ALIGN = {"start": "left", "middle": "center", "end": "right"}
 _DOT_SIZES = {"solid": 5.0, "hollow": 5.0, "cloud": 3.0, "large": 9.0}
+_PAPER = {"facecolor": "white", "edgecolor": "none", "pad": 1.5}
 _STYLE = {
     "font.size": 10,
     "text.parse_math": False,  # a price has a dollar sign, and so may a user's text
@@ -39,17 +40,21 @@ def images(chart: Chart, footnote: str) -> dict[str, bytes]:
     require_matplotlib()
     from matplotlib import style
     from matplotlib.figure import Figure
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
 
     with style.context(["default", _STYLE]):
         height = 1.6 + 0.7 * chart.row_count if chart.row_count else 4.6
-        figure = Figure(figsize=(7.2, height), dpi=200, layout="constrained")
+        figure = Figure(
+            figsize=(7.2, height), dpi=200, layout=ConstrainedLayoutEngine(w_pad=0.12, h_pad=0.08)
+        )
         axes = figure.add_subplot()
         _frame(axes, chart)
         _marks(axes, chart)
-        figure.suptitle(harmless(chart.title), x=0.01, ha="left", weight="bold", wrap=True)
-        figure.supxlabel(harmless(footnote), x=0.01, ha="left", size=8, color=_colour("grey"), wrap=True)
-        if axes.get_legend_handles_labels()[0]:
-            axes.legend(loc="lower left", bbox_to_anchor=(0, 1.07), ncols=3, frameon=False, fontsize=9)
+        figure.suptitle(harmless(chart.title), x=0.017, ha="left", weight="bold", wrap=True)
+        figure.supxlabel(harmless(footnote), x=0.017, ha="left", size=8, color=_colour("grey"), wrap=True)
+        if names := axes.get_legend_handles_labels()[1]:
+            columns = 4 if max(map(len, names)) <= 16 else 3
+            axes.legend(loc="lower left", bbox_to_anchor=(0, 1.07), ncols=columns, frameon=False, fontsize=9)
         made = {}
         for kind in FORMATS:
             file = io.BytesIO()
@@ -98,7 +103,7 @@ def _marks(axes: Axes, chart: Chart) -> None:
     for label in chart.labels:
         x, y = chart.held(label.at)
         words, colour = harmless(label.words), _colour(label.tone)
-        axes.text(x, y, words, ha=_ALIGN[label.anchor], va="center", size=9, color=colour)
+        axes.text(x, y, words, ha=_ALIGN[label.anchor], va="center", size=9, color=colour, bbox=_PAPER)
 
 
 def _dots(axes: Axes, chart: Chart, dots: Dots) -> None:

@@ -80,21 +80,19 @@ def _shown(value: object) -> object:
     return harmless(without_paths(value)) if type(value) is str else value
 
 
-def _wrapped(tag: str, pattern: re.Pattern[str], text: str) -> Markup:
-    """With each match of the pattern's one group put in an element."""
-    parts = pattern.split(str(_shown(text)))
-    return Markup().join(
-        Markup(f"<{tag}>%s</{tag}>") % part if n % 2 else part for n, part in enumerate(parts)
-    )
+def _wrapped(element: str, pattern: re.Pattern[str], text: str) -> Markup:
+    """With each match of the pattern's one group put into `element`, at its braces."""
+    parts = enumerate(pattern.split(str(_shown(text))))
+    return Markup().join(Markup(element).format(part) if number % 2 else part for number, part in parts)
 
 
 def _quiet_interval(cell: str) -> Markup:
-    return _wrapped("small", _INTERVAL, cell)
+    return _wrapped("<small>{}</small>", _INTERVAL, cell)
 
 
 def _unbroken(text: str) -> Markup:
     """A line may not break at the hyphen of a flag, or of `300-token`."""
-    return _wrapped("span", _HYPHENATED, text)
+    return _wrapped('<span class="whole">{}</span>', _HYPHENATED, text)
 
 
 def _percent(share: float) -> Markup:

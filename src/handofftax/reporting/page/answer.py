@@ -80,9 +80,9 @@ def measure_words(plan: Plan) -> str:
 def _rivals(plan: Plan) -> Iterator[tuple[str, Option]]:
     settled = plan.verdict != "undecided" and not plan.warns("too_weak")
     yield "Recommended" if settled else "Best bet", plan.choice
-    if plan.choice.handoffs:
+    if plan.choice != plan.single:
         yield "One agent", plan.single
-    elif plan.best_chain is not None:
+    if plan.best_chain is not None and not plan.choice.handoffs:
         yield "Best chain", plan.best_chain
     if plan.cheaper and plan.verdict != "chain" and plan.cheaper.option not in (plan.choice, plan.best_chain):
         yield "Cheaper, and no worse", plan.cheaper.option
@@ -98,7 +98,7 @@ def _without_a_window(plan: Plan) -> str:
 
 def _row(plan: Plan, role: str, option: Option, dearest: float) -> Rival:
     rate, tokens = plan.rate(option), amount(option.prompt_tokens + option.output_tokens)
-    alone = not option.policy.hands_off
+    alone = option == plan.single
     design = describe(option.policy)
     if role == "One agent":
         design = f"its prompt grows to {amount(option.peak_load)} tokens" if option.peak_load else ""

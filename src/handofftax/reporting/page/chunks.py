@@ -132,7 +132,7 @@ def _near_the_best(plan: Plan, family: Sequence[Option]) -> str:
 def tax_section(plan: Plan) -> Section | None:
     best = plan.best_chain
     handoffs = considered_handoffs(plan.profile, plan.goal)
-    if best is None or plan.tax is None:
+    if best is None or plan.tax is None or plan.warns("no_tax") or plan.warns("stated_tax"):
         return None
     taxes = [
         estimates(forecast.tax(plan.profile, plan.goal.depth, best.chunk, handoff), median=True)[0]
@@ -160,8 +160,9 @@ def tax_section(plan: Plan) -> Section | None:
         title="Handoff tax",
         finding=_what_it_costs(plan.tax),
         explanation=[
-            "The tax is what a fresh agent loses by starting from a note in place of the history, here after "
-            f"chunks of {counted(best.chunk, 'step')}. Nats add up along a job; 0.01 is one step in a hundred.",
+            "The tax is what a fresh agent loses by starting from a note in place of the history, here "
+            f"after chunks of {counted(best.chunk, 'step')}. Nats add up along a job: 0.01 is about one "
+            "failure in a hundred.",
             *["To compare other lengths, measure with --note-tokens 150,300,600."]
             * (len(plan.profile.handoffs) == 1 and plan.spent.calls > 0),
         ],
@@ -174,7 +175,8 @@ def _what_it_costs(tax: Estimate) -> str:
         return "A fresh agent does better from the note than from the history."
     if (tax.low or 0) <= 0:
         return "The cost of a handoff cannot be told from nothing."
-    return f"A handoff costs as much as one more step that fails {-math.expm1(-tax.value):.1%} of the time."
+    failure = plan_words.share(-math.expm1(-tax.value))
+    return f"A handoff is like one more step, which fails {failure} of the time."
 
 
 def _tax_words(tax: Estimate) -> str:

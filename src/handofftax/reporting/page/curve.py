@@ -43,8 +43,8 @@ def curve_section(plan: Plan, graded: Graded) -> Section | None:
     explanation = ["This curve is what one agent pays for a growing context. Every forecast rests on it."]
     if own:
         explanation.append(
-            f"Dots are bins of steps graded under the check '{check}', with 95% intervals that allow for hard "
-            "episodes." + (" Steps after a handoff also carry its tax." if after else "")
+            f"Dots are bins of steps graded under the check '{check}', with 95% intervals that allow for "
+            "hard episodes." + (" Steps after a handoff also carry its tax." if after else "")
         )
     blocks: list[Block] = [_definitions(graded.by_check, check)] if len(graded.by_check) > 1 else []
     return Section(

@@ -100,7 +100,8 @@ def _finding(plan: Plan) -> str:
         return f"Most likely, no chain {beat} one agent at any of these depths."
     high = "or more" if crossover.high is None else f"to {crossover.high:,}"
     spread = "" if crossover.low == crossover.high else f" ({crossover.low:,} {high})"
-    return f"A chain first {beat} one agent at {crossover.value:,} steps{spread}."
+    lead = "The best guess: a" if plan.verdict == "undecided" else "A"
+    return f"{lead} chain first {beat} one agent at {crossover.value:,} steps{spread}."
 
 
 def _beyond(plan: Plan, deepest: int) -> list[str]:

@@ -35,11 +35,11 @@ def example_sections(study: Study, config: str, observations: Observations, coun
             np.flatnonzero(broken), notes.output_tokens, min(1, count - 1) if not broken.all() else count
         )
         picked = [*_spread(np.flatnonzero(~broken), notes.output_tokens, count - len(bad)), *bad]
+        written = f"{counted(len(notes), 'note')}, of {notes.output_tokens.mean():,.0f} tokens on average"
         yield Section(
             name="notes",
             title="Notes",
-            finding=f"The model wrote {counted(len(notes), 'note')}, of {notes.output_tokens.mean():,.0f} tokens "
-            "on average." + (f" Of these, {broken.sum():,} failed." if broken.any() else ""),
+            finding=f"The model wrote {written}." + (f" {broken.sum():,} failed." if broken.any() else ""),
             explanation=[
                 "A note is all that the next agent knows of the work so far, beside the instructions."
             ],

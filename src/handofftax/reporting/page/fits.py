@@ -21,16 +21,15 @@ from handofftax.reporting.page.curve import LOAD, dots
 from handofftax.reporting.page.parts import Block, Prose, Section, extent, from_terminal, listed
 from handofftax.reporting.page.paths import last_part
 
-_MOST_ROWS = 12
+_MOST_ROWS = 8
 
 
 def fit_sections(fits: Mapping[str, Fit]) -> list[Section]:
     """The latest first."""
-    numbered = reversed(list(enumerate(fits.values(), 1)))
-    return [_section(fit, f" {number}" if len(fits) > 1 else "") for number, fit in numbered]
+    return [_section(fit, f"data-{n}") for n, fit in reversed(list(enumerate(fits.values(), 1)))]
 
 
-def _section(fit: Fit, number: str) -> Section:
+def _section(fit: Fit, name: str) -> Section:
     files = [{**file, "name": last_part(file["name"])} for file in fit.files]
     blocks: list[Block] = [*from_terminal(fit_text.render(structs.replace(fit, study=None, files=files)))]
     explanation, finding = [], ""
@@ -38,16 +37,25 @@ def _section(fit: Fit, number: str) -> Section:
         blocks.pop(0)
         explanation += [first.words] * (first.style == "dim")
         finding = first.words if first.style == "bold" else ""
-    name = f"data{number.replace(' ', '-')}"
     charts = [chart for draw in (_curve, _votes, _thinking, _arms, _thresholds) for chart in draw(fit, name)]
     return Section(
         name=name,
-        title=f"Your data{number}",
+        title=_title(fit),
         finding=finding,
         explanation=explanation,
         charts=charts,
         blocks=blocks,
     )
+
+
+def _title(fit: Fit) -> str:
+    held = {
+        "traces": fit.workload,
+        "curve": len(fit.curve) > 1,
+        "comparison": fit.arms,
+        "samples": fit.samples,
+    }
+    return f"Your {next((name for name, found in held.items() if found), 'data')}"
 
 
 def _curve(fit: Fit, name: str) -> Iterator[Chart]:

@@ -56,13 +56,12 @@ def regime_section(plan: Plan) -> Section | None:
     return Section(
         name="regime",
         title="Regime",
-        finding=_finding(*middle, break_even_ratio(profile, handoff, depth), depth),
+        finding=_finding(plan, *middle, break_even_ratio(profile, handoff, depth)),
         explanation=[
             "To the right, each step makes the later ones harder. Upwards, handoffs lose more. Dashed lines "
             "mark where a chain first wins at that many steps.",
-            "The map is a sketch: it takes the curve as straight and counts every step right, with no window. "
-            "The recommendation uses the measured curve. Small dots are plausible values; those at or below "
-            "zero lie on the edge.",
+            "The map is a sketch: a straight curve, no window, and every step must be right. The advice "
+            "takes no such shortcuts. Small dots are plausible values; those off the map lie on its edge.",
         ],
         charts=[
             Chart(name="regime", title=title, x=x, y=y, zones=zones, lines=lines, dots=dots, labels=labels)
@@ -90,14 +89,14 @@ def break_even_ratio(profile: Profile, handoff: Handoff, depth: int) -> float:
     return max((depth - split) * (split - note) for split in splits)
 
 
-def _finding(slope: float, tax: float, ratio: float, depth: int) -> str:
+def _finding(plan: Plan, slope: float, tax: float, ratio: float) -> str:
     if slope <= 0:
         return "Over this job's loads the curve does not rise, so a handoff buys no attention back."
     if tax <= 0:
         return "The curve rises and a handoff costs nothing, which is where chains win soonest."
-    side = "below" if tax < slope * ratio else "above"
-    limit = f"{max(slope * ratio, 0):.2g} nats"
-    return f"By this map, a chain of {depth:,} steps pays while the tax is under {limit}. This one is {side} that."
+    aim = "for getting every step right" if plan.goal.objective != "success" else "at this depth"
+    winner = "a chain" if tax < slope * ratio else "one agent"
+    return f"This study lies where {winner} wins, {aim}. They tie at a tax of {max(slope * ratio, 0):.2g}."
 
 
 def _axis(title: str, low: float, high: float, middle: float) -> Axis:

@@ -40,7 +40,7 @@ def votes_section(probes: Sequence[Probe]) -> Section | None:
     return Section(
         name="votes",
         title="Votes and thinking",
-        finding=f"Of the ways tried, the fewest steps failed with {rule_name(best.policy)}: {rate_words(best.failure)}.",
+        finding=f"The fewest steps failed with {rule_name(best.policy)}: {rate_words(best.failure)}.",
         explanation=[
             "Lower and further left is better. A line that levels off has met its floor: the steps that this "
             "model gets wrong however often it is asked.",
