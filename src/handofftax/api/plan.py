@@ -16,6 +16,7 @@ from handofftax.api.options import checked, count, counts
 from handofftax.api.plan_options import PlanOptions
 from handofftax.api.plan_results import Advice, Comparison
 from handofftax.errors import BadInput
+from handofftax.experiments.budget import parse_budget
 from handofftax.planning import Goal, make_plan
 from handofftax.planning.comparison import rank
 from handofftax.planning.what_if import what_if
@@ -90,6 +91,11 @@ def goal_for(goal: Goal, options: Options) -> Goal:
         changes["window"] = count("window", options["window"], 1)
     if "prices" in options:
         changes["prices"] = _prices(options["prices"])
+    if "job_budget" in options:
+        limit = parse_budget(options["job_budget"])
+        if limit.seconds is not None:
+            raise BadInput("--job-budget takes tokens or money. Time is not forecast.")
+        changes |= {"job_tokens": limit.tokens, "job_usd": limit.usd}
     if options.get("no_cache"):
         changes["cache"] = False
     return replace(goal, **changes)
@@ -129,7 +135,13 @@ def _plan(source: PlanSource, options: Options) -> Advice:
 
 def _plan_study(folder: Path, options: Options) -> Advice:
     from handofftax.api.sources import from_study
+    from handofftax.api.tune_results import advice_of
+    from handofftax.study import Study
+    from handofftax.tuning import is_tuned
 
+    with Study.open(folder) as study:
+        if is_tuned(study):
+            return advice_of(study, options)
     source = from_study(folder, **{name: options.get(name) for name in ("config", "check", "method")})
     return replace(plan_for(source, options), study=folder)
 

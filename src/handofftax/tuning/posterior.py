@@ -88,7 +88,7 @@ def tabulate(
     """Cases by policies: the number of runs, and the total of their values."""
     columns = {policy: column for column, policy in enumerate(policies)}
     cases, rows = np.unique([result.case for result in results], return_inverse=True)
-    cells = (rows, [columns[result.policy] for result in results])
+    cells = (rows, np.array([columns[result.policy] for result in results]))
     runs, totals = np.zeros((2, len(cases), len(policies)))
     np.add.at(runs, cells, 1)
     np.add.at(totals, cells, values)
