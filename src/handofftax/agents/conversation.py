@@ -47,15 +47,20 @@ class Conversation:
     """Done by this agent."""
     errors: int = 0
     _last_load: int | None = field(default=None, init=False)
+    _last_turn: Message | None = field(default=None, init=False)
 
     @property
     def replaying_trunk(self) -> bool:
         return self.caller.trunk is not None and self.generation == 0
 
     def turn(self, step: Step) -> Message:
+        words = step.input
         if step.prefix and not self.caller.prefill:
-            return Message("user", f'{step.input} Reply in one short sentence that begins "{step.prefix}".')
-        return Message("user", step.input)
+            words += f' Reply in one short sentence that begins "{step.prefix}".'
+        # It is wanted again for the history, and a message is hashed when it is made.
+        if self._last_turn is None or self._last_turn.content != words:
+            self._last_turn = Message("user", words)
+        return self._last_turn
 
     def tag(self, samples: tuple[str, str], facts: Mapping[str, object] | None = None) -> Tag:
         return Tag(

@@ -16,7 +16,6 @@ from handofftax.api.options import checked, count, counts
 from handofftax.api.plan_options import PlanOptions
 from handofftax.api.plan_results import Advice, Comparison
 from handofftax.errors import BadInput
-from handofftax.experiments.budget import parse_budget
 from handofftax.planning import Goal, make_plan
 from handofftax.planning.comparison import rank
 from handofftax.planning.what_if import what_if
@@ -92,6 +91,8 @@ def goal_for(goal: Goal, options: Options) -> Goal:
     if "prices" in options:
         changes["prices"] = _prices(options["prices"])
     if "job_budget" in options:
+        from handofftax.experiments.budget import parse_budget
+
         limit = parse_budget(options["job_budget"])
         if limit.seconds is not None:
             raise BadInput("--job-budget takes tokens or money. Time is not forecast.")

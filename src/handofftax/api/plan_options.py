@@ -9,6 +9,9 @@ from handofftax.api.options import GoalOptions, MeasureOptions, StudyOptions, fl
 class ChoiceOptions(TypedDict, total=False):
     target: Annotated[float, flag("Job", "Choose the cheapest design that reaches this rate, as 0.9.", "X")]
     margin: Annotated[float, flag("Job", "Points that a cheaper design may lose; by default 1.", "X")]
+    job_budget: Annotated[
+        str | int, flag("Job", "The most that one job may take: tokens (200k) or money (0.50usd).", "LIMIT")
+    ]
     no_cache: Annotated[bool, flag("Job", "Price every prompt token as uncached.")]
 
 

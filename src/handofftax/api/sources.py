@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import cast
 
 from handofftax import estimation, prices
-from handofftax.errors import BadInput
+from handofftax.api.probed_source import from_probes_alone, with_probes
 from handofftax.experiments.calibration import observe
 from handofftax.experiments.configuration import Configuration, load_configuration, stored_configurations
 from handofftax.experiments.notices import calibration_notices
@@ -64,15 +64,19 @@ def read_source(
 def _measured(study: Study, config: str | None, check: str | None, method: str | None) -> Source:
     configuration = load_configuration(study, config)
     aim, settings = configuration.aim, configuration.settings
+    named = "" if configuration.name == DEFAULT_CONFIG else f" ({configuration.name})"
+    label = f"{settings.model.name} on {settings.task}{named}"
     if aim is None:
-        raise BadInput(f"The study in {study.folder} has no calibration yet. Run `measure` first.", "no_data")
+        probed, goal = from_probes_alone(study, configuration, check)
+        return Source(profile=probed, goal=goal, spent=Spent(), label=label, configuration=configuration)
     observations = observe(study, configuration, check or aim.check)
-    profile = estimation.estimate(observations, method=cast("estimation.Method", method or aim.method), seed=configuration.recipe.seed)
+    profile = estimation.estimate(
+        observations, method=cast("estimation.Method", method or aim.method), seed=configuration.recipe.seed
+    )
     notices = calibration_notices(study, configuration, observations)
     host = configuration.base_urls[:1]
-    named = "" if configuration.name == DEFAULT_CONFIG else f" ({configuration.name})"
     return Source(
-        profile=replace(profile, caveats=(*notices, *profile.caveats)),
+        profile=with_probes(replace(profile, caveats=(*notices, *profile.caveats)), study, configuration),
         goal=Goal(
             depth=aim.depth,
             objective=aim.objective,
@@ -84,7 +88,7 @@ def _measured(study: Study, config: str | None, check: str | None, method: str |
             independent=aim.independent,
         ),
         spent=study.spent(configuration.name),
-        label=f"{settings.model.name} on {settings.task}{named}",
+        label=label,
         configuration=configuration,
         observations=observations,
     )

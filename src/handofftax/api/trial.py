@@ -6,15 +6,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from msgspec import structs
 
-from handofftax import prices
+from handofftax import prices, tuning
 from handofftax.api.loop import run_sync
-from handofftax.api.options import TrialOptions, checked, counts
+from handofftax.api.options import checked
+from handofftax.api.plan import plan_for
 from handofftax.api.setup import Options, budget_of, make_connection, public_urls
 from handofftax.api.sources import read_source
+from handofftax.api.trial_options import TrialChoiceOptions
 from handofftax.errors import BadInput
 from handofftax.experiments import trial as trials
 from handofftax.experiments.budget import Budget
@@ -23,12 +25,15 @@ from handofftax.experiments.notices import call_notices
 from handofftax.experiments.session import Setup, open_session
 from handofftax.experiments.trial_results import Frozen
 from handofftax.integrations.policies import PolicySource, load_policy
-from handofftax.planning import forecast_policy, make_plan
+from handofftax.planning import forecast_policy
 from handofftax.policy import ONE_AGENT
 from handofftax.reporting.progress import shown_progress
 from handofftax.results import DryRun, Trial
 from handofftax.study import Study
 from handofftax.tasks.loading import TaskSource, load_task
+
+if TYPE_CHECKING:
+    from handofftax.experiments.predictions import Prediction
 
 
 def trial(
@@ -38,39 +43,58 @@ def trial(
     policies: Sequence[PolicySource] = (),
     episodes: int | None = None,
     task: TaskSource | None = None,
-    **options: Unpack[TrialOptions],
-) -> Trial | DryRun:
+    prediction: int | None = None,
+    against: str | None = None,
+    **options: Unpack[TrialChoiceOptions],
+) -> Trial | Prediction | DryRun:
     """Store the forecast, then run the choice, or `policies`, against `baseline` on held-out episodes.
 
     The baseline is one agent unless given. `task` is needed only where the study's was a Python object.
+    With `prediction`, from 1 to 6, that one of the paper's is tested instead. The second compares the study's
+    configuration with the one named by `against`.
     """
-    given = checked(options, TrialOptions.__annotations__, episodes=episodes)
+    given = checked(options, TrialChoiceOptions.__annotations__, episodes=episodes)
     if not Study.exists(study):
         raise BadInput(f"There is no study in {study}.", "no_study")
+    if against is not None and prediction != 2:
+        raise BadInput("--against names the other model's configuration, for --prediction 2.")
+    if prediction is not None and (baseline is not None or policies):
+        raise BadInput("A prediction sets its own designs, so it takes no --baseline or --policy.")
+    with Study.open(study) as opened:
+        is_tuned = tuning.is_tuned(opened)
+    if is_tuned and prediction is None:
+        from handofftax.api.tune import confirm
+
+        agent = cast("Any", task)
+        return confirm(study, baseline=baseline, policies=policies, episodes=episodes, agent=agent, **options)
+
     first = ONE_AGENT if baseline is None else load_policy(baseline)
     others = [load_policy(policy) for policy in policies]
     with Study.open(study, write=not given.get("dry_run")) as opened:
+        if prediction is not None:
+            from handofftax.api.prediction import try_prediction
+
+            def resume(stored: Configuration) -> Setup:
+                return resume_setup(
+                    stored, given, task, given.get("check") or (stored.aim and stored.aim.check)
+                )
+
+            return try_prediction(opened, prediction, episodes, against, resume, given)
+
         source = read_source(
             opened, config=given.get("config"), check=given.get("check"), method=given.get("method")
         )
         if source.configuration is None:
             raise BadInput("This study was fitted from files, so it has no task to run a trial on.")
         setup = resume_setup(source.configuration, given, task, source.profile.check)
-        goal = replace(
-            source.goal,
-            depth=given.get("depth", source.goal.depth),
-            objective=given.get("objective", source.goal.objective),
-            chunks=counts("chunk", given.get("chunk"), 1) or source.goal.chunks,
-            note_tokens=counts("note_tokens", given.get("note_tokens"), 0),
-        )
-        plan = make_plan(source.profile, goal, source.spent)
+        plan = plan_for(source, given, brief=True)
         arms = trials.arms_to_try(plan, first, others)
         frozen = trials.freeze(opened, setup, plan, arms, partial(forecast_policy, source.profile))
         if given.get("dry_run"):
             return trials.rehearse(setup, frozen, episodes, source.profile)
 
         budget = budget_of(given)
-        setup.require_ready(budget, [policy.note_model for policy in arms])
+        setup.require_ready(budget, [model for policy in arms for model in policy.other_models])
         with shown_progress(given.get("progress", False)) as progress:
             return run_sync(_trial(opened, replace(setup, progress=progress), frozen, episodes, budget))
 

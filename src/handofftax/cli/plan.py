@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from handofftax.api.plan_results import Advice
     from handofftax.experiments.configuration import Configuration
 
-_SHARED_WITH_TRIAL = ("depth", "objective", "chunk", "note_tokens", "method", "check")
+_SHARED_WITH_TRIAL = ("depth", "objective", "chunk", "note_tokens", "method", "check", "target", "job_budget")
 _HEADROOM = 1.2
 
 
@@ -49,21 +49,25 @@ def _next_commands(advice: "Advice", options: Mapping[str, Any]) -> Iterator[tup
         )
         yield "To use it", on_study("export", study, None, *flags(options), "--to", "policy")
         return
-    if study is None or configuration is None or configuration.aim is None:
+    if study is None or configuration is None:
         yield "The policy", json.dumps(advice.policy.to_dict())
         if advice.profile.method == "exact" or advice.warns("borrowed"):
             yield "To measure your own", "handofftax advise TASK --model openai/NAME --budget 10M"
         return
 
     shaping = flags({**options, "config": None})
+    if advice.unmeasured and configuration.recipe.source:
+        from handofftax.cli.next_probe import next_probe
+
+        yield next_probe(advice, configuration, remote=_is_remote(configuration))
     if advice.warns("too_weak"):
         if not advice.goal.counts_steps and advice.choice.step_accuracy.value >= HOPELESS_ACCURACY:
             by_steps = flags({**options, "config": None, "objective": "step-accuracy"})
             yield "To count steps", on_study("plan", study, configuration.name, *by_steps)
         return
-    if advice.verdict == "undecided" and configuration.recipe.source:
+    if advice.verdict == "undecided" and configuration.recipe.source and configuration.aim:
         yield "To measure more", _measure_more(advice, configuration)
-    elif advice.choice.handoffs and len(shaping) == len(flags(options, _SHARED_WITH_TRIAL)):
+    elif advice.choice != advice.single and len(shaping) == len(flags(options, _SHARED_WITH_TRIAL)):
         ceiling = ["--budget", _size(_trial_tokens(advice))] if _is_remote(configuration) else []
         yield "To test the forecast", on_study("trial", study, configuration.name, *shaping, *ceiling)
     yield "To use it", on_study("export", study, configuration.name, *shaping, "--to", "policy")

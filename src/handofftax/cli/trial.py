@@ -1,7 +1,8 @@
 from pathlib import Path
 from typing import Annotated, Unpack
 
-from handofftax.api.options import TrialOptions, flag
+from handofftax.api.options import flag
+from handofftax.api.trial_options import TrialChoiceOptions
 from handofftax.cli import output
 from handofftax.cli.next_steps import on_study
 
@@ -18,7 +19,13 @@ def command(
         list[str] | None,
         flag("Designs", "Try this in place of the choice. May be repeated.", "FILE", repeated=True),
     ] = None,
-    **options: Unpack[TrialOptions],
+    prediction: Annotated[
+        int | None, flag("Job", "Test this prediction of the paper's, from 1 to 6.", "N")
+    ] = None,
+    against: Annotated[
+        str | None, flag("Job", "The other model's configuration, for prediction 2.", "NAME")
+    ] = None,
+    **options: Unpack[TrialChoiceOptions],
 ) -> None:
     """Store the forecast, then run the choice against a baseline on episodes that calibration never saw.
 
@@ -27,12 +34,25 @@ def command(
     """
     from handofftax.api.trial import trial
     from handofftax.reporting.job_text import render_dry_run, render_trial
-    from handofftax.results import DryRun
+    from handofftax.results import DryRun, Trial
 
     options["progress"] = True
-    result = trial(study, baseline=baseline, policies=policy or (), episodes=episodes, **options)
+    result = trial(
+        study,
+        baseline=baseline,
+        policies=policy or (),
+        episodes=episodes,
+        prediction=prediction,
+        against=against,
+        **options,
+    )
     if isinstance(result, DryRun):
         output.show(result, render_dry_run)
+        return
+    if not isinstance(result, Trial):
+        from handofftax.reporting.prediction_text import render
+
+        output.show(result, render)
         return
     output.show(result, render_trial)
     output.show_commands([("Next", on_study("report", study, options.get("config")))])

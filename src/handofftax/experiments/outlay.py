@@ -49,18 +49,27 @@ def expected_outlay(
 ) -> DryRun:
     calls = prompt = output = 0.0
     for assignment in assignments:
-        steps, notes, read = _calls_of(assignment, task.steps_in(assignment.episode, assignment.depth), sizes)
         policy = assignment.policy
-        samples = (policy.votes or policy.ahead_by or 1) + bool(policy.verify)
-        calls += steps * samples / (policy.batch or 1) + notes
-        prompt += read * samples
-        output += steps * samples * sizes.output_tokens + notes * policy.note_tokens
+        steps, notes, read, asked = _calls_of(
+            assignment, task.steps_in(assignment.episode, assignment.depth), sizes
+        )
+        # A race takes at least this many samples, and a verifier or a selector may add more.
+        samples, checks = policy.votes or policy.ahead_by or 1, bool(policy.verify)
+        batch = policy.batch or 1
+        thinking = policy.thinking if isinstance(policy.thinking, int) else 0
+        turns = math.ceil(steps / batch)
+        calls += turns * samples + steps * checks + notes
+        # A batch's one call is as long as the last of the calls that it replaces.
+        in_batches = read / batch + steps * sizes.step_tokens * (batch - 1) / (2 * batch)
+        prompt += in_batches * samples + read * checks + asked
+        output += steps * (samples + checks) * sizes.output_tokens + turns * samples * thinking
+        output += notes * policy.note_tokens
     usd = None if prices is None else calls * prices.cost(prompt / max(calls, 1), output / max(calls, 1))
     return DryRun(calls=round(calls), prompt_tokens=round(prompt), output_tokens=round(output), usd=usd)
 
 
-def _calls_of(assignment: Assignment, depth: int, sizes: Sizes) -> tuple[int, int, float]:
-    """Steps, notes, and the prompt tokens of both."""
+def _calls_of(assignment: Assignment, depth: int, sizes: Sizes) -> tuple[int, int, float, float]:
+    """Steps and notes, and the prompt tokens of each."""
     policy = assignment.policy
     fitting = policy.compact_at_tokens and (policy.compact_at_tokens - sizes.base_tokens) / sizes.step_tokens
     chunk = min(depth, policy.chunk or (max(1, int(fitting)) if fitting else depth))
@@ -68,11 +77,11 @@ def _calls_of(assignment: Assignment, depth: int, sizes: Sizes) -> tuple[int, in
     def read(steps: int, carried: int) -> float:
         return steps * (sizes.base_tokens + carried) + sizes.step_tokens * steps * (steps + 1) / 2
 
-    note = policy.note_tokens
+    note = policy.note_tokens if policy.handoff == "note" else 0
     request = sizes.base_tokens + chunk * sizes.step_tokens + estimate_tokens(handoff.note_request(note))
     writes = policy.handoff == "note" and chunk < depth
     if assignment.forked:
-        return depth - chunk, int(writes), writes * request + read(depth - chunk, note)
+        return depth - chunk, int(writes), read(depth - chunk, note), writes * request
     full, remainder = divmod(depth - chunk, chunk)
     notes = writes * (full + bool(remainder))
-    return depth, notes, read(chunk, 0) + full * read(chunk, note) + read(remainder, note) + notes * request
+    return depth, notes, read(chunk, 0) + full * read(chunk, note) + read(remainder, note), notes * request

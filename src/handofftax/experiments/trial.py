@@ -26,6 +26,8 @@ from handofftax.study import Study
 
 DEFAULT_EPISODES = 50
 
+_CARRIED_WARNINGS = ("simulated", "extrapolated", "too_weak", "unproven_floor")
+
 Forecaster = Callable[[Policy, Goal], Option]
 
 
@@ -57,7 +59,7 @@ def freeze(
     lengths = Counter(setup.task.steps_in(episode, goal.depth) for episode in episodes)
     options = [[forecast(policy, replace(goal, depth=length)) for length in lengths] for policy in policies]
     steps = [length * count for length, count in lengths.items()]
-    caveats = [caveat for caveat in plan.warnings if caveat.code in ("simulated", "extrapolated", "too_weak")]
+    caveats = [caveat for caveat in plan.warnings if caveat.code in _CARRIED_WARNINGS]
     caveats += [Caveat("approximate", arm[0].approximate) for arm in options if arm[0].approximate]
     return Frozen(
         number=len(earlier),

@@ -1,8 +1,7 @@
 """A `Profile` and a `Goal` into a `Plan`: forecasts, costs, and the policy to run."""
 
-from handofftax.planning.designs import forecast_policy
 from handofftax.planning.goal import Goal
-from handofftax.planning.planner import make_plan
+from handofftax.planning.joint import forecast_policy, make_plan
 from handofftax.planning.results import Option, Plan
 
 __all__ = ["Goal", "Option", "Plan", "forecast_policy", "make_plan"]

@@ -26,6 +26,9 @@ class Goal:
     """Choose the cheapest design whose forecast reaches this rate, in place of the best one."""
     margin: float = 1.0
     """Points that a cheaper design may lose and still count as no worse."""
+    job_tokens: int | None = None
+    job_usd: float | None = None
+    """The most that one job is expected to take, in tokens or in money."""
     window: int | None = None
     """In place of the profile's."""
     prices: Prices | None = None
@@ -47,6 +50,10 @@ class Goal:
             require_count("chunk", chunk, 1, MAX_TOKENS)
         for note_tokens in self.note_tokens or ():
             require_count("note_tokens", note_tokens, 0, MAX_TOKENS)
+        if self.job_tokens is not None:
+            require_count("job_tokens", self.job_tokens, 1, 10**18)
+        if self.job_usd is not None and not (self.job_usd > 0 and self.job_tokens is None):
+            raise BadInput("A job's budget is above zero, and either in tokens or in money.")
         if self.window is not None:
             require_count("window", self.window, 1, MAX_TOKENS)
         if self.target is not None and not (isinstance(self.target, Real) and 0 < self.target <= 1):

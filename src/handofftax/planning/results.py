@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 import numpy as np
@@ -11,8 +11,12 @@ from msgspec import Struct
 
 from handofftax.planning.goal import Goal
 from handofftax.policy import Policy
+from handofftax.probed import ProbeName
 from handofftax.profile import Floats, Profile
 from handofftax.records import Caveat, Estimate, Spent
+
+if TYPE_CHECKING:
+    from handofftax.planning.joint.results import Joint
 
 Verdict = Literal["chain", "single", "undecided"]
 
@@ -101,6 +105,9 @@ class Plan:
     usual: Alternative | None = None
     """Against the choice: compacting at 85% of the window."""
     regime: Regime | None = None
+    joint: Joint | None = None
+    """What probes, or a budget for the job, added."""
+    unmeasured: tuple[ProbeName, ...] = ()
     spent: Spent
     warnings: tuple[Caveat, ...]
     label: str = ""
@@ -142,7 +149,7 @@ class Plan:
 def _plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_plain(item) for item in value]
-    if isinstance(value, Option | Alternative):
+    if hasattr(value, "to_dict"):
         return value.to_dict()
     # Through JSON, so that tuples come out as the lists that a script would read.
     return msgspec.json.decode(msgspec.json.encode(value))

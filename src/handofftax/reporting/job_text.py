@@ -18,7 +18,9 @@ _SIGNIFICANT = 0.05
 def describe(policy: Policy) -> str:
     """A policy in a few words."""
     if not policy.hands_off:
-        parts = ["one agent"]
+        parts = [] if policy.branches else ["one agent"]
+    elif policy.batch and policy.chunk == policy.batch and policy.handoff == "reset":
+        parts = []
     else:
         verb = {"note": "hand off", "reset": "reset", "mask": "mask", "state": "pass state"}[policy.handoff]
         every = "every step" if policy.chunk == 1 else f"every {policy.chunk} steps"
@@ -26,10 +28,14 @@ def describe(policy: Policy) -> str:
         if policy.handoff == "note":
             parts.append(f"{policy.note_tokens}-token note")
     extras = {
-        f"{policy.votes} votes": policy.votes,
+        "an agent a branch": policy.branches,
+        f"best of {policy.votes} by a selector": policy.vote_rule == "selector",
+        f"a majority of {policy.votes}": policy.vote_rule == "majority",
+        f"{policy.votes} votes": policy.votes and policy.vote_rule in (None, "plurality"),
         f"ahead by {policy.ahead_by}": policy.ahead_by,
+        f"from {len(policy.ensemble or ())} models": policy.ensemble,
         f"{policy.verify} verifier": policy.verify,
-        f"{policy.batch} a call": policy.batch,
+        f"{policy.batch} records a call": policy.batch,
         f"thinking {policy.thinking}": policy.thinking,
     }
     return ", ".join([*parts, *(words for words, given in extras.items() if given)])
@@ -39,7 +45,7 @@ def render_measurement(measurement: Measurement) -> Group:
     why = (
         f"The budget of {measurement.budget} is spent."
         if measurement.budget_reached
-        else "Calibration is complete."
+        else "The measurement is complete."
     )
     return Group(
         *([measurement.analysis, text("")] if measurement.analysis else []),

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from handofftax.reporting import joint_words
 from handofftax.reporting.console import amount, money, spending
 from handofftax.reporting.job_text import describe
 
@@ -30,6 +31,8 @@ _REGIMES = {
 
 def headline(plan: Plan) -> str:
     """What to do."""
+    if plan.joint and plan.joint.changed:
+        return ("Simulated. " if plan.warns("simulated") else "") + joint_words.headline(plan)
     choice = plan.choice
     design = _instruction(choice) if choice.handoffs else "one agent throughout"
     if plan.warns("too_weak"):
@@ -54,7 +57,9 @@ def headline(plan: Plan) -> str:
 def sentences(plan: Plan) -> list[str]:
     """Why, how sure, and what would change it: one short paragraph each."""
     parts = (_outcome, _certainty, _regime, _crossover_and_tax, _break_even, _alternatives)
-    return [paragraph for part in parts if (paragraph := " ".join(part(plan)))]
+    opening = [joint_words.outcome] if plan.joint and plan.joint.changed else parts
+    every = (*opening, joint_words.rivals, joint_words.floors)
+    return [paragraph for part in every if (paragraph := " ".join(part(plan)))]
 
 
 def basis(plan: Plan) -> str:
@@ -208,6 +213,9 @@ def _worth_showing(plan: Plan) -> list[Option]:
     """The choice, its rivals, each other note length at its best, and the chunks at half and double."""
     chain = plan.best_chain
     shown = [plan.choice, plan.single, chain]
+    if plan.joint is not None:
+        shown += [rival.option for rival in plan.joint.rivals]
+        return list({option.policy: option for option in shown if option and not option.approximate}.values())
     shown += [other.option for other in (plan.cheaper, plan.usual) if other and other.option.handoffs]
     chains = [option for option in plan.options if option.handoffs]
     for size in sorted({option.policy.note_tokens for option in chains}):

@@ -56,7 +56,8 @@ def headline(probe: Probe) -> str:
             f"No majority vote gets below {rate(repeats['vote_floor'])}."
         )
     if probe.name == "thinking":
-        return f"A plain call fails {rate(plain.failure)} of steps. Thinking levels off at {rate(found['thinking_floor'])}."
+        floor = rate(found["thinking_floor"])
+        return f"A plain call fails {rate(plain.failure)} of steps. Thinking levels off at {floor}."
     if probe.name == "verifier":
         fresh, own = (found["verifiers"][position]["recall"] for position in ("fresh", "self"))
         if fresh is None:
@@ -126,8 +127,8 @@ def rows(probe: Probe) -> tuple[list[str], list[list[str]]]:
 def render(probe: Probe) -> Group:
     least, most = probe.loads
     basis = (
-        f"From {probe.problems:,} steps of {probe.episodes:,} episodes ({describe(probe.setting.policy)}), at "
-        f"loads of {least:,} to {most:,}, under the check '{probe.check}'. Brackets hold 95% intervals."
+        f"From {probe.problems:,} steps of {probe.episodes:,} episodes ({describe(probe.setting.policy)}), "
+        f"at loads of {least:,} to {most:,}, under the check '{probe.check}'. Brackets hold 95% intervals."
     )
     words = [text(headline(probe), "bold"), *map(text, sentences(probe))]
     return Group(*words, text(""), table(*rows(probe)), text(""), text(basis, "dim"))

@@ -20,7 +20,7 @@ class Traits:
     malformed: float = 0.0
     """The share of failures that give no answer at all."""
     thinking: Callable[[float], float] | None = None
-    """The chance that a step fails for want of thinking, by its budget. Without it, the model never thinks."""
+    """The chance that a step fails for want of thinking, by its budget. With None, it never thinks."""
     usual_thinking: int = 0
     fresh_recall: float = 0.7
     self_recall: float = 0.4

@@ -139,7 +139,7 @@ class Walk:
 
 
 def steps_asked(setting: Setting, one_in: int) -> int:
-    """Of an episode. Steps that share nothing with those before them cost nothing to reach, so all are asked."""
+    """Of an episode. Steps that stand alone cost nothing to reach, so all are asked."""
     stand_alone = setting.policy.chunk == 1 and setting.policy.handoff == "reset"
     return setting.steps if stand_alone else math.ceil(setting.steps / one_in)
 
