@@ -11,6 +11,7 @@ from PIL import Image
 import handofftax
 from handofftax import BadInput, cli
 from handofftax.reporting.figures import Chart, Label, files, linear, rows
+from handofftax.reporting.page.votes import votes_section
 from tests.reporting.pages import HOSTILE, HOSTILE_NAME, charts, sections, words
 
 
@@ -127,5 +128,19 @@ def test_a_tuned_study_shows_its_own_plan(tmp_path):
     assert json.dumps(plan.policy.to_dict()) in words(html)
     assert f"{plan.choice.success.value:.1%}" in words(html)
     assert 'id="controls"' not in html
-    with pytest.raises(BadInput, match="takes no depth"):
+    with pytest.raises(BadInput, match="takes no --depth"):
         handofftax.report(tmp_path, depth=5)
+
+
+def test_probes_are_drawn_against_their_tokens(tmp_path):
+    for probe in ("samples", "thinking"):
+        handofftax.measure("hanoi", model="sim/low-correlation", study=tmp_path, probe=probe, problems=60)
+    html = handofftax.report(tmp_path).html
+    assert sections(html) == ["votes", "settings"]
+    plan = handofftax.plan(tmp_path)
+    assert json.dumps(plan.policy.to_dict(), ensure_ascii=False) in words(html)
+    (chart,) = votes_section(plan.profile.probes).charts
+    drawn = {dots.name: [dot.at for dot in dots.dots] for dots in chart.dots}
+    thinking = next(probe for probe in plan.profile.probes if probe.name == "thinking")
+    expected = [(rule.prompt_tokens + rule.output_tokens, rule.failure.value) for rule in thinking.rules[1:]]
+    assert drawn["Thinking longer"] == sorted(expected) and len(drawn["Votes"]) > 2

@@ -162,3 +162,9 @@ def test_a_run_that_meets_the_window_has_failed(tmp_path):
     ledger = handofftax.measure("ledger", **PRESET, episodes=3, window=12_000, study=tmp_path).analysis
     assert ledger.curve[-1].load < 12_000 and "window" in [warning.code for warning in ledger.warnings]
     assert [(row.final.pairs, row.final.single.value) for row in ledger.depths[1:]] == [(3, 0), (3, 0)]
+
+
+def test_its_report_has_the_tables_and_is_under_two_megabytes(full):
+    report = handofftax.report(full.study)
+    assert 'id="on-protocol"' in report.html
+    assert report.path.stat().st_size < 2_000_000

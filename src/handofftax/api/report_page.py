@@ -15,12 +15,15 @@ from handofftax.api.plan import plan_for
 from handofftax.api.plan_options import flags
 from handofftax.api.report_settings import settings_section, shortened, tuned_settings
 from handofftax.api.sources import Source, read_source
+from handofftax.api.tune_results import advice_of
 from handofftax.errors import BadInput, CannotFinish
 from handofftax.experiments.configuration import Configuration, stored_configurations
+from handofftax.experiments.predictions import Prediction
 from handofftax.experiments.trial_results import stored_trials
 from handofftax.fitting import saved
 from handofftax.fitting.results import Fit
 from handofftax.planning import Plan
+from handofftax.planning.joint import PROBES_ONLY
 from handofftax.reporting import plan_words
 from handofftax.reporting.page import Page
 from handofftax.reporting.page.answer import Answer, answer
@@ -34,7 +37,7 @@ from handofftax.reporting.page.fits import fit_sections
 from handofftax.reporting.page.parts import Section, from_terminal
 from handofftax.reporting.page.paths import short_command
 from handofftax.reporting.page.regime import regime_section
-from handofftax.reporting.page.trials import trial_sections
+from handofftax.reporting.page.trials import prediction_sections, trial_sections
 from handofftax.reporting.page.tuned import tuned_parts
 from handofftax.reporting.page.votes import votes_section
 from handofftax.study import Study
@@ -42,8 +45,6 @@ from handofftax.study import Study
 Options = Mapping[str, Any]
 
 EXAMPLES = 3
-
-_FOR_A_TUNED_STUDY = ("objective", "margin")
 
 
 def page_of_study(study: Study, options: Options, examples: int) -> Page:
@@ -73,7 +74,7 @@ def page_of_plan(study: Study, source: Source, plan: Plan, options: Options, exa
         command = _command("plan", study, changed)
         try:
             return answer(plan_for(planned, changed, brief=True), command)
-        except BadInput as error:
+        except (BadInput, CannotFinish) as error:
             return Answer(headline="No design fits this job.", sentences=[error.message], command=command)
 
     own = answer(plan, _command("plan", study, options))
@@ -91,10 +92,13 @@ def _sections(study: Study, source: Source, plan: Plan, examples: int) -> Iterat
     configuration, observations = source.configuration, source.observations
     graded = configuration and observations and graded_steps(study, configuration.name, observations)
     yield curve_section(plan, graded or Graded())
-    yield from (depth_section(plan), chunk_section(plan), tax_section(plan))
+    if plan.profile.method != PROBES_ONLY:
+        yield from (depth_section(plan), chunk_section(plan), tax_section(plan))
     yield from (votes_section(plan.profile.probes), regime_section(plan))
     if configuration is not None:
         yield from trial_sections(stored_trials(study, configuration.name))
+        tested = study.all(f"{configuration.name}/prediction").values()
+        yield from prediction_sections(msgspec.convert(list(tested), list[Prediction]))
         yield _protocol(study, configuration)
     yield from _fits(study)
     if configuration is not None and observations is not None:
@@ -102,9 +106,7 @@ def _sections(study: Study, source: Source, plan: Plan, examples: int) -> Iterat
 
 
 def _tuned_page(study: Study, options: Options) -> Page:
-    if unfit := [name for name in options if name not in _FOR_A_TUNED_STUDY]:
-        raise BadInput(f"A study made by `tune` is of one agent's own job, so it takes no {unfit[0]}.")
-    plan = tuning.tuned_plan(study, **options)
+    plan = advice_of(study, options)
     own, policies = tuned_parts(plan, _command("plan", study, options))
     curve = curve_section(plan, Graded())
     inferred = ["No step is graded: this curve is inferred from how whole runs ended under each policy."]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from textwrap import shorten
 
 from handofftax.api.sources import Source
 from handofftax.experiments.configuration import Configuration, stored_configurations
@@ -15,8 +16,10 @@ from handofftax.study import Study
 from handofftax.tuning import TunedPlan
 from handofftax.tuning.store import load_setup
 
+_LONGEST_FACT = 400
 _METHODS = {
     "posterior": "one likelihood over every graded call",
+    "probes": "the probes' own rates, with no curve",
     "fit": "fitted to your files",
     "paper": "the paper's: bins and a cluster bootstrap",
 }
@@ -60,7 +63,11 @@ def shortened(study: Study, text: str) -> str:
 
 
 def _section(facts: list[tuple[str, object]], commands: list[Code]) -> Section:
-    blocks: list[Block] = [Facts([(name, str(value)) for name, value in facts if value not in (None, "")])]
+    blocks: list[Block] = [
+        Facts(
+            [(name, shorten(str(value), _LONGEST_FACT)) for name, value in facts if value not in (None, "")]
+        )
+    ]
     return Section(
         name="settings",
         title="Settings",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import textwrap
 from typing import TYPE_CHECKING
 
 from handofftax.errors import import_extra
@@ -50,8 +51,11 @@ def images(chart: Chart, footnote: str) -> dict[str, bytes]:
         axes = figure.add_subplot()
         _frame(axes, chart)
         _marks(axes, chart)
-        figure.suptitle(harmless(chart.title), x=0.017, ha="left", weight="bold", wrap=True)
-        figure.supxlabel(harmless(footnote), x=0.017, ha="left", size=8, color=_colour("grey"), wrap=True)
+        figure.suptitle(harmless(chart.title), x=0.017, ha="left", weight="bold")
+        # matplotlib's own wrapping reads dollar signs as mathematics, whatever the style says.
+        figure.supxlabel(
+            textwrap.fill(harmless(footnote), 110), x=0.017, ha="left", size=8, color=_colour("grey")
+        )
         if names := axes.get_legend_handles_labels()[1]:
             columns = 4 if max(map(len, names)) <= 16 else 3
             axes.legend(loc="lower left", bbox_to_anchor=(0, 1.07), ncols=columns, frameon=False, fontsize=9)

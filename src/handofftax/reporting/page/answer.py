@@ -7,13 +7,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from handofftax.planning import Option, Plan
+from handofftax.policy import ONE_AGENT
 from handofftax.records import Caveat, Estimate
 from handofftax.reporting import plan_words
 from handofftax.reporting.console import amount, money
 from handofftax.reporting.job_text import describe
 from handofftax.reporting.page.parts import interval_words
+from handofftax.reporting.probe_words import rule_name
 
-_VERDICTS = {"chain": "A chain wins", "single": "One agent is enough", "undecided": "No verdict yet"}
+_VERDICTS = {
+    "chain": "A chain wins",
+    "single": "One agent is enough",
+    "undecided": "No verdict yet",
+    "too_weak": "Too weak for this job",
+    "probed": "Chosen by probes",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,15 +66,15 @@ def worded(
     roles, options = zip(*rivals, strict=True)
     dearest = max(option.cost for option in options) or 1.0
     rows = [_row(plan, *each, dearest) for each in zip(roles, options, strict=True)]
-    verdict = "too_weak" if plan.warns("too_weak") else plan.verdict
+    verdict = _verdict(plan)
     return Answer(
         headline=headline,
         verdict=verdict,
-        verdict_words=_VERDICTS.get(verdict, "Too weak for this job"),
+        verdict_words=_VERDICTS[verdict],
         sentences=sentences,
         measure=measure_words(plan),
         rivals=rows,
-        remark=_without_a_window(plan),
+        remark=plan.single.approximate or _without_a_window(plan),
         warnings=plan.warnings,
         policy=json.dumps(plan.policy.to_dict(), ensure_ascii=False),
         command=command,
@@ -77,13 +85,21 @@ def measure_words(plan: Plan) -> str:
     return "Share of steps right" if plan.goal.counts_steps else "Every step right"
 
 
+def _by_a_rule(plan: Plan) -> bool:
+    """Whether the choice votes, thinks, verifies or batches. The verdict is about plain calls alone."""
+    return rule_name(plan.policy) != rule_name(ONE_AGENT)
+
+
+def _verdict(plan: Plan) -> str:
+    return "too_weak" if plan.warns("too_weak") else "probed" if _by_a_rule(plan) else plan.verdict
+
+
 def _rivals(plan: Plan) -> Iterator[tuple[str, Option]]:
-    settled = plan.verdict != "undecided" and not plan.warns("too_weak")
-    yield "Recommended" if settled else "Best bet", plan.choice
+    yield "Best bet" if _verdict(plan) in ("undecided", "too_weak") else "Recommended", plan.choice
     if plan.choice != plan.single:
         yield "One agent", plan.single
-    if plan.best_chain is not None and not plan.choice.handoffs:
-        yield "Best chain", plan.best_chain
+    if plan.best_chain and plan.best_chain != plan.choice and (_by_a_rule(plan) or not plan.choice.handoffs):
+        yield "Best plain chain" if _by_a_rule(plan) else "Best chain", plan.best_chain
     if plan.cheaper and plan.verdict != "chain" and plan.cheaper.option not in (plan.choice, plan.best_chain):
         yield "Cheaper, and no worse", plan.cheaper.option
     if plan.usual and plan.usual.option.handoffs:

@@ -1,9 +1,12 @@
-"""Each trial's forecast beside what happened."""
+"""Each trial's forecast beside what happened, and each of the paper's predictions that was tested."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from handofftax.experiments.predictions import Prediction
+from handofftax.reporting import prediction_text
 from handofftax.reporting.figures import Chart, Dot, Dots, Label, rows, share_axis
 from handofftax.reporting.figures.chart import ends
 from handofftax.reporting.job_text import describe, render_trial
@@ -17,24 +20,32 @@ def trial_sections(trials: Sequence[Trial]) -> list[Section]:
     return [_section(trial, f" {number}" if len(trials) > 1 else "") for number, trial in numbered]
 
 
+def prediction_sections(predictions: Sequence[Prediction]) -> list[Section]:
+    return [
+        _retold(
+            f"prediction-{each.prediction}", f"Prediction {each.prediction}", prediction_text.render(each)
+        )
+        for each in predictions
+    ]
+
+
 def _section(trial: Trial, number: str) -> Section:
-    findings, explanation = [], []
+    section = _retold(f"trial{number.replace(' ', '-')}", f"Trial{number}", render_trial(trial))
+    explanation = [_agreement(trial), *section.explanation]
+    return replace(section, explanation=explanation, charts=[_chart(trial, section.name)])
+
+
+def _retold(name: str, title: str, shown: object) -> Section:
+    """What the terminal has in bold is the finding, and what it dims is the explanation."""
+    aside: dict[str, list[str]] = {"bold": [], "dim": []}
     blocks: list[Block] = []
-    for block in from_terminal(render_trial(trial)):
-        if isinstance(block, Prose) and block.style == "bold":
-            findings.append(block.words)
-        elif isinstance(block, Prose) and block.style == "dim":
-            explanation.append(block.words)
+    for block in from_terminal(shown):
+        if isinstance(block, Prose) and block.style in aside:
+            aside[block.style].append(block.words)
         else:
             blocks.append(block)
-    name = f"trial{number.replace(' ', '-')}"
     return Section(
-        name=name,
-        title=f"Trial{number}",
-        finding=" ".join(findings),
-        explanation=[_agreement(trial), *explanation],
-        charts=[_chart(trial, name)],
-        blocks=blocks,
+        name=name, title=title, finding=" ".join(aside["bold"]), explanation=aside["dim"], blocks=blocks
     )
 
 

@@ -10,6 +10,8 @@ from handofftax.reporting.figures import Chart, Dot, Dots, Line, logarithmic, sh
 from handofftax.reporting.page.parts import Section, extent, from_terminal, rate_words
 from handofftax.reporting.probe_words import render, rule_name
 
+_AS_GOOD = 1.1
+
 
 def votes_section(probes: Sequence[Probe]) -> Section | None:
     if not probes:
@@ -36,11 +38,13 @@ def votes_section(probes: Sequence[Probe]) -> Section | None:
             Dots("One plain call", "ink", _dots(plain), "hollow"),
         ],
     )
-    best = min(every, key=lambda rule: (rule.failure.value, _tokens(rule)))
+    least = min(rule.failure.value for rule in every)
+    best = min((rule for rule in every if rule.failure.value <= _AS_GOOD * least), key=_tokens)
     return Section(
         name="votes",
         title="Votes and thinking",
-        finding=f"The fewest steps failed with {rule_name(best.policy)}: {rate_words(best.failure)}.",
+        finding=f"{rule_name(best.policy).capitalize()} fails {rate_words(best.failure)} of steps. "
+        "Nothing dearer did much better.",
         explanation=[
             "Lower and further left is better. A line that levels off has met its floor: the steps that this "
             "model gets wrong however often it is asked.",
