@@ -16,6 +16,7 @@ import pytest
 from handofftax.api.tune import confirm, tune
 from handofftax.cli import execute
 from handofftax.errors import BadInput
+from handofftax.files import read_records
 from handofftax.policy import ONE_AGENT
 from handofftax.records import Fault
 from handofftax.tuning.agents import Command
@@ -73,6 +74,8 @@ def test_the_command_line_from_tune_to_trial_plan_and_export(capsys):
         str(plan["choice"]["policy"]["compact_at_tokens"]) in ask("export", "s", "--to", "langchain")["code"]
     )
     assert execute(["export", "s", "--to", "profile", "--out", "p.json"]) == 0
+    assert execute(["export", "s", "--to", "calls", "--out", "runs.csv"]) == 0
+    assert len(json.loads(read_records("runs.csv")[0][1]["loads"])) == 30
     assert execute(["plan", "s", "--depth", "9"]) == 2
     capsys.readouterr()
     assert ask("plan", "p.json", "--depth", "9")["single"]["chunk"] == 9

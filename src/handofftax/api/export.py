@@ -74,8 +74,13 @@ def _calls(folder: str | Path, config: str | None, target: Path | None) -> Expor
         calls = _records(study, config)
         if target is None:
             return Export(to="calls", text="".join(calls_file.json_lines(calls)))
-        as_lines = calls_file.csv_lines if target.suffix.lower() == ".csv" else calls_file.json_lines
-        return Export(to="calls", text="", out=write_lines(target, as_lines(calls)))
+        as_table = target.suffix.lower() == ".csv"
+        lines = calls_file.csv_lines(map(_flat, calls)) if as_table else calls_file.json_lines(calls)
+        return Export(to="calls", text="", out=write_lines(target, lines))
+
+
+def _flat(record: dict[str, Any]) -> dict[str, Any]:
+    return {name: json.dumps(v) if isinstance(v, dict | list | tuple) else v for name, v in record.items()}
 
 
 def _records(study: Study, config: str | None) -> Iterable[dict[str, Any]]:
