@@ -28,7 +28,7 @@ def from_probes_alone(study: Study, configuration: Configuration, check: str | N
     probes, caveats = _under(check or stored[-1].check, stored)
     if not probes:
         raise BadInput(caveats[0].message, "no_data")
-    windows = (configuration.settings.model.window, configuration.info and configuration.info.window)
+    windows = (configuration.settings.model.window, configuration.info.window if configuration.info else None)
     profile = profile_of_probes(probes, min(filter(None, windows), default=None))
     simulated = {each for probe in probes for each in probe.warnings if each.code == "simulated"}
     last = probes[-1]

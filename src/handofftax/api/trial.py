@@ -75,9 +75,8 @@ def trial(
             from handofftax.api.prediction import try_prediction
 
             def resume(stored: Configuration) -> Setup:
-                return resume_setup(
-                    stored, given, task, given.get("check") or (stored.aim and stored.aim.check)
-                )
+                measured = stored.aim.check if stored.aim else None
+                return resume_setup(stored, given, task, given.get("check", measured))
 
             return try_prediction(opened, prediction, episodes, against, resume, given)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from rich.console import Group
+from rich.console import Group, RenderableType
 
 from handofftax.policy import Policy
 from handofftax.reporting.console import amount, money, percent, spending, table, text, warning_lines
@@ -47,8 +47,9 @@ def render_measurement(measurement: Measurement) -> Group:
         if measurement.budget_reached
         else "The measurement is complete."
     )
+    findings: list[RenderableType] = [measurement.analysis, text("")] if measurement.analysis else []
     return Group(
-        *([measurement.analysis, text("")] if measurement.analysis else []),
+        *findings,
         text(f"{why} The study in {measurement.study} holds {spending(measurement.spent)}."),
         *warning_lines(measurement.warnings),
     )

@@ -92,7 +92,7 @@ def sample_rules(
             tally.rule("selector", "votes", replace(voting, votes=SELECTOR_VOTES, vote_rule="selector"))
         )
         first = failed[:, :SELECTOR_VOTES]
-        mixed = first.any(axis=1) & ~first.all(axis=1)
+        mixed = np.asarray(first.any(axis=1) & ~first.all(axis=1))
         estimates["selector_recall"] = tally.share(mixed * (1 - tally.failed("selector")), mixed)
     if ensemble:
         estimates |= _by_model(tally, failed, ensemble)

@@ -180,12 +180,12 @@ def rehearse(setup: Setup, design: Design, budget: Budget, spent: Spent) -> DryR
     affordable = (spent.tokens + tokens_left(budget, spent, prices)) / (prompt + output)
     episodes = min(wanted, affordable)
     left = max(0.0, episodes - spent.tokens / (prompt + output))
+    each = prices.cost(prompt / calls, output / calls) if prices else None
     return DryRun(
         calls=round(left * calls),
         prompt_tokens=int(left * prompt),
         output_tokens=int(left * output),
-        usd=prices
-        and min(left * calls * prices.cost(prompt / calls, output / calls), budget.usd or math.inf),
+        usd=None if each is None else min(left * calls * each, budget.usd or math.inf),
         detectable=detectable_difference(_TYPICAL_FAILURE, episodes * asked),
         detectable_in="step failure between two rules, where about one step in twenty fails",
         remark=f"That probes about {int(episodes * asked):,} steps. A model that reasons will write more.",

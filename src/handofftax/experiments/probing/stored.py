@@ -32,4 +32,4 @@ def store_setting(study: Study, config: str, setting: Setting) -> None:
 
 def stored_setting(study: Study, config: str) -> Setting | None:
     body = study.get(f"{config}/probing", "setting")
-    return body and msgspec.convert(body, Setting)  # type: ignore[no-any-return]
+    return None if body is None else msgspec.convert(body, Setting)

@@ -62,7 +62,7 @@ class Walk:
     @property
     def notes(self) -> NoteCosts:
         prompt, output, failure = (
-            sum(column) / len(column) for column in zip(*self._notes or [(0, 0, 0)], strict=True)
+            sum(column) / len(column) for column in zip(*self._notes or [(0, 0, False)], strict=True)
         )
         return NoteCosts(prompt_tokens=prompt, output_tokens=output, failure=failure)
 

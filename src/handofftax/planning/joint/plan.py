@@ -172,6 +172,8 @@ def forecast_policy(profile: Profile, policy: Policy, goal: Goal) -> Option:
     if profile.method == PROBES_ONLY and not policy.hands_off:
         return structs.replace(one_agent(profile, goal), policy=policy)
     option = plain_designs.forecast_policy(profile, policy, goal)
+    if profile.method == PROBES_ONLY:
+        return structs.replace(option, approximate="This policy was neither probed nor calibrated.")
     if policy.branches and option.approximate is None:
         return structs.replace(
             option, approximate="This policy's branches were not measured, and are ignored."
