@@ -13,7 +13,7 @@ from handofftax import handoff
 from handofftax.experiments.schedule import CalibrationState, Schedule
 from handofftax.observations import UNSCORED, Columns, Observations
 from handofftax.policy import Assignment
-from handofftax.profile import Ints
+from handofftax.profile import Floats, Ints
 from handofftax.records import estimate_tokens
 from handofftax.simulation import difficulty
 
@@ -85,6 +85,10 @@ class BulkStudy:
                 prefix_reuse=case.prefix_reuse,
             )
 
+    def chances(self, batch: Sequence[Assignment], kind: str) -> Floats:
+        """Runs by steps: the luck of each step, or of the note after it."""
+        return self.rng.random((len(batch), batch[0].depth))
+
     def _draw(self, batch: Sequence[Assignment]) -> tuple[Ints, Ints]:
         """Runs by calls by the fields of `Columns`, for steps and for notes."""
         world, first = self.case.world, batch[0]
@@ -96,7 +100,7 @@ class BulkStudy:
         load = np.rint(sizes.base + sizes.note * later + sizes.step * position)
         episode = np.array([[each.episode] for each in batch])
         scale = np.array([[difficulty(self.seed, each.episode, world.difficulty_variance)] for each in batch])
-        chance = self.rng.random((len(batch), first.depth))
+        chance = self.chances(batch, "step")
 
         def fails(errors: int) -> Ints:
             loss = world.step_loss(
@@ -122,7 +126,7 @@ class BulkStudy:
 
         check_loss = world.note(allowance).check_loss
         checked = any(note.check_loss for note in world.notes)
-        note_failed = self.rng.random(chance.shape) >= np.exp(-scale * check_loss) if checked else UNSCORED
+        note_failed = self.chances(batch, "note") >= np.exp(-scale * check_loss) if checked else UNSCORED
         writers = np.flatnonzero(np.diff(generation) * allowance)
         return (
             table(

@@ -1,4 +1,4 @@
-"""The default schedule: a small pilot, then rounds that double the spend where the choice is still open."""
+"""The default schedule: a small pilot, then growing rounds that spend where the choice is still open."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 from handofftax.estimation import posterior
 from handofftax.estimation.posterior.repeats import repeat_weights
 from handofftax.experiments.adaptive.information import allocate
+from handofftax.experiments.adaptive.pilot import pilot
 from handofftax.experiments.adaptive.soundings import Market, Sounding
 from handofftax.experiments.adaptive.stakes import Stakes
 from handofftax.experiments.schedule import CalibrationState
@@ -23,21 +24,19 @@ __all__ = ["next_round"]
 SMALL_REGRET = 0.003
 """Measuring stops once choosing now is expected to lose less than this share of jobs, or of steps."""
 
-_PILOT_STEPS = 600
-_PILOT_SHARE = 0.15
-_PILOT_CHUNKS = (2, 4, 8, 16)
 _MOST_GROWTH = 2.2
 _HEADROOM = 0.99
 _LAST_SHARE = 0.05
 _LEAST_STEPS = 300
-_MOST_PILOTS = 3
 _MOST_ROUNDS = 40
 _WORN_OUT = 0.25
+"""A finite task is used up once its calls, being repeats, tell this share of what new ones would."""
 _RIVALS = 8
 _DIRECT_SHARE = 0.3
 _DIRECT_SLICES = 3
 _WHOLE_JOB_SHARE = 0.15
 _PATIENCE = 3
+"""A verdict that changes no choice is pursued for at most this many times the spend so far."""
 
 
 def next_round(observations: Observations, state: CalibrationState) -> list[Assignment]:
@@ -48,7 +47,7 @@ def next_round(observations: Observations, state: CalibrationState) -> list[Assi
     if state.round >= _MOST_ROUNDS or (state.round and market.left < _LAST_SHARE * budget):
         return []
     rng = np.random.default_rng([state.seed % 2**64, state.round])
-    bought = _pilot(observations, market) or _informed(observations, market, rng)
+    bought = pilot(observations, market) or _informed(observations, market, rng)
     # Spread each sounding's episodes evenly through the round, so that one cut short is still balanced.
     places = [
         ((n + rng.random()) / count, sounding) for sounding, count in bought.items() for n in range(count)
@@ -56,38 +55,6 @@ def next_round(observations: Observations, state: CalibrationState) -> list[Assi
     return [
         sounding.assignment(state.next_episode + n, state) for n, (_, sounding) in enumerate(sorted(places))
     ]
-
-
-def _pilot(observations: Observations, market: Market) -> Counter[Sounding]:
-    """A few chunk sizes for each note length not yet tried. A plain run stands in if no chain can be run."""
-    state, steps = market.state, observations.steps
-    graded = (steps.failed != UNSCORED).any()
-    tried = {*observations.notes.note_tokens.tolist(), *steps.note_tokens[steps.generation > 0].tolist()}
-    notes = [allowance for allowance in state.note_tokens if allowance not in tried]
-    # Episodes may end before any handoff is due, and then no pilot will ever try one.
-    if graded and (not notes or (not tried and state.round >= _MOST_PILOTS)):
-        return Counter()
-    tokens = max(_PILOT_SHARE * market.left, min(0.5 * market.left, 10 * market.cost(Sounding(4, 4))))
-    bought: Counter[Sounding] = Counter()
-    for allowance in notes:
-        longest = min(market.longest_chunk(allowance), -(-market.longest_run // 2))
-        chunks = sorted(set(state.chunks or ()))[: len(_PILOT_CHUNKS)] or sorted(
-            {min(c, longest) for c in _PILOT_CHUNKS}
-        )
-        share = tokens / len(notes) / len(chunks)
-        soundings = [sounding for chunk in chunks if (sounding := market.chain(chunk, allowance, share))]
-        if not soundings and (
-            least := market.chain(min(state.chunks or (1,)), allowance, market.left / len(notes))
-        ):
-            soundings = [least]
-        for sounding in soundings:
-            wanted = _PILOT_STEPS / len(notes) / len(soundings) / sounding.depth
-            bought[sounding] = max(
-                1, round(min(wanted, tokens / len(notes) / len(soundings) // market.cost(sounding)))
-            )
-    if not bought and not graded and market.cost(sounding := market.single(tokens)) <= market.left:
-        bought[sounding] = max(1, int(min(_PILOT_STEPS / sounding.depth, tokens / market.cost(sounding))))
-    return bought
 
 
 def _informed(observations: Observations, market: Market, rng: np.random.Generator) -> Counter[Sounding]:
