@@ -45,6 +45,11 @@ def test_the_depth_chart_plots_one_agent_and_the_best_chain():
     assert chart.rules[0].x == min(depth for depth in best if best[depth] > single[depth])
 
 
+def test_a_very_long_job_still_shows_its_crossover():
+    (chart,) = depth_section(handofftax.plan(straight(), depth=20_000)).charts
+    assert 0.1 < chart.x.place(chart.rules[0].x) < 0.5
+
+
 def test_the_chunk_chart_plots_every_size():
     section = chunk_section(handofftax.plan(straight(), depth=20))
     expected = {chunk: by_hand(20, chunk) for chunk in range(1, 20)}

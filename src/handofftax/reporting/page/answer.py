@@ -85,21 +85,26 @@ def measure_words(plan: Plan) -> str:
     return "Share of steps right" if plan.goal.counts_steps else "Every step right"
 
 
-def _by_a_rule(plan: Plan) -> bool:
-    """Whether the choice votes, thinks, verifies or batches. The verdict is about plain calls alone."""
-    return rule_name(plan.policy) != rule_name(ONE_AGENT)
+def is_plain(option: Option) -> bool:
+    """Whether each step is one call: no vote, longer thinking, verifier or batch."""
+    return rule_name(option.policy) == rule_name(ONE_AGENT)
 
 
 def _verdict(plan: Plan) -> str:
-    return "too_weak" if plan.warns("too_weak") else "probed" if _by_a_rule(plan) else plan.verdict
+    """The plan's own verdict is about plain calls alone."""
+    return "too_weak" if plan.warns("too_weak") else plan.verdict if is_plain(plan.choice) else "probed"
 
 
 def _rivals(plan: Plan) -> Iterator[tuple[str, Option]]:
     yield "Best bet" if _verdict(plan) in ("undecided", "too_weak") else "Recommended", plan.choice
     if plan.choice != plan.single:
         yield "One agent", plan.single
-    if plan.best_chain and plan.best_chain != plan.choice and (_by_a_rule(plan) or not plan.choice.handoffs):
-        yield "Best plain chain" if _by_a_rule(plan) else "Best chain", plan.best_chain
+    if (
+        plan.best_chain
+        and plan.best_chain != plan.choice
+        and not (is_plain(plan.choice) and plan.choice.handoffs)
+    ):
+        yield "Best chain" if is_plain(plan.choice) else "Best plain chain", plan.best_chain
     if plan.cheaper and plan.verdict != "chain" and plan.cheaper.option not in (plan.choice, plan.best_chain):
         yield "Cheaper, and no worse", plan.cheaper.option
     if plan.usual and plan.usual.option.handoffs:
@@ -107,7 +112,7 @@ def _rivals(plan: Plan) -> Iterator[tuple[str, Option]]:
 
 
 def _without_a_window(plan: Plan) -> str:
-    if plan.window is not None or plan.best_chain is None:
+    if plan.window is not None or plan.best_chain is None or not is_plain(plan.choice):
         return ""
     return "To compare the usual default too, which compacts at 85% of the window, give --window."
 

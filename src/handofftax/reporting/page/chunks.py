@@ -28,7 +28,7 @@ from handofftax.reporting.figures import (
 )
 from handofftax.reporting.figures.axes import short
 from handofftax.reporting.job_text import describe
-from handofftax.reporting.page.answer import measure_words
+from handofftax.reporting.page.answer import is_plain, measure_words
 from handofftax.reporting.page.parts import Section, Table, counted, extent, rate_words
 
 _AS_GOOD = 0.01
@@ -38,7 +38,8 @@ def chunk_section(plan: Plan) -> Section | None:
     best = plan.best_chain
     if best is None:
         return None
-    chains = [option for option in plan.options if option.handoffs]
+    chains = [option for option in plan.options if option.handoffs and is_plain(option)]
+    chains += [best] * (best not in chains)
     sizes = sorted({option.policy.note_tokens for option in chains} - {best.policy.note_tokens})
     families = [
         sorted((option for option in chains if option.policy.note_tokens == size), key=lambda own: own.chunk)

@@ -22,9 +22,9 @@ class Control:
     """The place of the plan's own value among the stops."""
 
     @classmethod
-    def around(cls, own: int, below: int, above: int, least: int, most: int) -> Control:
-        lower = [stop for stop in _ROUND if least <= stop <= own / _NEAR][-below:]
-        higher = [stop for stop in _ROUND if own * _NEAR <= stop <= most][:above]
+    def around(cls, own: int, each_way: int, least: int, most: int) -> Control:
+        lower = [stop for stop in _ROUND if least <= stop <= own / _NEAR][-each_way:]
+        higher = [stop for stop in _ROUND if own * _NEAR <= stop <= most][:each_way]
         return cls([*lower, own, *higher], len(lower))
 
 
@@ -39,8 +39,9 @@ class Controls:
 def controls(plan: Plan, own: Answer, answer_for: Callable[[dict[str, int]], Answer]) -> Controls:
     """`own` is the plan's answer, and `answer_for` gives the one under other options."""
     own_depth, own_step = plan.goal.depth, round(plan.profile.step_tokens)
-    depths = Control.around(own_depth, below=3, above=3, least=2, most=MAX_DEPTH)
-    steps = Control.around(own_step, below=2, above=2, least=1, most=_ROUND[-1])
+    fewer = bool(plan.profile.probes)  # each of their plans takes several times as long
+    depths = Control.around(own_depth, 3 - fewer, least=2, most=MAX_DEPTH)
+    steps = Control.around(own_step, 2 - fewer, least=1, most=_ROUND[-1])
     answers = {}
     for depth, step in product(depths.stops, steps.stops):
         # The measured step is no whole number, so its own stop leaves it alone.

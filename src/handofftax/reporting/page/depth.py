@@ -9,18 +9,21 @@ from handofftax.planning.designs import NEVER, Designs, considered_handoffs, ste
 from handofftax.planning.results import estimates
 from handofftax.profile import Floats, Ints
 from handofftax.records import Estimate
-from handofftax.reporting.figures import Chart, Dot, Dots, Line, Rule, linear, share_axis
+from handofftax.reporting.figures import Chart, Dot, Dots, Line, Rule, linear, logarithmic, share_axis
 from handofftax.reporting.page.answer import measure_words
 from handofftax.reporting.page.parts import Section, counted, extent, rate_words
 
 _DEPTHS = 28
 _CHUNKS = 14
+_LONGEST_LINEAR = 1000
 
 
 def depth_section(plan: Plan) -> Section:
     crossover, own = plan.crossover, plan.goal.depth
     reach = 2 * own if crossover is None else max(2 * own, min(1.5 * crossover.value, 10 * own))
     x = linear("Steps in the job", [max(reach, 5)], whole=True)
+    if reach > _LONGEST_LINEAR:
+        x = logarithmic(x.title, [1, reach])
     depths = _depths(plan, int(x.high))
     single = estimates(Designs.single(plan.profile, plan.goal, depths).rate)
     series = [("One agent", "orange", single, plan.single)]
@@ -87,13 +90,15 @@ def _depths(plan: Plan, deepest: int) -> Ints:
         last = steps_within(plan.profile, plan.window)
         marked += [last, last + 1]
     spread = 1 + (deepest - 1) * np.linspace(0, 1, _DEPTHS) ** 1.6
+    if deepest > _LONGEST_LINEAR:
+        spread = np.geomspace(1, deepest, 2 * _DEPTHS)
     every = np.union1d(spread.round(), marked).astype(np.int64)
     return every[(every >= 1) & (every <= deepest)]
 
 
 def _finding(plan: Plan) -> str:
     crossover = plan.crossover
-    beat = "is better value than" if plan.goal.objective == "cost-per-success" else "beats"
+    beat = "gives better value than" if plan.goal.objective == "cost-per-success" else "beats"
     if plan.best_chain is None:
         return "No chain was considered for this job."
     if crossover is None:

@@ -96,7 +96,8 @@ def _finding(plan: Plan, slope: float, tax: float, ratio: float) -> str:
         return "The curve rises and a handoff costs nothing, which is where chains win soonest."
     aim = "for getting every step right" if plan.goal.objective != "success" else "at this depth"
     winner = "a chain" if tax < slope * ratio else "one agent"
-    return f"This study lies where {winner} wins, {aim}. They tie at a tax of {max(slope * ratio, 0):.2g}."
+    tie = f" They tie at a tax of {slope * ratio:.2g}." if 1e-4 < slope * ratio < 99 else ""
+    return f"This study lies where {winner} wins, {aim}.{tie}"
 
 
 def _axis(title: str, low: float, high: float, middle: float) -> Axis:
