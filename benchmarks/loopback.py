@@ -75,7 +75,7 @@ class _Chat(asyncio.Protocol):
         _Chat.calls += 1
         _Chat.in_flight += 1
         _Chat.peak = max(_Chat.peak, _Chat.in_flight)
-        text = _NOTE if b"Write that handoff note" in body[-1000:] else "ANSWER: 1"
+        text = _NOTE if b"Write that handoff note" in body[-1000:] else f"ANSWER: {_Chat.calls}"
         asyncio.get_running_loop().call_later(self.latency, self.answer, text, len(body) // 4)
 
     def answer(self, text, prompt):

@@ -117,14 +117,16 @@ def _guarded(episode: Episode, name: str) -> Episode:
         reply: Any = None
         with _blamed_on(name):
             theirs = iter(episode.steps)
-        while True:
-            try:
-                with _blamed_on(name):
-                    step = theirs.send(reply) if isinstance(theirs, Generator) else next(theirs)
-            except StopIteration:
-                return
-            if not isinstance(step, Step) or not isinstance(step.input, str):
-                raise BadInput(f"{name} gave {step!r:.60} where a handofftax.Step with text belongs.")
-            reply = yield replace(step, grade=guard(step.grade), answer=guard(step.answer))
+            draw = theirs.send if isinstance(theirs, Generator) else lambda _: next(theirs)
+            while True:
+                try:
+                    step = draw(reply)
+                except StopIteration:
+                    return
+                if not isinstance(step, Step) or not isinstance(step.input, str):
+                    raise BadInput(f"{name} gave {step!r:.60} where a handofftax.Step with text belongs.")
+                if step.grade or step.answer:
+                    step = replace(step, grade=guard(step.grade), answer=guard(step.answer))
+                reply = yield step
 
     return replace(episode, steps=steps())

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
+from functools import lru_cache
 
 from handofftax.records import Checks
 from handofftax.tasks.base import Step
@@ -21,6 +22,8 @@ def _after_label(reply: str) -> str | None:
     return reply[labels[-1].end() :].strip() if labels else None
 
 
+# Each of a step's checks reads the same reply.
+@lru_cache(maxsize=8)
 def answer_line(reply: str) -> str | None:
     """What follows the last `ANSWER:`, up to the end of its line."""
     rest = _after_label(reply)
@@ -38,6 +41,7 @@ def answer_in(reply: str) -> str:
     return reply.strip() if line is None else line
 
 
+@lru_cache(maxsize=8)
 def as_number(text: str) -> Decimal | None:
     text = text.strip().lower().replace("−", "-")
     if not _NUMBER.fullmatch(text):
