@@ -38,7 +38,7 @@ class WithTheSimulatorsLuck(BulkStudy):
 
 
 def even_steps(seed):
-    step = Step("word" * 395, "1", samples=("ANSWER: 1".rjust(20), "ANSWER: 2".rjust(20)))
+    step = Step("word" * 397, "1", samples=("ANSWER: 1", "ANSWER: 2"))
     return Episode("word" * 200, [step] * 30)
 
 
@@ -53,7 +53,7 @@ def test_grades_drawn_in_bulk_are_those_of_the_full_loop(name, tmp_path):
     assignments = [each for stored in rounds for each in msgspec.convert(stored, list[Assignment])]
 
     first_loads = looped.steps.load[looped.steps.position == 1]
-    sizes = Sizes(base=195, step=400, note=np.ptp(first_loads))
+    sizes = Sizes(base=197, step=400, note=np.ptp(first_loads))
     bulk = WithTheSimulatorsLuck(Case(name, WORLDS[name], 30, sizes), seed=3)
     bulk.run(assignments)
 

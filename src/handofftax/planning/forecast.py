@@ -142,7 +142,7 @@ def _running_total(profile: Profile, term: Callable[[Floats], Floats], upto: Int
         return np.where(upto > 0, totals[:, upto - 1], 0.0)
     late = np.geomspace(_EXACT_STEPS, last, int(np.log(last / _EXACT_STEPS) / np.log(_GRID_RATIO)) + 2)
     grid = np.unique(np.concatenate([np.arange(1.0, _EXACT_STEPS), late.round(), upto[upto > 0]]))
-    values, gaps = term(grid), np.diff(grid)
+    values, gaps = term(grid.astype(float)), np.diff(grid)
     between = values[:, :-1] * (gaps - 1) / 2 + values[:, 1:] * (gaps + 1) / 2
     totals = np.concatenate([values[:, :1], between], axis=1).cumsum(axis=1)
     return np.where(upto > 0, totals[:, np.searchsorted(grid, upto)], 0.0)

@@ -92,7 +92,7 @@ def gather(observations: Observations, workload: Workload) -> Cells:
     def totals(rows: NDArray[np.bool_] | slice, bins: Ints, size: int, amounts: Floats) -> Floats:
         places = (bins[:, None] * starts[-1] + terms[rows]).ravel()
         sums = np.bincount(places, (shares[rows] * amounts[rows, None]).ravel(), size * starts[-1])
-        return sums.reshape(size, starts[-1])
+        return np.asarray(sums.reshape(size, starts[-1]), dtype=float)
 
     wrong, everything = failed == 1, slice(None)
     setting, _ = _number(is_step, _coarse(position, 3), allowance * taxed, taxed)
@@ -124,7 +124,7 @@ def _single(values: Floats | Ints) -> Array:
     return values.astype(np.float32)
 
 
-def _number(*keys: Ints) -> tuple[Ints, int]:
+def _number(*keys: Ints | NDArray[np.bool_]) -> tuple[Ints, int]:
     """A number from 0 for each distinct mix of the keys, and how many there are."""
     combined = np.zeros(len(keys[0]), dtype=np.int64)
     for key in keys:

@@ -54,7 +54,7 @@ class Likelihood:
 
 def log_likelihood(cells: Cells, terms: Array, difficulty_variance: Array) -> Array:
     """Up to a constant."""
-    shape = 1 / difficulty_variance
+    shape = np.reciprocal(difficulty_variance)
     after = shape + cells.group_events[:, None]
     exposure = shape + np.abs(cells.group_exposure @ terms)
     # ln Γ(after) - ln Γ(shape) + shape·ln(shape) - after·ln(exposure), with the large terms cancelled.

@@ -180,7 +180,7 @@ def _curve(points: Array, place: Array) -> tuple[Array, Array]:
 
 
 def _ramp(place: Array, start: Array, width: Array) -> Array:
-    return np.minimum(np.maximum(place - start, 0), np.exp(2 * width + 0.7))
+    return np.asarray(np.minimum(np.maximum(place - start, 0), np.exp(2 * width + 0.7)))
 
 
 def _uniform(coordinate: Array) -> Array:
