@@ -111,7 +111,7 @@ def margin(seeds, runs):
     today = Policy(compact_at_tokens=17_000)
     print("Against compacting at 17,000 tokens, with a margin of 5 points")
     print(f"{'agent':16}{'runs':>6}{'switched':>10}{'saved':>10}{'too bad':>10}")
-    for total in runs or (400, 1600):
+    for total in runs or (400,):
         for name in ("flat", "mild", "mixed cases", "recovers"):
             agent, search = AGENTS[name], Search(baseline=today, margin=5)
             choices = [tuned(agent, total, search, seed)[2] for seed in range(seeds)]
