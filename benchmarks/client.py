@@ -42,19 +42,30 @@ def bare(url, episodes, _):
     asyncio.run(main())
 
 
-def ours(url, episodes, folder, task=None):
+def ours(url, episodes, folder, task=None, proxy=None):
     import handofftax
 
     def crates(seed):
         return handofftax.Episode(SYSTEM, [handofftax.Step(step_text(seed, n), "1") for n in range(STEPS)])
 
-    options = {"model": "openai/stub", "base_url": url, "concurrency": AT_ONCE, "budget": "10B"}
+    options = {
+        "model": "openai/stub",
+        "base_url": url,
+        "concurrency": AT_ONCE,
+        "budget": "10B",
+        "proxy": proxy,
+    }
     done = handofftax.run(task or crates, policy={}, episodes=episodes, depth=STEPS, study=folder, **options)
     assert done.spent.calls == episodes * STEPS
 
 
 def ours_on_the_ledger(url, episodes, folder):
     ours(url, episodes, folder, "ledger")
+
+
+def ours_through_aiohttp(url, episodes, folder):
+    """The path that https takes. The server stands in for a proxy, which takes it too."""
+    ours(url, episodes, folder, proxy=url.removesuffix("/v1"))
 
 
 def inspect(url, episodes, folder):
@@ -87,7 +98,7 @@ def inspect(url, episodes, folder):
     assert log.status == "success"
 
 
-EPISODES = {bare: 640, ours: 640, ours_on_the_ledger: 640, inspect: 33}
+EPISODES = {bare: 640, ours: 640, ours_on_the_ledger: 640, ours_through_aiohttp: 640, inspect: 33}
 
 
 def milliseconds_a_call(client, url):
@@ -105,9 +116,9 @@ def main():
     with chat_server() as url:
         rounds = [{client: milliseconds_a_call(client, url) for client in EPISODES} for _ in range(REPEATS)]
     cost = {client: median(each[client] for each in rounds) for client in EPISODES}
-    print(f"{'client':<20}{'ms a call':>10}{'x bare':>8}{'Inspect / it':>14}")
+    print(f"{'client':<22}{'ms a call':>10}{'x bare':>8}{'Inspect / it':>14}")
     for client, each in cost.items():
-        print(f"{client.__name__:<20}{each:>10.3f}{each / cost[bare]:>8.2f}{cost[inspect] / each:>14.1f}")
+        print(f"{client.__name__:<22}{each:>10.3f}{each / cost[bare]:>8.2f}{cost[inspect] / each:>14.1f}")
 
 
 if __name__ == "__main__":

@@ -109,12 +109,13 @@ class Call:
 
 
 class ChatServer:
-    def __init__(self, script=lambda call: "ANSWER: 1", *, pages=None, latency=0.0, port=0):
+    def __init__(self, script=lambda call: "ANSWER: 1", *, pages=None, latency=0.0, port=0, tls=None):
         """`pages` maps other paths, such as `/v1/models`, to their payloads."""
         self.script = script
         self.pages = pages or {}
         self.latency = latency
         self.port = port
+        self.tls = tls
         self.calls = []
         self.other_requests = []
         self.served_calls = self.served_prompt_tokens = self.served_output_tokens = 0
@@ -122,7 +123,7 @@ class ChatServer:
 
     @property
     def origin(self):
-        return f"http://127.0.0.1:{self.port}"
+        return f"{'https' if self.tls else 'http'}://127.0.0.1:{self.port}"
 
     @property
     def url(self):
@@ -149,7 +150,7 @@ class ChatServer:
         app.router.add_route("*", "/{path:.*}", self._handle)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.01, handler_cancellation=True)
         await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", self.port, backlog=1024).start()
+        await web.TCPSite(runner, "127.0.0.1", self.port, backlog=1024, ssl_context=self.tls).start()
         self.port = runner.addresses[0][1]
         self._ready.set()
         await self._stopping.wait()

@@ -73,7 +73,9 @@ async def test_a_key_is_asked_for_and_a_server_that_takes_no_prefix_is_noticed(
 
 def test_the_main_job_runs_and_its_count_of_tokens_is_the_servers(tmp_path, pytestconfig):
     require("llama-server", pytestconfig)
-    with programs.llama_server(tmp_path, "--ctx-size", 2048, "--parallel", 1, "--metrics") as origin:
+    with programs.llama_server(
+        tmp_path, "--ctx-size", 2048, "--parallel", 1, "--threads", 1, "--metrics"
+    ) as origin:
         command = [
             "advise",
             "rooms",
@@ -84,13 +86,13 @@ def test_the_main_job_runs_and_its_count_of_tokens_is_the_servers(tmp_path, pyte
             "--depth",
             "12",
         ]
-        command += ["--budget", "40k", "--study", tmp_path / "study", "--json"]
+        command += ["--budget", "25k", "--study", tmp_path / "study", "--json"]
         done = subprocess.run([sys.executable, "-m", "handofftax", *command], capture_output=True, text=True)
         metrics = programs.page(f"{origin}/metrics")
     assert done.returncode == 0, done.stdout + done.stderr
     plan = json.loads(done.stdout)
     assert plan["verdict"] in ("chain", "single", "undecided")
     assert 0.2 < plan["choice"]["step_accuracy"]["value"] < 1
-    assert 20_000 < plan["spent"]["prompt_tokens"] + plan["spent"]["output_tokens"] <= 40_000
+    assert 10_000 < plan["spent"]["prompt_tokens"] + plan["spent"]["output_tokens"] <= 25_000
     assert f"llamacpp:tokens_predicted_total {plan['spent']['output_tokens']}\n" in metrics
     assert list((tmp_path / "study").glob("*.html"))

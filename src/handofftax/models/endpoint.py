@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from handofftax.errors import BadInput, CannotFinish, HandoffTaxError
 from handofftax.models.address import PROVIDERS, Address, key_advice
@@ -16,7 +16,7 @@ from handofftax.models.openai import OpenAI
 from handofftax.models.pacing import Gate
 from handofftax.models.replicas import Replica, Replicas
 from handofftax.models.retry import OnFault, Retrying, gave_up
-from handofftax.models.transport import Transport, encode, open_http
+from handofftax.models.transport import Transport, encode
 from handofftax.models.window import WindowWatch
 from handofftax.progress import Progress
 from handofftax.records import Connection, Model, ModelInfo, ModelSettings, Reply, Request
@@ -38,16 +38,12 @@ async def open_endpoint(
     settled: Mapping[str, str],
 ) -> AsyncIterator[tuple[Model, ModelInfo]]:
     dialect = DIALECTS[PROVIDERS[servers[0].provider].protocol]
-    async with open_http() as http:
-        transports = [
-            Transport(
-                http,
-                address,
-                dialect.headers(address.provider),
-                connection.timeout or (REMOTE_TIMEOUT if address.is_remote else LOOPBACK_TIMEOUT),
-            )
-            for address in servers
-        ]
+    async with AsyncExitStack() as stack:
+        transports = []
+        for address in servers:
+            timeout = connection.timeout or (REMOTE_TIMEOUT if address.is_remote else LOOPBACK_TIMEOUT)
+            transports.append(Transport(address, dialect.headers(address.provider), timeout))
+            stack.push_async_callback(transports[-1].aclose)
         found = await _discover(dialect, settings, transports)
         replicas = [
             Replica(transport, _gate(server, connection))

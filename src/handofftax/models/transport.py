@@ -4,73 +4,69 @@ from __future__ import annotations
 
 import asyncio
 import json
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import urljoin, urlsplit
 
-import aiohttp
 import msgspec
 from yarl import URL
 
-from handofftax.errors import BadInput, CannotFinish
+from handofftax.errors import BadInput
 from handofftax.models.address import Address, origin_of
 from handofftax.models.dialect import Json
 from handofftax.models.faults import Rejected, TimedOut, Unreachable, classify, is_error
+from handofftax.models.plain_http import PlainHttp, Response
 from handofftax.models.secrets import Secrets
 from handofftax.records import Fault, WindowReached
 
-CONNECT_SECONDS = 5.0
 _QUESTION_SECONDS = 10.0
 _QUESTION_PAUSES = (0.1, 0.3, 0.6)
 _LOADING_SECONDS = 600
 _MOST_REDIRECTS = 3
+_OUR_HEADERS = {"user-agent": "handofftax", "content-type": "application/json", "accept": "application/json"}
 
 
-def open_http() -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        # The pacer limits the calls in flight. Servers commonly close a connection idle for 5 seconds.
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
-        timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        headers={"User-Agent": "handofftax", "Content-Type": "application/json"},
-    )
+class _Http(Protocol):
+    async def exchange(self, url: URL, data: bytes | None) -> Response: ...
+    async def close(self) -> None: ...
+
+
+def _open_http(address: Address, protocol_headers: dict[str, str]) -> _Http:
+    given = _OUR_HEADERS | protocol_headers | address.headers
+    headers = {name.lower(): value for name, value in given.items()}
+    if address.url.startswith("http://") and not address.proxy:
+        return PlainHttp(headers)
+    from handofftax.models.full_http import FullHttp
+
+    return FullHttp(headers, address.proxy)
 
 
 class Transport:
-    def __init__(
-        self, http: aiohttp.ClientSession, address: Address, headers: dict[str, str], timeout: float
-    ) -> None:
+    def __init__(self, address: Address, headers: dict[str, str], timeout: float) -> None:
         self.address = address
-        self._http = http
-        self._headers = {name.lower(): value for name, value in (*headers.items(), *address.headers.items())}
+        self._http = _open_http(address, headers)
         self._timeout = timeout
         self._secrets = Secrets(address.credentials)
         self._urls: dict[str, URL] = {}
 
+    async def aclose(self) -> None:
+        await self._http.close()
+
     async def send(self, path: str, data: bytes | None, timeout: float | None = None) -> Json:
         """The server's answer. Anything else is raised as a `Fault`, `WindowReached` or `Rejected`."""
         timeout = timeout or self._timeout
+        url = self._urls.get(path) or self._url(path)
         try:
             async with asyncio.timeout(timeout):
-                response, content = await self._exchange(path, data)
-        except aiohttp.ClientConnectorCertificateError as error:
-            raise CannotFinish(
-                f"The certificate of {self.address.url} is not trusted ({error.certificate_error}). "
-                "For a private authority, set SSL_CERT_FILE.",
-                "unreachable",
-            ) from None
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            raise Unreachable(_why_unreachable(error)) from None
-        except aiohttp.ClientHttpProxyError as error:
-            raise Unreachable(f"the proxy answered HTTP {error.status}") from None
+                for _ in range(_MOST_REDIRECTS + 1):
+                    status, headers, content = await self._http.exchange(url, data)
+                    if status not in (301, 302, 303, 307, 308):
+                        break
+                    url = self._redirected(url, headers.get("location", ""), status)
         except TimeoutError:
             raise TimedOut(f"no reply in {timeout:g} s; --timeout allows longer") from None
-        except (aiohttp.ClientError, OSError) as error:
-            # Its text may quote the URL or the headers.
-            raise Fault(f"the connection broke ({type(error).__name__})") from None
         payload = _decode(content)
-        if is_error(response.status, payload):
-            headers = {name.lower(): value for name, value in response.headers.items()}
-            raise classify(response.status, self._secrets.hide_in_error(payload), headers)
+        if is_error(status, payload):
+            raise classify(status, self._secrets.hide_in_error(payload), headers)
         answer: Json = self._secrets.hide_in_answer(payload)
         return answer
 
@@ -93,23 +89,6 @@ class Transport:
                     break
         return {}
 
-    async def _exchange(self, path: str, data: bytes | None) -> tuple[aiohttp.ClientResponse, bytes]:
-        url = self._urls.get(path) or self._url(path)
-        for _ in range(_MOST_REDIRECTS + 1):
-            async with self._http.request(
-                "GET" if data is None else "POST",
-                url,
-                data=data,
-                headers=self._headers,
-                proxy=self.address.proxy,
-                allow_redirects=False,
-            ) as response:
-                content = await response.read()
-            if response.status not in (301, 302, 303, 307, 308):
-                break
-            url = self._redirected(url, response.headers.get("Location", ""), response.status)
-        return response, content
-
     def _url(self, path: str) -> URL:
         query = f"?{self.address.query}" if self.address.query else ""
         try:
@@ -129,18 +108,6 @@ class Transport:
             where = "a malformed address"
         words = f"a redirect to {where}, which is not followed. If you trust it, give it as --base-url"
         raise Rejected(status, self._secrets.hide_in_error(words))
-
-
-def _why_unreachable(error: OSError) -> str:
-    if isinstance(error, TimeoutError):
-        return "the connection timed out"
-    if isinstance(error, aiohttp.ClientSSLError):
-        return "TLS failed; should it be http://?"
-    cause = (
-        "connection refused" if isinstance(getattr(error, "os_error", None), ConnectionRefusedError) else None
-    )
-    through = "through the proxy: " if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
-    return through + (cause or error.strerror or "no connection")
 
 
 def encode(body: Json) -> bytes:
