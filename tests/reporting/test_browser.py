@@ -129,7 +129,7 @@ def test_without_scripts_only_the_controls_are_missing(visit, ledger):
 def test_text_stays_text(visit, hostile):
     page = visit(hostile, 390)
     page.press("#depth", "End")
-    assert page.title() == f"openai/{HOSTILE_NAME} on {HOSTILE_NAME}.jsonl · handofftax"
+    assert page.title() == f"openai/{HOSTILE_NAME} on {HOSTILE_NAME} · handofftax"
     assert page.locator("script").count() == 1
     assert page.locator("img, pre b").count() == 0
     spelled = HOSTILE.replace("\x1b", "\\x1b").replace("\u202e", "\\u202e")
