@@ -11,7 +11,7 @@ import pytest
 import handofftax
 from handofftax.cli import COMMANDS, execute
 from handofftax.study import Study
-from tests.cli.commands import as_json, served_by
+from tests.cli.commands import as_json, served_by, write_episodes
 
 
 def episodes_asked(calls):
@@ -162,3 +162,9 @@ def test_help_loads_nothing_heavy():
     )
     shown = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert all(f"handofftax {name}" in shown for name in COMMANDS)
+
+
+def test_episodes_of_one_step_come_with_a_warning(capsys, server):
+    task = write_episodes(Path("short.jsonl"), steps=1)
+    measured = as_json(capsys, "measure", task, *served_by(server), "--budget", "5k")
+    assert "one_step" in {warning["code"] for warning in measured["warnings"]}

@@ -48,4 +48,4 @@ def command(
         output.show(result, render_dry_run)
         return
     output.show(result, render_measurement)
-    output.show_commands([("Next", on_study("plan", result.study, result.config))])
+    output.show_commands([("Next", on_study("report" if preset else "plan", result.study, result.config))])

@@ -44,6 +44,12 @@ def calibration_notices(
             0, Caveat("simulated", "These results are simulated. They say nothing of a real model.")
         )
     steps, notes = observations.steps, observations.notes
+    if len(steps) and steps.step.max() == 1:
+        message = (
+            "Every episode had one step, so neither the growth of a context nor a handoff was measured. "
+            "A plan for a deeper job is a guess."
+        )
+        notices.append(Caveat("one_step", message))
     if len(steps) and steps.capped.mean() > _NOTABLE_SHARE:
         message = (
             f"{steps.capped.mean():.0%} of steps were cut off at "
