@@ -108,7 +108,8 @@ def damaged(folder, name, content, rng):
 @pytest.mark.parametrize("name", SEEDS)
 def test_a_damaged_file_is_read_or_refused_clearly(tmp_path, name):
     content = SEEDS[name]() if callable(SEEDS[name]) else SEEDS[name]
-    for seed in range(ROUNDS):
+    # Each Parquet file costs a process. Seed 215 gives one on which polars aborts.
+    for seed in [*range(ROUNDS // 12), 215] if name.endswith("parquet") else range(ROUNDS):
         path = damaged(tmp_path, name, content, random.Random(f"{name}{seed}"))
         try:
             found = fit(path, prices="1,2")

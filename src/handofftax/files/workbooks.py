@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import io
 import re
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +15,16 @@ from handofftax.files import limits
 from handofftax.files.archives import Archive
 from handofftax.files.grids import Row
 from handofftax.files.source import Source
+
+_TOO_MANY_CELLS = 97
+# Run in a process of its own: a damaged length makes polars abort, which no `except` can catch.
+_PARQUET_TO_ARROW = """
+import io, sys, polars
+scan = polars.scan_parquet(io.BytesIO(sys.stdin.buffer.read()))
+if scan.select(polars.len()).collect().item() * len(scan.collect_schema()) > int(sys.argv[1]):
+    sys.exit(int(sys.argv[2]))
+sys.stdout.buffer.write(scan.collect().write_ipc_stream(None).getvalue())
+"""
 
 
 def sheets(source: Source) -> Iterator[list[Row]]:
@@ -35,10 +47,14 @@ def sheets(source: Source) -> Iterator[list[Row]]:
 def parquet_records(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
     polars = import_extra("polars", "tables")
     with _damage_named(source.name, "Parquet file"):
-        scan = polars.scan_parquet(io.BytesIO(source.data))
-        if scan.select(polars.len()).collect().item() * len(scan.collect_schema()) > limits.MAX_CELLS:
+        command = [sys.executable, "-P", "-c", _PARQUET_TO_ARROW, str(limits.MAX_CELLS), str(_TOO_MANY_CELLS)]
+        done = subprocess.run(command, input=source.data, capture_output=True, check=False)
+        if done.returncode == _TOO_MANY_CELLS:
             raise BadInput(f"{source.name} has over {limits.MAX_CELLS:,} cells, the limit.", "too_large")
-        yield from enumerate(scan.collect().iter_rows(named=True), 1)
+        if done.returncode:
+            said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise ValueError(said if done.returncode == 1 else "reading it ran out of memory or crashed")
+        yield from enumerate(polars.read_ipc_stream(io.BytesIO(done.stdout)).iter_rows(named=True), 1)
 
 
 def _check_extent(xml: bytes, name: str) -> None:
