@@ -65,7 +65,7 @@ def test_it_finds_the_knee_and_answers_in_the_keys_of_a_plan():
     assert "Handing off beats one agent" in shown(plan)
     with Study.open("s") as study:
         assert tuning.is_tuned(study)
-        assert tuning.tuned_plan(study).to_dict() == plan.to_dict()
+        assert tuning.tuned_plan(study).to_dict() | {"study": "s"} == plan.to_dict()
         assert len(tuning.every_run(study)) == 200
 
 
