@@ -14,6 +14,7 @@ from handofftax.records import Estimate
 
 RESAMPLES = 400
 _JEFFREYS = 0.5
+_WEIGHTS_AT_ONCE = 2**19
 
 
 class Resampling:
@@ -28,7 +29,8 @@ class Resampling:
         stratum = np.zeros(len(self.episodes), dtype=np.int64)
         if strata is not None:
             np.maximum.at(stratum, cluster, strata)
-        self.weights: Floats = np.ones((resamples + 1, len(self.episodes)))
+        # How often each episode is drawn. As floats these would be the largest thing in a large analysis.
+        self.weights = np.ones((resamples + 1, len(self.episodes)), dtype=np.int16)
         for label in np.unique(stratum):
             members = np.flatnonzero(stratum == label)
             evenly = np.full(len(members), 1 / len(members))
@@ -39,7 +41,8 @@ class Resampling:
         cell = np.searchsorted(self.episodes, episodes) * count + groups
         spread = np.broadcast_to(np.asarray(values, dtype=float), cell.shape)
         sums = np.bincount(cell, spread, minlength=len(self.episodes) * count)
-        return self.weights @ sums.reshape(-1, count)
+        blocks = np.array_split(self.weights, 1 + self.weights.size // _WEIGHTS_AT_ONCE)
+        return np.concatenate([block @ sums.reshape(-1, count) for block in blocks])
 
     def total(self, episodes: Ints, values: ArrayLike) -> Floats:
         """Draws of the sum of `values`, which has one entry a row, or one for all."""

@@ -99,7 +99,7 @@ def _forecasts(
     step_taxes = (
         np.stack([tax.clipped, np.maximum(tax.joint - tax.balance, 0.0)], axis=1) / tax.scored_steps[:, None]
     )
-    weights = resampling.weights[:, np.searchsorted(resampling.episodes, paired.episodes)]
+    weights = resampling.weights[:, np.searchsorted(resampling.episodes, paired.episodes)].astype(float)
     # In a study that was cut short, a resample can miss every finished ledger.
     weights[weights.sum(axis=1) == 0] = 1
     draws = np.empty((len(weights), 3, paired.depth))

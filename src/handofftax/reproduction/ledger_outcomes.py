@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,12 +56,12 @@ class Runs:
 
     def __init__(self, grades: GradeLog) -> None:
         self._grades = grades
-        self.steps = {
-            check: grades.columns("step", check) for check in ("stationary", "increment", "balance")
+        steps = grades.columns("step", "stationary")
+        self.steps = {"stationary": steps} | {
+            check: replace(steps, failed=grades.failures("step", check)) for check in ("increment", "balance")
         }
         self.notes = grades.columns("note", "stationary")
         self._systems = [grades.runs(design_name(policy)) for policy in (ONE_AGENT, design.CHAIN)]
-        steps = self.steps["stationary"]
         compared = steps.episode % design.GROUPS != design.POOL
         self.single, self.chain = (
             compared & np.isin(steps.run, list(runs.values())) for runs in self._systems

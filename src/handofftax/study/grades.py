@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from handofftax.observations import UNSCORED, Columns
+from handofftax.observations import UNSCORED, Columns, Ints
 from handofftax.policy import Assignment
 from handofftax.records import Checks, GradedCall
 from handofftax.study.database import storable
@@ -101,6 +101,15 @@ class GradeLog:
             (self._job, kind),
         )
         return Columns.from_table(np.fromiter(chain.from_iterable(rows), dtype=np.int64))
+
+    def failures(self, kind: str, check: str) -> Ints:
+        """The `failed` column alone, for holding several failure definitions of a large study at once."""
+        rows = self._db.execute(
+            f"""SELECT {self._failed(check)} FROM runs CROSS JOIN grades ON run = id
+            WHERE +job = ? AND kind = ? ORDER BY id, step""",
+            (self._job, kind),
+        )
+        return np.fromiter(chain.from_iterable(rows), dtype=np.int64)
 
     def outcome(self, run: int, check: str) -> Outcome:
         (ending,) = self._db.execute("SELECT ending FROM runs WHERE id = ?", (run,)).fetchone()
