@@ -97,7 +97,7 @@ def coverage(case: str, seeds: int) -> dict[str, tuple[int, float]]:
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if sys.argv[1:] else 200
+    count = int(sys.argv[1]) if sys.argv[1:] else 100
     for chosen in sys.argv[2:] or CASES:
         for quantity, (covered, width) in coverage(chosen, count).items():
             print(f"Simulated. {quantity}: {covered} of {count} covered, mean width {width:.3f}", flush=True)

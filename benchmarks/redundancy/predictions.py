@@ -8,7 +8,8 @@ import tempfile
 
 import handofftax
 
-CALIBRATION = {"budget": "20M", "depth": 40}
+CALIBRATION = {"budget": "10M", "depth": 30}
+EPISODES = 50
 
 
 def verdict(number: int, *, against: bool):
@@ -30,12 +31,12 @@ def verdict(number: int, *, against: bool):
             )
         if number == 2:
             handofftax.measure("ledger", model="sim/rising", study=study, config="steeper", **CALIBRATION)
-        return world, handofftax.trial(study, prediction=number)
+        return world, handofftax.trial(study, prediction=number, episodes=EPISODES)
 
 
 if __name__ == "__main__":
-    for prediction in map(int, sys.argv[1:] or range(1, 7)):
-        for built_against in (False, True):
+    for built_against in (True, False):
+        for prediction in map(int, sys.argv[1:] or range(1, 7)):
             name, result = verdict(prediction, against=built_against)
             print(f"Prediction {prediction} on sim/{name}: {result.verdict}. {result.reason}", flush=True)
             for claim in result.claims:

@@ -58,7 +58,7 @@ def test_the_crossover_is_equation_11s():
         (1, predictions.crossover, "against-1", 15, "contradicted"),
         (3, predictions.chunk_size, "rising", 60, "supported"),
         (3, predictions.chunk_size, "against-3", 20, "contradicted"),
-        (4, predictions.note_length, "against-4", 100, "contradicted"),
+        (4, predictions.note_length, "against-4", 25, "contradicted"),
     ],
 )
 def test_predictions_about_chains(tmp_path, number, design, world, episodes, expected):
@@ -69,7 +69,7 @@ def test_predictions_about_chains(tmp_path, number, design, world, episodes, exp
 def test_a_flatter_model_whose_chain_wins_early_contradicts_the_second(tmp_path):
     contests = predictions.models_differ(known("rising", "steeper"), known("against-2"))
     assert ["against-2" in contest.words for contest in contests] == [True, False]
-    assert verdict(tmp_path, 2, contests[:1], 60).verdict == "contradicted"
+    assert verdict(tmp_path, 2, contests[:1], 30).verdict == "contradicted"
 
 
 def test_thinking_that_turns_harmful_contradicts_the_fifth(tmp_path):

@@ -35,6 +35,8 @@ _THINKER = Traits(thinking=figure_3, usual_thinking=USUAL_THINKING)
 _RISING = World(
     Linear(0.01, 2e-5), (NoteLength(100, 70, 0.25), NoteLength(300, 200, 0.05), NoteLength(900, 900, 0.045))
 )
+# A note after one step loses next to nothing, which one tax for every chunk size cannot say.
+_STEEP_TAX = replace(_RISING, notes=_notes(0.6), chunk_exponent=2.5)
 
 REDUNDANT_WORLDS: dict[str, tuple[World, Traits]] = {
     "hanoi": (_level(0.0022), Traits()),
@@ -49,9 +51,9 @@ REDUNDANT_WORLDS: dict[str, tuple[World, Traits]] = {
     "rising-slowly": (replace(_RISING, curve=Linear(0.01, 4e-6)), Traits()),
     # Each of these contradicts the prediction of its number.
     "against-1": (replace(_RISING, decay=1.0), Traits()),
-    "against-2": (replace(_RISING, curve=Linear(0.01, 4e-6), chunk_exponent=2.0), Traits()),
-    "against-3": (replace(_RISING, notes=_notes(0.6), chunk_exponent=2.5), Traits()),
-    "against-4": (replace(_RISING, reset_tax=0.0), Traits()),
+    "against-2": (replace(_STEEP_TAX, curve=Linear(0.01, 8e-6)), Traits()),
+    "against-3": (_STEEP_TAX, Traits()),
+    "against-4": (replace(_RISING, notes=_notes(0.4), reset_tax=0.0), Traits()),
     "against-5": (_level(0.0), replace(_THINKER, correlation=0.8, thinking=_overthinking)),
     "against-6": (_RISING, Traits(fresh_recall=0.3, self_recall=0.8)),
 }
