@@ -15,6 +15,8 @@ import time
 from pathlib import Path
 
 from benchmarks.redundancy.replay import solves
+from handofftax.experiments.work import job_name
+from handofftax.policy import Policy
 from handofftax.study import Study
 from handofftax.tasks.hanoi import hanoi
 
@@ -66,7 +68,7 @@ def main(disks: int) -> None:
         started, before = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN)
         kill_part_way(words, study, steps)
         with Study.open(study) as opened:
-            kept = sum(call["job"].startswith("run") for call in opened.every_call())
+            kept = opened.spent(job=job_name(Policy(**choice["policy"]), steps)).calls
         print(f"Killed with {kept:,} calls stored.", flush=True)
         done = answer(*words)
         seconds, after = time.monotonic() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
