@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from handofftax.cli import _how_to_resume
 from handofftax.study import Study
 from tests.cli.commands import as_json, forgetful, served_by, start
 from tests.models.server import error
@@ -175,3 +176,10 @@ def test_no_key_is_stored_or_printed(monkeypatch, task, server, tmp_path):
     stored = b"".join(file.read_bytes() for file in Path("studies").rglob("*") if file.is_file())
     assert b"ANSWER" in stored
     assert "-secret" not in printed + stored.decode(errors="ignore")
+
+
+def test_the_command_to_resume_leaves_out_whatever_may_be_a_key():
+    secret = ["--header=X: hush", "--proxy", "http://me:hush@p", "--command", "env API_KEY=hush agent"]
+    said = _how_to_resume(["tune", *secret, "--base-url", "http://localhost:8000/v1"])
+    assert "hush" not in said
+    assert said.endswith("--command ... --base-url http://localhost:8000/v1")

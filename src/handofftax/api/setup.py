@@ -98,7 +98,8 @@ def make_connection(options: Options, remembered: tuple[str, ...] = ()) -> Conne
         # The value is not repeated in the message: it may be a key.
         if any(":" not in header for header in texts(headers)):
             raise BadInput("A --header is written 'Name: value'.")
-        headers = dict(map(str.strip, header.split(":", 1)) for header in texts(headers))
+        parts = (header.partition(":") for header in texts(headers))
+        headers = {name.strip(): value.strip() for name, _, value in parts}
     limits = ("concurrency", "requests_per_minute", "tokens_per_minute", "timeout", "proxy")
     return Connection(
         base_urls=texts(options.get("base_url")) or remembered,

@@ -84,7 +84,10 @@ def trial(
             opened, config=given.get("config"), check=given.get("check"), method=given.get("method")
         )
         if source.configuration is None:
-            raise BadInput("This study was fitted from files, so it has no task to run a trial on.")
+            raise BadInput(
+                "This study's plan rests on fitted files, so it has no task to run a trial on. "
+                "If it also holds measurements, --config default tries those alone."
+            )
         setup = resume_setup(source.configuration, given, task, source.profile.check)
         plan = plan_for(source, given, brief=True)
         arms = trials.arms_to_try(plan, first, others)

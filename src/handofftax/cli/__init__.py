@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -29,7 +30,12 @@ COMMANDS = {
 INTERRUPTED = 130
 
 _RESUMABLE = ("advise", "measure", "trial", "run", "tune")
-_SECRET_FLAGS = ("--header", "--proxy", "--base-url")
+_SIGNS_OF_A_KEY = {
+    "--header": ".",
+    "--proxy": "[@?]",
+    "--base-url": "[@?]",
+    "--command": r"(?i)key|secret|bearer|\bsk-",
+}
 
 
 def _version() -> str:
@@ -78,8 +84,8 @@ def _fail(error: HandoffTaxError) -> int:
 def _secrets(words: Sequence[str]) -> list[str]:
     """The values that may hold a key. A plain URL does not."""
     spread = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    values = [(name, value) for name, value in pairwise(spread) if name in _SECRET_FLAGS]
-    return [value for name, value in values if name == "--header" or "@" in value or "?" in value]
+    flagged = [(value, _SIGNS_OF_A_KEY[name]) for name, value in pairwise(spread) if name in _SIGNS_OF_A_KEY]
+    return [value for value, sign in flagged if re.search(sign, value)]
 
 
 def _without_secrets(text: str, words: Sequence[str]) -> str:

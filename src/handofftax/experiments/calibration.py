@@ -45,7 +45,7 @@ def observe(study: Study, configuration: Configuration, check: str | None) -> Ob
     windows = (
         observations.window,
         configuration.settings.model.window,
-        configuration.info and configuration.info.window,
+        configuration.info.window if configuration.info else None,
     )
     return replace(
         observations,

@@ -80,7 +80,8 @@ def sheet_grid(sheets: Iterable[list[Row]], name: str, known: Collection[str]) -
 
 
 def _below_header(batches: Iterator[Batch], name: str, titles: int, separator: str) -> Grid:
-    first: Batch = next(batches, ([1], [[]]))
+    no_rows: Batch = ([1], [[]])
+    first = next(batches, no_rows)
     line, header = first[0][0], first[1][0]
     if len(header) > limits.MAX_COLUMNS:
         raise BadInput(f"{name} has over {limits.MAX_COLUMNS:,} columns, the limit.", "too_large")

@@ -84,9 +84,10 @@ def render_trial(trial: Trial) -> Group:
         headers.append("All right")
         for row, arm in zip(rows, trial.arms, strict=True):
             row.append(f"{arm.observations.success.value:.0%}")
+    reused = any(warning.code == "reused_cases" for warning in trial.warnings)
     method = (
         f"{measure.capitalize()} at depth {trial.depth} under the check '{trial.check}', "
-        f"on {baseline.episodes} paired episodes that calibration never saw. "
+        f"on {baseline.episodes} paired episodes{'' if reused else ' that calibration never saw'}. "
         f"The forecast was stored before they ran. Spent: {spending(trial.spent)}."
     )
     return Group(

@@ -74,9 +74,9 @@ def _episode(row: dict[str, Any], system: str | None, where: str) -> tuple[Episo
     given = row.get("steps")
     if not isinstance(given, list) or not given:
         raise BadInput(f'{where}: "steps" must be a list of one or more {{"input": ..., "target": ...}}.')
-    for name in ("system", "note"):
-        if not isinstance(row.get(name), str | None):
-            raise BadInput(f'{where}: "{name}" must be text.')
+    for key in ("system", "note"):
+        if not isinstance(row.get(key), str | None):
+            raise BadInput(f'{where}: "{key}" must be text.')
     steps = [_step(step, f"{where}, step {number}") for number, step in enumerate(given, 1)]
     name = None if row.get("id") in (None, "") else str(row["id"])
     return Episode(row.get("system") or system or "", steps, id=name, note=row.get("note") or None), steps
