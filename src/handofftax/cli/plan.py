@@ -1,6 +1,7 @@
 import json
 import shlex
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from handofftax.api.plan_options import PlanOptions, flags
@@ -37,8 +38,6 @@ def show_advice(advice: "Advice", options: Mapping[str, Any]) -> None:
 
 
 def _next_commands(advice: "Advice", options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    from handofftax.planning.caveats import HOPELESS_ACCURACY
-
     configuration, study = advice.configuration, advice.study
     if study is not None and advice.profile.method == "outcomes":
         yield (
@@ -55,11 +54,19 @@ def _next_commands(advice: "Advice", options: Mapping[str, Any]) -> Iterator[tup
             yield "To measure your own", "handofftax advise TASK --model openai/NAME --budget 10M"
         return
 
-    shaping = flags({**options, "config": None})
+    yield from _on_measured_study(advice, study, configuration, options)
     if advice.unmeasured and configuration.recipe.source:
         from handofftax.cli.next_probe import next_probe
 
         yield next_probe(advice, configuration, remote=_is_remote(configuration))
+
+
+def _on_measured_study(
+    advice: "Advice", study: Path, configuration: "Configuration", options: Mapping[str, Any]
+) -> Iterator[tuple[str, str]]:
+    from handofftax.planning.caveats import HOPELESS_ACCURACY
+
+    shaping = flags({**options, "config": None})
     if advice.warns("too_weak"):
         if not advice.goal.counts_steps and advice.choice.step_accuracy.value >= HOPELESS_ACCURACY:
             by_steps = flags({**options, "config": None, "objective": "step-accuracy"})
@@ -76,7 +83,7 @@ def _next_commands(advice: "Advice", options: Mapping[str, Any]) -> Iterator[tup
 def _measure_more(advice: "Advice", configuration: "Configuration") -> str:
     """The study's own command, for this job, with a ceiling raised by what would settle it."""
     assert configuration.aim is not None
-    # The stored command is `handofftax measure TASK` and pairs of flag and value. TASK lacks its folder.
+    # The stored command is `handofftax measure TASK` and pairs of flag and value.
     stored = shlex.split(configuration.aim.command)[3:]
     budget = _size(advice.spent.tokens + (advice.tokens_to_settle or advice.spent.tokens))
     changed = {"--study": str(advice.study), "--budget": budget}
