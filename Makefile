@@ -34,7 +34,7 @@ $(BIN)/uv:
 	touch $@
 
 .venv/.dev: pyproject.toml requirements.lock | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --requirements requirements.lock --editable .
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirements requirements.lock --editable .
 	touch $@
 
 .tools/bin/llama-server:

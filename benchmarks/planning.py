@@ -1,11 +1,8 @@
-"""How long planning takes: from draws in process, and on a typed profile from a cold start.
+"""How long planning from a study's draws takes.
 
 python -m benchmarks.planning
 """
 
-import json
-import subprocess
-import sys
 import time
 from dataclasses import replace
 from tempfile import TemporaryDirectory
@@ -15,18 +12,12 @@ from handofftax.api.sources import from_study
 from handofftax.planning import make_plan
 
 DEPTHS = (50, 1000, 1_000_000)
-TYPED = {
-    "curve": {"kind": "linear", "g0": 0.002, "slope": 5e-6},
-    "base_tokens": 1000,
-    "step_tokens": 400,
-    "handoffs": [{"note_tokens": 300, "tax": 0.02}],
-}
 
 
-def fastest(work, *arguments, **options):
+def fastest(work, *arguments):
     def seconds():
         start = time.perf_counter()
-        work(*arguments, **options)
+        work(*arguments)
         return time.perf_counter() - start
 
     return min(seconds() for _ in range(3))
@@ -34,9 +25,6 @@ def fastest(work, *arguments, **options):
 
 def main():
     print(f"{'Seconds, at depth':<44}", *(f"{depth:>9,}" for depth in DEPTHS))
-    command = [sys.executable, "-c", "from handofftax.cli import main; main()", "plan", json.dumps(TYPED)]
-    cold = [fastest(subprocess.check_output, [*command, "--depth", str(depth)]) for depth in DEPTHS]
-    print(f"{'Typed profile, the command from cold':<44}", *(f"{seconds:9.2f}" for seconds in cold))
     for world in ("ledger", "flat"):
         with TemporaryDirectory() as folder:
             handofftax.measure("ledger", model=f"sim/{world}", study=folder, budget="2M")

@@ -161,7 +161,9 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _brackets(data: bytes) -> bytes:
     """The brackets outside strings, all as square ones."""
-    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_SQUARE, _NOT_STRUCTURE)
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = data.translate(_AS_SQUARE, _NOT_STRUCTURE)
     return b"".join(marks.replace(b'""', b"").split(b'"')[::2])
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any
 
 from handofftax.errors import BadInput
@@ -44,7 +44,7 @@ def open_grid(source: Source, known: Collection[str]) -> Grid | None:
 
 def open_records(source: Source) -> Iterator[Record]:
     return (
-        workbooks.parquet_records(source)
+        workbooks.frame_records(workbooks.parquet_frame(source), source.name)
         if source.is_parquet
         else json_records(json_values(source), source.name)
     )
@@ -54,12 +54,15 @@ def json_records(values: Iterator[tuple[int, Any]], name: str) -> Iterator[Recor
     first = list(islice(values, 2))
     if len(first) == 1 and isinstance(first[0][1], list):
         line, items = first[0]
-        for number, item in enumerate(items, 1):
-            if not isinstance(item, dict):
-                raise BadInput(f"{name}: item {number} of the list is not an object, like {{...}}.")
-            yield line, item
-        return
-    for line, value in chain(first, values):
+        if not set(map(type, items)) <= {dict}:
+            number = next(number for number, item in enumerate(items, 1) if not isinstance(item, dict))
+            raise BadInput(f"{name}: item {number} of the list is not an object, like {{...}}.")
+        return zip(repeat(line), items)
+    return _objects(chain(first, values), name)
+
+
+def _objects(values: Iterator[tuple[int, Any]], name: str) -> Iterator[Record]:
+    for line, value in values:
         if not isinstance(value, dict):
             raise BadInput(f"{name}, line {line}: each line must hold one object, like {{...}}.")
         yield line, value

@@ -28,6 +28,7 @@ Codes = NDArray[np.int32]
 Cell = str | float | bool | None
 T = TypeVar("T")
 
+_FRAME_ROWS = 1 << 16
 _MOST_NESTED_KEYS = 100
 _MOST_NESTED_LEVELS = 5
 _EITHER_WAY = re.compile(r"\s*[1-9]\d{0,2}[.,]\d{3}\s*")
@@ -151,6 +152,16 @@ def from_records(records: Iterable[Record], name: str) -> Table:
     for batch in _batches(iter(records)):
         lines, rows = zip(*batch, strict=True)
         builder.add(lines, _flattened(rows, "", 0))
+    return builder.table()
+
+
+def from_frame(frame: Any, name: str) -> Table:
+    """A polars frame of plain columns with distinct names, read without making a dict of each row."""
+    builder = _Builder(name)
+    for start in range(0, len(frame), _FRAME_ROWS):
+        part = frame.slice(start, _FRAME_ROWS)
+        columns = ((field_name(column.name), column.to_list()) for column in part)
+        builder.add(range(start + 1, start + len(part) + 1), columns)
     return builder.table()
 
 

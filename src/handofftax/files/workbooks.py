@@ -44,7 +44,8 @@ def sheets(source: Source) -> Iterator[list[Row]]:
                 yield [(number, list(cells)) for number, cells in enumerate(rows, 1)]
 
 
-def parquet_records(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
+def parquet_frame(source: Source) -> Any:
+    """A polars DataFrame."""
     polars = import_extra("polars", "tables")
     with _damage_named(source.name, "Parquet file"):
         command = [sys.executable, "-P", "-c", _PARQUET_TO_ARROW, str(limits.MAX_CELLS), str(_TOO_MANY_CELLS)]
@@ -54,7 +55,18 @@ def parquet_records(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
         if done.returncode:
             said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise ValueError(said if done.returncode == 1 else "reading it ran out of memory or crashed")
-        yield from enumerate(polars.read_ipc_stream(io.BytesIO(done.stdout)).iter_rows(named=True), 1)
+        return polars.read_ipc_stream(io.BytesIO(done.stdout))
+
+
+def frame_records(frame: Any, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    with _damage_named(name, "Parquet file"):
+        yield from enumerate(frame.iter_rows(named=True), 1)
+
+
+def plain_columns(frame: Any) -> bool:
+    """Whether every cell is text, a number or a flag, so that no row need be looked into."""
+    kinds = frame.schema.dtypes()
+    return all(kind.is_integer() or kind.is_float() or str(kind) in ("String", "Boolean") for kind in kinds)
 
 
 def _check_extent(xml: bytes, name: str) -> None:

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from handofftax.errors import BadInput
+from handofftax.files import field_name, workbooks
 from handofftax.files import table as tables
 from handofftax.files.archives import Archive
 from handofftax.files.documents import json_values
-from handofftax.files.rows import Record, json_records, open_grid, open_records
+from handofftax.files.rows import Record, json_records, open_grid
 from handofftax.files.source import PathLike, Source
 from handofftax.files.table import Table
 from handofftax.readers import (
@@ -93,10 +94,23 @@ def read(source: Source) -> tuple[Reading, Table]:
             return reading, _read_records(grid.records(), reading)
         reading.format = "table"
         return reading, tables.from_grid(grid, source.name)
+    elif source.is_parquet:
+        return reading, _read_parquet(source, reading)
     else:
-        records = open_records(source) if source.is_parquet else _json_records(source, reading)
-        return reading, _read_records(records, reading)
+        return reading, _read_records(_json_records(source, reading), reading)
     return reading, tables.from_records(reading.outcomes, source.name)
+
+
+def _read_parquet(source: Source, reading: Reading) -> Table:
+    frame = workbooks.parquet_frame(source)
+    head = [row for _, row in islice(workbooks.frame_records(frame, source.name), _RECORDS_TO_TELL_BY)]
+    distinct = len(set(map(field_name, frame.columns))) == frame.width
+    # Text cells may hold JSON with trials inside, which only reading by rows unpacks.
+    holds_json = any(str(cell).lstrip()[:1] in ("{", "[") for row in head[:1] for cell in row.values())
+    if workbooks.plain_columns(frame) and distinct and not holds_json and not _format_of(head):
+        reading.format = "table"
+        return tables.from_frame(frame, source.name)
+    return _read_records(workbooks.frame_records(frame, source.name), reading)
 
 
 def _json_records(source: Source, reading: Reading) -> Iterator[Record]:
