@@ -13,3 +13,8 @@ def no_real_accounts(monkeypatch):
     for name in list(os.environ):
         if name.endswith(("_API_KEY", "_BASE_URL", "_AUTH_TOKEN")) or name == "HANDOFFTAX_POLICY":
             monkeypatch.delenv(name)
+
+
+def pytest_make_parametrize_id(val, argname):
+    """An archive's bytes hold the time, and every worker must give a test the same name."""
+    return argname if isinstance(val, bytes) else None
