@@ -55,7 +55,8 @@ def test_the_suggested_commands_work_and_export_the_policy_shown(study, capsys, 
     policy = json.loads(capsys.readouterr().out)["choice"]["policy"]
     execute(["plan", str(study), *options])
     lines = [line.partition(": handofftax ")[2] for line in capsys.readouterr().out.splitlines()]
-    *others, export = map(shlex.split, filter(None, lines))
+    others = [shlex.split(line) for line in lines if line and not line.startswith("export ")]
+    (export,) = [shlex.split(line) for line in lines if line.startswith("export ")]
     assert execute(export) == 0
     assert json.loads(capsys.readouterr().out) == policy
     assert all(execute([*command, "--dry-run"]) == 0 for command in others)
