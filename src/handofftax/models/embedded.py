@@ -48,6 +48,9 @@ def _start(llama: Any, file: Path, window: int, slots: int) -> Any:
     params.n_parallel = slots
     params.n_ctx = window * slots
     params.cache_ram_mib = _PROMPT_CACHE_MIB
+    if all(device["name"] == "CPU" for device in llama.get_device_info()):
+        # A step adds few tokens, and on a CPU flash attention reads so few more slowly than the plain kind.
+        params.flash_attn_type = llama.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
     params.verbosity = 0
     # It always opens a loopback port, which nobody else should be able to use.
     params.api_keys = [secrets.token_hex()]
