@@ -33,6 +33,11 @@ def test_each_kind_of_curve_is_read_and_written(curve, loss):
     assert exported(typed(curve=curve)).items() >= {"version": 1, **RUNNING_EXAMPLE, "curve": curve}.items()
 
 
+@pytest.mark.parametrize("kind", ["Flat", " FLAT ", "flat."])
+def test_a_kind_is_read_as_people_type_it(kind):
+    assert exported(typed(curve={"kind": kind, "g0": 0.01}))["curve"] == {"kind": "flat", "g0": 0.01}
+
+
 def test_a_typed_profile_keeps_every_digit():
     handoffs = [{"note_tokens": 300, "tax": 0.0123456789}]
     assert exported(typed(handoffs=handoffs))["handoffs"] == handoffs

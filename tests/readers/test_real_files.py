@@ -2,10 +2,12 @@
 
 import csv
 
+import numpy as np
 import pytest
 from pytest import approx
 
 from handofftax import BadInput, fit
+from handofftax.readers.dataset import Request, read_dataset
 from tests.readers.samples import DATA, codes, loads, needs_data
 
 pytestmark = needs_data
@@ -13,6 +15,16 @@ pytestmark = needs_data
 
 def right(points):
     return [point.observations - point.failures for point in points]
+
+
+def trials_of(path):
+    return read_dataset([path], Request()).trials
+
+
+def successes_by_problem(path):
+    trials = trials_of(path)
+    problems = trials.labels["problem"].floats(float).astype(int)
+    return np.bincount(problems, trials.count - trials.failures).astype(int).tolist()
 
 
 @pytest.mark.parametrize("name", ["calls.csv", "chart_data.json"])
@@ -44,12 +56,15 @@ def test_locodiff(name):
 
 
 def test_longmemeval_pairs_two_files_and_reads_true_in_any_case():
-    found = fit(sorted((DATA / "context-rot").glob("*longmemeval*")))
+    files = sorted((DATA / "context-rot").glob("*longmemeval*"))
+    found = fit(files)
     assert [(p.min_load, p.max_load, p.observations) for p in found.curve] == [
         (67, 874, 306),
         (108707, 114947, 306),
     ]
     assert right(found.curve) == [267, 191]
+    medians = [np.median(trials_of(path).numbers["load"]) for path in files]
+    assert medians == approx([251, 112_767], abs=0.5)
     (pair,) = found.comparisons
     assert (pair.arm, pair.baseline) == ("focused", "full")
     assert (pair.both, pair.only_arm, pair.only_baseline, pair.neither) == (180, 87, 11, 28)
@@ -100,6 +115,15 @@ def test_boinf(name, values):
     assert any(w.code == "tokens_spent" and medians in w.message for w in found.warnings)
 
 
+@pytest.mark.parametrize("name", ["aime2025_gpt-oss-20b_samples.csv", "analysis_aime2025_gpt-oss-20b.jsonl"])
+def test_boinf_problem_by_problem(name):
+    expected = "100 96 99 99 96 100 56 94 84 67 81 64 16 1 1 94 100 72 99 88 83 96 62 60 93 78 89 36 88 18"
+    assert successes_by_problem(DATA / "boinf" / name) == list(map(int, expected.split()))
+    column = fit(DATA / "boinf" / name).columns["problem"]
+    outvoted = fit(DATA / "boinf" / name, where={column: ["13", "14", "29"]})
+    assert (outvoted.samples.problems, outvoted.samples.plurality_of_all) == (3, 0)
+
+
 def test_tokens_spent_given_as_a_budget_become_cutoffs():
     found = fit(DATA / "boinf" / "aime2025_gpt-oss-20b_samples.csv", thinking="tokens")
     assert [point.budget for point in found.thinking[:6]] == [2000, 4000, 8000, 16000, 32000, 64000]
@@ -111,6 +135,8 @@ def test_tokens_spent_given_as_a_budget_become_cutoffs():
 def test_tau_bench():
     found = fit(DATA / "tau-bench" / "gpt-4o-airline.json")
     assert (found.observations, found.failures, found.samples.never_right) == (200, 116, 14)
+    tasks = np.bincount(successes_by_problem(DATA / "tau-bench" / "gpt-4o-airline.json"))
+    assert tasks.tolist() == [14, 12, 10, 4, 10]
     assert found.samples.pass_all == approx({1: 0.42, 2: 0.2733, 3: 0.22, 4: 0.2}, abs=5e-5)
     assert found.samples.pass_at == approx({1: 0.42, 2: 0.5667, 3: 0.66, 4: 0.72}, abs=5e-5)
 
@@ -189,7 +215,10 @@ def test_inspect():
 def test_mini_swe_agent():
     found = fit(DATA / "mini-swe-agent")
     work, (run,) = found.workload, loads(found)
-    assert (work.calls, run[:3], run[-1], found.observations) == (41, [1540, 1667, 2225], 15080, 0)
+    expected = """1540 1667 2225 2608 2993 3341 3462 3587 3851 4183 4348 4569 4694 4806 5187 5283 5800 6277
+        6385 6616 6926 8977 9108 9421 9585 9978 10194 10843 10967 11883 12152 12273 12948 13269 13823 13969
+        14163 14366 14726 14833 15080"""
+    assert (work.calls, run, found.observations) == (41, list(map(int, expected.split())), 0)
     assert (work.prompt_tokens, work.cached_tokens, work.output_tokens) == (332_906, 322_176, 5196)
 
 

@@ -91,6 +91,11 @@ def test_however_it_was_saved_the_curve_is_the_same(tmp_path, way):
     assert curve(fit(write(tmp_path, "data", content() if callable(content) else content))) == CURVE
 
 
+def test_a_name_with_a_full_stop_or_other_case_is_the_same_model(tmp_path):
+    found = fit(write(tmp_path, "t.csv", "model,success\nsmall,1\nSmall.,0\nlarge,1\nlarge,1\n"))
+    assert {arm.model: arm.observations for arm in found.arms} == {"small": 2, "large": 2}
+
+
 def test_columns_given_by_flag(tmp_path):
     path = write(tmp_path, "t.csv", "Size,Bad,Runs,Kind\n500,0,9,a\n900,1,9,a\n900,5,9,b\n")
     found = fit(path, load="size", failure="BAD", count="runs", where="kind!=B")
@@ -108,6 +113,12 @@ def test_rows_that_cannot_be_used_are_counted_and_the_first_is_named(tmp_path):
     }
     assert "line 21: success is 'timeout'" in found.warnings[0].message
     assert "left_out" in codes(found)
+
+
+def test_a_cost_that_is_no_number_is_named_and_left_out_of_the_mean(tmp_path):
+    found = fit(write(tmp_path, "t.csv", "model,cost,success\na,1,1\na,about 9,0\na,3,1\nb,5,1\n"))
+    assert (found.observations, {arm.model: arm.cost for arm in found.arms}) == (4, {"a": 2, "b": 5})
+    assert any("line 3: cost is 'about 9'" in warning.message for warning in found.warnings)
 
 
 def test_errors_recorded_as_failures_are_pointed_out(tmp_path):

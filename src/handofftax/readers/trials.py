@@ -111,10 +111,9 @@ def read_trials(
         for part, v in numbers.items()
     }
     numbers["load"] = read_loads(table, chosen["load"]) if "load" in chosen else unknown
-    if "load" in chosen:
-        _report_unread(
-            table, chosen["load"], np.isnan(numbers["load"]) & usable, "kept off the curve", warnings
-        )
+    for part in filter(chosen.__contains__, NUMBERS):
+        fate = "kept off the curve" if part == "load" else "read without it"
+        _report_unread(table, chosen[part], np.isnan(numbers[part]) & usable, fate, warnings)
     labels = {part: _labels(table, chosen[part], part) if part in chosen else unnamed for part in LABELS}
     labels["file"] = Column.constant(table.name, len(table))
     return Trials(failures, count, numbers, labels).take(usable & (count > 0))
