@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# uv compiles nothing, so without bytecode each command would compile scipy again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint test-servers lock
 
 # The first run: a real model on this machine, with no key.
