@@ -42,11 +42,14 @@ def bare(url, episodes, _):
     asyncio.run(main())
 
 
-def ours(url, episodes, folder, task=None, proxy=None):
+def crates(seed):
     import handofftax
 
-    def crates(seed):
-        return handofftax.Episode(SYSTEM, [handofftax.Step(step_text(seed, n), "1") for n in range(STEPS)])
+    return handofftax.Episode(SYSTEM, [handofftax.Step(step_text(seed, n), "1") for n in range(STEPS)])
+
+
+def ours(url, episodes, folder, task=None, proxy=None):
+    import handofftax
 
     options = {
         "model": "openai/stub",

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.loopback import chat_server, measured, tally
 
-IN_FLIGHT, LATENCY = 256, 0.2
+IN_FLIGHT, LATENCY, REPEATS = 256, 0.2, 3
 
 
 def handofftax(url, *arguments):
@@ -34,15 +34,18 @@ def handofftax(url, *arguments):
 
 
 def in_flight():
-    with chat_server(LATENCY) as url, tempfile.TemporaryDirectory() as folder:
-        (policy := Path(folder, "policy.json")).write_text("{}")
-        work = ("run", "ledger", "--policy", policy, "--depth", 30, "--episodes", 4 * IN_FLIGHT)
-        _, served, _ = handofftax(url, *work, "--concurrency", IN_FLIGHT)
-    rate, ideal = served["calls"] / served["seconds"], IN_FLIGHT / LATENCY
-    print(
-        f"{served['calls']:,} calls, {served['peak']} at once: {rate:,.0f} a second, "
-        f"{rate / ideal:.1%} of the ideal {ideal:,.0f}"
-    )
+    """On the client benchmark's fixed text, and on the ledger, which is also written as it goes."""
+    ideal = IN_FLIGHT / LATENCY
+    work = ("--policy", "{}", "--depth", 30, "--episodes", 4 * IN_FLIGHT, "--concurrency", IN_FLIGHT)
+    with chat_server(LATENCY) as url:
+        for task in ("benchmarks/client.py:crates", "ledger"):
+            runs = [handofftax(url, "run", task, *work)[1] for _ in range(REPEATS)]
+            assert all(served["peak"] == IN_FLIGHT for served in runs)
+            shares = sorted(served["calls"] / served["seconds"] / ideal for served in runs)
+            listed = ", ".join(f"{share:.1%}" for share in shares)
+            print(
+                f"{task}, {IN_FLIGHT} at once: {listed} of the ideal {ideal:,.0f} calls a second", flush=True
+            )
 
 
 def protocol(episodes=100):

@@ -130,3 +130,13 @@ async def test_https_checks_the_certificate(tmp_path):
             [sys.executable, "-c", program], env=os.environ | {"SSL_CERT_FILE": certificate}, check=True
         )
     assert server.served_calls == 2
+
+
+def test_a_host_programs_uvloop_can_carry_a_call():
+    uvloop = pytest.importorskip("uvloop")
+
+    async def ask():
+        async with client_of_bytes([(OK + SIZED, False)], by_proxy=False) as (client, _):
+            return await client()
+
+    assert uvloop.run(ask()).text == TEXT

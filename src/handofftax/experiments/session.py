@@ -19,6 +19,7 @@ from handofftax.experiments.configuration import Configuration, register
 from handofftax.experiments.memo import Memo
 from handofftax.experiments.outlay import expected_outlay, guess_sizes
 from handofftax.experiments.runner import Executor, Run, in_sequence
+from handofftax.garbage import collected_after
 from handofftax.policy import Assignment
 from handofftax.prices import Prices, lookup
 from handofftax.progress import SILENT, Progress
@@ -35,6 +36,7 @@ _SECONDS_BETWEEN_UPDATES = 0.1
 _SIMULATED_EPISODES_PER_WORKER = 8
 _WAVE_MARGIN = 6
 _GRADES_PER_WRITE = 64
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -210,6 +212,8 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
         ceiling.faults += 1
 
     async with AsyncExitStack() as stack:
+        # A collection stalls every call in flight, and by default there is one every few calls.
+        stack.enter_context(collected_after(_OBJECTS_PER_COLLECTION))
         cluster = None
         if setup.ray:
             from handofftax.experiments.cluster import open_cluster

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from yarl import URL
 
@@ -78,9 +78,12 @@ class PlainHttp:
 
 
 async def _connect(url: URL) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    # uvloop, which a host program may have installed, cannot race a name's addresses.
+    can_race = isinstance(asyncio.get_running_loop(), asyncio.BaseEventLoop)
+    racing: dict[str, Any] = {"happy_eyeballs_delay": 0.25} if can_race else {}
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
-            return await asyncio.open_connection(url.raw_host, url.port, happy_eyeballs_delay=0.25)
+            return await asyncio.open_connection(url.raw_host, url.port, **racing)
     except TimeoutError:
         raise Unreachable("the connection timed out") from None
     except OSError as error:

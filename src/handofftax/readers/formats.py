@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,6 +16,7 @@ from handofftax.files.documents import json_values
 from handofftax.files.rows import Record, json_records, open_grid
 from handofftax.files.source import PathLike, Source
 from handofftax.files.table import Table
+from handofftax.garbage import collected_after
 from handofftax.readers import (
     claude_code,
     codex,
@@ -68,19 +67,8 @@ def expand(paths: Sequence[PathLike]) -> Iterator[tuple[str, bool]]:
         yield from ((str(file), True) for file in found)
 
 
-@contextmanager
-def _no_cycle_collection() -> Iterator[None]:
-    """Parsed files hold no cycles, and looking for some takes a third of the time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_no_cycle_collection()
+# Parsed files hold no cycles, and looking for some takes a third of the time.
+@collected_after(10**9)
 def read(source: Source) -> tuple[Reading, Table]:
     """A file's traces, and its rows: the table that it is, or the graded runs of an evaluation log."""
     reading = Reading(source.name)

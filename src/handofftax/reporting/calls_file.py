@@ -29,6 +29,8 @@ def csv_lines(calls: Iterable[Mapping[str, object]]) -> Iterator[str]:
 
 
 def _inert(value: object) -> object:
+    if isinstance(value, Mapping):
+        return json.dumps(value)
     risky = isinstance(value, str) and (
         value.startswith(_FORMULA_STARTS) or value.lstrip().startswith(_FORMULA_STARTS)
     )

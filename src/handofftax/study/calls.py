@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import sqlite3
 from collections.abc import Iterator
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from handofftax.errors import BadInput
-from handofftax.records import Fault, Message, Reply, Request, Threads, estimate_tokens
+from handofftax.records import CallKey, Fault, Message, Reply, Request, Threads, estimate_tokens
 from handofftax.study.database import storable
 
 _DIGEST_SIZE = 8
@@ -18,7 +19,13 @@ _USAGE = ("prompt_tokens", "output_tokens", "cached_tokens", "cache_write_tokens
 _FIND = f"""
     SELECT id, request, finish, window, text, served_by, flags, {", ".join(_USAGE)} FROM calls
     WHERE job = ? AND {" AND ".join(f"{column} = ?" for column in _KEY)}"""
+_LAST_STEP = "SELECT ifnull(max(step), -1) FROM calls WHERE job = ? AND design = ? AND episode = ?"
+_RUNS_REMEMBERED = 4096
 _STORE = f"INSERT INTO calls VALUES (NULL{', ?' * 21})"
+_CHECKS = """
+    SELECT verdicts.checks FROM runs JOIN grades ON run = runs.id JOIN verdicts ON grades.checks = verdicts.id
+    WHERE (runs.job, runs.design, runs.episode, grades.kind, grades.step)
+        = (calls.job, calls.design, calls.episode, calls.kind, calls.step)"""
 
 
 class Overflow(NamedTuple):
@@ -39,9 +46,21 @@ class CallLog:
     def __init__(self, db: sqlite3.Connection, job: int) -> None:
         self._db, self._job = db, job
         self._threads: Threads[int] = Threads()
+        self._last_steps: dict[tuple[str, int], int] = {}
+
+    def _last_step(self, key: CallKey) -> int:
+        """The run's furthest stored step. Nearly every call lies past it, and so needs no query."""
+        run = (key.design, key.episode)
+        if run not in self._last_steps:
+            if len(self._last_steps) >= _RUNS_REMEMBERED:
+                self._last_steps.clear()
+            self._last_steps[run] = self._db.execute(_LAST_STEP, (self._job, *run)).fetchone()[0]
+        return self._last_steps[run]
 
     def find(self, request: Request) -> Reply | Overflow | None:
         key = request.key
+        if key.step > self._last_step(key):
+            return None
         row = self._db.execute(_FIND, (self._job, key.design, key.episode, key.step, key.kind, key.sample))
         if (found := row.fetchone()) is None:
             return None
@@ -67,6 +86,7 @@ class CallLog:
             [(message.digest, message.role, storable(message.content)) for message in added],
         )
         key = request.key
+        self._last_steps[key.design, key.episode] = max(key.step, self._last_step(key))
         reply = outcome if isinstance(outcome, Reply) else outcome.billed or _NO_REPLY
         ending = (reply.finish, None) if isinstance(outcome, Reply) else ("window", outcome.window)
         row = (
@@ -84,17 +104,19 @@ class CallLog:
 
 
 def read_calls(db: sqlite3.Connection, config: str) -> Iterator[dict[str, Any]]:
-    """Every call in key order, with the message that it answered."""
+    """Every call in key order, with the message that it answered and the checks of its step or note."""
     shown = (*_KEY, "finish", "text", *_USAGE, "usd", "served_by", "flags")
     rows = db.execute(
-        f"""SELECT calls.id, jobs.name, {", ".join(shown)}, added FROM jobs JOIN calls ON job = jobs.id
+        f"""SELECT calls.id, jobs.name, {", ".join(shown)}, added, ({_CHECKS})
+        FROM jobs JOIN calls ON job = jobs.id
         WHERE config = ? ORDER BY jobs.name, {", ".join(_KEY)}""",
         (config,),
     )
-    for *values, added in rows:
+    for *values, added, checks in rows:
         call = dict(zip(("id", "job", *shown), values, strict=True))
         last = _message(db, added[-_DIGEST_SIZE:]) if added else read_prompt(db, call["id"])[-1]
         call["input"], call["reply"] = last.content, call.pop("text")
+        call["checks"] = json.loads(checks) if checks else None
         yield call
 
 

@@ -35,6 +35,8 @@ def connect(
                 db.execute("PRAGMA journal_mode = WAL")
                 # A kill loses nothing. A power cut may lose the last calls, but cannot corrupt the file.
                 db.execute("PRAGMA synchronous = NORMAL")
+                # 8 MB, for the indexes that each call touches at random.
+                db.execute("PRAGMA cache_size = -8000")
             elif version < len(migrations):
                 # A reader migrates a copy, and leaves the file as an older release wrote it.
                 db.backup(db := stack.enter_context(closing(sqlite3.connect(":memory:"))))
