@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from handofftax.policy import Policy
-from handofftax.records import Caveat, Estimate, Objective, Spent
+from handofftax.records import Caveat, Estimate, Objective, Spent, as_json
 
 PROBE_VERSION = 1
 DRAWS = 200
@@ -83,7 +83,7 @@ class Probe(Struct, frozen=True, kw_only=True):
     warnings: tuple[Caveat, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
+        plain: dict[str, Any] = as_json(self)
         plain["setting"]["policy"] = self.setting.policy.to_dict()
         plain["rules"] = [rule.to_dict() for rule in self.rules]
         return {"probe": plain.pop("name"), **plain.pop("findings"), **plain}

@@ -17,7 +17,7 @@ from msgspec import Struct
 from handofftax import files
 from handofftax.errors import BadInput
 from handofftax.profile import CurveDraws, Handoff, Profile
-from handofftax.records import Caveat, Spent
+from handofftax.records import Caveat, Spent, as_json
 from handofftax.theory import curves
 
 PROFILE_VERSION = 1
@@ -148,7 +148,7 @@ def profile_to_dict(
         spent=spent,
         draws=_encode(profile) if isinstance(profile.curve, CurveDraws) else None,
     )
-    return dict(msgspec.json.decode(msgspec.json.encode(exported)))
+    return dict(as_json(exported))
 
 
 def _exact(given: _File) -> Profile:

@@ -6,8 +6,9 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import Generic, Literal, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
+import msgspec
 from msgspec import Struct
 
 T = TypeVar("T")
@@ -215,6 +216,9 @@ class Caveat(Struct, frozen=True):
     message: str
 
 
+SIMULATED = Caveat("simulated", "These results are simulated. They say nothing of a real model.")
+
+
 class Spent(Struct, frozen=True, kw_only=True):
     calls: int = 0
     prompt_tokens: int = 0
@@ -227,3 +231,8 @@ class Spent(Struct, frozen=True, kw_only=True):
     @property
     def tokens(self) -> int:
         return self.prompt_tokens + self.output_tokens
+
+
+def as_json(value: object) -> Any:
+    """What a script would read from `value` as JSON: dicts and lists, and no tuples."""
+    return msgspec.json.decode(msgspec.json.encode(value))

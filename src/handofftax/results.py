@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-import msgspec
 from msgspec import Struct
 
 from handofftax.policy import Policy
-from handofftax.records import Caveat, Estimate, Objective, Spent
+from handofftax.records import Caveat, Estimate, Objective, Spent, as_json
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,9 +72,11 @@ class Trial(Struct, frozen=True, kw_only=True):
     comparisons: tuple[Comparison, ...]
     spent: Spent
     warnings: tuple[Caveat, ...]
+    early: tuple[Trial, ...] = ()
+    """The same runs, judged on their first steps alone."""
 
     def to_dict(self) -> dict[str, Any]:
-        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
+        plain: dict[str, Any] = as_json(self) | {"early": [each.to_dict() for each in self.early]}
         for shown, arm in zip(plain["arms"], self.arms, strict=True):
             shown["policy"] = arm.policy.to_dict()
         return plain
@@ -95,7 +96,7 @@ class Work(Struct, frozen=True, kw_only=True):
     warnings: tuple[Caveat, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        return {**msgspec.json.decode(msgspec.json.encode(self)), "policy": self.policy.to_dict()}
+        return {**as_json(self), "policy": self.policy.to_dict()}
 
 
 class Analysis(Protocol):
@@ -120,8 +121,4 @@ class Measurement:
 
     def to_dict(self) -> dict[str, Any]:
         analysis = self.analysis.to_dict() if self.analysis else None
-        return dict(
-            msgspec.json.decode(
-                msgspec.json.encode({**vars(self), "study": str(self.study), "analysis": analysis})
-            )
-        )
+        return dict(as_json({**vars(self), "study": str(self.study), "analysis": analysis}))

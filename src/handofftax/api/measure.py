@@ -116,14 +116,16 @@ async def _measure(study: Study, setup: Setup, aim: Aim, schedule: Schedule, bud
 
 def _aim(setup: Setup, options: Options) -> Aim:
     task = setup.task
-    if setup.check == "final":
-        raise BadInput("The check 'final' grades a whole episode, so it gives no curve. Use it with `run`.")
+    setup.configuration.require_step_check(setup.check)
+    if "within" in options and options.get("method") == "paper":
+        raise BadInput("--within steers the default method. The paper's is sized by --budget alone.")
     return Aim(
         depth=options.get("depth", task.depth),
         objective=options.get("objective", task.objective),
         check=setup.check,
         note_tokens=counts("note_tokens", options.get("note_tokens"), 0) or task.note_tokens,
         chunks=counts("chunk", options.get("chunk"), 1),
+        within=options["within"] / 100 if "within" in options else None,
         method=options.get("method", "posterior"),
         template=Policy(
             note_prompt=_note_prompt(task, options.get("note_prompt")),

@@ -103,6 +103,10 @@ class RunOptions(StudyOptions, SpendOptions, TaskOptions, ModelOptions, Connecti
 
 
 class MeasureOptions(RunOptions, GoalOptions, total=False):
+    within: Annotated[
+        float,
+        flag("Job", "Go on until one agent and the best chain are forecast to ± this many points.", "X"),
+    ]
     note_prompt: Annotated[str, flag("Designs", "Your own request for a note; may use {tokens}.", "TEXT")]
     note_model: Annotated[str, flag("Designs", "Another model to write the notes.", "MODEL")]
     keep_recent: Annotated[int, flag("Designs", "Messages kept verbatim across a handoff.", "N")]
@@ -132,6 +136,8 @@ def checked(options: Mapping[str, Any], known: Iterable[str], **more: Any) -> di
             raise BadInput(f"{name} must be one of {', '.join(_CHOICES[name])}, not {value!r}.")
         if name == "temperature" and not (isinstance(value, int | float) and 0 <= value < math.inf):
             raise BadInput(f"temperature must be a number of at least 0, not {value!r}.")
+        if name == "within" and not (isinstance(value, int | float) and 0 < value < 50):
+            raise BadInput(f"within must be a number of points between 0 and 50, not {value!r}.")
     return {name: int(value) if name in _LEAST else value for name, value in given.items()}
 
 

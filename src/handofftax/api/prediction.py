@@ -17,7 +17,7 @@ from handofftax.experiments.budget import Budget
 from handofftax.experiments.configuration import Configuration, load_configuration, stored_configurations
 from handofftax.experiments.predictions import STATEMENTS, Calibrated, Contest, Prediction
 from handofftax.experiments.session import Setup, open_session
-from handofftax.records import Caveat, Spent
+from handofftax.records import SIMULATED, Spent
 from handofftax.reporting.progress import shown_progress
 from handofftax.results import DryRun
 from handofftax.study import DEFAULT_CONFIG, Study
@@ -67,8 +67,7 @@ def try_prediction(
     if isinstance(result, DryRun):
         return result
     if setup.configuration.simulated:
-        simulated = Caveat("simulated", "These results are simulated. They say nothing of a real model.")
-        result = structs.replace(result, warnings=(simulated,))
+        result = structs.replace(result, warnings=(SIMULATED,))
     if not options.get("dry_run"):
         study.put(f"{setup.configuration.name}/prediction", str(number), result)
     return result

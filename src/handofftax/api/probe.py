@@ -36,7 +36,7 @@ MANY_PROBLEMS = 20_000
 """For a job longer than the usual probe, or where a budget sets the size."""
 
 _BATCH_SIZES = (2, 5, 10, 20, 50, 100)
-_NOT_FOR_PROBES = ("preset", "episodes", "method", "ray")
+_NOT_FOR_PROBES = ("preset", "episodes", "method", "ray", "within")
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,7 @@ def measure_probe(
     setup = make_setup(task, options)
     if not setup.task.labelled:
         raise BadInput(f"{setup.task.name} has no targets, so nothing can be measured. `run` needs none.")
-    if setup.check == "final":
-        raise BadInput("The check 'final' grades a whole episode, and a probe needs one that grades steps.")
+    setup.configuration.require_step_check(setup.check)
     if name == "batch" and not setup.task.independent:
         raise BadInput("--probe batch is for a file of flat records: this task's steps depend on each other.")
 

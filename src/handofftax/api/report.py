@@ -58,8 +58,6 @@ def report(
     """
     given = checked(options, PlanOptions.__annotations__)
     quoted = count("examples", examples, 0)
-    if not Study.exists(study):
-        raise BadInput(f"There is no study in {study}. A report needs a study's folder.", "no_study")
     if figures is not None:
         files.require_matplotlib()
         if Path(figures).expanduser().is_file():

@@ -90,7 +90,7 @@ def page_of_plan(study: Study, source: Source, plan: Plan, options: Options, exa
 
 def _sections(study: Study, source: Source, plan: Plan, examples: int) -> Iterator[Section | None]:
     configuration, observations = source.configuration, source.observations
-    graded = configuration and observations and graded_steps(study, configuration.name, observations)
+    graded = configuration and observations and graded_steps(study, configuration, observations)
     yield curve_section(plan, graded or Graded())
     if plan.profile.method != PROBES_ONLY:
         yield from (depth_section(plan), chunk_section(plan), tax_section(plan))

@@ -62,6 +62,7 @@ def make_setup(source: TaskSource | None, options: Options) -> Setup:
         ),
         recipe=recipe,
         base_urls=base_urls,
+        episode_checks=task.episode_checks,
         prices=prices.parse(options["prices"])
         if "prices" in options
         else prices.lookup(name, *base_urls[:1]),

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from handofftax import prices, tuning
 from handofftax.api.loop import run_sync
-from handofftax.api.options import checked
+from handofftax.api.options import Counts, checked, counts
 from handofftax.api.plan import plan_for
 from handofftax.api.setup import Options, budget_of, make_connection, public_urls
 from handofftax.api.sources import read_source
@@ -42,6 +42,7 @@ def trial(
     baseline: PolicySource = None,
     policies: Sequence[PolicySource] = (),
     episodes: int | None = None,
+    early: Counts | None = None,
     task: TaskSource | None = None,
     prediction: int | None = None,
     against: str | None = None,
@@ -50,18 +51,19 @@ def trial(
     """Store the forecast, then run the choice, or `policies`, against `baseline` on held-out episodes.
 
     The baseline is one agent unless given. `task` is needed only where the study's was a Python object.
+    `early` names smaller depths, at which the same runs are also forecast and judged.
     With `prediction`, from 1 to 6, that one of the paper's is tested instead. The second compares the study's
     configuration with the one named by `against`.
     """
     given = checked(options, TrialChoiceOptions.__annotations__, episodes=episodes)
-    if not Study.exists(study):
-        raise BadInput(f"There is no study in {study}.", "no_study")
     if against is not None and prediction != 2:
         raise BadInput("--against names the other model's configuration, for --prediction 2.")
     if prediction is not None and (baseline is not None or policies):
         raise BadInput("A prediction sets its own designs, so it takes no --baseline or --policy.")
     with Study.open(study) as opened:
         is_tuned = tuning.is_tuned(opened)
+    if early is not None and (is_tuned or prediction is not None):
+        raise BadInput("--early needs a trial of graded steps: not a --prediction, nor a study of `tune`.")
     if is_tuned and prediction is None:
         from handofftax.api.tune import confirm
 
@@ -91,7 +93,8 @@ def trial(
         setup = resume_setup(source.configuration, given, task, source.profile.check)
         plan = plan_for(source, given, brief=True)
         arms = trials.arms_to_try(plan, first, others)
-        frozen = trials.freeze(opened, setup, plan, arms, partial(forecast_policy, source.profile))
+        forecast = partial(forecast_policy, source.profile)
+        frozen = trials.freeze(opened, setup, plan, arms, forecast, counts("early", early, 1) or ())
         if given.get("dry_run"):
             return trials.rehearse(setup, frozen, episodes, source.profile)
 

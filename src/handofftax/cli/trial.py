@@ -12,6 +12,9 @@ def command(
     /,
     *,
     episodes: Annotated[int | None, flag("Job", "By default all that were set aside, or 50.", "N")] = None,
+    early: Annotated[
+        str | None, flag("Job", "Also judge the same runs at these smaller depths.", "N[,N]")
+    ] = None,
     baseline: Annotated[
         str | None, flag("Designs", "A policy to beat. By default, one agent.", "FILE")
     ] = None,
@@ -42,6 +45,7 @@ def command(
         baseline=baseline,
         policies=policy or (),
         episodes=episodes,
+        early=early,
         prediction=prediction,
         against=against,
         **options,

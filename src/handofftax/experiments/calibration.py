@@ -39,8 +39,7 @@ def observe(study: Study, configuration: Configuration, check: str | None) -> Ob
     names = study.grades(configuration.name).check_names()
     if check is not None and names and check not in names:
         raise BadInput(f"This task has no check {check!r}. It has: {', '.join(names)}.")
-    if check == "final":
-        raise BadInput("The check 'final' grades a whole episode, so it gives no curve. Use it with `run`.")
+    configuration.require_step_check(check)
     observations = study.observations(configuration.name, check or next(iter(names), "answer"))
     windows = (
         observations.window,
@@ -134,6 +133,7 @@ def _first_state(setup: Setup, aim: Aim) -> CalibrationState:
         objective=aim.objective,
         note_tokens=aim.note_tokens,
         chunks=aim.chunks,
+        within=aim.within,
         tokens_spent=0,
         tokens_left=0,
         next_episode=0,

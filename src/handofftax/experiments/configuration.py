@@ -10,7 +10,7 @@ from msgspec import Struct
 from handofftax.errors import BadInput
 from handofftax.policy import Policy
 from handofftax.prices import Prices
-from handofftax.records import ModelInfo, ModelSettings, Objective
+from handofftax.records import ModelInfo, ModelSettings, Objective, as_json
 from handofftax.study import DEFAULT_CONFIG, Study
 from handofftax.tasks.loading import TaskRecipe
 
@@ -35,6 +35,7 @@ class Aim(Struct, frozen=True, kw_only=True):
     """None for the grader's own first check."""
     note_tokens: tuple[int, ...]
     chunks: tuple[int, ...] | None = None
+    within: float | None = None
     method: str = "posterior"
     template: Policy = Policy()
     """The shape of the measured handoff, which may not change once it has been measured."""
@@ -52,6 +53,13 @@ class Configuration(Struct, frozen=True, kw_only=True):
     prices: Prices | None = None
     aim: Aim | None = None
     info: ModelInfo | None = None
+    episode_checks: tuple[str, ...] = ()
+
+    def require_step_check(self, check: str | None) -> None:
+        if check in self.episode_checks:
+            raise BadInput(
+                f"The check {check!r} grades a whole episode, so it says nothing of steps. Use it with `run`."
+            )
 
     @property
     def simulated(self) -> bool:
@@ -110,7 +118,7 @@ def _pooled(configuration: Configuration) -> dict[str, object]:
         flat["the preset"] = configuration.aim.preset
     if configuration.info is not None:
         flat["taking an assistant prefix"] = configuration.info.prefill
-    return dict(msgspec.json.decode(msgspec.json.encode(flat)))
+    return dict(as_json(flat))
 
 
 def _shown(value: object) -> str:

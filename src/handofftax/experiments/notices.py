@@ -7,7 +7,7 @@ from collections import Counter
 from handofftax.experiments.configuration import Configuration
 from handofftax.models import FLAGS
 from handofftax.observations import Observations
-from handofftax.records import Caveat
+from handofftax.records import SIMULATED, Caveat
 from handofftax.study import CALIBRATION, Study
 
 _NOTABLE_SHARE = 0.02
@@ -40,9 +40,7 @@ def calibration_notices(
 ) -> list[Caveat]:
     notices = call_notices(study, configuration)
     if configuration.simulated:
-        notices.insert(
-            0, Caveat("simulated", "These results are simulated. They say nothing of a real model.")
-        )
+        notices.insert(0, SIMULATED)
     steps, notes = observations.steps, observations.notes
     if len(steps) and steps.step.max() == 1:
         message = (

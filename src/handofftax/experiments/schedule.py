@@ -37,6 +37,8 @@ class CalibrationState:
     caches, so that a long context costs little more a step than a short one; 0 when it is tokens."""
     distinct_episodes: int | None = None
     """How many a finite task has for calibration."""
+    within: float | None = None
+    """The widest half-interval that the user will take on a headline forecast, as a share."""
     template: Policy = field(default_factory=Policy)
     """Chains are this policy with `chunk` and `note_tokens` replaced."""
     seed: int = 0

@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 import msgspec
 import numpy as np
+from msgspec import structs
 
 from handofftax.errors import BadInput, BudgetSpent
 from handofftax.experiments.calibration import tokens_left
@@ -42,27 +44,40 @@ def arms_to_try(plan: Plan, baseline: Policy, given: Sequence[Policy]) -> tuple[
 
 
 def freeze(
-    study: Study, setup: Setup, plan: Plan, policies: tuple[Policy, ...], forecast: Forecaster
+    study: Study,
+    setup: Setup,
+    plan: Plan,
+    policies: tuple[Policy, ...],
+    forecast: Forecaster,
+    early: Sequence[int] = (),
 ) -> Frozen:
     """The stored forecast of this very trial if there is one; otherwise a new one, not yet stored."""
     goal = plan.goal
+    if any(depth >= goal.depth for depth in early):
+        raise BadInput(f"--early takes depths below the trial's own, which is {goal.depth}.")
     earlier = [msgspec.convert(body, Frozen) for body in study.all(_kind(setup, "forecast")).values()]
     wanted = (goal.depth, goal.objective, plan.profile.check, list(map(design_name, policies)))
     for frozen in earlier:
-        if (frozen.depth, frozen.objective, frozen.check, list(map(design_name, frozen.policies))) == wanted:
+        stored = (frozen.depth, frozen.objective, frozen.check, list(map(design_name, frozen.policies)))
+        if stored == wanted and set(early) <= {each.depth for each in frozen.early}:
             return frozen
+    at = partial(_forecast, setup, plan, policies, forecast, len(earlier))
+    return structs.replace(at(goal.depth), early=tuple(map(at, early)))
 
+
+def _forecast(
+    setup: Setup, plan: Plan, policies: tuple[Policy, ...], forecast: Forecaster, number: int, depth: int
+) -> Frozen:
+    goal = replace(plan.goal, depth=depth)
     # A file's held-out episodes may be shorter than the depth, so each is forecast at its own length.
-    episodes = trial_episodes(setup.task, setup.configuration.recipe.seed, len(earlier))[
-        : setup.task.size or 1
-    ]
+    episodes = trial_episodes(setup.task, setup.configuration.recipe.seed, number)[: setup.task.size or 1]
     lengths = Counter(setup.task.steps_in(episode, goal.depth) for episode in episodes)
     options = [[forecast(policy, replace(goal, depth=length)) for length in lengths] for policy in policies]
     steps = [length * count for length, count in lengths.items()]
     caveats = [caveat for caveat in plan.warnings if caveat.code in _CARRIED_WARNINGS]
     caveats += [Caveat("approximate", arm[0].approximate) for arm in options if arm[0].approximate]
     return Frozen(
-        number=len(earlier),
+        number=number,
         depth=goal.depth,
         objective=goal.objective,
         counts_steps=goal.counts_steps,
@@ -132,10 +147,8 @@ async def run_trial(session: Session, frozen: Frozen, episodes: int | None) -> T
         finished = await session.run([each for arms in wanted[begun : begun + fitting] for each in arms])
         begun += fitting
 
-    outcomes = [
-        [session.grades.outcome(session.begin(each), frozen.check) for each in arms]
-        for arms in wanted[:begun]
-    ]
+    runs = [[session.begin(each) for each in arms] for arms in wanted[:begun]]
+    outcomes = [[session.grades.outcome(run, frozen.check) for run in arms] for arms in runs]
     whole = [number for number, arms in enumerate(outcomes) if all(outcome.ending for outcome in arms)]
     if not whole:
         raise BudgetSpent(
@@ -154,6 +167,13 @@ async def run_trial(session: Session, frozen: Frozen, episodes: int | None) -> T
     result = compare(
         frozen, [outcomes[n] for n in whole], [lengths[n] for n in whole], ceiling.spent, warnings
     )
+    early = []
+    for part in frozen.early:
+        opening = [[session.grades.outcome(run, part.check, part.depth) for run in runs[n]] for n in whole]
+        if not any(outcome.scored for arms in opening for outcome in arms):
+            continue
+        early.append(compare(part, opening, [min(lengths[n], part.depth) for n in whole], ceiling.spent, ()))
+    result = structs.replace(result, early=tuple(early))
     session.study.put(_kind(setup, "result"), str(frozen.number + 1), result)
     return result
 

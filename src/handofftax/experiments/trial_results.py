@@ -29,6 +29,8 @@ class Frozen(Struct, frozen=True, kw_only=True):
     calibration_calls: int
     frozen_at: str
     warnings: tuple[Caveat, ...] = ()
+    early: tuple[Frozen, ...] = ()
+    """The forecasts for the same runs' first steps, the fewest first."""
 
 
 def stored_trials(study: Study, config: str) -> list[Trial]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from handofftax.experiments.runner import design_name
 from handofftax.experiments.session import Session
 from handofftax.policy import Assignment, Policy
-from handofftax.records import Caveat
+from handofftax.records import SIMULATED, Caveat
 from handofftax.results import Work
 from handofftax.tasks.base import Task
 
@@ -38,7 +38,7 @@ def summarise(session: Session, assignments: Sequence[Assignment]) -> Work:
     scored = sum(outcome.scored for outcome in outcomes)
     warnings = []
     if session.configuration.simulated:
-        warnings.append(Caveat("simulated", "These results are simulated. They say nothing of a real model."))
+        warnings.append(SIMULATED)
     if overflowed := sum(outcome.ending == "window" for outcome in outcomes):
         message = f"{overflowed} episodes met the model's window and stopped there. Hand off sooner."
         warnings.append(Caveat("window", message))

@@ -13,7 +13,7 @@ from handofftax.planning.goal import Goal
 from handofftax.policy import Policy
 from handofftax.probed import ProbeName
 from handofftax.profile import Floats, Profile
-from handofftax.records import Caveat, Estimate, Spent
+from handofftax.records import Caveat, Estimate, Spent, as_json
 
 if TYPE_CHECKING:
     from handofftax.planning.joint.results import Joint
@@ -151,8 +151,7 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if hasattr(value, "to_dict"):
         return value.to_dict()
-    # Through JSON, so that tuples come out as the lists that a script would read.
-    return msgspec.json.decode(msgspec.json.encode(value))
+    return as_json(value)
 
 
 def estimates(draws: Floats, *, median: bool = False) -> list[Estimate]:

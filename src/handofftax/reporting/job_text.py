@@ -10,7 +10,7 @@ from handofftax.policy import Policy
 from handofftax.reporting.console import amount, money, percent, spending, table, text, warning_lines
 
 if TYPE_CHECKING:
-    from handofftax.results import DryRun, Measurement, Trial, Work
+    from handofftax.results import Comparison, DryRun, Measurement, Trial, Work
 
 _SIGNIFICANT = 0.05
 
@@ -57,19 +57,35 @@ def render_measurement(measurement: Measurement) -> Group:
 
 def render_trial(trial: Trial) -> Group:
     measure = "step accuracy" if trial.counts_steps else "success"
-    baseline = trial.arms[0]
-    sentences = []
-    for comparison in trial.comparisons:
-        gain = comparison.gain
-        outcome = "beat" if gain.value > 0 else "lost to"
-        if comparison.p_value >= _SIGNIFICANT:
-            outcome = "could not be told from"
-        sentences.append(
-            f"{describe(trial.arms[comparison.arm].policy).capitalize()}: {outcome} the baseline "
-            f"({describe(baseline.policy)}), with {100 * gain.value:+.1f} points of {measure} "
-            f"(95%: {100 * (gain.low or 0):+.1f} to {100 * (gain.high or 0):+.1f}, "
-            f"p = {comparison.p_value:.2g})."
-        )
+    reused = any(warning.code == "reused_cases" for warning in trial.warnings)
+    method = (
+        f"{measure.capitalize()} at depth {trial.depth} under the check '{trial.check}', "
+        f"on {trial.arms[0].episodes} paired episodes{'' if reused else ' that calibration never saw'}. "
+        f"The forecast was stored before they ran. Spent: {spending(trial.spent)}."
+    )
+    shown: list[RenderableType] = [text(_finding(trial, each, measure), "bold") for each in trial.comparisons]
+    shown += [text(""), _arms_table(trial), text("")]
+    for part in reversed(trial.early):
+        shown += [text(f"The same runs, to step {part.depth}:"), _arms_table(part), text("")]
+    return Group(*shown, text(method, "dim"), *warning_lines(trial.warnings))
+
+
+def _finding(trial: Trial, comparison: Comparison, measure: str) -> str:
+    gain, p_value = comparison.gain, comparison.p_value
+    low, high = 100 * (gain.low or 0), 100 * (gain.high or 0)
+    outcome, evidence = "beat" if gain.value > 0 else "lost to", f"95%: {low:+.1f} to {high:+.1f}, "
+    if p_value >= _SIGNIFICANT:
+        outcome = "could not be told from"
+        # The test is exact and the interval is not, so where they disagree the test speaks alone.
+        evidence = evidence if low <= 0 <= high else ""
+    return (
+        f"{describe(trial.arms[comparison.arm].policy).capitalize()}: {outcome} the baseline "
+        f"({describe(trial.arms[0].policy)}), with {100 * gain.value:+.1f} points of {measure} "
+        f"({evidence}p = {p_value:.2g})."
+    )
+
+
+def _arms_table(trial: Trial) -> RenderableType:
     headers = ["Design", "Forecast", "Observed", "Miss"]
     rows = [
         [
@@ -84,20 +100,7 @@ def render_trial(trial: Trial) -> Group:
         headers.append("All right")
         for row, arm in zip(rows, trial.arms, strict=True):
             row.append(f"{arm.observations.success.value:.0%}")
-    reused = any(warning.code == "reused_cases" for warning in trial.warnings)
-    method = (
-        f"{measure.capitalize()} at depth {trial.depth} under the check '{trial.check}', "
-        f"on {baseline.episodes} paired episodes{'' if reused else ' that calibration never saw'}. "
-        f"The forecast was stored before they ran. Spent: {spending(trial.spent)}."
-    )
-    return Group(
-        *(text(sentence, "bold") for sentence in sentences),
-        text(""),
-        table(headers, rows),
-        text(""),
-        text(method, "dim"),
-        *warning_lines(trial.warnings),
-    )
+    return table(headers, rows)
 
 
 def render_work(work: Work) -> Group:

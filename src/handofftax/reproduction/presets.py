@@ -4,29 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 from handofftax.errors import BadInput
 from handofftax.policy import Assignment, Policy
 from handofftax.reproduction import ledger_design as design
 from handofftax.reproduction.ledger_analysis import analyse_ledger
 from handofftax.reproduction.pilot_analysis import analyse_pilot
+from handofftax.results import Analysis
 from handofftax.study import Study
 from handofftax.tasks.arithmetic import parse_loads
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 PILOT_LOADS = (0, 2_000, 8_000, 32_000, 64_000)
 PILOT_SAMPLES = 2
 EPISODES = 100
 
 _SAMPLING = {"temperature": 0.7, "thinking": "low"}
-
-
-class Analysis(Protocol):
-    def to_dict(self) -> dict[str, Any]: ...
-    def __rich__(self) -> RenderableType: ...
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -111,15 +111,18 @@ class GradeLog:
         )
         return np.fromiter(chain.from_iterable(rows), dtype=np.int64)
 
-    def outcome(self, run: int, check: str) -> Outcome:
+    def outcome(self, run: int, check: str, depth: int | None = None) -> Outcome:
+        """With `depth`, as if the job had ended there: the note that follows that step was never needed."""
         (ending,) = self._db.execute("SELECT ending FROM runs WHERE id = ?", (run,)).fetchone()
         counts = self._db.execute(
             f"""SELECT total(step), total(step AND failed >= 0), total(step AND failed = 1),
                 total(NOT step AND failed = 1)
-            FROM (SELECT kind = 'step' AS step, {self._failed(check)} AS failed FROM grades WHERE run = ?)""",
-            (run,),
+            FROM (SELECT kind = 'step' AS step, {self._failed(check)} AS failed FROM grades
+                WHERE run = ?1 AND (?2 IS NULL OR step + (kind != 'step') <= ?2))""",
+            (run, depth),
         )
-        return Outcome(ending, *map(int, counts.fetchone()))
+        steps, *rest = map(int, counts.fetchone())
+        return Outcome("done" if steps == depth else ending, steps, *rest)
 
     def answers(self, run: int, check: str) -> Iterator[tuple[int, str, bool | None]]:
         """Each step's number, its answer, and whether that was right."""

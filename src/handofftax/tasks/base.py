@@ -78,6 +78,8 @@ class Task:
     objective: Objective = "success"
     checks: tuple[str, ...] = ("answer", "format", "strict")
     """The failure definitions, the default first. Empty when only running the task can tell."""
+    episode_checks: tuple[str, ...] = ()
+    """Those of them that grade a whole episode on its last step, and so give no curve."""
     note_tokens: tuple[int, ...] = (300,)
     """The note lengths worth measuring, unless the user names others."""
     temperature: float | None = None

@@ -177,4 +177,5 @@ def ledger(*, seed: int = 0, step_tokens: int = 400) -> Task:
         depth=50,
         settings={"seed": seed, "step_tokens": step_tokens},
         checks=("stationary", "increment", "answer", "balance", "final", "format", "strict"),
+        episode_checks=("final",),
     )

@@ -12,6 +12,7 @@ from handofftax.estimation import posterior
 from handofftax.estimation.posterior.repeats import repeat_weights
 from handofftax.experiments.adaptive.information import allocate
 from handofftax.experiments.adaptive.pilot import pilot
+from handofftax.experiments.adaptive.sharpening import sharpen
 from handofftax.experiments.adaptive.soundings import Market, Sounding
 from handofftax.experiments.adaptive.stakes import Stakes
 from handofftax.experiments.schedule import CalibrationState
@@ -35,6 +36,7 @@ _RIVALS = 8
 _DIRECT_SHARE = 0.3
 _DIRECT_SLICES = 3
 _WHOLE_JOB_SHARE = 0.15
+_SHARPENING_SHARE = 0.6
 _PATIENCE = 3
 """A verdict that changes no choice is pursued for at most this many times the spend so far."""
 
@@ -63,12 +65,16 @@ def _informed(observations: Observations, market: Market, rng: np.random.Generat
         return Counter()
     profile = posterior.estimate(observations, seed=int(rng.integers(2**32)), effort=posterior.QUICK)
     stakes = Stakes.of(profile, state)
-    if stakes is None or (len(scored) >= _LEAST_STEPS and _settled(stakes, state)):
+    if stakes is None:
         return Counter()
     # Rounds grow by one ratio, chosen so that the last of them ends at the budget.
     growth = 1 + _HEADROOM * market.left / market.spent
     tokens = market.spent * (growth ** (1 / math.ceil(math.log(growth, _MOST_GROWTH))) - 1)
-    bought = _whole_job(market, tokens) + _contenders(stakes, market, _DIRECT_SHARE * tokens, rng)
+    if len(scored) >= _LEAST_STEPS and _settled(stakes, state):
+        return sharpen(stakes, market, tokens)
+    bought = sharpen(stakes, market, _SHARPENING_SHARE * tokens)
+    rest = tokens - sum(count * market.cost(sounding) for sounding, count in bought.items())
+    bought += _whole_job(market, rest) + _contenders(stakes, market, _DIRECT_SHARE * rest, rng)
     committed = sum(count * market.cost(sounding) for sounding, count in bought.items())
     soundings = _candidates(stakes, market, tokens / 2)
     tokens = min(max(tokens, market.cost(soundings[0])), market.left)

@@ -24,6 +24,8 @@ class Stakes:
     """Chunk and note length; one agent has no note."""
     worth: Floats
     """Draws by options, in shares of jobs or steps."""
+    half_widths: Floats
+    """Of each option's 95% interval."""
     hopeless: bool
     open_gain: Floats | None
     """Draws of the best chain's lead over one agent, while they leave the verdict open."""
@@ -58,7 +60,9 @@ class Stakes:
             # Surer than a verdict needs, since the final fit has draws of its own.
             if max(np.mean(gain > 0), np.mean(gain < NEGLIGIBLE_GAIN)) < (1 + SURE) / 2:
                 open_gain = gain
-        return cls(options, worth, float(np.quantile(rates.max(axis=1), SURE)) < 2 * _HOPELESS, open_gain)
+        low, high = np.quantile(rates, (0.025, 0.975), axis=0)
+        hopeless = float(np.quantile(rates.max(axis=1), SURE)) < 2 * _HOPELESS
+        return cls(options, worth, (high - low) / 2, hopeless, open_gain)
 
     @property
     def choice(self) -> int:
@@ -68,6 +72,12 @@ class Stakes:
     def expected_regret(self) -> float:
         """What choosing now is expected to lose against knowing the truth."""
         return float(np.mean(self.worth.max(axis=1) - self.worth[:, self.choice]))
+
+    def headlines(self) -> list[int]:
+        """The options that a plan quotes first: one agent, and the best chain."""
+        singles = [n for n, (_, note) in enumerate(self.options) if note is None]
+        worth = self.worth[:, len(singles) :].mean(axis=0)
+        return singles + ([len(singles) + int(worth.argmax())] if len(worth) else [])
 
     def chances(self) -> Floats:
         """Of each option being the best."""

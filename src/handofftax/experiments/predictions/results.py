@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from handofftax.records import Caveat, Estimate, Spent
+from handofftax.records import Caveat, Estimate, Spent, as_json
 
 Verdict = Literal["supported", "contradicted", "undecided"]
 
@@ -44,7 +44,7 @@ class Prediction(Struct, frozen=True, kw_only=True):
     warnings: tuple[Caveat, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(msgspec.json.decode(msgspec.json.encode(self)))
+        return dict(as_json(self))
 
 
 def judge(number: int, claims: Sequence[Claim], spent: Spent) -> Prediction:

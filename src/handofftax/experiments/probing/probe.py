@@ -24,7 +24,7 @@ from handofftax.experiments.probing.walk import Walk, steps_asked
 from handofftax.experiments.session import Session, Setup
 from handofftax.policy import Assignment
 from handofftax.probed import Probe, ProbeName, Setting
-from handofftax.records import Caveat, Objective, Spent
+from handofftax.records import SIMULATED, Caveat, Objective, Spent, as_json
 from handofftax.results import DryRun
 from handofftax.threads import in_background
 
@@ -105,7 +105,7 @@ async def run_probe(session: Session, design: Design) -> tuple[Probe, bool]:
         scored_share=walk.scored_share or 1.0,
         notes=walk.notes,
         rules=tuple(rules),
-        findings=msgspec.json.decode(msgspec.json.encode(estimates)),
+        findings=as_json(estimates),
         spent=session.study.spent(config.name, session.job),
     )
     warnings = (*_warnings(session, probe, walk), *call_notices(session.study, config, session.job))
@@ -128,7 +128,7 @@ def _findings(design: Design, problems: list[estimate.Problem], seed: int) -> es
 def _warnings(session: Session, probe: Probe, walk: Walk) -> Iterator[Caveat]:
     settings = session.configuration.settings
     if session.configuration.simulated:
-        yield Caveat("simulated", "These results are simulated. They say nothing of a real model.")
+        yield SIMULATED
     elif probe.name == "samples" and settings.model.temperature == 0 and not probe.ensemble:
         yield Caveat(
             "greedy",

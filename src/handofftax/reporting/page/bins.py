@@ -9,11 +9,11 @@ import numpy as np
 
 from handofftax.estimation.bins import bin_starts
 from handofftax.estimation.observed_curve import Point, clustered_rate
+from handofftax.experiments.configuration import Configuration
 from handofftax.observations import UNSCORED, Columns, Observations
 from handofftax.profile import Floats
 from handofftax.study import Study
 
-_OF_WHOLE_EPISODES = "final"
 _FEWEST_STEPS = 30
 _BINS_AFTER_A_HANDOFF = 4
 
@@ -26,13 +26,13 @@ class Graded:
     """Under the plan's own."""
 
 
-def graded_steps(study: Study, config: str, observations: Observations) -> Graded:
-    grades, steps = study.grades(config), observations.steps
+def graded_steps(study: Study, configuration: Configuration, observations: Observations) -> Graded:
+    grades, steps = study.grades(configuration.name), observations.steps
     first = (steps.generation == 0) & (steps.forked == 0)
     # Every check is cut at the same loads, so that they can be compared bin by bin.
     starts, later = _starts(steps.where(first)), steps.where(~first)
     by_check = {}
-    for check in (name for name in grades.check_names() if name != _OF_WHOLE_EPISODES):
+    for check in (name for name in grades.check_names() if name not in configuration.episode_checks):
         own = steps if check == observations.check else grades.columns("step", check)
         points = _binned(own.where((own.generation == 0) & (own.forked == 0)), starts)
         if points:
