@@ -1,0 +1,45 @@
+#!/usr/bin/env bash
+# The runs behind docs/evidence.md: run.sh STAGE [STUDY]. Every stage resumes if it is run again.
+# Studies go in the current folder; forecasts and results go beside this file.
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+small=local/HuggingFaceTB/SmolLM2-135M-Instruct
+larger=local/HuggingFaceTB/SmolLM2-360M-Instruct
+
+calibrate() {
+  if [ "$1" = 360m ]; then
+    handofftax measure rooms --model $larger --depth 12 --within 4 --budget 360k --study 360m
+  else
+    local task=(rooms --model $small --set "people=${1#people-}" --depth 12 --study "$1")
+    handofftax measure "${task[@]}" --budget 400k
+    handofftax measure "${task[@]}" --within 4 --budget 650k
+  fi
+}
+
+forecast() {
+  local study=$1 depth
+  shift
+  for depth in 3 8 12; do
+    echo "\$ handofftax plan $study --depth $depth" "$@"
+    handofftax plan "$study" --depth $depth "$@"
+    echo
+  done >"$here/forecasts/$study.txt"
+}
+
+trial() {
+  local name=$1 result
+  shift
+  result=$(handofftax trial "$@" --json)
+  echo "$result" >"$here/results/$name.json"
+}
+
+early=(--early 2,3,4,5,6,8)
+case "$*" in
+  "calibrate people-6" | "calibrate people-40" | "calibrate 360m") calibrate "$2" ;;
+  "forecast people-6") forecast people-6 --chunk 1 ;;
+  "forecast people-40") forecast people-40 --chunk 1,2,6 ;;
+  "forecast 360m") forecast 360m ;;
+  "trial people-6") trial people-6 people-6 "${early[@]}" --episodes 120 ;;
+  "trial people-40") trial people-40 people-40 "${early[@]}" --episodes 160 ;;
+  *) echo "Usage: run.sh calibrate|forecast|trial people-6|people-40|360m" >&2 && exit 2 ;;
+esac
