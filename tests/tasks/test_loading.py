@@ -32,6 +32,35 @@ def test_a_file_of_episodes(tmp_path, encoding):
     assert [step.target for step in second.steps] == [None, {"Key": 1}]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Question,Answer\nTwo and two?,4\n",
+        "Sums to check\n\nprompt;expected output\nTwo and two?;4\n",
+        '{"problem": "Two and two?", "output": "5", "gold": "4"}',
+        '{"question": "no", "input": "Two and two?", "answer": "5", "target": "4"}',
+        '{"steps": [{"query": "Two and two?", "ideal": "4"}]}',
+    ],
+)
+def test_input_and_target_may_have_their_usual_other_names(tmp_path, text):
+    (step,) = load(written(tmp_path, text)).episode(0, 1).steps
+    assert (step.input, step.target) == ("Two and two?", "4")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("question,prompt,answer\na,b,c\n", '"question" or "prompt" could be the input'),
+        ("input,label,answer\na,b,c\n", '"answer" or "label" could be the target'),
+        ("input,output\na,b\n", 'there is "output" but no "target"'),
+        ('{"messages": [{"role": "user", "content": "a"}]}', '"messages" is a transcript'),
+    ],
+)
+def test_a_field_in_doubt_is_refused_by_name(tmp_path, text, message):
+    with pytest.raises(BadInput, match=message):
+        load(written(tmp_path, text))
+
+
 def test_flat_records_are_grouped_in_order_and_reordered_on_later_laps(tmp_path):
     rows = "".join(f"q{n};00{n}\n" for n in range(23))
     task = load(written(tmp_path, f"Input;Target\n{rows}", "flat.csv"), system="Answer.", depth=10)
@@ -50,9 +79,9 @@ def test_records_without_targets_are_unlabelled(tmp_path):
         ('{"steps": [', "line 2"),
         ('{"steps": []}', 'line 2: "steps" must be a list'),
         ('{"system": "x"}', 'line 2: "steps" must be a list'),
-        ('{"steps": [{"input": "a"}, {"prompt": "b"}]}', 'line 2, step 2: "input" is missing.*prompt'),
+        ('{"steps": [{"input": "a"}, {"text": "b"}]}', 'line 2, step 2: "input" is missing.*text'),
         ('{"steps": ["a"]}', "line 2, step 1: a step must be an object"),
-        ('{"steps": [{"input": "a", "expected": "b"}]}', 'line 2, step 1: there is "expected" but no'),
+        ('{"steps": [{"input": "a", "output": "b"}]}', 'line 2, step 1: there is "output" but no'),
         ('{"system": 3, "steps": [{"input": "a"}]}', 'line 2: "system" must be text'),
         ("[1]", "line 2"),
     ],

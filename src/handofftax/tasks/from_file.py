@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from hashlib import blake2b
+from itertools import chain
 from pathlib import Path
 from random import Random
 from statistics import median_high
@@ -17,11 +18,17 @@ from handofftax.tasks.grading import as_text
 
 RECORDS_PER_EPISODE = 20
 _FEWEST_EPISODES = 10
-_TARGET_ALIASES = ("answer", "expected", "expected_output", "output", "label", "ideal", "gold", "targets")
+_OTHER_NAMES = {
+    "input": ("question", "prompt", "problem", "query"),
+    "target": ("answer", "expected", "expected_output", "label", "ideal", "gold"),
+}
+# A model's earlier reply, or a list of acceptable answers, would be graded against as if it were the truth.
+_DOUBTFUL_TARGETS = ("output", "targets")
+_COLUMNS = ("id", "system", *_OTHER_NAMES, *chain.from_iterable(_OTHER_NAMES.values()))
 
 
 def task_from_file(path: Path, *, system: str | None = None, depth: int | None = None, seed: int = 0) -> Task:
-    rows = files.read_records(path)
+    rows = files.read_records(path, _COLUMNS)
     if not rows:
         raise BadInput(f"{path} has no episodes or records.")
     if any("steps" in row for _, row in rows):
@@ -86,20 +93,36 @@ def _step(given: object, where: str) -> Step:
     if not isinstance(given, dict):
         raise BadInput(f'{where}: a step must be an object, like {{"input": ..., "target": ...}}.')
     fields = {files.field_name(key): value for key, value in given.items()}
-    text = fields.get("input")
+    input_name, target_name = (_name_of(field, fields, where) for field in _OTHER_NAMES)
+    if input_name not in fields and "messages" in fields:
+        raise BadInput(
+            f'{where}: "messages" is a transcript, and does not say which replies are right. Give each '
+            'episode as {"steps": [{"input": ..., "target": ...}]}.'
+        )
+    text = fields.get(input_name)
     if text is None or not str(text).strip():
-        found = f" It has: {', '.join(fields)}." if fields and "input" not in fields else ""
-        raise BadInput(f'{where}: "input" is missing or empty.{found}')
+        found = f" It has: {', '.join(fields)}." if fields and input_name not in fields else ""
+        raise BadInput(f'{where}: "{input_name}" is missing or empty.{found}')
     if isinstance(text, dict | list):
-        raise BadInput(f'{where}: "input" must be text.')
-    if "target" not in fields and (alias := next((key for key in _TARGET_ALIASES if key in fields), None)):
-        raise BadInput(f'{where}: there is "{alias}" but no "target". Rename it, or it would run ungraded.')
-    target = fields.get("target")
+        raise BadInput(f'{where}: "{input_name}" must be text.')
+    if target_name not in fields and (doubtful := [name for name in _DOUBTFUL_TARGETS if name in fields]):
+        raise BadInput(
+            f'{where}: there is "{doubtful[0]}" but no "target". If it is the right answer, rename it.'
+        )
+    target = fields.get(target_name)
     state, branch = (
         None if fields.get(key) in (None, "") else as_text(fields[key]) for key in ("state", "branch")
     )
     is_blank = isinstance(target, str) and not target.strip()
     return Step(str(text), None if is_blank else target, state=state, branch=branch)
+
+
+def _name_of(field: str, fields: dict[str, Any], where: str) -> str:
+    """The field's own name, unless only one of its other names is there."""
+    found = [] if field in fields else [name for name in _OTHER_NAMES[field] if name in fields]
+    if len(found) > 1:
+        raise BadInput(f'{where}: "{found[0]}" or "{found[1]}" could be the {field}. Rename one "{field}".')
+    return found[0] if found else field
 
 
 def _contents(steps: Sequence[Step]) -> list[str]:
