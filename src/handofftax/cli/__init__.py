@@ -67,7 +67,8 @@ def execute(arguments: Sequence[str]) -> int:
         try:
             make_app()(words, exit_on_error=False, print_error=False)
         except CycloptsError as error:
-            return _fail(BadInput(_without_secrets(str(error), words), "usage"))
+            helpful = " ".join(["handofftax", *(word for word in words[:1] if word in COMMANDS), "--help"])
+            return _fail(BadInput(f"{_without_secrets(str(error), words)} See `{helpful}`.", "usage"))
         except HandoffTaxError as error:
             return _fail(error)
         except KeyboardInterrupt:
