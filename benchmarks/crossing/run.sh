@@ -21,8 +21,7 @@ forecast() {
   shift
   for depth in 3 8 12; do
     echo "\$ handofftax plan $study --depth $depth" "$@"
-    handofftax plan "$study" --depth $depth "$@"
-    echo
+    handofftax plan "$study" --depth $depth "$@" | sed -e '/^To /d' -e 's/ *$//'
   done >"$here/forecasts/$study.txt"
 }
 
@@ -30,6 +29,7 @@ trial() {
   local name=$1 result
   shift
   result=$(handofftax trial "$@" --json)
+  mkdir -p "$here/results"
   echo "$result" >"$here/results/$name.json"
 }
 
@@ -38,7 +38,7 @@ case "$*" in
   "calibrate people-6" | "calibrate people-40" | "calibrate 360m") calibrate "$2" ;;
   "forecast people-6") forecast people-6 --chunk 1 ;;
   "forecast people-40") forecast people-40 --chunk 1,2,6 ;;
-  "forecast 360m") forecast 360m ;;
+  "forecast 360m") forecast 360m --chunk 2,11 ;;
   "trial people-6") trial people-6 people-6 "${early[@]}" --episodes 120 ;;
   "trial people-40") trial people-40 people-40 "${early[@]}" --episodes 160 ;;
   *) echo "Usage: run.sh calibrate|forecast|trial people-6|people-40|360m" >&2 && exit 2 ;;
