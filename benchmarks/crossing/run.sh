@@ -46,5 +46,8 @@ case "$*" in
   "trial people-6") trial people-6 people-6 "${early[@]}" --episodes 120 ;;
   "trial people-40") trial people-40 people-40 "${early[@]}" --episodes 160 ;;
   "trial 360m") trial 360m 360m "${early[@]}" --episodes 100 --policy "$(every 11)" --policy "$(every 2)" ;;
-  *) echo "Usage: run.sh calibrate|forecast|trial people-6|people-40|360m" >&2 && exit 2 ;;
+  "trial chunks")
+    trial chunks people-40 --episodes 100 --baseline "$(every 2)" --policy "$(every 1)" --policy "$(every 6)"
+    ;;
+  *) echo "Usage: run.sh calibrate|forecast|trial people-6|people-40|360m, or run.sh trial chunks" >&2 && exit 2 ;;
 esac
