@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import handofftax
+from handofftax.experiments.configuration import load_configuration
 from handofftax.reporting.figures import linear, logarithmic, share_axis
 from handofftax.reporting.page.bins import graded_steps
 from handofftax.reporting.page.chunks import chunk_section
@@ -77,9 +78,10 @@ def test_a_flat_curve_lies_on_the_edge_of_the_map():
 def test_the_bins_hold_every_graded_step_once(ledger):
     with Study.open(ledger.path.parent) as study:
         observations = study.observations(check="stationary")
-        graded = graded_steps(study, "default", observations)
+        configuration = load_configuration(study, None)
+        graded = graded_steps(study, configuration, observations)
         only_first = replace(observations, steps=observations.steps.where(observations.steps.generation == 0))
-        assert graded_steps(study, "default", only_first).after_handoff == []
+        assert graded_steps(study, configuration, only_first).after_handoff == []
     steps = observations.steps
     for points, rows in (
         (graded.by_check["stationary"], steps.generation == 0),
