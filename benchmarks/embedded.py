@@ -44,7 +44,7 @@ async def work(**options):
 
 def served(slots):
     options = ("--ctx-size", WINDOW * slots, "--parallel", slots)
-    # As in the embedded model. Flash attention would slow the server severalfold on this work.
+    # As in the embedded model. Flash attention would slow the server on this work.
     options += ("--flash-attn", "off")
     options += ("--threads", os.environ.get("HANDOFFTAX_THREADS", -1))
     with tempfile.TemporaryDirectory() as folder, llama_server(Path(folder), *options) as origin:
