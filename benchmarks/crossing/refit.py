@@ -7,9 +7,10 @@ is what the model cannot express.
 import sys
 from statistics import fmean
 
-from benchmarks.crossing.tables import DEPTHS, RATES
+from benchmarks.crossing.tables import DEPTHS, RATES, arms_of
 from handofftax.estimation import estimate
 from handofftax.experiments.trial_results import stored_trials
+from handofftax.integrations.policies import load_policy
 from handofftax.planning import Goal, forecast_policy
 from handofftax.study import DEFAULT_CONFIG, Study
 
@@ -19,19 +20,18 @@ def misses(study):
     for number, whole in enumerate(stored_trials(study, DEFAULT_CONFIG), 1):
         profile = estimate(study.observations(job=f"trial-{number}"))
         for trial in (each for each in (*whole.early, whole) if each.depth in DEPTHS):
-            for place, arm in enumerate(trial.arms):
-                if place and arm.policy.chunk >= trial.depth:
-                    continue
-                refit = forecast_policy(profile, arm.policy, Goal(depth=trial.depth))
+            for arm in arms_of(trial.to_dict()):
+                policy = load_policy(arm["policy"])
+                refit = forecast_policy(profile, policy, Goal(depth=trial.depth))
                 miss = {
-                    key: 100 * (getattr(refit, key).value - getattr(arm.observations, key).value)
+                    key: 100 * (getattr(refit, key).value - arm["observations"][key]["value"])
                     for key in RATES
                 }
                 print(
                     study.folder.name,
                     number,
                     trial.depth,
-                    arm.policy.chunk,
+                    policy.chunk,
                     *(f"{m:+.1f}" for m in miss.values()),
                 )
                 yield miss
