@@ -93,7 +93,7 @@ def _step(given: object, where: str) -> Step:
     if not isinstance(given, dict):
         raise BadInput(f'{where}: a step must be an object, like {{"input": ..., "target": ...}}.')
     fields = {files.field_name(key): value for key, value in given.items()}
-    input_name, target_name = (_name_of(field, fields, where) for field in _OTHER_NAMES)
+    input_name, target_name = _name_of("input", fields, where), _name_of("target", fields, where)
     if input_name not in fields and "messages" in fields:
         raise BadInput(
             f'{where}: "messages" is a transcript, and does not say which replies are right. Give each '
