@@ -14,11 +14,11 @@ from pathlib import Path
 
 import psutil
 
-from handofftax.api.setup import make_setup
-from handofftax.experiments.budget import Budget
-from handofftax.experiments.session import open_session
-from handofftax.policy import ONE_AGENT, Assignment, Policy
-from handofftax.study import Study
+from handofftax.app.api.setup import make_setup
+from handofftax.core.policy import ONE_AGENT, Assignment, Policy
+from handofftax.jobs.budget import Budget
+from handofftax.jobs.session import open_session
+from handofftax.jobs.study import Study
 from tests.servers.programs import SMALL_MODEL, llama_server
 
 EPISODES, DEPTH, WINDOW = 4, 16, 2048

@@ -8,8 +8,8 @@ from dataclasses import replace
 from tempfile import TemporaryDirectory
 
 import handofftax
-from handofftax.api.sources import from_study
-from handofftax.planning import make_plan
+from handofftax.app.api.sources import from_study
+from handofftax.inference.plan import make_plan
 
 DEPTHS = (50, 1000, 1_000_000)
 

@@ -6,13 +6,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.tune_agents import AGENTS, Agent, knee
-from handofftax.policy import ONE_AGENT, Policy
-from handofftax.tuning import schedule
-from handofftax.tuning.costs import Tariff, mean_costs
-from handofftax.tuning.posterior import fit
-from handofftax.tuning.runs import Result, Run, results_of
-from handofftax.tuning.search import Search, candidates, choose
-from handofftax.tuning.workload import Workload
+from handofftax.core.policy import ONE_AGENT, Policy
+from handofftax.inference.estimate.outcomes.posterior import fit
+from handofftax.inference.estimate.outcomes.runs import Result, Run, results_of
+from handofftax.inference.estimate.outcomes.workload import Workload
+from handofftax.jobs.tune import schedule
+from handofftax.jobs.tune.costs import Tariff, mean_costs
+from handofftax.jobs.tune.search import Search, candidates, choose
 
 CASES = 200
 

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from handofftax.tuning.runs import Outcome
+from handofftax.inference.estimate.outcomes.runs import Outcome
 
 FIRST_LOAD, STEP_TOKENS = 600, 400
 LEFT_BY_MASK = 0.25

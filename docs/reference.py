@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from handofftax.cli import COMMANDS, make_app
+from handofftax.app.cli import COMMANDS, make_app
 
 INTRODUCTION = """\
 # Reference

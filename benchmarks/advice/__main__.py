@@ -19,7 +19,7 @@ import numpy as np
 from benchmarks.advice.cases import GROUPS, Case
 from benchmarks.advice.methods import METHODS, Outcome
 from benchmarks.advice.varied import varied
-from handofftax.files import parse_number
+from handofftax.data.files import parse_number
 
 FIRST_SEED = 1000
 """Seeds below this one were used while the method was being built."""

@@ -9,13 +9,13 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.advice.cases import Case
-from handofftax import handoff
-from handofftax.experiments.schedule import CalibrationState, Schedule
-from handofftax.observations import UNSCORED, Columns, Observations
-from handofftax.policy import Assignment
-from handofftax.profile import Floats, Ints
-from handofftax.records import estimate_tokens
-from handofftax.simulation import difficulty
+from handofftax.core import handoff
+from handofftax.core.messages import estimate_tokens
+from handofftax.core.policy import Assignment
+from handofftax.inference.observations import UNSCORED, Columns, Observations
+from handofftax.inference.profile import Floats, Ints
+from handofftax.jobs.calibrate.schedule import CalibrationState, Schedule
+from handofftax.models.simulator import difficulty
 
 ANSWER_TOKENS = 5
 ASKING_TOKENS = estimate_tokens(handoff.note_request(300))

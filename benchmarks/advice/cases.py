@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from handofftax.records import Objective
-from handofftax.simulation import WORLDS, Sizes, World
-from handofftax.simulation.world import NoteLength, Placement
+from handofftax.core.estimates import Objective
+from handofftax.models.simulator import WORLDS, Sizes, World
+from handofftax.models.simulator.world import NoteLength, Placement
 from handofftax.theory.curves import Points
 
 

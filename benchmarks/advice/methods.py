@@ -8,12 +8,12 @@ import numpy as np
 
 from benchmarks.advice.bulk import BulkStudy
 from benchmarks.advice.cases import Case
-from handofftax.errors import CannotFinish
-from handofftax.estimation import Method, estimate
-from handofftax.experiments import adaptive, paired
-from handofftax.planning import Goal, make_plan
-from handofftax.policy import Assignment, Policy
-from handofftax.records import Estimate
+from handofftax.core.errors import CannotFinish
+from handofftax.core.estimates import Estimate
+from handofftax.core.policy import Assignment, Policy
+from handofftax.inference.estimate import Method, estimate
+from handofftax.inference.plan import Goal, make_plan
+from handofftax.jobs.calibrate import adaptive, paired
 
 SWEPT_CHUNKS = (1, 2, 5, 10, 20)
 

@@ -8,11 +8,11 @@ import sys
 from statistics import fmean
 
 from benchmarks.crossing.tables import DEPTHS, RATES, arms_of
-from handofftax.estimation import estimate
-from handofftax.experiments.trial_results import stored_trials
+from handofftax.inference.estimate import estimate
+from handofftax.inference.plan import Goal, forecast_policy
 from handofftax.integrations.policies import load_policy
-from handofftax.planning import Goal, forecast_policy
-from handofftax.study import DEFAULT_CONFIG, Study
+from handofftax.jobs.study import DEFAULT_CONFIG, Study
+from handofftax.jobs.trial_results import stored_trials
 
 
 def misses(study):

@@ -12,16 +12,16 @@ from collections.abc import Iterator
 
 from scipy import stats
 
-from handofftax.api.setup import make_setup
-from handofftax.estimation import probes
-from handofftax.estimation.repeats import estimate_repeats
-from handofftax.experiments.budget import Budget
-from handofftax.experiments.probing import Design, usual_setting
-from handofftax.experiments.probing.probe import walk_through
-from handofftax.experiments.session import open_session
-from handofftax.records import Estimate
-from handofftax.simulation.redundant_worlds import figure_3
-from handofftax.study import Study
+from handofftax.app.api.setup import make_setup
+from handofftax.core.estimates import Estimate
+from handofftax.inference.estimate import probes
+from handofftax.inference.estimate.repeats import estimate_repeats
+from handofftax.jobs.budget import Budget
+from handofftax.jobs.probe import Design, usual_setting
+from handofftax.jobs.probe.probe import walk_through
+from handofftax.jobs.session import open_session
+from handofftax.jobs.study import Study
+from handofftax.models.simulator.redundant_worlds import figure_3
 
 LEVELS = (1024, 3072, 5120)
 Checks = Iterator[tuple[str, Estimate, float]]

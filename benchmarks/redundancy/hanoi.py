@@ -15,10 +15,10 @@ import time
 from pathlib import Path
 
 from benchmarks.redundancy.replay import solves
-from handofftax.experiments.work import job_name
-from handofftax.policy import Policy
-from handofftax.study import Study
-from handofftax.tasks.hanoi import hanoi
+from handofftax.core.policy import Policy
+from handofftax.jobs.run import job_name
+from handofftax.jobs.study import Study
+from handofftax.tasks.builtin.hanoi import hanoi
 
 TARGET = "0.99"
 STUDY_BYTES_A_STEP_AT_THE_KILL = 100

@@ -9,21 +9,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from handofftax.api.advise import advise
-    from handofftax.api.export import export
-    from handofftax.api.fit import fit
-    from handofftax.api.measure import measure
-    from handofftax.api.paper import paper
-    from handofftax.api.plan import plan
-    from handofftax.api.report import report
-    from handofftax.api.run import run
-    from handofftax.api.trial import trial
-    from handofftax.api.tune import tune
-    from handofftax.errors import BadInput, CannotFinish, HandoffTaxError
+    from handofftax.app.api.advise import advise
+    from handofftax.app.api.export import export
+    from handofftax.app.api.fit import fit
+    from handofftax.app.api.measure import measure
+    from handofftax.app.api.paper import paper
+    from handofftax.app.api.plan import plan
+    from handofftax.app.api.report import report
+    from handofftax.app.api.run import run
+    from handofftax.app.api.trial import trial
+    from handofftax.app.api.tune import tune
+    from handofftax.core.errors import BadInput, CannotFinish, HandoffTaxError
+    from handofftax.core.estimates import Estimate
+    from handofftax.core.policy import Policy
+    from handofftax.inference.plan import Plan
     from handofftax.integrations import Compactor
-    from handofftax.planning import Plan
-    from handofftax.policy import Policy
-    from handofftax.records import Estimate
     from handofftax.tasks.base import Episode, Step
 
 __all__ = [
@@ -50,14 +50,14 @@ __all__ = [
 
 # Each name is imported when it is first used, so that `--help` and the Compactor load no numpy.
 _HOMES = {
-    "BadInput": "errors",
-    "CannotFinish": "errors",
+    "BadInput": "core.errors",
+    "CannotFinish": "core.errors",
     "Compactor": "integrations",
     "Episode": "tasks.base",
-    "Estimate": "records",
-    "HandoffTaxError": "errors",
-    "Plan": "planning",
-    "Policy": "policy",
+    "Estimate": "core.estimates",
+    "HandoffTaxError": "core.errors",
+    "Plan": "inference.plan",
+    "Policy": "core.policy",
     "Step": "tasks.base",
 }
 
@@ -67,7 +67,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("handofftax.theory")
     if name not in __all__:
         raise AttributeError(f"module 'handofftax' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"handofftax.{_HOMES.get(name, f'api.{name}')}"), name)
+    return getattr(importlib.import_module(f"handofftax.{_HOMES.get(name, f'app.api.{name}')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,3 +1,3 @@
-from handofftax.cli import main
+from handofftax.app.cli import main
 
 main()

@@ -6,11 +6,11 @@ import handofftax
 from benchmarks.advice.bulk import BulkStudy
 from benchmarks.advice.cases import SIX, TEN, Case
 from benchmarks.advice.methods import product, sweep
-from handofftax.experiments.configuration import DEFAULT_CONFIG
-from handofftax.experiments.runner import design_name
-from handofftax.policy import Assignment
-from handofftax.simulation import WORLDS, Sizes, luck
-from handofftax.study import CALIBRATION, Study
+from handofftax.core.policy import Assignment
+from handofftax.jobs.configuration import DEFAULT_CONFIG
+from handofftax.jobs.runner import design_name
+from handofftax.jobs.study import CALIBRATION, Study
+from handofftax.models.simulator import WORLDS, Sizes, luck
 from handofftax.tasks.base import Episode, Step
 
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from handofftax import handoff
+from handofftax.core import handoff
 from handofftax.integrations import PolicyWarning
 from handofftax.integrations.snippets import FRAMEWORKS
 from tests.integrations.frameworks import RUNS

@@ -5,13 +5,13 @@ from copy import deepcopy
 
 import pytest
 
-from handofftax import handoff
-from handofftax.agents.chain import run_chain
-from handofftax.agents.conversation import Caller
-from handofftax.errors import BadInput
+from handofftax.core import handoff
+from handofftax.core.calls import Reply
+from handofftax.core.errors import BadInput
+from handofftax.core.policy import Policy
 from handofftax.integrations import Compactor, PolicyWarning, load_policy
-from handofftax.policy import Policy
-from handofftax.records import Reply
+from handofftax.tasks.agent.chain import run_chain
+from handofftax.tasks.agent.conversation import Caller
 from handofftax.tasks.base import Episode, Step
 from tests.integrations.server import SYSTEM, TASK, notes_in, page, pages_in, text, unpaired
 

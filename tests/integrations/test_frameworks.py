@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from handofftax.errors import BadInput
+from handofftax.core.errors import BadInput
 from tests.integrations import frameworks
 from tests.integrations.frameworks import chat_model, paste, read_page
 from tests.integrations.server import SYSTEM, TASK, notes_in, pages_in, text

@@ -7,9 +7,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from handofftax.errors import BadInput
+from handofftax.core.errors import BadInput
+from handofftax.core.policy import Policy
 from handofftax.integrations.snippets import FRAMEWORKS, snippet
-from handofftax.policy import Policy
 from tests.integrations.frameworks import paste
 
 AWKWARD = "\"\"\" ''' \\ {0} {x} @ \n\r\x00\x1b[31m\u2028\ud800\nraise SystemExit # coding: utf-7"

@@ -3,8 +3,9 @@
 from contextlib import asynccontextmanager
 
 from handofftax import models
-from handofftax.progress import Progress
-from handofftax.records import CallKey, Connection, Message, ModelSettings, Request
+from handofftax.core.calls import CallKey, Connection, ModelSettings, Request
+from handofftax.core.messages import Message
+from handofftax.core.progress import Progress
 
 
 def request(*texts, episode=0, step=1, kind="step", sample=0, cap=50, **fields):

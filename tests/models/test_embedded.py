@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from handofftax import models
-from handofftax.api.setup import EMBEDDED_MODEL
-from handofftax.errors import BadInput
+from handofftax.app.api.setup import EMBEDDED_MODEL
+from handofftax.core.calls import CallKey, Connection, ModelSettings, Request, WindowReached
+from handofftax.core.errors import BadInput
+from handofftax.core.messages import Message
 from handofftax.models import weights
 from handofftax.models.convert import _interleave_rotary_halves
-from handofftax.records import CallKey, Connection, Message, ModelSettings, Request, WindowReached
-from tests.cli.commands import as_json
+from tests.app.cli.commands import as_json
 
 
 def asking(words, prefix="", tokens=3):

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from handofftax.errors import CannotFinish
+from handofftax.core.errors import CannotFinish
 from tests.models.calls import connect, request
 from tests.models.server import ChatServer
 

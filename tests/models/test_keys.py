@@ -6,9 +6,9 @@ from base64 import b64encode
 import pytest
 
 from handofftax import models
-from handofftax.errors import BadInput, HandoffTaxError
+from handofftax.core.calls import Connection, ModelSettings
+from handofftax.core.errors import BadInput, HandoffTaxError
 from handofftax.models.address import addresses
-from handofftax.records import Connection, ModelSettings
 from tests.models.calls import connect, request
 from tests.models.server import ChatServer, Raw, error, in_turn
 

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from handofftax import models
-from handofftax.errors import BadInput, CannotFinish
-from handofftax.records import Connection, ModelSettings
+from handofftax.core.calls import Connection, ModelSettings
+from handofftax.core.errors import BadInput, CannotFinish
 from tests.models.calls import connect, request
 from tests.models.server import ChatServer, Raw, error, in_turn
 

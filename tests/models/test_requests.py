@@ -10,10 +10,10 @@ from openai.types.chat import ChatCompletion
 from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
 from pydantic import TypeAdapter, ValidationError
 
-from handofftax.errors import BadInput
+from handofftax.core.calls import ModelSettings
+from handofftax.core.errors import BadInput
 from handofftax.models.dialect import Server
 from handofftax.models.openai import OpenAI, chat_body
-from handofftax.records import ModelSettings
 from tests.models.calls import connect, request
 from tests.models.server import ChatServer, Raw, error
 

@@ -6,9 +6,9 @@ from email.utils import formatdate
 
 import pytest
 
-from handofftax.errors import CannotFinish
+from handofftax.core.calls import WindowReached
+from handofftax.core.errors import CannotFinish
 from handofftax.models.faults import retry_hint
-from handofftax.records import WindowReached
 from tests.models.calls import connect, conversation, prose, request
 from tests.models.server import HANG_UP, ChatServer, Raw, error, in_turn, tokens_in
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from handofftax.core.calls import Reply, WindowReached
 from handofftax.models.window import WindowWatch
-from handofftax.records import Reply, WindowReached
 from tests.models.calls import connect, conversation, prose, request
 from tests.models.server import ChatServer, Raw, error, in_turn
 

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from handofftax.errors import BadInput
-from handofftax.records import WindowReached
+from handofftax.core.calls import WindowReached
+from handofftax.core.errors import BadInput
 from tests.models.calls import connect, conversation, prose, request
 from tests.servers import programs
 from tests.servers.conftest import WINDOW, require

@@ -2,8 +2,8 @@
 
 import pytest
 
-from handofftax.errors import BadInput
-from handofftax.records import WindowReached
+from handofftax.core.calls import WindowReached
+from handofftax.core.errors import BadInput
 from tests.models.calls import connect, conversation, request
 from tests.servers.conftest import WINDOW
 

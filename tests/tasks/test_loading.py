@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from handofftax.errors import BadInput
+from handofftax.core.errors import BadInput
 from handofftax.tasks.loading import TaskRecipe, load_task, locate
 
 EPISODE = {

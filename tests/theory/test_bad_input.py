@@ -6,7 +6,7 @@ import re
 import pytest
 
 from handofftax import theory as t
-from handofftax.errors import BadInput
+from handofftax.core.errors import BadInput
 
 CURVE = t.Linear(0.002, 5e-6)
 CHAIN = t.Chain(CURVE, 1000, 400, 300, 0.02)

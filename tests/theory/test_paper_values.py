@@ -1,4 +1,4 @@
-"""The worked values of the paper's theory. Its measurements are in tests/reproduction."""
+"""The worked values of the paper's theory. Its measurements are in tests/app/paper."""
 
 import pytest
 from pytest import approx

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from handofftax.errors import BadInput
+from handofftax.core.errors import BadInput
 from handofftax.integrations.core import Adapter, Call
 from handofftax.integrations.notes import Note, NoteCall
 from handofftax.integrations.plain import PlainDialect, read_note, read_usage

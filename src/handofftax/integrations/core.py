@@ -12,7 +12,7 @@ from typing import Any, Generic
 
 from msgspec.structs import replace
 
-from handofftax.errors import BadInput
+from handofftax.core.errors import BadInput
 from handofftax.integrations.notes import Note, NoteAsker, NoteCall, attempt, attempt_async
 from handofftax.integrations.policies import PolicySource, PolicyWarning, left_out, load_policy
 from handofftax.integrations.splice import (

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping
 
-from handofftax.errors import import_extra
+from handofftax.core.errors import import_extra
+from handofftax.core.messages import Message
 from handofftax.integrations.core import Adapter
 from handofftax.integrations.notes import Note, NoteCall
 from handofftax.integrations.policies import PolicySource
 from handofftax.integrations.tally import Usage
 from handofftax.integrations.turns import Turn, make_turn
-from handofftax.records import Message
 
 try:
     from inspect_ai.agent import Agent, AgentState

@@ -10,13 +10,13 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from langchain_core.runnables import RunnableConfig
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from handofftax.core.messages import Message
 from handofftax.integrations.core import Call, Core
 from handofftax.integrations.notes import Note
 from handofftax.integrations.plain import FINISH_KEYS, UNFINISHED, without_thinking_blocks
 from handofftax.integrations.splice import Memory
 from handofftax.integrations.tally import Usage
 from handofftax.integrations.turns import Turn, make_turn, text_of
-from handofftax.records import Message
 
 UNSTREAMED: RunnableConfig = {"tags": ["nostream"], "run_name": "handoff_note"}
 """LangGraph would otherwise stream the note to the user as the agent's words."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from handofftax.errors import import_extra
+from handofftax.core.errors import import_extra
 from handofftax.integrations.core import Adapter
 from handofftax.integrations.notes import Note, NoteCall
 from handofftax.integrations.policies import PolicySource

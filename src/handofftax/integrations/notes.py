@@ -6,13 +6,13 @@ import logging
 from collections.abc import Awaitable, Callable, Generator, Mapping
 from typing import Any, Generic, NamedTuple
 
-from handofftax import handoff
-from handofftax.errors import BadInput
+from handofftax.core import handoff
+from handofftax.core.errors import BadInput
+from handofftax.core.messages import Message
+from handofftax.core.policy import Policy
 from handofftax.integrations.splice import Shown
 from handofftax.integrations.tally import Tally, Usage
 from handofftax.integrations.turns import Dialect, M, rough_tokens
-from handofftax.policy import Policy
-from handofftax.records import Message
 
 logger = logging.getLogger("handofftax")
 

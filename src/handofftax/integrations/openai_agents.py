@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from handofftax.errors import BadInput, import_extra
+from handofftax.core.errors import BadInput, import_extra
 from handofftax.integrations.core import Adapter, Call
 from handofftax.integrations.notes import Note, NoteCall
 from handofftax.integrations.plain import PlainDialect, read_note, read_usage

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from handofftax.errors import BadInput
+from handofftax.core.errors import BadInput
+from handofftax.core.messages import Message
 from handofftax.integrations.notes import Note
 from handofftax.integrations.tally import Usage
 from handofftax.integrations.turns import Speaker, Turn, as_data, make_turn, text_of
-from handofftax.records import Message
 
 _SPEAKERS: dict[str, Speaker] = {
     "system": "system",

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from handofftax import files
-from handofftax.errors import BadInput
-from handofftax.policy import Policy
+from handofftax.core.errors import BadInput
+from handofftax.core.policy import Policy
+from handofftax.data import files
 
 POLICY_VARIABLE = "HANDOFFTAX_POLICY"
 

@@ -7,13 +7,13 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from handofftax.errors import import_extra
+from handofftax.core.errors import import_extra
+from handofftax.core.messages import Message
 from handofftax.integrations.core import Adapter, Call
 from handofftax.integrations.notes import Note, NoteCall
 from handofftax.integrations.policies import PolicySource
 from handofftax.integrations.tally import Usage
 from handofftax.integrations.turns import Turn, make_turn
-from handofftax.records import Message
 
 try:
     from pydantic_ai import RunContext

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from textwrap import wrap
 
-from handofftax.errors import BadInput
-from handofftax.handoff import note_request
+from handofftax.core.errors import BadInput
+from handofftax.core.handoff import note_request
+from handofftax.core.policy import Policy
 from handofftax.integrations.policies import left_out
-from handofftax.policy import Policy
 
 __all__ = ["FRAMEWORKS", "snippet"]
 

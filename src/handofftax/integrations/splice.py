@@ -8,9 +8,9 @@ from typing import Generic, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from handofftax.handoff import MASK, note_turns
+from handofftax.core.handoff import MASK, note_turns
+from handofftax.core.messages import Message, Role
 from handofftax.integrations.turns import Dialect, M, Turn
-from handofftax.records import Message, Role
 
 # Some chat templates refuse two user turns in a row, as the task and the note would be.
 _BETWEEN_USER_TURNS = Message("assistant", "Understood.")

@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from typing import Any, NamedTuple
 
-from handofftax.policy import Policy
+from handofftax.core.policy import Policy
 
 _MOST_LOADS = 100_000
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from hashlib import blake2b
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
-from handofftax.handoff import note_turns
-from handofftax.records import CHARACTERS_PER_TOKEN, Message
+from handofftax.core.handoff import note_turns
+from handofftax.core.messages import CHARACTERS_PER_TOKEN, Message
 
 M = TypeVar("M")
 Speaker = Literal["system", "user", "assistant", "tool"]

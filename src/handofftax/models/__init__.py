@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from handofftax.errors import BadInput
+from handofftax.core.calls import Connection, Model, ModelInfo, ModelSettings, Reply, Request
+from handofftax.core.errors import BadInput
+from handofftax.core.progress import SILENT, Progress
 from handofftax.models.address import IN_PROCESS, addresses, require_key, split_name
 from handofftax.models.dialect import FLAGS
 from handofftax.models.retry import OnFault, Retrying
 from handofftax.models.window import WindowWatch
-from handofftax.progress import SILENT, Progress
-from handofftax.records import Connection, Model, ModelInfo, ModelSettings, Reply, Request
 
 __all__ = ["FLAGS", "check", "is_remote", "open_model", "other_model"]
 

@@ -9,8 +9,8 @@ from base64 import b64encode
 from dataclasses import dataclass, field
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
-from handofftax.errors import BadInput
-from handofftax.records import Connection
+from handofftax.core.calls import Connection
+from handofftax.core.errors import BadInput
 
 OWN_KEY_VARIABLE = "HANDOFFTAX_API_KEY"
 """The key for a `--base-url`, in place of the provider's usual one."""

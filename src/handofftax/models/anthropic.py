@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from handofftax.errors import BadInput
+from handofftax.core.calls import Fault, Reply, Request, WindowReached
+from handofftax.core.errors import BadInput
 from handofftax.models.dialect import (
     COUNTED_TWICE,
     Dialect,
@@ -18,7 +19,6 @@ from handofftax.models.dialect import (
     thinking_of,
 )
 from handofftax.models.faults import Rejected
-from handofftax.records import Fault, Reply, Request, WindowReached
 
 SMALLEST_THINKING_BUDGET = 1024
 _FINISHES: dict[str, Finish] = {"max_tokens": "capped", "refusal": "refused"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Generic, TypeVar
 
-from handofftax.records import CallKey
+from handofftax.core.calls import CallKey
 
 T = TypeVar("T")
 _KEPT = 4096

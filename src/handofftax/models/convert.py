@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
 
-from handofftax.errors import BadInput
-from handofftax.progress import Progress
+from handofftax.core.errors import BadInput
+from handofftax.core.progress import Progress
 
 _QUANTISED = gguf.GGMLQuantizationType.Q8_0
 _BLOCK = gguf.GGML_QUANT_SIZES[_QUANTISED][0]

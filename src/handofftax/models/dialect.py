@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from typing import Any, ClassVar, Literal, Self
 
-from handofftax.errors import BadInput
+from handofftax.core.calls import ModelSettings, Reply, Request
+from handofftax.core.errors import BadInput
+from handofftax.core.messages import CHARACTERS_PER_TOKEN, estimate_tokens
 from handofftax.models.faults import Rejected
-from handofftax.records import CHARACTERS_PER_TOKEN, ModelSettings, Reply, Request, estimate_tokens
 
 Json = dict[str, Any]
 Finish = Literal["stop", "capped", "refused"]

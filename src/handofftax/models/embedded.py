@@ -9,12 +9,12 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from handofftax.errors import BadInput, import_extra
+from handofftax.core.calls import Connection, Model, ModelInfo, ModelSettings, Reply, Request
+from handofftax.core.errors import BadInput, import_extra
+from handofftax.core.progress import Progress
+from handofftax.core.threads import in_background
 from handofftax.models.openai import chat_body, read_reply
 from handofftax.models.weights import resolve_gguf
-from handofftax.progress import Progress
-from handofftax.records import Connection, Model, ModelInfo, ModelSettings, Reply, Request
-from handofftax.threads import in_background
 
 DEFAULT_WINDOW = 8192
 # Prompts that left their slot are kept for reuse. llama.cpp's own limit is 8 GB.

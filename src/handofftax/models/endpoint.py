@@ -6,7 +6,9 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from handofftax.errors import BadInput, CannotFinish, HandoffTaxError
+from handofftax.core.calls import Connection, Model, ModelInfo, ModelSettings, Reply, Request
+from handofftax.core.errors import BadInput, CannotFinish, HandoffTaxError
+from handofftax.core.progress import Progress
 from handofftax.models.address import PROVIDERS, Address, key_advice
 from handofftax.models.anthropic import Anthropic
 from handofftax.models.dialect import Dialect, Server, make_reply, model_name
@@ -18,8 +20,6 @@ from handofftax.models.replicas import Replica, Replicas
 from handofftax.models.retry import OnFault, Retrying, gave_up
 from handofftax.models.transport import Transport, encode
 from handofftax.models.window import WindowWatch
-from handofftax.progress import Progress
-from handofftax.records import Connection, Model, ModelInfo, ModelSettings, Reply, Request
 
 DIALECTS: dict[str, type[Dialect]] = {"openai": OpenAI, "anthropic": Anthropic, "ollama": Ollama}
 DEFAULT_CONCURRENCY = 64

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from handofftax.errors import CannotFinish
-from handofftax.records import Fault, WindowReached
+from handofftax.core.calls import Fault, WindowReached
+from handofftax.core.errors import CannotFinish
 
 
 class Busy(Fault):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import aiohttp
 from yarl import URL
 
-from handofftax.errors import CannotFinish
+from handofftax.core.calls import Fault
+from handofftax.core.errors import CannotFinish
 from handofftax.models.faults import Unreachable
 from handofftax.models.plain_http import CONNECT_SECONDS, IDLE_SECONDS, Response
-from handofftax.records import Fault
 
 
 class FullHttp:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from handofftax.core.calls import Fault, ModelSettings, Reply, Request
 from handofftax.models.dialect import (
     Ask,
     Dialect,
@@ -21,7 +22,6 @@ from handofftax.models.dialect import (
     turns,
 )
 from handofftax.models.faults import Rejected
-from handofftax.records import Fault, ModelSettings, Reply, Request
 
 DEFAULT_WINDOW = 32_768
 """Ollama allocates the whole window, and a model's trained length may not fit in memory."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from handofftax.core.calls import Fault, ModelSettings, Reply, Request
 from handofftax.models.dialect import (
     BACKEND,
     CAP_IGNORED,
@@ -24,7 +25,6 @@ from handofftax.models.dialect import (
     turns,
 )
 from handofftax.models.faults import Rejected, classify, is_error
-from handofftax.records import Fault, ModelSettings, Reply, Request
 
 _OLD_CAP, _NEW_CAP = "max_tokens", "max_completion_tokens"
 _FINISHES: dict[str, Finish] = {"length": "capped", "max_tokens": "capped", "content_filter": "refused"}

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from yarl import URL
 
+from handofftax.core.calls import Fault
 from handofftax.models.faults import Unreachable
-from handofftax.records import Fault
 
 CONNECT_SECONDS = 5.0
 IDLE_SECONDS = 4.0

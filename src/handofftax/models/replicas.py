@@ -5,12 +5,12 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 
+from handofftax.core.calls import Connection, Fault, Reply, Request
 from handofftax.models.conversations import Recent
 from handofftax.models.dialect import Json, estimate_prompt
 from handofftax.models.faults import Busy, Unreachable
 from handofftax.models.pacing import Gate, Rate
 from handofftax.models.transport import Transport
-from handofftax.records import Connection, Fault, Reply, Request
 
 _REST_SECONDS = 30.0
 _FAULTS_BEFORE_REST = 5

@@ -7,10 +7,10 @@ import random
 from collections import Counter
 from collections.abc import Callable
 
-from handofftax.errors import CannotFinish, HandoffTaxError
+from handofftax.core.calls import Fault, Model, Reply, Request
+from handofftax.core.errors import CannotFinish, HandoffTaxError
+from handofftax.core.progress import Progress
 from handofftax.models.faults import Busy, TimedOut, Unreachable
-from handofftax.progress import Progress
-from handofftax.records import Fault, Model, Reply, Request
 
 OnFault = Callable[[Request, Fault], None]
 

@@ -10,13 +10,13 @@ from urllib.parse import urljoin, urlsplit
 import msgspec
 from yarl import URL
 
-from handofftax.errors import BadInput
+from handofftax.core.calls import Fault, WindowReached
+from handofftax.core.errors import BadInput
 from handofftax.models.address import Address, origin_of
 from handofftax.models.dialect import Json
 from handofftax.models.faults import Rejected, TimedOut, Unreachable, classify, is_error
 from handofftax.models.plain_http import PlainHttp, Response
 from handofftax.models.secrets import Secrets
-from handofftax.records import Fault, WindowReached
 
 _QUESTION_SECONDS = 10.0
 _QUESTION_PAUSES = (0.1, 0.3, 0.6)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from handofftax.errors import BadInput, CannotFinish, import_extra
-from handofftax.progress import SILENT, Progress
+from handofftax.core.errors import BadInput, CannotFinish, import_extra
+from handofftax.core.progress import SILENT, Progress
 
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?::(?P<variant>[\w./-]+))?")
 _PREFERRED_QUANTISATIONS = ("q8_0", "q6_k", "q5_k_m", "q4_k_m")

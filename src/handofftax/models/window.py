@@ -11,9 +11,10 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from handofftax.core.calls import Fault, Model, Reply, Request, WindowReached
+from handofftax.core.messages import CHARACTERS_PER_TOKEN, Message
 from handofftax.models.conversations import Recent
 from handofftax.models.dialect import COUNTED_TWICE, ESTIMATED_USAGE
-from handofftax.records import CHARACTERS_PER_TOKEN, Fault, Message, Model, Reply, Request, WindowReached
 
 SMALLEST_WINDOW = 200
 """No model's window is smaller, so a count below this that is too low is a wrong count, not a cut."""

@@ -1,1 +1,1 @@
-"""Seeded episodes and their graders: one file per task."""
+"""Episodes, their graders, and the agent that works through them."""

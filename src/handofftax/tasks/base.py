@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 
-from handofftax.records import Checks, Message, Objective
+from handofftax.core.calls import Checks
+from handofftax.core.estimates import Objective
+from handofftax.core.messages import Message
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from random import Random
 from statistics import median_high
 from typing import Any
 
-from handofftax import files
-from handofftax.errors import BadInput
+from handofftax.core.errors import BadInput
+from handofftax.data import files
 from handofftax.tasks.base import Episode, Step, Task
 from handofftax.tasks.grading import as_text
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median_high
 from typing import Any
 
-from handofftax.errors import BadInput, HandoffTaxError
+from handofftax.core.errors import BadInput, HandoffTaxError
 from handofftax.tasks.base import Episode, Step, Task
 
 PythonTask = Callable[..., Episode] | Sequence[Episode]

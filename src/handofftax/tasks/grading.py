@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
 
-from handofftax.records import Checks
+from handofftax.core.calls import Checks
 from handofftax.tasks.base import Step
 
 _LABEL = re.compile(r"^[ \t>#*_`-]*answer[*_` \t]*:(?:[*_]+(?=\s))?|\bANSWER:", re.MULTILINE | re.IGNORECASE)

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct, ValidationError, convert
 
-from handofftax.errors import BadInput
+from handofftax.core.errors import BadInput
 from handofftax.tasks.base import Task
 from handofftax.tasks.from_file import task_from_file
 from handofftax.tasks.from_python import PythonTask, import_task, task_from_python
@@ -77,7 +77,7 @@ def _split(source: str) -> tuple[Path, str]:
 
 
 def _built_in(name: str, seed: int, options: Mapping[str, object]) -> Task:
-    make = getattr(importlib.import_module(f"handofftax.tasks.{name}"), name)
+    make = getattr(importlib.import_module(f"handofftax.tasks.builtin.{name}"), name)
     parameters = inspect.signature(make, eval_str=True).parameters
     known = [option for option in parameters if option != "seed"]
     typed = {}

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from handofftax.errors import BadInput
+from handofftax.core.errors import BadInput
 from handofftax.theory import _checks as check
 from handofftax.theory._checks import Floats, Ints, Values
 from handofftax.theory.curves import Curve, Saturating

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
-from handofftax.errors import BadInput
+from handofftax.core.errors import BadInput
 from handofftax.theory import _checks as check
 from handofftax.theory._checks import Floats, Values
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from handofftax.errors import BadInput
+from handofftax.core.errors import BadInput
 from handofftax.theory import _checks as check
 from handofftax.theory._checks import Floats, Values
 from handofftax.theory.chain import Chain

@@ -1,0 +1,92 @@
+"""`export`: a study's policy, profile or calls, or the lines to paste into a framework."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+from handofftax.app.api.options import checked
+from handofftax.app.api.plan import plan
+from handofftax.app.api.plan_options import PlanOptions
+from handofftax.app.api.writing import require_writable, write_lines
+from handofftax.app.report import calls_file
+from handofftax.core.caveats import Caveat
+from handofftax.core.errors import BadInput
+from handofftax.inference.profile_file import profile_to_dict
+from handofftax.integrations.snippets import FRAMEWORKS, snippet
+from handofftax.jobs import tune as tuning
+from handofftax.jobs.configuration import load_configuration
+from handofftax.jobs.study import Study
+
+TARGETS = ("policy", "profile", "calls", *FRAMEWORKS)
+
+_WORTH_REPEATING = ("simulated", "borrowed", "too_weak", "extrapolated")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export:
+    to: str
+    text: str
+    """What was exported. Empty for calls that went to a file, since they may be many."""
+    out: Path | None = None
+    warnings: tuple[Caveat, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        if self.to in ("policy", "profile"):
+            return dict(json.loads(self.text))
+        written = {"to": self.to, "out": self.out and str(self.out)}
+        if self.to == "calls":
+            return written if self.out else {"calls": [json.loads(line) for line in self.text.splitlines()]}
+        return written | {"code": self.text}
+
+
+def export(
+    study: str | Path, *, to: str = "policy", out: str | Path | None = None, **options: Unpack[PlanOptions]
+) -> Export:
+    """`study` may also be a profile file. Calls are JSON Lines, or CSV where `out` ends in `.csv`."""
+    given = checked(options, PlanOptions.__annotations__)
+    to = to.lower().replace("_", "-")
+    if to not in TARGETS:
+        raise BadInput(f"Cannot export to {to!r}. Choose from: {', '.join(TARGETS)}.")
+    target = None if out is None else require_writable(out, unless=[study])
+    if to == "calls":
+        return _calls(study, given.get("config"), target)
+
+    advice = plan(study, **given)
+    if to == "policy":
+        text = json.dumps(advice.policy.to_dict(), indent=2)
+    elif to == "profile":
+        text = json.dumps(profile_to_dict(advice.profile, advice.goal, advice.spent, advice.label), indent=1)
+    else:
+        text = snippet(to, advice.policy, advice.window)
+    text = text.rstrip("\n") + "\n"
+    if target is not None:
+        write_lines(target, [text])
+    warnings = tuple(caveat for caveat in advice.warnings if caveat.code in _WORTH_REPEATING)
+    return Export(to=to, text=text, out=target, warnings=warnings)
+
+
+def _calls(folder: str | Path, config: str | None, target: Path | None) -> Export:
+    with Study.open(folder) as study:
+        calls = _records(study, config)
+        if target is None:
+            return Export(to="calls", text="".join(calls_file.json_lines(calls)))
+        as_table = target.suffix.lower() == ".csv"
+        lines = calls_file.csv_lines(map(_flat, calls)) if as_table else calls_file.json_lines(calls)
+        return Export(to="calls", text="", out=write_lines(target, lines))
+
+
+def _flat(record: dict[str, Any]) -> dict[str, Any]:
+    return {name: json.dumps(v) if isinstance(v, dict | list | tuple) else v for name, v in record.items()}
+
+
+def _records(study: Study, config: str | None) -> Iterable[dict[str, Any]]:
+    """A tuned study never sees an agent's calls, so it gives its runs."""
+    if tuning.is_tuned(study):
+        return tuning.every_run(study)
+    configuration = load_configuration(study, config)
+    model = configuration.settings.model.name
+    return ({"model": model, **call} for call in study.every_call(configuration.name))

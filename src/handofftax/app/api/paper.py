@@ -1,0 +1,29 @@
+"""`paper`: the paper's numbers and figures, recomputed."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from handofftax.app.api.writing import require_writable
+from handofftax.app.paper.results import Reproduction, reproduce
+from handofftax.core.errors import CannotFinish, import_extra
+
+
+def paper(*, out: str | Path | None = None) -> Reproduction:
+    """Recompute the paper's numbers. With `out`, also draw Figures 2 to 6 into that folder."""
+    return reproduce(() if out is None else _draw(Path(out)))
+
+
+def _draw(folder: Path) -> tuple[Path, ...]:
+    import_extra("matplotlib", "figures")
+    from handofftax.app.paper.figures import pictures
+
+    written = []
+    for name, picture in pictures():
+        target = require_writable(folder / name)
+        try:
+            target.write_bytes(picture)
+        except OSError as error:
+            raise CannotFinish(f"Cannot write {target}: {error.strerror}.", "cannot_write") from error
+        written.append(target)
+    return tuple(written)

@@ -1,0 +1,162 @@
+"""`trial --prediction`: put one of the paper's six predictions to the test."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from msgspec import structs
+
+from handofftax.app.api.loop import run_sync
+from handofftax.app.api.probe import default_budget
+from handofftax.app.api.setup import Options
+from handofftax.app.api.sources import read_source
+from handofftax.app.paper import predictions
+from handofftax.app.paper.predictions import STATEMENTS, Calibrated, Contest, Prediction
+from handofftax.app.report.progress import shown_progress
+from handofftax.core.calls import Spent
+from handofftax.core.caveats import SIMULATED
+from handofftax.core.errors import BadInput
+from handofftax.jobs import probe as probing
+from handofftax.jobs.budget import Budget
+from handofftax.jobs.configuration import Configuration, load_configuration, stored_configurations
+from handofftax.jobs.results import DryRun
+from handofftax.jobs.session import Setup, open_session
+from handofftax.jobs.study import DEFAULT_CONFIG, Study
+
+DEFAULT_EPISODES = 400
+
+Resume = Callable[[Configuration], Setup]
+
+_VERIFIER_JOB = "prediction-6"
+_NOT_FOR_PREDICTIONS = (
+    "chunk",
+    "note_tokens",
+    "objective",
+    "target",
+    "margin",
+    "job_budget",
+    "no_cache",
+    "ray",
+)
+
+
+def try_prediction(
+    study: Study, number: int, episodes: int | None, against: str | None, resume: Resume, options: Options
+) -> Prediction | DryRun:
+    """`resume` gives a stored configuration its task and its connection."""
+    if isinstance(number, bool) or number not in STATEMENTS:
+        raise BadInput(f"The predictions are numbered 1 to 6, not {number!r}.")
+    for option in _NOT_FOR_PREDICTIONS:
+        if option in options:
+            raise BadInput(
+                f"--{option.replace('_', '-')} does not apply to a prediction, which sets its own designs."
+            )
+    name = options.get("config")
+    if number == 2 and name is None and DEFAULT_CONFIG not in (stored := stored_configurations(study)):
+        name = next((each for each in stored if each != against), None)
+    setup, episodes = resume(load_configuration(study, name)), episodes or DEFAULT_EPISODES
+    try:
+        if number == 6:
+            result = _verifiers(study, setup, episodes, options)
+        else:
+            contests = _contests(study, number, setup, against, resume, options)
+            result = _contested(study, number, contests, episodes, options)
+    except predictions.Untestable as why:
+        result = Prediction(
+            prediction=number, statement=STATEMENTS[number], verdict="undecided", reason=str(why)
+        )
+    if isinstance(result, DryRun):
+        return result
+    if setup.configuration.simulated:
+        result = structs.replace(result, warnings=(SIMULATED,))
+    if not options.get("dry_run"):
+        study.put(f"{setup.configuration.name}/prediction", str(number), result)
+    return result
+
+
+def _contests(
+    study: Study, number: int, setup: Setup, against: str | None, resume: Resume, options: Options
+) -> list[Contest]:
+    if number == 5:
+        probes = probing.stored_probes(study, setup.configuration.name)
+        return predictions.votes_or_thinking(
+            setup, [probe for probe in probes if setup.check in (None, probe.check)]
+        )
+    own = _calibrated(study, setup, options)
+    if number == 2:
+        other = _other(study, setup, against)
+        if {"base_url", "header", "prices"} & options.keys():
+            raise BadInput(
+                "Each model is reached and priced as it was measured, so prediction 2 takes no --base-url, "
+                "--header or --prices."
+            )
+        return predictions.models_differ(own, _calibrated(study, resume(other), options))
+    return {1: predictions.crossover, 3: predictions.chunk_size, 4: predictions.note_length}[number](own)
+
+
+def _calibrated(study: Study, setup: Setup, options: Options) -> Calibrated:
+    source = read_source(
+        study, config=setup.configuration.name, check=setup.check, method=options.get("method")
+    )
+    goal = replace(source.goal, depth=options.get("depth", source.goal.depth))
+    return Calibrated(replace(setup, check=source.profile.check), source.profile, goal)
+
+
+def _other(study: Study, setup: Setup, name: str | None) -> Configuration:
+    own = setup.configuration
+
+    def task_of(configuration: Configuration) -> object:
+        return configuration.settings.task, configuration.settings.task_settings | {"seed": 0}
+
+    others = [
+        each
+        for each in stored_configurations(study).values()
+        if each.name != own.name and each.aim and task_of(each) == task_of(own) and name in (None, each.name)
+    ]
+    if len(others) == 1:
+        return others[0]
+    if others:
+        raise BadInput(
+            f"Say which to compare with, as --against NAME: {', '.join(each.name for each in others)}."
+        )
+    raise BadInput(
+        "Prediction 2 compares two models on one task. Calibrate another into this study first, with "
+        f"`measure --model MODEL --config {name or 'NAME'}`.",
+        "no_data",
+    )
+
+
+def _contested(
+    study: Study, number: int, contests: list[Contest], episodes: int, options: Options
+) -> Prediction | DryRun:
+    if options.get("dry_run"):
+        return predictions.rehearse(number, contests, episodes)
+    budget = Budget()
+    for contest in contests:
+        others = (*contest.better.other_models, *contest.worse.other_models)
+        budget = default_budget(contest.setup, options, others)
+        contest.setup.require_ready(budget, others)
+    with shown_progress(options.get("progress", False)) as progress:
+        shown = [replace(contest, setup=replace(contest.setup, progress=progress)) for contest in contests]
+        return predictions.judge(
+            number, *run_sync(predictions.run_contests(study, number, shown, episodes, budget))
+        )
+
+
+def _verifiers(study: Study, setup: Setup, episodes: int, options: Options) -> Prediction | DryRun:
+    aim = setup.configuration.aim
+    design = predictions.verifier_design(
+        setup, options.get("depth", aim.depth if aim else setup.task.depth), episodes
+    )
+    budget = default_budget(setup, options, ())
+    if options.get("dry_run"):
+        return probing.rehearse(setup, design, budget, study.spent(setup.configuration.name, _VERIFIER_JOB))
+    setup.require_ready(budget)
+
+    async def run(shown: Setup) -> tuple[list[predictions.Claim], Spent]:
+        async with open_session(study, shown, _VERIFIER_JOB, budget) as session:
+            return await predictions.run_verifiers(session, design), session.ceiling.spent
+
+    with shown_progress(options.get("progress", False)) as progress:
+        return predictions.judge(6, *run_sync(run(replace(setup, progress=progress))))

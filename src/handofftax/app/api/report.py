@@ -1,0 +1,95 @@
+"""`report`: a study as one HTML file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from handofftax.app.api.options import checked, count
+from handofftax.app.api.plan_options import PlanOptions
+from handofftax.app.api.report_page import EXAMPLES, page_of_plan, page_of_study
+from handofftax.app.api.writing import require_writable, write_lines
+from handofftax.app.report.figures import files
+from handofftax.core.errors import BadInput, CannotFinish
+from handofftax.jobs.study import Study
+
+if TYPE_CHECKING:
+    from handofftax.app.api.sources import Source
+    from handofftax.app.report.page import Page
+    from handofftax.inference.plan import Plan
+
+FILE_NAME = "report.html"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    path: Path
+    figures: tuple[Path, ...] = ()
+    html: str = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"report": str(self.path), "figures": [str(path) for path in self.figures]}
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles out of the notebook, and the sandbox keeps its script out too.
+        return (
+            f'<iframe title="handofftax report" sandbox="allow-scripts" srcdoc="{escape(self.html)}" '
+            'style="width:100%;height:820px;border:1px solid #8884;border-radius:8px"></iframe>'
+        )
+
+
+def report(
+    study: str | Path,
+    *,
+    out: str | Path | None = None,
+    figures: str | Path | None = None,
+    examples: int = EXAMPLES,
+    **options: Unpack[PlanOptions],
+) -> Report:
+    """Write the page to `out`, or into the study, and each chart as SVG and PNG into the folder `figures`.
+
+    `examples` is how many failed steps and notes it quotes. The other options are those of `plan`.
+    """
+    given = checked(options, PlanOptions.__annotations__)
+    quoted = count("examples", examples, 0)
+    if figures is not None:
+        files.require_matplotlib()
+        if Path(figures).expanduser().is_file():
+            raise BadInput(f"{figures} is a file. Name a folder for the figures.")
+    with Study.open(study) as opened:
+        target = require_writable(opened.folder / FILE_NAME if out is None else out)
+        page = page_of_study(opened, given, quoted)
+    html = page.html()
+    write_lines(target, [html])
+    drawn = () if figures is None else _write_figures(page, Path(figures).expanduser())
+    return Report(path=target, figures=drawn, html=html)
+
+
+def write_report(
+    study: Study,
+    source: Source,
+    plan: Plan,
+    out: Path | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Path:
+    """The page for a plan that is already made, from `source` with these `options`."""
+    page = page_of_plan(study, source, plan, options or {}, EXAMPLES)
+    return write_lines(out or study.folder / FILE_NAME, [page.html()])
+
+
+def _write_figures(page: Page, folder: Path) -> tuple[Path, ...]:
+    written = []
+    for chart in page.charts:
+        for kind, image in files.images(chart, page.footnote).items():
+            written.append(target := require_writable(folder / f"{chart.name}.{kind}"))
+            try:
+                target.write_bytes(image)
+            except OSError as error:
+                raise CannotFinish(f"Cannot write {target}: {error.strerror}.", "cannot_write") from error
+    return tuple(written)

@@ -1,0 +1,151 @@
+"""What a study's report holds: the planner's answers, and a section for each kind of data that there is."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from handofftax.app.api.plan import plan_for
+from handofftax.app.api.plan_options import flags
+from handofftax.app.api.report_settings import settings_section, shortened, tuned_settings
+from handofftax.app.api.sources import Source, read_source
+from handofftax.app.api.tune_results import advice_of
+from handofftax.app.paper.predictions import Prediction
+from handofftax.app.paper.predictions.text import prediction_sections
+from handofftax.app.report import plan_words
+from handofftax.app.report.page import Page
+from handofftax.app.report.page.answer import Answer, answer
+from handofftax.app.report.page.bins import Graded, graded_steps
+from handofftax.app.report.page.chunks import chunk_section, tax_section
+from handofftax.app.report.page.controls import controls
+from handofftax.app.report.page.curve import curve_section
+from handofftax.app.report.page.depth import depth_section
+from handofftax.app.report.page.examples import example_sections
+from handofftax.app.report.page.fits import fit_sections
+from handofftax.app.report.page.parts import Section, from_terminal
+from handofftax.app.report.page.paths import short_command
+from handofftax.app.report.page.regime import regime_section
+from handofftax.app.report.page.trials import trial_sections
+from handofftax.app.report.page.tuned import tuned_parts
+from handofftax.app.report.page.votes import votes_section
+from handofftax.core.errors import BadInput, CannotFinish
+from handofftax.inference.plan import Plan
+from handofftax.inference.plan.joint import PROBES_ONLY
+from handofftax.jobs import tune as tuning
+from handofftax.jobs.configuration import Configuration, stored_configurations
+from handofftax.jobs.fit import saved
+from handofftax.jobs.fit.results import Fit
+from handofftax.jobs.study import Study
+from handofftax.jobs.trial_results import stored_trials
+
+Options = Mapping[str, Any]
+
+EXAMPLES = 3
+
+
+def page_of_study(study: Study, options: Options, examples: int) -> Page:
+    if tuning.is_tuned(study):
+        return _tuned_page(study, options)
+    try:
+        source = read_source(study, **{name: options.get(name) for name in ("config", "check", "method")})
+    except BadInput as error:
+        if options or stored_configurations(study) or not (sections := _fits(study)):
+            raise
+        words = Answer(
+            headline="What your data show, short of a recommendation.",
+            sentences=[shortened(study, error.message)],
+        )
+        return Page(subject="your data", answer=words, sections=sections)
+    return page_of_plan(study, source, plan_for(source, options), options, examples)
+
+
+def page_of_plan(study: Study, source: Source, plan: Plan, options: Options, examples: int) -> Page:
+    configuration = source.configuration
+    if len(stored_configurations(study)) > 1 and configuration is not None:
+        options = {**options, "config": configuration.name}
+    planned = replace(source, goal=plan.goal)
+
+    def answer_for(changes: dict[str, int]) -> Answer:
+        changed = {**options, **changes}
+        command = _command("plan", study, changed)
+        try:
+            return answer(plan_for(planned, changed, brief=True), command)
+        except (BadInput, CannotFinish) as error:
+            return Answer(headline="No design fits this job.", sentences=[error.message], command=command)
+
+    own = answer(plan, _command("plan", study, options))
+    settings = settings_section(source, plan, _command("report", study, options))
+    return Page(
+        subject=shortened(study, plan.label),
+        answer=own,
+        controls=controls(plan, own, answer_for),
+        basis=plan_words.basis(plan),
+        sections=[*filter(None, _sections(study, source, plan, examples)), settings],
+    )
+
+
+def _sections(study: Study, source: Source, plan: Plan, examples: int) -> Iterator[Section | None]:
+    configuration, observations = source.configuration, source.observations
+    graded = configuration and observations and graded_steps(study, configuration, observations)
+    yield curve_section(plan, graded or Graded())
+    if plan.profile.method != PROBES_ONLY:
+        yield from (depth_section(plan), chunk_section(plan), tax_section(plan))
+    yield from (votes_section(plan.profile.probes), regime_section(plan))
+    if configuration is not None:
+        yield from trial_sections(stored_trials(study, configuration.name))
+        tested = study.all(f"{configuration.name}/prediction").values()
+        yield from prediction_sections(msgspec.convert(list(tested), list[Prediction]))
+        yield _protocol(study, configuration)
+    yield from _fits(study)
+    if configuration is not None and observations is not None:
+        yield from example_sections(study, configuration.name, observations, examples)
+
+
+def _tuned_page(study: Study, options: Options) -> Page:
+    plan = advice_of(study, options)
+    own, policies = tuned_parts(plan, _command("plan", study, options))
+    curve = curve_section(plan, Graded())
+    inferred = ["No step is graded: this curve is inferred from how whole runs ended under each policy."]
+    sections = [policies, *([replace(curve, explanation=inferred)] if curve else [])]
+    settings = tuned_settings(study, plan, _command("report", study, options))
+    return Page(
+        subject=short_command(plan.label),
+        answer=own,
+        sections=[*sections, *trial_sections(tuning.stored_trials(study)), settings],
+    )
+
+
+def _fits(study: Study) -> list[Section]:
+    return fit_sections(msgspec.convert(saved.summaries(study), dict[str, Fit], str_keys=True))
+
+
+def _protocol(study: Study, configuration: Configuration) -> Section | None:
+    """The analysis that `measure --preset` ends with."""
+    if configuration.aim is None or configuration.aim.preset is None:
+        return None
+    from handofftax.app.paper.presets import preset
+
+    try:
+        analysis = preset(configuration.settings.task, configuration.recipe.options).analyse(
+            study, configuration.name
+        )
+    except CannotFinish:
+        return None
+    return Section(
+        name="protocol",
+        title="The paper's protocol",
+        finding="This study ran the paper's own design. These are its tables, on this model.",
+        blocks=list(from_terminal(analysis)),
+    )
+
+
+def _command(name: str, study: Study, options: Options) -> str:
+    """For the current folder, or else for the one that holds the study."""
+    folder, here = study.folder.resolve(), Path.cwd().resolve()
+    named = folder.relative_to(here).as_posix() if folder.is_relative_to(here) else folder.name
+    return shlex.join(["handofftax", name, named, *flags(options)])

@@ -1,0 +1,75 @@
+"""`run`: do a task's work under a policy."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
+
+from msgspec import structs
+
+from handofftax.app.api.loop import run_sync
+from handofftax.app.api.options import RunOptions, checked
+from handofftax.app.api.setup import budget_of, make_setup, study_folder
+from handofftax.app.api.writing import require_writable, write_lines
+from handofftax.app.report.progress import shown_progress
+from handofftax.core.errors import BadInput, BudgetSpent
+from handofftax.core.policy import Assignment
+from handofftax.integrations.policies import PolicySource, load_policy
+from handofftax.jobs import run as work
+from handofftax.jobs.budget import Budget
+from handofftax.jobs.dry_run import expected_outlay, guess_sizes
+from handofftax.jobs.notices import call_notices
+from handofftax.jobs.results import DryRun, Work
+from handofftax.jobs.session import Setup, open_session
+from handofftax.jobs.study import Study
+from handofftax.tasks.loading import TaskSource
+
+
+def run(
+    task: TaskSource,
+    *,
+    policy: PolicySource,
+    out: str | Path | None = None,
+    episodes: int | None = None,
+    depth: int | None = None,
+    **options: Unpack[RunOptions],
+) -> Work | DryRun:
+    """Run `task` under `policy`. `out` gets one JSON line a step. The same call again resumes."""
+    given = checked(options, RunOptions.__annotations__, episodes=episodes, depth=depth)
+    chosen = load_policy(policy)
+    setup = make_setup(task, given)
+    assignments = work.assignments_of(setup.task, chosen, depth, episodes)
+    if given.get("dry_run"):
+        return expected_outlay(assignments, setup.task, guess_sizes(setup.task), setup.configuration.prices)
+
+    budget = budget_of(given)
+    setup.require_ready(budget, chosen.other_models)
+    if out is not None:
+        require_writable(out, unless=[setup.configuration.recipe.source, policy])
+    with (
+        Study.open(study_folder(setup, given), write=True) as study,
+        shown_progress(given.get("progress", False)) as progress,
+    ):
+        return run_sync(_run(study, replace(setup, progress=progress), assignments, budget, out))
+
+
+async def _run(
+    study: Study, setup: Setup, assignments: list[Assignment], budget: Budget, out: str | Path | None
+) -> Work:
+    job = work.job_name(assignments[0].policy, assignments[0].depth)
+    async with open_session(study, setup, job, budget) as session:
+        session.steps_expected = sum(setup.task.steps_in(each.episode, each.depth) for each in assignments)
+        setup.progress.stage("Running")
+        finished = await session.run(assignments)
+    if out is not None:
+        write_lines(out, work.answer_lines(session, assignments))
+    done = work.summarise(session, assignments)
+    if not finished:
+        raise BudgetSpent(
+            f"The budget of {budget} ran out with {done.episodes} of {len(assignments)} episodes done. "
+            "What was bought is kept: the same command with a larger --budget carries on."
+        )
+    if (names := session.grades.check_names()) and done.check not in names:
+        raise BadInput(f"This task has no check {done.check!r}. It has: {', '.join(names)}.")
+    return structs.replace(done, warnings=(*done.warnings, *call_notices(study, session.configuration, job)))

@@ -1,0 +1,82 @@
+"""A prediction's claims, and the verdict that they add up to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from handofftax.core.calls import Spent
+from handofftax.core.caveats import Caveat
+from handofftax.core.estimates import Estimate, as_json
+
+Verdict = Literal["supported", "contradicted", "undecided"]
+
+STATEMENTS = {
+    1: "The winner flips at the depth that the curve and the tax predict, and sooner when steps are larger.",
+    2: "A model with a flatter curve keeps one agent ahead to a greater depth.",
+    3: "The predicted chunk size beats both one step an agent and one agent for all.",
+    4: "Some note length beats both shorter and longer ones.",
+    5: "At equal budget, a vote beats longer thinking just when its floor is below the thinking floor.",
+    6: "A fresh verifier removes more failures than a self-check, and the gap grows with load.",
+}
+FEWEST_EPISODES = 10
+
+
+class Claim(Struct, frozen=True, kw_only=True):
+    words: str
+    gain: Estimate
+    """Fewer failures a step, failed notes included. The claim is that it is above 0."""
+    episodes: int
+    binding: bool = True
+    """False where the measurements left the forecast unsure, so that a miss says nothing of the theory."""
+    verdict: Verdict = "undecided"
+
+
+class Prediction(Struct, frozen=True, kw_only=True):
+    version: int = 1
+    prediction: int
+    statement: str
+    verdict: Verdict
+    reason: str
+    claims: tuple[Claim, ...] = ()
+    spent: Spent = Spent()
+    warnings: tuple[Caveat, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(as_json(self))
+
+
+def judge(number: int, claims: Sequence[Claim], spent: Spent) -> Prediction:
+    """Supported when every claim's 95% interval is above 0; contradicted when a binding one's is below."""
+    claims = [msgspec.structs.replace(claim, verdict=_verdict(claim)) for claim in claims]
+    against = [claim for claim in claims if claim.verdict == "contradicted"]
+    verdict: Verdict = "undecided"
+    if binding := [claim for claim in against if claim.binding]:
+        verdict, reason = "contradicted", f"The opposite happened to this claim: {binding[0].words}."
+    elif all(claim.verdict == "supported" for claim in claims):
+        verdict, reason = "supported", "Every claim held."
+    elif against:
+        reason = (
+            "A claim failed, but the measurements had not made it a sure one. Measure more, and try again."
+        )
+    else:
+        reason = "Some claim's interval includes 0. More --episodes, or a larger --budget, would narrow it."
+    return Prediction(
+        prediction=number,
+        statement=STATEMENTS[number],
+        verdict=verdict,
+        reason=reason,
+        claims=tuple(claims),
+        spent=spent,
+    )
+
+
+def _verdict(claim: Claim) -> Verdict:
+    if claim.episodes < FEWEST_EPISODES:
+        return "undecided"
+    if (claim.gain.low or 0) > 0:
+        return "supported"
+    return "contradicted" if (claim.gain.high or 0) < 0 else "undecided"

@@ -1,0 +1,223 @@
+"""A fit, for the terminal."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from rich.console import Group, RenderableType
+
+from handofftax.app.report.console import amount, money, percent, table, text, warning_lines
+from handofftax.jobs.fit.parts import in_words
+
+if TYPE_CHECKING:
+    from handofftax.core.estimates import Estimate
+    from handofftax.inference.estimate.observed_thinking import ThinkingPoint
+    from handofftax.jobs.fit.results import Fit
+
+Lines = Iterator[RenderableType]
+
+_MOST_ROWS = 30
+_SIZES_SHOWN = (1, 2, 3, 4, 5, 8, 16, 32, 64)
+
+
+def render(fit: Fit) -> RenderableType:
+    sections = (_read, _curve, _thinking, _samples, _arms, _comparisons, _workload, _thresholds, _guidance)
+    blocks = [list(section(fit)) for section in sections]
+    blocks += [list(warning_lines(fit.warnings)), [text(f"Saved in {fit.study}.")] if fit.study else []]
+    return Group(*[line for block in blocks if block for line in ("", *block)][1:])
+
+
+def _read(fit: Fit) -> Lines:
+    if len(fit.files) == 1:
+        yield text(f"Read {fit.files[0]['name']} ({fit.files[0]['format']}).", "dim")
+    elif fit.files:
+        kinds = Counter(file["format"] for file in fit.files)
+        yield text(f"Read {len(fit.files):,} files ({', '.join(kinds)}).", "dim")
+    if fit.columns:
+        yield text(f"Columns: {', '.join(f'{part} = {name}' for part, name in fit.columns.items())}.", "dim")
+    if fit.failure:
+        yield text(f"{fit.failures:,} of {fit.observations:,} trials failed: {percent(fit.failure)}.", "bold")
+
+
+def _curve(fit: Fit) -> Lines:
+    if len(fit.curve) < 2:
+        return
+    rows = [
+        (
+            f"{point.min_load:,}" + (f" to {point.max_load:,}" if point.max_load > point.min_load else ""),
+            f"{point.observations:,}",
+            f"{point.failures:,}",
+            percent(point.failure),
+        )
+        for point in fit.curve
+    ]
+    yield table(("Load, in tokens", "Trials", "Failed", "Failure (95%)"), rows)
+
+
+def _thinking(fit: Fit) -> Lines:
+    def rows(points: Sequence[ThinkingPoint]) -> list[tuple[str, str, str]]:
+        return [
+            (
+                f"{p.budget:,}" if isinstance(p.budget, int) else p.budget,
+                f"{p.observations:,}",
+                percent(p.failure),
+            )
+            for p in points
+        ]
+
+    if fit.cutoffs:
+        yield table(("If cut off at", "Trials", "Failure (95%)"), rows(fit.cutoffs))
+    elif fit.thinking:
+        yield table(("Thinking", "Trials", "Failure (95%)"), rows(fit.thinking))
+
+
+def _samples(fit: Fit) -> Lines:
+    if not (samples := fit.samples):
+        return
+    rho = samples.correlation
+    yield text(
+        f"However many samples vote, the majority fails on {percent(samples.vote_floor)} of problems.", "bold"
+    )
+    fitting = [
+        f"A {name.replace('_', ' ')} law fits, and would put it at {percent(law.floor)}."
+        for name, law in samples.laws.items()
+        if law.fits
+    ]
+    bound = samples.floor_bound
+    words = [
+        *(fitting or ["Neither a common shock nor a beta law fits."]),
+        f"Over {samples.problems:,} problems, two samples' failures correlate at {rho.value:.2f} "
+        f"({rho.low or 0:.2f} to {rho.high or 0:.2f})"
+        + (f", which alone allows up to {bound.value:.1%}." if bound else "."),
+    ]
+    yield text(" ".join(words))
+    columns = {
+        "Any right (pass@k)": samples.pass_at,
+        "All right (pass^k)": samples.pass_all,
+        "Majority": samples.majority,
+    }
+    if samples.plurality:
+        columns["Plurality"] = samples.plurality
+    sizes = [k for k in samples.pass_at if k in _SIZES_SHOWN or k == max(samples.pass_at)]
+    yield ""
+    yield table(("Samples", *columns), [(k, *(f"{by_k[k]:.1%}" for by_k in columns.values())) for k in sizes])
+
+
+def _arms(fit: Fit) -> Lines:
+    if not fit.arms:
+        return
+    priced = any(arm.cost is not None for arm in fit.arms)
+    rows = [
+        (
+            _name(arm.model, arm.arm),
+            f"{arm.observations - arm.failures:,} of {arm.observations:,}",
+            percent(arm.success),
+            *(["" if arm.cost is None else money(arm.cost + (arm.note_cost or 0))] * priced),
+        )
+        for arm in fit.arms
+    ]
+    yield from _some(("", "Right", "Success (95%)", *(["Mean cost"] * priced)), rows)
+
+
+def _comparisons(fit: Fit) -> Lines:
+    if not fit.comparisons:
+        return
+    priced = any(comparison.cost_change for comparison in fit.comparisons)
+    rows = [
+        (
+            f"{_name(each.model, each.arm)} against {each.baseline}",
+            f"{each.pairs:,}",
+            _signed(each.gain, 1),
+            f"{each.p_value:.2g}",
+            *([_signed(each.cost_change, 0) if each.cost_change else ""] * priced),
+        )
+        for each in fit.comparisons
+    ]
+    yield from _some(
+        ("On the same problems", "Pairs", "Gain, in points", "p", *(["Cost, in %"] * priced)), rows
+    )
+
+
+def _workload(fit: Fit) -> Lines:
+    if not (work := fit.workload):
+        return
+    yield text(f"{_counted(work.runs, 'run')}, {_counted(work.calls, 'call')}.", "bold")
+    words = [f"A typical run starts at {work.base_tokens:,} tokens and takes {_counted(work.depth, 'call')}."]
+    if work.step_tokens is not None:
+        median, high = work.step_quantiles["median"], work.step_quantiles["p90"]
+        words.append(
+            f"A step adds {work.step_tokens:,.0f} on average (median {median:,.0f}; one in ten over "
+            f"{high:,.0f})."
+        )
+    words.append(
+        f"The largest prompt is {work.max_load:,}, with {_counted(work.compactions, 'compaction')} in all."
+    )
+    cached = (
+        f", {work.cached_tokens / work.prompt_tokens:.0%} of them cached"
+        if work.cached_tokens is not None
+        else ""
+    )
+    usd = f", for {money(work.usd)} at {work.prices}" if work.usd is not None else ""
+    words.append(
+        f"They read {amount(work.prompt_tokens)} tokens{cached}, and wrote {amount(work.output_tokens)}{usd}."
+    )
+    yield text(" ".join(words))
+
+
+def _thresholds(fit: Fit) -> Lines:
+    if not fit.thresholds:
+        return
+    priced = fit.thresholds[0].usd is not None
+    rows = [
+        (
+            _size(each.compact_at_tokens),
+            f"{each.share_compacting:.0%}",
+            f"{each.handoffs:,}",
+            amount(each.prompt_tokens),
+            *([money(each.usd or 0)] * priced),
+            f"{round(100 * each.saving)}%",
+        )
+        for each in fit.thresholds
+    ]
+    yield text(f"Had they compacted, with notes of {fit.note_tokens:,} tokens:")
+    yield table(("At", "Runs compacting", "Handoffs", "Prompt tokens", *(["Bill"] * priced), "Saving"), rows)
+
+
+def _guidance(fit: Fit) -> Lines:
+    if not (guidance := fit.guidance):
+        return
+    yield text(in_words(guidance.rules), "" if guidance.policy else "bold")
+    if guidance.policy:
+        size = guidance.policy.compact_at_tokens
+        yield text(
+            f"At a tax of {guidance.tax:g}: {f'hand off at {size:,} tokens' if size else 'carry on'}.", "bold"
+        )
+        rows = [(_size(each.compact_at_tokens), percent(each.success)) for each in guidance.forecasts]
+        yield table(("At", "Every step right (95%)"), [*rows[1:], rows[0]])
+
+
+def _some(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> Lines:
+    yield table(headers, rows[:_MOST_ROWS])
+    if len(rows) > _MOST_ROWS:
+        yield text(f"--json has {len(rows) - _MOST_ROWS} more.", "dim")
+
+
+def _name(model: str, arm: str) -> str:
+    return ", ".join(filter(None, (model, arm))) or "(none)"
+
+
+def _size(tokens: int | None) -> str:
+    return "never" if tokens is None else f"{tokens:,}"
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _signed(estimate: Estimate, digits: int) -> str:
+    value, low, high = (
+        f"{100 * (end or 0):+.{digits}f}" for end in (estimate.value, estimate.low, estimate.high)
+    )
+    return f"{value} ({low} to {high})"

@@ -1,0 +1,139 @@
+"""The first screen: a plan's recommendation, beside one agent and the usual default."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from handofftax.app.report import plan_words
+from handofftax.app.report.console import amount, money
+from handofftax.app.report.job_text import describe
+from handofftax.app.report.page.parts import interval_words
+from handofftax.app.report.probe_words import rule_name
+from handofftax.core.caveats import Caveat
+from handofftax.core.estimates import Estimate
+from handofftax.core.policy import ONE_AGENT
+from handofftax.inference.plan import Option, Plan
+
+_VERDICTS = {
+    "chain": "A chain wins",
+    "single": "One agent is enough",
+    "undecided": "No verdict yet",
+    "too_weak": "Too weak for this job",
+    "probed": "Chosen by probes",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rival:
+    """One row of the comparison."""
+
+    role: str
+    design: str
+    tone: str
+    rate: Estimate
+    rate_words: str
+    interval_words: str
+    cost_share: float
+    """Of the dearest row's."""
+    cost_words: str
+    cost_detail: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    headline: str
+    verdict: str = "none"
+    verdict_words: str = ""
+    sentences: Sequence[str] = ()
+    measure: str = ""
+    rivals: Sequence[Rival] = ()
+    remark: str = ""
+    warnings: Sequence[Caveat] = ()
+    policy: str = ""
+    command: str = ""
+
+
+def answer(plan: Plan, command: str) -> Answer:
+    """`command` is the one that prints this plan."""
+    return worded(plan, plan_words.headline(plan), plan_words.sentences(plan), _rivals(plan), command)
+
+
+def worded(
+    plan: Plan, headline: str, sentences: Sequence[str], rivals: Iterator[tuple[str, Option]], command: str
+) -> Answer:
+    """`rivals` names the role of each option to compare. The first is the choice."""
+    roles, options = zip(*rivals, strict=True)
+    dearest = max(option.cost for option in options) or 1.0
+    rows = [_row(plan, *each, dearest) for each in zip(roles, options, strict=True)]
+    verdict = _verdict(plan)
+    return Answer(
+        headline=headline,
+        verdict=verdict,
+        verdict_words=_VERDICTS[verdict],
+        sentences=sentences,
+        measure=measure_words(plan),
+        rivals=rows,
+        remark=plan.single.approximate or _without_a_window(plan),
+        warnings=plan.warnings,
+        policy=json.dumps(plan.policy.to_dict(), ensure_ascii=False),
+        command=command,
+    )
+
+
+def measure_words(plan: Plan) -> str:
+    return "Share of steps right" if plan.goal.counts_steps else "Every step right"
+
+
+def is_plain(option: Option) -> bool:
+    """Whether each step is one call: no vote, longer thinking, verifier or batch."""
+    return rule_name(option.policy) == rule_name(ONE_AGENT)
+
+
+def _verdict(plan: Plan) -> str:
+    """The plan's own verdict is about plain calls alone."""
+    return "too_weak" if plan.warns("too_weak") else plan.verdict if is_plain(plan.choice) else "probed"
+
+
+def _rivals(plan: Plan) -> Iterator[tuple[str, Option]]:
+    yield "Best bet" if _verdict(plan) in ("undecided", "too_weak") else "Recommended", plan.choice
+    if plan.choice != plan.single:
+        yield "One agent", plan.single
+    if (
+        plan.best_chain
+        and plan.best_chain != plan.choice
+        and not (is_plain(plan.choice) and plan.choice.handoffs)
+    ):
+        yield "Best chain" if is_plain(plan.choice) else "Best plain chain", plan.best_chain
+    if plan.cheaper and plan.verdict != "chain" and plan.cheaper.option not in (plan.choice, plan.best_chain):
+        yield "Cheaper, and no worse", plan.cheaper.option
+    if plan.usual and plan.usual.option.handoffs:
+        yield "Usual default", plan.usual.option
+
+
+def _without_a_window(plan: Plan) -> str:
+    if plan.window is not None or plan.best_chain is None or not is_plain(plan.choice):
+        return ""
+    return "To compare the usual default too, which compacts at 85% of the window, give --window."
+
+
+def _row(plan: Plan, role: str, option: Option, dearest: float) -> Rival:
+    rate, tokens = plan.rate(option), amount(option.prompt_tokens + option.output_tokens)
+    alone = option == plan.single
+    design = describe(option.policy)
+    if role == "One agent":
+        design = f"its prompt grows to {amount(option.peak_load)} tokens" if option.peak_load else ""
+    if alone and plan.usual and not plan.usual.option.handoffs:
+        design += "; the usual default is the same here"
+    return Rival(
+        role=role,
+        design=design,
+        tone="orange" if alone else "grey" if role == "Usual default" else "blue",
+        rate=rate,
+        rate_words=plan_words.share(rate.value) if option.fits or rate.value else "0%",
+        interval_words=interval_words(rate) if option.fits else "over the window",
+        cost_share=option.cost / dearest,
+        cost_words=money(option.usd) if option.usd else tokens,
+        cost_detail=f"{tokens} tokens" if option.usd else "tokens",
+    )

@@ -1,0 +1,128 @@
+"""What `fit` made of a user's own files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import structs
+
+from handofftax.app.report import fit_text
+from handofftax.app.report.figures import Chart, Dots, Line, linear, logarithmic, share_axis, tone
+from handofftax.app.report.page.curve import LOAD, dots
+from handofftax.app.report.page.parts import Block, Prose, Section, extent, from_terminal, listed
+from handofftax.app.report.page.paths import last_part
+from handofftax.jobs.fit.results import Fit
+
+_MOST_ROWS = 8
+
+
+def fit_sections(fits: Mapping[str, Fit]) -> list[Section]:
+    """The latest first."""
+    return [_section(fit, f"data-{n}") for n, fit in reversed(list(enumerate(fits.values(), 1)))]
+
+
+def _section(fit: Fit, name: str) -> Section:
+    files = [{**file, "name": last_part(file["name"])} for file in fit.files]
+    blocks: list[Block] = [*from_terminal(fit_text.render(structs.replace(fit, study=None, files=files)))]
+    explanation, finding = [], ""
+    while blocks and isinstance(first := blocks[0], Prose) and first.style and not finding:
+        blocks.pop(0)
+        explanation += [first.words] * (first.style == "dim")
+        finding = first.words if first.style == "bold" else ""
+    charts = [chart for draw in (_curve, _votes, _thinking, _arms, _thresholds) for chart in draw(fit, name)]
+    return Section(
+        name=name,
+        title=_title(fit),
+        finding=finding,
+        explanation=explanation,
+        charts=charts,
+        blocks=blocks,
+    )
+
+
+def _title(fit: Fit) -> str:
+    held = {
+        "traces": fit.workload,
+        "curve": len(fit.curve) > 1,
+        "comparison": fit.arms,
+        "samples": fit.samples,
+    }
+    return f"Your {next((name for name, found in held.items() if found), 'data')}"
+
+
+def _curve(fit: Fit, name: str) -> Iterator[Chart]:
+    if len(fit.curve) > 1:
+        loads = [point.load for point in fit.curve]
+        yield Chart(
+            name=f"{name}-curve",
+            title="Failure, against load",
+            x=logarithmic(LOAD, loads) if 0 < 100 * loads[0] < loads[-1] else linear(LOAD, loads),
+            y=share_axis("Trials that fail", extent([point.failure for point in fit.curve])),
+            dots=[Dots("", "ink", dots(fit.curve))],
+        )
+
+
+def _votes(fit: Fit, name: str) -> Iterator[Chart]:
+    if not (samples := fit.samples):
+        return
+    rules = {
+        "Majority": samples.majority,
+        "Plurality": samples.plurality,
+        "Best possible pick": samples.pass_at,
+    }
+    lines = [
+        Line(
+            rule,
+            tone(n),
+            [(k, 1 - right) for k, right in by_k.items()],
+            tips=[f"{k}: {1 - r:.1%}" for k, r in by_k.items()],
+        )
+        for n, (rule, by_k) in enumerate(rules.items())
+        if by_k
+    ]
+    x = logarithmic("Samples of each problem", [1, max(2, *samples.pass_at)])
+    floor = Line.through("Floor of a majority", "grey", [x.low, x.high], [samples.vote_floor] * 2)
+    heights = [height for line in (*lines, floor) for _, height in (*line.points, *line.band)]
+    yield Chart(
+        name=f"{name}-votes",
+        title="Failure, against votes",
+        x=x,
+        y=share_axis("Problems that fail", heights),
+        lines=[Line(floor.name, floor.tone, floor.points, floor.band, dashed=True), *lines],
+    )
+
+
+def _thinking(fit: Fit, name: str) -> Iterator[Chart]:
+    points = fit.cutoffs or fit.thinking
+    if len(points) > 1:
+        words = [f"{p.budget:,} tokens" if isinstance(p.budget, int) else p.budget for p in points]
+        title = "Failure, had thinking been cut off" if fit.cutoffs else "Failure, against thinking"
+        yield listed(
+            f"{name}-thinking",
+            title,
+            "Trials that fail",
+            [*zip(words, [p.failure for p in points], strict=True)],
+        )
+
+
+def _arms(fit: Fit, name: str) -> Iterator[Chart]:
+    if 1 < len(fit.arms) <= _MOST_ROWS:
+        rates = [(", ".join(filter(None, (arm.model, arm.arm))), arm.success) for arm in fit.arms]
+        yield listed(f"{name}-arms", "Success of each arm", "Trials that succeed", rates)
+
+
+def _thresholds(fit: Fit, name: str) -> Iterator[Chart]:
+    limited = [(each.compact_at_tokens, each) for each in fit.thresholds if each.compact_at_tokens]
+    if len(limited) > 1:
+        points = sorted((float(size), each.saving) for size, each in limited)
+        yield Chart(
+            name=f"{name}-saving",
+            title="Saving, had the runs compacted",
+            x=logarithmic("Compacting at, in tokens", [size for size, _ in points]),
+            y=linear("Saved", [saving for _, saving in points], lambda saving: f"{100 * saving:.4g}%"),
+            lines=[
+                Line(
+                    "", "blue", points, tips=[f"{size:,.0f} tokens: {saving:.0%}" for size, saving in points]
+                )
+            ],
+        )

@@ -1,0 +1,63 @@
+"""Each trial's forecast beside what happened."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from handofftax.app.report.figures import Chart, Dot, Dots, Label, rows, share_axis
+from handofftax.app.report.figures.chart import ends
+from handofftax.app.report.job_text import describe, render_trial
+from handofftax.app.report.page.parts import Block, Prose, Section, counted, extent, from_terminal, rate_words
+from handofftax.jobs.results import Trial
+
+
+def trial_sections(trials: Sequence[Trial]) -> list[Section]:
+    """The latest first."""
+    numbered = reversed(list(enumerate(trials, 1)))
+    return [_section(trial, f" {number}" if len(trials) > 1 else "") for number, trial in numbered]
+
+
+def _section(trial: Trial, number: str) -> Section:
+    section = retold(f"trial{number.replace(' ', '-')}", f"Trial{number}", render_trial(trial))
+    explanation = [_agreement(trial), *section.explanation]
+    return replace(section, explanation=explanation, charts=[_chart(trial, section.name)])
+
+
+def retold(name: str, title: str, shown: object) -> Section:
+    """What the terminal has in bold is the finding, and what it dims is the explanation."""
+    aside: dict[str, list[str]] = {"bold": [], "dim": []}
+    blocks: list[Block] = []
+    for block in from_terminal(shown):
+        if isinstance(block, Prose) and block.style in aside:
+            aside[block.style].append(block.words)
+        else:
+            blocks.append(block)
+    return Section(
+        name=name, title=title, finding=" ".join(aside["bold"]), explanation=aside["dim"], blocks=blocks
+    )
+
+
+def _agreement(trial: Trial) -> str:
+    intervals = [(ends(arm.forecast), ends(arm.observed)) for arm in trial.arms]
+    apart = sum(first[1] < second[0] or second[1] < first[0] for first, second in intervals)
+    if not apart:
+        return "For every design, the intervals of forecast and outcome overlap."
+    return f"The forecast missed for {apart} of the {len(trial.arms)} designs: the intervals do not overlap."
+
+
+def _chart(trial: Trial, name: str) -> Chart:
+    rates = [rate for arm in trial.arms for rate in (arm.forecast, arm.observed)]
+    measure = "Share of steps right" if trial.counts_steps else "Every step right"
+    x = share_axis(f"{measure}, at {counted(trial.depth, 'step')}", extent(rates), near_one=True)
+    arms = list(enumerate(trial.arms))
+    forecasts = [Dot.level(arm.forecast, row + 0.5, rate_words(arm.forecast)) for row, arm in arms]
+    outcomes = [Dot.level(arm.observed, row + 0.76, rate_words(arm.observed)) for row, arm in arms]
+    return Chart(
+        name=name,
+        title="Forecast beside outcome",
+        x=x,
+        y=rows(len(arms)),
+        dots=[Dots("Forecast", "grey", forecasts, "hollow"), Dots("Observed", "ink", outcomes)],
+        labels=[Label((x.low, row + 0.2), describe(arm.policy).capitalize()) for row, arm in arms],
+    )

@@ -1,0 +1,1 @@
+"""What every room shares. It imports none of them."""

@@ -1,0 +1,193 @@
+"""A call to a model: what is asked, what comes back, and how the model is reached."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Generic, Literal, Protocol, TypeVar
+
+from msgspec import Struct
+
+from handofftax.core.messages import Message
+
+T = TypeVar("T")
+
+Checks = Mapping[str, bool | None]
+"""Passed or not under each named failure definition; None where that definition does not score it."""
+
+
+class CallKey(Struct, frozen=True, order=True, gc=False):
+    """What a call is, within one configuration. The study buys each key once."""
+
+    design: str
+    episode: int
+    step: int
+    kind: str = "step"
+    sample: int = 0
+
+
+class Tag(Struct, frozen=True, kw_only=True, gc=False):
+    """What the simulator needs in order to play a model. Never transmitted, never stored."""
+
+    right: str
+    wrong: str
+    position: int = 1
+    """Of this step within its agent's chunk, from 1."""
+    generation: int = 0
+    """Handoffs so far."""
+    chunk: int = 0
+    """Steps that the previous agent carried; 0 for the first agent."""
+    note_tokens: int = 0
+    """For a note, the allowance asked for. For a step, that of the note its agent began from."""
+    errors: int = 0
+    """Wrong steps in this agent's context."""
+    facts: Mapping[str, object] | None = None
+    """Whatever else a kind of call needs, such as whether the answer under review is right."""
+
+
+class Request(Struct, frozen=True, kw_only=True, gc=False):
+    key: CallKey
+    messages: tuple[Message, ...]
+    max_output_tokens: int
+    prefix: str = ""
+    """Words put into the model's mouth. Set only where `ModelInfo.prefill` holds."""
+    thinking: int | str | None = None
+    """A thinking budget in tokens, or an effort, in place of the model's setting."""
+    model: str | None = None
+    """Another model than the study's own: a note-writer, or a member of an ensemble."""
+    tag: Tag | None = None
+
+
+class Reply(Struct, frozen=True, kw_only=True, gc=False):
+    """An answer that arrived. Faults and the window are raised, so they can never be graded."""
+
+    text: str
+    """What the model said: the prefix included, its reasoning left out."""
+    prompt_tokens: int
+    """The load: the server's count of the whole prompt, cached tokens included."""
+    output_tokens: int
+    """Reasoning included."""
+    finish: Literal["stop", "capped", "refused"] = "stop"
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    served_by: str = ""
+    """The model, backend and fingerprint as the server names them."""
+    flags: tuple[str, ...] = ()
+    """Oddities to warn of, such as `estimated_usage`."""
+
+
+class Model(Protocol):
+    async def __call__(self, request: Request, /) -> Reply: ...
+
+
+class Threads(Generic[T]):
+    """Something about each open conversation's last prompt, so that a call need only look at what is new."""
+
+    _MOST_OPEN = 512
+
+    def __init__(self) -> None:
+        self._last: OrderedDict[tuple[str, int], tuple[tuple[Message, ...], T]] = OrderedDict()
+
+    def remember(self, request: Request, value: T) -> None:
+        thread = (request.key.design, request.key.episode)
+        self._last[thread] = (request.messages, value)
+        self._last.move_to_end(thread)
+        if len(self._last) > self._MOST_OPEN:
+            self._last.popitem(last=False)
+
+    def recall(self, request: Request) -> tuple[T | None, int]:
+        """What was remembered, and of how many messages, if this prompt begins with all of them."""
+        earlier, value = self._last.get((request.key.design, request.key.episode), ((), None))
+        return (value, len(earlier)) if request.messages[: len(earlier)] == earlier else (None, 0)
+
+
+class Fault(Exception):
+    """Transport failed. It is retried and counted, and is never a failure of the model."""
+
+    def __init__(self, reason: str, retry_after: float | None = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.retry_after = retry_after
+
+
+class WindowReached(Exception):
+    """The prompt did not fit: the server said so, or cut it in silence."""
+
+    def __init__(self, window: int | None = None, billed: Reply | None = None) -> None:
+        super().__init__(window, billed)
+        self.window = window
+        self.billed = billed
+
+
+class ModelSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What shapes a model's replies. Calls under different settings are never pooled."""
+
+    name: str
+    """`provider/NAME`."""
+    temperature: float | None = None
+    thinking: int | str | None = None
+    window: int | None = None
+    seed: int = 0
+    extra_body: dict[str, object] = {}
+
+
+class Connection(Struct, frozen=True, kw_only=True):
+    """How a model is reached. It may differ between two runs of one study, and may hold secrets."""
+
+    base_urls: tuple[str, ...] = ()
+    concurrency: int | None = None
+    requests_per_minute: float | None = None
+    tokens_per_minute: float | None = None
+    timeout: float | None = None
+    proxy: str | None = None
+    headers: dict[str, str] = {}
+
+
+class ModelInfo(Struct, frozen=True, kw_only=True):
+    """What was learnt of a model before measuring."""
+
+    prefill: bool = False
+    """Whether it continues an assistant prefix."""
+    window: int | None = None
+    concurrency: int = 1
+    """The most conversations worth having open at once."""
+    settled: dict[str, str] = {}
+    """Each parameter that the server refused, and what is done instead."""
+
+
+class GradedCall(Struct, frozen=True, kw_only=True, gc=False):
+    """A step or a note as an agent met it, with its grades."""
+
+    kind: Literal["step", "note"]
+    step: int
+    """From 1. A note has the number of the step that it follows."""
+    position: int
+    """Within the agent's chunk, from 1. For a note, the steps that its writer carried."""
+    generation: int
+    """Handoffs before this call."""
+    chunk: int
+    """Steps that the previous agent carried; 0 for the first agent."""
+    note_tokens: int
+    """The allowance: of this note, or of the one this agent began from. 0 for a reset or no handoff."""
+    load: int
+    output_tokens: int
+    """For a note, its visible length: reasoning is not handed on."""
+    capped: bool
+    """Cut off by its output budget. Such a step fails; such a note, or an empty one, is not used."""
+    answer: str
+    checks: Checks
+
+
+class Spent(Struct, frozen=True, kw_only=True):
+    calls: int = 0
+    prompt_tokens: int = 0
+    output_tokens: int = 0
+    faults: int = 0
+    cached_tokens: int = 0
+    usd: float | None = None
+    """None when the price is unknown."""
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.output_tokens

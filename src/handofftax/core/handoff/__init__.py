@@ -1,0 +1,57 @@
+"""How a note is asked for and spliced in. Measuring and production share this, so they cannot differ.
+
+A handoff turns `head + history + tail` into `head + note + tail`. The request for the note is appended
+to the unchanged conversation, which keeps the prompt cache warm. A note that is empty or cut off is not
+used: the agent keeps its history, and asks again after its next step.
+"""
+
+from __future__ import annotations
+
+from handofftax.core.messages import Message
+
+WORDS_PER_TOKEN = 0.75
+MASK = "[Old output omitted.]"
+
+_REQUEST = (
+    "Stop here. Another agent will carry on with this work. It will have the original instructions and "
+    "your note, and nothing else from this conversation. Write that handoff note now, in about {tokens} "
+    "tokens ({words} words) at most. {carry} Reply with the note alone."
+)
+_CARRY = "Give the current state, and every fact, with exact values, that later steps may need."
+_INTRODUCTION = "Handoff note from the agent that did the earlier steps:\n\n"
+_ACKNOWLEDGEMENT = "Understood. I will carry on from this note."
+
+
+def note_request(note_tokens: int, *, carry: str | None = None, prompt: str | None = None) -> str:
+    """The words that ask for a note.
+
+    `carry` says what the note must hold. A user's own `prompt` replaces the rest, and may use `{tokens}`,
+    `{words}` and `{carry}`; any other braces in it are plain text.
+    """
+    return (
+        request_template(carry=carry, prompt=prompt)
+        .replace("{tokens}", str(note_tokens))
+        .replace("{words}", str(round(note_tokens * WORDS_PER_TOKEN)))
+    )
+
+
+def request_template(*, carry: str | None = None, prompt: str | None = None) -> str:
+    """The request with its length left open: as a policy's `note_prompt`, it repeats what was measured."""
+    if prompt and carry and "{carry}" not in prompt and carry not in prompt:
+        prompt += " {carry}"
+    return (prompt or _REQUEST).replace("{carry}", carry or _CARRY)
+
+
+def note_cap(note_tokens: int) -> int:
+    """The output cap of a note call. Models overshoot an allowance, and reasoning counts against the cap."""
+    return max(2 * note_tokens, 600)
+
+
+def is_usable(note: str, *, cut_off: bool) -> bool:
+    return bool(note.strip()) and not cut_off
+
+
+def note_turns(note: str, *, user_speaks_next: bool) -> tuple[Message, ...]:
+    """The messages that stand in for the history. Some chat templates refuse two user turns in a row."""
+    turn = Message("user", _INTRODUCTION + note.strip())
+    return (turn, Message("assistant", _ACKNOWLEDGEMENT)) if user_speaks_next else (turn,)

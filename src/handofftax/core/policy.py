@@ -1,0 +1,98 @@
+"""A design to run, and an assignment of one to an episode."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from handofftax.core.errors import BadInput
+
+POLICY_VERSION = 1
+DEFAULT_NOTE_TOKENS = 300
+
+Strategy = Literal["note", "reset", "mask", "state"]
+
+
+class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """When an agent hands off, what it hands on, and how each step is decided.
+
+    Hand off after every `chunk` steps. Where steps are not counted or `chunk` is None, hand off before
+    any call whose prompt would exceed `compact_at_tokens`. With neither, one agent runs throughout.
+    """
+
+    chunk: int | None = None
+    compact_at_tokens: int | None = None
+    note_tokens: int = DEFAULT_NOTE_TOKENS
+    strategy: Strategy | None = None
+    note_prompt: str | None = None
+    note_model: str | None = None
+    keep_recent: int = 0
+    votes: int | None = None
+    vote_rule: Literal["plurality", "majority", "selector"] | None = None
+    ahead_by: int | None = None
+    ensemble: tuple[str, ...] | None = None
+    """Models that take turns to give the samples of `votes` or `ahead_by`."""
+    verify: Literal["fresh", "self"] | None = None
+    batch: int | None = None
+    thinking: int | str | None = None
+    branches: bool | None = None
+    """Each of a task's independent branches gets a fresh agent, and so does their merge."""
+    version: int = POLICY_VERSION
+
+    def __post_init__(self) -> None:
+        if self.version > POLICY_VERSION:
+            raise BadInput(f"This policy has version {self.version}: it needs a newer handofftax.")
+        counts = dict.fromkeys(("chunk", "compact_at_tokens", "votes", "ahead_by", "batch", "version"), 1)
+        for name, least in (counts | {"note_tokens": 0, "keep_recent": 0}).items():
+            value = getattr(self, name)
+            if value is not None and (type(value) is not int or value < least):
+                raise BadInput(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        if self.strategy == "note" and self.note_tokens == 0:
+            raise BadInput("strategy 'note' needs note_tokens above 0; 0 is a plain reset.")
+        if self.votes and self.ahead_by:
+            raise BadInput("Give votes or ahead_by, not both: each is a whole rule for deciding a step.")
+        if self.vote_rule and not self.votes:
+            raise BadInput(f"vote_rule {self.vote_rule!r} needs votes: the number of samples.")
+        if self.ensemble and not (self.votes or self.ahead_by):
+            raise BadInput("An ensemble needs votes or ahead_by, so that its models have turns to take.")
+        if self.thinking == "" or (isinstance(self.thinking, int) and self.thinking < 0):
+            raise BadInput(f"thinking must be a number of tokens or an effort, not {self.thinking!r}.")
+
+    @property
+    def other_models(self) -> tuple[str, ...]:
+        """Those that it calls beside the study's own."""
+        return tuple(filter(None, (self.note_model, *(self.ensemble or ()))))
+
+    @property
+    def hands_off(self) -> bool:
+        return self.chunk is not None or self.compact_at_tokens is not None
+
+    @property
+    def handoff(self) -> Strategy:
+        """What the next agent starts from."""
+        return self.strategy or ("note" if self.note_tokens else "reset")
+
+    def to_dict(self) -> dict[str, Any]:
+        """The policy file's content."""
+        always = {
+            "chunk": self.chunk,
+            "compact_at_tokens": self.compact_at_tokens,
+            "note_tokens": self.note_tokens,
+        }
+        return {"version": self.version, **always, **msgspec.to_builtins(self)}
+
+
+ONE_AGENT = Policy(note_tokens=0)
+
+
+class Assignment(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One episode, to be run for `depth` steps under a policy."""
+
+    episode: int
+    depth: int
+    policy: Policy = ONE_AGENT
+    forked: bool = False
+    """The first chunk is the single agent's on this episode, replayed and not bought again, and there
+    is one handoff only. Beside that single agent's run, this is the paired design of Definition 1."""

@@ -1,0 +1,188 @@
+"""What calls cost. An unknown price is None, never zero."""
+
+from __future__ import annotations
+
+import math
+import re
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
+
+from msgspec import Struct
+
+from handofftax.core.errors import BadInput
+from handofftax.core.numbers import parse_number
+
+MILLION = 1_000_000
+_RATES = ("input", "output", "cache_read", "cache_write")
+_UNLISTED = ("local", "ollama", "sim")
+_FORM = (
+    "Give dollars per million tokens, as '3,15' or 'input=3,output=15,cache_read=0.3,cache_write=3.75'. "
+    "A long-context tier follows a semicolon: ';above=200k,input=6,output=22.5'."
+)
+
+
+class Rates(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Dollars per million tokens. Where a cache rate is None, such tokens cost what other input does."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in _RATES:
+            rate = getattr(self, name)
+            if rate is not None and not (math.isfinite(rate) and rate >= 0):
+                raise BadInput(f"The {name} price must be a number of at least 0, not {rate!r}.")
+
+    @property
+    def read_rate(self) -> float:
+        return self.input if self.cache_read is None else self.cache_read
+
+    @property
+    def write_rate(self) -> float:
+        return self.input if self.cache_write is None else self.cache_write
+
+
+class Tier(Rates, frozen=True, kw_only=True):
+    """The rates for every token of a call whose prompt is longer than `above`."""
+
+    above: int
+
+
+class Prices(Rates, frozen=True, kw_only=True):
+    """A model's rates, with its long-context tiers in rising order."""
+
+    tiers: tuple[Tier, ...] = ()
+    per_call: float = 0.0
+    """Dollars, whatever the call's size."""
+    source: str = "your prices"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        starts = [tier.above for tier in self.tiers]
+        if starts != sorted(set(starts)):
+            raise BadInput(f"Price tiers must start at rising sizes, not at {starts}.")
+
+    def rates_at(self, prompt_tokens: float) -> Rates:
+        for tier in reversed(self.tiers):
+            if prompt_tokens > tier.above:
+                return tier
+        return self
+
+    def cost(
+        self,
+        prompt_tokens: float,
+        output_tokens: float,
+        cached_tokens: float | None = 0,
+        cache_write_tokens: float | None = 0,
+    ) -> float:
+        """Dollars for one call. `prompt_tokens` includes those read from the cache and written to it."""
+        rates = self.rates_at(prompt_tokens)
+        read = min(cached_tokens or 0, prompt_tokens)
+        written = min(cache_write_tokens or 0, prompt_tokens - read)
+        prompt = (prompt_tokens - read - written) * rates.input
+        prompt += read * rates.read_rate + written * rates.write_rate
+        return self.per_call + (prompt + output_tokens * rates.output) / MILLION
+
+    def worst_cost(self, prompt_tokens: float, output_tokens: float) -> float:
+        """The most that a call of at most this size can cost, however the cache treats it."""
+        reachable = (self, *(tier for tier in self.tiers if prompt_tokens > tier.above))
+        worst = max(
+            prompt_tokens * max(rates.input, rates.read_rate, rates.write_rate) + output_tokens * rates.output
+            for rates in reachable
+        )
+        return self.per_call + worst / MILLION
+
+
+def parse(text: str) -> Prices:
+    """Read `--prices`. Where a tier names none, cache rates rise with the input rate, and output stays."""
+    first, *later = (_fields(part, text) for part in text.strip().rstrip(";").split(";"))
+    if "above" in first or not {"input", "output"} <= first.keys():
+        raise BadInput(f"Prices must begin with an input and an output rate, unlike {text!r}. {_FORM}")
+    tiers = []
+    for given in later:
+        if not {"above", "input"} <= given.keys():
+            raise BadInput(f"Each price tier needs 'above' and an input rate, unlike {text!r}. {_FORM}")
+        dearer = given["input"] / first["input"] if first["input"] else 1.0
+        rates = {name: rate * (1 if name == "output" else dearer) for name, rate in first.items()} | given
+        tiers.append(Tier(above=int(rates.pop("above")), **rates))
+    return Prices(**{name: first.get(name) for name in _RATES}, tiers=tuple(tiers))  # type: ignore[arg-type]
+
+
+def _fields(part: str, whole: str) -> dict[str, float]:
+    found: dict[str, float] = {}
+    unnamed = iter(_RATES)
+    # A comma inside "above=200,000" groups digits; any other separates rates.
+    ungrouped = re.sub(r"above\s*=\s*\d{1,3}(,\d{3})+\b", lambda size: size[0].replace(",", ""), part)
+    for item in ungrouped.split(","):
+        name, _, value = item.rpartition("=")
+        name = name.strip().lower().replace("-", "_") or next(unnamed, "")
+        if name not in (*_RATES, "above") or name in found:
+            raise BadInput(f"Cannot place {item.strip()!r} in the prices {whole!r}. {_FORM}")
+        try:
+            found[name] = parse_number(value) if name == "above" else float(value.strip().lstrip("$"))
+        except ValueError:
+            raise BadInput(f"{value.strip()!r} in the prices {whole!r} is not a number. {_FORM}") from None
+    return found
+
+
+def lookup(model_name: str, base_url: str | None = None) -> Prices | None:
+    """The list price of `provider/NAME` in the data that genai-prices ships. No network is used.
+
+    A `base_url` of a known host (OpenRouter, Groq, ...) gives that host's price.
+    """
+    listed = _listed(model_name, base_url)
+    if listed is None:
+        return None
+    provider, model = listed
+    today = datetime.now(UTC)
+    # Some hosts are cheaper at night. A ceiling must hold at any hour, so take the dearest.
+    hourly = (model.get_prices(today.replace(hour=hour)) for hour in range(24))
+    price = max(hourly, key=lambda price: _rate(price.input_mtok, 0) or 0.0)
+    published = {name: getattr(price, f"{name}_mtok") for name in _RATES}
+    if published["input"] is None or published["output"] is None:
+        return None
+
+    def above(size: int) -> dict[str, Any]:
+        return {name: _rate(rate, size) for name, rate in published.items()}
+
+    starts = sorted({tier.start for rate in published.values() for tier in getattr(rate, "tiers", ())})
+    return Prices(
+        **above(0),
+        tiers=tuple(Tier(above=start, **above(start)) for start in starts if start),
+        per_call=(_rate(price.requests_kcount, 0) or 0.0) / 1000,
+        source=f"{provider.name}'s list price for {model.id}",
+    )
+
+
+def listed_window(model_name: str, base_url: str | None = None) -> int | None:
+    """The context window that the price list gives for this model."""
+    listed = _listed(model_name, base_url)
+    return listed[1].context_window if listed else None
+
+
+@cache
+def _listed(model_name: str, base_url: str | None) -> tuple[Any, Any] | None:
+    protocol, _, name = model_name.partition("/")
+    if protocol in _UNLISTED or not name:
+        return None
+    from genai_prices import Usage, calc_price
+
+    hosts: list[dict[str, Any]] = [{"provider_api_url": base_url}] if base_url else []
+    for host in [*hosts, {"provider_id": protocol}]:
+        try:
+            found = calc_price(Usage(), name, **host)
+        except LookupError:
+            continue
+        return found.provider, found.model
+    return None
+
+
+def _rate(published: Any, above: int) -> float | None:
+    """One rate of genai-prices, plain or tiered, for prompts just longer than `above`."""
+    if published is None:
+        return None
+    reached = [tier.price for tier in getattr(published, "tiers", ()) if tier.start <= above]
+    return float(reached[-1] if reached else getattr(published, "base", published))

@@ -1,0 +1,21 @@
+"""How long jobs say where they are, without knowing who listens."""
+
+from __future__ import annotations
+
+from handofftax.core.calls import Spent
+
+
+class Progress:
+    """Ignores everything. The terminal subclasses it."""
+
+    def stage(self, words: str) -> None:
+        """A new part of the job has begun, such as a download or a round."""
+
+    def advance(self, share: float | None, spent: Spent | None = None) -> None:
+        """The share of the job that is done, where known, and what it has cost."""
+
+    def tell(self, words: str) -> None:
+        """Something the user should know now."""
+
+
+SILENT = Progress()

@@ -1,0 +1,37 @@
+"""The Codex CLI's `rollout-*.jsonl` sessions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from handofftax.data.readers.fields import Object, as_object, as_text, at
+from handofftax.data.readers.records import Call, Reading
+from handofftax.data.readers.usage import read_usage
+
+FORMAT = "Codex CLI"
+
+
+def matches(value: Object) -> bool:
+    return value.get("type") in ("session_meta", "turn_context", "event_msg") and "payload" in value
+
+
+def read(values: Iterable[Object], into: Reading) -> None:
+    conversation, model, compacted = into.name, "", False
+    running_total: object = None
+    for entry in values:
+        kind, payload = entry.get("type"), as_object(entry.get("payload"))
+        if kind == "session_meta":
+            conversation = as_text(payload.get("id")) or conversation
+        elif kind == "turn_context":
+            model = as_text(payload.get("model")) or model
+        elif kind == "compacted":
+            compacted = True
+        elif payload.get("type") == "token_count":
+            total = at(payload, "info", "total_token_usage")
+            usage = read_usage(as_object(at(payload, "info", "last_token_usage")))
+            # The count is sent again whenever the rate limits change.
+            if usage.load and (total is None or total != running_total):
+                into.calls.append(
+                    Call(conversation=conversation, model=model, usage=usage, after_compaction=compacted)
+                )
+                running_total, compacted = total, False

@@ -1,0 +1,212 @@
+"""Any number of files, as one set of graded trials and one set of runs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from handofftax.core.caveats import Caveat
+from handofftax.core.errors import BadInput
+from handofftax.core.numbers import DecimalMark
+from handofftax.data.files import field_name
+from handofftax.data.files import table as tables
+from handofftax.data.files.source import PathLike, load
+from handofftax.data.files.table import Table
+from handofftax.data.readers import columns, formats, runs, scores, spans
+from handofftax.data.readers.records import Call, Reading
+from handofftax.data.readers.runs import Runs
+from handofftax.data.readers.selection import Condition, find_column, label, listed, named_column, rows_where
+from handofftax.data.readers.trials import Trials, read_trials, without_totals
+
+_OF_A_CALL = ("model", "agent", "conversation")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    columns: Mapping[str, str] = field(default_factory=dict)
+    where: Sequence[Condition] = ()
+    score: str | None = None
+    pass_mark: float | None = None
+    decimal_mark: DecimalMark | None = None
+
+
+@dataclass
+class Dataset:
+    formats: dict[str, str] = field(default_factory=dict)
+    """By file."""
+    columns: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By file, the column that played each part."""
+    trials: Trials | None = None
+    runs: Runs | None = None
+    outcomes_of_runs: bool = False
+    """Whether the trials were graded within the runs, so that both are of one task."""
+    may_compare_files: bool = True
+    """No column was named or switched off for the arms, so that each file may be one."""
+    left_out: Counter[str] = field(default_factory=Counter)
+    warnings: list[Caveat] = field(default_factory=list)
+
+
+def read_dataset(paths: Sequence[PathLike], request: Request) -> Dataset:
+    return _Gathering(request).read(paths)
+
+
+class _Gathering:
+    def __init__(self, request: Request) -> None:
+        self.request, self.data = request, Dataset(may_compare_files="arm" not in request.columns)
+        self.trials: list[Trials] = []
+        self.runs: list[Runs] = []
+        self.offered: dict[str, dict[str, None]] = {}
+        """The values that each --where column has, for the message when nothing matches."""
+        self.in_folders: set[str] = set()
+
+    def read(self, paths: Sequence[PathLike]) -> Dataset:
+        data, read = self.data, self._read_files(paths)
+        readings = [reading for reading, _ in read]
+        every_span = (span for reading in readings for span in reading.spans)
+        calls = [
+            *(c for reading in readings for c in reading.calls),
+            *spans.calls_of(every_span, data.left_out),
+        ]
+        calls = self._calls_where(runs.distinct(calls, data.left_out), read)
+        exported = [score for reading in readings for score in reading.scores]
+        name = self.request.score
+        for reading, table in read:
+            if name and calls and reading.format == "table" and (found := scores.from_table(table, name)):
+                exported += found
+            elif len(table):
+                self._add_table(table, reading)
+        if name and (exported or not self.trials):
+            rows = scores.joined(exported, name, calls, data.left_out)
+            self._add_table(tables.from_records(rows, f"the {name} scores"), Reading("", "scores"))
+        elif exported:
+            found_names = listed(sorted({score.name for score in exported}))
+            message = (
+                f"These scores were not taken for outcomes: {found_names}. If one is, name it with --score."
+            )
+            data.warnings.append(Caveat("scores_unused", message))
+        if calls:
+            self.runs.append(runs.from_calls(calls))
+        data.trials = Trials.joined(self.trials) if self.trials else None
+        data.runs = Runs.joined(self.runs) if self.runs else None
+        data.left_out = +data.left_out
+        if data.trials is None and data.runs is None:
+            raise self._nothing()
+        return data
+
+    def _read_files(self, paths: Sequence[PathLike]) -> list[tuple[Reading, Table]]:
+        read, seen = [], set()
+        for path, in_folder in formats.expand(paths):
+            source = load(path)
+            if (digest := (len(source.data), hash(source.data))) in seen:
+                self.data.left_out["files that repeat another"] += 1
+                continue
+            seen.add(digest)
+            if in_folder:
+                self.in_folders.add(source.name)
+            try:
+                reading, table = formats.read(source)
+            except BadInput as error:
+                self._skip_or_raise(source.name, error)
+                continue
+            self.data.formats[source.name] = reading.format
+            self.data.left_out += reading.left_out
+            self.data.warnings += reading.warnings
+            read.append((reading, replace(table, decimal_mark=self.request.decimal_mark)))
+        return read
+
+    def _skip_or_raise(self, name: str, error: BadInput) -> None:
+        """A folder of traces holds other things too. A file that the user named has to be usable."""
+        if name not in self.in_folders:
+            raise error
+        self.data.formats.pop(name, None)
+        if not self.data.left_out["unusable files in a folder"]:
+            self.data.warnings.append(Caveat("file_skipped", f"A file was skipped. {error.message}"))
+        self.data.left_out["unusable files in a folder"] += 1
+
+    def _calls_where(self, calls: list[Call], read: list[tuple[Reading, Table]]) -> list[Call]:
+        for condition in self.request.where if calls else ():
+            if condition.column in _OF_A_CALL:
+                values = dict.fromkeys(getattr(call, condition.column) for call in calls)
+                self.offered.setdefault(condition.column, {}).update(values)
+                accepted = set(filter(condition.accepts, values))
+                calls = [call for call in calls if getattr(call, condition.column) in accepted]
+            elif not any(find_column(table, condition.column) for _, table in read):
+                raise BadInput(f"--where: traces have {listed(_OF_A_CALL)}, and no {condition.column}.")
+        return calls
+
+    def _rows_where(self, table: Table, reading: Reading) -> Table:
+        conditions = [
+            condition
+            for condition in self.request.where
+            if find_column(table, condition.column) or condition.column not in self.offered
+        ]
+        for condition in conditions:
+            values = table.columns[named_column(table, condition.column, "--where")].values
+            self.offered.setdefault(condition.column, {}).update(dict.fromkeys(map(label, values[:1000])))
+        versions = table.columns[reading.first_of].values if reading.first_of else []
+        if len(versions) > 1 and all(condition.column != reading.first_of for condition in conditions):
+            conditions.append(Condition(reading.first_of, (label(versions[0]),)))
+            message = (
+                f"Each reply is graded under {listed(versions)}. The first was used: --where "
+                f"{conditions[-1]}."
+            )
+            self.data.warnings.append(Caveat("column_assumed", message))
+        return table.take(rows_where(table, conditions)) if conditions else table
+
+    def _add_table(self, table: Table, reading: Reading) -> None:
+        data, given = self.data, dict(self.request.columns)
+        is_log = reading.format != "table"
+        if is_log and self.request.score and "failure" not in given:
+            own = f"scores.{field_name(self.request.score)}"
+            given["success"] = (
+                own if own in table.columns else named_column(table, self.request.score, "--score")
+            )
+        elif self.request.score and not {"success", "failure"} & given.keys():
+            given["success"] = named_column(table, self.request.score, "--score")
+        table = self._rows_where(table if is_log else without_totals(table, data.left_out), reading)
+        if not len(table):
+            return
+        chosen = columns.choose(table, given, data.warnings)
+        graded = "success" in chosen or "failure" in chosen
+        its_runs = None
+        if not is_log and {"load", "conversation"} <= chosen.keys() and ("step" in chosen or not graded):
+            its_runs = runs.from_table(table, chosen)
+        if its_runs:
+            self.runs.append(its_runs)
+        if graded:
+            trials = read_trials(table, chosen, self.request.pass_mark, data.left_out, data.warnings)
+            self.trials += [trials] if len(trials) else []
+            data.outcomes_of_runs |= bool(its_runs or reading.calls or reading.format == "scores")
+        elif not its_runs and not reading.calls:
+            message = (
+                f"{table.name} has no column that was recognised as an outcome, nor the calls of "
+                "conversations. Name one with --success, --failure or --conversation. Its columns are "
+                f"{listed(table.columns)}."
+            )
+            self._skip_or_raise(table.name, BadInput(message, "no_outcome"))
+            return
+        if is_log:
+            # A log's other columns are this package's own, and would mean nothing to the user.
+            chosen = {part: name for part, name in chosen.items() if part in (*given, "success")}
+            if "scorer" in table.columns and chosen.get("success") == "success":
+                chosen["success"] = label(table.columns["scorer"][0])
+        data.columns[table.name] = chosen
+
+    def _nothing(self) -> BadInput:
+        if self.offered:
+            offered = "; ".join(
+                f"{column} is one of {listed(values, 30)}" for column, values in self.offered.items()
+            )
+            return BadInput(
+                f"Nothing is left by --where {', '.join(map(str, self.request.where))}: {offered}."
+            )
+        reasons = [f"{number:,} {what}" for what, number in self.data.left_out.items()]
+        words = [
+            f"Left out: {', '.join(reasons)}." if reasons else "",
+            *(w.message for w in self.data.warnings[:1]),
+        ]
+        where = listed(self.data.formats or self.in_folders, 3)
+        return BadInput(
+            f"There is no graded row and no counted call in {where}. {' '.join(words)}".strip(), "no_data"
+        )

@@ -1,0 +1,82 @@
+"""Others' JSON, taken as it comes: a field of the wrong type reads as absent."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import Any
+
+from handofftax.core.errors import BadInput
+from handofftax.core.numbers import try_number
+from handofftax.data import files
+
+Object = dict[str, Any]
+
+MOST_TOKENS = 10**12
+
+
+def at(value: Any, *path: str) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def first(value: Object, *keys: str) -> Any:
+    """The first of these fields that is present and not empty."""
+    return next((found for key in keys if (found := value.get(key)) not in (None, "")), None)
+
+
+def as_object(value: Any) -> Object:
+    """Exporters often put an object into a string."""
+    if isinstance(value, str) and value.startswith("{"):
+        try:
+            value = files.parse_json(value, "a field")
+        except BadInput:
+            return {}
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def objects(value: Any) -> list[Object]:
+    return [item for item in as_list(value) if isinstance(item, dict)]
+
+
+def as_text(value: Any) -> str:
+    return str(value) if isinstance(value, str | int | float) else ""
+
+
+def as_count(value: Any) -> int | None:
+    number = try_number(value) if isinstance(value, str) else value
+    return int(number) if isinstance(number, int | float) and 0 <= number <= MOST_TOKENS else None
+
+
+def as_time(value: Any) -> float:
+    """Seconds since 1970, from ISO 8601 or from a count of seconds, milli-, micro- or nanoseconds."""
+    if isinstance(value, str):
+        try:
+            value = float(value)
+        except ValueError:
+            try:
+                value = datetime.fromisoformat(value.strip())
+            except ValueError:
+                return 0.0
+    if isinstance(value, datetime):
+        return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
+    if not isinstance(value, int | float) or not 0 <= value < 1e30:
+        return 0.0
+    while value > 1e11:
+        value /= 1000
+    return float(value)
+
+
+def dotted(value: Object, prefix: str = "") -> Object:
+    """Nested objects as one, with dotted keys."""
+    flat: Object = {}
+    for key, item in value.items():
+        if isinstance(item, dict):
+            flat |= dotted(item, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = item
+    return flat

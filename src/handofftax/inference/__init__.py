@@ -1,0 +1,1 @@
+"""Evidence into a `Profile`, and a `Profile` into a `Plan`."""

@@ -1,0 +1,1 @@
+"""Each policy's worth, from whole-run outcomes."""

@@ -1,0 +1,71 @@
+"""What tuning asks of an agent, and keeps of its answer. Studies store these, so fields only grow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from handofftax.core.policy import Policy
+
+Count = Annotated[int, Meta(ge=0, le=10**12)]
+
+
+class Usage(Struct, frozen=True, kw_only=True):
+    prompt_tokens: Count
+    """Cached tokens included."""
+    output_tokens: Count = 0
+    cached_tokens: Count = 0
+
+
+class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The last line that an agent prints."""
+
+    success: bool
+    loads: tuple[Count, ...]
+    handoffs: Count
+    failed_notes: Count = 0
+    score: Annotated[float, Meta(ge=-1e12, le=1e12)] | None = None
+    cost_usd: Annotated[float, Meta(ge=0, le=1e9)] | None = None
+    usage: Usage | None = None
+    note_usage: Usage | None = None
+    """The part of `usage` that went on notes."""
+    simulated: bool = False
+
+
+class Slot(Struct, frozen=True):
+    """One case under one policy."""
+
+    case: int
+    policy: Policy
+
+
+class Run(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One invocation of the agent. It has an outcome or a fault, never both."""
+
+    round: int
+    place: int
+    slot: Slot
+    outcome: Outcome | None = None
+    fault: str | None = None
+    seconds: float = 0.0
+    void: bool = False
+    """It was paid for, but the agent was not working as it should, so its slot is run again."""
+
+
+class Result(Struct, frozen=True):
+    """A run that counts as evidence."""
+
+    case: int
+    policy: Policy
+    outcome: Outcome
+
+
+def results_of(runs: Iterable[Run]) -> list[Result]:
+    """In the order assigned, so that which run ended first changes nothing."""
+    return [
+        Result(run.slot.case, run.slot.policy, run.outcome)
+        for run in sorted(runs, key=lambda run: (run.round, run.place))
+        if run.outcome is not None and not run.void
+    ]

@@ -1,0 +1,77 @@
+"""Several plans for one job, side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from handofftax.core.caveats import Caveat
+from handofftax.inference.plan.designs import designs_for
+from handofftax.inference.plan.results import Plan
+from handofftax.inference.profile import Floats
+
+_PAIRINGS = 4000
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Ranking:
+    plans: tuple[Plan, ...]
+    """In the order given."""
+    best: Plan
+    best_probability: float | None
+    """That its choice beats every other plan's. None where a target decided."""
+    warnings: tuple[Caveat, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "best": self.best.label,
+            "best_probability": self.best_probability,
+            "plans": [plan.to_dict() for plan in self.plans],
+            "warnings": [msgspec.to_builtins(warning) for warning in self.warnings],
+        }
+
+
+def rank(plans: Sequence[Plan]) -> Ranking:
+    """The plans share a depth, an objective and a target. Their studies are taken as independent."""
+    goal = plans[0].goal
+    priced = all(plan.choice.usd for plan in plans)
+    costs = np.array(
+        [p.choice.usd if priced else p.choice.prompt_tokens + p.choice.output_tokens for p in plans]
+    )
+    warnings = _warnings(plans)
+    if len(checks := {plan.profile.check for plan in plans if plan.profile.method != "exact"}) > 1:
+        message = f"The failure definitions differ ({', '.join(sorted(checks))}). Name one with --check."
+        warnings.insert(0, Caveat("different_checks", message))
+    if not priced and any(plan.choice.usd for plan in plans):
+        warnings.insert(0, Caveat("unpriced", "Not every price is known, so costs are compared in tokens."))
+
+    reaching = [n for n, plan in enumerate(plans) if plan.target and plan.target.reached]
+    if reaching:
+        best = plans[min(reaching, key=lambda n: costs[n])]
+        return Ranking(plans=tuple(plans), best=best, best_probability=None, warnings=tuple(warnings))
+    rng = np.random.default_rng(0)
+    by_value = goal.objective == "cost-per-success" and goal.target is None
+    worth = [_log_rate(plan) - by_value * np.log(cost) for plan, cost in zip(plans, costs, strict=True)]
+    winner = int(np.argmax([np.logaddexp.reduce(draws) - np.log(len(draws)) for draws in worth]))
+    paired = np.array([rng.choice(draws, _PAIRINGS) for draws in worth])
+    ahead = float((paired[winner] > np.delete(paired, winner, axis=0).max(axis=0)).mean())
+    return Ranking(plans=tuple(plans), best=plans[winner], best_probability=ahead, warnings=tuple(warnings))
+
+
+def _warnings(plans: Sequence[Plan]) -> list[Caveat]:
+    """Each once, led by the plans that it is about."""
+    about: dict[Caveat, list[str]] = {}
+    for plan in plans:
+        for warning in plan.warnings:
+            about.setdefault(warning, []).append(plan.label)
+    return [
+        Caveat(warning.code, f"{', '.join(labels)}: {warning.message}") for warning, labels in about.items()
+    ]
+
+
+def _log_rate(plan: Plan) -> Floats:
+    return designs_for(plan.profile, plan.policy, plan.goal).log_rate[:, 0]

@@ -1,0 +1,213 @@
+"""The plan over chunks and notes, widened by whatever the study's probes measured."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from msgspec import structs
+
+from handofftax.core.calls import Spent
+from handofftax.core.caveats import Caveat
+from handofftax.core.errors import BadInput, CannotFinish
+from handofftax.core.policy import Policy
+from handofftax.inference.plan import designs as plain_designs
+from handofftax.inference.plan import planner, search
+from handofftax.inference.plan.caveats import HOPELESS_SUCCESS, caveats
+from handofftax.inference.plan.designs import Designs, designs_for
+from handofftax.inference.plan.goal import Goal
+from handofftax.inference.plan.joint import candidates as forecasts
+from handofftax.inference.plan.joint import choice, floors
+from handofftax.inference.plan.joint.candidates import RULE_FIELDS, Candidate
+from handofftax.inference.plan.joint.uncalibrated import PROBES_ONLY, bare_plan, one_agent
+from handofftax.inference.plan.results import Joint, Option, Plan
+from handofftax.inference.probes import Probe, ProbeName
+from handofftax.inference.profile import Profile
+
+_FRONT = 40
+_LISTED = 60
+_NOTHING_SPENT = Spent()
+_OF_THE_CURVE = ("extrapolated", "no_handoff")
+_OF_A_PROBE = ("greedy", "few_failures")
+
+
+def make_plan(
+    profile: Profile, goal: Goal, spent: Spent = _NOTHING_SPENT, label: str = "", *, brief: bool = False
+) -> Plan:
+    """`spent` is what the profile took to measure, and `label` names it among others.
+
+    A `brief` plan is several times quicker: it has no options, curve, crossover, regime or cheaper design.
+    """
+    if profile.method == PROBES_ONLY:
+        plan = bare_plan(profile, goal, spent, label)
+    else:
+        plan = planner.make_plan(profile, goal, spent, label, brief=brief)
+    plan = replace(plan, unmeasured=unmeasured(profile, goal))
+    if not (profile.probes or goal.job_tokens or goal.job_usd):
+        return plan
+
+    every = _candidates(plan)
+    chosen, target = choice.choose(_within_budget(every, goal), goal)
+    joint = Joint(
+        family=chosen.family,
+        rivals=choice.rivals(every, chosen, goal),
+        floors=floors.floors(profile.probes),
+        changed=chosen.option != plan.choice or profile.method == PROBES_ONLY,
+    )
+    single = next((each.option for each in every if each.option.policy == plan.single.policy), plan.single)
+    shown = [
+        chosen.option,
+        *(rival.option for rival in joint.rivals),
+        *(each.option for each in _front(every, goal)),
+    ]
+    added = [option for option in dict.fromkeys(shown) if option not in plan.options][:_LISTED]
+    kept = [
+        single if option == plan.single else option
+        for option in plan.options
+        if single not in added or option != plan.single
+    ]
+    widened = replace(
+        plan,
+        choice=chosen.option,
+        single=single,
+        target=target,
+        joint=joint,
+        options=() if brief else (*added, *kept[len(added) - planner.MOST_OPTIONS :]),
+        # Both are measured against the choice that has just been replaced.
+        cheaper=None if joint.changed else plan.cheaper,
+        usual=None if joint.changed else plan.usual,
+    )
+    return replace(
+        widened, warnings=tuple(dict.fromkeys(_warnings(widened, chosen, choice.likeliest(every))))
+    )
+
+
+def unmeasured(profile: Profile, goal: Goal) -> tuple[ProbeName, ...]:
+    """The probes that would open more designs."""
+    possible: tuple[ProbeName, ...] = ("samples", "thinking", "verifier")
+    done = {probe.name for probe in profile.probes}
+    return tuple(
+        name for name in (("batch", *possible) if goal.independent else possible) if name not in done
+    )
+
+
+def _candidates(plan: Plan) -> list[Candidate]:
+    profile, goal = plan.profile, plan.goal
+    found: dict[Policy, Candidate] = {}
+    if profile.method != PROBES_ONLY:
+        if goal.job_tokens or goal.job_usd:
+            families = [Designs.single(profile, goal), *search.chains(profile, goal)]
+            plain = [
+                each for designs in families for each in forecasts.plain_candidates(_cheap_and_good(designs))
+            ]
+        else:
+            plain = []
+        (best,) = forecasts.plain_candidates(designs_for(profile, plan.policy, goal))
+        found = {each.option.policy: each for each in (*plain, replace(best, option=plan.choice))}
+    # Where probes measured the same design, the largest speaks for it.
+    for probe in sorted(profile.probes, key=lambda each: -each.problems):
+        for each in forecasts.candidates(profile, goal, probe):
+            found.setdefault(each.option.policy, each)
+    if fitting := [each for each in found.values() if each.option.fits]:
+        return fitting
+    raise CannotFinish(
+        f"No design that was probed covers a job of {goal.depth:,} steps within the window. Calibrate with "
+        "`measure`, or probe at a --chunk that does.",
+        "too_little_data",
+    )
+
+
+def _cheap_and_good(designs: Designs) -> Designs:
+    """Those that no cheaper one beats, thinned to a few."""
+    order = np.argsort(designs.bill.cost, kind="stable")
+    rates = designs.log_mean_rate[order]
+    front = order[rates >= np.maximum.accumulate(rates)]
+    return designs.only(front[np.unique(np.linspace(0, len(front) - 1, _FRONT).round().astype(int))])
+
+
+def _front(candidates: Sequence[Candidate], goal: Goal) -> Iterator[Candidate]:
+    """Of each family, those that no cheaper one beats."""
+    best: dict[str, float] = {}
+    for each in sorted(candidates, key=lambda each: choice.outlay(each, goal)):
+        if each.log_mean_rate > best.get(each.family, -np.inf):
+            best[each.family] = each.log_mean_rate
+            yield each
+
+
+def _within_budget(candidates: Sequence[Candidate], goal: Goal) -> list[Candidate]:
+    if goal.job_usd is not None and goal.prices is None:
+        raise BadInput(
+            "The price is unknown, so a --job-budget in money cannot be kept. Give --prices, or tokens."
+        )
+    if within := choice.affordable(candidates, goal):
+        return within
+    least = min(choice.outlay(each, goal) for each in candidates)
+    cost = f"{least:,.0f} tokens" if goal.job_tokens else f"${least:,.4g}"
+    raise BadInput(f"No design fits the --job-budget: the cheapest takes {cost} a job.", "job_budget")
+
+
+def _warnings(plan: Plan, chosen: Candidate, likeliest: Candidate) -> Iterator[Caveat]:
+    uncalibrated, goal = plan.profile.method == PROBES_ONLY, plan.goal
+    yield from (
+        each for each in caveats(plan, likeliest.option) if not (uncalibrated and each.code in _OF_THE_CURVE)
+    )
+    yield from (each for each in plan.warnings if each.code == "uncalibrated")
+    for probe in plan.profile.probes:
+        for each in probe.warnings:
+            if each.code in _OF_A_PROBE:
+                yield Caveat(each.code, f"The {probe.name} probe: {each.message}")
+    if chosen.leans_on is not None:
+        yield floors.unproven_floor(chosen.leans_on, goal)
+    wanted = goal.target or (None if goal.counts_steps else HOPELESS_SUCCESS)
+    if wanted and likeliest.rate.mean() < wanted:
+        yield from floors.shared_failures(plan.profile.probes, goal, wanted)
+
+
+def forecast_policy(profile: Profile, policy: Policy, goal: Goal) -> Option:
+    """The forecast for any policy. Where it departs from what was measured, `approximate` says how."""
+    for probe in sorted(profile.probes, key=lambda each: -each.problems):
+        if (option := _as_probed(profile, policy, goal, probe)) is not None:
+            return structs.replace(option, policy=policy)
+    if profile.method == PROBES_ONLY and not policy.hands_off:
+        return structs.replace(one_agent(profile, goal), policy=policy)
+    option = plain_designs.forecast_policy(profile, policy, goal)
+    if profile.method == PROBES_ONLY:
+        return structs.replace(option, approximate="This policy was neither probed nor calibrated.")
+    if policy.branches and option.approximate is None:
+        return structs.replace(
+            option, approximate="This policy's branches were not measured, and are ignored."
+        )
+    return option
+
+
+def _as_probed(profile: Profile, policy: Policy, goal: Goal, probe: Probe) -> Option | None:
+    rule = next((each for each in probe.rules if _decision(each.policy) == _decision(policy)), None)
+    if rule is None:
+        return None
+    if forecasts.is_direct(profile, probe):
+        covered = _shape(rule.policy) == _shape(policy) and (
+            policy.chunk or goal.depth <= probe.setting.steps
+        )
+        return forecasts.direct(profile, goal, probe, rule).option if covered else None
+    if rule.family == "plain":
+        return None
+    plain = structs.replace(policy, **dict.fromkeys(RULE_FIELDS))
+    designs = designs_for(profile, plain, goal)
+    (candidate,) = forecasts.carried(designs, forecasts.under_rule(profile, probe, rule), probe, rule)
+    approximate = forecast_policy(replace(profile, probes=()), plain, goal).approximate
+    if not forecasts.within_probe(designs, probe).all():
+        approximate = "This policy's rule was probed at lighter loads, and is taken to do as well at these."
+    return structs.replace(candidate.option, approximate=approximate)
+
+
+def _decision(policy: Policy) -> tuple[object, ...]:
+    usual = structs.replace(policy, vote_rule=None) if policy.vote_rule == "plurality" else policy
+    return tuple(getattr(usual, name) for name in RULE_FIELDS)
+
+
+def _shape(policy: Policy) -> tuple[object, ...]:
+    if not policy.hands_off:
+        return (bool(policy.branches),)
+    note = policy.note_tokens if policy.handoff == "note" else 0
+    return (bool(policy.branches), policy.chunk, policy.handoff, note, policy.keep_recent)

@@ -1,0 +1,120 @@
+"""What is known of a model on a task, as draws. A typed what-if is a profile with one draw."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from handofftax.core.caveats import Caveat
+from handofftax.inference.probes import Probe
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+REFERENCE_CHUNK = 8
+BAND_STARTS = np.array([1, 2, 4, 8])
+"""A step's share of the tax depends on its position in its chunk: 1, 2-3, 4-7, or 8 and later."""
+
+
+def steps_by_band(steps: Ints) -> Floats:
+    """Bands by `steps`: how many of a chunk's first so many steps lie in each band."""
+    widths = np.append(np.diff(BAND_STARTS), np.inf)
+    return np.asarray(np.clip(steps - BAND_STARTS[:, None] + 1.0, 0, widths[:, None]))
+
+
+@dataclass(frozen=True, eq=False)
+class CurveDraws:
+    """Loss in nats against load: linear between knots, level beyond them."""
+
+    knots: Floats
+    loss: Floats
+    """Draws by knots."""
+
+    def __call__(self, loads: Floats) -> Floats:
+        """Draws by loads."""
+        place = np.interp(loads, self.knots, np.arange(len(self.knots)))
+        below = np.floor(place).astype(np.intp)
+        above = np.minimum(below + 1, len(self.knots) - 1)
+        weight = place - below
+        return np.asarray(self.loss[:, below] * (1 - weight) + self.loss[:, above] * weight)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TaxShape:
+    """Where in a chunk the tax lands, and what makes it grow. Arrays have one row a draw, or one for all."""
+
+    weights: Floats
+    """Draws by bands: what one step in each band pays, relative to the others."""
+    whole: Floats
+    """1 where a full chunk of any size pays the whole tax; 0 where it pays for the steps that it has."""
+    chunk_exponent: Floats
+    """The tax goes with this power of the steps that the note's writer carried."""
+    decay: Floats
+    """Each further handoff adds this share of the first one's tax, up to `generations` of them."""
+    generations: int = 1
+
+    def share(self, chunks: Ints) -> Floats:
+        """Draws by chunks: the part of the tax that a step of weight 1 pays, before any growth."""
+        totals = self.weights @ steps_by_band(np.append(chunks, REFERENCE_CHUNK))
+        return np.asarray(1 / np.where(self.whole[:, None] > 0, totals[:, :-1], totals[:, -1:]))
+
+    def chunk_growth(self, chunks: Ints) -> Floats:
+        return np.asarray((chunks / REFERENCE_CHUNK) ** self.chunk_exponent[:, None])
+
+    def generation_total(self, handoffs: Ints) -> Floats:
+        """Draws by `handoffs`: what so many handoffs in a row cost, in units of the first."""
+        measured = np.minimum(handoffs, self.generations)
+        additions = measured * (measured - 1) / 2 + (handoffs - measured) * (self.generations - 1)
+        return np.asarray(handoffs + self.decay[:, None] * additions)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Handoff:
+    """What one note length costs. Arrays have one row a draw."""
+
+    note_tokens: int
+    """The allowance asked for; 0 is a plain reset."""
+    note_tokens_produced: float
+    added_tokens: float
+    """How much heavier a fresh agent's prompt is for the note, its wrapping included."""
+    tax: Floats
+    """Nats lost on the steps of a chunk of REFERENCE_CHUNK that starts from this note."""
+    note_loss: Floats | None = None
+    """Nats lost once per handoff to notes that fail their own check. It touches success alone."""
+    shape: TaxShape | None = None
+    """None puts the tax on a chunk's first step, so that any chunk pays all of it, as in Equation 5."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Profile:
+    curve: CurveDraws | Callable[[Floats], Floats]
+    """Loss of a scored step in an episode of mean difficulty. A formula gives one row for all draws."""
+    base_tokens: float
+    step_tokens: float
+    """Step t of one agent has load `base_tokens + t * step_tokens`."""
+    handoffs: tuple[Handoff, ...]
+    difficulty_variance: Floats
+    """One a draw. Each episode's losses are scaled by a gamma variable of mean 1 and this variance."""
+    scored_share: float = 1.0
+    output_tokens: float = 0.0
+    """A step's, on average."""
+    window: int | None = None
+    measured_loads: tuple[float, float] | None = None
+    """None for a curve that is taken as exact at every load."""
+    check: str = "answer"
+    method: str = "exact"
+    caveats: tuple[Caveat, ...] = ()
+    by_step: CurveDraws | None = None
+    """Loss added by a step's number, whatever its load: negative for an easy start, rising for drift."""
+    before_errors: Profile | None = None
+    """Where errors breed errors: the same, fitted to the steps that no error came before. Success depends
+    on those steps alone, while the share of steps right depends on them all."""
+    probes: tuple[Probe, ...] = ()
+    """What votes, thinking, verifiers and batches were measured to do."""
+
+    @property
+    def draws(self) -> int:
+        return len(self.difficulty_variance)

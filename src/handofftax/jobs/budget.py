@@ -1,0 +1,213 @@
+"""A budget is a ceiling: a call reserves the most that it can cost before it is sent."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from handofftax.core.calls import Model, Reply, Request, Spent, Threads, WindowReached
+from handofftax.core.errors import BadInput, BudgetSpent
+from handofftax.core.prices import Prices
+from handofftax.data import files
+
+_SECONDS = {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hr": 3600, "hour": 3600}
+_AMOUNT = re.compile(
+    r"(?P<dollar>\$?)\s*(?P<number>[\d.,_]+(?:e\d+)?\s*(?:[kmb](?![a-z]))?)\s*(?P<unit>[a-z$]*)"
+)
+
+# No tokenizer makes more than one token of a byte; these cover what a chat template adds.
+_TOKENS_PER_MESSAGE = 16
+_TOKENS_PER_PROMPT = 128
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Exactly one of tokens in and out, dollars, and seconds of this invocation; or none, for no ceiling."""
+
+    tokens: int | None = None
+    usd: float | None = None
+    seconds: float | None = None
+
+    def __str__(self) -> str:
+        if self.usd is not None:
+            return f"{self.usd:g}usd"
+        if self.seconds is not None:
+            return f"{self.seconds / 60:g}min" if self.seconds % 60 == 0 else f"{self.seconds:g}s"
+        if self.tokens is None:
+            return "none"
+        size, unit = next(u for u in ((10**6, "M"), (10**3, "k"), (1, "")) if self.tokens % u[0] == 0)
+        return f"{self.tokens // size}{unit}"
+
+
+QUICK_BUDGET = Budget(seconds=240)
+DEFAULT_BUDGET = Budget(tokens=10_000_000)
+
+
+def parse_budget(given: str | int) -> Budget:
+    """`10M`, `500k`, `5usd`, `$5`, `5min`, `90s` or `2h`."""
+    amount = _AMOUNT.fullmatch(str(given).strip().lower())
+    try:
+        number = files.parse_number(amount["number"].replace("_", "").upper()) if amount else 0
+    except BadInput as error:
+        raise BadInput(f"{given!r} is not a budget: {error.message}") from None
+    if amount and number > 0 and math.isfinite(number):
+        unit = amount["unit"] if amount["unit"] == "s" else amount["unit"].removesuffix("s")
+        if unit in ("usd", "$", "dollar") or (amount["dollar"] and not unit):
+            return Budget(usd=number)
+        if unit in _SECONDS and not amount["dollar"]:
+            return Budget(seconds=number * _SECONDS[unit])
+        if unit in ("", "token") and number >= 1:
+            return Budget(tokens=int(number))
+    raise BadInput(f"{given!r} is not a budget. Give tokens (10M, 500k), money (5usd) or time (5min).")
+
+
+class Ceiling:
+    """A model that tallies what it spends, and stays within its budget, counting calls in flight."""
+
+    def __init__(
+        self, model: Model, budget: Budget, spent: Spent, prices_of: Callable[[str | None], Prices | None]
+    ) -> None:
+        self._model, self.budget, self._prices_of = model, budget, cache(prices_of)
+        self.prices = prices = prices_of(None)
+        self.calls, self.prompt_tokens, self.output_tokens = (
+            spent.calls,
+            spent.prompt_tokens,
+            spent.output_tokens,
+        )
+        self.cached_tokens, self.faults = spent.cached_tokens, spent.faults
+        # Calls from before a price was known are charged in full, never as free.
+        unpriced = (
+            prices.worst_cost(spent.prompt_tokens, spent.output_tokens) if prices and spent.calls else 0
+        )
+        self.usd = unpriced if spent.usd is None else spent.usd
+        self._started = time.monotonic()
+        self._slowest = 0.0
+        self._reserved = 0.0
+        self._in_flight = 0
+        self._settled = asyncio.Event()
+        self._loads: Threads[int] = Threads()
+        # What a server bills beyond our bound, for a hidden prompt say. Unknown until one reply is in.
+        self._surcharge: int | None = None
+
+    @property
+    def spent(self) -> Spent:
+        return Spent(
+            calls=self.calls,
+            prompt_tokens=self.prompt_tokens,
+            output_tokens=self.output_tokens,
+            faults=self.faults,
+            cached_tokens=self.cached_tokens,
+            usd=self.usd if self.prices else None,
+        )
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def share_used(self) -> float | None:
+        limit = self.budget.tokens or self.budget.usd or self.budget.seconds
+        return self._used() / limit if limit else None
+
+    def cost(self, request: Request, reply: Reply | None) -> float | None:
+        """In dollars; None where the price is unknown."""
+        if (prices := self._prices_of(request.model)) is None:
+            return None
+        if reply is None:
+            return 0.0
+        return prices.cost(
+            reply.prompt_tokens, reply.output_tokens, reply.cached_tokens, reply.cache_write_tokens
+        )
+
+    def _used(self) -> float:
+        if self.budget.seconds is not None:
+            return self.elapsed
+        return self.usd if self.budget.usd is not None else self.prompt_tokens + self.output_tokens
+
+    async def __call__(self, request: Request) -> Reply:
+        if self.budget.seconds is not None:
+            return await self._in_time(request, self.budget.seconds)
+        limit = self.budget.tokens or self.budget.usd
+        if limit is None:
+            return await self._send(request)
+
+        prompt_bound = self._prompt_bound(request)
+        while True:
+            worst = self._worst_cost(request, prompt_bound + (self._surcharge or 0))
+            if self._used() + worst > limit:
+                raise self._spent_error()
+            may_join = self._surcharge is not None and self._used() + self._reserved + worst <= limit
+            if may_join or not self._in_flight:
+                break
+            self._settled.clear()
+            await self._settled.wait()
+
+        self._reserved += worst
+        self._in_flight += 1
+        try:
+            reply = await self._send(request)
+        finally:
+            self._reserved -= worst
+            self._in_flight -= 1
+            self._settled.set()
+        excess = max(0, reply.prompt_tokens - prompt_bound) + max(
+            0, reply.output_tokens - request.max_output_tokens
+        )
+        self._surcharge = max(self._surcharge or 0, 2 * excess)
+        if request.model is None:
+            self._loads.remember(request, reply.prompt_tokens)
+        return reply
+
+    async def _in_time(self, request: Request, seconds: float) -> Reply:
+        sent = self.elapsed
+        # Stop a little early rather than pay for a reply that the deadline would cut off.
+        if sent + min(self._slowest, seconds / 10) >= seconds:
+            raise self._spent_error()
+        try:
+            async with asyncio.timeout(seconds - sent) as deadline:
+                reply = await self._send(request)
+        except TimeoutError:
+            if deadline.expired():
+                raise self._spent_error() from None
+            raise
+        self._slowest = max(0.95 * self._slowest, self.elapsed - sent)
+        return reply
+
+    async def _send(self, request: Request) -> Reply:
+        try:
+            reply = await self._model(request)
+        except WindowReached as overflow:
+            self._tally(request, overflow.billed)
+            raise
+        self._tally(request, reply)
+        return reply
+
+    def _tally(self, request: Request, reply: Reply | None) -> None:
+        self.calls += 1
+        if reply is not None:
+            self.prompt_tokens += reply.prompt_tokens
+            self.output_tokens += reply.output_tokens
+            self.cached_tokens += reply.cached_tokens or 0
+            self.usd += self.cost(request, reply) or 0.0
+
+    def _prompt_bound(self, request: Request) -> int:
+        known_load, counted = self._loads.recall(request) if request.model is None else (None, 0)
+        texts = [message.content for message in request.messages[counted:]]
+        if request.prefix:
+            texts.append(request.prefix)
+        size = sum(len(text) if text.isascii() else len(text.encode(errors="replace")) for text in texts)
+        return (known_load or _TOKENS_PER_PROMPT) + size + _TOKENS_PER_MESSAGE * len(texts)
+
+    def _worst_cost(self, request: Request, prompt_tokens: int) -> float:
+        if self.budget.usd is not None and (prices := self._prices_of(request.model)):
+            return prices.worst_cost(prompt_tokens, request.max_output_tokens)
+        return prompt_tokens + request.max_output_tokens
+
+    def _spent_error(self) -> BudgetSpent:
+        more = "The same command again" if self.budget.seconds else "A larger --budget"
+        return BudgetSpent(f"The budget of {self.budget} is spent. {more} carries on from here.")

@@ -1,0 +1,1 @@
+"""Calibration: its rounds, and the schedules that choose them."""

@@ -1,0 +1,134 @@
+"""The default schedule: a small pilot, then growing rounds that spend where the choice is still open."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from handofftax.core.policy import Assignment
+from handofftax.inference.estimate import posterior
+from handofftax.inference.estimate.posterior.repeats import repeat_weights
+from handofftax.inference.observations import UNSCORED, Observations
+from handofftax.inference.plan.settle import tokens_to_settle
+from handofftax.jobs.calibrate.adaptive.information import allocate
+from handofftax.jobs.calibrate.adaptive.pilot import pilot
+from handofftax.jobs.calibrate.adaptive.sharpening import sharpen
+from handofftax.jobs.calibrate.adaptive.soundings import Market, Sounding
+from handofftax.jobs.calibrate.adaptive.stakes import Stakes
+from handofftax.jobs.calibrate.schedule import CalibrationState
+
+__all__ = ["next_round"]
+
+SMALL_REGRET = 0.003
+"""Measuring stops once choosing now is expected to lose less than this share of jobs, or of steps."""
+
+_MOST_GROWTH = 2.2
+_HEADROOM = 0.99
+_LAST_SHARE = 0.05
+_LEAST_STEPS = 300
+_MOST_ROUNDS = 40
+_WORN_OUT = 0.25
+"""A finite task is used up once its calls, being repeats, tell this share of what new ones would."""
+_RIVALS = 8
+_DIRECT_SHARE = 0.3
+_DIRECT_SLICES = 3
+_WHOLE_JOB_SHARE = 0.15
+_SHARPENING_SHARE = 0.6
+_PATIENCE = 3
+"""A verdict that changes no choice is pursued for at most this many times the spend so far."""
+
+
+def next_round(observations: Observations, state: CalibrationState) -> list[Assignment]:
+    if state.template.strategy in ("reset", "mask"):
+        state = replace(state, note_tokens=(0,))
+    market = Market(observations, state)
+    budget = market.spent + market.left
+    if state.round >= _MOST_ROUNDS or (state.round and market.left < _LAST_SHARE * budget):
+        return []
+    rng = np.random.default_rng([state.seed % 2**64, state.round])
+    bought = pilot(observations, market) or _informed(observations, market, rng)
+    # Spread each sounding's episodes evenly through the round, so that one cut short is still balanced.
+    places = [
+        ((n + rng.random()) / count, sounding) for sounding, count in bought.items() for n in range(count)
+    ]
+    return [
+        sounding.assignment(state.next_episode + n, state) for n, (_, sounding) in enumerate(sorted(places))
+    ]
+
+
+def _informed(observations: Observations, market: Market, rng: np.random.Generator) -> Counter[Sounding]:
+    state, scored = market.state, observations.steps.where(observations.steps.failed != UNSCORED)
+    if len(scored) == 0 or repeat_weights(scored).mean() < _WORN_OUT:
+        return Counter()
+    profile = posterior.estimate(observations, seed=int(rng.integers(2**32)), effort=posterior.QUICK)
+    stakes = Stakes.of(profile, state)
+    if stakes is None:
+        return Counter()
+    # Rounds grow by one ratio, chosen so that the last of them ends at the budget.
+    growth = 1 + _HEADROOM * market.left / market.spent
+    tokens = market.spent * (growth ** (1 / math.ceil(math.log(growth, _MOST_GROWTH))) - 1)
+    if len(scored) >= _LEAST_STEPS and _settled(stakes, state):
+        return sharpen(stakes, market, tokens)
+    bought = sharpen(stakes, market, _SHARPENING_SHARE * tokens)
+    rest = tokens - sum(count * market.cost(sounding) for sounding, count in bought.items())
+    bought += _whole_job(market, rest) + _contenders(stakes, market, _DIRECT_SHARE * rest, rng)
+    committed = sum(count * market.cost(sounding) for sounding, count in bought.items())
+    soundings = _candidates(stakes, market, tokens / 2)
+    tokens = min(max(tokens, market.cost(soundings[0])), market.left)
+    return bought + allocate(profile, stakes, soundings, market, tokens - committed)
+
+
+def _settled(stakes: Stakes, state: CalibrationState) -> bool:
+    """Whether little is left to gain, and the verdict is either in or out of reach."""
+    if stakes.expected_regret > SMALL_REGRET * (3 if stakes.hopeless else 1):
+        return False
+    needed = None if stakes.open_gain is None else tokens_to_settle(stakes.open_gain, state.tokens_spent)
+    return needed is None or needed > min(state.tokens_left, _PATIENCE * state.tokens_spent)
+
+
+def _whole_job(market: Market, tokens: float) -> Counter[Sounding]:
+    """One agent from end to end, in the first round that can spare it.
+
+    The choice seldom needs this run, but it finds the window, and saves that forecast from being a guess.
+    """
+    whole = market.single(math.inf)
+    affordable = market.cost(whole) <= min(_WHOLE_JOB_SHARE * (market.spent + tokens), tokens / 2)
+    return Counter({whole: 1} if affordable and market.longest_seen < whole.depth else {})
+
+
+def _contenders(stakes: Stakes, market: Market, tokens: float, rng: np.random.Generator) -> Counter[Sounding]:
+    """Options run as they stand, each by its chance of being the best.
+
+    The rest of a round trusts the model to carry what one design shows over to another. These runs do not.
+    """
+    bought: Counter[Sounding] = Counter()
+    left = tokens
+    for option in rng.choice(len(stakes.options), _DIRECT_SLICES, p=stakes.chances()):
+        chunk, note = stakes.options[option]
+        sounding = market.single(left) if note is None else market.chain(chunk, note, left)
+        if sounding and (cost := market.cost(sounding)) <= left:
+            count = max(int(min(tokens / _DIRECT_SLICES, left) / cost), 1)
+            bought[sounding] += count
+            left -= count * cost
+    return bought
+
+
+def _candidates(stakes: Stakes, market: Market, most: float) -> list[Sounding]:
+    """A ladder of chunk sizes and the likeliest options, as chains and as one agent, cheapest first."""
+    chances = stakes.chances()
+    likely = [stakes.options[n] for n in np.argsort(-chances, kind="stable")[:_RIVALS] if chances[n]]
+    notes = {note for _, note in stakes.options if note is not None}
+    ladder = market.ladder(1.6)
+    wanted = {*likely, *((chunk, note) for chunk in ladder for note in notes)}
+    chains = {market.chain(chunk, note, most) for chunk, note in wanted if note is not None}
+    singles = {
+        market.single(most, steps)
+        for steps in (*ladder[len(ladder) // 2 :], market.longest_run * 3 // 4, None)
+    }
+    return sorted(
+        (sounding for sounding in chains | singles if sounding),
+        key=lambda sounding: (market.cost(sounding), sounding),
+    )

@@ -1,0 +1,171 @@
+"""Calibration in rounds. Each is stored before it runs, so that resuming makes the same choices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from handofftax.core.calls import Spent
+from handofftax.core.errors import BadInput
+from handofftax.core.policy import Assignment
+from handofftax.core.prices import Prices
+from handofftax.core.threads import in_background
+from handofftax.inference.observations import Columns, Observations
+from handofftax.jobs.budget import Budget
+from handofftax.jobs.calibrate.schedule import CalibrationState, Schedule
+from handofftax.jobs.configuration import Aim, Configuration
+from handofftax.jobs.dry_run import detectable_difference, expected_outlay, guess_sizes
+from handofftax.jobs.episodes import calibration_episodes, calibration_size
+from handofftax.jobs.results import DryRun
+from handofftax.jobs.session import Session, Setup
+from handofftax.jobs.study import Study
+
+# Before anything is timed. A low guess costs one short round; a high one, a round that is cut off.
+_GUESSED_TOKENS_PER_SECOND = 1_000
+_GUESSED_OUTPUT_SHARE = 0.05
+_TYPICAL_STEP_FAILURE = 0.05
+
+
+@dataclass(frozen=True)
+class Calibration:
+    rounds: int
+    budget_reached: bool
+
+
+def observe(study: Study, configuration: Configuration, check: str | None) -> Observations:
+    """Calibration's grades under `check`, or under the grader's own first."""
+    names = study.grades(configuration.name).check_names()
+    if check is not None and names and check not in names:
+        raise BadInput(f"This task has no check {check!r}. It has: {', '.join(names)}.")
+    configuration.require_step_check(check)
+    observations = study.observations(configuration.name, check or next(iter(names), "answer"))
+    windows = (
+        observations.window,
+        configuration.settings.model.window,
+        configuration.info.window if configuration.info else None,
+    )
+    return replace(
+        observations,
+        window=min((size for size in windows if size is not None), default=None),
+        independent=bool(configuration.aim and configuration.aim.independent),
+    )
+
+
+def schedule_for(aim: Aim) -> Schedule:
+    if aim.method == "paper":
+        from handofftax.jobs.calibrate.paired import next_round
+    else:
+        from handofftax.jobs.calibrate.adaptive import next_round
+    return next_round
+
+
+def fixed_schedule(assignments: Sequence[Assignment]) -> Schedule:
+    return lambda _, state: list(assignments) if state.round == 0 else []
+
+
+async def calibrate(session: Session, aim: Aim, schedule: Schedule) -> Calibration:
+    study, setup, ceiling = session.study, session.setup, session.ceiling
+    kind = f"{session.configuration.name}/{session.job}/round"
+    rounds = [msgspec.convert(stored, list[Assignment]) for stored in study.all(kind).values()]
+    index_of = calibration_episodes(setup.task, setup.configuration.recipe.seed)
+    first_state = _first_state(setup, aim)
+    at_start = ceiling.spent
+
+    async def run(assignments: Sequence[Assignment]) -> bool:
+        return await session.run(
+            [msgspec.structs.replace(a, episode=index_of(a.episode)) for a in assignments]
+        )
+
+    if rounds:
+        setup.progress.stage("Resuming")
+        if not await run([assignment for stored in rounds for assignment in stored]):
+            return Calibration(len(rounds), budget_reached=True)
+    while True:
+        observations = observe(study, session.configuration, aim.check)
+        if len(observations.steps) and (observations.steps.failed < 0).all():
+            raise BadInput(
+                "No step was graded, so nothing can be measured. Give the steps a target or a grade."
+            )
+        spent = ceiling.spent
+        rate = (spent.tokens - at_start.tokens) / ceiling.elapsed if spent.calls > at_start.calls else None
+        state = replace(
+            first_state,
+            round=len(rounds),
+            tokens_spent=spent.tokens,
+            tokens_left=tokens_left(ceiling.budget, spent, ceiling.prices, ceiling.elapsed, rate),
+            next_episode=1 + max((each.episode for stored in rounds for each in stored), default=-1),
+            prefix_reuse=_prefix_reuse(ceiling.budget, spent),
+        )
+        assignments = await in_background(schedule, observations, state)
+        if not assignments:
+            return Calibration(len(rounds), budget_reached=(ceiling.share_used or 0) > 0.9)
+        rounds.append(assignments)
+        study.put(kind, str(len(rounds)), assignments)
+        setup.progress.stage(f"Round {len(rounds)}")
+        if not await run(assignments):
+            return Calibration(len(rounds), budget_reached=True)
+
+
+def tokens_left(
+    budget: Budget, spent: Spent, prices: Prices | None, elapsed: float = 0.0, rate: float | None = None
+) -> int:
+    if budget.seconds is not None:
+        return max(0, int((budget.seconds - elapsed) * (rate or _GUESSED_TOKENS_PER_SECOND)))
+    if budget.usd is not None and prices is not None:
+        guess = prices.cost(1000 * (1 - _GUESSED_OUTPUT_SHARE), 1000 * _GUESSED_OUTPUT_SHARE) / 1000
+        per_token = spent.usd / spent.tokens if spent.usd else guess
+        return max(0, int((budget.usd - (spent.usd or 0)) / per_token)) if per_token else 10**9
+    return max(0, (budget.tokens or 10**12) - spent.tokens)
+
+
+def _prefix_reuse(budget: Budget, spent: Spent) -> float:
+    return 1.0 if budget.seconds is not None and 2 * spent.cached_tokens > spent.prompt_tokens else 0.0
+
+
+def _first_state(setup: Setup, aim: Aim) -> CalibrationState:
+    sizes = guess_sizes(setup.task)
+    return CalibrationState(
+        round=0,
+        depth=aim.depth,
+        max_depth=setup.task.max_depth,
+        objective=aim.objective,
+        note_tokens=aim.note_tokens,
+        chunks=aim.chunks,
+        within=aim.within,
+        tokens_spent=0,
+        tokens_left=0,
+        next_episode=0,
+        base_tokens=sizes.base_tokens,
+        step_tokens=sizes.step_tokens,
+        distinct_episodes=calibration_size(setup.task),
+        template=aim.template,
+        seed=setup.configuration.recipe.seed,
+    )
+
+
+def rehearse(setup: Setup, aim: Aim, schedule: Schedule, budget: Budget, spent: Spent) -> DryRun:
+    """A preset's whole cost; or a schedule's first round, scaled up to what is left of the budget."""
+    prices = setup.configuration.prices
+    left = tokens_left(budget, spent, prices)
+    nothing = Observations(steps=Columns.empty(), notes=Columns.empty(), independent=aim.independent)
+    first = schedule(nothing, replace(_first_state(setup, aim), tokens_left=left))
+    outlay = expected_outlay(first, setup.task, guess_sizes(setup.task), prices)
+    scale = left / outlay.tokens if aim.preset is None and outlay.tokens else 1.0
+    calls = round(outlay.calls * scale)
+    if aim.preset is not None:
+        remark = "The whole protocol. A model that reasons will write more than this."
+    elif budget.seconds is not None:
+        remark = f"A guess at {_GUESSED_TOKENS_PER_SECOND:,} tokens a second: the speed is not known yet."
+    else:
+        remark = f"At most, under a budget of {budget}. Calibration may stop sooner."
+    return DryRun(
+        calls=calls,
+        prompt_tokens=int(outlay.prompt_tokens * scale),
+        output_tokens=int(outlay.output_tokens * scale),
+        usd=None if outlay.usd is None else min(outlay.usd * scale, budget.usd or float("inf")),
+        detectable=detectable_difference(_TYPICAL_STEP_FAILURE, (calls + spent.calls) / 2),
+        detectable_in="step failure between two designs, where about one step in twenty fails",
+        remark=remark,
+    )

@@ -1,0 +1,61 @@
+"""A dataset into a `Fit`, and into the parts that it can lend to a plan."""
+
+from __future__ import annotations
+
+from msgspec import structs
+
+from handofftax.core.caveats import Caveat
+from handofftax.core.errors import BadInput
+from handofftax.core.policy import DEFAULT_NOTE_TOKENS
+from handofftax.data.readers.dataset import Dataset
+from handofftax.jobs.fit.arms import add_arms, with_files_as_arms
+from handofftax.jobs.fit.outcomes import add_outcomes
+from handofftax.jobs.fit.parts import Parts, as_lists
+from handofftax.jobs.fit.results import Fit
+from handofftax.jobs.fit.workload import add_workload
+
+_RULES_OUT_A_PLAN = ("whole_task", "no_curve")
+_ABOUT_THE_CURVE = ("observational", "not_monotone", "two_levels", "pooled")
+
+
+def analyse(
+    data: Dataset | None, stated: Parts, *, bins: int | None, baseline: str | None, seed: int
+) -> tuple[Fit, Parts]:
+    fit = Fit(note_tokens=DEFAULT_NOTE_TOKENS if stated.note_tokens is None else stated.note_tokens)
+    parts = structs.replace(stated)
+    if data is None:
+        return fit, parts
+    fit.files = [
+        {"name": name, "format": kind, "columns": data.columns.get(name, {})}
+        for name, kind in data.formats.items()
+    ]
+    for columns in data.columns.values():
+        fit.columns = columns | fit.columns
+    fit.left_out, fit.warnings = dict(data.left_out), list(data.warnings)
+    if trials := data.trials:
+        if data.may_compare_files:
+            trials = with_files_as_arms(trials, fit.warnings)
+        add_outcomes(fit, trials, bins, seed)
+        add_arms(fit, trials, baseline)
+        one_model = len(trials.labels["model"].values) == 1
+        if one_model and len(fit.curve) > 1 and not any(map(fit.warns, _RULES_OUT_A_PLAN)):
+            parts.curve = fit.curve
+            parts.caveats = [warning for warning in fit.warnings if warning.code in _ABOUT_THE_CURVE]
+    else:
+        message = (
+            "These traces hold no outcomes, so they show cost and not success. Add outcomes with --score."
+        )
+        fit.warnings.append(Caveat("no_outcomes", message))
+    if data.runs:
+        if stated.runs:
+            raise BadInput(
+                "The traces give the workload: leave out --base-tokens, --step-tokens and --depth."
+            )
+        histories, parts.prices = add_workload(fit, data.runs, stated.thresholds, stated.prices)
+        parts.runs, parts.output_tokens = as_lists(histories), float(data.runs.output.mean())
+        parts.same_task |= bool(parts.curve) and data.outcomes_of_runs
+    if fit.left_out:
+        counted = "; ".join(f"{what}: {number:,}" for what, number in fit.left_out.items())
+        fit.warnings.append(Caveat("left_out", f"Left out were {counted}."))
+    fit.warnings = list(dict.fromkeys(fit.warnings))
+    return fit, parts

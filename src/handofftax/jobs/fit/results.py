@@ -1,0 +1,126 @@
+"""What `fit` hands back. docs/your-data.md defines each field."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from handofftax.core.caveats import Caveat
+from handofftax.core.estimates import Estimate
+from handofftax.core.policy import Policy
+from handofftax.inference.estimate.observed_arms import Comparison
+from handofftax.inference.estimate.observed_curve import Point
+from handofftax.inference.estimate.observed_thinking import ThinkingPoint
+from handofftax.inference.estimate.repeats import Repeats
+from handofftax.inference.plan.thresholds_choice import Rule
+
+
+class Arm(Struct, frozen=True, kw_only=True):
+    """The trials of one model under one treatment. Costs are means, in dollars."""
+
+    model: str
+    arm: str
+    observations: int
+    failures: int
+    success: Estimate
+    cost: float | None
+    note_cost: float | None
+    handed_off: int | None
+    """Trials with at least one handoff."""
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    agent: str
+    loads: list[int]
+
+
+class Workload(Struct, frozen=True, kw_only=True):
+    runs: int
+    calls: int
+    base_tokens: int
+    """The median first prompt."""
+    step_tokens: float | None
+    """Mean growth from one call to the next. None if no run has two calls."""
+    depth: int
+    """The median calls in a run."""
+    max_load: int
+    max_depth: int
+    step_quantiles: dict[str, float]
+    compactions: int
+    prompt_tokens: int
+    cached_tokens: int | None
+    output_tokens: int
+    usd: float | None
+    prices: str | None
+    """Where they came from."""
+    models: dict[str, int]
+    agents: dict[str, int]
+    """Calls by each."""
+    first_runs: list[Run]
+    """For checking that the traces were read as intended."""
+
+
+class Threshold(Struct, frozen=True, kw_only=True):
+    """The recorded runs, had they compacted at this size. Tokens and money are for all runs together."""
+
+    compact_at_tokens: int | None
+    """None for never."""
+    share_compacting: float
+    handoffs: int
+    prompt_tokens: int
+    output_tokens: int
+    usd: float | None
+    saving: float
+    """Against the runs as recorded: in money where it is known, and else in tokens."""
+
+
+class Forecast(Struct, frozen=True):
+    compact_at_tokens: int | None
+    success: Estimate
+
+
+class Guidance(Struct, frozen=True, kw_only=True):
+    """A curve set against a workload."""
+
+    note_tokens: int
+    rules: list[Rule]
+    """By rising tax. Above the last, and if there is none, never hand off."""
+    tax: float | None = None
+    policy: Policy | None = None
+    forecasts: list[Forecast] = []
+    """These three are given only where a tax is known."""
+
+
+class Fit(Struct, kw_only=True):
+    """Whatever the data did not support is None or empty."""
+
+    observations: int = 0
+    failures: int = 0
+    failure: Estimate | None = None
+    curve: list[Point] = []
+    thinking: list[ThinkingPoint] = []
+    cutoffs: list[ThinkingPoint] = []
+    samples: Repeats | None = None
+    arms: list[Arm] = []
+    comparisons: list[Comparison] = []
+    workload: Workload | None = None
+    thresholds: list[Threshold] = []
+    note_tokens: int = 0
+    """The length of note that the thresholds assume."""
+    guidance: Guidance | None = None
+    columns: dict[str, str] = {}
+    files: list[dict[str, Any]] = []
+    left_out: dict[str, int] = {}
+    warnings: list[Caveat] = []
+    study: str | None = None
+
+    def warns(self, code: str) -> bool:
+        return any(warning.code == code for warning in self.warnings)
+
+    def to_dict(self) -> dict[str, Any]:
+        content: dict[str, Any] = msgspec.to_builtins(self, str_keys=True)
+        if self.guidance and self.guidance.policy:
+            content["guidance"]["policy"] = self.guidance.policy.to_dict()
+        return content

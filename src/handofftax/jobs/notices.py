@@ -1,0 +1,64 @@
+"""Warnings about how a job's calls went, as opposed to what they measured."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from handofftax.core.caveats import SIMULATED, Caveat
+from handofftax.inference.observations import Observations
+from handofftax.jobs.configuration import Configuration
+from handofftax.jobs.study import CALIBRATION, Study
+from handofftax.models import FLAGS
+
+_NOTABLE_SHARE = 0.02
+
+
+def call_notices(study: Study, configuration: Configuration, job: str = CALIBRATION) -> list[Caveat]:
+    settled = configuration.info.settled if configuration.info else {}
+    notices = [Caveat("settled", f"The parameter {name} was {how}.") for name, how in settled.items()]
+    oddities = study.oddities(configuration.name, job)
+    notices += [
+        Caveat(flag, f"{FLAGS[flag]} Calls: {count:,}.") for flag, count in oddities.items() if flag in FLAGS
+    ]
+    if refused := oddities.get("refused"):
+        notices.append(
+            Caveat("refused", f"{refused:,} calls were refused or filtered. Such a step counts as failed.")
+        )
+    if faults := study.faults(configuration.name, job):
+        middle = faults[len(faults) // 2][0]
+        commonest = Counter(reason for _, reason in faults).most_common(1)[0][0]
+        message = (
+            f"{len(faults):,} requests failed in transport, half of them at loads above about {middle:,} "
+            f"tokens (most often: {commonest}). They were retried, and none counts as a failure of the model."
+        )
+        notices.append(Caveat("faults", message))
+    return notices
+
+
+def calibration_notices(
+    study: Study, configuration: Configuration, observations: Observations
+) -> list[Caveat]:
+    notices = call_notices(study, configuration)
+    if configuration.simulated:
+        notices.insert(0, SIMULATED)
+    steps, notes = observations.steps, observations.notes
+    if len(steps) and steps.step.max() == 1:
+        message = (
+            "Every episode had one step, so neither the growth of a context nor a handoff was measured. "
+            "A plan for a deeper job is a guess."
+        )
+        notices.append(Caveat("one_step", message))
+    if len(steps) and steps.capped.mean() > _NOTABLE_SHARE:
+        message = (
+            f"{steps.capped.mean():.0%} of steps were cut off at "
+            f"{configuration.settings.max_output_tokens:,} output tokens, and count as failures. "
+            "If your agent allows more, measure with a larger --max-output-tokens."
+        )
+        notices.append(Caveat("capped", message))
+    if len(notes) and notes.capped.mean() > _NOTABLE_SHARE:
+        message = (
+            f"{notes.capped.mean():.0%} of notes were empty or cut off. The agent kept its history "
+            "and asked again a step later, so a chain will hand off later than its policy says."
+        )
+        notices.append(Caveat("failed_notes", message))
+    return notices

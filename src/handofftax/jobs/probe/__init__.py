@@ -1,0 +1,15 @@
+"""Probes: steps of the task asked again, in ways that calibration does not try."""
+
+from handofftax.jobs.probe.probe import Design, rehearse, run_probe
+from handofftax.jobs.probe.setting import own_policy, usual_setting
+from handofftax.jobs.probe.stored import stored_probes, stored_setting
+
+__all__ = [
+    "Design",
+    "own_policy",
+    "rehearse",
+    "run_probe",
+    "stored_probes",
+    "stored_setting",
+    "usual_setting",
+]

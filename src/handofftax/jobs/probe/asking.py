@@ -1,0 +1,120 @@
+"""The calls of each probe. They are the agents' own, so what is measured is what would run."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Iterable, Sequence
+from statistics import fmean
+
+from msgspec.structs import replace
+
+from handofftax.core.calls import GradedCall, Reply, Request, WindowReached
+from handofftax.core.policy import Policy
+from handofftax.inference.estimate.probes import PLAIN, SELECTOR_VOTES, Outcome, Problem
+from handofftax.jobs.probe.walk import Moment, Walk
+from handofftax.tasks.agent import verify, votes
+from handofftax.tasks.agent.ballots import ballot, draw_many, samples_of
+from handofftax.tasks.agent.chain import run_chain
+
+
+def _outcome(failed: bool, calls: Sequence[Reply]) -> Outcome:
+    prompt, output = sum(call.prompt_tokens for call in calls), sum(call.output_tokens for call in calls)
+    return Outcome(failed, len(calls), prompt, output)
+
+
+def _each(failed: Sequence[bool], replies: Sequence[Reply]) -> Outcome:
+    prompt, output = (
+        fmean(each.prompt_tokens for each in replies),
+        fmean(each.output_tokens for each in replies),
+    )
+    return Outcome(sum(failed), 1, prompt, output, tries=len(replies))
+
+
+async def ask_samples(count: int, ensemble: tuple[str, ...], moment: Moment) -> Problem:
+    agent, number, step = moment.agent, moment.number, moment.step
+    draw = samples_of(agent, Policy(votes=count, ensemble=ensemble or None), agent.request(number, step))
+    replies = [moment.reply, *await draw_many(agent, draw, range(1, count))]
+    ballots, failed = [ballot(agent, step, reply) for reply in replies], list(map(moment.failed, replies))
+    turn = len(ensemble) or 1
+    outcomes: dict[object, Outcome] = {
+        PLAIN: _each(failed[::turn], replies[::turn]),
+        "sample": _each(failed, replies),
+    }
+    if count >= SELECTOR_VOTES:
+        picked, calls = await votes.select(agent, number, step, ballots[:SELECTOR_VOTES])
+        outcomes["selector"] = _outcome(moment.failed(picked), replies[:SELECTOR_VOTES] + calls)
+    numbers: dict[Hashable, int] = {}
+    answers = [
+        None if cast.answer is None else numbers.setdefault(cast.answer, len(numbers)) for cast in ballots
+    ]
+    samples = tuple(zip(failed, answers, strict=True))
+    return Problem(agent.caller.episode, moment.reply.prompt_tokens, outcomes, samples=samples)
+
+
+async def ask_thinking(levels: Sequence[int | str], moment: Moment) -> Problem:
+    agent, step = moment.agent, moment.step
+    outcomes: dict[object, Outcome] = {PLAIN: _outcome(moment.failed(moment.reply), [moment.reply])}
+    events: set[object] = set()
+    for level in levels:
+        request = agent.request(moment.number, step, kind=f"thinking {level}", thinking=level)
+        reply = await agent.caller.model(request)
+        outcomes[level] = _outcome(moment.failed(reply), [reply])
+        if agent.cut_off(step, reply):
+            events.add(("cut off", level))
+    return Problem(agent.caller.episode, moment.reply.prompt_tokens, outcomes, frozenset(events))
+
+
+async def ask_verifiers(moment: Moment) -> Problem:
+    """Where both verifiers reject a reply, they share its retry."""
+    agent, number, step, reply = moment.agent, moment.number, moment.step, moment.reply
+    outcomes: dict[object, Outcome] = {PLAIN: _outcome(moment.failed(reply), [reply])}
+    events: set[object] = set()
+    for position in verify.POSITIONS:
+        review = await verify.review(agent, number, step, reply, position)
+        retries = [await verify.retry(agent, number, step, reply)] if review.rejects else []
+        outcomes[position] = _outcome(moment.failed([reply, *retries][-1]), [reply, review.call, *retries])
+        happened = {"rejects": review.rejects, "unreadable": not review.readable}
+        events |= {(name, position) for name, did in happened.items() if did}
+    return Problem(agent.caller.episode, reply.prompt_tokens, outcomes, frozenset(events))
+
+
+def batch_policies(base: Policy, sizes: Iterable[int]) -> list[Policy]:
+    """Each call is a fresh agent's."""
+    return [base, *(replace(base, chunk=size, batch=size) for size in sizes if size > 1)]
+
+
+async def ask_batches(walk: Walk, policies: Sequence[Policy], index: int) -> None:
+    """One episode's records at every batch size. Those of a call that meets the window all fail."""
+    runs = {policy.batch or PLAIN: await _run_metered(walk, policy, index) for policy in policies}
+    for place, alone in enumerate(runs[PLAIN][0]):
+        if walk.passed(alone.checks) is None:
+            continue
+        outcomes: dict[object, Outcome] = {}
+        events: set[object] = set()
+        for label, (graded, cost) in runs.items():
+            answered = place < len(graded)
+            outcomes[label] = cost._replace(failures=not (answered and walk.passed(graded[place].checks)))
+            if not answered or not graded[place].answer:
+                events.add(("left out", label))
+        walk.add(Problem(index, alone.load, outcomes, frozenset(events)))
+
+
+async def _run_metered(walk: Walk, policy: Policy, index: int) -> tuple[list[GradedCall], Outcome]:
+    """The graded records, and what each cost."""
+    graded: list[GradedCall] = []
+    replies: list[Reply] = []
+
+    async def model(request: Request) -> Reply:
+        replies.append(await walk.session.model(request))
+        return replies[-1]
+
+    caller = dataclasses.replace(walk.caller(index, policy), model=model)
+    episode = walk.session.setup.task.episode(index, walk.setting.steps)
+    try:
+        await run_chain(episode, policy, walk.setting.steps, caller, graded.append)
+    except WindowReached:
+        if policy.batch is None:
+            raise
+    _, calls, prompt, output, _ = _outcome(False, replies)
+    records = max(1, len(graded))
+    return graded, Outcome(0, calls / records, prompt / records, output / records)

@@ -1,0 +1,115 @@
+"""Opening the file: one writer at a time, migrations, and SQLite's errors in plain words."""
+
+from __future__ import annotations
+
+import errno
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from handofftax.core.errors import BadInput, CannotFinish, HandoffTaxError
+from handofftax.jobs.study.migrations import APPLICATION_ID, MIGRATIONS
+
+FILE_NAME = "study.sqlite"
+
+
+@contextmanager
+def connect(
+    folder: Path, *, write: bool, migrations: Sequence[str] = MIGRATIONS
+) -> Iterator[sqlite3.Connection]:
+    """Errors of the file are explained for as long as it is open, wherever they are raised."""
+    file = folder / FILE_NAME
+    try:
+        with ExitStack() as stack:
+            if write:
+                _lock(folder, stack)
+            elif not file.is_file():
+                raise BadInput(f"There is no study in {folder}.", "no_study")
+            uri = f"{file.resolve().as_uri()}?mode={'rwc' if write else 'rw'}"
+            db = stack.enter_context(closing(sqlite3.connect(uri, uri=True, check_same_thread=False)))
+            version = _version(db, file, len(migrations))
+            if write:
+                db.execute("PRAGMA journal_mode = WAL")
+                # A kill loses nothing. A power cut may lose the last calls, but cannot corrupt the file.
+                db.execute("PRAGMA synchronous = NORMAL")
+                # 8 MB, for the indexes that each call touches at random.
+                db.execute("PRAGMA cache_size = -8000")
+            elif version < len(migrations):
+                # A reader migrates a copy, and leaves the file as an older release wrote it.
+                db.backup(db := stack.enter_context(closing(sqlite3.connect(":memory:"))))
+            for number, script in enumerate(migrations[version:], version + 1):
+                stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {number};"
+                db.executescript(f"BEGIN; {script}; {stamp} COMMIT;")
+            if write:
+                stack.callback(_settle, db)
+            else:
+                db.execute("BEGIN")  # One snapshot, while a writer goes on.
+            yield db
+            db.commit()
+    except sqlite3.Error as error:
+        explained = _explain(error, file)
+        if explained is None:
+            raise
+        raise explained from error
+
+
+def _lock(folder: Path, stack: ExitStack) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        stack.enter_context(FileLock(folder / "study.lock", timeout=0, thread_local=False))
+    except Timeout:
+        raise CannotFinish(
+            f"The study in {folder} is in use by another process. Wait for it, or choose another --study.",
+            "study_in_use",
+        ) from None
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise _disk_full(folder) from error
+        raise BadInput(f"Cannot keep a study in {folder}: {error.strerror}.") from error
+
+
+def _version(db: sqlite3.Connection, file: Path, newest: int) -> int:
+    version: int = db.execute("PRAGMA user_version").fetchone()[0]
+    is_empty = db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0] == 0
+    if not is_empty and db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+        raise BadInput(f"{file} is a database, but not a study.", "no_study")
+    if version > newest:
+        raise BadInput(f"{file} has format version {version}, and needs a newer handofftax.", "newer_format")
+    return version
+
+
+def _settle(db: sqlite3.Connection) -> None:
+    """Keep what is pending and leave one self-contained file. With a full disk or a reader, the log stays."""
+    with suppress(sqlite3.Error):
+        db.commit()
+        db.execute("PRAGMA busy_timeout = 0")
+        db.execute("PRAGMA journal_mode = DELETE")
+
+
+def _disk_full(folder: Path) -> CannotFinish:
+    return CannotFinish(
+        f"Cannot write to {folder}: the disk is full, or failing. Every stored call is safe. "
+        "Free some space, and run the same command again.",
+        "disk_full",
+    )
+
+
+def _explain(error: sqlite3.Error, file: Path) -> HandoffTaxError | None:
+    name: str = getattr(error, "sqlite_errorname", "")
+    if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+        return _disk_full(file.parent)
+    if name.startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
+        return BadInput(f"{file} is damaged, or is not a study: {error}.", "no_study")
+    if name.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN")):
+        return CannotFinish(f"Cannot open {file} for writing: check its folder's space and permissions.")
+    if name.startswith("SQLITE_BUSY"):
+        return CannotFinish(f"The study in {file.parent} is in use by another process.", "study_in_use")
+    return None
+
+
+def storable(text: str) -> str:
+    """JSON can carry half a surrogate pair, which UTF-8 cannot."""
+    return text if text.isascii() else text.encode(errors="replace").decode()

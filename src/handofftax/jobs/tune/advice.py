@@ -1,0 +1,188 @@
+"""A tuned study's runs into a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from handofftax.core.errors import BadInput
+from handofftax.core.policy import ONE_AGENT
+from handofftax.inference.estimate.outcomes.posterior import Posterior, fit
+from handofftax.inference.estimate.outcomes.runs import Run, results_of
+from handofftax.inference.estimate.outcomes.workload import Workload
+from handofftax.inference.plan import Goal
+from handofftax.inference.plan.crossover import crossover
+from handofftax.inference.plan.results import Alternative, CurvePoint, Verdict, estimates
+from handofftax.inference.plan.settle import NEGLIGIBLE_GAIN, SURE, tokens_to_settle
+from handofftax.inference.profile import CurveDraws, Handoff, Profile
+from handofftax.jobs.study import Study
+from handofftax.jobs.tune.caveats import caveats
+from handofftax.jobs.tune.costs import Means, extra_steps, mean_costs, spent_on
+from handofftax.jobs.tune.results import TunedOption, TunedPlan
+from handofftax.jobs.tune.search import candidates, cheapest_within, choose, fault_prone, worth
+from handofftax.jobs.tune.store import Log, Setup, load_setup
+
+USUAL_MARGIN = 5.0
+_PROFILE_DRAWS = 400
+_STANDARD_ERRORS_TO_DETECT = 2.8
+
+
+def tuned_plan(study: Study, *, objective: str | None = None, margin: float | None = None) -> TunedPlan:
+    """From the runs in a study, for what it was last tuned for unless told otherwise."""
+    setup = load_setup(study)
+    if objective == "step-accuracy":
+        raise BadInput("An agent's steps are not graded: the objective is success or cost-per-success.")
+    if objective is not None:
+        setup = replace(setup, search=replace(setup.search, objective=objective, margin=None))
+    if margin is not None:
+        setup = replace(setup, search=replace(setup.search, margin=margin))
+    return advise(setup, Log(study, setup).runs, str(study.folder))
+
+
+def advise(setup: Setup, runs: Sequence[Run], folder: str) -> TunedPlan:
+    search, results = setup.search, results_of(runs)
+    if not results:
+        raise BadInput(f"No run in {folder} has an outcome yet. Run `tune` again.", "no_data")
+    wanted = candidates(search, Workload.of(results), runs)
+    posterior = fit(results, wanted, setup.seed)
+    policies, means = posterior.policies, mean_costs(results, posterior, setup.tariff)
+    options = [_option(place, posterior, means, runs) for place in range(len(policies))]
+    baseline, prone = policies.index(search.baseline), fault_prone(runs)
+    # Only what has run is ever advised.
+    tried = [place for place, option in enumerate(options) if option.episodes]
+    allowed = [
+        place for place in tried if policies[place] in wanted and policies[place] not in prone
+    ] or tried
+
+    def against_baseline(place: int) -> Alternative:
+        gain = estimates(posterior.success[:, [place]] - posterior.success[:, [baseline]])[0]
+        return Alternative(
+            option=options[place], gain=gain, saving=float(1 - means.cost[place] / means.cost[baseline])
+        )
+
+    choice = choose(search, posterior, means.cost, allowed)
+    margin = USUAL_MARGIN if search.margin is None else search.margin
+    # Where today's policy is poor, being close to it is no recommendation.
+    least = options[choice].success.value - margin / 100
+    near_choice = [place for place in allowed if options[place].success.value >= least]
+    cheaper = cheapest_within(margin, search.baseline, posterior, means.cost, near_choice)
+    value = worth(search, posterior, means.cost)
+    chains = [place for place in allowed if policies[place].hands_off]
+    chain = max(chains, key=value.mean(axis=0).__getitem__, default=None)
+    gain = None if chain is None else value[:, chain] - value[:, 0]
+    verdict: Verdict = "undecided"
+    if gain is not None and options[0].episodes and ONE_AGENT not in prone:
+        verdict = (
+            "chain"
+            if (gain > 0).mean() >= SURE
+            else "single"
+            if (gain < NEGLIGIBLE_GAIN).mean() >= SURE
+            else verdict
+        )
+
+    rival = choice if choice != baseline else chain
+    spread = 1.0 if rival in (None, baseline) else float((value[:, rival] - value[:, baseline]).std())
+    spent = spent_on(runs, setup.tariff)
+    profile = _profile(posterior, chains, max(max(result.outcome.loads) for result in results))
+    goal = Goal(
+        depth=posterior.workload.depth, objective=search.objective, margin=margin, window=search.window
+    )
+    unsettled = gain is not None and verdict == "undecided" and options[0].episodes
+    return TunedPlan(
+        verdict=verdict,
+        choice=options[choice],
+        single=options[0],
+        best_chain=None if chain is None else options[chain],
+        options=tuple(
+            sorted(
+                (
+                    options[place]
+                    for place in {*tried, baseline} | {policies.index(policy) for policy in prone}
+                ),
+                key=lambda option: (not option.policy.hands_off, option.chunk, str(option.policy.to_dict())),
+            )
+        ),
+        gain=None if gain is None else estimates(gain[:, None])[0],
+        chain_probability=None if gain is None else float((gain > 0).mean()),
+        crossover=None if chain is None else crossover(profile, goal, options[chain].chunk),
+        tax=None if chain is None else estimates(posterior.tax[:, [chain]], median=True)[0],
+        curve=_curve(posterior, profile),
+        tokens_to_settle=tokens_to_settle(gain, spent.tokens) if gain is not None and unsettled else None,
+        cheaper=against_baseline(cheaper) if means.cost[cheaper] < means.cost[baseline] else None,
+        spent=spent,
+        warnings=tuple(caveats(runs, options, options[choice], prone, len(wanted))),
+        label=setup.agent,
+        profile=profile,
+        goal=goal,
+        baseline=options[baseline],
+        against_baseline=against_baseline(choice),
+        margin=search.margin,
+        extra_steps=extra_steps(results, posterior),
+        detectable=min(1.0, _STANDARD_ERRORS_TO_DETECT * spread),
+        episodes=len(results),
+        cases=len({result.case for result in results}),
+    )
+
+
+def _option(place: int, posterior: Posterior, means: Means, runs: Sequence[Run]) -> TunedOption:
+    policy, workload, success = posterior.policies[place], posterior.workload, posterior.success[:, [place]]
+    own = [run.outcome for run in runs if run.slot.policy == policy and not run.void]
+    outcomes = [outcome for outcome in own if outcome is not None]
+    scores = [outcome.score for outcome in outcomes if outcome.score is not None]
+    return TunedOption(
+        chunk=workload.chunk(policy),
+        policy=policy,
+        note_tokens_produced=float(policy.note_tokens if policy.handoff == "note" else 0),
+        success=estimates(success)[0],
+        step_accuracy=estimates(success ** (1 / workload.depth))[0],
+        prompt_tokens=round(means.prompt_tokens[place]),
+        output_tokens=round(means.output_tokens[place]),
+        handoffs=round(posterior.exposures[place].handoffs),
+        peak_load=round(posterior.exposures[place].peak_load),
+        usd=None if means.usd is None else float(means.usd[place]),
+        approximate=None
+        if outcomes
+        else "This policy was never run: its forecast rests on the fitted curve.",
+        episodes=len(outcomes),
+        succeeded=sum(outcome.success for outcome in outcomes),
+        reached=sum(outcome.handoffs > 0 for outcome in outcomes),
+        faults=len(own) - len(outcomes),
+        steps=float(means.steps[place]),
+        score=float(np.mean(sorted(scores))) if scores else None,
+    )
+
+
+def _profile(posterior: Posterior, chains: Sequence[int], largest_load: int) -> Profile:
+    """The worlds that fit, without each policy's departure from them: only close to the plan."""
+    workload, best_first = (
+        posterior.workload,
+        sorted(chains, key=lambda place: -posterior.success[:, place].mean()),
+    )
+    handoffs: dict[int, Handoff] = {}
+    for place in best_first:
+        policy = posterior.policies[place]
+        note = policy.note_tokens if policy.handoff == "note" else 0
+        added = workload.restart_load(policy, workload.chunk(policy) + 1) - workload.first_load
+        tax = posterior.tax[:_PROFILE_DRAWS, place]
+        handoffs.setdefault(
+            note, Handoff(note_tokens=note, note_tokens_produced=note, added_tokens=added, tax=tax)
+        )
+    return Profile(
+        curve=CurveDraws(workload.knots, posterior.curve[:_PROFILE_DRAWS]),
+        base_tokens=max(0.0, workload.first_load - workload.step_tokens),
+        step_tokens=workload.step_tokens,
+        handoffs=tuple(handoffs[note] for note in sorted(handoffs)),
+        difficulty_variance=np.zeros(_PROFILE_DRAWS),
+        measured_loads=(workload.first_load, min(float(largest_load), workload.knots[-1])),
+        check="success",
+        method="outcomes",
+    )
+
+
+def _curve(posterior: Posterior, profile: Profile) -> tuple[CurvePoint, ...]:
+    assert profile.measured_loads is not None
+    loads = np.unique(np.linspace(*profile.measured_loads, 12).round())
+    failures = estimates(-np.expm1(-CurveDraws(posterior.workload.knots, posterior.curve)(loads)))
+    return tuple(CurvePoint(int(load), failure) for load, failure in zip(loads, failures, strict=True))

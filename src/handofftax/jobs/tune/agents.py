@@ -1,0 +1,210 @@
+"""A user's agent, run once: as a command or as a Python function."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import inspect
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from itertools import pairwise
+from pathlib import Path
+from typing import IO, Any, Protocol
+
+import msgspec
+
+from handofftax.core.calls import Fault
+from handofftax.core.errors import BadInput
+from handofftax.core.policy import Policy
+from handofftax.inference.estimate.outcomes.runs import Outcome
+from handofftax.integrations.plain import read_usage
+from handofftax.integrations.policies import POLICY_VARIABLE
+from handofftax.jobs.tune.inputs import case_text
+from handofftax.models.secrets import HIDDEN, Secrets
+
+AgentSource = str | Sequence[str] | Callable[[Any, Policy], Any]
+
+_TAIL_BYTES = 4_000_000
+_QUOTED_CHARACTERS = 400
+_SECONDS_TO_TIDY_UP = 1.0
+_SHELL_WORDS = ("|", "||", "&&", ";", ">", ">>", "<", "2>&1", "&")
+_NAMES_A_KEY = re.compile(r"(key|token|secret|password)$", re.IGNORECASE)
+_LOOKS_LIKE_A_KEY = re.compile(r"\bsk-[\w-]{12,}|(?<=://)[^/\s@]+:[^/\s@]+(?=@)|(?<=Bearer )\S{8,}")
+
+
+class Agent(Protocol):
+    name: str
+    """For people and for the study: no key is in it."""
+
+    async def __call__(self, case: Any, policy: Policy, number: int, /) -> Outcome:
+        """Raises `Fault` where there is no outcome. Cancelling it ends the run."""
+
+
+def make_agent(source: AgentSource, folder: str | None = None) -> Agent:
+    return Function(source) if callable(source) else Command(source, folder)
+
+
+class Command:
+    def __init__(self, command: str | Sequence[str], folder: str | None = None) -> None:
+        try:
+            self.words = shlex.split(command) if isinstance(command, str) else [*map(os.fspath, command)]
+        except (ValueError, TypeError) as error:
+            raise BadInput(f"The command cannot be split into words: {error}.") from None
+        self.folder = folder if folder and Path(folder).is_dir() else str(Path.cwd())
+        self._hide = _hider(self.words)
+        self.name = self._hide(shlex.join(self.words))
+        if not self.words:
+            raise BadInput("The command is empty.")
+        if shell := next((word for word in self.words if word in _SHELL_WORDS), None):
+            raise BadInput(
+                f"The command runs without a shell, so {shell!r} would do nothing. Use sh -c '...'."
+            )
+        program = self.words[0]
+        if not shutil.which(Path(self.folder, program) if os.sep in program else program):
+            advice = " To set a variable, begin with `env`." if "=" in program else ""
+            raise BadInput(f"Cannot run {self._hide(program)!r}: it is not found, or not executable.{advice}")
+
+    async def __call__(self, case: Any, policy: Policy, number: int, /) -> Outcome:
+        variables = {
+            "HANDOFFTAX_CASE": case_text(case),
+            POLICY_VARIABLE: json.dumps(policy.to_dict()),
+            "HANDOFFTAX_RUN": str(number),
+        }
+        # Files, not pipes: a child left behind would hold a pipe open for ever.
+        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+            try:
+                process = subprocess.Popen(
+                    self.words,
+                    cwd=self.folder,
+                    env={**os.environ, **variables},
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=errors,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise Fault(f"it could not start: {error.strerror}") from None
+            status = await _finish(process)
+            line, complaint = _last_line(output), self._hide(_last_line(errors))[-_QUOTED_CHARACTERS:]
+        try:
+            # An agent may well exit with 1 when it fails its case. That is an outcome, if it printed one.
+            return read_outcome(json.loads(line))
+        except Fault as fault:
+            problem = fault.reason
+        except (ValueError, RecursionError):
+            problem = (
+                f"its last line is not JSON: {self._hide(line)[:80]!r}" if line else "it printed nothing"
+            )
+        if status:
+            problem = f"it was ended by signal {-status}" if status < 0 else f"it exited with status {status}"
+        raise Fault(problem + (f" ({complaint})" if complaint else ""))
+
+
+async def _finish(process: subprocess.Popen[bytes]) -> int:
+    """Wait for the process, and leave nothing of its group running, however the wait ends."""
+    ended = _in_thread(process.wait)
+    try:
+        status: int = await asyncio.shield(ended)
+        return status
+    except asyncio.CancelledError:
+        _signal_group(process, signal.SIGTERM)
+        await asyncio.wait([ended], timeout=_SECONDS_TO_TIDY_UP)
+        raise
+    finally:
+        _signal_group(process, getattr(signal, "SIGKILL", signal.SIGTERM))
+
+
+def _signal_group(process: subprocess.Popen[bytes], number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        if sys.platform == "win32":
+            process.kill()
+        else:
+            os.killpg(process.pid, number)
+
+
+def _last_line(file: IO[bytes]) -> str:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+    return file.read().decode("utf-8-sig", errors="replace").rstrip().rpartition("\n")[2].rpartition("\r")[2]
+
+
+class Function:
+    def __init__(self, function: Callable[[Any, Policy], Any]) -> None:
+        self._function = function
+        named = function if hasattr(function, "__qualname__") else type(function)
+        self.name = f"{named.__module__}.{named.__qualname__}()"
+        self._hide = _hider([])
+        try:
+            inspect.signature(function).bind(None, None)
+        except TypeError as error:
+            raise BadInput(f"An agent is called as agent(case, policy): {error}.") from None
+
+    async def __call__(self, case: Any, policy: Policy, number: int, /) -> Outcome:
+        own_case = json.loads(json.dumps(case))
+        try:
+            returned = await _in_thread(lambda: self._function(own_case, policy))
+            returned = await returned if inspect.isawaitable(returned) else returned
+            plain = json.loads(json.dumps(returned, default=_plain))
+        except (Exception, SystemExit) as error:
+            words = self._hide(str(error))[:_QUOTED_CHARACTERS]
+            raise Fault(f"it raised {type(error).__name__}: {words}") from None
+        return read_outcome(plain)
+
+
+def _plain(value: Any) -> Any:
+    """numpy's numbers and arrays, and an SDK's usage."""
+    for method in ("tolist", "model_dump"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    return repr(value)
+
+
+def _in_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:
+    """A daemon's, so that a function that never returns cannot keep the program from ending."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            # An event loop cannot pass on an exit or a StopIteration.
+            passes = isinstance(error, Exception | KeyboardInterrupt) and not isinstance(error, StopIteration)
+            future.set_exception(error if passes else RuntimeError(repr(error)))
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(future)
+
+
+def read_outcome(value: object) -> Outcome:
+    if not isinstance(value, dict):
+        raise Fault("its result is not an object with success, loads and handoffs")
+    try:
+        if isinstance(value.get("loads"), list):
+            value["loads"] = [round(load) if isinstance(load, float) else load for load in value["loads"]]
+        for key in ("usage", "note_usage"):
+            if isinstance(value.get(key), Mapping) and (usage := read_usage(value[key])):
+                value[key] = usage._asdict()
+        outcome = msgspec.convert(value, Outcome, strict=False)
+    except (ValueError, TypeError, OverflowError, AttributeError, msgspec.ValidationError) as error:
+        raise Fault(f"its result cannot be used: {error}") from None
+    if not any(outcome.loads):
+        raise Fault("its result has no loads")
+    return outcome
+
+
+def _hider(words: Sequence[str]) -> Callable[[str], str]:
+    """Takes out the keys in the environment and in the command, which a crash may quote."""
+    parts = [part for word in words for part in word.split("=", 1)]
+    named = [*os.environ.items(), *pairwise(parts)]
+    secrets = Secrets((name, value) for name, value in named if _NAMES_A_KEY.search(name))
+    return lambda text: _LOOKS_LIKE_A_KEY.sub(HIDDEN, secrets.hide_in_answer(text))

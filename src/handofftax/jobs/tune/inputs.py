@@ -1,0 +1,105 @@
+"""A user's cases and policies, read."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from handofftax.core.errors import BadInput
+from handofftax.core.policy import Policy
+from handofftax.data import files
+from handofftax.integrations.policies import PolicySource, load_policy
+
+MOST_CASE_BYTES = 120_000
+"""Linux refuses an environment variable of more than 128 KiB."""
+
+_TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
+
+FilePath = str | os.PathLike[str]
+
+
+def read_cases(source: FilePath | Iterable[Any]) -> list[Any]:
+    """A file's lines as they are; the rows of a table or a JSON array as JSON; or Python values."""
+    if not isinstance(source, str | os.PathLike):
+        try:
+            cases = list(json.loads(json.dumps(list(source))))
+        except (TypeError, ValueError) as error:
+            raise BadInput(f"Cases are kept in the study, so each must be a JSON value: {error}.") from None
+    elif Path(source).suffix.lower() in _TABLES:
+        cases = [case_text(row) for _, row in files.read_records(Path(source))]
+    else:
+        cases = _lines(files.read_text(Path(source)), Path(source))
+    if not cases:
+        raise BadInput("There are no cases: give one a line.")
+    return cases
+
+
+def _lines(text: str, path: Path) -> list[str]:
+    numbered = enumerate(re.split(r"\r\n?|\n", text), 1)
+    lines = {number: line for number, line in numbered if line.strip()}
+    opens = next(iter(lines.values()), "").strip()
+    if opens in ("[", "[{") or (opens.startswith("[") and path.suffix.lower() == ".json"):
+        items = files.parse_json(text, str(path))
+        return [case_text(item) for item in items]
+    if opens == "{":
+        raise BadInput(f"{path} has JSON spread over several lines. Write each case on one line.")
+    if path.suffix.lower() in (".jsonl", ".ndjson"):
+        for number, line in lines.items():
+            try:
+                json.loads(line)
+            except (ValueError, RecursionError):
+                raise BadInput(
+                    f"{path}, line {number} is not JSON. For plain lines, name the file .txt."
+                ) from None
+    return list(lines.values())
+
+
+def case_text(case: Any) -> str:
+    return case if isinstance(case, str) else json.dumps(case, ensure_ascii=False, default=str)
+
+
+def require_passable(cases: Iterable[Any]) -> None:
+    """A command gets its case in an environment variable."""
+    for number, text in enumerate(map(case_text, cases), 1):
+        try:
+            fits = len(os.fsencode(text)) <= MOST_CASE_BYTES and "\0" not in text
+        except UnicodeError:
+            fits = False
+        if not fits:
+            raise BadInput(
+                f"Case {number} cannot go in an environment variable, which holds text of at most "
+                f"{MOST_CASE_BYTES:,} bytes. List an id or a file name instead."
+            )
+
+
+def read_policy(source: PolicySource) -> Policy:
+    """Every spelling of one agent is one policy."""
+    policy = load_policy(source)
+    if policy.hands_off:
+        return policy
+    return replace(policy, note_tokens=0, strategy=None, note_prompt=None, note_model=None, keep_recent=0)
+
+
+def read_policies(source: FilePath | Iterable[PolicySource]) -> tuple[Policy, ...]:
+    """From JSON Lines, a JSON array or a table; or from Python values."""
+    if isinstance(source, str | os.PathLike):
+        source = [_from_row(row, f"{source}, line {line}") for line, row in files.read_records(Path(source))]
+    policies = tuple(dict.fromkeys(map(read_policy, source)))
+    if not policies:
+        raise BadInput("The list of policies is empty.")
+    return policies
+
+
+def _from_row(row: dict[str, Any], place: str) -> Policy:
+    for name, value in row.items():
+        if isinstance(value, str) and re.fullmatch(r"\s*\d{1,3}\.000\s*", value):
+            raise BadInput(
+                f"{place}: {name}: {value!r} may be thousands or a decimal. Write it without the point."
+            )
+    return files.to_struct({name: value for name, value in row.items() if value != ""}, Policy, place)

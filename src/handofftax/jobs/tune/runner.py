@@ -1,0 +1,222 @@
+"""Running open slots: several at once, within the limits, each stored as it ends."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from handofftax.core.calls import Fault
+from handofftax.core.errors import BadInput, CannotFinish
+from handofftax.core.progress import Progress
+from handofftax.inference.estimate.outcomes.runs import Run, results_of
+from handofftax.jobs.budget import Budget
+from handofftax.jobs.tune.agents import Agent
+from handofftax.jobs.tune.costs import Tariff, spent_on, usage_of
+from handofftax.jobs.tune.obedience import disobedience
+from handofftax.jobs.tune.store import Log, Setup
+
+MOST_RUNS = 20_000
+"""Where only a budget limits them."""
+
+_HEADROOM = 1.5
+_FAULTS_AT_THE_START = 5
+_FAULTS_IN_A_ROW = 12
+_RECENT_RUNS = 60
+_SECONDS_BETWEEN_UPDATES = 0.2
+
+
+class Allowance:
+    """A run cannot be stopped at a sum, so each reserves more than the dearest so far before it starts."""
+
+    def __init__(self, budget: Budget, tariff: Tariff, earlier: list[Run]) -> None:
+        self.budget, self._tariff = budget, tariff
+        self._limit = budget.tokens or budget.usd or budget.seconds
+        self._started = time.monotonic()
+        self._total = self._dearest = 0.0
+        self._priced = self._unpriced = 0
+        for run in earlier:
+            self.add(run)
+
+    def add(self, run: Run) -> None:
+        cost: float | None = None
+        if self.budget.seconds:
+            cost = run.seconds
+        elif run.outcome and self.budget.usd:
+            cost = self._tariff.usd(run.slot.policy, run.outcome)
+        elif run.outcome:
+            usage = usage_of(run.slot.policy, run.outcome)
+            cost = usage.prompt_tokens + usage.output_tokens
+        if cost is None:
+            self._unpriced += 1
+        else:
+            self._priced += 1
+            self._total += cost
+            self._dearest = max(self._dearest, cost)
+
+    @property
+    def mean(self) -> float:
+        return self._total / max(self._priced, 1)
+
+    @property
+    def used(self) -> float:
+        """A crashed run is charged as an average one."""
+        if self.budget.seconds:
+            return time.monotonic() - self._started
+        return self._total + self._unpriced * self.mean
+
+    @property
+    def share_used(self) -> float:
+        return self.used / self._limit if self._limit else 0.0
+
+    @property
+    def seconds_left(self) -> float | None:
+        return self.budget.seconds and self.budget.seconds - self.used
+
+    def allows(self, in_flight: int) -> bool:
+        if self._limit is None:
+            return True
+        if self.budget.seconds:
+            return self.used + self.mean < self._limit
+        if not self._priced:
+            return not in_flight
+        return self.used + (in_flight + 1) * _HEADROOM * self._dearest <= self._limit
+
+    def runs_left(self, concurrency: int) -> int:
+        if self._limit is None or not self.mean:
+            return MOST_RUNS
+        fitting = (self._limit - self.used) / self.mean * (concurrency if self.budget.seconds else 1)
+        return max(1, int(fitting)) if self.allows(0) else 0
+
+
+class Runner:
+    def __init__(
+        self, log: Log, setup: Setup, agent: Agent, budget: Budget, most_runs: int | None, progress: Progress
+    ) -> None:
+        self.log, self.setup, self.progress = log, setup, progress
+        self._agent, self._most_runs = agent, most_runs
+        self._allowance = Allowance(budget, setup.tariff, log.runs)
+        self._first_own = len(log.runs)
+        self._faults_in_a_row = 0
+        self._updated = 0.0
+
+    @property
+    def runs_left(self) -> int:
+        wanted = (self._most_runs or MOST_RUNS) - self.log.done
+        return max(0, min(wanted, self._allowance.runs_left(self.setup.concurrency)))
+
+    async def finish_open_slots(self, first_number: int = 0) -> bool:
+        """False if a limit came first. Runs are numbered for the agent from `first_number`."""
+        slots = self.log.open_slots()
+        waiting = deque(slots[: max(0, (self._most_runs or MOST_RUNS) - self.log.done)])
+        running: set[asyncio.Task[Run]] = set()
+        try:
+            with _cancelled_by_sigterm():
+                while True:
+                    while (
+                        waiting
+                        and len(running) < self.setup.concurrency
+                        and self._allowance.allows(len(running))
+                    ):
+                        number, place = waiting.popleft()
+                        serial = first_number + sum(map(len, self.log.rounds[:number])) + place
+                        running.add(asyncio.create_task(self._run(number, place, serial)))
+                    if not running:
+                        break
+                    ended, running = await asyncio.wait(
+                        running, timeout=self._allowance.seconds_left, return_when=asyncio.FIRST_COMPLETED
+                    )
+                    if not ended:
+                        break
+                    for task in ended:
+                        task.result()
+                    self._check()
+        finally:
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
+        return not self.log.open_slots()
+
+    async def _run(self, number: int, place: int, serial: int) -> Run:
+        slot, started = self.log.rounds[number][place], time.monotonic()
+        outcome = fault = None
+        try:
+            async with asyncio.timeout(self.setup.timeout):
+                outcome = await self._agent(self.setup.cases[slot.case], slot.policy, serial)
+        except Fault as error:
+            fault = error.reason
+        except TimeoutError:
+            fault = f"it ran past the time-out of {self.setup.timeout:g} s"
+        seconds = round(time.monotonic() - started, 3)
+        run = Run(round=number, place=place, slot=slot, outcome=outcome, fault=fault, seconds=seconds)
+        self.log.add_run(run)
+        self._allowance.add(run)
+        self._faults_in_a_row = 0 if outcome else self._faults_in_a_row + 1
+        if time.monotonic() - self._updated > _SECONDS_BETWEEN_UPDATES:
+            share = max(self._allowance.share_used, self.log.done / self._most_runs if self._most_runs else 0)
+            self.progress.advance(share, spent_on(self.log.runs, self.setup.tariff))
+            self._updated = time.monotonic()
+        return run
+
+    def _check(self) -> None:
+        runs = self.log.runs
+        if self._faults_in_a_row >= _FAULTS_AT_THE_START and (
+            self._faults_in_a_row >= _FAULTS_IN_A_ROW or not any(run.outcome for run in runs)
+        ):
+            self._stop_for_faults()
+        recent = runs[max(self._first_own, len(runs) - _RECENT_RUNS) :]
+        tariff = self.setup.tariff
+        if self._allowance.budget.usd and any(
+            tariff.usd(result.policy, result.outcome) is None for result in results_of(recent)
+        ):
+            raise BadInput(
+                "A budget in money needs each run's cost. Have the agent report cost_usd, or report usage "
+                "and pass --model or --prices.",
+                "unpriced",
+            )
+        self._require_obedience(recent, final=False)
+
+    def conclude(self) -> None:
+        """At the end, less evidence is enough: there will be no more."""
+        if self._faults_in_a_row and not results_of(self.log.runs):
+            self._stop_for_faults()
+        self._require_obedience(self.log.runs, final=True)
+
+    def _stop_for_faults(self) -> None:
+        runs, count = self.log.runs, self._faults_in_a_row
+        self.log.make_void(range(len(runs) - count, len(runs)))
+        raise CannotFinish(
+            f"The agent gave no outcome in {count} {'run' if count == 1 else 'runs in a row'}. "
+            f"The last time, {runs[-1].fault}. The same command runs them again. If it cannot "
+            "run without compacting, give today's policy as --baseline.",
+            "faults",
+        )
+
+    def _require_obedience(self, runs: list[Run], *, final: bool) -> None:
+        if words := disobedience(results_of(runs), final=final):
+            tainted = {run.round for run in runs if run.outcome and not run.void}
+            self.log.make_void(
+                n for n, run in enumerate(self.log.runs) if run.round in tainted and not run.void
+            )
+            raise BadInput(
+                f"The agent ignores its policy (HANDOFFTAX_POLICY). {words} Those rounds are set aside, "
+                "and run again once it is mended. If it must compact by itself, give that as --baseline.",
+                "policy_ignored",
+            )
+
+
+@contextmanager
+def _cancelled_by_sigterm() -> Iterator[None]:
+    """Each run has a process group of its own, which a signal to ours would leave running."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM):
+        yield
+        return
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)

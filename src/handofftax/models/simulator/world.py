@@ -1,0 +1,135 @@
+"""A world: the true loss of every step and note, and what follows from them for any design."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from handofftax.core.policy import DEFAULT_NOTE_TOKENS
+
+Floats = NDArray[np.float64]
+Placement = Literal["first", "early", "even", "last"]
+
+_EARLY_STEPS = 4
+_GROWTH_FROM_CHUNK = 8
+_QUADRATURE_POINTS = 400
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """A task's tokens: step t of a later agent has load `base + note + t * step`."""
+
+    base: float = 200
+    step: float = 400
+    note: float = 200
+
+
+@dataclass(frozen=True)
+class NoteLength:
+    allowance: int
+    produced: int
+    tax: float
+    check_loss: float = 0.0
+    """Nats lost to notes that fail their own check."""
+
+
+@dataclass(frozen=True)
+class World:
+    curve: Callable[[Floats], Floats]
+    notes: tuple[NoteLength, ...]
+    """By rising allowance. Others are interpolated, and level beyond the ends."""
+    reset_tax: float = 1.5
+    placement: Placement = "first"
+    """Which steps of a full chunk pay the tax: the first, the first four, all, or the last."""
+    difficulty_variance: float = 0.3
+    chunk_exponent: float = 0.0
+    """The tax is multiplied by this power of an eighth of the chunk."""
+    decay: float = 0.0
+    """Each handoff after the first adds this share of the first one's tax."""
+    easy_steps: int = 0
+    """So many steps at the start of an episode never fail by load."""
+    drift: float = 0.0
+    """Nats that each step loses more than the one before, whatever its load."""
+    cascade: float = 0.0
+    """Nats that a step loses more once its context holds an error."""
+
+    def note(self, allowance: int = DEFAULT_NOTE_TOKENS) -> NoteLength:
+        if allowance == 0:
+            return NoteLength(0, 0, self.reset_tax)
+        for known in self.notes:
+            if known.allowance == allowance:
+                return known
+        at = np.log([known.allowance for known in self.notes])
+        table = np.array([(known.produced, known.tax, known.check_loss) for known in self.notes])
+        produced, tax, check_loss = (float(np.interp(np.log(allowance), at, column)) for column in table.T)
+        return NoteLength(allowance, round(produced), tax, check_loss)
+
+    def step_loss(
+        self,
+        load: ArrayLike,
+        *,
+        step: ArrayLike,
+        position: ArrayLike,
+        generation: ArrayLike,
+        chunk: int,
+        note_tokens: int,
+        errors: ArrayLike = 0,
+    ) -> Floats:
+        """Nats, in an episode of mean difficulty. The arguments mean what they do in a `Tag`."""
+        step = np.asarray(step)
+        loss = self.curve(np.asarray(load, dtype=float)) * (step > self.easy_steps)
+        loss = loss + self.drift * (step - 1) + self.cascade * (np.asarray(errors) > 0)
+        if chunk:
+            tax = self.note(note_tokens).tax * self._growth(chunk, np.asarray(generation))
+            loss = loss + tax * self._share(np.asarray(position), chunk)
+        return np.asarray(loss)
+
+    def losses(self, depth: int, chunk: int, note_tokens: int, sizes: Sizes) -> Floats:
+        """Of each step of a job, as long as none has failed."""
+        step = np.arange(1, depth + 1)
+        generation, before = np.divmod(step - 1, chunk)
+        load = sizes.base + sizes.step * (before + 1) + sizes.note * (generation > 0) * (note_tokens > 0)
+        return self.step_loss(
+            load, step=step, position=before + 1, generation=generation, chunk=chunk, note_tokens=note_tokens
+        )
+
+    def success(self, depth: int, chunk: int, note_tokens: int, sizes: Sizes) -> float:
+        """The true chance that every step is right and every note passes its check."""
+        total = self.losses(depth, chunk, note_tokens, sizes).sum()
+        total += (depth - 1) // chunk * self.note(note_tokens).check_loss
+        variance = self.difficulty_variance
+        return float((1 + variance * total) ** (-1 / variance) if variance else np.exp(-total))
+
+    def step_accuracy(self, depth: int, chunk: int, note_tokens: int, sizes: Sizes) -> float:
+        """The true share of steps right."""
+        from scipy.stats import gamma
+
+        variance = self.difficulty_variance
+        middles = (np.arange(_QUADRATURE_POINTS) + 0.5) / _QUADRATURE_POINTS
+        scale = gamma.ppf(middles, 1 / variance, scale=variance) if variance else np.ones(1)
+        right, clean = 0.0, np.ones_like(scale)
+        for done, loss in enumerate(self.losses(depth, chunk, note_tokens, sizes)):
+            if done % chunk == 0:
+                clean = np.ones_like(scale)
+            right += np.mean(np.exp(-scale * loss) * (clean + (1 - clean) * np.exp(-scale * self.cascade)))
+            clean = clean * np.exp(-scale * loss)
+        return float(right / depth)
+
+    def tax(self, depth: int, chunk: int, note_tokens: int) -> float:
+        """The true cost of a handoff before a full chunk, on average over a job's handoffs."""
+        note, generations = self.note(note_tokens), np.arange(1, max((depth - 1) // chunk, 1) + 1)
+        return float(note.tax * self._growth(chunk, generations).mean() + note.check_loss)
+
+    def _growth(self, chunk: int, generation: NDArray[np.int64]) -> Floats:
+        by_chunk = (chunk / _GROWTH_FROM_CHUNK) ** self.chunk_exponent
+        return np.asarray(by_chunk * (generation > 0) * (1 + self.decay * (generation - 1)))
+
+    def _share(self, position: NDArray[np.int64], chunk: int) -> Floats:
+        if self.placement == "last":
+            return np.asarray(position == chunk, dtype=float)
+        paying = {"first": 1, "early": min(_EARLY_STEPS, chunk), "even": chunk}[self.placement]
+        return np.asarray((position <= paying) / paying)

@@ -1,0 +1,85 @@
+"""An episode under a policy. One agent is the chain that never hands off."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+
+from handofftax.core.calls import Checks, GradedCall, Reply
+from handofftax.core.messages import Message
+from handofftax.core.policy import Policy
+from handofftax.tasks import grading
+from handofftax.tasks.agent.batch import decide_batch, records_of
+from handofftax.tasks.agent.branches import Branches
+from handofftax.tasks.agent.conversation import Caller, Conversation
+from handofftax.tasks.agent.decide import Decider, decide
+from handofftax.tasks.agent.notes import Record, hand_off, state_turns
+from handofftax.tasks.base import Episode, Step
+
+
+async def run_chain(
+    episode: Episode, policy: Policy, depth: int, caller: Caller, record: Record, decider: Decider = decide
+) -> int:
+    """Run up to `depth` steps, passing each graded step and note to `record`. Returns the steps done."""
+    opening = ((Message("system", episode.system),) if episode.system else ()) + episode.examples
+    agent = Conversation(caller=caller, opening=opening, messages=opening)
+    branches = Branches() if policy.branches else None
+    records = records_of(episode) if (policy.batch or 1) > 1 else None
+    steps = iter(episode.steps)
+    step = next(steps, None)
+    if step is not None and policy.hands_off and policy.handoff == "state":
+        agent.messages += state_turns(step)
+    answered: list[Reply] = []
+    done = 0
+    while step is not None:
+        if branches is not None:
+            agent = branches.agent_for(step, agent)
+        if not answered and _is_due(agent, policy, step):
+            agent = await hand_off(agent, episode, policy, done, step, record)
+        if records is not None and not answered:
+            batch = records[done : min(depth, done + (policy.batch or 1))]
+            answered = await decide_batch(agent, policy, done + 1, batch)
+        done += 1
+        reply = answered.pop(0) if answered else await decider(agent, policy, done, step)
+        checks = checks_of(agent, step, reply)
+        if not agent.replaying_trunk:
+            record(
+                GradedCall(
+                    kind="step",
+                    step=done,
+                    position=agent.steps + 1,
+                    generation=agent.generation,
+                    chunk=agent.chunk,
+                    note_tokens=agent.note_tokens,
+                    load=reply.prompt_tokens,
+                    output_tokens=reply.output_tokens,
+                    capped=agent.cut_off(step, reply),
+                    answer=grading.answer_of(step, reply.text) or "",
+                    checks=checks,
+                )
+            )
+        agent.add(agent.turn(step), reply, wrong=checks.get(caller.check) is False)
+        step = _next_step(steps, reply.text) if done < depth else None
+    return done
+
+
+def checks_of(agent: Conversation, step: Step, reply: Reply) -> Checks:
+    """A reply that was cut off fails every check that scores it."""
+    checks = grading.grade(step, reply.text)
+    if agent.cut_off(step, reply):
+        return {name: None if passed is None else False for name, passed in checks.items()}
+    return checks
+
+
+def _is_due(agent: Conversation, policy: Policy, step: Step) -> bool:
+    if agent.steps == 0 or (agent.caller.trunk is not None and agent.generation > 0):
+        return False
+    if policy.chunk is not None:
+        return agent.steps >= policy.chunk
+    return policy.compact_at_tokens is not None and agent.next_load(step) > policy.compact_at_tokens
+
+
+def _next_step(steps: Iterator[Step], reply: str) -> Step | None:
+    try:
+        return steps.send(reply) if isinstance(steps, Generator) else next(steps)
+    except StopIteration:
+        return None

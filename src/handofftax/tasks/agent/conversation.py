@@ -1,0 +1,130 @@
+"""One agent's context, and the calls that it makes from it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from handofftax.core.calls import CallKey, Model, Reply, Request, Tag
+from handofftax.core.messages import Message, estimate_tokens
+from handofftax.tasks import grading
+from handofftax.tasks.base import Step
+
+
+@dataclass(frozen=True, kw_only=True)
+class Caller:
+    """How one run reaches the model, and what its calls are keyed by."""
+
+    model: Model
+    design: str
+    episode: int
+    max_output_tokens: int
+    prefill: bool
+    thinking_tokens: int = 0
+    """The model's own thinking budget, where it has one. It comes on top of every cap."""
+    check: str
+    """The failure definition by which errors in a context are counted."""
+    trunk: str | None = None
+    """For a forked run, the design whose first chunk it shares."""
+    seed: int = 0
+    """Breaks ties between answers."""
+    concurrent: bool = False
+    """Whether a step's samples are worth sending at once."""
+
+
+@dataclass(kw_only=True)
+class Conversation:
+    caller: Caller
+    opening: tuple[Message, ...]
+    """What every agent starts from."""
+    messages: tuple[Message, ...]
+    generation: int = 0
+    chunk: int = 0
+    """Steps that the previous agent carried."""
+    note_tokens: int = 0
+    exact: bool = False
+    """It began from explicit state or quoted results, so its handoff lost nothing."""
+    steps: int = 0
+    """Done by this agent."""
+    errors: int = 0
+    _last_load: int | None = field(default=None, init=False)
+    _last_turn: Message | None = field(default=None, init=False)
+
+    @property
+    def replaying_trunk(self) -> bool:
+        return self.caller.trunk is not None and self.generation == 0
+
+    def turn(self, step: Step) -> Message:
+        words = step.input
+        if step.prefix and not self.caller.prefill:
+            words += f' Reply in one short sentence that begins "{step.prefix}".'
+        # It is wanted again for the history, and a message is hashed when it is made.
+        if self._last_turn is None or self._last_turn.content != words:
+            self._last_turn = Message("user", words)
+        return self._last_turn
+
+    def tag(self, samples: tuple[str, str], facts: Mapping[str, object] | None = None) -> Tag:
+        return Tag(
+            right=samples[0],
+            wrong=samples[1],
+            position=self.steps + 1,
+            generation=self.generation,
+            chunk=0 if self.exact else self.chunk,
+            note_tokens=self.note_tokens,
+            errors=self.errors,
+            facts=facts,
+        )
+
+    def request(
+        self,
+        number: int,
+        step: Step,
+        *,
+        kind: str = "step",
+        sample: int = 0,
+        thinking: int | str | None = None,
+        cap: int | None = None,
+    ) -> Request:
+        """The call that puts `step` to this agent. `cap` and `thinking` replace the study's own."""
+        caller = self.caller
+        prefix = step.prefix if caller.prefill else ""
+        design = caller.trunk if self.replaying_trunk and kind == "step" else None
+        cap = (prefix and step.prefix_output_tokens) or cap or caller.max_output_tokens
+        return Request(
+            key=CallKey(design or caller.design, caller.episode, number, kind, sample),
+            messages=(*self.messages, self.turn(step)),
+            max_output_tokens=cap + (thinking if isinstance(thinking, int) else caller.thinking_tokens),
+            thinking=thinking,
+            prefix=prefix,
+            tag=self.tag(grading.samples(step)),
+        )
+
+    def cut_off(self, step: Step, reply: Reply) -> bool:
+        """A reply that only completes a prefix is meant to run into its cap."""
+        return reply.finish == "capped" and not (self.caller.prefill and step.prefix_output_tokens)
+
+    def add(self, turn: Message, reply: Reply, *, wrong: bool) -> None:
+        # Some endpoints refuse an empty turn in the history.
+        self.messages = (*self.messages, turn, Message("assistant", reply.text.strip() or "(no reply)"))
+        self.steps += 1
+        self.errors += wrong
+        self._last_load = reply.prompt_tokens
+
+    def next_load(self, step: Step) -> int:
+        """The prompt that `step` would make, estimated in the server's own tokens where it has counted."""
+        sizes = [estimate_tokens(message.content) for message in self.messages]
+        scale = self._last_load / max(1, sum(sizes[:-1])) if self._last_load else 1.0
+        return round(scale * (sum(sizes) + estimate_tokens(step.input)))
+
+    def successor(
+        self, messages: tuple[Message, ...], note_tokens: int, *, exact: bool = False
+    ) -> Conversation:
+        return Conversation(
+            caller=self.caller,
+            opening=self.opening,
+            messages=messages,
+            generation=self.generation + 1,
+            chunk=self.steps,
+            note_tokens=note_tokens,
+            exact=exact,
+        )

@@ -1,0 +1,95 @@
+import asyncio
+from random import Random
+
+import pytest
+
+from handofftax.core.calls import CallKey, Reply, Request, Spent
+from handofftax.core.errors import BadInput, BudgetSpent
+from handofftax.core.messages import Message
+from handofftax.core.prices import Prices
+from handofftax.jobs.budget import Budget, Ceiling, parse_budget
+
+
+@pytest.mark.parametrize(
+    ("text", "budget"),
+    [
+        *[
+            ("10M", Budget(tokens=10**7)),
+            ("500k", Budget(tokens=500_000)),
+            ("1.5m", Budget(tokens=1_500_000)),
+        ],
+        *[
+            ("12,000", Budget(tokens=12_000)),
+            (300, Budget(tokens=300)),
+            ("2M tokens", Budget(tokens=2 * 10**6)),
+        ],
+        *[("5usd", Budget(usd=5)), ("$0.50", Budget(usd=0.5)), ("5 USD", Budget(usd=5))],
+        *[("5min", Budget(seconds=300)), ("90s", Budget(seconds=90)), ("2 hours", Budget(seconds=7200))],
+    ],
+)
+def test_budgets_as_people_type_them(text, budget):
+    assert parse_budget(text) == budget == parse_budget(str(budget))
+
+
+@pytest.mark.parametrize("text", ["", "0", "-5", "lots", "5eur", "nan", "0.5", "5ms", "$5min", "1..2"])
+def test_what_is_no_budget(text):
+    with pytest.raises(BadInput, match="is not a budget"):
+        parse_budget(text)
+
+
+async def spend(budget, *, tokens_per_byte, hidden_prompt=0, prices=None):
+    """Sixteen conversations that go on until they are refused. Returns what the server billed."""
+    rng, billed, in_flight = Random(0), [], []
+
+    async def server(request):
+        size = sum(len(message.content.encode()) for message in request.messages)
+        reply = Reply(
+            text="",
+            prompt_tokens=int(size * tokens_per_byte) + 4 * len(request.messages) + hidden_prompt,
+            output_tokens=rng.randint(1, request.max_output_tokens),
+        )
+        billed.append(reply)
+        in_flight.append(ceiling._in_flight)
+        for _ in range(rng.randint(1, 20)):
+            await asyncio.sleep(0)
+        return reply
+
+    async def converse(episode):
+        messages = ()
+        with pytest.raises(BudgetSpent):
+            for step in range(10_000):
+                messages += (Message("user", "語a" * rng.randint(1, 100)),)
+                await ceiling(
+                    Request(key=CallKey("d", episode, step), messages=messages, max_output_tokens=200)
+                )
+
+    ceiling = Ceiling(server, budget, Spent(), lambda _: prices)
+    await asyncio.gather(*map(converse, range(16)))
+    return billed, max(in_flight)
+
+
+@pytest.mark.parametrize(("tokens_per_byte", "hidden_prompt"), [(0.25, 0), (1, 0), (0.25, 3000)])
+@pytest.mark.parametrize("limit", [20_000, 500_000])
+async def test_tokens_stay_under_the_ceiling_and_most_are_used(limit, tokens_per_byte, hidden_prompt):
+    billed, peak = await spend(
+        Budget(tokens=limit), tokens_per_byte=tokens_per_byte, hidden_prompt=hidden_prompt
+    )
+    assert limit - 10_000 < sum(reply.prompt_tokens + reply.output_tokens for reply in billed) <= limit
+    assert peak > 1
+
+
+async def test_money_stays_under_the_ceiling():
+    billed, _ = await spend(Budget(usd=0.5), tokens_per_byte=1, prices=Prices(input=3, output=15))
+    assert 0.48 < sum(3 * reply.prompt_tokens + 15 * reply.output_tokens for reply in billed) / 1e6 <= 0.5
+
+
+async def test_earlier_spend_counts():
+    ceiling = Ceiling(None, Budget(tokens=1000), Spent(calls=1, prompt_tokens=990), lambda _: None)
+    with pytest.raises(BudgetSpent):
+        await ceiling(Request(key=CallKey("d", 0, 1), messages=(), max_output_tokens=20))
+
+
+async def test_a_deadline_ends_a_call_that_hangs():
+    ceiling = Ceiling(lambda _: asyncio.Event().wait(), Budget(seconds=0.05), Spent(), lambda _: None)
+    with pytest.raises(BudgetSpent):
+        await ceiling(Request(key=CallKey("d", 0, 1), messages=(), max_output_tokens=20))
