@@ -9,6 +9,7 @@ from handofftax.core import handoff
 from handofftax.core.calls import Reply
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
+from handofftax.core.usage import Usage
 from handofftax.integrations import Compactor, PolicyWarning, load_policy
 from handofftax.tasks.agent.chain import run_chain
 from handofftax.tasks.agent.conversation import Caller
@@ -74,7 +75,7 @@ async def test_every_request_is_the_one_that_measuring_sends(strategy, keep_rece
 
     async def model(request):
         measured.append([{"role": m.role, "content": m.content} for m in request.messages])
-        return Reply(text=f"Reply {len(measured)}.", prompt_tokens=1, output_tokens=1)
+        return Reply(text=f"Reply {len(measured)}.", usage=Usage(1, 1))
 
     def ask(messages, max_tokens=None):
         applied.append(messages)

@@ -7,6 +7,7 @@ from handofftax.core.calls import CallKey, Reply, Request, Spent
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.messages import Message
 from handofftax.core.prices import Prices
+from handofftax.core.usage import Usage
 from handofftax.jobs.budget import Budget, Ceiling, parse_budget
 
 
@@ -45,8 +46,10 @@ async def spend(budget, *, tokens_per_byte, hidden_prompt=0, prices=None):
         size = sum(len(message.content.encode()) for message in request.messages)
         reply = Reply(
             text="",
-            prompt_tokens=int(size * tokens_per_byte) + 4 * len(request.messages) + hidden_prompt,
-            output_tokens=rng.randint(1, request.max_output_tokens),
+            usage=Usage(
+                int(size * tokens_per_byte) + 4 * len(request.messages) + hidden_prompt,
+                rng.randint(1, request.max_output_tokens),
+            ),
         )
         billed.append(reply)
         in_flight.append(ceiling._in_flight)
@@ -74,13 +77,17 @@ async def test_tokens_stay_under_the_ceiling_and_most_are_used(limit, tokens_per
     billed, peak = await spend(
         Budget(tokens=limit), tokens_per_byte=tokens_per_byte, hidden_prompt=hidden_prompt
     )
-    assert limit - 10_000 < sum(reply.prompt_tokens + reply.output_tokens for reply in billed) <= limit
+    assert limit - 10_000 < sum(reply.usage.tokens for reply in billed) <= limit
     assert peak > 1
 
 
 async def test_money_stays_under_the_ceiling():
     billed, _ = await spend(Budget(usd=0.5), tokens_per_byte=1, prices=Prices(input=3, output=15))
-    assert 0.48 < sum(3 * reply.prompt_tokens + 15 * reply.output_tokens for reply in billed) / 1e6 <= 0.5
+    assert (
+        0.48
+        < sum(3 * reply.usage.prompt_tokens + 15 * reply.usage.output_tokens for reply in billed) / 1e6
+        <= 0.5
+    )
 
 
 async def test_earlier_spend_counts():

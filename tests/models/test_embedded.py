@@ -29,7 +29,7 @@ async def test_the_converted_model_gives_known_continuations_and_meets_its_windo
         with pytest.raises(WindowReached):
             await model(asking("word " * 300))
     assert (capital.text, copied.text) == ("The capital of France is Paris", "Ann is in room 48213")
-    assert copied.cached_tokens > 0
+    assert copied.usage.cached_tokens > 0
 
 
 @pytest.mark.embedded

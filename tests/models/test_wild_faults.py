@@ -47,8 +47,8 @@ async def test_oldest_messages_dropped_in_silence(name):
                 for asked in conversation(20):
                     await client(asked)
     whole, cut = server.calls[-2:]
-    assert whole.prompt_tokens <= reached.value.window <= 1000 < cut.prompt_tokens
-    assert reached.value.billed.prompt_tokens <= 1000
+    assert whole.usage.prompt_tokens <= reached.value.window <= 1000 < cut.usage.prompt_tokens
+    assert reached.value.billed.usage.prompt_tokens <= 1000
     if name == OLLAMA:
         assert (cut.body["truncate"], cut.body["shift"]) == (False, False)
 
@@ -56,7 +56,7 @@ async def test_oldest_messages_dropped_in_silence(name):
 async def test_one_huge_message_cut_to_half_the_window():
     with pytest.raises(WindowReached) as reached:
         await reply_to(lambda call: call.answer("Invented.", prompt_tokens=16_387), request(prose(160_689)))
-    assert reached.value.billed.prompt_tokens == 16_387
+    assert reached.value.billed.usage.prompt_tokens == 16_387
 
 
 @pytest.mark.parametrize("absent", [False, True])
@@ -69,20 +69,24 @@ async def test_no_prompt_count_on_a_cache_hit(absent):
         async with connect(server, name=OLLAMA) as client:
             replies = [await client(asked) for asked in conversation(3, 400)]
     assert [reply.flags for reply in replies] == [(), ("estimated_usage",), ()]
-    assert replies[1].prompt_tokens == pytest.approx(server.calls[1].prompt_tokens, rel=0.05)
+    assert replies[1].usage.prompt_tokens == pytest.approx(server.calls[1].prompt_tokens, rel=0.05)
 
 
 async def test_anthropic_counts_cached_tokens_apart():
     usage = {"input_tokens": 3, "cache_read_input_tokens": 1600, "cache_creation_input_tokens": 400}
     reply = await reply_to(altered(usage=usage), request(prose(2000)), name=ANTHROPIC)
-    assert (reply.prompt_tokens, reply.cached_tokens, reply.cache_write_tokens) == (2003, 1600, 400)
+    assert (reply.usage.prompt_tokens, reply.usage.cached_tokens, reply.usage.cache_write_tokens) == (
+        2003,
+        1600,
+        400,
+    )
     assert reply.flags == ()
 
 
 async def test_an_imitation_of_anthropic_counts_cached_tokens_twice():
     usage = {"input_tokens": 2003, "cache_read_input_tokens": 1600}
     reply = await reply_to(altered(usage=usage), request(prose(2000)), name=ANTHROPIC)
-    assert (reply.prompt_tokens, reply.flags) == (2003, ("cached_counted_twice",))
+    assert (reply.usage.prompt_tokens, reply.flags) == (2003, ("cached_counted_twice",))
 
 
 async def test_dense_text_is_not_taken_for_counting_twice():
@@ -90,18 +94,26 @@ async def test_dense_text_is_not_taken_for_counting_twice():
     with ChatServer(in_turn(*(altered(usage=usage) for usage in turns))) as server:
         async with connect(server, name=ANTHROPIC) as client:
             replies = [await client(asked) for asked in conversation(3, 400)]
-    assert [(reply.prompt_tokens, reply.flags) for reply in replies] == [(1011, ()), (2000, ()), (3000, ())]
+    assert [(reply.usage.prompt_tokens, reply.flags) for reply in replies] == [
+        (1011, ()),
+        (2000, ()),
+        (3000, ()),
+    ]
 
 
 async def test_thinking_tokens_that_appear_only_in_the_total():
     usage = {"prompt_tokens": 20, "completion_tokens": 198, "total_tokens": 623}
     reply = await reply_to(altered(usage=usage), request(cap=1000))
-    assert (reply.prompt_tokens, reply.output_tokens, reply.reasoning_tokens) == (20, 603, 405)
+    assert (reply.usage.prompt_tokens, reply.usage.output_tokens, reply.usage.reasoning_tokens) == (
+        20,
+        603,
+        405,
+    )
 
 
 async def test_null_details_leave_cache_use_unknown():
     reply = await reply_to(altered(usage={"prompt_tokens_details": None, "completion_tokens_details": None}))
-    assert (reply.cached_tokens, reply.reasoning_tokens, reply.flags) == (None, None, ())
+    assert (reply.usage.cached_tokens, reply.usage.reasoning_tokens, reply.flags) == (None, None, ())
 
 
 async def test_a_shared_context_that_is_full_lowers_concurrency():
@@ -227,7 +239,7 @@ async def test_a_cap_that_is_ignored_is_sent_under_its_other_name():
     with ChatServer(knows_one_name) as server:
         async with connect(server) as client:
             first, second = await client(), await client()
-    assert (first.finish, first.flags, first.output_tokens) == ("capped", ("cap_ignored",), 900)
+    assert (first.finish, first.flags, first.usage.output_tokens) == ("capped", ("cap_ignored",), 900)
     assert second.finish == "stop"
     assert "ignored" in client.info.settled["max_tokens"]
 

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from handofftax.core.calls import Reply, WindowReached
+from handofftax.core.usage import Usage
 from handofftax.models.window import WindowWatch
 from tests.models.calls import connect, conversation, prose, request
 from tests.models.server import ChatServer, Raw, error, in_turn
@@ -52,7 +53,7 @@ async def test_anthropic_meets_the_window_while_writing():
         async with connect(server, name="anthropic/small") as client:
             with pytest.raises(WindowReached) as reached:
                 await client()
-    assert reached.value.billed.output_tokens == 9
+    assert reached.value.billed.usage.output_tokens == 9
 
 
 async def test_a_prompt_far_over_a_known_window_is_not_sent():
@@ -70,7 +71,7 @@ async def test_the_users_window_binds_where_the_server_would_go_on():
             await client(request(prose(480)))
             with pytest.raises(WindowReached) as reached:
                 await client(request(prose(520)))
-    assert reached.value.billed.prompt_tokens == server.calls[1].prompt_tokens
+    assert reached.value.billed.usage.prompt_tokens == server.calls[1].prompt_tokens
 
 
 @pytest.mark.parametrize(("window", "missed"), [(1024, 0), (1020, 1)])
@@ -90,7 +91,7 @@ async def test_a_made_up_constant_count_is_not_a_window():
         async with connect(server) as client:
             replies = [await client(asked) for asked in conversation(5)]
     assert replies[-1].flags == ("estimated_usage",)
-    assert replies[-1].prompt_tokens == pytest.approx(server.calls[-1].prompt_tokens, rel=0.1)
+    assert replies[-1].usage.prompt_tokens == pytest.approx(server.calls[-1].prompt_tokens, rel=0.1)
 
 
 async def test_a_note_of_no_tokens_is_only_an_empty_note():
@@ -123,7 +124,7 @@ TOKENIZERS = [lambda text: len(text) // 4, lambda text: len(text.split()), lambd
 async def test_an_honest_count_is_never_taken_for_a_cut(texts, tokenizer, seed):
     async def honest(asked):
         count = 1 + sum(tokenizer(message.content) for message in asked.messages)
-        return Reply(text="1", prompt_tokens=count, output_tokens=1)
+        return Reply(text="1", usage=Usage(count, 1))
 
     watch, history, luck = WindowWatch(honest, None), [prose(400)], random.Random(seed)
     for text in texts:

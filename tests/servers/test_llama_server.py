@@ -21,7 +21,7 @@ async def test_it_tells_its_window_and_slots_and_continues_a_prefix(llama_server
         assert (client.info.window, client.info.concurrency, client.info.prefill) == (WINDOW, 1, True)
         reply = await client(request("What is the capital of France?", prefix="The capital is", cap=2))
     assert reply.text.startswith("The capital is Paris")
-    assert (reply.finish, reply.output_tokens, reply.flags) == ("capped", 2, ())
+    assert (reply.finish, reply.usage.output_tokens, reply.flags) == ("capped", 2, ())
 
 
 async def test_samples_differ_and_each_can_be_repeated(llama_server):
@@ -37,8 +37,8 @@ async def test_a_conversation_reuses_the_cache_until_it_meets_the_window(llama_s
         with pytest.raises(WindowReached) as reached:
             for asked in conversation(9, cap=3):
                 replies.append(await client(asked))
-    assert [reply.prompt_tokens for reply in replies] == [122, 244, 366, 488]
-    assert replies[-1].cached_tokens >= 366
+    assert [reply.usage.prompt_tokens for reply in replies] == [122, 244, 366, 488]
+    assert replies[-1].usage.cached_tokens >= 366
     assert {reply.flags for reply in replies} == {()}
     assert (reached.value.window, client.faults) == (WINDOW, [])
 
@@ -48,11 +48,7 @@ async def test_a_reply_that_runs_into_the_window_is_not_graded_as_cut_off(llama_
     async with connect(f"{llama_server}/v1", name=name, temperature=0) as client:
         with pytest.raises(WindowReached) as reached:
             await client(request(prose(440) + "Count from 1 to 200: 1, 2, 3, 4,", cap=200))
-    assert (
-        reached.value.window
-        == reached.value.billed.prompt_tokens + reached.value.billed.output_tokens
-        == WINDOW
-    )
+    assert reached.value.window == reached.value.billed.usage.tokens == WINDOW
 
 
 async def test_a_key_is_asked_for_and_a_server_that_takes_no_prefix_is_noticed(

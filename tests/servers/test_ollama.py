@@ -19,7 +19,7 @@ async def test_it_answers_and_its_refusal_to_think_is_settled(ollama):
     async with small(ollama, thinking="low") as client:
         reply = await client(request("What is the capital of France?", cap=8))
     assert "Paris" in reply.text
-    assert (reply.prompt_tokens, reply.output_tokens, reply.flags) == (24, 8, ())
+    assert (reply.usage.prompt_tokens, reply.usage.output_tokens, reply.flags) == (24, 8, ())
     assert list(client.info.settled) == ["think"]
 
 
@@ -34,7 +34,7 @@ async def test_a_conversation_meets_the_window(ollama, truncates):
     async with small(ollama, {"truncate": True} if truncates else None) as client:
         with pytest.raises(WindowReached) as reached:
             for asked in conversation(9, cap=3):
-                loads.append((await client(asked)).prompt_tokens)
+                loads.append((await client(asked)).usage.prompt_tokens)
     assert loads == [122, 244, 366, 488]
     assert 488 <= reached.value.window <= WINDOW
     assert (reached.value.billed is not None, client.faults) == (truncates, [])
@@ -43,7 +43,7 @@ async def test_a_conversation_meets_the_window(ollama, truncates):
 async def test_its_openai_style_protocol_answers_too(ollama):
     async with connect(f"{ollama}/v1", temperature=0) as client:
         reply = await client(request("What is the capital of France?", cap=2))
-    assert (reply.prompt_tokens, reply.output_tokens, reply.finish) == (24, 2, "capped")
+    assert (reply.usage.prompt_tokens, reply.usage.output_tokens, reply.finish) == (24, 2, "capped")
 
 
 async def test_a_model_that_is_not_pulled_is_named(ollama):

@@ -8,10 +8,12 @@ from typing import Generic, Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
-from handofftax.core.messages import Message
+from handofftax.core.messages import Message, Tool, ToolCall
+from handofftax.core.usage import Usage
 
 T = TypeVar("T")
 
+Finish = Literal["stop", "capped", "refused"]
 Checks = Mapping[str, bool | None]
 """Passed or not under each named failure definition; None where that definition does not score it."""
 
@@ -49,6 +51,7 @@ class Request(Struct, frozen=True, kw_only=True, gc=False):
     key: CallKey
     messages: tuple[Message, ...]
     max_output_tokens: int
+    tools: tuple[Tool, ...] = ()
     prefix: str = ""
     """Words put into the model's mouth. Set only where `ModelInfo.prefill` holds."""
     thinking: int | str | None = None
@@ -63,14 +66,9 @@ class Reply(Struct, frozen=True, kw_only=True, gc=False):
 
     text: str
     """What the model said: the prefix included, its reasoning left out."""
-    prompt_tokens: int
-    """The load: the server's count of the whole prompt, cached tokens included."""
-    output_tokens: int
-    """Reasoning included."""
-    finish: Literal["stop", "capped", "refused"] = "stop"
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
+    usage: Usage = Usage()
+    finish: Finish = "stop"
+    tool_calls: tuple[ToolCall, ...] = ()
     served_by: str = ""
     """The model, backend and fingerprint as the server names them."""
     flags: tuple[str, ...] = ()

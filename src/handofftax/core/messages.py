@@ -1,13 +1,14 @@
-"""The one message."""
+"""The one message: text, tool calls and tool results, whichever protocol or transcript it came from."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import Literal
+from typing import Any, Literal
 
-Role = Literal["system", "user", "assistant"]
+from msgspec import Struct
 
+Role = Literal["system", "user", "assistant", "tool"]
 
 CHARACTERS_PER_TOKEN = 4
 
@@ -17,13 +18,49 @@ def estimate_tokens(text: str) -> int:
     return -(-len(text) // CHARACTERS_PER_TOKEN)
 
 
+class Tool(Struct, frozen=True):
+    """A function that a model may call."""
+
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] = {}
+    """The JSON Schema of its arguments."""
+
+
+class ToolCall(Struct, frozen=True, gc=False):
+    """A model's call of a tool."""
+
+    id: str
+    """What the message with its result names as `tool_call_id`."""
+    name: str
+    arguments: str = "{}"
+    """JSON as the model wrote it, so it may be malformed."""
+
+
 @dataclass(frozen=True, slots=True)
 class Message:
+    """One turn. An assistant's may call tools, and each result is then a message of the role `tool`."""
+
     role: Role
     content: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""
+    is_error: bool = False
+    """The tool failed, and `content` says how."""
     digest: bytes = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         # Hashed once here, because every later prompt of the conversation carries this message again.
-        text = f"{self.role}:{self.content}".encode(errors="surrogatepass")
-        object.__setattr__(self, "digest", blake2b(text, digest_size=8).digest())
+        # Stored studies depend on the digest of a message that is text alone.
+        text = f"{self.role}:{self.content}"
+        if self.tool_calls or self.tool_call_id or self.is_error:
+            calls = [(call.id, call.name, call.arguments) for call in self.tool_calls]
+            text = ascii((text, calls, self.tool_call_id, self.is_error))
+        digest = blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+        object.__setattr__(self, "digest", digest)
+
+    @property
+    def characters(self) -> int:
+        """Of all that a model reads in it."""
+        calls = sum(len(call.id) + len(call.name) + len(call.arguments) for call in self.tool_calls)
+        return len(self.content) + len(self.tool_call_id) + calls

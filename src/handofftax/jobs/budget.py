@@ -121,7 +121,10 @@ class Ceiling:
         if reply is None:
             return 0.0
         return prices.cost(
-            reply.prompt_tokens, reply.output_tokens, reply.cached_tokens, reply.cache_write_tokens
+            reply.usage.prompt_tokens,
+            reply.usage.output_tokens,
+            reply.usage.cached_tokens,
+            reply.usage.cache_write_tokens,
         )
 
     def _used(self) -> float:
@@ -155,12 +158,12 @@ class Ceiling:
             self._reserved -= worst
             self._in_flight -= 1
             self._settled.set()
-        excess = max(0, reply.prompt_tokens - prompt_bound) + max(
-            0, reply.output_tokens - request.max_output_tokens
+        excess = max(0, reply.usage.prompt_tokens - prompt_bound) + max(
+            0, reply.usage.output_tokens - request.max_output_tokens
         )
         self._surcharge = max(self._surcharge or 0, 2 * excess)
         if request.model is None:
-            self._loads.remember(request, reply.prompt_tokens)
+            self._loads.remember(request, reply.usage.prompt_tokens)
         return reply
 
     async def _in_time(self, request: Request, seconds: float) -> Reply:
@@ -190,9 +193,9 @@ class Ceiling:
     def _tally(self, request: Request, reply: Reply | None) -> None:
         self.calls += 1
         if reply is not None:
-            self.prompt_tokens += reply.prompt_tokens
-            self.output_tokens += reply.output_tokens
-            self.cached_tokens += reply.cached_tokens or 0
+            self.prompt_tokens += reply.usage.prompt_tokens
+            self.output_tokens += reply.usage.output_tokens
+            self.cached_tokens += reply.usage.cached_tokens or 0
             self.usd += self.cost(request, reply) or 0.0
 
     def _prompt_bound(self, request: Request) -> int:

@@ -283,7 +283,7 @@ def _simulators(configuration: Configuration) -> tuple[Model, ModelInfo]:
         if request.model is not None and request.model not in opened:
             opened[request.model] = _simulator(configuration, request.model)[0]
         reply = await opened[request.model](request)
-        if info.window is not None and reply.prompt_tokens > info.window:
+        if info.window is not None and reply.usage.prompt_tokens > info.window:
             raise WindowReached(info.window)
         return reply
 

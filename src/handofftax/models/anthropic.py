@@ -79,7 +79,7 @@ class Anthropic(Dialect):
             served_by=text_of(payload.get("model")),
         )
         if reason == "model_context_window_exceeded":
-            raise WindowReached(reply.prompt_tokens + reply.output_tokens, reply)
+            raise WindowReached(reply.usage.tokens, reply)
         return reply
 
     def concede(self, rejected: Rejected, body: Json, request: Request) -> tuple[str, str] | None:

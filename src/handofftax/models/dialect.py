@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, Self
 from handofftax.core.calls import ModelSettings, Reply, Request
 from handofftax.core.errors import BadInput
 from handofftax.core.messages import CHARACTERS_PER_TOKEN, estimate_tokens
+from handofftax.core.usage import Usage
 from handofftax.models.faults import Rejected
 
 Json = dict[str, Any]
@@ -166,6 +167,7 @@ def make_reply(
     reasoned: bool = False,
     uncapped_tokens: int = 0,
     flags: tuple[str, ...] = (),
+    served_by: str = "",
     **details: Any,
 ) -> Reply:
     """`uncapped_tokens` are billed as output, but the server does not count them against the cap."""
@@ -183,12 +185,14 @@ def make_reply(
         flags += (ESTIMATED_USAGE,)
     return Reply(
         text=text if text.startswith(request.prefix) else request.prefix + text,
-        prompt_tokens=prompt_tokens or estimate_prompt(request),
-        output_tokens=(output_tokens or min(estimate_tokens(content), request.max_output_tokens))
-        + uncapped_tokens,
+        usage=Usage(
+            prompt_tokens or estimate_prompt(request),
+            (output_tokens or min(estimate_tokens(content), request.max_output_tokens)) + uncapped_tokens,
+            **details,
+        ),
         finish=finish,
         flags=flags,
-        **details,
+        served_by=served_by,
     )
 
 

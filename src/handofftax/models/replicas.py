@@ -72,4 +72,4 @@ class Replicas:
 
     def count(self, request: Request, reply: Reply) -> None:
         if self._tokens:
-            self._tokens.correct(reply.prompt_tokens + reply.output_tokens - estimate_prompt(request))
+            self._tokens.correct(reply.usage.tokens - estimate_prompt(request))

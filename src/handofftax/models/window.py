@@ -60,15 +60,15 @@ class WindowWatch:
             raise WindowReached(reached.window or window or self._largest or None, reached.billed) from None
         if ESTIMATED_USAGE not in reply.flags and COUNTED_TWICE not in reply.flags:
             reply = self._unless_cut(request, reply, prompt, earlier)
-        if window and reply.prompt_tokens > window:
+        if window and reply.usage.prompt_tokens > window:
             raise WindowReached(window, reply)
         if reply.finish == "capped" and _ran_out_of_room(window, request, reply):
-            raise WindowReached(window or reply.prompt_tokens + reply.output_tokens, reply)
-        if not reply.output_tokens and reply.finish == "stop":
+            raise WindowReached(window or reply.usage.tokens, reply)
+        if not reply.usage.output_tokens and reply.finish == "stop":
             self._judge_silence(request, reply, estimate)
         elif estimate > self._largest_estimate:
             self._largest_estimate = estimate
-        self._largest = max(self._largest, reply.prompt_tokens)
+        self._largest = max(self._largest, reply.usage.prompt_tokens)
         return reply
 
     def _measure(self, request: Request) -> tuple[_Prompt, _Prompt]:
@@ -82,12 +82,16 @@ class WindowWatch:
         return _Prompt(digests, len(messages), earlier.characters + added), earlier
 
     def _unless_cut(self, request: Request, reply: Reply, prompt: _Prompt, earlier: _Prompt) -> Reply:
-        tokens = prompt.tokens = reply.prompt_tokens
+        tokens = prompt.tokens = reply.usage.prompt_tokens
         growth, added = tokens - earlier.tokens, prompt.characters - earlier.characters
         if tokens == self._clamp or (added and _too_few(growth, added, request.messages[earlier.messages :])):
             if tokens < SMALLEST_WINDOW:
                 estimate = prompt.characters // CHARACTERS_PER_TOKEN + 1
-                return replace(reply, prompt_tokens=estimate, flags=(*reply.flags, ESTIMATED_USAGE))
+                return replace(
+                    reply,
+                    usage=replace(reply.usage, prompt_tokens=estimate),
+                    flags=(*reply.flags, ESTIMATED_USAGE),
+                )
             if earlier.slowed and growth == 0:
                 # The server stops at this very count, so the prompt before was already cut a little.
                 self._clamp = tokens
@@ -122,9 +126,9 @@ class WindowWatch:
 
 def _ran_out_of_room(window: int | None, request: Request, reply: Reply) -> bool:
     """A reply that stops short of its cap, at the window or at a size that windows have, met the window."""
-    used = reply.prompt_tokens + reply.output_tokens
+    used = reply.usage.tokens
     at_window = used >= window - _CONTEXT_SLACK if window else used % _WINDOW_UNIT == 0
-    return at_window and reply.output_tokens < request.max_output_tokens
+    return at_window and reply.usage.output_tokens < request.max_output_tokens
 
 
 def _too_few(tokens: int, characters: int, messages: Sequence[Message]) -> bool:

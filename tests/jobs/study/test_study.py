@@ -6,11 +6,12 @@ from handofftax.core.calls import CallKey, GradedCall, Reply, Request
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.messages import Message
 from handofftax.core.policy import Assignment
+from handofftax.core.usage import Usage
 from handofftax.jobs.study import Overflow, Study
 from handofftax.jobs.study.database import connect
 from handofftax.jobs.study.migrations import MIGRATIONS
 
-REPLY = Reply(text="é", prompt_tokens=9, output_tokens=2, cached_tokens=4, served_by="m", flags=("odd",))
+REPLY = Reply(text="é", usage=Usage(9, 2, 4), served_by="m", flags=("odd",))
 
 
 def request(step, episode=0, word="x"):

@@ -45,7 +45,7 @@ async def test_luck_depends_on_the_seed_and_the_key_alone():
 )
 async def test_the_ledger_has_the_notes_of_the_paper(allowance, tokens, tax):
     reply = await Simulator(WORLDS["ledger"])(request(kind="note", note_tokens=allowance))
-    assert reply.output_tokens == tokens
+    assert reply.usage.output_tokens == tokens
     assert reply.text.startswith("right\n")
     assert WORLDS["ledger"].tax(50, 5, allowance) == pytest.approx(tax)
 

@@ -3,6 +3,7 @@ import pytest
 from handofftax.core import handoff
 from handofftax.core.calls import Reply
 from handofftax.core.policy import ONE_AGENT, Policy
+from handofftax.core.usage import Usage
 from handofftax.tasks.agent.chain import run_chain
 from handofftax.tasks.agent.conversation import Caller
 from handofftax.tasks.base import Episode, Step
@@ -21,7 +22,7 @@ async def run(policy, script=echo, episode=EPISODE, **caller):
 
     async def model(request):
         requests.append(request)
-        return Reply(prompt_tokens=100 * len(request.messages), output_tokens=3, **script(request))
+        return Reply(usage=Usage(100 * len(request.messages), 3), **script(request))
 
     settings = {"design": "d", "episode": 0, "max_output_tokens": 50, "prefill": False, "check": "answer"}
     await run_chain(episode, policy, 7, Caller(model=model, **settings | caller), graded.append)

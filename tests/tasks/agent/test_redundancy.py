@@ -10,6 +10,7 @@ import handofftax
 from handofftax.core.calls import Reply
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.policy import Policy
+from handofftax.core.usage import Usage
 from handofftax.tasks.agent.batch import split_reply
 from handofftax.tasks.agent.chain import run_chain
 from handofftax.tasks.agent.conversation import Caller
@@ -24,7 +25,7 @@ ONE_STEP = Episode("Add.", [Step("3 + 4?", 7)])
 
 
 def said(text, finish="stop"):
-    return Reply(text=text, prompt_tokens=100, output_tokens=10, finish=finish)
+    return Reply(text=text, usage=Usage(100, 10), finish=finish)
 
 
 async def play(policy, script, episode=ONE_STEP, depth=99, **caller):

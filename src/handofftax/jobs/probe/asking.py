@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from handofftax.core.calls import GradedCall, Reply, Request, WindowReached
 from handofftax.core.policy import Policy
+from handofftax.core.usage import Usage
 from handofftax.inference.estimate.probes import PLAIN, SELECTOR_VOTES, Outcome, Problem
 from handofftax.jobs.probe.walk import Moment, Walk
 from handofftax.tasks.agent import verify, votes
@@ -18,14 +19,14 @@ from handofftax.tasks.agent.chain import run_chain
 
 
 def _outcome(failed: bool, calls: Sequence[Reply]) -> Outcome:
-    prompt, output = sum(call.prompt_tokens for call in calls), sum(call.output_tokens for call in calls)
-    return Outcome(failed, len(calls), prompt, output)
+    used = sum((call.usage for call in calls), Usage())
+    return Outcome(failed, len(calls), used.prompt_tokens, used.output_tokens)
 
 
 def _each(failed: Sequence[bool], replies: Sequence[Reply]) -> Outcome:
     prompt, output = (
-        fmean(each.prompt_tokens for each in replies),
-        fmean(each.output_tokens for each in replies),
+        fmean(each.usage.prompt_tokens for each in replies),
+        fmean(each.usage.output_tokens for each in replies),
     )
     return Outcome(sum(failed), 1, prompt, output, tries=len(replies))
 
@@ -48,7 +49,7 @@ async def ask_samples(count: int, ensemble: tuple[str, ...], moment: Moment) -> 
         None if cast.answer is None else numbers.setdefault(cast.answer, len(numbers)) for cast in ballots
     ]
     samples = tuple(zip(failed, answers, strict=True))
-    return Problem(agent.caller.episode, moment.reply.prompt_tokens, outcomes, samples=samples)
+    return Problem(agent.caller.episode, moment.reply.usage.prompt_tokens, outcomes, samples=samples)
 
 
 async def ask_thinking(levels: Sequence[int | str], moment: Moment) -> Problem:
@@ -61,7 +62,7 @@ async def ask_thinking(levels: Sequence[int | str], moment: Moment) -> Problem:
         outcomes[level] = _outcome(moment.failed(reply), [reply])
         if agent.cut_off(step, reply):
             events.add(("cut off", level))
-    return Problem(agent.caller.episode, moment.reply.prompt_tokens, outcomes, frozenset(events))
+    return Problem(agent.caller.episode, moment.reply.usage.prompt_tokens, outcomes, frozenset(events))
 
 
 async def ask_verifiers(moment: Moment) -> Problem:
@@ -75,7 +76,7 @@ async def ask_verifiers(moment: Moment) -> Problem:
         outcomes[position] = _outcome(moment.failed([reply, *retries][-1]), [reply, review.call, *retries])
         happened = {"rejects": review.rejects, "unreadable": not review.readable}
         events |= {(name, position) for name, did in happened.items() if did}
-    return Problem(agent.caller.episode, reply.prompt_tokens, outcomes, frozenset(events))
+    return Problem(agent.caller.episode, reply.usage.prompt_tokens, outcomes, frozenset(events))
 
 
 def batch_policies(base: Policy, sizes: Iterable[int]) -> list[Policy]:

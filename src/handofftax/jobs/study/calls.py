@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 from handofftax.core.calls import CallKey, Fault, Reply, Request, Threads
 from handofftax.core.errors import BadInput
 from handofftax.core.messages import Message, estimate_tokens
+from handofftax.core.usage import Usage
 from handofftax.jobs.study.database import storable
 
 _DIGEST_SIZE = 8
-_NO_REPLY = Reply(text="", prompt_tokens=0, output_tokens=0)
+_NO_REPLY = Reply(text="")
 _KEY = ("design", "episode", "step", "kind", "sample")
 _USAGE = ("prompt_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
 _FIND = f"""
@@ -76,8 +77,9 @@ class CallLog:
         self._threads.remember(request, call)
         if finish == "window":
             return Overflow(window)
-        counts = dict(zip(_USAGE, usage, strict=True))
-        return Reply(text=text, finish=finish, served_by=served_by, flags=tuple(flags.split()), **counts)
+        return Reply(
+            text=text, finish=finish, served_by=served_by, flags=tuple(flags.split()), usage=Usage(*usage)
+        )
 
     def store(self, request: Request, outcome: Reply | Overflow, usd: float | None) -> None:
         parent, kept = self._threads.recall(request)
@@ -93,8 +95,8 @@ class CallLog:
         row = (
             *(self._job, key.design, key.episode, key.step, key.kind, key.sample, _request_hash(request)),
             *(parent, kept, b"".join([message.digest for message in added])),
-            *(*ending, reply.text, reply.prompt_tokens, reply.output_tokens),
-            *(reply.cached_tokens, reply.cache_write_tokens, reply.reasoning_tokens),
+            *(*ending, reply.text, reply.usage.prompt_tokens, reply.usage.output_tokens),
+            *(reply.usage.cached_tokens, reply.usage.cache_write_tokens, reply.usage.reasoning_tokens),
             *(storable(reply.served_by), " ".join(reply.flags), usd),
         )
         self._threads.remember(request, self._db.execute(_STORE, row).lastrowid or 0)

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from handofftax.core.calls import ModelInfo, ModelSettings, Reply, Request, Tag
 from handofftax.core.errors import BadInput
 from handofftax.core.messages import estimate_tokens
+from handofftax.core.usage import Usage
 from handofftax.models.simulator import simulator
 from handofftax.models.simulator.catalogue import WORLDS
 from handofftax.models.simulator.luck import luck
@@ -59,9 +60,7 @@ class RedundantSimulator:
             text = self._attempt(request, tag, load, thought)
         return Reply(
             text=text,
-            prompt_tokens=load,
-            output_tokens=estimate_tokens(text) + thought,
-            reasoning_tokens=thought or None,
+            usage=Usage(load, estimate_tokens(text) + thought, reasoning_tokens=thought or None),
             served_by="simulator",
         )
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from handofftax.core.calls import ModelInfo, ModelSettings, Reply, Request, Tag, WindowReached
 from handofftax.core.errors import BadInput
 from handofftax.core.messages import CHARACTERS_PER_TOKEN, estimate_tokens
+from handofftax.core.usage import Usage
 from handofftax.models.simulator.catalogue import WORLDS
 from handofftax.models.simulator.luck import difficulty, luck
 from handofftax.models.simulator.world import World
@@ -54,9 +55,7 @@ class Simulator:
         text = tag.right if right else tag.wrong
         if request.key.kind == "note" and (tag.facts or {}).get("sized", True):
             text = _padded(text, self.world.note(tag.note_tokens).produced)
-        return Reply(
-            text=text, prompt_tokens=load, output_tokens=estimate_tokens(text), served_by="simulator"
-        )
+        return Reply(text=text, usage=Usage(load, estimate_tokens(text)), served_by="simulator")
 
 
 def open_simulator(settings: ModelSettings) -> tuple[Simulator, ModelInfo]:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from handofftax.core.calls import Reply, Request
 from handofftax.core.policy import Policy
+from handofftax.core.usage import Usage
 from handofftax.tasks import grading
 from handofftax.tasks.agent.conversation import Conversation
 from handofftax.tasks.base import Step
@@ -67,6 +68,5 @@ async def draw_many(agent: Conversation, draw: Draw, samples: Sequence[int]) -> 
 
 def billed(kept: Reply, calls: Sequence[Reply]) -> Reply:
     """The reply that a step keeps, with its first call's load and the output of all its calls."""
-    return replace(
-        kept, prompt_tokens=calls[0].prompt_tokens, output_tokens=sum(call.output_tokens for call in calls)
-    )
+    output = sum(call.usage.output_tokens for call in calls)
+    return replace(kept, usage=Usage(calls[0].usage.prompt_tokens, output))

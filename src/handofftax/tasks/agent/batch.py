@@ -44,12 +44,12 @@ def split_reply(reply: Reply, count: int) -> list[Reply]:
         for found, end in zip(headings, ends, strict=False)
     }
     last = int(headings[-1][1]) if headings else None
-    share, rest = divmod(reply.output_tokens, count)
+    share, rest = divmod(reply.usage.output_tokens, count)
     return [
         replace(
             reply,
             text=texts.get(place, ""),
-            output_tokens=share + (place <= rest),
+            usage=replace(reply.usage, output_tokens=share + (place <= rest)),
             finish="stop" if reply.finish == "capped" and place in texts and place != last else reply.finish,
         )
         for place in range(1, count + 1)

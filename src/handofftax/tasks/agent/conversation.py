@@ -108,7 +108,7 @@ class Conversation:
         self.messages = (*self.messages, turn, Message("assistant", reply.text.strip() or "(no reply)"))
         self.steps += 1
         self.errors += wrong
-        self._last_load = reply.prompt_tokens
+        self._last_load = reply.usage.prompt_tokens
 
     def next_load(self, step: Step) -> int:
         """The prompt that `step` would make, estimated in the server's own tokens where it has counted."""

@@ -55,7 +55,7 @@ async def hand_off(
             generation=agent.generation,
             chunk=agent.chunk,
             note_tokens=policy.note_tokens,
-            load=replies[0].prompt_tokens,
+            load=replies[0].usage.prompt_tokens,
             output_tokens=sum(map(_visible_tokens, replies)),
             capped=not usable,
             answer=note,
@@ -100,7 +100,7 @@ async def _ask(agent: Conversation, questions: tuple[Step, ...], policy: Policy,
 
 
 def _visible_tokens(reply: Reply) -> int:
-    if reply.reasoning_tokens is not None:
-        return reply.output_tokens - reply.reasoning_tokens
+    if reply.usage.reasoning_tokens is not None:
+        return reply.usage.output_tokens - reply.usage.reasoning_tokens
     # A count far above the text's size holds reasoning that the server did not report apart.
-    return min(reply.output_tokens, 2 * estimate_tokens(reply.text))
+    return min(reply.usage.output_tokens, 2 * estimate_tokens(reply.text))

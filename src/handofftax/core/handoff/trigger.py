@@ -1,0 +1,31 @@
+"""When to hand off, in numbers alone. The engine and a workload's replay both decide by these rules."""
+
+from __future__ import annotations
+
+from handofftax.core.policy import Policy
+
+FEWEST_STEPS_BETWEEN = 2
+"""Under a threshold, never on two calls running: one with no room would double the bill."""
+
+
+def is_due(policy: Policy, *, load: float, steps: int, handed_off: bool) -> bool:
+    """Before a call of this load, by an agent that has taken `steps` steps."""
+    if policy.chunk is not None:
+        return steps >= policy.chunk
+    rested = steps >= (FEWEST_STEPS_BETWEEN if handed_off else 1)
+    return policy.compact_at_tokens is not None and load > policy.compact_at_tokens and rested
+
+
+def has_room(threshold: int, *, kept: float) -> bool:
+    """`kept` is what a handoff would leave of the prompt, without the input that awaits its reply."""
+    return round(kept) < threshold
+
+
+def sheds_enough(threshold: int, *, kept: float, shed: float) -> bool:
+    """`shed` is what a handoff would drop, less its note's allowance. With no room, it must be worth it."""
+    return shed > 0 if has_room(threshold, kept=kept) else shed >= threshold
+
+
+def steps_to_wait(failures: int) -> int:
+    """After so many failed notes in a row. One step, then ever more: each try pays for a whole prompt."""
+    return 1 << min(max(failures - 2, 0), 4)
