@@ -6,7 +6,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-Count = Annotated[int, Meta(ge=0, le=10**12)]
+MOST_TOKENS = 10**12
+Count = Annotated[int, Meta(ge=0, le=MOST_TOKENS)]
 
 
 class Usage(Struct, frozen=True, gc=False):

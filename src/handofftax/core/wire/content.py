@@ -1,0 +1,159 @@
+"""What the protocols share: content blocks, tools and their arguments, reasoning, and why a reply ended."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from handofftax.core.calls import Finish, Reply
+from handofftax.core.messages import Message, Role, Tool, ToolCall, estimate_tokens
+from handofftax.core.usage import Usage
+
+Json = dict[str, Any]
+
+ESTIMATED_USAGE = "estimated_usage"
+ANSWER_IN_REASONING = "answer_in_reasoning"
+
+ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+THINKING = ("thinking", "redacted_thinking", "reasoning")
+BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource", "failed", "cancelled")
+_CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded")
+_REFUSED = ("content_filter", "content_filtered", "refusal", "safety", "recitation", "guardrail_intervened")
+_FINISHES: dict[str, Finish] = {
+    **dict.fromkeys((*_CUT_OFF, *BROKEN_OFF, "incomplete"), "capped"),
+    **dict.fromkeys(_REFUSED, "refused"),
+}
+_TEXT = ("text", "input_text", "output_text", None)
+_FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+
+
+def part(payload: Json, name: str) -> Json:
+    """A nested object, which servers leave out or set to null as they please."""
+    value = payload.get(name)
+    return value if isinstance(value, dict) else {}
+
+
+def objects(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list | tuple) else []
+
+
+def string(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def role_of(message: Json) -> Role:
+    if (role := ROLES.get(string(message.get("role")))) is None:
+        raise ValueError(f"A message needs a role ({', '.join(ROLES)}), not {message.get('role')!r}.")
+    return role
+
+
+def finish_of(reason: object) -> Finish:
+    """From any provider's or framework's word for it. A reply that broke off counts as cut off."""
+    return _FINISHES.get(str(getattr(reason, "value", reason)).lower(), "stop")
+
+
+def without_reasoning(text: str) -> str:
+    """What follows the last `</think>`. Reasoning that never closes leaves no answer."""
+    _, closed, answer = text.rpartition("</think>")
+    if answer.lstrip().startswith("<think>"):
+        return ""
+    return answer.lstrip() if closed else answer
+
+
+def said_in(content: object) -> str:
+    """The text of a reply, whose content is a string, null, or a list of blocks."""
+    if not isinstance(content, list):
+        return string(content)
+    return "".join(
+        string(block.get("text")) if isinstance(block, dict) and block.get("type") in _TEXT else string(block)
+        for block in content
+    )
+
+
+def shown_in(content: object) -> str:
+    """The text of a message in a history. A block that is not text or thinking is named, as in `[image]`."""
+    if not isinstance(content, list):
+        return string(content) if content is None or isinstance(content, str) else _dumps(content)
+    return "\n".join(text for block in content if (text := _shown(block)))
+
+
+def _shown(block: object) -> str:
+    if not isinstance(block, dict):
+        return shown_in(block)
+    kind = block.get("type")
+    if kind in _TEXT or kind == "refusal":
+        return (
+            string(block.get(kind or "text", block.get("text"))) if kind or "text" in block else _dumps(block)
+        )
+    return "" if kind in THINKING else f"[{str(kind).removeprefix('input_').removesuffix('_url')}]"
+
+
+def add_assistant(history: list[Message], text: str, calls: Iterable[ToolCall] = ()) -> None:
+    """Adds to the assistant's turn if one is open: transcripts give each block or item a line of its own."""
+    # Only a text that opens with the tag: an agent may well write about such tags.
+    text, calls = without_reasoning(text) if text.lstrip().startswith("<think>") else text, tuple(calls)
+    if history and history[-1].role == "assistant":
+        earlier = history.pop()
+        text, calls = "\n".join(filter(None, (earlier.content, text))), earlier.tool_calls + calls
+    history.append(Message("assistant", text, calls))
+
+
+def decode_arguments(arguments: object) -> str:
+    return (arguments if isinstance(arguments, str) else _dumps(arguments or {})) or "{}"
+
+
+def encode_arguments(call: ToolCall) -> Json:
+    """For the protocols that take only an object. Anything else that the model wrote goes under `input`."""
+    try:
+        arguments = json.loads(call.arguments)
+    except (ValueError, RecursionError):
+        arguments = None
+    return arguments if isinstance(arguments, dict) else {"input": call.arguments}
+
+
+def encode_function(tool: Tool, schema_key: str = "parameters") -> Json:
+    schema = tool.parameters or {"type": "object", "properties": {}}
+    return {"name": tool.name, "description": tool.description, schema_key: schema}
+
+
+def decode_tools(tools: object) -> tuple[Tool, ...]:
+    """Definitions in any protocol. A free-text tool takes one string, `input`; a nameless one is left out."""
+    found = []
+    for entry in objects(tools):
+        tool = part(entry, "function") or part(entry, "custom") or entry
+        schema = part(tool, "parameters") or part(tool, "input_schema")
+        if entry.get("type") == "namespace":
+            found += decode_tools(entry.get("tools"))
+        elif name := string(tool.get("name")):
+            schema = schema or (_FREE_TEXT if entry.get("type") == "custom" else {})
+            found.append(Tool(name, string(tool.get("description")), schema))
+    return tuple(found)
+
+
+def make_reply(
+    content: str, calls: tuple[ToolCall, ...], finish: Finish, usage: Usage, served_by: str, reasoned: bool
+) -> Reply:
+    """Takes inline reasoning out, after estimating the output from it if the server gave no count."""
+    text = without_reasoning(content) if "think>" in content else content
+    flags: tuple[str, ...] = ()
+    if (reasoned or text != content) and finish != "refused" and not calls and not text.strip():
+        flags += (ANSWER_IN_REASONING,)
+    if (content or calls) and not usage.output_tokens:
+        written = content + "".join(call.name + call.arguments for call in calls)
+        usage = replace(usage, output_tokens=estimate_tokens(written))
+        flags += (ESTIMATED_USAGE,)
+    return Reply(text=text, usage=usage, finish=finish, tool_calls=calls, served_by=served_by, flags=flags)
+
+
+def _dumps(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
