@@ -1,0 +1,34 @@
+"""The files that a release saved, and their rows as plain SQLite gives them."""
+
+import json
+import shlex
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+ARCHIVE = Path(__file__).with_name("saved.tar.xz")
+KEYS = Path(__file__).with_name("keys.json")
+
+CALLS = """SELECT config, name, design, episode, step, kind, sample, request, finish, text, prompt_tokens,
+    output_tokens FROM calls JOIN jobs ON job = jobs.id"""
+RUNS = "SELECT config, name, design, episode, ending FROM runs JOIN jobs ON job = jobs.id"
+GRADES = """SELECT config, name, design, episode, step, kind, position, generation, chunk, note_tokens, load,
+    capped, answer, verdicts.checks FROM grades JOIN runs ON run = runs.id JOIN jobs ON job = jobs.id
+    JOIN verdicts ON grades.checks = verdicts.id"""
+MESSAGES = "SELECT digest, role, content FROM messages"
+
+
+def sql(study, statement, *values):
+    with closing(sqlite3.connect(Path(study, "study.sqlite"))) as db, db:
+        return set(db.execute(statement, values))
+
+
+def places(folder, url):
+    """A study names its folder, its server and its agent's Python. In the archive, marks stand for them."""
+    found = {"@PYTHON@": shlex.quote(sys.executable), "@FOLDER@": str(folder), "@SERVER@": url}
+    return {mark: json.dumps(place, ensure_ascii=False)[1:-1] for mark, place in found.items()}
+
+
+def rewrite(study, old, new):
+    sql(study, "UPDATE documents SET body = replace(body, ?, ?)", old, new)

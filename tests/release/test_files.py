@@ -1,0 +1,54 @@
+"""Profiles, policies and LangGraph checkpoints that a release saved."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import handofftax
+from handofftax.integrations import load_policy
+from tests.release import graphs
+from tests.release.shapes import facts_of
+from tests.release.studies import PROFILES
+
+FULL_POLICIES = [
+    {"chunk": 4, "compact_at_tokens": 3300, "note_tokens": 200, "strategy": "note", "keep_recent": 2},
+    {"chunk": 4, "note_prompt": "Sum up.", "note_model": "openai/a", "thinking": "high", "branches": True},
+    {"votes": 5, "vote_rule": "majority", "ensemble": ["openai/a", "openai/b"], "verify": "fresh"},
+    {"chunk": 1, "strategy": "state", "ahead_by": 3, "thinking": 2048, "verify": "self"},
+    {"chunk": 10, "note_tokens": 0, "strategy": "reset", "batch": 10},
+]
+
+
+@pytest.mark.parametrize("name", PROFILES)
+def test_a_profile_plans(name, unpack, said):
+    unpack()
+    advice = handofftax.plan(f"{name}.profile.json")
+    facts, saved = facts_of(advice.to_dict()), json.loads(Path(f"{name}.profile.json").read_text())
+    assert {path: facts.get(path) for path in said["profiles"][name]} == said["profiles"][name]
+    assert advice.to_dict()["depth"] == saved["job"]["depth"]
+    # A profile that had lost its draws would be taken as exact.
+    assert advice.choice.success.low < advice.choice.success.high
+
+
+@pytest.mark.parametrize("name", PROFILES)
+def test_a_policy_file_loads_whole(name, unpack):
+    unpack()
+    saved = json.loads(Path(f"{name}.policy.json").read_text())
+    policy = load_policy(f"{name}.policy.json")
+    assert {key: getattr(policy, key) for key in saved if key != "version"} | {"version": 1} == saved
+
+
+@pytest.mark.parametrize("saved", FULL_POLICIES)
+def test_every_field_of_a_policy_is_read_and_written(saved, monkeypatch):
+    monkeypatch.setenv("HANDOFFTAX_POLICY", json.dumps(saved | {"version": 1}))
+    written = json.loads(json.dumps(load_policy().to_dict()))
+    assert {key: written[key] for key in saved} == saved
+    assert {"version", "chunk", "compact_at_tokens", "note_tokens"} <= written.keys()
+
+
+@pytest.mark.parametrize("name", graphs.POLICIES)
+def test_a_checkpoint_resumes_from_its_handoff_with_no_new_note(name, files, said):
+    reader = graphs.Reader(graphs.POLICIES[name], files[f"{name}.checkpoint"])
+    assert reader.turn(graphs.TURNS_SAVED + 1) == said["prompts"][name]
+    assert reader.handoff.handoffs == 0
