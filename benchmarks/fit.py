@@ -77,7 +77,14 @@ def parsing_alone(path: Path) -> float | None:
 
 def run_fit(path: Path) -> tuple[dict, float, float, float]:
     """The output, seconds on the clock and of CPU, and peak megabytes."""
-    command = [sys.executable, "-c", "from handofftax.cli import main; main()", "fit", str(path), "--json"]
+    command = [
+        sys.executable,
+        "-c",
+        "from handofftax.app.cli import main; main()",
+        "fit",
+        str(path),
+        "--json",
+    ]
     start = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         output = json.load(process.stdout)

@@ -60,7 +60,12 @@ def main():
         profile.write_text(json.dumps(PROFILE))
         for depth in (100, DEPTH):
             seconds = cold(
-                "-c", "from handofftax.cli import main; main()", "plan", str(profile), "--depth", str(depth)
+                "-c",
+                "from handofftax.app.cli import main; main()",
+                "plan",
+                str(profile),
+                "--depth",
+                str(depth),
             )
             report(
                 f"Cold `plan` on a profile, depth {depth:,}",

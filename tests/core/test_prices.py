@@ -91,5 +91,7 @@ def test_a_known_host_gives_its_own_price():
 
 
 def test_the_price_list_is_not_loaded_for_a_local_model():
-    code = "import sys, handofftax.prices as p; p.lookup('local/x'); print('genai_prices' in sys.modules)"
+    code = (
+        "import sys, handofftax.core.prices as p; p.lookup('local/x'); print('genai_prices' in sys.modules)"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

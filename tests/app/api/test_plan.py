@@ -187,7 +187,7 @@ def test_a_source_of_no_known_kind_is_refused():
 
 def test_a_what_if_loads_nothing_heavy(typed_file):
     code = (
-        "import sys; from handofftax.cli import execute; execute(['plan', sys.argv[1]]);"
+        "import sys; from handofftax.app.cli import execute; execute(['plan', sys.argv[1]]);"
         "print({'scipy', 'aiohttp', 'genai_prices', 'sqlite3', 'jinja2'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, typed_file], text=True).endswith("set()\n")

@@ -156,7 +156,7 @@ def test_the_python_api_takes_a_function_and_works_inside_a_running_loop(server)
 
 def test_help_loads_nothing_heavy():
     code = (
-        "import sys; from handofftax.cli import COMMANDS, execute\n"
+        "import sys; from handofftax.app.cli import COMMANDS, execute\n"
         "assert not any(execute([name, '--help']) for name in COMMANDS)\n"
         "assert not {'numpy', 'scipy', 'aiohttp', 'jinja2'} & set(sys.modules)"
     )

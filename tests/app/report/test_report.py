@@ -79,7 +79,7 @@ def test_the_page_needs_no_extra_and_the_figures_name_theirs(hostile, tmp_path):
     study = shutil.copytree(hostile.parent, tmp_path / "study")
     script = (
         "import sys; sys.modules.update(dict.fromkeys(['matplotlib', 'polars', 'PIL']))\n"
-        "from handofftax.cli import execute\n"
+        "from handofftax.app.cli import execute\n"
         "print(execute(['report', sys.argv[1], '--figures', 'f']), execute(['report', sys.argv[1]]))"
     )
     ran = subprocess.run([sys.executable, "-c", script, study], cwd=tmp_path, capture_output=True, text=True)

@@ -95,7 +95,7 @@ def test_a_time_out_ends_the_whole_process_group_and_is_a_fault():
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_it_resumes_and_runs_again_only_what_was_in_flight(ending):
     Path("cases.txt").write_text("a\nb\nc\n")
-    main = [sys.executable, "-c", "from handofftax.cli import main; main()", *TUNE, "--concurrency", "2"]
+    main = [sys.executable, "-c", "from handofftax.app.cli import main; main()", *TUNE, "--concurrency", "2"]
     with subprocess.Popen(
         main,
         env=os.environ | {"HANG_FROM": "9"},
