@@ -36,23 +36,23 @@ class DryRun:
         return {"dry_run": True, **vars(self)}
 
 
-class Rates(Struct, frozen=True):
+class ArmRates(Struct, frozen=True):
     success: Estimate
     step_accuracy: Estimate
 
 
-class Arm(Struct, frozen=True, kw_only=True):
+class TrialArm(Struct, frozen=True, kw_only=True):
     policy: Policy
     forecast: Estimate
     observed: Estimate
     """Like `forecast`, in the trial's objective."""
     episodes: int
-    forecasts: Rates
-    observations: Rates
+    forecasts: ArmRates
+    observations: ArmRates
     met_window: int = 0
 
 
-class Comparison(Struct, frozen=True, kw_only=True):
+class ArmComparison(Struct, frozen=True, kw_only=True):
     """One arm against the baseline. `gain` and `p_value` are in the trial's objective."""
 
     arm: int
@@ -64,17 +64,17 @@ class Comparison(Struct, frozen=True, kw_only=True):
     only_baseline_succeeded: int
 
 
-class Trial(Struct, frozen=True, kw_only=True):
+class TrialResult(Struct, frozen=True, kw_only=True):
     depth: int
     objective: Objective
     counts_steps: bool
     check: str
     frozen_at: str
-    arms: tuple[Arm, ...]
-    comparisons: tuple[Comparison, ...]
+    arms: tuple[TrialArm, ...]
+    comparisons: tuple[ArmComparison, ...]
     spent: Spent
     warnings: tuple[Caveat, ...]
-    early: tuple[Trial, ...] = ()
+    early: tuple[TrialResult, ...] = ()
     """The same runs, judged on their first steps alone."""
 
     def to_dict(self) -> dict[str, Any]:
@@ -84,7 +84,7 @@ class Trial(Struct, frozen=True, kw_only=True):
         return plain
 
 
-class Work(Struct, frozen=True, kw_only=True):
+class RunResult(Struct, frozen=True, kw_only=True):
     episodes: int
     """Those that ran to an end."""
     succeeded: int | None

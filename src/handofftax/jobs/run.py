@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from handofftax.core.caveats import SIMULATED, Caveat
 from handofftax.core.policy import Assignment, Policy
-from handofftax.jobs.results import Work
+from handofftax.jobs.results import RunResult
 from handofftax.jobs.runner import design_name
 from handofftax.jobs.session import Session
 from handofftax.tasks.base import Task
@@ -32,7 +32,7 @@ def check_of(session: Session) -> str:
     )
 
 
-def summarise(session: Session, assignments: Sequence[Assignment]) -> Work:
+def summarise(session: Session, assignments: Sequence[Assignment]) -> RunResult:
     check = check_of(session)
     outcomes = [session.grades.outcome(session.begin(assignment), check) for assignment in assignments]
     scored = sum(outcome.scored for outcome in outcomes)
@@ -42,7 +42,7 @@ def summarise(session: Session, assignments: Sequence[Assignment]) -> Work:
     if overflowed := sum(outcome.ending == "window" for outcome in outcomes):
         message = f"{overflowed} episodes met the model's window and stopped there. Hand off sooner."
         warnings.append(Caveat("window", message))
-    return Work(
+    return RunResult(
         episodes=sum(outcome.ending is not None for outcome in outcomes),
         succeeded=sum(outcome.succeeded and outcome.scored > 0 for outcome in outcomes) if scored else None,
         steps=sum(outcome.steps for outcome in outcomes),

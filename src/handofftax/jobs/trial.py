@@ -21,7 +21,7 @@ from handofftax.inference.profile import Profile
 from handofftax.jobs.calibrate.rounds import tokens_left
 from handofftax.jobs.dry_run import Sizes, detectable_difference, expected_outlay
 from handofftax.jobs.episodes import trial_episodes
-from handofftax.jobs.results import DryRun, Rates, Trial
+from handofftax.jobs.results import ArmRates, DryRun, TrialResult
 from handofftax.jobs.runner import design_name
 from handofftax.jobs.session import Session, Setup
 from handofftax.jobs.study import Study
@@ -85,7 +85,7 @@ def _forecast(
         check=plan.profile.check,
         policies=policies,
         forecasts=tuple(
-            Rates(
+            ArmRates(
                 _average([option.success for option in arm], list(lengths.values())),
                 _average([option.step_accuracy for option in arm], steps),
             )
@@ -133,7 +133,7 @@ def rehearse(setup: Setup, frozen: Frozen, episodes: int | None, profile: Profil
     )
 
 
-async def run_trial(session: Session, frozen: Frozen, episodes: int | None) -> Trial:
+async def run_trial(session: Session, frozen: Frozen, episodes: int | None) -> TrialResult:
     setup, ceiling = session.setup, session.ceiling
     wanted = assignments_of(setup, frozen, episodes)
     lengths = [setup.task.steps_in(arms[0].episode, frozen.depth) for arms in wanted]

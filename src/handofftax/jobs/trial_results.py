@@ -12,7 +12,7 @@ from handofftax.core.caveats import Caveat
 from handofftax.core.estimates import Estimate, Objective
 from handofftax.core.policy import Policy
 from handofftax.inference.estimate import proportions
-from handofftax.jobs.results import Arm, Comparison, Rates, Trial
+from handofftax.jobs.results import ArmComparison, ArmRates, TrialArm, TrialResult
 from handofftax.jobs.study import Outcome, Study
 
 
@@ -25,7 +25,7 @@ class Frozen(Struct, frozen=True, kw_only=True):
     counts_steps: bool
     check: str
     policies: tuple[Policy, ...]
-    forecasts: tuple[Rates, ...]
+    forecasts: tuple[ArmRates, ...]
     tokens_per_episode: int
     """Forecast, for all arms together."""
     calibration_calls: int
@@ -35,9 +35,9 @@ class Frozen(Struct, frozen=True, kw_only=True):
     """The forecasts for the same runs' first steps, the fewest first."""
 
 
-def stored_trials(study: Study, config: str) -> list[Trial]:
+def stored_trials(study: Study, config: str) -> list[TrialResult]:
     """Each trial that has a result, oldest first."""
-    return [msgspec.convert(body, Trial) for body in study.all(f"{config}/trial/result").values()]
+    return [msgspec.convert(body, TrialResult) for body in study.all(f"{config}/trial/result").values()]
 
 
 def compare(
@@ -46,22 +46,22 @@ def compare(
     lengths: Sequence[int],
     spent: Spent,
     warnings: Sequence[Caveat],
-) -> Trial:
+) -> TrialResult:
     """`episodes` holds, for each, the outcome of every arm; `lengths`, the steps that it should have had."""
     arms = list(zip(*episodes, strict=True))
     tallies = [[_steps_right(*each) for each in zip(arm, lengths, strict=True)] for arm in arms]
     observed = [
-        Rates(
+        ArmRates(
             proportions.wilson(sum(outcome.succeeded for outcome in arm), len(arm)),
             proportions.clustered_share(*zip(*tally, strict=True)),
         )
         for arm, tally in zip(arms, tallies, strict=True)
     ]
 
-    def in_objective(rates: Rates) -> Estimate:
+    def in_objective(rates: ArmRates) -> Estimate:
         return rates.step_accuracy if frozen.counts_steps else rates.success
 
-    def against_baseline(arm: int) -> Comparison:
+    def against_baseline(arm: int) -> ArmComparison:
         pairs = [(new.succeeded, old.succeeded) for new, old in zip(arms[arm], arms[0], strict=True)]
         only_new, only_old = pairs.count((True, False)), pairs.count((False, True))
         success_gain = gain = proportions.paired_gain(only_new, only_old, len(pairs))
@@ -74,7 +74,7 @@ def compare(
                 for size, (new, old) in zip(scored, both, strict=True)
             ]
             gain, p_value = proportions.clustered_gain(more_right, scored), proportions.sign_flip(more_right)
-        return Comparison(
+        return ArmComparison(
             arm=arm,
             gain=gain,
             p_value=p_value,
@@ -84,14 +84,14 @@ def compare(
             only_baseline_succeeded=only_old,
         )
 
-    return Trial(
+    return TrialResult(
         depth=frozen.depth,
         objective=frozen.objective,
         counts_steps=frozen.counts_steps,
         check=frozen.check,
         frozen_at=frozen.frozen_at,
         arms=tuple(
-            Arm(
+            TrialArm(
                 policy=policy,
                 forecast=in_objective(forecast),
                 observed=in_objective(rates),

@@ -13,7 +13,7 @@ from handofftax.core.errors import BadInput
 
 if TYPE_CHECKING:
     from handofftax.jobs.fit.parts import Parts
-    from handofftax.jobs.fit.results import Fit
+    from handofftax.jobs.fit.results import FitResult
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -67,7 +67,7 @@ class FitOptions(TypedDict, total=False):
     depth: Annotated[int, flag("Designs", "With no traces: steps in a run.", "N")]
 
 
-def fit(files: Paths = (), /, *more: str | os.PathLike[str], **options: Unpack[FitOptions]) -> "Fit":
+def fit(files: Paths = (), /, *more: str | os.PathLike[str], **options: Unpack[FitOptions]) -> "FitResult":
     """Read tables, traces and folders of them, and estimate what they support. docs/your-data.md has more."""
     from handofftax.jobs.fit import saved
     from handofftax.jobs.fit.parts import guide, latest
@@ -105,7 +105,7 @@ def fit(files: Paths = (), /, *more: str | os.PathLike[str], **options: Unpack[F
     return result
 
 
-def _analyse(paths: Sequence[Any], given: dict[str, Any], stated: "Parts") -> "tuple[Fit, Parts]":
+def _analyse(paths: Sequence[Any], given: dict[str, Any], stated: "Parts") -> "tuple[FitResult, Parts]":
     from handofftax.data.readers.dataset import Request, read_dataset
     from handofftax.jobs.fit.analysis import analyse
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from handofftax.inference.plan import Plan
-from handofftax.inference.plan.comparison import Ranking
+from handofftax.inference.plan.comparison import PlanRanking
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -51,7 +51,7 @@ class Advice(_Printable, Plan):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Comparison(_Printable, Ranking):
+class Comparison(_Printable, PlanRanking):
     def __rich__(self) -> RenderableType:
         from handofftax.app.report.plan_text import render_ranking
 

@@ -12,7 +12,7 @@ from handofftax.app.api.probe import default_budget
 from handofftax.app.api.setup import Options
 from handofftax.app.api.sources import read_source
 from handofftax.app.paper import predictions
-from handofftax.app.paper.predictions import STATEMENTS, Calibrated, Contest, Prediction
+from handofftax.app.paper.predictions import STATEMENTS, Calibrated, Contest, PredictionResult
 from handofftax.app.report.progress import shown_progress
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import SIMULATED
@@ -43,7 +43,7 @@ _NOT_FOR_PREDICTIONS = (
 
 def try_prediction(
     study: Study, number: int, episodes: int | None, against: str | None, resume: Resume, options: Options
-) -> Prediction | DryRun:
+) -> PredictionResult | DryRun:
     """`resume` gives a stored configuration its task and its connection."""
     if isinstance(number, bool) or number not in STATEMENTS:
         raise BadInput(f"The predictions are numbered 1 to 6, not {number!r}.")
@@ -63,7 +63,7 @@ def try_prediction(
             contests = _contests(study, number, setup, against, resume, options)
             result = _contested(study, number, contests, episodes, options)
     except predictions.Untestable as why:
-        result = Prediction(
+        result = PredictionResult(
             prediction=number, statement=STATEMENTS[number], verdict="undecided", reason=str(why)
         )
     if isinstance(result, DryRun):
@@ -129,9 +129,9 @@ def _other(study: Study, setup: Setup, name: str | None) -> Configuration:
 
 def _contested(
     study: Study, number: int, contests: list[Contest], episodes: int, options: Options
-) -> Prediction | DryRun:
+) -> PredictionResult | DryRun:
     if options.get("dry_run"):
-        return predictions.rehearse(number, contests, episodes)
+        return predictions.dry_run(number, contests, episodes)
     budget = Budget()
     for contest in contests:
         others = (*contest.better.other_models, *contest.worse.other_models)
@@ -144,7 +144,7 @@ def _contested(
         )
 
 
-def _verifiers(study: Study, setup: Setup, episodes: int, options: Options) -> Prediction | DryRun:
+def _verifiers(study: Study, setup: Setup, episodes: int, options: Options) -> PredictionResult | DryRun:
     aim = setup.configuration.aim
     design = predictions.verifier_design(
         setup, options.get("depth", aim.depth if aim else setup.task.depth), episodes

@@ -15,7 +15,7 @@ from handofftax.app.api.plan_options import flags
 from handofftax.app.api.report_settings import settings_section, shortened, tuned_settings
 from handofftax.app.api.sources import Source, read_source
 from handofftax.app.api.tune_results import advice_of
-from handofftax.app.paper.predictions import Prediction
+from handofftax.app.paper.predictions import PredictionResult
 from handofftax.app.paper.predictions.text import prediction_sections
 from handofftax.app.report import plan_words
 from handofftax.app.report.page import Page
@@ -39,7 +39,7 @@ from handofftax.inference.plan.joint import PROBES_ONLY
 from handofftax.jobs import tune as tuning
 from handofftax.jobs.configuration import Configuration, stored_configurations
 from handofftax.jobs.fit import saved
-from handofftax.jobs.fit.results import Fit
+from handofftax.jobs.fit.results import FitResult
 from handofftax.jobs.study import Study
 from handofftax.jobs.trial_results import stored_trials
 
@@ -99,7 +99,7 @@ def _sections(study: Study, source: Source, plan: Plan, examples: int) -> Iterat
     if configuration is not None:
         yield from trial_sections(stored_trials(study, configuration.name))
         tested = study.all(f"{configuration.name}/prediction").values()
-        yield from prediction_sections(msgspec.convert(list(tested), list[Prediction]))
+        yield from prediction_sections(msgspec.convert(list(tested), list[PredictionResult]))
         yield _protocol(study, configuration)
     yield from _fits(study)
     if configuration is not None and observations is not None:
@@ -121,7 +121,7 @@ def _tuned_page(study: Study, options: Options) -> Page:
 
 
 def _fits(study: Study) -> list[Section]:
-    return fit_sections(msgspec.convert(saved.summaries(study), dict[str, Fit], str_keys=True))
+    return fit_sections(msgspec.convert(saved.summaries(study), dict[str, FitResult], str_keys=True))
 
 
 def _protocol(study: Study, configuration: Configuration) -> Section | None:

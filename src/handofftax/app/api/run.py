@@ -20,7 +20,7 @@ from handofftax.jobs import run as work
 from handofftax.jobs.budget import Budget
 from handofftax.jobs.dry_run import expected_outlay, guess_sizes
 from handofftax.jobs.notices import call_notices
-from handofftax.jobs.results import DryRun, Work
+from handofftax.jobs.results import DryRun, RunResult
 from handofftax.jobs.session import Setup, open_session
 from handofftax.jobs.study import Study
 from handofftax.tasks.loading import TaskSource
@@ -34,7 +34,7 @@ def run(
     episodes: int | None = None,
     depth: int | None = None,
     **options: Unpack[RunOptions],
-) -> Work | DryRun:
+) -> RunResult | DryRun:
     """Run `task` under `policy`. `out` gets one JSON line a step. The same call again resumes."""
     given = checked(options, RunOptions.__annotations__, episodes=episodes, depth=depth)
     chosen = load_policy(policy)
@@ -56,7 +56,7 @@ def run(
 
 async def _run(
     study: Study, setup: Setup, assignments: list[Assignment], budget: Budget, out: str | Path | None
-) -> Work:
+) -> RunResult:
     job = work.job_name(assignments[0].policy, assignments[0].depth)
     async with open_session(study, setup, job, budget) as session:
         session.steps_expected = sum(setup.task.steps_in(each.episode, each.depth) for each in assignments)

@@ -27,14 +27,14 @@ from handofftax.jobs import tune as tuning
 from handofftax.jobs.budget import Budget
 from handofftax.jobs.configuration import Configuration
 from handofftax.jobs.notices import call_notices
-from handofftax.jobs.results import DryRun, Trial
+from handofftax.jobs.results import DryRun, TrialResult
 from handofftax.jobs.session import Setup, open_session
 from handofftax.jobs.study import Study
 from handofftax.jobs.trial_results import Frozen
 from handofftax.tasks.loading import TaskSource, load_task
 
 if TYPE_CHECKING:
-    from handofftax.app.paper.predictions import Prediction
+    from handofftax.app.paper.predictions import PredictionResult
 
 
 def trial(
@@ -48,7 +48,7 @@ def trial(
     prediction: int | None = None,
     against: str | None = None,
     **options: Unpack[TrialChoiceOptions],
-) -> Trial | Prediction | DryRun:
+) -> TrialResult | PredictionResult | DryRun:
     """Store the forecast, then run the choice, or `policies`, against `baseline` on held-out episodes.
 
     The baseline is one agent unless given. `task` is needed only where the study's was a Python object.
@@ -122,7 +122,9 @@ def resume_setup(
     )
 
 
-async def _trial(study: Study, setup: Setup, frozen: Frozen, episodes: int | None, budget: Budget) -> Trial:
+async def _trial(
+    study: Study, setup: Setup, frozen: Frozen, episodes: int | None, budget: Budget
+) -> TrialResult:
     job = trials.store(study, setup, frozen)
     async with open_session(study, setup, job, budget) as session:
         result = await trials.run_trial(session, frozen, episodes)

@@ -23,7 +23,7 @@ from handofftax.core.errors import BadInput
 from handofftax.core.policy import ONE_AGENT, Policy, Strategy
 from handofftax.integrations.policies import PolicySource
 from handofftax.jobs.budget import Budget, parse_budget
-from handofftax.jobs.results import DryRun, Trial
+from handofftax.jobs.results import DryRun, TrialResult
 from handofftax.jobs.study import Study
 from handofftax.jobs.tune import confirm as trials
 from handofftax.jobs.tune import inputs, store, tuner
@@ -103,7 +103,7 @@ def confirm(
     episodes: int | None = None,
     agent: AgentSource | None = None,
     **options: Any,
-) -> Trial | DryRun:
+) -> TrialResult | DryRun:
     """`trial` on a tuned study. `agent` is needed where the study's was a Python function."""
     if unused := [
         name for name, value in options.items() if value is not None and name not in _TRIAL_OPTIONS

@@ -37,7 +37,7 @@ def command(
     """
     from handofftax.app.api.trial import trial
     from handofftax.app.report.job_text import render_dry_run, render_trial
-    from handofftax.jobs.results import DryRun, Trial
+    from handofftax.jobs.results import DryRun, TrialResult
 
     options["progress"] = True
     result = trial(
@@ -53,7 +53,7 @@ def command(
     if isinstance(result, DryRun):
         output.show(result, render_dry_run)
         return
-    if not isinstance(result, Trial):
+    if not isinstance(result, TrialResult):
         from handofftax.app.paper.predictions.text import render
 
         output.show(result, render)

@@ -10,7 +10,7 @@ from handofftax.app.report.console import amount, table, text, warning_lines
 from handofftax.core.estimates import Estimate
 
 if TYPE_CHECKING:
-    from handofftax.app.paper.ledger_results import Comparison, Count, LedgerAnalysis
+    from handofftax.app.paper.ledger_results import Count, LedgerAnalysis, PairedSuccess
     from handofftax.app.paper.pilot_analysis import Definition, PilotAnalysis
 
 
@@ -148,7 +148,7 @@ def _taxes(ledger: LedgerAnalysis) -> list[RenderableType]:
 
 
 def _outcomes(ledger: LedgerAnalysis) -> list[RenderableType]:
-    def compared(name: str, pair: Comparison | None) -> dict[str, str]:
+    def compared(name: str, pair: PairedSuccess | None) -> dict[str, str]:
         cells: tuple[str, ...] = ("-",) * 3
         if pair is not None:
             rates = f"{pair.single.value:.2f}, {pair.chain.value:.2f} of {pair.pairs:,}"

@@ -11,8 +11,8 @@ import numpy as np
 from handofftax.app.paper import ledger_design as design
 from handofftax.app.paper.caveats import window_caveats
 from handofftax.app.paper.hinge import fit_line
-from handofftax.app.paper.ledger_outcomes import Paired, Runs, chain_curve, curve_table, fees
-from handofftax.app.paper.ledger_results import Depth, Forecast, LedgerAnalysis, Tax
+from handofftax.app.paper.ledger_outcomes import LedgerRuns, Paired, chain_curve, curve_table, fees
+from handofftax.app.paper.ledger_results import Depth, LedgerAnalysis, PredictedSuccess, Tax
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import CannotFinish
 from handofftax.core.estimates import Estimate
@@ -33,7 +33,7 @@ _LOW_LOAD_BINS = 5
 
 def analyse_ledger(study: Study, config: str) -> LedgerAnalysis:
     configuration = load_configuration(study, config)
-    runs = Runs(study.grades(config))
+    runs = LedgerRuns(study.grades(config))
     steps = runs.steps["stationary"]
     paired = [found for group in range(design.POOL) if (found := runs.paired(group))]
     if not paired:
@@ -144,7 +144,7 @@ def _depth_row(paired: Paired, forecasts: Floats, resampling: Resampling) -> Dep
     return Depth(
         depth=paired.depth,
         scored_steps=float(paired.scored.sum(axis=1).mean()),
-        predicted=Forecast(single=single, chain=chain, chain_by_h_joint=joint),
+        predicted=PredictedSuccess(single=single, chain=chain, chain_by_h_joint=joint),
         stationary=paired.compare("stationary", resampling),
         final=paired.compare("final", resampling),
         final_untruncated=paired.compare("final", resampling, paired.untruncated)
@@ -155,7 +155,7 @@ def _depth_row(paired: Paired, forecasts: Floats, resampling: Resampling) -> Dep
     )
 
 
-def _caveats(runs: Runs, tax: PairedTax) -> list[Caveat]:
+def _caveats(runs: LedgerRuns, tax: PairedTax) -> list[Caveat]:
     caveats = []
     if runs.unfinished:
         message = f"{runs.unfinished:,} runs have not finished, and are left out of the comparisons."

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handofftax.app.paper import ledger_design as design
-from handofftax.app.paper.ledger_results import Bin, ChainBin, Comparison, Count, Fees, Usage
+from handofftax.app.paper.ledger_results import Bin, ChainBin, Count, Fees, LedgerTokens, PairedSuccess
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import ONE_AGENT
 from handofftax.inference.estimate.bins import binned_curve
@@ -34,14 +34,14 @@ class Paired:
     succeeded: dict[str, Mask]
     """For each grading, systems by ledgers."""
     untruncated: Mask
-    usage: tuple[Usage, ...]
+    usage: tuple[LedgerTokens, ...]
 
-    def compare(self, grading: str, resampling: Resampling, ledgers: Mask | None = None) -> Comparison:
+    def compare(self, grading: str, resampling: Resampling, ledgers: Mask | None = None) -> PairedSuccess:
         rows = slice(None) if ledgers is None else ledgers
         episodes, (single, chain) = self.episodes[rows], self.succeeded[grading][:, rows]
         only_single, only_chain = int((single & ~chain).sum()), int((chain & ~single).sum())
         gain = interval(resampling.mean(episodes, chain.astype(float) - single))
-        return Comparison(
+        return PairedSuccess(
             pairs=len(episodes),
             single=wilson(int(single.sum()), len(episodes)),
             chain=wilson(int(chain.sum()), len(episodes)),
@@ -51,7 +51,7 @@ class Paired:
         )
 
 
-class Runs:
+class LedgerRuns:
     """A study's graded calls, with the same rows under each failure definition."""
 
     def __init__(self, grades: GradeLog) -> None:
@@ -98,11 +98,11 @@ class Runs:
             usage=tuple(self._usage(row) for row in numbers),
         )
 
-    def _usage(self, runs: list[int]) -> Usage:
+    def _usage(self, runs: list[int]) -> LedgerTokens:
         steps, notes = (
             calls.where(np.isin(calls.run, runs)) for calls in (self.steps["stationary"], self.notes)
         )
-        return Usage(
+        return LedgerTokens(
             prompt_tokens=int(steps.load.sum() + notes.load.sum()) / len(runs),
             step_output_tokens=int(steps.output_tokens.sum()) / len(runs),
             note_tokens=int(notes.output_tokens.sum()) / len(runs),
@@ -122,7 +122,7 @@ def _rates(steps: Columns, resampling: Resampling, starts: Sequence[float]) -> d
     return dict(zip(binned.starts.tolist(), map(interval, binned.failure.T), strict=True))
 
 
-def curve_table(runs: Runs, resampling: Resampling, starts: Sequence[float]) -> list[Bin]:
+def curve_table(runs: LedgerRuns, resampling: Resampling, starts: Sequence[float]) -> list[Bin]:
     every, stationary = (
         _scored(runs.steps[check].where(runs.single)) for check in ("increment", "stationary")
     )
@@ -146,7 +146,7 @@ def curve_table(runs: Runs, resampling: Resampling, starts: Sequence[float]) -> 
 
 
 def chain_curve(
-    runs: Runs, resampling: Resampling, starts: Sequence[float], single: CurveDraws
+    runs: LedgerRuns, resampling: Resampling, starts: Sequence[float], single: CurveDraws
 ) -> list[ChainBin]:
     binned = binned_curve(_scored(runs.steps["stationary"].where(runs.chain)), resampling, starts)
     beside = -np.expm1(-single(binned.loads)[0])
@@ -156,7 +156,7 @@ def chain_curve(
     ]
 
 
-def fees(runs: Runs, *, first: int, last: int) -> Fees:
+def fees(runs: LedgerRuns, *, first: int, last: int) -> Fees:
     steps = runs.steps["increment"]
     is_fee = (
         runs.chain

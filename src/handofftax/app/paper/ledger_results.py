@@ -63,7 +63,7 @@ class Tax(Struct, frozen=True, kw_only=True):
     h_joint: Estimate
 
 
-class Comparison(Struct, frozen=True, kw_only=True):
+class PairedSuccess(Struct, frozen=True, kw_only=True):
     """Success on the same ledgers, with the exact McNemar test."""
 
     pairs: int
@@ -73,13 +73,13 @@ class Comparison(Struct, frozen=True, kw_only=True):
     p_value: float
 
 
-class Forecast(Struct, frozen=True, kw_only=True):
+class PredictedSuccess(Struct, frozen=True, kw_only=True):
     single: Estimate
     chain: Estimate
     chain_by_h_joint: Estimate
 
 
-class Usage(Struct, frozen=True, kw_only=True):
+class LedgerTokens(Struct, frozen=True, kw_only=True):
     """One system's tokens for a ledger, on average, and the share of its steps that were cut off."""
 
     prompt_tokens: float
@@ -93,13 +93,13 @@ class Depth(Struct, frozen=True, kw_only=True):
 
     depth: int
     scored_steps: float
-    predicted: Forecast
-    stationary: Comparison
-    final: Comparison
-    final_untruncated: Comparison | None
+    predicted: PredictedSuccess
+    stationary: PairedSuccess
+    final: PairedSuccess
+    final_untruncated: PairedSuccess | None
     """On the ledgers where no call of either system was cut off."""
-    single_usage: Usage
-    chain_usage: Usage
+    single_usage: LedgerTokens
+    chain_usage: LedgerTokens
 
 
 class LedgerAnalysis(Struct, frozen=True, kw_only=True):

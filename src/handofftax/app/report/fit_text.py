@@ -14,7 +14,7 @@ from handofftax.jobs.fit.parts import in_words
 if TYPE_CHECKING:
     from handofftax.core.estimates import Estimate
     from handofftax.inference.estimate.observed_thinking import ThinkingPoint
-    from handofftax.jobs.fit.results import Fit
+    from handofftax.jobs.fit.results import FitResult
 
 Lines = Iterator[RenderableType]
 
@@ -22,14 +22,14 @@ _MOST_ROWS = 30
 _SIZES_SHOWN = (1, 2, 3, 4, 5, 8, 16, 32, 64)
 
 
-def render(fit: Fit) -> RenderableType:
+def render(fit: FitResult) -> RenderableType:
     sections = (_read, _curve, _thinking, _samples, _arms, _comparisons, _workload, _thresholds, _guidance)
     blocks = [list(section(fit)) for section in sections]
     blocks += [list(warning_lines(fit.warnings)), [text(f"Saved in {fit.study}.")] if fit.study else []]
     return Group(*[line for block in blocks if block for line in ("", *block)][1:])
 
 
-def _read(fit: Fit) -> Lines:
+def _read(fit: FitResult) -> Lines:
     if len(fit.files) == 1:
         yield text(f"Read {fit.files[0]['name']} ({fit.files[0]['format']}).", "dim")
     elif fit.files:
@@ -41,7 +41,7 @@ def _read(fit: Fit) -> Lines:
         yield text(f"{fit.failures:,} of {fit.observations:,} trials failed: {percent(fit.failure)}.", "bold")
 
 
-def _curve(fit: Fit) -> Lines:
+def _curve(fit: FitResult) -> Lines:
     if len(fit.curve) < 2:
         return
     rows = [
@@ -56,7 +56,7 @@ def _curve(fit: Fit) -> Lines:
     yield table(("Load, in tokens", "Trials", "Failed", "Failure (95%)"), rows)
 
 
-def _thinking(fit: Fit) -> Lines:
+def _thinking(fit: FitResult) -> Lines:
     def rows(points: Sequence[ThinkingPoint]) -> list[tuple[str, str, str]]:
         return [
             (
@@ -73,7 +73,7 @@ def _thinking(fit: Fit) -> Lines:
         yield table(("Thinking", "Trials", "Failure (95%)"), rows(fit.thinking))
 
 
-def _samples(fit: Fit) -> Lines:
+def _samples(fit: FitResult) -> Lines:
     if not (samples := fit.samples):
         return
     rho = samples.correlation
@@ -105,7 +105,7 @@ def _samples(fit: Fit) -> Lines:
     yield table(("Samples", *columns), [(k, *(f"{by_k[k]:.1%}" for by_k in columns.values())) for k in sizes])
 
 
-def _arms(fit: Fit) -> Lines:
+def _arms(fit: FitResult) -> Lines:
     if not fit.arms:
         return
     priced = any(arm.cost is not None for arm in fit.arms)
@@ -121,7 +121,7 @@ def _arms(fit: Fit) -> Lines:
     yield from _some(("", "Right", "Success (95%)", *(["Mean cost"] * priced)), rows)
 
 
-def _comparisons(fit: Fit) -> Lines:
+def _comparisons(fit: FitResult) -> Lines:
     if not fit.comparisons:
         return
     priced = any(comparison.cost_change for comparison in fit.comparisons)
@@ -140,7 +140,7 @@ def _comparisons(fit: Fit) -> Lines:
     )
 
 
-def _workload(fit: Fit) -> Lines:
+def _workload(fit: FitResult) -> Lines:
     if not (work := fit.workload):
         return
     yield text(f"{_counted(work.runs, 'run')}, {_counted(work.calls, 'call')}.", "bold")
@@ -166,7 +166,7 @@ def _workload(fit: Fit) -> Lines:
     yield text(" ".join(words))
 
 
-def _thresholds(fit: Fit) -> Lines:
+def _thresholds(fit: FitResult) -> Lines:
     if not fit.thresholds:
         return
     priced = fit.thresholds[0].usd is not None
@@ -185,7 +185,7 @@ def _thresholds(fit: Fit) -> Lines:
     yield table(("At", "Runs compacting", "Handoffs", "Prompt tokens", *(["Bill"] * priced), "Saving"), rows)
 
 
-def _guidance(fit: Fit) -> Lines:
+def _guidance(fit: FitResult) -> Lines:
     if not (guidance := fit.guidance):
         return
     yield text(in_words(guidance.rules), "" if guidance.policy else "bold")

@@ -10,7 +10,7 @@ from handofftax.app.report.console import amount, money, percent, spending, tabl
 from handofftax.core.policy import Policy
 
 if TYPE_CHECKING:
-    from handofftax.jobs.results import Comparison, DryRun, Measurement, Trial, Work
+    from handofftax.jobs.results import ArmComparison, DryRun, Measurement, RunResult, TrialResult
 
 _SIGNIFICANT = 0.05
 
@@ -55,7 +55,7 @@ def render_measurement(measurement: Measurement) -> Group:
     )
 
 
-def render_trial(trial: Trial) -> Group:
+def render_trial(trial: TrialResult) -> Group:
     measure = "step accuracy" if trial.counts_steps else "success"
     reused = any(warning.code == "reused_cases" for warning in trial.warnings)
     method = (
@@ -70,7 +70,7 @@ def render_trial(trial: Trial) -> Group:
     return Group(*shown, text(method, "dim"), *warning_lines(trial.warnings))
 
 
-def _finding(trial: Trial, comparison: Comparison, measure: str) -> str:
+def _finding(trial: TrialResult, comparison: ArmComparison, measure: str) -> str:
     gain, p_value = comparison.gain, comparison.p_value
     low, high = 100 * (gain.low or 0), 100 * (gain.high or 0)
     outcome, evidence = "beat" if gain.value > 0 else "lost to", f"95%: {low:+.1f} to {high:+.1f}, "
@@ -85,7 +85,7 @@ def _finding(trial: Trial, comparison: Comparison, measure: str) -> str:
     )
 
 
-def _arms_table(trial: Trial) -> RenderableType:
+def _arms_table(trial: TrialResult) -> RenderableType:
     headers = ["Design", "Forecast", "Observed", "Miss"]
     rows = [
         [
@@ -103,7 +103,7 @@ def _arms_table(trial: Trial) -> RenderableType:
     return table(headers, rows)
 
 
-def render_work(work: Work) -> Group:
+def render_work(work: RunResult) -> Group:
     done = f"Ran {work.episodes:,} episodes, {work.steps:,} steps in all ({describe(work.policy)})."
     if work.step_accuracy is None:
         graded = "No step was graded."

@@ -11,7 +11,7 @@ from handofftax.app.report.console import harmless
 
 if TYPE_CHECKING:
     from handofftax.inference.plan import Plan
-    from handofftax.inference.plan.comparison import Ranking
+    from handofftax.inference.plan.comparison import PlanRanking
 
 
 def to_html(plan: Plan) -> str:
@@ -19,7 +19,7 @@ def to_html(plan: Plan) -> str:
     return _page(plan_words.headline(plan), plan_words.sentences(plan), plan_words.rows(plan), notes)
 
 
-def ranking_html(ranking: Ranking) -> str:
+def ranking_html(ranking: PlanRanking) -> str:
     notes = [ranking_words.basis(ranking), *(f"Note: {warning.message}" for warning in ranking.warnings)]
     return _page(ranking_words.headline(ranking), [], ranking_words.rows(ranking), notes)
 

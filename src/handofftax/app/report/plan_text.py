@@ -13,7 +13,7 @@ from handofftax.app.report.console import table, text, warning_lines
 
 if TYPE_CHECKING:
     from handofftax.inference.plan import Plan
-    from handofftax.inference.plan.comparison import Ranking
+    from handofftax.inference.plan.comparison import PlanRanking
 
 
 def render(plan: Plan) -> Group:
@@ -28,7 +28,7 @@ def render(plan: Plan) -> Group:
     return _spaced(blocks)
 
 
-def render_ranking(ranking: Ranking) -> Group:
+def render_ranking(ranking: PlanRanking) -> Group:
     sources = table(*ranking_words.rows(ranking))
     for column in sources.columns[:3]:
         column.justify = "left"

@@ -17,10 +17,10 @@ from handofftax.app.report.plan_words import (
 )
 
 if TYPE_CHECKING:
-    from handofftax.inference.plan.comparison import Ranking
+    from handofftax.inference.plan.comparison import PlanRanking
 
 
-def headline(ranking: Ranking) -> str:
+def headline(ranking: PlanRanking) -> str:
     best, ahead = ranking.best, ranking.best_probability
     if best.target and best.target.reached:
         claim = f"is the cheapest way to {100 * best.target.rate:g}% {measure(best)}"
@@ -36,12 +36,12 @@ def headline(ranking: Ranking) -> str:
     return f"{simulated}{best.label} {claim}: {describe(best.policy)}."
 
 
-def basis(ranking: Ranking) -> str:
+def basis(ranking: PlanRanking) -> str:
     intervals = " Brackets hold 95% intervals." if _measured(ranking) else ""
     return f"Each is planned for {steps(ranking.best.goal.depth)}. Cost is for one job.{intervals}"
 
 
-def rows(ranking: Ranking) -> Rows:
+def rows(ranking: PlanRanking) -> Rows:
     """One row a plan: its choice, beside its one agent."""
     body = [
         [
@@ -64,5 +64,5 @@ def rows(ranking: Ranking) -> Rows:
     ], body
 
 
-def _measured(ranking: Ranking) -> bool:
+def _measured(ranking: PlanRanking) -> bool:
     return any(plan.profile.draws > 1 for plan in ranking.plans)

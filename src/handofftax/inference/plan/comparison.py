@@ -18,7 +18,7 @@ _PAIRINGS = 4000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Ranking:
+class PlanRanking:
     plans: tuple[Plan, ...]
     """In the order given."""
     best: Plan
@@ -35,7 +35,7 @@ class Ranking:
         }
 
 
-def rank(plans: Sequence[Plan]) -> Ranking:
+def rank(plans: Sequence[Plan]) -> PlanRanking:
     """The plans share a depth, an objective and a target. Their studies are taken as independent."""
     goal = plans[0].goal
     priced = all(plan.choice.usd for plan in plans)
@@ -52,14 +52,16 @@ def rank(plans: Sequence[Plan]) -> Ranking:
     reaching = [n for n, plan in enumerate(plans) if plan.target and plan.target.reached]
     if reaching:
         best = plans[min(reaching, key=lambda n: costs[n])]
-        return Ranking(plans=tuple(plans), best=best, best_probability=None, warnings=tuple(warnings))
+        return PlanRanking(plans=tuple(plans), best=best, best_probability=None, warnings=tuple(warnings))
     rng = np.random.default_rng(0)
     by_value = goal.objective == "cost-per-success" and goal.target is None
     worth = [_log_rate(plan) - by_value * np.log(cost) for plan, cost in zip(plans, costs, strict=True)]
     winner = int(np.argmax([np.logaddexp.reduce(draws) - np.log(len(draws)) for draws in worth]))
     paired = np.array([rng.choice(draws, _PAIRINGS) for draws in worth])
     ahead = float((paired[winner] > np.delete(paired, winner, axis=0).max(axis=0)).mean())
-    return Ranking(plans=tuple(plans), best=plans[winner], best_probability=ahead, warnings=tuple(warnings))
+    return PlanRanking(
+        plans=tuple(plans), best=plans[winner], best_probability=ahead, warnings=tuple(warnings)
+    )
 
 
 def _warnings(plans: Sequence[Plan]) -> list[Caveat]:

@@ -1,4 +1,4 @@
-"""A dataset into a `Fit`, and into the parts that it can lend to a plan."""
+"""A dataset into a `FitResult`, and into the parts that it can lend to a plan."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from handofftax.data.readers.dataset import Dataset
 from handofftax.jobs.fit.arms import add_arms, with_files_as_arms
 from handofftax.jobs.fit.outcomes import add_outcomes
 from handofftax.jobs.fit.parts import Parts, as_lists
-from handofftax.jobs.fit.results import Fit
+from handofftax.jobs.fit.results import FitResult
 from handofftax.jobs.fit.workload import add_workload
 
 _RULES_OUT_A_PLAN = ("whole_task", "no_curve")
@@ -20,8 +20,8 @@ _ABOUT_THE_CURVE = ("observational", "not_monotone", "two_levels", "pooled")
 
 def analyse(
     data: Dataset | None, stated: Parts, *, bins: int | None, baseline: str | None, seed: int
-) -> tuple[Fit, Parts]:
-    fit = Fit(note_tokens=DEFAULT_NOTE_TOKENS if stated.note_tokens is None else stated.note_tokens)
+) -> tuple[FitResult, Parts]:
+    fit = FitResult(note_tokens=DEFAULT_NOTE_TOKENS if stated.note_tokens is None else stated.note_tokens)
     parts = structs.replace(stated)
     if data is None:
         return fit, parts

@@ -21,7 +21,7 @@ from handofftax.inference.estimate.observed_arms import ByProblem, compare
 from handofftax.inference.estimate.observed_curve import clustered_rate
 from handofftax.inference.profile import Floats
 from handofftax.jobs.fit.keys import combined, problems_of
-from handofftax.jobs.fit.results import Arm, Fit
+from handofftax.jobs.fit.results import Arm, FitResult
 
 _MOST_ARMS = 200
 
@@ -60,7 +60,7 @@ def _short_names(files: list[Cell]) -> list[Cell]:
     return short if all(short) and len(set(short)) == len(short) else files
 
 
-def add_arms(fit: Fit, trials: Trials, baseline: str | None) -> None:
+def add_arms(fit: FitResult, trials: Trials, baseline: str | None) -> None:
     models, arms = trials.labels["model"], trials.labels["arm"]
     if baseline is not None and field_name(baseline) not in (field_name(str(arm)) for arm in arms.values):
         known = (
@@ -125,7 +125,7 @@ def _mean(values: Floats) -> float | None:
     return None if np.isnan(values).all() else float(np.nanmean(values))
 
 
-def _caveats(fit: Fit) -> list[Caveat]:
+def _caveats(fit: FitResult) -> list[Caveat]:
     found = []
     if unpaired := [comparison for comparison in fit.comparisons if comparison.pairs < comparison.problems]:
         worst = min(unpaired, key=lambda comparison: comparison.pairs)

@@ -18,12 +18,12 @@ from handofftax.inference.estimate.observed_thinking import cutoff_curve, thinki
 from handofftax.inference.estimate.repeats import estimate_repeats
 from handofftax.inference.profile import Floats
 from handofftax.jobs.fit.keys import combined, problems_of
-from handofftax.jobs.fit.results import Fit
+from handofftax.jobs.fit.results import FitResult
 
 _FEW = 30
 
 
-def add_outcomes(fit: Fit, trials: Trials, bins: int | None, seed: int) -> None:
+def add_outcomes(fit: FitResult, trials: Trials, bins: int | None, seed: int) -> None:
     fit.observations, fit.failures = int(trials.count.sum()), int(trials.failures.sum())
     fit.failure, _ = curves.clustered_rate(trials.failures, trials.count, problems_of(trials))
     _add_curve(fit, trials, bins)
@@ -32,7 +32,7 @@ def add_outcomes(fit: Fit, trials: Trials, bins: int | None, seed: int) -> None:
     fit.warnings += _pooling(fit, trials, spent)
 
 
-def _add_curve(fit: Fit, trials: Trials, bins: int | None) -> None:
+def _add_curve(fit: FitResult, trials: Trials, bins: int | None) -> None:
     known = ~np.isnan(trials.numbers["load"])
     if not known.any():
         message = (
@@ -48,7 +48,7 @@ def _add_curve(fit: Fit, trials: Trials, bins: int | None) -> None:
     fit.warnings += _curve_caveats(fit, trials)
 
 
-def _curve_caveats(fit: Fit, trials: Trials) -> Iterator[Caveat]:
+def _curve_caveats(fit: FitResult, trials: Trials) -> Iterator[Caveat]:
     loads, problems = trials.numbers["load"], problems_of(trials)
     if loads.min() == loads.max() and len(loads) > 1:
         message = (
@@ -92,7 +92,7 @@ def _curve_caveats(fit: Fit, trials: Trials) -> Iterator[Caveat]:
         yield Caveat("two_levels", "There are only two levels of load. The shape between them is unknown.")
 
 
-def _same_problems_throughout(fit: Fit, loads: Floats, problems: Codes | None) -> bool:
+def _same_problems_throughout(fit: FitResult, loads: Floats, problems: Codes | None) -> bool:
     if problems is None:
         return False
     lightest = np.unique(problems[loads <= fit.curve[0].max_load + 0.5])
@@ -100,7 +100,7 @@ def _same_problems_throughout(fit: Fit, loads: Floats, problems: Codes | None) -
     return len(np.intersect1d(lightest, heaviest)) >= 0.8 * max(len(lightest), len(heaviest))
 
 
-def _add_thinking(fit: Fit, trials: Trials) -> bool:
+def _add_thinking(fit: FitResult, trials: Trials) -> bool:
     """Whether the thinking column turned out to hold tokens spent."""
     column = trials.labels["thinking"]
     numbers = column.floats(lambda cell: try_number(str(cell)))
@@ -123,7 +123,7 @@ def _add_thinking(fit: Fit, trials: Trials) -> bool:
     return False
 
 
-def _add_cutoffs(fit: Fit, trials: Trials, spent: Floats, name: str) -> None:
+def _add_cutoffs(fit: FitResult, trials: Trials, spent: Floats, name: str) -> None:
     known = spent >= 0
     if not known.any():
         return
@@ -143,7 +143,7 @@ def _add_cutoffs(fit: Fit, trials: Trials, spent: Floats, name: str) -> None:
     fit.warnings.append(Caveat("tokens_spent", message))
 
 
-def _add_samples(fit: Fit, trials: Trials, seed: int, thinking_was_spent: bool) -> None:
+def _add_samples(fit: FitResult, trials: Trials, seed: int, thinking_was_spent: bool) -> None:
     if not trials.has("problem"):
         return
     trials = trials.take(trials.labels["problem"].holds(bool))
@@ -188,7 +188,7 @@ def _wrong_answers(trials: Trials, cells: Codes, size: int) -> list[list[int]] |
     ]
 
 
-def _pooling(fit: Fit, trials: Trials, thinking_was_spent: bool) -> Iterator[Caveat]:
+def _pooling(fit: FitResult, trials: Trials, thinking_was_spent: bool) -> Iterator[Caveat]:
     for part in ("model", "arm", *(() if thinking_was_spent else ("thinking",))):
         values = trials.labels[part].values
         name = fit.columns.get(part, part)

@@ -93,7 +93,7 @@ class Guidance(Struct, frozen=True, kw_only=True):
     """These three are given only where a tax is known."""
 
 
-class Fit(Struct, kw_only=True):
+class FitResult(Struct, kw_only=True):
     """Whatever the data did not support is None or empty."""
 
     observations: int = 0

@@ -25,7 +25,7 @@ from handofftax.jobs.fit.parts import (
     in_words,
     latest,
 )
-from handofftax.jobs.fit.results import Fit
+from handofftax.jobs.fit.results import FitResult
 from handofftax.jobs.study import Study
 
 _KIND = "fit"
@@ -48,7 +48,7 @@ class Combined:
     prices: Prices | None
 
 
-def save(study: Study, name: str, parts: Parts, fit: Fit) -> None:
+def save(study: Study, name: str, parts: Parts, fit: FitResult) -> None:
     """A fit of the same name is replaced, and becomes the latest."""
     order = max((saved.order for saved in _all(study).values()), default=0) + 1
     study.put(_KIND, name, _Saved(FIT_VERSION, order, parts, fit.to_dict()))

@@ -14,7 +14,7 @@ from handofftax.data.readers.runs import Runs
 from handofftax.data.readers.selection import listed
 from handofftax.inference.plan import thresholds
 from handofftax.inference.plan.thresholds import Billing, Histories
-from handofftax.jobs.fit.results import Fit, Run, Threshold, Workload
+from handofftax.jobs.fit.results import FitResult, Run, Threshold, Workload
 
 _MAKERS = ("openai", "anthropic", "google", "deepseek", "mistral", "x-ai")
 _SHOWN = 20
@@ -23,7 +23,7 @@ _FEW_RUNS = 20
 
 
 def add_workload(
-    fit: Fit, runs: Runs, sizes: Sequence[int] | None, prices: Prices | None
+    fit: FitResult, runs: Runs, sizes: Sequence[int] | None, prices: Prices | None
 ) -> tuple[Histories, Prices | None]:
     """Also gives the runs as they would have grown, and the prices of the model that made most calls."""
     histories = thresholds.uncompacted(runs.starts, runs.load, runs.compacted)
@@ -123,7 +123,7 @@ def _commonest(column: Column) -> dict[str, int]:
     return {str(column.values[n]): int(calls[n]) for n in np.argsort(-calls, kind="stable")[:_SHOWN]}
 
 
-def _caveats(fit: Fit, workload: Workload) -> list[Caveat]:
+def _caveats(fit: FitResult, workload: Workload) -> list[Caveat]:
     if not fit.thresholds:
         return []
     message = "The bills take each run to need the same steps after a handoff. Real ones often need more."

@@ -19,7 +19,7 @@ from handofftax.inference.estimate.outcomes.posterior import fit
 from handofftax.inference.estimate.outcomes.runs import Run, Slot, results_of
 from handofftax.inference.plan.results import estimates
 from handofftax.jobs.dry_run import detectable_difference
-from handofftax.jobs.results import Arm, Comparison, DryRun, Rates, Trial
+from handofftax.jobs.results import ArmComparison, ArmRates, DryRun, TrialArm, TrialResult
 from handofftax.jobs.study import Study
 from handofftax.jobs.tune.advice import advise
 from handofftax.jobs.tune.costs import mean_costs, spent_on
@@ -47,8 +47,8 @@ class Forecast(Struct, frozen=True, kw_only=True):
         return f"trial-{self.number}"
 
 
-def stored_trials(study: Study) -> list[Trial]:
-    return [msgspec.convert(body, Trial) for body in study.all(f"{KIND}trial").values()]
+def stored_trials(study: Study) -> list[TrialResult]:
+    return [msgspec.convert(body, TrialResult) for body in study.all(f"{KIND}trial").values()]
 
 
 def freeze(study: Study, setup: Setup, baseline: Policy | None, given: Sequence[Policy]) -> Forecast:
@@ -102,7 +102,7 @@ def rehearse(forecast: Forecast, episodes: int) -> DryRun:
     )
 
 
-async def run_trial(study: Study, runner: Runner, forecast: Forecast, episodes: int) -> Trial:
+async def run_trial(study: Study, runner: Runner, forecast: Forecast, episodes: int) -> TrialResult:
     log, setup, arms = runner.log, runner.setup, len(forecast.policies)
     study.put(f"{KIND}forecast", str(forecast.number), forecast)
     seen = {run.slot.case for run in Log(study, setup).runs}
@@ -153,21 +153,21 @@ def _caveats(whole: list[list[Run]], episodes: int, seen: set[int]) -> tuple[Cav
 
 def _compare(
     forecast: Forecast, whole: list[list[Run]], setup: Setup, runs: list[Run], warnings: tuple[Caveat, ...]
-) -> Trial:
+) -> TrialResult:
     won = np.array([[bool(run.outcome and run.outcome.success) for run in group] for group in whole])
     cases = np.unique([group[0].slot.case for group in whole], return_inverse=True)[1]
     repeats = np.bincount(cases)
 
-    def rates(success: Estimate) -> Rates:
+    def rates(success: Estimate) -> ArmRates:
         ends = (success.value, success.low or 0.0, success.high or 0.0)
-        return Rates(success, Estimate(*(end ** (1 / forecast.depth) for end in ends)))
+        return ArmRates(success, Estimate(*(end ** (1 / forecast.depth) for end in ends)))
 
-    def arm(place: int) -> Arm:
+    def arm(place: int) -> TrialArm:
         observed = proportions.wilson(int(won[:, place].sum()), len(won))
         if repeats.max() > 1:
             observed = proportions.clustered_share(np.bincount(cases, won[:, place]), repeats)
         expected = forecast.success[place]
-        return Arm(
+        return TrialArm(
             policy=forecast.policies[place],
             forecast=expected,
             observed=observed,
@@ -176,14 +176,14 @@ def _compare(
             observations=rates(observed),
         )
 
-    def comparison(place: int) -> Comparison:
+    def comparison(place: int) -> ArmComparison:
         lead = won[:, place].astype(int) - won[:, 0]
         only_new, only_old = int((lead > 0).sum()), int((lead < 0).sum())
         gain, mcnemar = (
             proportions.paired_gain(only_new, only_old, len(won)),
             proportions.mcnemar(only_new, only_old),
         )
-        found = Comparison(
+        found = ArmComparison(
             arm=place,
             gain=gain,
             p_value=mcnemar,
@@ -200,7 +200,7 @@ def _compare(
         return replace(found, gain=gain, success_gain=gain, p_value=proportions.sign_flip(by_case))
 
     places = range(len(forecast.policies))
-    return Trial(
+    return TrialResult(
         depth=forecast.depth,
         objective="success",
         counts_steps=False,

@@ -7,23 +7,23 @@ from handofftax.app.paper.predictions.chains import (
     models_differ,
     note_length,
 )
-from handofftax.app.paper.predictions.contest import Contest, Untestable, rehearse, run_contests
+from handofftax.app.paper.predictions.contest import Contest, Untestable, dry_run, run_contests
 from handofftax.app.paper.predictions.redundancy import run_verifiers, verifier_design, votes_or_thinking
-from handofftax.app.paper.predictions.results import STATEMENTS, Claim, Prediction, judge
+from handofftax.app.paper.predictions.results import STATEMENTS, Claim, PredictionResult, judge
 
 __all__ = [
     "STATEMENTS",
     "Calibrated",
     "Claim",
     "Contest",
-    "Prediction",
+    "PredictionResult",
     "Untestable",
     "chunk_size",
     "crossover",
+    "dry_run",
     "judge",
     "models_differ",
     "note_length",
-    "rehearse",
     "run_contests",
     "run_verifiers",
     "verifier_design",

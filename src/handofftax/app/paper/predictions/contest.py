@@ -97,7 +97,7 @@ def _failures(outcome: Outcome, length: int) -> int:
     return outcome.failed + outcome.failed_notes + (length - outcome.steps) * (outcome.ending == "window")
 
 
-def rehearse(number: int, contests: Sequence[Contest], episodes: int) -> DryRun:
+def dry_run(number: int, contests: Sequence[Contest], episodes: int) -> DryRun:
     outlays, steps = [], []
     for place, contest in enumerate(contests):
         task, pairs = contest.setup.task, contest.pairs(number, place, episodes)

@@ -35,7 +35,7 @@ class Claim(Struct, frozen=True, kw_only=True):
     verdict: Verdict = "undecided"
 
 
-class Prediction(Struct, frozen=True, kw_only=True):
+class PredictionResult(Struct, frozen=True, kw_only=True):
     version: int = 1
     prediction: int
     statement: str
@@ -49,7 +49,7 @@ class Prediction(Struct, frozen=True, kw_only=True):
         return dict(as_json(self))
 
 
-def judge(number: int, claims: Sequence[Claim], spent: Spent) -> Prediction:
+def judge(number: int, claims: Sequence[Claim], spent: Spent) -> PredictionResult:
     """Supported when every claim's 95% interval is above 0; contradicted when a binding one's is below."""
     claims = [msgspec.structs.replace(claim, verdict=_verdict(claim)) for claim in claims]
     against = [claim for claim in claims if claim.verdict == "contradicted"]
@@ -64,7 +64,7 @@ def judge(number: int, claims: Sequence[Claim], spent: Spent) -> Prediction:
         )
     else:
         reason = "Some claim's interval includes 0. More --episodes, or a larger --budget, would narrow it."
-    return Prediction(
+    return PredictionResult(
         prediction=number,
         statement=STATEMENTS[number],
         verdict=verdict,

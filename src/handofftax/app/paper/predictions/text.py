@@ -13,10 +13,10 @@ from handofftax.app.report.page.trials import retold
 from handofftax.app.report.plan_words import points
 
 if TYPE_CHECKING:
-    from handofftax.app.paper.predictions import Prediction
+    from handofftax.app.paper.predictions import PredictionResult
 
 
-def render(result: Prediction) -> Group:
+def render(result: PredictionResult) -> Group:
     head = [
         text(f"Prediction {result.prediction}: {result.verdict}.", "bold"),
         text(result.statement),
@@ -41,7 +41,7 @@ def render(result: Prediction) -> Group:
     return Group(*head, text(""), claims, text(""), text(method, "dim"), *warning_lines(result.warnings))
 
 
-def prediction_sections(predictions: Sequence[Prediction]) -> list[Section]:
+def prediction_sections(predictions: Sequence[PredictionResult]) -> list[Section]:
     return [
         retold(f"prediction-{each.prediction}", f"Prediction {each.prediction}", render(each))
         for each in predictions

@@ -11,17 +11,17 @@ from handofftax.app.report.figures import Chart, Dots, Line, linear, logarithmic
 from handofftax.app.report.page.curve import LOAD, dots
 from handofftax.app.report.page.parts import Block, Prose, Section, extent, from_terminal, listed
 from handofftax.app.report.page.paths import last_part
-from handofftax.jobs.fit.results import Fit
+from handofftax.jobs.fit.results import FitResult
 
 _MOST_ROWS = 8
 
 
-def fit_sections(fits: Mapping[str, Fit]) -> list[Section]:
+def fit_sections(fits: Mapping[str, FitResult]) -> list[Section]:
     """The latest first."""
     return [_section(fit, f"data-{n}") for n, fit in reversed(list(enumerate(fits.values(), 1)))]
 
 
-def _section(fit: Fit, name: str) -> Section:
+def _section(fit: FitResult, name: str) -> Section:
     files = [{**file, "name": last_part(file["name"])} for file in fit.files]
     blocks: list[Block] = [*from_terminal(fit_text.render(structs.replace(fit, study=None, files=files)))]
     explanation, finding = [], ""
@@ -40,7 +40,7 @@ def _section(fit: Fit, name: str) -> Section:
     )
 
 
-def _title(fit: Fit) -> str:
+def _title(fit: FitResult) -> str:
     held = {
         "traces": fit.workload,
         "curve": len(fit.curve) > 1,
@@ -50,7 +50,7 @@ def _title(fit: Fit) -> str:
     return f"Your {next((name for name, found in held.items() if found), 'data')}"
 
 
-def _curve(fit: Fit, name: str) -> Iterator[Chart]:
+def _curve(fit: FitResult, name: str) -> Iterator[Chart]:
     if len(fit.curve) > 1:
         loads = [point.load for point in fit.curve]
         yield Chart(
@@ -62,7 +62,7 @@ def _curve(fit: Fit, name: str) -> Iterator[Chart]:
         )
 
 
-def _votes(fit: Fit, name: str) -> Iterator[Chart]:
+def _votes(fit: FitResult, name: str) -> Iterator[Chart]:
     if not (samples := fit.samples):
         return
     rules = {
@@ -92,7 +92,7 @@ def _votes(fit: Fit, name: str) -> Iterator[Chart]:
     )
 
 
-def _thinking(fit: Fit, name: str) -> Iterator[Chart]:
+def _thinking(fit: FitResult, name: str) -> Iterator[Chart]:
     points = fit.cutoffs or fit.thinking
     if len(points) > 1:
         words = [f"{p.budget:,} tokens" if isinstance(p.budget, int) else p.budget for p in points]
@@ -105,13 +105,13 @@ def _thinking(fit: Fit, name: str) -> Iterator[Chart]:
         )
 
 
-def _arms(fit: Fit, name: str) -> Iterator[Chart]:
+def _arms(fit: FitResult, name: str) -> Iterator[Chart]:
     if 1 < len(fit.arms) <= _MOST_ROWS:
         rates = [(", ".join(filter(None, (arm.model, arm.arm))), arm.success) for arm in fit.arms]
         yield listed(f"{name}-arms", "Success of each arm", "Trials that succeed", rates)
 
 
-def _thresholds(fit: Fit, name: str) -> Iterator[Chart]:
+def _thresholds(fit: FitResult, name: str) -> Iterator[Chart]:
     limited = [(each.compact_at_tokens, each) for each in fit.thresholds if each.compact_at_tokens]
     if len(limited) > 1:
         points = sorted((float(size), each.saving) for size, each in limited)

@@ -9,16 +9,16 @@ from handofftax.app.report.figures import Chart, Dot, Dots, Label, rows, share_a
 from handofftax.app.report.figures.chart import ends
 from handofftax.app.report.job_text import describe, render_trial
 from handofftax.app.report.page.parts import Block, Prose, Section, counted, extent, from_terminal, rate_words
-from handofftax.jobs.results import Trial
+from handofftax.jobs.results import TrialResult
 
 
-def trial_sections(trials: Sequence[Trial]) -> list[Section]:
+def trial_sections(trials: Sequence[TrialResult]) -> list[Section]:
     """The latest first."""
     numbered = reversed(list(enumerate(trials, 1)))
     return [_section(trial, f" {number}" if len(trials) > 1 else "") for number, trial in numbered]
 
 
-def _section(trial: Trial, number: str) -> Section:
+def _section(trial: TrialResult, number: str) -> Section:
     section = retold(f"trial{number.replace(' ', '-')}", f"Trial{number}", render_trial(trial))
     explanation = [_agreement(trial), *section.explanation]
     return replace(section, explanation=explanation, charts=[_chart(trial, section.name)])
@@ -38,7 +38,7 @@ def retold(name: str, title: str, shown: object) -> Section:
     )
 
 
-def _agreement(trial: Trial) -> str:
+def _agreement(trial: TrialResult) -> str:
     intervals = [(ends(arm.forecast), ends(arm.observed)) for arm in trial.arms]
     apart = sum(first[1] < second[0] or second[1] < first[0] for first, second in intervals)
     if not apart:
@@ -46,7 +46,7 @@ def _agreement(trial: Trial) -> str:
     return f"The forecast missed for {apart} of the {len(trial.arms)} designs: the intervals do not overlap."
 
 
-def _chart(trial: Trial, name: str) -> Chart:
+def _chart(trial: TrialResult, name: str) -> Chart:
     rates = [rate for arm in trial.arms for rate in (arm.forecast, arm.observed)]
     measure = "Share of steps right" if trial.counts_steps else "Every step right"
     x = share_axis(f"{measure}, at {counted(trial.depth, 'step')}", extent(rates), near_one=True)
