@@ -6,12 +6,18 @@ import math
 import re
 from datetime import UTC, datetime
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct
 
 from handofftax.core.errors import BadInput
 from handofftax.core.numbers import parse_number
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+Tokens = TypeVar("Tokens", float, "NDArray[np.float64]")
 
 MILLION = 1_000_000
 _RATES = ("input", "output", "cache_read", "cache_write")
@@ -36,13 +42,11 @@ class Rates(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknow
             if rate is not None and not (math.isfinite(rate) and rate >= 0):
                 raise BadInput(f"The {name} price must be a number of at least 0, not {rate!r}.")
 
-    @property
-    def read_rate(self) -> float:
-        return self.input if self.cache_read is None else self.cache_read
-
-    @property
-    def write_rate(self) -> float:
-        return self.input if self.cache_write is None else self.cache_write
+    def dollars(self, plain: Tokens, read: Tokens, written: Tokens, output: Tokens) -> Tokens:
+        """The one place where rates are applied."""
+        from_cache = read * (self.input if self.cache_read is None else self.cache_read)
+        to_cache = written * (self.input if self.cache_write is None else self.cache_write)
+        return (plain * self.input + from_cache + to_cache + output * self.output) / MILLION
 
 
 class Tier(Rates, frozen=True, kw_only=True):
@@ -65,35 +69,34 @@ class Prices(Rates, frozen=True, kw_only=True):
         if starts != sorted(set(starts)):
             raise BadInput(f"Price tiers must start at rising sizes, not at {starts}.")
 
-    def rates_at(self, prompt_tokens: float) -> Rates:
-        for tier in reversed(self.tiers):
-            if prompt_tokens > tier.above:
-                return tier
-        return self
-
     def cost(
         self,
-        prompt_tokens: float,
-        output_tokens: float,
-        cached_tokens: float | None = 0,
-        cache_write_tokens: float | None = 0,
-    ) -> float:
-        """Dollars for one call. `prompt_tokens` includes those read from the cache and written to it."""
-        rates = self.rates_at(prompt_tokens)
-        read = min(cached_tokens or 0, prompt_tokens)
-        written = min(cache_write_tokens or 0, prompt_tokens - read)
-        prompt = (prompt_tokens - read - written) * rates.input
-        prompt += read * rates.read_rate + written * rates.write_rate
-        return self.per_call + (prompt + output_tokens * rates.output) / MILLION
+        prompt_tokens: Tokens,
+        output_tokens: Tokens,
+        cached_tokens: Tokens | None = None,
+        cache_write_tokens: Tokens | None = None,
+    ) -> Tokens:
+        """Dollars for one call, or for each of an array. The prompt includes what is read or written."""
+        read = _at_most(cached_tokens, prompt_tokens)
+        written = _at_most(cache_write_tokens, prompt_tokens - read)
+        tokens = (prompt_tokens - read - written, read, written, output_tokens)
+        usd = self.dollars(*tokens)
+        for tier in self.tiers:
+            usd = usd * (prompt_tokens <= tier.above) + tier.dollars(*tokens) * (prompt_tokens > tier.above)
+        return self.per_call + usd
 
     def worst_cost(self, prompt_tokens: float, output_tokens: float) -> float:
         """The most that a call of at most this size can cost, however the cache treats it."""
         reachable = (self, *(tier for tier in self.tiers if prompt_tokens > tier.above))
-        worst = max(
-            prompt_tokens * max(rates.input, rates.read_rate, rates.write_rate) + output_tokens * rates.output
-            for rates in reachable
+        treated = ((prompt_tokens, 0, 0), (0, prompt_tokens, 0), (0, 0, prompt_tokens))
+        return self.per_call + max(
+            rates.dollars(*way, output_tokens) for rates in reachable for way in treated
         )
-        return self.per_call + worst / MILLION
+
+
+def _at_most(tokens: Tokens | None, most: Tokens) -> Tokens:
+    """In arithmetic alone, which serves numbers and arrays alike."""
+    return 0 * most if tokens is None else tokens * (tokens <= most) + most * (tokens > most)
 
 
 def parse(text: str) -> Prices:
@@ -105,8 +108,8 @@ def parse(text: str) -> Prices:
     for given in later:
         if not {"above", "input"} <= given.keys():
             raise BadInput(f"Each price tier needs 'above' and an input rate, unlike {text!r}. {_FORM}")
-        dearer = given["input"] / first["input"] if first["input"] else 1.0
-        rates = {name: rate * (1 if name == "output" else dearer) for name, rate in first.items()} | given
+        rise = given["input"] / first["input"] if first["input"] else 1.0
+        rates = {name: rate * (1 if name == "output" else rise) for name, rate in first.items()} | given
         tiers.append(Tier(above=int(rates.pop("above")), **rates))
     return Prices(**{name: first.get(name) for name in _RATES}, tiers=tuple(tiers))  # type: ignore[arg-type]
 
@@ -138,7 +141,7 @@ def lookup(model_name: str, base_url: str | None = None) -> Prices | None:
         return None
     provider, model = listed
     today = datetime.now(UTC)
-    # Some hosts are cheaper at night. A ceiling must hold at any hour, so take the dearest.
+    # Some hosts are cheaper at night. A ceiling must hold at any hour, so take the most expensive.
     hourly = (model.get_prices(today.replace(hour=hour)) for hour in range(24))
     price = max(hourly, key=lambda price: _rate(price.input_mtok, 0) or 0.0)
     published = {name: getattr(price, f"{name}_mtok") for name in _RATES}

@@ -112,7 +112,17 @@ class _Tariff:
     def call(self, prompt: Floats, output: float, seen: Floats | float) -> Floats:
         """Dollars for calls whose first `seen` tokens were sent before."""
         tiers = (self.prices, *self.prices.tiers)
-        table = np.array([(tier.input, tier.read_rate, tier.write_rate, tier.output) for tier in tiers])
+        table = np.array(
+            [
+                (
+                    tier.input,
+                    (tier.input if tier.cache_read is None else tier.cache_read),
+                    (tier.input if tier.cache_write is None else tier.cache_write),
+                    tier.output,
+                )
+                for tier in tiers
+            ]
+        )
         plain, read, write, out = table[np.searchsorted([t.above for t in self.prices.tiers], prompt)].T
         cached = np.where(np.asarray(seen) >= SHORTEST_CACHED_PROMPT, np.minimum(seen, prompt), 0.0)
         through_cache = cached * read + (prompt - cached) * write

@@ -130,7 +130,12 @@ class Billing:
             tier = np.searchsorted([tier.above for tier in prices.tiers], prompt)
             for level, rates in enumerate((prices, *prices.tiers)):
                 billed = (own & (tier == level)).astype(np.float64)
-                each = (rates.input, rates.read_rate, rates.write_rate, rates.output)
+                each = (
+                    rates.input,
+                    (rates.input if rates.cache_read is None else rates.cache_read),
+                    (rates.input if rates.cache_write is None else rates.cache_write),
+                    rates.output,
+                )
                 total += (
                     sum(rate * float(kind @ billed) for rate, kind in zip(each, tokens, strict=True))
                     / MILLION
