@@ -6,14 +6,9 @@ from copy import deepcopy
 import pytest
 
 from handofftax.core import handoff
-from handofftax.core.calls import Reply
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
-from handofftax.core.usage import Usage
 from handofftax.integrations import Compactor, PolicyWarning, load_policy
-from handofftax.tasks.agent.chain import run_chain
-from handofftax.tasks.agent.conversation import Caller
-from handofftax.tasks.base import Episode, Step
 from tests.integrations.server import SYSTEM, TASK, notes_in, page, pages_in, text, unpaired
 
 OPENING = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": TASK}]
@@ -64,34 +59,6 @@ def drive(compactor, steps, *, keep_returned=False):
         sent.append({"messages": compactor.compact(messages)})
         messages = (sent[-1]["messages"] if keep_returned else messages) + chat_step(number)
     return sent
-
-
-@pytest.mark.parametrize("keep_recent", [0, 1, 2, 3])
-@pytest.mark.parametrize("strategy", ["note", "reset", "mask"])
-@pytest.mark.parametrize("chunk", [1, 3])
-async def test_every_request_is_the_one_that_measuring_sends(strategy, keep_recent, chunk):
-    inputs = [f"Delivery {number}: {number * 7} bolts arrive. How many now?" for number in range(9)]
-    measured, applied = [], []
-
-    async def model(request):
-        measured.append([{"role": m.role, "content": m.content} for m in request.messages])
-        return Reply(text=f"Reply {len(measured)}.", usage=Usage(1, 1))
-
-    def ask(messages, max_tokens=None):
-        applied.append(messages)
-        return f"Reply {len(applied)}."
-
-    settings = {"chunk": chunk, "strategy": strategy, "keep_recent": keep_recent, "note_tokens": 80}
-    episode = Episode(system=SYSTEM, steps=[Step(words, "0") for words in inputs], note="List the {bolts}.")
-    caller = Caller(model=model, design="d", episode=0, max_output_tokens=9, prefill=False, check="answer")
-    await run_chain(episode, Policy(**settings), len(inputs), caller, lambda call: None)
-
-    exported = Policy(**settings, note_prompt=handoff.note_request(80, carry=episode.note))
-    compactor, messages = Compactor(exported, ask, keep_first=0), OPENING[:1]
-    for words in inputs:
-        messages.append({"role": "user", "content": words})
-        messages.append({"role": "assistant", "content": ask(compactor.compact(messages))})
-    assert applied == measured
 
 
 @pytest.mark.parametrize("trigger", [{"chunk": 3}, {"compact_at_tokens": 750}])
@@ -236,11 +203,12 @@ def test_cached_tokens_count_once(usage):
     compactor = Compactor({})
     compactor.compact(OPENING)
     compactor.record({"usage": usage})
+    written = {"cache_write_tokens": 150} if "cache_creation_input_tokens" in usage else {}
     assert compactor.outcome(False, score=0.5) == {
         "success": False,
         "loads": [900],
         "handoffs": 0,
-        "usage": {"prompt_tokens": 900, "output_tokens": 5, "cached_tokens": 700},
+        "usage": {"prompt_tokens": 900, "output_tokens": 5, "cached_tokens": 700, **written},
         "score": 0.5,
     }
 

@@ -6,10 +6,13 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from handofftax.core.calls import Reply
 from handofftax.core.errors import BadInput
-from handofftax.integrations.core import Adapter, Call
-from handofftax.integrations.notes import Note, NoteCall
-from handofftax.integrations.plain import PlainDialect, read_note, read_usage
+from handofftax.core.handoff.engine import Prompt
+from handofftax.core.handoff.notes import NoteCall
+from handofftax.core.usage import Usage
+from handofftax.integrations.adapter import Adapter
+from handofftax.integrations.plain import PlainMessages, read_note, read_usage
 from handofftax.integrations.policies import PolicySource
 
 NoteWriter = Callable[..., Any]
@@ -36,9 +39,9 @@ class Compactor(Adapter[Any]):
         keep_first: int | None = None,
         note_models: Mapping[str, NoteWriter] | None = None,
     ) -> None:
-        self._start(PlainDialect(), policy, keep_first, note_models)
+        self._start(PlainMessages(), policy, keep_first, note_models)
         self._write_note = write_note
-        self._call: Call[Any] | None = None
+        self._prompt: Prompt[Any] | None = None
         policy = self.policy
         if policy.hands_off and policy.handoff == "note" and not (write_note or policy.note_model):
             raise BadInput("This policy hands off with a note: pass write_note(messages, max_tokens).")
@@ -55,39 +58,39 @@ class Compactor(Adapter[Any]):
         that is not among the messages, count towards the threshold.
         """
 
-        def write(call: NoteCall[Any]) -> Note:
+        def write(call: NoteCall[Any]) -> Reply:
             reply = self._send(call, tools)
             if inspect.isawaitable(reply):
                 getattr(reply, "close", lambda: None)()
                 raise BadInput("This note-writer is async: use `await compactor.acompact(messages)`.")
             return read_note(reply)
 
-        return self._ready(self._core.prepare(messages, write, (tools, system)))
+        return self._ready(self._compaction.prepare(messages, write, (tools, system)))
 
     async def acompact(
         self, messages: Sequence[Any], *, tools: object = None, system: object = None
     ) -> list[Any]:
         """`compact`, for an async note-writer."""
 
-        async def write(call: NoteCall[Any]) -> Note:
+        async def write(call: NoteCall[Any]) -> Reply:
             reply = self._send(call, tools)
             return read_note(await reply if inspect.isawaitable(reply) else reply)
 
-        return self._ready(await self._core.aprepare(messages, write, (tools, system)))
+        return self._ready(await self._compaction.aprepare(messages, write, (tools, system)))
 
     def record(self, reply: object) -> None:
         """Anchor the threshold on the server's count: pass the reply, its usage, or its prompt tokens."""
-        if self._call is None:
+        if self._prompt is None:
             raise BadInput("record() follows a model call on the messages that compact() returned.")
-        self._tally.loads.pop()
-        self._core.record(self._call, read_usage(reply))
-        self._core.adopt(self._call)
+        self._compaction.loads.pop()
+        self._compaction.record(self._prompt, read_usage(reply))
+        self._compaction.adopt(self._prompt)
 
-    def _ready(self, call: Call[Any]) -> list[Any]:
-        self._call = call
-        self._core.record(call, None)  # An estimate stands until `record` replaces it, if it ever does.
-        self._core.adopt(call)
-        return list(call.messages)
+    def _ready(self, prompt: Prompt[Any]) -> list[Any]:
+        self._prompt = prompt
+        self._compaction.record(prompt, Usage())  # An estimate stands until `record` replaces it.
+        self._compaction.adopt(prompt)
+        return list(prompt.messages)
 
     def _send(self, call: NoteCall[Any], tools: object) -> Any:
         writer = call.model or self._write_note

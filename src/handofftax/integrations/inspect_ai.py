@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Mapping
 
+from handofftax.core import wire
+from handofftax.core.calls import Reply
 from handofftax.core.errors import import_extra
-from handofftax.core.messages import Message
-from handofftax.integrations.core import Adapter
-from handofftax.integrations.notes import Note, NoteCall
+from handofftax.core.handoff.notes import NoteCall
+from handofftax.core.handoff.turns import Turn, make_turn
+from handofftax.core.messages import Message, ToolCall
+from handofftax.core.usage import Usage
+from handofftax.integrations.adapter import Adapter
 from handofftax.integrations.policies import PolicySource
-from handofftax.integrations.tally import Usage
-from handofftax.integrations.turns import Turn, make_turn
 
 try:
     from inspect_ai.agent import Agent, AgentState
@@ -44,7 +46,7 @@ class Handoff(Adapter[ChatMessage]):
         keep_first: int | None = None,
         note_models: Mapping[str, Model | str] | None = None,
     ) -> None:
-        self._start(_Dialect(), policy, keep_first, note_models)
+        self._start(_InspectMessages(), policy, keep_first, note_models)
 
     def model(self, model: Model | str | None = None) -> Agent:
         """One step of generation under the policy; by default on the model being evaluated."""
@@ -57,26 +59,32 @@ class Handoff(Adapter[ChatMessage]):
                 tools: The tools that the model may call.
             """
 
-            async def write(call: NoteCall[ChatMessage]) -> Note:
+            async def write(call: NoteCall[ChatMessage]) -> Reply:
                 writer = get_model(call.model or model)
                 config = GenerateConfig(max_tokens=call.max_tokens + (writer.config.reasoning_tokens or 0))
                 output = await writer.generate(call.messages, tools if call.with_tools else [], config=config)
                 if output.empty:
-                    return Note("", usage=_usage(output))
-                cut_off = output.stop_reason in ("max_tokens", "model_length", "content_filter")
-                return Note(output.completion, cut_off, bool(output.message.tool_calls), _usage(output))
+                    return Reply(text="", usage=_usage(output))
+                return Reply(
+                    text=wire.without_reasoning(output.completion),
+                    usage=_usage(output),
+                    finish=wire.finish_of(output.stop_reason.replace("model_length", "length")),
+                    tool_calls=tuple(
+                        ToolCall(made.id, made.function) for made in output.message.tool_calls or ()
+                    ),
+                )
 
             beside = [(tool.name, tool.description, tool.parameters) for tool in map(ToolDef, tools)]
-            call = await self._core.aprepare(state.messages, write, beside)
+            call = await self._compaction.aprepare(state.messages, write, beside)
             state.output = await get_model(model).generate(call.messages, tools)
             state.messages.append(state.output.message)
-            self._core.record(call, _usage(state.output))
+            self._compaction.record(call, _usage(state.output))
             return state
 
         return generate
 
 
-class _Dialect:
+class _InspectMessages:
     def read(self, message: ChatMessage) -> Turn:
         calls = [
             (call.id, call.function, call.arguments) for call in getattr(message, "tool_calls", None) or ()
@@ -99,10 +107,8 @@ class _Dialect:
         return message.model_copy(update={"content": rest or "", "id": f"{message.id}-edited"})
 
 
-def _usage(output: ModelOutput) -> Usage | None:
+def _usage(output: ModelOutput) -> Usage:
     if (usage := output.usage) is None:
-        return None
-    cached = usage.input_tokens_cache_read or 0
-    return Usage(
-        usage.input_tokens + cached + (usage.input_tokens_cache_write or 0), usage.output_tokens, cached
-    )
+        return Usage()
+    cached, written = usage.input_tokens_cache_read or 0, usage.input_tokens_cache_write or 0
+    return Usage(usage.input_tokens + cached + written, usage.output_tokens, cached, written)

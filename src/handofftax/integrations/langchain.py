@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, cast
 
+from handofftax.core.calls import Reply
 from handofftax.core.errors import import_extra
-from handofftax.integrations.core import Adapter, Call
-from handofftax.integrations.notes import Note, NoteCall
+from handofftax.core.handoff.engine import Prompt
+from handofftax.core.handoff.notes import NoteCall
+from handofftax.integrations.adapter import Adapter
 from handofftax.integrations.policies import PolicySource
 
 try:
@@ -38,19 +40,19 @@ class HandoffMiddleware(AgentMiddleware[Any, Any, Any], Adapter[BaseMessage]):
         note_models: Mapping[str, BaseChatModel] | None = None,
     ) -> None:
         super().__init__()
-        self._start(shared.LangChainDialect(), policy, keep_first, note_models)
+        self._start(shared.LangChainMessages(), policy, keep_first, note_models)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        def write(call: NoteCall[BaseMessage]) -> Note:
+        def write(call: NoteCall[BaseMessage]) -> Reply:
             def send(_: None) -> ModelResponse[Any]:
                 return handler(_note_request(request, call))
 
             return shared.read_note(RunnableLambda(send).invoke(None, shared.UNSTREAMED).result[0])
 
-        shared.restore(self._core, request.messages)
-        call = self._core.prepare(request.messages, write, _beside(request))
+        shared.restore(self._compaction, request.messages)
+        call = self._compaction.prepare(request.messages, write, _beside(request))
         return self._record(call, handler(_with_messages(request, call.messages)))
 
     async def awrap_model_call(
@@ -58,18 +60,18 @@ class HandoffMiddleware(AgentMiddleware[Any, Any, Any], Adapter[BaseMessage]):
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
-        async def write(call: NoteCall[BaseMessage]) -> Note:
+        async def write(call: NoteCall[BaseMessage]) -> Reply:
             async def send(_: None) -> ModelResponse[Any]:
                 return await handler(_note_request(request, call))
 
             return shared.read_note((await RunnableLambda(send).ainvoke(None, shared.UNSTREAMED)).result[0])
 
-        shared.restore(self._core, request.messages)
-        call = await self._core.aprepare(request.messages, write, _beside(request))
+        shared.restore(self._compaction, request.messages)
+        call = await self._compaction.aprepare(request.messages, write, _beside(request))
         return self._record(call, await handler(_with_messages(request, call.messages)))
 
-    def _record(self, call: Call[BaseMessage], response: ModelResponse[Any]) -> ModelResponse[Any]:
-        shared.record(self._core, call, response.result[0])
+    def _record(self, call: Prompt[BaseMessage], response: ModelResponse[Any]) -> ModelResponse[Any]:
+        shared.record(self._compaction, call, response.result[0])
         return response
 
 

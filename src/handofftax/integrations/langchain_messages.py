@@ -10,22 +10,25 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from langchain_core.runnables import RunnableConfig
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from handofftax.core.messages import Message
-from handofftax.integrations.core import Call, Core
-from handofftax.integrations.notes import Note
-from handofftax.integrations.plain import FINISH_KEYS, UNFINISHED, without_thinking_blocks
-from handofftax.integrations.splice import Memory
-from handofftax.integrations.tally import Usage
-from handofftax.integrations.turns import Turn, make_turn, text_of
+from handofftax.core import wire
+from handofftax.core.calls import Reply
+from handofftax.core.handoff.engine import Prompt
+from handofftax.core.handoff.splice import Memory
+from handofftax.core.handoff.turns import Turn, make_turn, text_of
+from handofftax.core.messages import Message, ToolCall
+from handofftax.core.usage import Usage
+from handofftax.integrations.compaction import Compaction
+from handofftax.integrations.plain import without_thinking_blocks
 
 UNSTREAMED: RunnableConfig = {"tags": ["nostream"], "run_name": "handoff_note"}
 """LangGraph would otherwise stream the note to the user as the agent's words."""
 
 _METADATA_KEY = "handofftax"
+_FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "status", "done_reason")
 _CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict")
 
 
-class LangChainDialect:
+class LangChainMessages:
     def read(self, message: BaseMessage) -> Turn:
         if isinstance(message, AIMessage):
             # Some providers repeat each tool call among the content blocks.
@@ -44,27 +47,28 @@ class LangChainDialect:
         return message.model_copy(update={"content": without_thinking_blocks(message.content)})
 
 
-def restore(core: Core[BaseMessage], history: Sequence[BaseMessage]) -> None:
+def restore(compaction: Compaction[BaseMessage], history: Sequence[BaseMessage]) -> None:
     """Take up a conversation from a checkpoint, which another process may have written."""
     for message in reversed(history):
         if stored := message.response_metadata.get(_METADATA_KEY):
-            core.remember(msgspec.json.decode(stored, type=Memory))
+            compaction.remember(msgspec.json.decode(stored, type=Memory))
             return
 
 
-def record(core: Core[BaseMessage], call: Call[BaseMessage], reply: BaseMessage) -> None:
+def record(compaction: Compaction[BaseMessage], call: Prompt[BaseMessage], reply: BaseMessage) -> None:
     """Count the reply, and have it carry the memory into the checkpoint, so that no graph needs a new key."""
-    core.record(call, _usage(reply))
+    compaction.record(call, _usage(reply))
     reply.response_metadata[_METADATA_KEY] = msgspec.json.encode(call.memory).decode()
 
 
-def read_note(reply: BaseMessage) -> Note:
-    reasons = (str(reply.response_metadata.get(key)).lower() for key in FINISH_KEYS)
-    return Note(
-        str(reply.text),
-        cut_off=any(reason in UNFINISHED for reason in reasons),
-        called_tool=bool(getattr(reply, "tool_calls", None) or getattr(reply, "invalid_tool_calls", None)),
+def read_note(reply: BaseMessage) -> Reply:
+    finishes = (wire.finish_of(str(reply.response_metadata.get(key)).lower()) for key in _FINISH_KEYS)
+    calls = (*getattr(reply, "tool_calls", ()), *getattr(reply, "invalid_tool_calls", ()))
+    return Reply(
+        text=wire.without_reasoning(str(reply.text)),
         usage=_usage(reply),
+        finish=next((finish for finish in finishes if finish != "stop"), "stop"),
+        tool_calls=tuple(ToolCall(call["id"] or "", call["name"] or "") for call in calls),
     )
 
 
@@ -83,9 +87,14 @@ def describe_tools(tools: Sequence[Any]) -> list[Any]:
     return [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in tools]
 
 
-def _usage(reply: BaseMessage) -> Usage | None:
+def _usage(reply: BaseMessage) -> Usage:
     usage = getattr(reply, "usage_metadata", None)
     if not usage:
-        return None
-    cached = usage.get("input_token_details", {}).get("cache_read") or 0
-    return Usage(usage["input_tokens"], usage["output_tokens"], cached)
+        return Usage()
+    details = usage.get("input_token_details", {})
+    return Usage(
+        usage["input_tokens"],
+        usage["output_tokens"],
+        details.get("cache_read"),
+        details.get("cache_creation"),
+    )

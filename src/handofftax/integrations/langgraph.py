@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from handofftax.core.calls import Reply
 from handofftax.core.errors import import_extra
-from handofftax.integrations.core import Adapter
-from handofftax.integrations.notes import Note, NoteCall
+from handofftax.core.handoff.notes import NoteCall
+from handofftax.integrations.adapter import Adapter
 from handofftax.integrations.policies import PolicySource
 
 try:
@@ -40,37 +41,37 @@ class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessag
         keep_first: int | None = None,
         note_models: Mapping[str, BaseChatModel] | None = None,
     ) -> None:
-        self._start(shared.LangChainDialect(), policy, keep_first, note_models)
+        self._start(shared.LangChainMessages(), policy, keep_first, note_models)
         self._model = model
         self._bound = dict(model.kwargs) if isinstance(model, RunnableBinding) else {}
 
     def invoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> BaseMessage:
-        def write(call: NoteCall[BaseMessage]) -> Note:
+        def write(call: NoteCall[BaseMessage]) -> Reply:
             return shared.read_note(self._writer(call).invoke(call.messages, _unstreamed(config)))
 
-        call = self._core.prepare(self._history(input), write, self._bound.get("tools"))
+        call = self._compaction.prepare(self._history(input), write, self._bound.get("tools"))
         reply: BaseMessage = self._model.invoke(call.messages, config, **kwargs)
-        shared.record(self._core, call, reply)
+        shared.record(self._compaction, call, reply)
         return reply
 
     async def ainvoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> BaseMessage:
-        async def write(call: NoteCall[BaseMessage]) -> Note:
+        async def write(call: NoteCall[BaseMessage]) -> Reply:
             return shared.read_note(await self._writer(call).ainvoke(call.messages, _unstreamed(config)))
 
-        call = await self._core.aprepare(self._history(input), write, self._bound.get("tools"))
+        call = await self._compaction.aprepare(self._history(input), write, self._bound.get("tools"))
         reply: BaseMessage = await self._model.ainvoke(call.messages, config, **kwargs)
-        shared.record(self._core, call, reply)
+        shared.record(self._compaction, call, reply)
         return reply
 
     def _history(self, given: LanguageModelInput) -> list[BaseMessage]:
         if isinstance(given, str):
             return [HumanMessage(given)]
         history = given.to_messages() if isinstance(given, PromptValue) else convert_to_messages(given)
-        shared.restore(self._core, history)
+        shared.restore(self._compaction, history)
         return history
 
     def _writer(self, call: NoteCall[BaseMessage]) -> Any:

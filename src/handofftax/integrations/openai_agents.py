@@ -6,12 +6,16 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
+from handofftax.core.calls import Reply
 from handofftax.core.errors import BadInput, import_extra
-from handofftax.integrations.core import Adapter, Call
-from handofftax.integrations.notes import Note, NoteCall
-from handofftax.integrations.plain import PlainDialect, read_note, read_usage
+from handofftax.core.handoff.engine import Prompt
+from handofftax.core.handoff.notes import NoteCall
+from handofftax.core.usage import Usage
+from handofftax.integrations.adapter import Adapter
+from handofftax.integrations.plain import PlainMessages, read_note, read_usage
 from handofftax.integrations.policies import PolicySource
-from handofftax.integrations.tally import Usage
 
 try:
     from agents import ItemHelpers, Model, ModelResponse, ModelSettings, MultiProvider
@@ -49,14 +53,14 @@ class HandoffModel(Adapter[Any], Model):
     ) -> None:
         self._model = _resolve(model)
         writers = {name: _resolve(writer) for name, writer in (note_models or {}).items()}
-        self._start(PlainDialect(), policy, keep_first, writers)
+        self._start(PlainMessages(), policy, keep_first, writers)
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
         request = dict(zip(_ARGUMENTS, args, strict=False), **kwargs)
         call = await self._prepare(request)
         request["input"] = call.messages
         response = await self._model.get_response(**request)
-        self._core.record(call, _usage(response))
+        self._compaction.record(call, _usage(response))
         return response
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
@@ -65,17 +69,17 @@ class HandoffModel(Adapter[Any], Model):
         request["input"] = call.messages
         async for event in self._model.stream_response(**request):
             if event.type == "response.completed":
-                self._core.record(call, read_usage(event.response.usage))
+                self._compaction.record(call, read_usage(event.response.usage))
             yield event
 
-    async def _prepare(self, request: dict[str, Any]) -> Call[Any]:
+    async def _prepare(self, request: dict[str, Any]) -> Prompt[Any]:
         if request.get("previous_response_id") or request.get("conversation_id"):
             raise BadInput(
                 "With previous_response_id or conversation_id the server holds the history, so it cannot be "
                 "compacted here. Use a session, or pass result.to_input_list()."
             )
 
-        async def write(call: NoteCall[Any]) -> Note:
+        async def write(call: NoteCall[Any]) -> Reply:
             settings = ModelSettings() if call.model else request["model_settings"]
             changes: dict[str, Any] = {
                 "input": call.messages,
@@ -86,16 +90,15 @@ class HandoffModel(Adapter[Any], Model):
             response = await (call.model or self._model).get_response(**request | changes)
             note = read_note({"output": response.to_input_items()})
             # The SDK does not pass on why a completion ended.
-            return note._replace(
-                cut_off=response.usage.output_tokens >= call.max_tokens, usage=_usage(response)
-            )
+            capped = response.usage.output_tokens >= call.max_tokens
+            return structs.replace(note, finish="capped" if capped else note.finish, usage=_usage(response))
 
         tools = [
             [getattr(tool, field, None) for field in ("name", "description", "params_json_schema")]
             for tool in request["tools"]
         ]
         history = ItemHelpers.input_to_new_input_list(request["input"])
-        return await self._core.aprepare(history, write, (request["system_instructions"], tools))
+        return await self._compaction.aprepare(history, write, (request["system_instructions"], tools))
 
     def get_default_model_settings(self) -> ModelSettings | None:
         return self._model.get_default_model_settings()

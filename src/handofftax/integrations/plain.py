@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
+from handofftax.core import wire
+from handofftax.core.calls import Reply
 from handofftax.core.errors import BadInput
-from handofftax.core.messages import Message
-from handofftax.integrations.notes import Note
-from handofftax.integrations.tally import Usage
-from handofftax.integrations.turns import Speaker, Turn, as_data, make_turn, text_of
+from handofftax.core.handoff.turns import Turn, as_data, make_turn, text_of
+from handofftax.core.messages import Message, Role
+from handofftax.core.usage import Usage
 
-_SPEAKERS: dict[str, Speaker] = {
+_ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
     "user": "user",
@@ -20,23 +22,12 @@ _SPEAKERS: dict[str, Speaker] = {
     "function": "tool",
 }
 _THINKING = ("thinking", "redacted_thinking")
-FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "status", "done_reason")
-UNFINISHED = (
-    "length",
-    "max_tokens",
-    "model_context_window_exceeded",
-    "incomplete",
-    "content_filter",
-    "refusal",
-)
 
 
-class PlainDialect:
+class PlainMessages:
     def read(self, message: Any) -> Turn:
         data = as_data(message)
-        return make_turn(
-            _speaker(data), data.get("content"), {k: v for k, v in data.items() if k != "content"}
-        )
+        return make_turn(_role(data), data.get("content"), {k: v for k, v in data.items() if k != "content"})
 
     def write(self, message: Message) -> Any:
         return {"role": message.role, "content": message.content}
@@ -73,44 +64,23 @@ def without_thinking_blocks(content: Any) -> Any:
     return rest if 0 < len(rest) < len(content) else content
 
 
-def read_usage(reply: Any) -> Usage | None:
+def read_usage(reply: Any) -> Usage:
     """From a whole reply, its `usage`, or a count of prompt tokens."""
     if isinstance(reply, int):
-        return Usage(reply)
+        return Usage(max(reply, 0))
     data = as_data(reply)
-    if not isinstance(data, Mapping):
-        return None
-    usage = as_data(data.get("usage")) or data
-    if "prompt_eval_count" in usage:
-        return Usage(usage["prompt_eval_count"], usage.get("eval_count") or 0)
-    prompt = usage.get("prompt_tokens") or usage.get("input_tokens")
-    if prompt is None:
-        return None
-    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or usage
-    cached = details.get("cached_tokens") or usage.get("cache_read_input_tokens") or 0
-    if "prompt_tokens" not in usage:  # Anthropic counts the cache apart from `input_tokens`.
-        prompt += sum(usage.get(f"cache_{use}_input_tokens") or 0 for use in ("read", "creation"))
-    return Usage(prompt, usage.get("completion_tokens") or usage.get("output_tokens") or 0, cached)
+    return wire.decode_usage(data) if isinstance(data, Mapping) else Usage()
 
 
-def read_note(reply: Any) -> Note:
+def read_note(reply: Any) -> Reply:
     """From what a user's note-writer returned."""
     if reply is None or isinstance(reply, str):
-        return Note(reply or "")
+        return Reply(text=wire.without_reasoning(reply or ""))
     data = as_data(reply)
-    if not isinstance(data, Mapping) or not data.keys() & {"choices", "message", "output", "content", "role"}:
-        raise BadInput(f"A note-writer returns text or its provider's reply, not {type(reply).__name__}.")
-    choice = (data.get("choices") or [data])[0]
-    items = data.get("output") or [choice.get("message") or choice]
-    blocks = [block for item in items if item.get("type") != "reasoning" for block in _blocks(item)]
-    kinds = {piece.get("type") for piece in (*items, *blocks)}
-    return Note(
-        "".join(block["text"] for block in blocks if block.get("type") in ("text", "output_text")),
-        cut_off=any(choice.get(key) in UNFINISHED for key in FINISH_KEYS),
-        called_tool=bool(kinds & {"tool_use", "function_call"})
-        or any(item.get("tool_calls") for item in items),
-        usage=read_usage(data),
-    )
+    with suppress(ValueError):
+        if isinstance(data, Mapping):
+            return wire.decode_reply(data)
+    raise BadInput(f"A note-writer returns text or its provider's reply, not {type(reply).__name__}.")
 
 
 def _blocks(data: Mapping[str, Any]) -> list[Any]:
@@ -119,13 +89,13 @@ def _blocks(data: Mapping[str, Any]) -> list[Any]:
     return [{"type": "text", "text": block} if isinstance(block, str) else as_data(block) for block in blocks]
 
 
-def _speaker(data: object) -> Speaker:
-    if not isinstance(data, Mapping) or not (data.get("role") in _SPEAKERS or "type" in data):
+def _role(data: object) -> Role:
+    if not isinstance(data, Mapping) or not (data.get("role") in _ROLES or "type" in data):
         raise BadInput(
-            f"A message needs a role ({', '.join(_SPEAKERS)}) or a type; this {type(data).__name__} has none."
+            f"A message needs a role ({', '.join(_ROLES)}) or a type; this {type(data).__name__} has none."
         )
-    if data.get("role") not in _SPEAKERS:
+    if data.get("role") not in _ROLES:
         return "tool" if data["type"].endswith(("_output", "_response")) else "assistant"
     if data["role"] == "user" and any(block.get("type") == "tool_result" for block in _blocks(data)):
         return "tool"
-    return _SPEAKERS[data["role"]]
+    return _ROLES[data["role"]]

@@ -7,13 +7,16 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
+from handofftax.core import wire
+from handofftax.core.calls import Reply
 from handofftax.core.errors import import_extra
-from handofftax.core.messages import Message
-from handofftax.integrations.core import Adapter, Call
-from handofftax.integrations.notes import Note, NoteCall
+from handofftax.core.handoff.engine import Prompt
+from handofftax.core.handoff.notes import NoteCall
+from handofftax.core.handoff.turns import Turn, make_turn
+from handofftax.core.messages import Message, ToolCall
+from handofftax.core.usage import Usage
+from handofftax.integrations.adapter import Adapter
 from handofftax.integrations.policies import PolicySource
-from handofftax.integrations.tally import Usage
-from handofftax.integrations.turns import Turn, make_turn
 
 try:
     from pydantic_ai import RunContext
@@ -51,11 +54,11 @@ class HandoffCapability(AbstractCapability[Any], Adapter[ModelMessage]):
     ) -> None:
         super().__init__()
         writers = {name: infer_model(writer) for name, writer in (note_models or {}).items()}
-        self._start(_Dialect(), policy, keep_first, writers)
-        self._call: Call[ModelMessage] | None = None
+        self._start(_PydanticMessages(), policy, keep_first, writers)
+        self._prompt: Prompt[ModelMessage] | None = None
 
     async def for_run(self, ctx: RunContext[Any]) -> HandoffCapability:
-        """Runs share the core and its counts, but each has its own call in flight."""
+        """Runs share the counts, but each has its own prompt in flight."""
         return copy(self)
 
     async def prepare_model_request(
@@ -63,7 +66,7 @@ class HandoffCapability(AbstractCapability[Any], Adapter[ModelMessage]):
     ) -> ModelRequestContext:
         parameters = request_context.model_request_parameters
 
-        async def write(call: NoteCall[ModelMessage]) -> Note:
+        async def write(call: NoteCall[ModelMessage]) -> Reply:
             settings: Any = {} if call.model else dict(request_context.model_settings or {})
             settings.pop("tool_choice", None)
             # Claude refuses a cap below its thinking budget.
@@ -81,26 +84,32 @@ class HandoffCapability(AbstractCapability[Any], Adapter[ModelMessage]):
             model = call.model or request_context.model
             reply = await model.request(model.prepare_messages(_joined(call.messages)), settings, for_text)
             ctx.usage.incr(reply.usage)
-            cut_off = reply.finish_reason in ("length", "content_filter", "error")
-            return Note(reply.text or "", cut_off, bool(reply.tool_calls), _usage(reply))
+            return Reply(
+                text=wire.without_reasoning(reply.text or ""),
+                usage=_usage(reply),
+                finish="refused" if reply.finish_reason == "error" else wire.finish_of(reply.finish_reason),
+                tool_calls=tuple(ToolCall(made.tool_call_id, made.tool_name) for made in reply.tool_calls),
+            )
 
         tools = [*parameters.function_tools, *parameters.output_tools]
         beside = (
             [part.content for part in parameters.instruction_parts or ()],
             [(tool.name, tool.description, tool.parameters_json_schema) for tool in tools],
         )
-        self._call = await self._core.aprepare(_one_part_each(request_context.messages), write, beside)
-        return replace(request_context, messages=_joined(self._call.messages))
+        self._prompt = await self._compaction.aprepare(
+            _one_part_each(request_context.messages), write, beside
+        )
+        return replace(request_context, messages=_joined(self._prompt.messages))
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
-        if self._call is not None:
-            self._core.record(self._call, _usage(response))
+        if self._prompt is not None:
+            self._compaction.record(self._prompt, _usage(response))
         return response
 
 
-class _Dialect:
+class _PydanticMessages:
     """Of requests with one part each, since one request can mix the system prompt, results and user input."""
 
     def read(self, message: ModelMessage) -> Turn:
@@ -159,4 +168,5 @@ def _joined(messages: Sequence[ModelMessage]) -> list[ModelMessage]:
 
 
 def _usage(reply: ModelResponse) -> Usage:
-    return Usage(reply.usage.input_tokens, reply.usage.output_tokens, reply.usage.cache_read_tokens)
+    usage = reply.usage
+    return Usage(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)

@@ -12,11 +12,12 @@ import msgspec
 
 from handofftax.core.calls import Model, WindowReached
 from handofftax.core.errors import BudgetSpent
+from handofftax.core.handoff.engine import ENGINE_VERSION
 from handofftax.core.policy import ONE_AGENT, Assignment, Policy
 from handofftax.jobs.study.grades import Ending
 from handofftax.tasks.agent.chain import run_chain
 from handofftax.tasks.agent.conversation import Caller
-from handofftax.tasks.agent.notes import Record
+from handofftax.tasks.agent.handoffs import Record
 from handofftax.tasks.base import Task
 
 _HANDOFF_FIELDS = ("note_tokens", "strategy", "note_prompt", "note_model", "keep_recent")
@@ -74,6 +75,7 @@ class Executor:
     check: str
     seed: int = 0
     concurrent: bool = False
+    engine_version: int = ENGINE_VERSION
 
     def caller(self, run: Run, model: Model) -> Caller:
         return Caller(
@@ -87,6 +89,7 @@ class Executor:
             check=self.check,
             seed=self.seed,
             concurrent=self.concurrent,
+            engine_version=self.engine_version,
         )
 
     async def __call__(self, run: Run, model: Model, record: Record) -> Ending | None:

@@ -25,6 +25,7 @@ from handofftax.core.calls import (
 )
 from handofftax.core.errors import BadInput
 from handofftax.core.garbage import collected_after
+from handofftax.core.handoff.engine import ENGINE_VERSION
 from handofftax.core.policy import Assignment
 from handofftax.core.prices import Prices, lookup
 from handofftax.core.progress import SILENT, Progress
@@ -260,6 +261,7 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
                     prefill=info.prefill,
                     seed=settings.model.seed,
                     concurrent=info.concurrency > 1,
+                    engine_version=_engine_version(study, configuration.name, job, ceiling.spent.calls),
                     check=setup.check or next(iter(setup.task.checks), "answer"),
                 ),
             )
@@ -267,6 +269,17 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
             setup.progress.advance(None, ceiling.spent)
             # Refused parameters come to light on the way.
             register(study, replace(configuration, info=info))
+
+
+def _engine_version(study: Study, config: str, job: str, calls: int) -> int:
+    """That under which the job began. The first version recorded none."""
+    name = f"{config}/{job}"
+    if not calls:
+        study.put("engine", name, ENGINE_VERSION)
+    version = int(study.get("engine", name) or 1)
+    if version > ENGINE_VERSION:
+        raise BadInput(f"This job of {study.folder} was begun by a newer handofftax, and needs it.")
+    return version
 
 
 def _simulator(configuration: Configuration, name: str) -> tuple[Model, ModelInfo]:

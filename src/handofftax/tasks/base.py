@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 
 from handofftax.core.calls import Checks
 from handofftax.core.estimates import Objective
-from handofftax.core.messages import Message
+from handofftax.core.messages import Message, Tool
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Step:
     """Takes the reply, and returns whether it is right, or named checks."""
     answer: Callable[[str], str | None] | None = None
     """Takes the reply, and returns its answer in a canonical form, or None if it is malformed."""
+    result: str = ""
+    """What a tool returns, if the reply calls one."""
     prefix: str = ""
     """How the reply must begin. Models that take no assistant prefix are asked for it in words."""
     prefix_output_tokens: int | None = None
@@ -54,6 +56,7 @@ class Episode:
     steps: Iterable[Step] | Generator[Step, str, None]
     _: KW_ONLY
     id: str | None = None
+    tools: tuple[Tool, ...] = ()
     note: str | None = None
     """What a handoff note must carry."""
     examples: tuple[Message, ...] = ()

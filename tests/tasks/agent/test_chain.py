@@ -77,8 +77,19 @@ async def test_a_failed_note_keeps_the_history_and_is_asked_for_again(bad):
 
 
 async def test_a_threshold_in_tokens_goes_by_the_servers_count():
-    _, graded = await run(Policy(compact_at_tokens=750, note_tokens=0))
+    # The server counts 100 for each message, which is over three times what this text suggests.
+    wordy = Episode("Echo.", [Step(f"{'Now, ' * 40}say {n}", n) for n in range(1, 8)])
+    _, graded = await run(Policy(compact_at_tokens=750, note_tokens=0), episode=wordy)
     assert [call.load for call in graded] == [200, 400, 600, 200, 400, 600, 200]
+
+
+async def test_a_job_begun_under_the_first_engine_asks_for_a_failed_note_after_every_step():
+    def no_notes(request):
+        return {"text": ""} if request.key.kind == "note" else echo(request)
+
+    for version, asked_after in ((1, [2, 3, 4, 5, 6]), (2, [2, 3, 4, 6])):
+        _, graded = await run(Policy(chunk=2), no_notes, engine_version=version)
+        assert [call.step for call in graded if call.kind == "note"] == asked_after
 
 
 async def test_a_reply_cut_off_by_its_budget_fails_even_if_it_is_right():

@@ -47,10 +47,6 @@ def note_cap(note_tokens: int) -> int:
     return max(2 * note_tokens, 600)
 
 
-def is_usable(note: str, *, cut_off: bool) -> bool:
-    return bool(note.strip()) and not cut_off
-
-
 def note_turns(note: str, *, user_speaks_next: bool) -> tuple[Message, ...]:
     """The messages that stand in for the history. Some chat templates refuse two user turns in a row."""
     turn = Message("user", _INTRODUCTION + note.strip())

@@ -36,7 +36,7 @@ from handofftax.jobs.cluster.link import LinkBroken
 from handofftax.jobs.cluster.pool import Member, Pool
 from handofftax.jobs.runner import Executor, Run
 from handofftax.jobs.study.grades import Ending
-from handofftax.tasks.agent.notes import Record
+from handofftax.tasks.agent.handoffs import Record
 from handofftax.tasks.base import Task
 from handofftax.tasks.loading import TaskRecipe
 

@@ -192,8 +192,8 @@ def read_outcome(value: object) -> Outcome:
         if isinstance(value.get("loads"), list):
             value["loads"] = [round(load) if isinstance(load, float) else load for load in value["loads"]]
         for key in ("usage", "note_usage"):
-            if isinstance(value.get(key), Mapping) and (usage := read_usage(value[key])):
-                value[key] = usage._asdict()
+            if isinstance(value.get(key), Mapping) and (usage := read_usage(value[key])).prompt_tokens:
+                value[key] = {name: n for name, n in msgspec.structs.asdict(usage).items() if n is not None}
         outcome = msgspec.convert(value, Outcome, strict=False)
     except (ValueError, TypeError, OverflowError, AttributeError, msgspec.ValidationError) as error:
         raise Fault(f"its result cannot be used: {error}") from None

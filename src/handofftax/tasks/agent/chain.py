@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator
 
 from handofftax.core.calls import Checks, GradedCall, Reply
+from handofftax.core.handoff.splice import Memory
 from handofftax.core.messages import Message
 from handofftax.core.policy import Policy
 from handofftax.tasks import grading
@@ -12,7 +13,7 @@ from handofftax.tasks.agent.batch import decide_batch, records_of
 from handofftax.tasks.agent.branches import Branches
 from handofftax.tasks.agent.conversation import Caller, Conversation
 from handofftax.tasks.agent.decide import Decider, decide
-from handofftax.tasks.agent.notes import Record, hand_off, state_turns
+from handofftax.tasks.agent.handoffs import Handoffs, Record, state_turns
 from handofftax.tasks.base import Episode, Step
 
 
@@ -21,20 +22,22 @@ async def run_chain(
 ) -> int:
     """Run up to `depth` steps, passing each graded step and note to `record`. Returns the steps done."""
     opening = ((Message("system", episode.system),) if episode.system else ()) + episode.examples
-    agent = Conversation(caller=caller, opening=opening, messages=opening)
+    agent = Conversation(caller=caller, messages=opening, tools=episode.tools)
+    handoffs = Handoffs(episode, policy, record)
     branches = Branches() if policy.branches else None
     records = records_of(episode) if (policy.batch or 1) > 1 else None
     steps = iter(episode.steps)
     step = next(steps, None)
     if step is not None and policy.hands_off and policy.handoff == "state":
         agent.messages += state_turns(step)
+        agent.memory = Memory(since=len(agent.messages))
     answered: list[Reply] = []
     done = 0
     while step is not None:
         if branches is not None:
             agent = branches.agent_for(step, agent)
-        if not answered and _is_due(agent, policy, step):
-            agent = await hand_off(agent, episode, policy, done, step, record)
+        if not answered:
+            agent = await handoffs.before(step, agent, done)
         if records is not None and not answered:
             batch = records[done : min(depth, done + (policy.batch or 1))]
             answered = await decide_batch(agent, policy, done + 1, batch)
@@ -57,7 +60,7 @@ async def run_chain(
                     checks=checks,
                 )
             )
-        agent.add(agent.turn(step), reply, wrong=checks.get(caller.check) is False)
+        agent.add(step, reply, wrong=checks.get(caller.check) is False)
         step = _next_step(steps, reply.text) if done < depth else None
     return done
 
@@ -68,14 +71,6 @@ def checks_of(agent: Conversation, step: Step, reply: Reply) -> Checks:
     if agent.cut_off(step, reply):
         return {name: None if passed is None else False for name, passed in checks.items()}
     return checks
-
-
-def _is_due(agent: Conversation, policy: Policy, step: Step) -> bool:
-    if agent.steps == 0 or (agent.caller.trunk is not None and agent.generation > 0):
-        return False
-    if policy.chunk is not None:
-        return agent.steps >= policy.chunk
-    return policy.compact_at_tokens is not None and agent.next_load(step) > policy.compact_at_tokens
 
 
 def _next_step(steps: Iterator[Step], reply: str) -> Step | None:

@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from handofftax.core.calls import CallKey, Model, Reply, Request, Tag
-from handofftax.core.messages import Message, estimate_tokens
+from handofftax.core.handoff.engine import ENGINE_VERSION
+from handofftax.core.handoff.splice import Memory
+from handofftax.core.messages import Message, Tool
 from handofftax.tasks import grading
 from handofftax.tasks.base import Step
 
@@ -30,14 +34,14 @@ class Caller:
     """Breaks ties between answers."""
     concurrent: bool = False
     """Whether a step's samples are worth sending at once."""
+    engine_version: int = ENGINE_VERSION
 
 
 @dataclass(kw_only=True)
 class Conversation:
     caller: Caller
-    opening: tuple[Message, ...]
-    """What every agent starts from."""
     messages: tuple[Message, ...]
+    tools: tuple[Tool, ...] = ()
     generation: int = 0
     chunk: int = 0
     """Steps that the previous agent carried."""
@@ -47,7 +51,10 @@ class Conversation:
     steps: int = 0
     """Done by this agent."""
     errors: int = 0
-    _last_load: int | None = field(default=None, init=False)
+    memory: Memory = field(default_factory=Memory)
+    estimate: int | None = None
+    """The engine's, of the prompt that is being answered."""
+    last_load: int = 0
     _last_turn: Message | None = field(default=None, init=False)
 
     @property
@@ -62,6 +69,12 @@ class Conversation:
         if self._last_turn is None or self._last_turn.content != words:
             self._last_turn = Message("user", words)
         return self._last_turn
+
+    def prompt(self, step: Step) -> tuple[Message, ...]:
+        """A step with no input of its own answers the tool's result before it."""
+        if not step.input and self.messages and self.messages[-1].role == "tool":
+            return self.messages
+        return (*self.messages, self.turn(step))
 
     def tag(self, samples: tuple[str, str], facts: Mapping[str, object] | None = None) -> Tag:
         return Tag(
@@ -92,7 +105,8 @@ class Conversation:
         cap = (prefix and step.prefix_output_tokens) or cap or caller.max_output_tokens
         return Request(
             key=CallKey(design or caller.design, caller.episode, number, kind, sample),
-            messages=(*self.messages, self.turn(step)),
+            messages=self.prompt(step),
+            tools=self.tools,
             max_output_tokens=cap + (thinking if isinstance(thinking, int) else caller.thinking_tokens),
             thinking=thinking,
             prefix=prefix,
@@ -103,26 +117,26 @@ class Conversation:
         """A reply that only completes a prefix is meant to run into its cap."""
         return reply.finish == "capped" and not (self.caller.prefill and step.prefix_output_tokens)
 
-    def add(self, turn: Message, reply: Reply, *, wrong: bool) -> None:
+    def add(self, step: Step, reply: Reply, *, wrong: bool) -> None:
         # Some endpoints refuse an empty turn in the history.
-        self.messages = (*self.messages, turn, Message("assistant", reply.text.strip() or "(no reply)"))
+        words = reply.text.strip() or ("" if reply.tool_calls else "(no reply)")
+        results = [Message("tool", step.result, tool_call_id=call.id) for call in reply.tool_calls]
+        self.messages = (*self.prompt(step), Message("assistant", words, reply.tool_calls), *results)
         self.steps += 1
         self.errors += wrong
-        self._last_load = reply.usage.prompt_tokens
-
-    def next_load(self, step: Step) -> int:
-        """The prompt that `step` would make, estimated in the server's own tokens where it has counted."""
-        sizes = [estimate_tokens(message.content) for message in self.messages]
-        scale = self._last_load / max(1, sum(sizes[:-1])) if self._last_load else 1.0
-        return round(scale * (sum(sizes) + estimate_tokens(step.input)))
+        self.last_load = reply.usage.prompt_tokens
+        if self.estimate is not None and self.last_load:
+            self.memory = self.memory.counted(self.estimate, self.last_load)
+        self.estimate = None
 
     def successor(
         self, messages: tuple[Message, ...], note_tokens: int, *, exact: bool = False
     ) -> Conversation:
         return Conversation(
             caller=self.caller,
-            opening=self.opening,
             messages=messages,
+            tools=self.tools,
+            memory=replace(self.memory, since=len(messages), failures=0, retry_at=0),
             generation=self.generation + 1,
             chunk=self.steps,
             note_tokens=note_tokens,

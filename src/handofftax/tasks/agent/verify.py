@@ -72,4 +72,4 @@ async def verified(
 
 
 def _exchange(agent: Conversation, step: Step, reply: Reply) -> tuple[Message, ...]:
-    return (*agent.messages, agent.turn(step), Message("assistant", reply.text.strip() or "(no reply)"))
+    return (*agent.prompt(step), Message("assistant", reply.text.strip() or "(no reply)"))

@@ -9,13 +9,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from handofftax.core.handoff import MASK, note_turns
+from handofftax.core.handoff.turns import M, MessageFormat, Turn
 from handofftax.core.messages import Message, Role
-from handofftax.integrations.turns import Dialect, M, Turn
 
 # Some chat templates refuse two user turns in a row, as the task and the note would be.
 _BETWEEN_USER_TURNS = Message("assistant", "Understood.")
 
-Source = int | tuple[Role, str]
+Origin = int | tuple[Role, str]
 """A place in the history, or a message of our own."""
 
 
@@ -27,7 +27,7 @@ class Memory(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Of the history at that call. The memory holds for any history that begins so."""
     since: int = 0
     """The length of the history at the last handoff."""
-    kept: tuple[Source, ...] | None = None
+    kept: tuple[Origin, ...] | None = None
     """What stands for the history before `since`; None for the history itself."""
     masked: int = 0
     """Tool results before this place are blank."""
@@ -59,39 +59,41 @@ class Memory(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Shown(NamedTuple, Generic[M]):
-    source: Source
+    source: Origin
     message: M
     turn: Turn
 
 
-def show(history: Sequence[M], turns: Sequence[Turn], memory: Memory, dialect: Dialect[M]) -> list[Shown[M]]:
+def show(
+    history: Sequence[M], turns: Sequence[Turn], memory: Memory, form: MessageFormat[M]
+) -> list[Shown[M]]:
     """The messages that the model receives."""
     shown = []
     kept = range(memory.since) if memory.kept is None else memory.kept
     for source in (*kept, *range(memory.since, len(history))):
         if isinstance(source, tuple):
-            message = dialect.write(Message(*source))
+            message = form.write(Message(*source))
         else:
             message, turn = history[source], turns[source]
-            if turn.speaker == "tool" and source < memory.masked:
-                message = _masked(message, dialect)
-            elif turn.speaker == "assistant" and source < memory.since:
-                message = dialect.without_thinking(message)
+            if turn.role == "tool" and source < memory.masked:
+                message = _masked(message, form)
+            elif turn.role == "assistant" and source < memory.since:
+                message = form.without_thinking(message)
             else:
                 shown.append(Shown(source, message, turn))
                 continue
-        shown.append(Shown(source, message, dialect.read(message)))
+        shown.append(Shown(source, message, form.read(message)))
     return shown
 
 
-def _masked(message: M, dialect: Dialect[M]) -> M:
+def _masked(message: M, form: MessageFormat[M]) -> M:
     """A result no longer than the mask is left as it is."""
-    return dialect.edit_result(message, lambda text: text if 0 < len(text) <= len(MASK) else MASK)
+    return form.edit_result(message, lambda text: text if 0 < len(text) <= len(MASK) else MASK)
 
 
 def count_steps(turns: Sequence[Turn]) -> int:
     """Replies of the model. One reply may be several items: reasoning, words and tool calls."""
-    return sum(turn.speaker == "assistant" and _opens_group(turns, place) for place, turn in enumerate(turns))
+    return sum(turn.role == "assistant" and _opens_group(turns, place) for place, turn in enumerate(turns))
 
 
 class Cut(NamedTuple):
@@ -112,10 +114,10 @@ class Cut(NamedTuple):
 def opening_length(turns: Sequence[Turn], keep_first: int | None) -> int:
     """How many messages hold the instructions, the task and any worked examples."""
     if keep_first is None:
-        ends = (place for place, turn in enumerate(turns) if turn.speaker == "assistant" or turn.is_note)
+        ends = (place for place, turn in enumerate(turns) if turn.role == "assistant" or turn.is_note)
     else:
-        spoken = [place for place, turn in enumerate(turns) if turn.speaker != "system"]
-        ends = (place for place in spoken[keep_first:] if turns[place].speaker != "tool")
+        spoken = [place for place, turn in enumerate(turns) if turn.role != "system"]
+        ends = (place for place in spoken[keep_first:] if turns[place].role != "tool")
     return next(ends, len(turns))
 
 
@@ -123,23 +125,23 @@ def find_cut(turns: Sequence[Turn], *, keep_recent: int, keep_first: int | None)
     pending = _group_start(turns, len(turns) - 1)
     tail = _group_start(turns, pending - keep_recent) if keep_recent else pending
     pinned = {*range(opening_length(turns, keep_first))}
-    pinned.update(place for place, turn in enumerate(turns) if turn.speaker == "system")
-    requests = [place for place, turn in enumerate(turns) if turn.speaker == "user" and not turn.is_note]
+    pinned.update(place for place, turn in enumerate(turns) if turn.role == "system")
+    requests = [place for place, turn in enumerate(turns) if turn.role == "user" and not turn.is_note]
     pinned.update(requests[-1:])
     return Cut(sorted(place for place in pinned if place < tail), tail, pending)
 
 
-def splice(shown: Sequence[Shown[M]], cut: Cut, note: str | None) -> tuple[Source, ...]:
+def splice(shown: Sequence[Shown[M]], cut: Cut, note: str | None) -> tuple[Origin, ...]:
     """What stands for the history after a note, or after a reset."""
-    pieces: list[Source] = []
+    pieces: list[Origin] = []
     user_spoke_last = False
     for place in cut.pinned:
-        speaker = shown[place].turn.speaker
-        if user_spoke_last and speaker == "user" and place - 1 not in cut.pinned:
+        role = shown[place].turn.role
+        if user_spoke_last and role == "user" and place - 1 not in cut.pinned:
             pieces.append(_source(_BETWEEN_USER_TURNS))
         pieces.append(shown[place].source)
-        user_spoke_last = user_spoke_last if speaker == "system" else speaker == "user"
-    user_speaks_next = shown[cut.tail].turn.speaker != "assistant"
+        user_spoke_last = user_spoke_last if role == "system" else role == "user"
+    user_speaks_next = shown[cut.tail].turn.role != "assistant"
     if user_spoke_last and (note is not None or user_speaks_next):
         pieces.append(_source(_BETWEEN_USER_TURNS))
     if note is not None:
@@ -147,23 +149,21 @@ def splice(shown: Sequence[Shown[M]], cut: Cut, note: str | None) -> tuple[Sourc
     return (*pieces, *(item.source for item in shown[cut.tail :]))
 
 
-def to_mask(shown: Sequence[Shown[M]], cut: Cut, dialect: Dialect[M]) -> list[int]:
+def to_mask(shown: Sequence[Shown[M]], cut: Cut, form: MessageFormat[M]) -> list[int]:
     """Old tool results; or old user turns, where the world answers through those and there are no tools."""
-    if any(item.turn.speaker == "tool" for item in shown):
+    if any(item.turn.role == "tool" for item in shown):
         return [
             place
             for place in cut.dropped
-            if shown[place].turn.speaker == "tool"
-            and dialect.read(_masked(shown[place].message, dialect)).tokens < shown[place].turn.tokens
+            if shown[place].turn.role == "tool"
+            and form.read(_masked(shown[place].message, form)).tokens < shown[place].turn.tokens
         ]
-    blank = dialect.read(dialect.write(Message("user", MASK)))
-    return [
-        place for place in cut.dropped if shown[place].turn.speaker == "user" and shown[place].turn != blank
-    ]
+    blank = form.read(form.write(Message("user", MASK)))
+    return [place for place in cut.dropped if shown[place].turn.role == "user" and shown[place].turn != blank]
 
 
-def mask(shown: Sequence[Shown[M]], cut: Cut, dialect: Dialect[M], memory: Memory) -> Memory:
-    inputs = {place for place in to_mask(shown, cut, dialect) if shown[place].turn.speaker == "user"}
+def mask(shown: Sequence[Shown[M]], cut: Cut, form: MessageFormat[M], memory: Memory) -> Memory:
+    inputs = {place for place in to_mask(shown, cut, form) if shown[place].turn.role == "user"}
     if not inputs and memory.kept is None:
         return replace(memory, masked=cut.tail)
     blank = _source(Message("user", MASK))
@@ -171,12 +171,12 @@ def mask(shown: Sequence[Shown[M]], cut: Cut, dialect: Dialect[M], memory: Memor
     return replace(memory, masked=cut.tail, kept=kept)
 
 
-def _source(message: Message) -> Source:
+def _source(message: Message) -> Origin:
     return (message.role, message.content)
 
 
 def _opens_group(turns: Sequence[Turn], place: int) -> bool:
-    return place == 0 or turns[place - 1].speaker != "assistant"
+    return place == 0 or turns[place - 1].role != "assistant"
 
 
 def _group_start(turns: Sequence[Turn], place: int) -> int:
@@ -185,14 +185,14 @@ def _group_start(turns: Sequence[Turn], place: int) -> int:
     A reply also stays with the user turn that it answers.
     """
     place = max(place, 0)
-    while place > 0 and turns[place].speaker == "system":
+    while place > 0 and turns[place].role == "system":
         place -= 1
-    while place > 0 and (turns[place].speaker == "tool" or not _opens_reply_or_input(turns, place)):
+    while place > 0 and (turns[place].role == "tool" or not _opens_reply_or_input(turns, place)):
         place -= 1
-    while place > 0 and turns[place - 1].speaker == "user" and not turns[place - 1].is_note:
+    while place > 0 and turns[place - 1].role == "user" and not turns[place - 1].is_note:
         place -= 1
     return place
 
 
 def _opens_reply_or_input(turns: Sequence[Turn], place: int) -> bool:
-    return turns[place].speaker != "assistant" or _opens_group(turns, place)
+    return turns[place].role != "assistant" or _opens_group(turns, place)

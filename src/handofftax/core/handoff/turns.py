@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from hashlib import blake2b
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from handofftax.core.handoff import note_turns
-from handofftax.core.messages import CHARACTERS_PER_TOKEN, Message
+from handofftax.core.messages import CHARACTERS_PER_TOKEN, Message, Role
 
 M = TypeVar("M")
-Speaker = Literal["system", "user", "assistant", "tool"]
 
 _FRAMING_TOKENS = 4
 _MEDIA_TOKENS = 1000
@@ -21,14 +21,14 @@ _NOTE_OPENING = note_turns("", user_speaks_next=False)[0].content.strip()
 
 
 class Turn(NamedTuple):
-    speaker: Speaker
+    role: Role
     tokens: int
     """An estimate."""
     digest: bytes
     is_note: bool
 
 
-class Dialect(Protocol[M]):
+class MessageFormat(Protocol[M]):
     """How one family of messages is read and written. No method changes the message it is given."""
 
     def read(self, message: M, /) -> Turn: ...
@@ -42,16 +42,35 @@ class Dialect(Protocol[M]):
         """Signed thinking is refused by Claude once the messages before it have changed."""
 
 
-def make_turn(speaker: Speaker, *content: object) -> Turn:
+class _OwnMessages:
+    def read(self, message: Message) -> Turn:
+        is_note = message.role == "user" and message.content.startswith(_NOTE_OPENING)
+        tokens = _FRAMING_TOKENS + message.characters // CHARACTERS_PER_TOKEN
+        return Turn(message.role, tokens, message.digest, is_note)
+
+    def write(self, message: Message) -> Message:
+        return message
+
+    def edit_result(self, message: Message, edit: Callable[[str], str]) -> Message:
+        return replace(message, content=edit(message.content))
+
+    def without_thinking(self, message: Message) -> Message:
+        return message
+
+
+OWN_MESSAGES: MessageFormat[Message] = _OwnMessages()
+
+
+def make_turn(role: Role, *content: object) -> Turn:
     pieces = list(_pieces(content))
     characters = sum(size for _, size in pieces)
     # A system prompt may carry the time of day, and is never compacted, so its words identify nothing.
-    words = "" if speaker == "system" else "\0".join(text for text, _ in pieces)
+    words = "" if role == "system" else "\0".join(text for text, _ in pieces)
     return Turn(
-        speaker,
+        role,
         _FRAMING_TOKENS + characters // CHARACTERS_PER_TOKEN,
-        blake2b(f"{speaker}:{words}".encode(errors="surrogatepass"), digest_size=16).digest(),
-        speaker == "user" and words.startswith(_NOTE_OPENING),
+        blake2b(f"{role}:{words}".encode(errors="surrogatepass"), digest_size=16).digest(),
+        role == "user" and words.startswith(_NOTE_OPENING),
     )
 
 

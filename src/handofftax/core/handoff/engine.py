@@ -1,0 +1,126 @@
+"""The one engine: trigger, cut, note, splice. Measuring and every adapter drive it, and it calls nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeAlias
+
+from msgspec.structs import replace
+
+from handofftax.core.calls import Reply
+from handofftax.core.handoff import splice, trigger
+from handofftax.core.handoff.notes import NoteAsker, NoteCall, NoteFailed
+from handofftax.core.handoff.splice import Cut, Memory, Shown
+from handofftax.core.handoff.turns import M, MessageFormat, Turn
+from handofftax.core.policy import Policy
+
+ENGINE_VERSION = 2
+"""Rises whenever the same policy and conversation would lead to other requests. Studies record it."""
+
+
+@dataclass
+class Prompt(Generic[M]):
+    """What to send now, and what happened on the way."""
+
+    messages: list[M]
+    memory: Memory
+    estimate: int
+    tail: int | None = None
+    """After a handoff, how many of the last messages it kept as they stood. None if there was none."""
+    note_failure: str | None = None
+    no_room: int | None = None
+    """The tokens that a handoff keeps, where those alone reach the threshold."""
+
+    @property
+    def memory_of_messages(self) -> Memory:
+        """For a caller who carries on from `messages` in place of the whole history."""
+        memory = self.memory
+        since = memory.since if memory.kept is None else len(memory.kept)
+        return replace(memory, since=since, kept=None, masked=0)
+
+
+Preparing: TypeAlias = Generator[NoteCall[M], Reply | Exception, Prompt[M]]
+"""Yields the note calls to make, so that one piece of logic serves sync and async callers."""
+
+
+class Engine(Generic[M]):
+    def __init__(
+        self, form: MessageFormat[M], policy: Policy, keep_first: int | None, carry: str | None = None
+    ) -> None:
+        """`carry` says what a note must hold."""
+        self._form, self._policy, self._keep_first = form, policy, keep_first
+        self._notes = NoteAsker(form, policy, carry)
+        self._takes_note = policy.handoff in ("note", "state")
+
+    def prepare(
+        self, history: Sequence[M], turns: Sequence[Turn], memory: Memory, beside: int
+    ) -> Preparing[M]:
+        """`beside` is the size of what a request holds beside its messages: instructions and tools."""
+        shown = splice.show(history, turns, memory, self._form)
+        prompt = _prompt(shown, memory, beside)
+        steps = splice.count_steps(turns[memory.since or splice.opening_length(turns, self._keep_first) :])
+        if (cut := self._cut(shown, prompt, steps)) is None:
+            return prompt
+        try:
+            note = (yield from self._notes.ask(shown[: cut.pending])) if self._takes_note else None
+        except NoteFailed as failure:
+            failures = memory.failures + 1
+            prompt.memory = replace(
+                memory, failures=failures, retry_at=steps + trigger.steps_to_wait(failures)
+            )
+            prompt.note_failure = str(failure)
+            return prompt
+        memory = replace(memory, since=len(history), failures=0, retry_at=0)
+        if self._policy.handoff == "mask":
+            memory = splice.mask(shown, cut, self._form, memory)
+        else:
+            memory = replace(memory, kept=splice.splice(shown, cut, note))
+        fresh = _prompt(splice.show(history, turns, memory, self._form), memory, beside)
+        fresh.tail, fresh.no_room = len(shown) - cut.tail, prompt.no_room
+        return fresh
+
+    def _cut(self, shown: list[Shown[M]], prompt: Prompt[M], steps: int) -> Cut | None:
+        """Where to hand off, if now is the time."""
+        policy, memory = self._policy, prompt.memory
+        load = memory.load(prompt.estimate)
+        due = trigger.is_due(policy, load=load, steps=steps, handed_off=memory.since > 0)
+        if not due or steps < memory.retry_at:
+            return None
+        turns = [item.turn for item in shown]
+        cut = splice.find_cut(turns, keep_recent=policy.keep_recent, keep_first=self._keep_first)
+        places = splice.to_mask(shown, cut, self._form) if policy.handoff == "mask" else cut.dropped
+        if policy.chunk is not None or policy.compact_at_tokens is None:
+            return cut if places else None
+        allowance = policy.note_tokens if policy.handoff == "note" else 0
+        shed = memory.scale * sum(turns[place].tokens for place in places) - allowance
+        kept = load - shed - memory.scale * sum(turn.tokens for turn in turns[cut.pending :])
+        if not trigger.has_room(policy.compact_at_tokens, kept=kept):
+            prompt.no_room = round(kept)
+        return cut if trigger.sheds_enough(policy.compact_at_tokens, kept=kept, shed=shed) else None
+
+
+def drive(preparing: Preparing[M], write: Callable[[NoteCall[M]], Reply | Exception]) -> Prompt[M]:
+    try:
+        call = next(preparing)
+        while True:
+            call = preparing.send(write(call))
+    except StopIteration as done:
+        prompt: Prompt[M] = done.value
+        return prompt
+
+
+async def drive_async(
+    preparing: Preparing[M], write: Callable[[NoteCall[M]], Awaitable[Reply | Exception]]
+) -> Prompt[M]:
+    try:
+        call = next(preparing)
+        while True:
+            call = preparing.send(await write(call))
+    except StopIteration as done:
+        prompt: Prompt[M] = done.value
+        return prompt
+
+
+def _prompt(shown: Sequence[Shown[M]], memory: Memory, beside: int) -> Prompt[M]:
+    return Prompt([item.message for item in shown], memory, beside + sum(item.turn.tokens for item in shown))

@@ -1,0 +1,153 @@
+"""The engine in production: it tells conversations apart, survives a failed note, and keeps count."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import warnings
+from collections import OrderedDict, deque
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from hashlib import blake2b
+from typing import Any, Generic
+
+from msgspec.structs import replace
+
+from handofftax.core.calls import Reply
+from handofftax.core.errors import BadInput
+from handofftax.core.handoff.engine import Engine, Preparing, Prompt, drive, drive_async
+from handofftax.core.handoff.notes import NoteCall
+from handofftax.core.handoff.splice import Memory
+from handofftax.core.handoff.turns import M, MessageFormat, Turn, rough_tokens
+from handofftax.core.usage import Usage
+from handofftax.integrations.policies import PolicySource, PolicyWarning, left_out, load_policy
+
+logger = logging.getLogger("handofftax")
+
+_MOST_MEMORIES = 10_000
+_MOST_LOADS = 100_000
+
+
+class Compaction(Generic[M]):
+    """Conversations are told apart by their messages, so one of these serves many at once."""
+
+    def __init__(
+        self,
+        form: MessageFormat[M],
+        policy: PolicySource,
+        keep_first: int | None,
+        note_models: Mapping[str, Any] | None,
+    ) -> None:
+        self.policy = policy = load_policy(policy)
+        if keep_first is not None and (type(keep_first) is not int or keep_first < 0):
+            raise BadInput(f"keep_first is a count of messages, not {keep_first!r}.")
+        writer = policy.note_model if policy.handoff == "note" else None
+        if writer is not None and writer not in (note_models or {}):
+            raise BadInput(
+                f"The policy's notes are written by {writer!r}: pass note_models={{{writer!r}: ...}}."
+            )
+        self._note_model = note_models[writer] if note_models and writer else None
+        self._form, self._engine = form, Engine(form, policy, keep_first)
+        self._memories: OrderedDict[str, Memory] = OrderedDict()
+        self._lock = threading.Lock()
+        self._warned_of_room = False
+        self.loads: deque[int] = deque(maxlen=_MOST_LOADS)
+        self.handoffs = self.failed_notes = 0
+        self.step_usage = self.note_usage = Usage()
+        if words := left_out(policy):
+            warnings.warn(words, PolicyWarning, stacklevel=2)
+
+    def prepare(
+        self, history: Sequence[M], write: Callable[[NoteCall[M]], Reply], beside: object
+    ) -> Prompt[M]:
+        """`beside` is what the request holds beside its messages: instructions and tool definitions."""
+
+        def attempt(call: NoteCall[M]) -> Reply | Exception:
+            try:
+                return self._counted(call, write(call._replace(model=self._note_model)))
+            except BadInput:
+                raise
+            except Exception as error:
+                return error
+
+        return self._noted(drive(self._preparing(history, beside), attempt))
+
+    async def aprepare(
+        self, history: Sequence[M], write: Callable[[NoteCall[M]], Awaitable[Reply]], beside: object
+    ) -> Prompt[M]:
+        async def attempt(call: NoteCall[M]) -> Reply | Exception:
+            try:
+                return self._counted(call, await write(call._replace(model=self._note_model)))
+            except BadInput:
+                raise
+            except Exception as error:
+                return error
+
+        return self._noted(await drive_async(self._preparing(history, beside), attempt))
+
+    def record(self, prompt: Prompt[M], usage: Usage) -> None:
+        """The prompt was answered, and the server counted this."""
+        with self._lock:
+            self.loads.append(usage.prompt_tokens or prompt.memory.load(prompt.estimate))
+            if not usage.prompt_tokens:
+                return
+            self.step_usage += usage
+        prompt.memory = prompt.memory.counted(prompt.estimate, usage.prompt_tokens)
+        self.remember(prompt.memory)
+
+    def remember(self, memory: Memory) -> None:
+        with self._lock:
+            self._memories[memory.digest] = memory
+            self._memories.move_to_end(memory.digest)
+            if len(self._memories) > _MOST_MEMORIES:
+                self._memories.popitem(last=False)
+
+    def adopt(self, prompt: Prompt[M]) -> None:
+        """Know the messages sent as a history too, for callers who keep them in place of their own."""
+        digest = _digests([self._form.read(message) for message in prompt.messages])[-1]
+        if digest != prompt.memory.digest:
+            self.remember(replace(prompt.memory_of_messages, digest=digest))
+
+    def _preparing(self, history: Sequence[M], beside: object) -> Preparing[M]:
+        turns = [self._form.read(message) for message in history]
+        digests = _digests(turns)
+        with self._lock:
+            known = next((self._memories[d] for d in reversed(digests) if d in self._memories), Memory())
+        return self._engine.prepare(history, turns, replace(known, digest=digests[-1]), rough_tokens(beside))
+
+    def _counted(self, call: NoteCall[M], reply: Reply) -> Reply:
+        usage = reply.usage
+        if not usage.prompt_tokens:
+            asked = sum(self._form.read(message).tokens for message in call.messages)
+            usage = Usage(asked, rough_tokens(reply.text))
+        with self._lock:
+            self.note_usage += usage
+        return reply
+
+    def _noted(self, prompt: Prompt[M]) -> Prompt[M]:
+        self.remember(prompt.memory)
+        with self._lock:
+            self.handoffs += prompt.tail is not None
+            self.failed_notes += prompt.note_failure is not None
+        if prompt.note_failure:
+            logger.warning("A handoff note failed (%s). The history is kept.", prompt.note_failure)
+        if prompt.no_room is not None and not self._warned_of_room:
+            self._warned_of_room = True
+            threshold = self.policy.compact_at_tokens
+            warnings.warn(
+                f"compact_at_tokens is {threshold:,}, but what a handoff keeps (instructions, tools, task, "
+                f"note, recent messages) is about {prompt.no_room:,} tokens. Handoffs wait until they "
+                f"shed {threshold:,}. Raise the threshold.",
+                PolicyWarning,
+                stacklevel=2,
+            )
+        return prompt
+
+
+def _digests(turns: Sequence[Turn]) -> list[str]:
+    """One for each beginning of the history, the empty one included."""
+    running = blake2b(digest_size=16)
+    digests = [running.hexdigest()]
+    for turn in turns:
+        running.update(turn.digest)
+        digests.append(running.hexdigest())
+    return digests

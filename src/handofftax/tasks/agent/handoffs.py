@@ -1,0 +1,170 @@
+"""The handoff engine while measuring: its notes are the study's calls, and each is graded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import copy
+
+from msgspec.structs import replace
+
+from handofftax.core import handoff
+from handofftax.core.calls import GradedCall, Reply, WindowReached
+from handofftax.core.errors import BadInput
+from handofftax.core.handoff.engine import Engine, drive_async
+from handofftax.core.handoff.notes import NoteCall, fault_of
+from handofftax.core.handoff.turns import OWN_MESSAGES, rough_tokens
+from handofftax.core.messages import Message, estimate_tokens
+from handofftax.core.policy import Policy
+from handofftax.tasks import grading
+from handofftax.tasks.agent.conversation import Conversation
+from handofftax.tasks.base import Episode, NoteForm, Step
+
+Record = Callable[[GradedCall], None]
+
+_SIMULATED_NOTE = ("The work so far, in brief.",) * 2
+
+
+class Handoffs:
+    """Those of one run."""
+
+    def __init__(self, episode: Episode, policy: Policy, record: Record) -> None:
+        self._episode, self._policy, self._record = episode, policy, record
+        self._engine = self._new_engine(policy)
+        self._beside = rough_tokens(
+            [(tool.name, tool.description, tool.parameters) for tool in episode.tools]
+        )
+
+    async def before(self, step: Step, agent: Conversation, steps_done: int) -> Conversation:
+        """The agent that takes `step`: a fresh one, or this one with its history."""
+        policy, engine, memory = self._policy, self._engine, agent.memory
+        forked_already = agent.caller.trunk is not None and agent.generation > 0
+        if forked_already or not policy.hands_off or agent.steps < (policy.chunk or 0):
+            return agent
+        if agent.caller.engine_version == 1:
+            if not _due_in_version_1(agent, policy, step):
+                return agent
+            # It neither waited after a failed note nor learnt from one.
+            engine, memory = self._new_engine(replace(policy, chunk=1)), replace(memory, retry_at=0)
+
+        writer = _Writer(agent, self._episode, policy, step, steps_done)
+        history = agent.prompt(step)
+        turns = [OWN_MESSAGES.read(message) for message in history]
+        prompt = await drive_async(engine.prepare(history, turns, memory, self._beside), writer)
+        if writer.graded is not None:
+            self._record(writer.graded)
+        if prompt.tail is not None:
+            messages, memory = tuple(prompt.messages), prompt.memory_of_messages
+            if writer.graded is not None and writer.form.place:
+                messages = writer.form.place(writer.graded.answer) + messages[-prompt.tail :]
+                memory = replace(memory, since=len(messages))
+            kept = len(messages) - (len(history) - len(agent.messages))
+            note_tokens = policy.note_tokens if policy.handoff == "note" else 0
+            agent = agent.successor(messages[:kept], note_tokens, exact=policy.handoff == "state")
+            prompt.memory = memory
+        agent.memory, agent.estimate = prompt.memory, prompt.estimate
+        return agent
+
+    def _new_engine(self, policy: Policy) -> Engine[Message]:
+        return Engine(OWN_MESSAGES, policy, len(self._episode.examples), self._episode.note)
+
+
+def state_turns(step: Step) -> tuple[Message, ...]:
+    """The explicit state before `step`, where a note would stand."""
+    return handoff.note_turns(_state(step), user_speaks_next=True)
+
+
+def _state(step: Step) -> str:
+    if not step.state:
+        raise BadInput("The policy hands on explicit state, but this task's steps have none.")
+    return step.state
+
+
+class _Writer:
+    """Answers the engine's calls for one note: from the model, or with the task's explicit state."""
+
+    def __init__(self, agent: Conversation, episode: Episode, policy: Policy, step: Step, after: int) -> None:
+        self._agent, self._episode, self._policy = agent, episode, policy
+        self._step, self._after = step, after
+        self._calls = 0
+        self.form = NoteForm()
+        self.graded: GradedCall | None = None
+
+    async def __call__(self, call: NoteCall[Message]) -> Reply | Exception:
+        agent = self._agent
+        if self._policy.handoff == "state":
+            return Reply(text=_state(self._step))
+        if self._episode.note_form:
+            self.form = self._episode.note_form(self._after)
+        usual = Step(call.messages[-1].content, samples=self.form.samples or _SIMULATED_NOTE)
+        questions = self.form.questions or (usual,)
+        try:
+            replies = await self._ask(questions, call)
+        except WindowReached as error:
+            if agent.caller.engine_version == 1:
+                raise
+            return error
+        # A reply to each of a task's own questions takes one line of the note.
+        lines = (" ".join(reply.text.split()) if self.form.questions else reply.text for reply in replies)
+        refused = any(reply.finish == "refused" for reply in replies)
+        note = Reply(
+            text="\n".join(lines),
+            finish="refused"
+            if refused
+            else "capped"
+            if any(map(agent.cut_off, questions, replies))
+            else "stop",
+            tool_calls=tuple(made for reply in replies for made in reply.tool_calls),
+        )
+        usable = fault_of(note) is None
+        self.graded = GradedCall(
+            kind="note",
+            step=self._after,
+            position=agent.steps,
+            generation=agent.generation,
+            chunk=agent.chunk,
+            note_tokens=self._policy.note_tokens,
+            load=replies[0].usage.prompt_tokens,
+            output_tokens=sum(map(_visible_tokens, replies)),
+            capped=not usable,
+            answer=note.text,
+            checks=self.form.grade(note.text) if usable and self.form.grade else {},
+        )
+        return note
+
+    async def _ask(self, questions: tuple[Step, ...], call: NoteCall[Message]) -> list[Reply]:
+        writer = copy(self._agent)
+        writer.messages, writer.tools = tuple(call.messages[:-1]), writer.tools if call.with_tools else ()
+        cap = max(call.max_tokens, writer.caller.max_output_tokens)
+        replies = []
+        for question in questions:
+            request = writer.request(self._after, question, kind="note", sample=self._calls, cap=cap)
+            self._calls += 1
+            tag = replace(
+                writer.tag(grading.samples(question), {"sized": not question.prefix}),
+                position=self._agent.steps,
+                note_tokens=self._policy.note_tokens,
+            )
+            replies.append(
+                await writer.caller.model(replace(request, model=self._policy.note_model, tag=tag))
+            )
+            writer.add(question, replies[-1], wrong=False)
+        return replies
+
+
+def _visible_tokens(reply: Reply) -> int:
+    if reply.usage.reasoning_tokens is not None:
+        return reply.usage.output_tokens - reply.usage.reasoning_tokens
+    # A count far above the text's size holds reasoning that the server did not report apart.
+    return min(reply.usage.output_tokens, 2 * estimate_tokens(reply.text))
+
+
+def _due_in_version_1(agent: Conversation, policy: Policy, step: Step) -> bool:
+    """A job begun under that version finishes under it, or its stored calls would be of no use."""
+    if policy.chunk is not None or policy.compact_at_tokens is None:
+        return True
+    sizes = [estimate_tokens(message.content) for message in agent.messages]
+    scale = agent.last_load / max(1, sum(sizes[:-1])) if agent.last_load else 1.0
+    return (
+        agent.steps > 0
+        and round(scale * (sum(sizes) + estimate_tokens(step.input))) > policy.compact_at_tokens
+    )

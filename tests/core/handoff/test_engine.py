@@ -1,0 +1,141 @@
+"""Over random conversations and policies, measuring and production do the same thing."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from random import Random
+
+import pytest
+from msgspec.structs import replace
+
+from handofftax import Compactor
+from handofftax.core import handoff
+from handofftax.core.calls import Reply
+from handofftax.core.messages import Tool, ToolCall
+from handofftax.core.policy import Policy
+from handofftax.core.usage import Usage
+from handofftax.core.wire import chat
+from handofftax.tasks.agent.chain import run_chain
+from handofftax.tasks.agent.conversation import Caller
+from handofftax.tasks.base import Episode, Step
+
+pytestmark = pytest.mark.filterwarnings("ignore::handofftax.integrations.PolicyWarning")
+
+SEEDS = range(400)
+TOOL = Tool("look", "Look a thing up.", {"type": "object", "properties": {"what": {"type": "string"}}})
+
+
+def words(label, tokens):
+    return f"{label} ".ljust(4 * tokens, "x")
+
+
+@dataclass
+class Case:
+    episode: Episode
+    policy: Policy
+    replies: list[Reply]
+    """One a step."""
+    notes: list[Reply]
+    """One a call for a note, in order."""
+    scale: float
+    """The server's tokens to one that the text suggests."""
+
+    def counted(self, reply, messages):
+        return replace(reply, usage=Usage(round(self.scale * len(json.dumps(messages)) / 4), 5))
+
+
+def random_case(seed):
+    rng = Random(seed)
+    calling, failing = rng.choice([0, 0, 0.5, 1]), rng.choice([0, 0, 0.3, 0.8])
+    steps, replies = [], []
+    for number in range(rng.randint(8, 30)):
+        calls = rng.choice([1, 1, 3]) * (rng.random() < calling)
+        unprompted = replies and replies[-1].tool_calls and rng.random() < 0.8
+        said = "" if unprompted else words(f"Input {number}", round(rng.lognormvariate(4, 0.8)) + 8)
+        steps.append(Step(said, result=words(f"Result {number}", round(rng.lognormvariate(4, 1)) + 8)))
+        made = tuple(ToolCall(f"c{number}.{n}", "look", '{"what": "it"}') for n in range(calls))
+        replies.append(Reply(text=words(f"Reply {number}", rng.randint(4, 40)), tool_calls=made))
+    note_tokens = rng.choice([20, 80, 200])
+    failures = [
+        Reply(text=" "),
+        Reply(text="Half a no", finish="capped"),
+        Reply(text="No.", finish="refused"),
+    ]
+    failures += [Reply(text="", tool_calls=(ToolCall("n", "look"),))] * bool(calling)
+    notes = [
+        rng.choice(failures) if rng.random() < failing else Reply(text=words(f"Note {n}", note_tokens))
+        for n in range(2 * len(steps))
+    ]
+    by_steps = rng.random() < 0.3
+    policy = Policy(
+        chunk=rng.randint(1, 6) if by_steps else None,
+        compact_at_tokens=None if by_steps else rng.choice([100, 200, 300, 450, 700, 1200]),
+        strategy=rng.choice(["note", "note", "reset", "mask"]),
+        note_tokens=note_tokens,
+        keep_recent=rng.choice([0, 0, 1, 2, 3, 6]),
+    )
+    system = words("System", rng.randint(5, 150))
+    episode = Episode(system, steps, tools=(TOOL,) * bool(calling), note="List the {bolts}.")
+    return Case(episode, policy, replies, notes, rng.choice([0.7, 1, 1.6]))
+
+
+async def measured(case):
+    """Each request as (messages, tools, a note's cap), and each graded call."""
+    sent, graded, notes = [], [], iter(case.notes)
+
+    async def model(request):
+        messages, is_note = chat.encode_messages(request.messages), request.key.kind == "note"
+        sent.append((messages, chat.encode_tools(request.tools), request.max_output_tokens * is_note))
+        return case.counted(next(notes) if is_note else case.replies[request.key.step - 1], messages)
+
+    caller = Caller(model=model, design="d", episode=0, max_output_tokens=512, prefill=False, check="answer")
+    await run_chain(case.episode, case.policy, len(case.replies), caller, graded.append)
+    return sent, graded
+
+
+def as_chat(reply):
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        for call in reply.tool_calls
+    ]
+    return {"role": "assistant", "content": reply.text} | ({"tool_calls": calls} if calls else {})
+
+
+def in_production(case, *, keep_returned):
+    sent, notes, tools = [], iter(case.notes), chat.encode_tools(case.episode.tools)
+
+    def write_note(messages, max_tokens, tools):
+        sent.append((messages, tools or [], max_tokens))
+        note = next(notes)
+        reason = {"stop": "stop", "capped": "length", "refused": "content_filter"}[note.finish]
+        return {"choices": [{"message": as_chat(note), "finish_reason": reason}]}
+
+    exported = replace(case.policy, note_prompt=handoff.request_template(carry=case.episode.note))
+    compactor = Compactor(exported, write_note, keep_first=0)
+    history = [{"role": "system", "content": case.episode.system}]
+    for step, reply in zip(case.episode.steps, case.replies, strict=True):
+        history += [{"role": "user", "content": step.input}] * bool(step.input)
+        messages = compactor.compact(history, tools=tools)
+        sent.append((messages, tools, 0))
+        compactor.record(case.counted(reply, messages).usage.prompt_tokens)
+        results = [
+            {"role": "tool", "tool_call_id": call.id, "content": step.result} for call in reply.tool_calls
+        ]
+        history = [*(messages if keep_returned else history), as_chat(reply), *results]
+    return sent, compactor
+
+
+async def test_measuring_and_the_compactor_send_the_same_requests():
+    met = Counter()
+    for seed in SEEDS:
+        case = random_case(seed)
+        sent, graded = await measured(case)
+        applied, compactor = in_production(case, keep_returned=seed % 2)
+        assert applied == sent, f"seed {seed}"
+        assert compactor.handoffs == graded[-1].generation, f"seed {seed}"
+        if compactor.handoffs:
+            met[case.policy.handoff, bool(case.episode.tools), bool(case.policy.keep_recent)] += 1
+        met["failed notes"] += any(call.capped for call in graded)
+        met["no room"] += max(compactor.loads) > 2 * (case.policy.compact_at_tokens or 10**9)
+    assert len(met) == 3 * 2 * 2 + 2
+    assert min(met.values()) >= 5
