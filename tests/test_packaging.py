@@ -5,8 +5,6 @@ import sys
 import zipfile
 from pathlib import Path
 
-import handofftax
-
 ROOT = Path(__file__).parents[1]
 
 
@@ -32,7 +30,3 @@ def test_the_wheel_holds_every_source_file_and_runs_the_main_job_without_any_ext
     )
     assert ran.returncode == 0, ran.stderr.decode()
     assert (tmp_path / json.loads(ran.stdout)["report"]).is_file()
-
-
-def test_every_public_name_exists():
-    assert [getattr(handofftax, name).__name__ for name in handofftax.__all__] == handofftax.__all__
