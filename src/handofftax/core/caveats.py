@@ -1,14 +1,102 @@
-"""Warnings that travel with a result."""
+"""Warnings that travel with a result, and the registry of their codes."""
 
-from __future__ import annotations
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
+
+if TYPE_CHECKING:
+    # The registry. mypy refuses any other code, and the reference is written from these lines.
+    WarningCode = Literal[
+        "already_compacted",  # The recorded runs had compacted, so their steps were joined up again.
+        "answer_in_reasoning",  # Replies had reasoning but no answer.
+        "approximate",  # A policy on trial is forecast by the nearest one that was measured.
+        "borrowed",  # The curve and the workload come from different sources.
+        "budget",  # The budget ended a trial early.
+        "cached_counted_twice",  # The server seems to count cached tokens twice.
+        "cap_ignored",  # The server wrote past the output cap.
+        "capped",  # Many replies were cut off by the output cap.
+        "cascade",  # Steps fail more often after an earlier error.
+        "column_assumed",  # The meaning of a column was guessed.
+        "constant_column",  # A column that might hold the load never changes.
+        "default_depth",  # No depth was given, so a usual one was taken.
+        "different_checks",  # The plans compared define failure differently.
+        "drift",  # Later steps are harder at any load.
+        "easy_start",  # An episode's first steps are easier at any load.
+        "errors_as_failures",  # Rows that ended in an error count as failures.
+        "estimated_usage",  # The server gave no believable token count.
+        "extrapolated",  # The forecast reaches beyond what was measured.
+        "failed_notes",  # Many notes failed, so handoffs came late.
+        "fault_prone",  # One policy often gave no outcome.
+        "faults",  # Some calls or runs gave no result, and count as neither right nor wrong.
+        "few_cases",  # The runs repeat only a few cases.
+        "few_episodes",  # Fewer episodes were set aside than were asked for.
+        "few_failures",  # Too few steps failed to show where failures fall.
+        "few_problems",  # The votes rest on few problems.
+        "few_runs",  # The workload rests on few runs.
+        "few_samples",  # Each problem has few samples.
+        "file_skipped",  # A file in a folder could not be used.
+        "files_as_arms",  # Files that hold the same problems were taken as arms.
+        "greedy",  # At temperature 0 a vote buys nothing.
+        "incomplete",  # Some episodes lack an outcome on an arm.
+        "left_out",  # Rows or files were left out.
+        "many_arms",  # There are too many arms to compare.
+        "model_changed",  # The model or the episodes changed during the study.
+        "never_reached",  # No run handed off.
+        "no_cache_counts",  # The traces do not say which tokens were cached.
+        "no_curve",  # The loads are too few or too alike to show a curve.
+        "no_handoff",  # No handoff was measured, so only one agent is forecast.
+        "no_load",  # No column holds the load.
+        "no_outcomes",  # The files do not say what succeeded.
+        "no_price",  # A model has no list price.
+        "no_tax",  # No handoff was measured, so a range of taxes is allowed.
+        "no_thinking",  # The model's output did not grow with the thinking setting.
+        "not_monotone",  # Failure falls with load in places.
+        "note_beats_history",  # A note does better than its history, so its tax is negative.
+        "notes_decay",  # Handoffs get worse as they pile up.
+        "nothing_to_plan",  # A workload or a curve is lacking, so no threshold is chosen.
+        "observational",  # Different problems may have been run at each load.
+        "one_step",  # Episodes have one step, so no context builds up.
+        "pooled",  # The totals mix several models, arms or settings.
+        "probe_check",  # A probe was graded under another check, and is left out.
+        "rarely_handed_off",  # Many of an arm's runs never handed off.
+        "reasoning_used_cap",  # Reasoning used up the output cap before any answer.
+        "refused",  # Calls were refused or filtered, and count as failed.
+        "repetition",  # The server stopped a reply that repeated itself.
+        "resized",  # The plan is for other sizes than those measured.
+        "reused_cases",  # The trial ran cases that tuning had used.
+        "same_steps",  # The replay takes a run's steps to be the same after a handoff.
+        "scores_unused",  # A log's scores were not used as outcomes.
+        "settled",  # A request parameter was changed or dropped to suit the server.
+        "shared_failures",  # Samples fail together, so no vote reaches the goal.
+        "simulated",  # The results say nothing of a real model.
+        "stated_tax",  # The tax was stated, and is taken as exact.
+        "target_missed",  # No design reaches the target.
+        "tax_clipped",  # The estimated tax is negative, and forecasts use 0.
+        "tax_grows",  # The tax grows with the steps that a note replaces.
+        "thresholds",  # The runs were also replayed at their own step sizes.
+        "tokens_spent",  # A column holds thinking tokens spent, not a budget that was set.
+        "too_short",  # The runs leave no room for a handoff.
+        "too_weak",  # The model fails too often for any design to help.
+        "two_levels",  # There are only two levels of load.
+        "uncalibrated",  # The plan rests on probes alone, with no curve.
+        "unfinished",  # Some of a preset's runs did not finish.
+        "unpaired",  # The arms compared did not run the same problems.
+        "unpriced",  # Not every price is known, so costs are compared in tokens.
+        "unproven_floor",  # The forecast takes samples to fail independently.
+        "unreadable",  # Cells or verdicts could not be read.
+        "unused_notes",  # Notes were cut off, and were not used.
+        "vacuous",  # Some tests have no assertion, and so cannot fail.
+        "whole_task",  # Each outcome is of a whole run, not of a step.
+        "window",  # A run meets the model's context window.
+    ]
+else:
+    WarningCode = str  # A stored study opens whatever codes it holds.
 
 
 class Caveat(Struct, frozen=True):
     """A warning: a stable code for scripts, and plain words for people."""
 
-    code: str
+    code: WarningCode
     message: str
 
 

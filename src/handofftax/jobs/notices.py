@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
+from typing import cast
 
-from handofftax.core.caveats import SIMULATED, Caveat
+from handofftax.core.caveats import SIMULATED, Caveat, WarningCode
 from handofftax.inference.observations import Observations
 from handofftax.jobs.configuration import Configuration
 from handofftax.jobs.study import CALIBRATION, Study
@@ -18,7 +19,9 @@ def call_notices(study: Study, configuration: Configuration, job: str = CALIBRAT
     notices = [Caveat("settled", f"The parameter {name} was {how}.") for name, how in settled.items()]
     oddities = study.oddities(configuration.name, job)
     notices += [
-        Caveat(flag, f"{FLAGS[flag]} Calls: {count:,}.") for flag, count in oddities.items() if flag in FLAGS
+        Caveat(cast("WarningCode", flag), f"{FLAGS[flag]} Calls: {count:,}.")
+        for flag, count in oddities.items()
+        if flag in FLAGS
     ]
     if refused := oddities.get("refused"):
         notices.append(

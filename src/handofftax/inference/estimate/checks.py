@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from handofftax.core.caveats import Caveat
+from handofftax.core.caveats import Caveat, WarningCode
 from handofftax.inference.estimate.events import as_events
 from handofftax.inference.observations import Columns, Observations
 from handofftax.inference.profile import CurveDraws, Floats, Ints, Profile
@@ -160,7 +160,7 @@ def _step_effects(profile: Profile) -> Iterator[Caveat]:
 
 
 def _tax_shapes(profile: Profile) -> Iterator[Caveat]:
-    found: dict[str, str] = {}
+    found: dict[WarningCode, str] = {}
     for handoff in profile.handoffs:
         assert handoff.shape is not None
         shape = handoff.shape

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from handofftax.core.caveats import Caveat
+from handofftax.core.caveats import Caveat, WarningCode
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import Policy
@@ -131,7 +131,7 @@ async def run_trial(study: Study, runner: Runner, forecast: Forecast, episodes: 
 
 def _caveats(whole: list[list[Run]], episodes: int, seen: set[int]) -> tuple[Caveat, ...]:
     reused = sum(group[0].slot.case in seen for group in whole)
-    possible = (
+    possible: tuple[tuple[object, WarningCode, str], ...] = (
         (
             any(run.outcome and run.outcome.simulated for run in whole[0]),
             "simulated",
