@@ -48,27 +48,16 @@ def crates(seed):
     return handofftax.Episode(SYSTEM, [handofftax.Step(step_text(seed, n), "1") for n in range(STEPS)])
 
 
-def ours(url, episodes, folder, task=None, proxy=None):
+def ours(url, episodes, folder, task=None):
     import handofftax
 
-    options = {
-        "model": "openai/stub",
-        "base_url": url,
-        "concurrency": AT_ONCE,
-        "budget": "10B",
-        "proxy": proxy,
-    }
+    options = {"model": "openai/stub", "base_url": url, "concurrency": AT_ONCE, "budget": "10B"}
     done = handofftax.run(task or crates, policy={}, episodes=episodes, depth=STEPS, study=folder, **options)
     assert done.spent.calls == episodes * STEPS
 
 
 def ours_on_the_ledger(url, episodes, folder):
     ours(url, episodes, folder, "ledger")
-
-
-def ours_through_aiohttp(url, episodes, folder):
-    """The path that https takes. The server stands in for a proxy, which takes it too."""
-    ours(url, episodes, folder, proxy=url.removesuffix("/v1"))
 
 
 def inspect(url, episodes, folder):
@@ -101,7 +90,7 @@ def inspect(url, episodes, folder):
     assert log.status == "success"
 
 
-EPISODES = {bare: 640, ours: 640, ours_on_the_ledger: 640, ours_through_aiohttp: 640, inspect: 33}
+EPISODES = {bare: 640, ours: 640, ours_on_the_ledger: 640, inspect: 33}
 
 
 def milliseconds_a_call(client, url):

@@ -5,10 +5,11 @@ import pytest
 
 from handofftax.core.calls import CallKey, Reply, Request, Spent
 from handofftax.core.errors import BadInput, BudgetSpent
-from handofftax.core.messages import Message
+from handofftax.core.messages import Message, Tool, ToolCall
 from handofftax.core.prices import Prices
 from handofftax.core.usage import Usage
 from handofftax.jobs.budget import Budget, Ceiling, parse_budget
+from tests.models.calls import TOOLS, with_tools
 
 
 @pytest.mark.parametrize(
@@ -100,3 +101,19 @@ async def test_a_deadline_ends_a_call_that_hangs():
     ceiling = Ceiling(lambda _: asyncio.Event().wait(), Budget(seconds=0.05), Spent(), lambda _: None)
     with pytest.raises(BudgetSpent):
         await ceiling(Request(key=CallKey("d", 0, 1), messages=(), max_output_tokens=20))
+
+
+@pytest.mark.parametrize("heavy", ["tools", "call", "result"])
+async def test_tools_and_their_calls_count_against_the_ceiling(heavy):
+    def text(where):
+        return "x" * (20_000 if where == heavy else 1)
+
+    async def server(request):
+        return Reply(text="", usage=Usage(10, 1))
+
+    call = Message("assistant", "", (ToolCall("c", "read", text("call")),))
+    ceiling = Ceiling(server, Budget(tokens=10_000), Spent(), lambda _: None)
+    await ceiling(with_tools())
+    with pytest.raises(BudgetSpent):
+        tools = (*TOOLS, Tool("more", text("tools"))) if heavy == "tools" else TOOLS
+        await ceiling(with_tools(call, Message("tool", text("result"), tool_call_id="c"), tools=tools))

@@ -4,8 +4,28 @@ from contextlib import asynccontextmanager
 
 from handofftax import models
 from handofftax.core.calls import CallKey, Connection, ModelSettings, Request
-from handofftax.core.messages import Message
+from handofftax.core.messages import Message, Tool, ToolCall
 from handofftax.core.progress import Progress
+
+TOOLS = (
+    Tool("read", "Read a file.", {"type": "object", "properties": {"path": {"type": "string"}}}),
+    Tool("stop", "", {"type": "object", "properties": {}}),
+)
+HISTORY = (
+    Message("system", "Be exact."),
+    Message("user", "Compare a and b."),
+    Message(
+        "assistant", "", (ToolCall("c1", "read", '{"path": "a"}'), ToolCall("c2", "read", '{"path": "b"}'))
+    ),
+    Message("tool", "Größe", tool_call_id="c1"),
+    Message("tool", "No such file.", tool_call_id="c2", is_error=True),
+)
+
+
+def with_tools(*more, tools=TOOLS, step=1):
+    return Request(
+        key=CallKey("single", 0, step), messages=(*HISTORY, *more), tools=tools, max_output_tokens=50
+    )
 
 
 def request(*texts, episode=0, step=1, kind="step", sample=0, cap=50, **fields):

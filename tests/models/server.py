@@ -1,4 +1,4 @@
-"""A scripted chat server on loopback that speaks all three protocols.
+"""A scripted chat server on loopback that speaks all four protocols.
 
 It runs in a thread of its own, so it serves synchronous tests, asynchronous ones and subprocesses alike:
 
@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 HANG_UP = object()
-PROTOCOLS = {"completions": "openai", "messages": "anthropic", "chat": "ollama"}
+PROTOCOLS = {"completions": "openai", "messages": "anthropic", "chat": "ollama", "responses": "responses"}
 
 
 @dataclass
@@ -34,6 +34,11 @@ def error(status, message="Something went wrong.", headers=None, **fields):
 
 def tokens_in(text):
     return -(-len(text) // 4)
+
+
+def _message_tokens(message):
+    is_text = isinstance(message.get("content"), str) and "tool_calls" not in message
+    return tokens_in(message["content"] if is_text else json.dumps(message)) + 4
 
 
 def in_turn(*results):
@@ -62,7 +67,7 @@ class Call:
     @property
     def messages(self):
         system = [{"role": "system", "content": self.body["system"]}] if "system" in self.body else []
-        return system + self.body["messages"]
+        return system + self.body["input" if self.protocol == "responses" else "messages"]
 
     @property
     def last(self):
@@ -70,15 +75,20 @@ class Call:
 
     @property
     def prompt_tokens(self):
-        return sum(tokens_in(message["content"]) + 4 for message in self.messages)
+        return sum(map(_message_tokens, self.messages)) + sum(
+            map(_message_tokens, self.body.get("tools", ()))
+        )
 
     @property
     def cap(self):
-        body = self.body
-        return body.get("max_tokens") or body.get("max_completion_tokens") or body["options"]["num_predict"]
+        caps = (self.body.get(f"max_{kind}tokens") for kind in ("", "completion_", "output_"))
+        return next(filter(None, caps), None) or self.body["options"]["num_predict"]
 
-    def answer(self, text, *, prompt_tokens=None, output_tokens=None):
-        """A well-formed payload in this call's protocol, cut at the call's output cap."""
+    def answer(self, text, *, prompt_tokens=None, output_tokens=None, tool_calls=()):
+        """A well-formed payload in this call's protocol, cut at the call's output cap.
+
+        Each of `tool_calls` is an id, a name and the arguments as a dict.
+        """
         capped = output_tokens is None and tokens_in(text) >= self.cap
         text = text[: 4 * self.cap] if capped else text
         prompt = self.prompt_tokens if prompt_tokens is None else prompt_tokens
@@ -90,11 +100,50 @@ class Call:
                 "type": "message",
                 "role": "assistant",
                 "model": model,
-                "content": [{"type": "text", "text": text}],
-                "stop_reason": "max_tokens" if capped else "end_turn",
+                "content": [
+                    {"type": "text", "text": text},
+                    *({"type": "tool_use", "id": i, "name": n, "input": a} for i, n, a in tool_calls),
+                ],
+                "stop_reason": "max_tokens" if capped else "tool_use" if tool_calls else "end_turn",
                 "usage": {"input_tokens": prompt, "output_tokens": output},
             }
+        if self.protocol == "responses":
+            status = "incomplete" if capped else "completed"
+            said = {"type": "output_text", "text": text, "annotations": []}
+            calls = [
+                {"type": "function_call", "call_id": i, "name": n, "arguments": json.dumps(a)}
+                for i, n, a in tool_calls
+            ]
+            return {
+                "id": "resp_1",
+                "object": "response",
+                "created_at": 0,
+                "model": model,
+                "status": status,
+                "error": None,
+                "incomplete_details": {"reason": "max_output_tokens"} if capped else None,
+                "output": [
+                    message | {"type": "message", "id": "m", "status": status, "content": [said]},
+                    *calls,
+                ],
+                "parallel_tool_calls": True,
+                "tool_choice": "auto",
+                "tools": [],
+                "usage": {
+                    "input_tokens": prompt,
+                    "output_tokens": output,
+                    "total_tokens": prompt + output,
+                    "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+                    "output_tokens_details": {"reasoning_tokens": 0},
+                },
+            }
         reason = "length" if capped else "stop"
+        for i, name, arguments in tool_calls:
+            function = {
+                "name": name,
+                "arguments": arguments if self.protocol == "ollama" else json.dumps(arguments),
+            }
+            message.setdefault("tool_calls", []).append({"id": i, "type": "function", "function": function})
         if self.protocol == "ollama":
             counts = {"prompt_eval_count": prompt, "eval_count": output}
             return {"model": model, "message": message, "done": True, "done_reason": reason, **counts}
@@ -159,7 +208,7 @@ class ChatServer:
     async def _handle(self, request):
         headers = {name.lower(): value for name, value in request.headers.items()}
         if request.method != "POST" or not request.path.endswith(
-            ("/chat/completions", "/messages", "/api/chat")
+            ("/chat/completions", "/messages", "/api/chat", "/responses")
         ):
             self.other_requests.append((request.path, headers))
             page = self.pages.get(request.path, error(404, "Not found."))

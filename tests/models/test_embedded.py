@@ -11,6 +11,7 @@ from handofftax.core.messages import Message
 from handofftax.models import weights
 from handofftax.models.convert import _interleave_rotary_halves
 from tests.app.cli.commands import as_json
+from tests.models.calls import with_tools
 
 
 def asking(words, prefix="", tokens=3):
@@ -30,6 +31,17 @@ async def test_the_converted_model_gives_known_continuations_and_meets_its_windo
             await model(asking("word " * 300))
     assert (capital.text, copied.text) == ("The capital of France is Paris", "Ann is in room 48213")
     assert copied.usage.cached_tokens > 0
+
+
+@pytest.mark.embedded
+async def test_the_embedded_model_reads_a_history_with_tools():
+    async with models.open_model(ModelSettings(name=EMBEDDED_MODEL, temperature=0), Connection()) as (
+        model,
+        _,
+    ):
+        bare, offered = [await model(asked) for asked in (with_tools(tools=()), with_tools())]
+    print(bare, offered)
+    assert offered.usage.prompt_tokens >= bare.usage.prompt_tokens > 0
 
 
 @pytest.mark.embedded

@@ -1,6 +1,7 @@
-"""Our own plain client and aiohttp, given the same bytes, must come to the same thing."""
+"""HTTP as servers frame it, directly and through a proxy."""
 
 import asyncio
+import gzip
 import json
 import os
 import shutil
@@ -19,13 +20,15 @@ TEXT = "é" * 100_000
 BODY = json.dumps({"choices": [{"message": {"content": TEXT}, "finish_reason": "stop"}]}).encode()
 OK = b"HTTP/1.1 200 OK\r\n"
 SIZED = b"Content-Length: %d\r\n\r\n%b" % (len(BODY), BODY)
+PACKED = gzip.compress(BODY)
+GZIPPED = b"Content-Encoding: gzip\r\nContent-Length: %d\r\n\r\n%b" % (len(PACKED), PACKED)
 CHUNKS = b"Transfer-Encoding: chunked\r\n\r\na;x=1\r\n%b\r\n%x\r\n%b\r\n" % (
     BODY[:10],
     len(BODY) - 10,
     BODY[10:],
 )
 
-both_clients = pytest.mark.parametrize("by_proxy", [False, True], ids=["plain", "aiohttp"])
+both_ways = pytest.mark.parametrize("by_proxy", [False, True], ids=["direct", "proxy"])
 
 
 @asynccontextmanager
@@ -53,11 +56,13 @@ async def client_of_bytes(responses, by_proxy):
             yield client, connections
 
 
-@both_clients
+@both_ways
 @pytest.mark.parametrize(
     ("response", "hangs_up"),
     [
         pytest.param(OK + SIZED, False, id="sized"),
+        pytest.param(OK + GZIPPED, False, id="gzip"),
+        pytest.param(b"\r\n" + OK + SIZED, False, id="stray line end"),
         pytest.param(OK + CHUNKS + b"0\r\n\r\n", False, id="chunked"),
         pytest.param(OK + CHUNKS + b"0\r\nX-Took: 1\r\n\r\n", False, id="trailer"),
         pytest.param(b"HTTP/1.1 100 Continue\r\n\r\n" + OK + SIZED, False, id="interim"),
@@ -72,7 +77,7 @@ async def test_every_framing_is_read_and_connections_are_reused(response, hangs_
     assert (len(connections), client.faults) == (3 if hangs_up else 1, [])
 
 
-@both_clients
+@both_ways
 @pytest.mark.parametrize(
     "broken",
     [b"", OK + SIZED[:-1], OK + CHUNKS, b"SSH-2.0\r\n\r\n", OK + b"Content-Length: -1\r\n\r\n"],
@@ -84,7 +89,7 @@ async def test_a_broken_response_is_a_fault(broken, by_proxy):
     assert len(client.faults) == 1
 
 
-@both_clients
+@both_ways
 async def test_a_connection_that_the_server_closed_while_idle_is_no_fault(by_proxy):
     async with client_of_bytes([(OK + SIZED, False)] * 2, by_proxy) as (client, connections):
         await client()

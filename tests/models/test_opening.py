@@ -13,6 +13,7 @@ from tests.models.server import ChatServer, Raw, error, in_turn
     ("settings", "connection", "words"),
     [
         ({"name": "openai/gpt"}, {}, "Set OPENAI_API_KEY"),
+        ({"name": "openai-responses/gpt"}, {}, "Set OPENAI_API_KEY"),
         ({"name": "anthropic/claude"}, {}, "Set ANTHROPIC_API_KEY"),
         ({"name": "azure/mine"}, {}, "AZURE_OPENAI_ENDPOINT"),
         ({"name": "gpt-5"}, {}, "PROVIDER/NAME"),
@@ -51,6 +52,7 @@ def test_remote_means_beyond_loopback(name, connection, remote):
     [
         ("openai/a/b", "/v1/", "/v1/chat/completions"),
         ("openai/a/b", "/d/chat/completions?api-version=1", "/d/chat/completions?api-version=1"),
+        ("openai-responses/a/b", "/v1/responses", "/v1/responses"),
         ("anthropic/a/b", "", "/v1/messages"),
         ("anthropic/a/b", "/v1", "/v1/messages"),
         ("ollama/a/b", "/v1", "/api/chat"),

@@ -8,18 +8,27 @@ from anthropic.types import Message
 from anthropic.types.message_create_params import MessageCreateParamsNonStreaming
 from openai.types.chat import ChatCompletion
 from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
+from openai.types.responses import Response
+from openai.types.responses.response_create_params import ResponseCreateParamsNonStreaming
 from pydantic import TypeAdapter, ValidationError
 
 from handofftax.core.calls import ModelSettings
 from handofftax.core.errors import BadInput
-from handofftax.models.dialect import Server
-from handofftax.models.openai import OpenAI, chat_body
-from tests.models.calls import connect, request
+from handofftax.core.messages import ToolCall
+from handofftax.core.wire import decode_tools
+from handofftax.models.api import Server
+from handofftax.models.openai import ChatCompletionsApi
+from tests.models.calls import TOOLS, connect, request, with_tools
 from tests.models.server import ChatServer, Raw, error
 
 OPENAI = TypeAdapter(CompletionCreateParamsNonStreaming)
 ANTHROPIC = TypeAdapter(MessageCreateParamsNonStreaming)
+RESPONSES = TypeAdapter(ResponseCreateParamsNonStreaming)
 TURNS = ("One.", "", "Two.")
+
+
+def chat_body(asked, settings, flavour="llamacpp"):
+    return ChatCompletionsApi(settings, Server(flavour=flavour)).body(asked)
 
 
 def validated(adapter, body):
@@ -83,6 +92,47 @@ async def test_ollama_requests_fit_ollamas_types(thinking):
     ollama.ChatResponse.model_validate(call.answer("So is the test server's reply."))
 
 
+@pytest.mark.parametrize("thinking", [None, 0, "high"])
+async def test_responses_requests_fit_openais_types_and_leave_nothing_behind(thinking):
+    call = await sent(request(*TURNS), name="openai-responses/x", temperature=0.5, thinking=thinking)
+    assert validated(RESPONSES, call.body) == call.body
+    assert (call.path, call.body["model"], call.body["temperature"]) == ("/v1/responses", "x", 0.5)
+    assert (call.body["store"], call.body["truncation"]) == (False, "disabled")
+    assert call.body.get("reasoning", {}).get("effort") == {0: "none"}.get(thinking, thinking)
+    Response.model_validate(call.answer("So is the test server's reply."))
+
+
+@pytest.mark.parametrize(
+    ("name", "asking", "answering"),
+    [
+        ("openai/x", OPENAI, ChatCompletion),
+        ("openai-responses/x", RESPONSES, Response),
+        ("anthropic/x", ANTHROPIC, Message),
+        ("ollama/x", None, ollama.ChatResponse),
+    ],
+)
+async def test_tools_go_out_and_calls_come_back(name, asking, answering):
+    def script(call):
+        return call.answer("", tool_calls=[("c3", "read", {"path": "c"}), ("c4", "stop", {})])
+
+    with ChatServer(script) as server:
+        async with connect(server, name=name) as client:
+            reply = await client(with_tools())
+    assert reply.tool_calls == (ToolCall("c3", "read", '{"path": "c"}'), ToolCall("c4", "stop"))
+    assert (reply.text, reply.finish, reply.flags, client.faults) == ("", "stop", (), [])
+    [call] = server.calls
+    answering.model_validate(script(call))
+    assert decode_tools(call.body["tools"]) == TOOLS
+    if asking:
+        assert validated(asking, call.body) == call.body
+    else:
+        # Its Python client has no field for the ids, which the server takes.
+        parsed = ollama._types.ChatRequest.model_validate(call.body)
+        assert [tool.function.name for tool in parsed.tools] == ["read", "stop"]
+        assert parsed.messages[2].tool_calls[1].function.arguments == {"path": "b"}
+        assert parsed.messages[4].tool_name == "read"
+
+
 @pytest.mark.parametrize(("window", "expected"), [(None, 8192), (4096, 4096), (99_999, 8192)])
 async def test_ollamas_window_is_set_and_never_above_the_trained_length(window, expected):
     shown = {"model_info": {"general.architecture": "llama", "llama.context_length": 8192}}
@@ -109,7 +159,7 @@ def test_a_requests_thinking_overrides_the_setting_in_each_servers_words(flavour
     assert "max" not in body.values()
 
 
-@pytest.mark.parametrize("name", ["openai/x", "ollama/x", "anthropic/x"])
+@pytest.mark.parametrize("name", ["openai/x", "openai-responses/x", "ollama/x", "anthropic/x"])
 async def test_a_thinking_budget_that_cannot_be_kept_is_refused(name):
     with pytest.raises(BadInput, match="thinking budget"):
         await sent(request(cap=1500), name=name, thinking=2000)
@@ -162,9 +212,9 @@ async def test_openrouter_is_held_to_one_backend_with_compression_and_its_cache_
 
 def test_extra_fields_are_merged_and_a_null_takes_one_out():
     extra = {"provider": {"only": ["groq"]}, "top_k": 5, "plugins": None}
-    body = OpenAI(ModelSettings(name="openrouter/x", extra_body=extra), Server(flavour="openrouter")).body(
-        request()
-    )
+    body = ChatCompletionsApi(
+        ModelSettings(name="openrouter/x", extra_body=extra), Server(flavour="openrouter")
+    ).body(request())
     assert body["provider"] == {"allow_fallbacks": False, "require_parameters": True, "only": ["groq"]}
     assert (body["top_k"], "plugins" in body) == (5, False)
 

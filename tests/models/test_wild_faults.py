@@ -47,7 +47,7 @@ async def test_oldest_messages_dropped_in_silence(name):
                 for asked in conversation(20):
                     await client(asked)
     whole, cut = server.calls[-2:]
-    assert whole.usage.prompt_tokens <= reached.value.window <= 1000 < cut.usage.prompt_tokens
+    assert whole.prompt_tokens <= reached.value.window <= 1000 < cut.prompt_tokens
     assert reached.value.billed.usage.prompt_tokens <= 1000
     if name == OLLAMA:
         assert (cut.body["truncate"], cut.body["shift"]) == (False, False)

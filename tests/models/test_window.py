@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from handofftax.core.calls import Reply, WindowReached
+from handofftax.core.messages import Message, Tool, ToolCall
 from handofftax.core.usage import Usage
 from handofftax.models.window import WindowWatch
-from tests.models.calls import connect, conversation, prose, request
+from tests.models.calls import connect, conversation, prose, request, with_tools
 from tests.models.server import ChatServer, Raw, error, in_turn
 
 LLAMA = {"type": "exceed_context_size_error", "n_prompt_tokens": 9000, "n_ctx": 4096}
@@ -133,3 +134,21 @@ async def test_an_honest_count_is_never_taken_for_a_cut(texts, tokenizer, seed):
             history = [prose(100)] if luck.random() < 0.5 else history
         history += ["1", text]
         assert (await watch(request(*history))).flags == ()
+
+
+async def test_tools_and_their_calls_count_towards_the_window():
+    long_tools = (Tool("read", prose(2000)),)
+    long_call = Message("assistant", "", (ToolCall("c3", "write", json.dumps({"text": prose(2000)})),))
+    for asked in (with_tools(tools=long_tools), with_tools(long_call)):
+        with ChatServer(lambda call: call.answer("Cut in silence.", prompt_tokens=512)) as server:
+            async with connect(server) as client:
+                with pytest.raises(WindowReached):
+                    await client(asked)
+
+
+async def test_a_prompt_that_shrinks_by_its_tools_was_not_cut():
+    with ChatServer() as server:
+        async with connect(server) as client:
+            first = await client(with_tools(tools=(Tool("read", prose(2000)),)))
+            second = await client(with_tools(Message("user", prose(300)), tools=(), step=2))
+    assert (second.usage.prompt_tokens < first.usage.prompt_tokens, second.flags) == (True, ())

@@ -8,7 +8,7 @@ from typing import Generic, Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
-from handofftax.core.messages import Message, Tool, ToolCall
+from handofftax.core.messages import CHARACTERS_PER_TOKEN, Message, Tool, ToolCall, tools_text
 from handofftax.core.usage import Usage
 
 T = TypeVar("T")
@@ -60,6 +60,11 @@ class Request(Struct, frozen=True, kw_only=True, gc=False):
     """Another model than the study's own: a note-writer, or a member of an ensemble."""
     tag: Tag | None = None
 
+    @property
+    def estimated_load(self) -> int:
+        characters = sum([message.characters for message in self.messages])
+        return (characters + len(self.prefix) + len(tools_text(self.tools))) // CHARACTERS_PER_TOKEN + 1
+
 
 class Reply(Struct, frozen=True, kw_only=True, gc=False):
     """An answer that arrived. Faults and the window are raised, so they can never be graded."""
@@ -79,25 +84,41 @@ class Model(Protocol):
     async def __call__(self, request: Request, /) -> Reply: ...
 
 
-class Threads(Generic[T]):
-    """Something about each open conversation's last prompt, so that a call need only look at what is new."""
+class PerConversation(Generic[T]):
+    """A value for each of the conversations that were last written, so that memory does not grow."""
 
-    _MOST_OPEN = 512
+    def __init__(self, most: int = 8192) -> None:
+        self._most = most
+        self._values: OrderedDict[tuple[str, int], T] = OrderedDict()
+
+    def get(self, key: CallKey) -> T | None:
+        return self._values.get((key.design, key.episode))
+
+    def put(self, key: CallKey, value: T) -> None:
+        conversation = (key.design, key.episode)
+        self._values[conversation] = value
+        self._values.move_to_end(conversation)
+        if len(self._values) > self._most:
+            self._values.popitem(last=False)
+
+
+class LastPrompts:
+    """A number for each open conversation's last prompt, so that a call need only look at what is new."""
 
     def __init__(self) -> None:
-        self._last: OrderedDict[tuple[str, int], tuple[tuple[Message, ...], T]] = OrderedDict()
+        self._last: PerConversation[tuple[Request, int]] = PerConversation(512)
 
-    def remember(self, request: Request, value: T) -> None:
-        thread = (request.key.design, request.key.episode)
-        self._last[thread] = (request.messages, value)
-        self._last.move_to_end(thread)
-        if len(self._last) > self._MOST_OPEN:
-            self._last.popitem(last=False)
+    def remember(self, request: Request, value: int) -> None:
+        self._last.put(request.key, (request, value))
 
-    def recall(self, request: Request) -> tuple[T | None, int]:
-        """What was remembered, and of how many messages, if this prompt begins with all of them."""
-        earlier, value = self._last.get((request.key.design, request.key.episode), ((), None))
-        return (value, len(earlier)) if request.messages[: len(earlier)] == earlier else (None, 0)
+    def recall(self, request: Request) -> tuple[int | None, int]:
+        """What was remembered, and of how many messages, if this prompt begins with all of that one."""
+        if (last := self._last.get(request.key)) is None:
+            return None, 0
+        earlier, value = last
+        kept = len(earlier.messages)
+        continues = request.messages[:kept] == earlier.messages and request.tools == earlier.tools
+        return (value, kept) if continues else (None, 0)
 
 
 class Fault(Exception):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any, Literal
@@ -25,6 +27,11 @@ class Tool(Struct, frozen=True):
     description: str = ""
     parameters: dict[str, Any] = {}
     """The JSON Schema of its arguments."""
+
+
+def tools_text(tools: Sequence[Tool]) -> str:
+    """The definitions in ASCII, to size and to identify them. Stored studies depend on this form."""
+    return json.dumps([(tool.name, tool.description, tool.parameters) for tool in tools]) if tools else ""
 
 
 class ToolCall(Struct, frozen=True, gc=False):
@@ -60,7 +67,12 @@ class Message:
         object.__setattr__(self, "digest", digest)
 
     @property
+    def text(self) -> str:
+        """All that a model reads in it."""
+        if not self.tool_calls:
+            return self.tool_call_id + self.content
+        return self.content + "".join(call.id + call.name + call.arguments for call in self.tool_calls)
+
+    @property
     def characters(self) -> int:
-        """Of all that a model reads in it."""
-        calls = sum(len(call.id) + len(call.name) + len(call.arguments) for call in self.tool_calls)
-        return len(self.content) + len(self.tool_call_id) + calls
+        return len(self.text)

@@ -10,8 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from handofftax.core.calls import Model, Reply, Request, Spent, Threads, WindowReached
+from handofftax.core.calls import LastPrompts, Model, Reply, Request, Spent, WindowReached
 from handofftax.core.errors import BadInput, BudgetSpent
+from handofftax.core.messages import tools_text
 from handofftax.core.prices import Prices
 from handofftax.data import files
 
@@ -23,6 +24,10 @@ _AMOUNT = re.compile(
 # No tokenizer makes more than one token of a byte; these cover what a chat template adds.
 _TOKENS_PER_MESSAGE = 16
 _TOKENS_PER_PROMPT = 128
+_TOKENS_PER_TOOL = 64
+"""Around a definition, a call or a result."""
+_TOKENS_FOR_TOOL_USE = 1024
+"""The instructions that a provider adds to a prompt with tools."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,7 @@ class Ceiling:
         self._reserved = 0.0
         self._in_flight = 0
         self._settled = asyncio.Event()
-        self._loads: Threads[int] = Threads()
+        self._loads = LastPrompts()
         # What a server bills beyond our bound, for a hidden prompt say. Unknown until one reply is in.
         self._surcharge: int | None = None
 
@@ -200,11 +205,15 @@ class Ceiling:
 
     def _prompt_bound(self, request: Request) -> int:
         known_load, counted = self._loads.recall(request) if request.model is None else (None, 0)
-        texts = [message.content for message in request.messages[counted:]]
-        if request.prefix:
-            texts.append(request.prefix)
+        added = request.messages[counted:]
+        texts = [message.text for message in added] + ([request.prefix] if request.prefix else [])
         size = sum(len(text) if text.isascii() else len(text.encode(errors="replace")) for text in texts)
-        return (known_load or _TOKENS_PER_PROMPT) + size + _TOKENS_PER_MESSAGE * len(texts)
+        tools = sum(len(message.tool_calls) + (message.role == "tool") for message in added)
+        if request.tools and not known_load:
+            size += _TOKENS_FOR_TOOL_USE + len(tools_text(request.tools))
+            tools += len(request.tools)
+        framing = _TOKENS_PER_MESSAGE * len(texts) + _TOKENS_PER_TOOL * tools
+        return (known_load or _TOKENS_PER_PROMPT) + size + framing
 
     def _worst_cost(self, request: Request, prompt_tokens: int) -> float:
         if self.budget.usd is not None and (prices := self._prices_of(request.model)):

@@ -1,6 +1,6 @@
 """`await model(request) -> reply`, for any provider.
 
-A call passes through `retry`, `window`, `endpoint` (with its protocol's file), `replicas` and `transport`.
+A call passes through `retry`, `window`, `endpoint` (with its provider's `api`), `replicas` and `transport`.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from handofftax.core.calls import Connection, Model, ModelInfo, ModelSettings, R
 from handofftax.core.errors import BadInput
 from handofftax.core.progress import SILENT, Progress
 from handofftax.models.address import IN_PROCESS, addresses, require_key, split_name
-from handofftax.models.dialect import FLAGS
+from handofftax.models.api import FLAGS, field_of_ours
 from handofftax.models.retry import OnFault, Retrying
 from handofftax.models.window import WindowWatch
 
@@ -35,7 +35,7 @@ def check(settings: ModelSettings, connection: Connection) -> None:
             raise BadInput(f"--{option.replace('_', '-')} must be above zero.")
     for name in _FIELDS_OF_OURS:
         if name in settings.extra_body:
-            raise BadInput(f"--extra-body cannot set '{name}': the measurement and the budget depend on it.")
+            raise field_of_ours(name)
     if provider not in IN_PROCESS:
         for address in addresses(provider, connection):
             require_key(address)

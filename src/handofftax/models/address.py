@@ -52,6 +52,8 @@ PROVIDERS = {
     ),
 }  # fmt: skip
 IN_PROCESS = ("local", "sim")
+BY_RESPONSES = "openai-responses"
+"""`openai`, reached by the Responses protocol."""
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _KEY_HEADERS = {"authorization", "x-api-key", "api-key", "x-goog-api-key"}
@@ -81,14 +83,14 @@ class Address:
 def split_name(name: str) -> tuple[str, str]:
     """`provider/NAME` as its two parts."""
     provider, _, model = name.partition("/")
-    if provider not in (*PROVIDERS, *IN_PROCESS) or not model.strip():
-        known = ", ".join((*PROVIDERS, *IN_PROCESS))
+    known = (*PROVIDERS, BY_RESPONSES, *IN_PROCESS)
+    if provider not in known or not model.strip():
         raise BadInput(
-            f"Unknown model '{name}'. Write it as PROVIDER/NAME, where PROVIDER is one of: {known}. "
-            "For any OpenAI-compatible server, use openai/NAME with --base-url.",
+            f"Unknown model '{name}'. Write it as PROVIDER/NAME, where PROVIDER is one of: "
+            f"{', '.join(known)}. For any OpenAI-compatible server, use openai/NAME with --base-url.",
             "unknown_model",
         )
-    return provider, model
+    return "openai" if provider == BY_RESPONSES else provider, model
 
 
 def addresses(provider: str, connection: Connection) -> list[Address]:
@@ -171,7 +173,9 @@ def _base_path(provider: str, url: SplitResult) -> str:
         return re.sub(
             r"/(v1(/messages)?|api/chat)$" if provider == "anthropic" else r"/(v1|api(/chat)?)$", "", path
         )
-    return path.removesuffix("/chat/completions") or ("/openai/v1" if provider == "azure" else "")
+    return re.sub(r"/(chat/completions|responses)$", "", path) or (
+        "/openai/v1" if provider == "azure" else ""
+    )
 
 
 def _parse(text: str, origin: str, provider: str | None = None) -> SplitResult:

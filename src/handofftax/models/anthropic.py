@@ -2,31 +2,20 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from handofftax.core.calls import Fault, Reply, Request, WindowReached
 from handofftax.core.errors import BadInput
-from handofftax.models.dialect import (
-    COUNTED_TWICE,
-    Dialect,
-    Finish,
-    Json,
-    count,
-    estimate_prompt,
-    make_reply,
-    merged,
-    model_name,
-    part,
-    text_of,
-    thinking_of,
-)
+from handofftax.core.wire import anthropic as codec
+from handofftax.core.wire.content import Json, part
+from handofftax.core.wire.usage import as_count
+from handofftax.models.api import COUNTED_TWICE, ModelApi, judged, merged, model_name, thinking_of
 from handofftax.models.faults import Rejected
 
 SMALLEST_THINKING_BUDGET = 1024
-_FINISHES: dict[str, Finish] = {"max_tokens": "capped", "refusal": "refused"}
-_NOTHING_SAID = "(no reply)"
-"""Stands for an empty turn, which the protocol does not allow."""
 
 
-class Anthropic(Dialect):
+class AnthropicApi(ModelApi):
     path = "/v1/messages"
     optional = ("temperature", "cache_control")
     thinking_fields = ("output_config", "thinking")
@@ -40,15 +29,13 @@ class Anthropic(Dialect):
         body: Json = {
             "model": model_name(self.settings),
             "max_tokens": request.max_output_tokens,
-            "messages": [
-                {"role": turn.role, "content": turn.content if turn.content.strip() else _NOTHING_SAID}
-                for turn in request.messages
-                if turn.role != "system"
-            ],
+            "messages": codec.encode_messages(request.messages),
             "cache_control": {"type": "ephemeral"},
         }
-        if system := "\n\n".join(turn.content for turn in request.messages if turn.role == "system").strip():
+        if system := codec.encode_system(request.messages):
             body["system"] = system
+        if request.tools:
+            body["tools"] = codec.encode_tools(request.tools)
         if self.settings.temperature is not None:
             body["temperature"] = self.settings.temperature
         body |= self._thinking_fields(request)
@@ -57,27 +44,15 @@ class Anthropic(Dialect):
         return merged(body, self.settings.extra_body)
 
     def read(self, payload: Json, request: Request) -> Reply:
-        reason, content, usage = payload.get("stop_reason"), payload.get("content"), part(payload, "usage")
-        if not reason or reason == "pause_turn" or not isinstance(content, list):
+        reason = payload.get("stop_reason")
+        if not reason or reason == "pause_turn" or not isinstance(payload.get("content"), list):
             raise Fault("a reply that broke off")
-        read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
-        fresh, cached = count(usage, "input_tokens") or 0, (read or 0) + (written or 0)
-        twice = self._counts_twice(fresh, cached, estimate_prompt(request))
-        reply = make_reply(
-            request,
-            text_of(content),
-            finish=_FINISHES.get(str(reason), "stop"),
-            prompt_tokens=fresh if twice else fresh + cached,
-            output_tokens=count(usage, "output_tokens"),
-            reasoned=any(
-                isinstance(block, dict) and "thinking" in str(block.get("type")) for block in content
-            ),
-            flags=(COUNTED_TWICE,) if twice else (),
-            cached_tokens=read,
-            cache_write_tokens=written,
-            reasoning_tokens=count(part(usage, "output_tokens_details"), "thinking_tokens"),
-            served_by=text_of(payload.get("model")),
-        )
+        reply = codec.decode_reply(payload)
+        fresh = as_count(part(payload, "usage").get("input_tokens")) or 0
+        if self._counts_twice(fresh, reply.usage.prompt_tokens - fresh, request.estimated_load):
+            usage = replace(reply.usage, prompt_tokens=fresh)
+            reply = replace(reply, usage=usage, flags=(*reply.flags, COUNTED_TWICE))
+        reply = judged(reply, request)
         if reason == "model_context_window_exceeded":
             raise WindowReached(reply.usage.tokens, reply)
         return reply

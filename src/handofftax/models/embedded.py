@@ -13,7 +13,8 @@ from handofftax.core.calls import Connection, Model, ModelInfo, ModelSettings, R
 from handofftax.core.errors import BadInput, import_extra
 from handofftax.core.progress import Progress
 from handofftax.core.threads import in_background
-from handofftax.models.openai import chat_body, read_reply
+from handofftax.models.api import Server
+from handofftax.models.openai import ChatCompletionsApi
 from handofftax.models.weights import resolve_gguf
 
 DEFAULT_WINDOW = 8192
@@ -33,11 +34,12 @@ async def open_embedded(
     progress.stage("Loading the model")
     window, slots = settings.window or DEFAULT_WINDOW, connection.concurrency or 1
     server = await in_background(_start, llama, file, window, slots)
+    api = ChatCompletionsApi(settings, Server(flavour="llamacpp"))
 
     async def model(request: Request) -> Reply:
-        payload = await in_background(server.handle_chat_completions, chat_body(request, settings))
+        payload = await in_background(server.handle_chat_completions, api.body(request))
         # The file's path is this machine's business, not the study's.
-        return read_reply({**payload, "model": Path(name).name, "system_fingerprint": None}, request)
+        return api.read({**payload, "model": Path(name).name, "system_fingerprint": None}, request)
 
     yield model, ModelInfo(prefill=True, window=window, concurrency=slots)
 

@@ -9,19 +9,21 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from handofftax.core.calls import Connection, Model, ModelInfo, ModelSettings, Reply, Request
 from handofftax.core.errors import BadInput, CannotFinish, HandoffTaxError
 from handofftax.core.progress import Progress
-from handofftax.models.address import PROVIDERS, Address, key_advice
-from handofftax.models.anthropic import Anthropic
-from handofftax.models.dialect import Dialect, Server, make_reply, model_name
+from handofftax.models.address import BY_RESPONSES, PROVIDERS, Address, key_advice
+from handofftax.models.anthropic import AnthropicApi
+from handofftax.models.api import ModelApi, Server, judged, model_name
 from handofftax.models.faults import Rejected, Unreachable
-from handofftax.models.ollama import Ollama
-from handofftax.models.openai import OpenAI
+from handofftax.models.ollama import OllamaApi
+from handofftax.models.openai import ChatCompletionsApi, ResponsesApi, wants_responses
 from handofftax.models.pacing import Gate
 from handofftax.models.replicas import Replica, Replicas
 from handofftax.models.retry import OnFault, Retrying, gave_up
 from handofftax.models.transport import Transport, encode
 from handofftax.models.window import WindowWatch
 
-DIALECTS: dict[str, type[Dialect]] = {"openai": OpenAI, "anthropic": Anthropic, "ollama": Ollama}
+_APIS = {"openai": ChatCompletionsApi, "anthropic": AnthropicApi, "ollama": OllamaApi}
+_PROTOCOL = "protocol"
+"""Settled once a server has asked for Responses."""
 DEFAULT_CONCURRENCY = 64
 REMOTE_TIMEOUT = 600.0
 LOOPBACK_TIMEOUT = 3600.0
@@ -37,14 +39,15 @@ async def open_endpoint(
     on_fault: OnFault | None,
     settled: Mapping[str, str],
 ) -> AsyncIterator[tuple[Model, ModelInfo]]:
-    dialect = DIALECTS[PROVIDERS[servers[0].provider].protocol]
+    by_responses = _PROTOCOL in settled or settings.name.startswith(f"{BY_RESPONSES}/")
+    api = ResponsesApi if by_responses else _APIS[PROVIDERS[servers[0].provider].protocol]
     async with AsyncExitStack() as stack:
         transports = []
         for address in servers:
             timeout = connection.timeout or (REMOTE_TIMEOUT if address.is_remote else LOOPBACK_TIMEOUT)
-            transports.append(Transport(address, dialect.headers(address.provider), timeout))
+            transports.append(Transport(address, api.headers(address.provider), timeout))
             stack.push_async_callback(transports[-1].aclose)
-        found = await _discover(dialect, settings, transports)
+        found = await _discover(api, settings, transports)
         replicas = [
             Replica(transport, _gate(server, connection))
             for transport, server in zip(transports, found, strict=True)
@@ -57,17 +60,17 @@ async def open_endpoint(
             settled=dict(settled),
         )
         endpoint = Endpoint(
-            dialect(settings, found[0], dict(settled)), Replicas(replicas, connection), info, progress
+            api(settings, found[0], dict(settled)), Replicas(replicas, connection), info, progress
         )
         where = " or ".join(address.url for address in servers)
         yield Retrying(WindowWatch(endpoint, info.window), where, progress, on_fault), info
 
 
 async def _discover(
-    dialect: type[Dialect], settings: ModelSettings, transports: list[Transport]
+    api: type[ModelApi], settings: ModelSettings, transports: list[Transport]
 ) -> list[Server]:
     questions = (
-        dialect.discover(settings, transport.address.provider, transport.address.hosted, transport.ask)
+        api.discover(settings, transport.address.provider, transport.address.hosted, transport.ask)
         for transport in transports
     )
     found = []
@@ -94,51 +97,59 @@ class Endpoint:
     has been answered, a new refusal stops the job, because replies under two settings must not be pooled.
     """
 
-    def __init__(self, dialect: Dialect, replicas: Replicas, info: ModelInfo, progress: Progress) -> None:
-        self._usual = dialect
-        self._dialects: dict[int | str | None, Dialect] = {None: dialect}
+    def __init__(self, api: ModelApi, replicas: Replicas, info: ModelInfo, progress: Progress) -> None:
+        self._usual = api
+        self._apis: dict[int | str | None, ModelApi] = {None: api}
         self._answered: set[int | str | None] = set()
         self._replicas = replicas
         self._info = info
         self._progress = progress
 
     async def __call__(self, request: Request, /) -> Reply:
-        dialect = self._dialects.get(request.thinking) or self._new_dialect(request)
+        api = self._apis.get(request.thinking) or self._new_api(request)
         replica = self._replicas.home_of(request)
         while True:
-            data, settled = encode(dialect.body(request)), len(dialect.settled)
+            data, settled = encode(api.body(request)), len(api.settled)
             try:
-                payload = await self._replicas.send(replica, request, dialect.path, data)
-                reply = dialect.read(payload, request)
+                payload = await self._replicas.send(replica, request, api.path, data)
+                reply = api.read(payload, request)
                 break
             except Rejected as rejected:
                 if "content_filter" in rejected.kind or "content_policy" in rejected.kind:
-                    return make_reply(request, "", finish="refused", prompt_tokens=None, output_tokens=0)
-                if len(dialect.settled) > settled:
+                    return judged(Reply(text="", finish="refused"), request)
+                if len(api.settled) > settled:
+                    continue
+                if not self._answered and wants_responses(api, rejected):
+                    api = self._switch_to_responses(request)
                     continue
                 may_concede = request.thinking not in self._answered and rejected.status in (400, 404, 422)
-                concession = (
-                    dialect.concede(rejected, dialect.body(request), request) if may_concede else None
-                )
-                if concession is None or concession[0] in dialect.settled:
+                concession = api.concede(rejected, api.body(request), request) if may_concede else None
+                if concession is None or concession[0] in api.settled:
                     raise self._explain(rejected, replica.transport.address) from None
-                self._settle(dialect, request, *concession)
+                self._settle(api, request, *concession)
         self._answered.add(request.thinking)
         self._replicas.count(request, reply)
-        if lesson := dialect.learn(payload, reply):
-            self._settle(dialect, request, *lesson)
+        if lesson := api.learn(payload, reply):
+            self._settle(api, request, *lesson)
         return reply
 
-    def _new_dialect(self, request: Request) -> Dialect:
-        dialect = self._dialects[request.thinking] = self._usual.for_other_thinking()
-        return dialect
+    def _switch_to_responses(self, request: Request) -> ModelApi:
+        self._usual = ResponsesApi(self._usual.settings, self._usual.server, self._usual.settled)
+        self._apis = {None: self._usual}
+        self._info.settled[_PROTOCOL] = "switched to Responses, as the server asks"
+        self._progress.tell(f"{self._usual.settings.name}: '{_PROTOCOL}' is {self._info.settled[_PROTOCOL]}.")
+        return self._apis.get(request.thinking) or self._new_api(request)
 
-    def _settle(self, dialect: Dialect, request: Request, field: str, instead: str) -> None:
-        dialect.settled[field] = instead
+    def _new_api(self, request: Request) -> ModelApi:
+        api = self._apis[request.thinking] = self._usual.for_other_thinking()
+        return api
+
+    def _settle(self, api: ModelApi, request: Request, field: str, instead: str) -> None:
+        api.settled[field] = instead
         if self._info.settled.get(field) != instead:
             label = field if request.thinking is None else f"{field} (thinking {request.thinking})"
             self._info.settled[label] = instead
-            self._progress.tell(f"{dialect.settings.name}: '{label}' is {instead}.")
+            self._progress.tell(f"{api.settings.name}: '{label}' is {instead}.")
 
     def _explain(self, rejected: Rejected, address: Address) -> HandoffTaxError:
         # What worked a moment ago was not bad input.
@@ -154,6 +165,9 @@ class Endpoint:
             # Servers quote part of a wrong key, so their words are not repeated.
             source = f"the key from {address.key_source}" if address.key_source else "a call with no key"
             return error(f"{address.url} refused {source} (HTTP {rejected.status}).", "bad_key")
+        if wants_responses(self._usual, rejected):
+            advice = f"Measure it as {BY_RESPONSES}/{name}, under another --study or --config."
+            return error(f"{address.url} takes this request only by Responses ({said}). {advice}", "rejected")
         if rejected.status == 404 or "model_not_found" in rejected.kind:
             advice = (
                 f"Run: ollama pull {name}" if address.provider == "ollama" else "Check the name and the URL."

@@ -62,6 +62,7 @@ _SHARED_CONTEXT_FULL = "context size has been exceeded"
 _BUSY_STATUSES = (429, 503, 529)
 _STATUS_OF_KIND = {
     "invalid_request_error": 400,
+    "invalid_prompt": 400,
     "content_filter": 400,
     "authentication_error": 401,
     "invalid_api_key": 401,

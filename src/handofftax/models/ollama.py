@@ -4,23 +4,14 @@ from __future__ import annotations
 
 import re
 
+from msgspec.structs import replace
+
 from handofftax.core.calls import Fault, ModelSettings, Reply, Request
-from handofftax.models.dialect import (
-    Ask,
-    Dialect,
-    Json,
-    Server,
-    count,
-    make_reply,
-    merged,
-    model_name,
-    no_thinking_budget,
-    part,
-    seed_of,
-    text_of,
-    thinking_of,
-    turns,
-)
+from handofftax.core.wire import ollama as codec
+from handofftax.core.wire.content import Json, part, said_in
+from handofftax.core.wire.usage import as_count
+from handofftax.models import api
+from handofftax.models.api import Ask, ModelApi, Server
 from handofftax.models.faults import Rejected
 
 DEFAULT_WINDOW = 32_768
@@ -28,16 +19,17 @@ DEFAULT_WINDOW = 32_768
 _REPEATS = re.compile(r"(.{1,20}?)\1{28,}\Z", re.DOTALL)
 
 
-class Ollama(Dialect):
+class OllamaApi(ModelApi):
     path = "/api/chat"
     optional = ()
     thinking_fields = ("think",)
 
     @classmethod
     async def discover(cls, settings: ModelSettings, provider: str, hosted: bool, ask: Ask) -> Server:
-        facts = part(await ask("/api/show", {"model": model_name(settings)}), "model_info")
-        trained = count(facts, f"{facts.get('general.architecture')}.context_length")
-        wanted = count(part(settings.extra_body, "options"), "num_ctx") or settings.window or DEFAULT_WINDOW
+        facts = part(await ask("/api/show", {"model": api.model_name(settings)}), "model_info")
+        trained = as_count(facts.get(f"{facts.get('general.architecture')}.context_length"))
+        asked = as_count(part(settings.extra_body, "options").get("num_ctx"))
+        wanted = asked or settings.window or DEFAULT_WINDOW
         # By default it runs one request at a time, and a second conversation would evict the first's cache.
         return Server(flavour=provider, window=min(wanted, trained or wanted), slots=None if hosted else 1)
 
@@ -46,40 +38,35 @@ class Ollama(Dialect):
         if self.settings.temperature is not None:
             options["temperature"] = self.settings.temperature
         if self.settings.temperature != 0:
-            options["seed"] = seed_of(request, self.settings)
-        body = {
-            "model": model_name(self.settings),
-            "messages": turns(request),
+            options["seed"] = api.seed_of(request, self.settings)
+        body: Json = {
+            "model": api.model_name(self.settings),
+            "messages": codec.encode_messages(api.turns(request)),
             "stream": False,
             "truncate": False,
             "shift": False,
             "options": options,
         }
-        thinking = thinking_of(request, self.settings)
+        if request.tools:
+            body["tools"] = codec.encode_tools(request.tools)
+        thinking = api.thinking_of(request, self.settings)
         if isinstance(thinking, int):
-            raise no_thinking_budget(self.settings)
+            raise api.no_thinking_budget(self.settings)
         if thinking is not None and "think" not in self.settled:
             body["think"] = False if thinking == "none" else thinking
-        return merged(body, self.settings.extra_body)
+        return api.merged(body, self.settings.extra_body)
 
     def read(self, payload: Json, request: Request) -> Reply:
         message = part(payload, "message")
-        content, reasoning = text_of(message.get("content")), text_of(message.get("thinking"))
+        said = said_in(message.get("content")) or said_in(message.get("thinking"))
         # The server gives up on a model that repeats one token. That is the model's failure, not a fault.
-        looped = not payload.get("done") and _REPEATS.search((content or reasoning)[-700:]) is not None
+        looped = not payload.get("done") and _REPEATS.search(said[-700:]) is not None
         if not looped and (not payload.get("done") or payload.get("done_reason") in ("load", "unload")):
             raise Fault("a reply that broke off")
-        return make_reply(
-            request,
-            content,
-            finish="capped" if looped or payload.get("done_reason") == "length" else "stop",
-            prompt_tokens=count(payload, "prompt_eval_count"),
-            output_tokens=count(payload, "eval_count"),
-            reasoned=bool(reasoning),
-            flags=("repetition",) if looped else (),
-            cached_tokens=count(payload, "prompt_eval_cached_count"),
-            served_by=text_of(payload.get("model")),
-        )
+        reply = codec.decode_reply(payload)
+        if looped:
+            reply = replace(reply, finish="capped", flags=("repetition", *reply.flags))
+        return api.judged(reply, request)
 
     def concede(self, rejected: Rejected, body: Json, request: Request) -> tuple[str, str] | None:
         if "think" in body and not request.thinking and "think" in rejected.words:

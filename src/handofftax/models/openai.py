@@ -1,115 +1,34 @@
-"""The chat-completions protocol: OpenAI, Azure, OpenRouter, Gemini, vLLM, llama.cpp and their like."""
+"""OpenAI's two protocols, also spoken by Azure, OpenRouter, Gemini, vLLM, llama.cpp and their like."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import re
+from dataclasses import replace
 
 from handofftax.core.calls import Fault, ModelSettings, Reply, Request
-from handofftax.models.dialect import (
-    BACKEND,
-    CAP_IGNORED,
-    Ask,
-    Dialect,
-    Finish,
-    Json,
-    Server,
-    count,
-    make_reply,
-    merged,
-    model_name,
-    no_thinking_budget,
-    part,
-    seed_of,
-    text_of,
-    thinking_of,
-    turns,
-)
+from handofftax.core.wire import chat, responses
+from handofftax.core.wire.content import BROKEN_OFF, Json, objects, part, string
+from handofftax.core.wire.usage import as_count
+from handofftax.models import api
+from handofftax.models.api import BACKEND, CAP_IGNORED, Ask, ModelApi, Server
 from handofftax.models.faults import Rejected, classify, is_error
 
 _OLD_CAP, _NEW_CAP = "max_tokens", "max_completion_tokens"
-_FINISHES: dict[str, Finish] = {"length": "capped", "max_tokens": "capped", "content_filter": "refused"}
-_BROKEN_FINISHES = ("error", "abort", "network_error", "insufficient_system_resource")
 _PINNED = "held to the backend that answered first: "
 """Stored studies depend on these words."""
 _CONTINUE_THIS = "The next word is"
+_WANTS_RESPONSES = re.compile(r"v1/responses|responses api|not a chat model", re.IGNORECASE)
+_LEAST_RESPONSES_CAP = 16
+_RESPONSES_FIELDS_OF_OURS = (
+    "input",
+    "max_output_tokens",
+    "previous_response_id",
+    "conversation",
+    "background",
+)
 
 
-def chat_body(
-    request: Request, settings: ModelSettings, flavour: str = "llamacpp", settled: Collection[str] = ()
-) -> Json:
-    """The request as a server of this flavour takes it, without the fields named in `settled`."""
-    # Other servers may ignore the newer name in silence, whereas those that need it refuse the older aloud.
-    cap, other_cap = (_NEW_CAP, _OLD_CAP) if flavour in ("openai", "azure") else (_OLD_CAP, _NEW_CAP)
-    body: Json = {"model": model_name(settings), "messages": turns(request)}
-    body[other_cap if cap in settled else cap] = request.max_output_tokens
-    if settings.temperature is not None:
-        body["temperature"] = settings.temperature
-    if settings.temperature != 0 and flavour not in ("gemini", "openrouter"):
-        body["seed"] = seed_of(request, settings)
-    if (thinking := thinking_of(request, settings)) is not None:
-        body |= _thinking_fields(thinking, flavour, settings)
-    for name in settled:
-        body.pop(name, None)
-    if flavour == "openrouter":
-        body["provider"] = {"allow_fallbacks": False, "require_parameters": True}
-        body["plugins"] = [{"id": "context-compression", "enabled": False}]
-    return merged(body, settings.extra_body)
-
-
-def read_reply(payload: Json, request: Request) -> Reply:
-    """Raises `Fault`, `WindowReached` or `CannotFinish` where the payload is not an answer."""
-    if is_error(200, payload):
-        raise classify(200, payload)
-    choices = payload.get("choices")
-    if not isinstance(choices, list) or not choices or not isinstance(choices[0], dict):
-        raise Fault("a reply with no choices")
-    choice, usage = choices[0], part(payload, "usage")
-    if choice.get("error"):
-        raise classify(200, choice)
-    # A few servers never name a reason. A null one, though, is a stream that a gateway saw end early.
-    reason = choice.get("finish_reason", "stop" if usage else None)
-    if not reason or reason in _BROKEN_FINISHES or not isinstance(choice.get("message"), dict):
-        raise Fault("a reply that broke off")
-
-    message, details = choice["message"], part(usage, "prompt_tokens_details")
-    prompt, output = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
-    unlisted = max(0, (count(usage, "total_tokens") or 0) - prompt - (output or 0)) if prompt else 0
-    reasoning = count(part(usage, "completion_tokens_details"), "reasoning_tokens") or unlisted or None
-    cached = count(details, "cached_tokens")
-    names = (payload.get(name) for name in ("model", "provider", "system_fingerprint"))
-    return make_reply(
-        request,
-        text_of(message.get("content")),
-        finish="refused" if message.get("refusal") else _FINISHES.get(str(reason), "stop"),
-        prompt_tokens=prompt,
-        output_tokens=output,
-        uncapped_tokens=unlisted,
-        reasoned=bool(reasoning or message.get("reasoning") or message.get("reasoning_content")),
-        reasoning_tokens=reasoning,
-        cached_tokens=count(part(payload, "timings"), "cache_n") if cached is None else cached,
-        cache_write_tokens=count(details, "cache_write_tokens"),
-        served_by=" ".join(name for name in names if name and isinstance(name, str)),
-    )
-
-
-def _thinking_fields(thinking: int | str, flavour: str, settings: ModelSettings) -> Json:
-    if flavour == "openrouter":
-        return {"reasoning": {"effort" if isinstance(thinking, str) else "max_tokens": thinking}}
-    if flavour in ("vllm", "llamacpp"):
-        fields: Json = {"chat_template_kwargs": {"enable_thinking": thinking != "none"}}
-        if isinstance(thinking, int):
-            fields["thinking_token_budget" if flavour == "vllm" else "thinking_budget_tokens"] = thinking
-        elif thinking != "none":
-            fields["reasoning_effort"] = fields["chat_template_kwargs"]["reasoning_effort"] = thinking
-        return fields
-    if isinstance(thinking, str):
-        return {"reasoning_effort": thinking}
-    if flavour == "gemini":
-        return {"extra_body": {"google": {"thinking_config": {"thinking_budget": thinking}}}}
-    raise no_thinking_budget(settings)
-
-
-class OpenAI(Dialect):
+class ChatCompletionsApi(ModelApi):
     path = "/chat/completions"
     optional = ("temperature", "seed")
     thinking_fields = ("reasoning_effort", "reasoning", "chat_template_kwargs", "thinking_token_budget")
@@ -123,22 +42,56 @@ class OpenAI(Dialect):
     async def discover(cls, settings: ModelSettings, provider: str, hosted: bool, ask: Ask) -> Server:
         if hosted or provider != "openai":
             return Server(flavour=provider)
-        listed = (await ask("/models", None)).get("data")
-        models = [model for model in listed if isinstance(model, dict)] if isinstance(listed, list) else []
+        models = objects((await ask("/models", None)).get("data"))
         owners = {str(model.get("owned_by")) for model in models}
         if "llamacpp" in owners:
             return await _discover_llamacpp(settings, ask)
-        ours = next((model for model in models if model.get("id") == model_name(settings)), {})
-        return Server(flavour="vllm" if "vllm" in owners else "other", window=count(ours, "max_model_len"))
+        ours = next((model for model in models if model.get("id") == api.model_name(settings)), {})
+        return Server(
+            flavour="vllm" if "vllm" in owners else "other", window=as_count(ours.get("max_model_len"))
+        )
 
     def body(self, request: Request) -> Json:
-        body = chat_body(request, self.settings, self.server.flavour, self.settled)
+        settings, flavour = self.settings, self.server.flavour
+        # Other servers may ignore the newer name in silence; those that need it refuse the older aloud.
+        cap, other_cap = (_NEW_CAP, _OLD_CAP) if flavour in ("openai", "azure") else (_OLD_CAP, _NEW_CAP)
+        body: Json = {"model": api.model_name(settings), "messages": chat.encode_messages(api.turns(request))}
+        body[other_cap if cap in self.settled else cap] = request.max_output_tokens
+        if request.tools:
+            body["tools"] = chat.encode_tools(request.tools)
+        if settings.temperature != 0 and flavour not in ("gemini", "openrouter"):
+            body["seed"] = api.seed_of(request, settings)
+        if (thinking := api.thinking_of(request, settings)) is not None:
+            body |= _thinking_fields(thinking, flavour, settings)
+        return self._completed(body)
+
+    def _completed(self, body: Json) -> Json:
+        """With what both protocols send, and without what the server has refused."""
+        if self.settings.temperature is not None:
+            body["temperature"] = self.settings.temperature
+        for name in self.settled:
+            body.pop(name, None)
+        if self.server.flavour == "openrouter":
+            body[BACKEND] = {"allow_fallbacks": False, "require_parameters": True}
+            body["plugins"] = [{"id": "context-compression", "enabled": False}]
+        body = api.merged(body, self.settings.extra_body)
         if BACKEND in self.settled and BACKEND in body:
             body[BACKEND]["only"] = [self.settled[BACKEND].removeprefix(_PINNED)]
         return body
 
     def read(self, payload: Json, request: Request) -> Reply:
-        return read_reply(payload, request)
+        if is_error(200, payload):
+            raise classify(200, payload)
+        if not (choices := objects(payload.get("choices"))):
+            raise Fault("a reply with no choices")
+        choice, usage = choices[0], part(payload, "usage")
+        if choice.get("error"):
+            raise classify(200, choice)
+        # A few servers never name a reason. A null one, though, is a stream that a gateway saw end early.
+        reason = choice.get("finish_reason", "stop" if usage else None)
+        if not reason or reason in BROKEN_OFF or not isinstance(choice.get("message"), dict):
+            raise Fault("a reply that broke off")
+        return api.judged(chat.decode_reply(payload), request, as_count(usage.get("completion_tokens")) or 0)
 
     def concede(self, rejected: Rejected, body: Json, request: Request) -> tuple[str, str] | None:
         if "can handle the requested parameters" in rejected.words and "temperature" in body:
@@ -163,14 +116,75 @@ class OpenAI(Dialect):
         return cap, f"{why} by the server, so sent as {_NEW_CAP if cap == _OLD_CAP else _OLD_CAP}"
 
 
+class ResponsesApi(ChatCompletionsApi):
+    """Used without state: the whole conversation is sent each time, and the server is to keep nothing."""
+
+    path = "/responses"
+    optional = ("temperature", "truncation")
+
+    @classmethod
+    async def discover(cls, settings: ModelSettings, provider: str, hosted: bool, ask: Ask) -> Server:
+        return replace(await super().discover(settings, provider, hosted, ask), prefill=False)
+
+    def body(self, request: Request) -> Json:
+        for name in _RESPONSES_FIELDS_OF_OURS:
+            if name in self.settings.extra_body:
+                raise api.field_of_ours(name)
+        body: Json = {
+            "model": api.model_name(self.settings),
+            "input": responses.encode_messages(api.turns(request)),
+            "max_output_tokens": max(request.max_output_tokens, _LEAST_RESPONSES_CAP),
+            "store": False,
+            "truncation": "disabled",
+        }
+        if request.tools:
+            body["tools"] = responses.encode_tools(request.tools)
+        if isinstance(thinking := api.thinking_of(request, self.settings), int):
+            raise api.no_thinking_budget(self.settings)
+        if thinking is not None:
+            body["reasoning"] = {"effort": thinking}
+        return self._completed(body)
+
+    def read(self, payload: Json, request: Request) -> Reply:
+        ended = payload.get("status") in ("completed", "incomplete", None)
+        if not ended or not isinstance(payload.get("output"), list):
+            raise Fault("a reply that broke off")
+        return api.judged(responses.decode_reply(payload), request)
+
+    def _rename_cap(self, cap: str, why: str) -> None:
+        """The cap has one name here."""
+
+
+def wants_responses(spoken: ModelApi, rejected: Rejected) -> bool:
+    """Whether a server says that this model, or this request, needs the other protocol."""
+    return type(spoken) is ChatCompletionsApi and _WANTS_RESPONSES.search(rejected.words) is not None
+
+
+def _thinking_fields(thinking: int | str, flavour: str, settings: ModelSettings) -> Json:
+    if flavour == "openrouter":
+        return {"reasoning": {"effort" if isinstance(thinking, str) else "max_tokens": thinking}}
+    if flavour in ("vllm", "llamacpp"):
+        fields: Json = {"chat_template_kwargs": {"enable_thinking": thinking != "none"}}
+        if isinstance(thinking, int):
+            fields["thinking_token_budget" if flavour == "vllm" else "thinking_budget_tokens"] = thinking
+        elif thinking != "none":
+            fields["reasoning_effort"] = fields["chat_template_kwargs"]["reasoning_effort"] = thinking
+        return fields
+    if isinstance(thinking, str):
+        return {"reasoning_effort": thinking}
+    if flavour == "gemini":
+        return {"extra_body": {"google": {"thinking_config": {"thinking_budget": thinking}}}}
+    raise api.no_thinking_budget(settings)
+
+
 async def _discover_llamacpp(settings: ModelSettings, ask: Ask) -> Server:
     properties = await ask("/../props", None)
     # Its flags and the model's template decide whether a prefix is continued, so see what it would read.
     messages = [{"role": "user", "content": "Go on."}, {"role": "assistant", "content": _CONTINUE_THIS}]
-    rendered = await ask("/../apply-template", {"model": model_name(settings), "messages": messages})
+    rendered = await ask("/../apply-template", {"model": api.model_name(settings), "messages": messages})
     return Server(
         flavour="llamacpp",
-        window=count(part(properties, "default_generation_settings"), "n_ctx") or None,
-        slots=count(properties, "total_slots") or None,
-        prefill=text_of(rendered.get("prompt")).endswith(_CONTINUE_THIS),
+        window=as_count(part(properties, "default_generation_settings").get("n_ctx")) or None,
+        slots=as_count(properties.get("total_slots")) or None,
+        prefill=string(rendered.get("prompt")).endswith(_CONTINUE_THIS),
     )

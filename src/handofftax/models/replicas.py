@@ -5,9 +5,8 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 
-from handofftax.core.calls import Connection, Fault, Reply, Request
-from handofftax.models.conversations import Recent
-from handofftax.models.dialect import Json, estimate_prompt
+from handofftax.core.calls import Connection, Fault, PerConversation, Reply, Request
+from handofftax.core.wire.content import Json
 from handofftax.models.faults import Busy, Unreachable
 from handofftax.models.pacing import Gate, Rate
 from handofftax.models.transport import Transport
@@ -28,7 +27,7 @@ class Replica:
 class Replicas:
     def __init__(self, replicas: list[Replica], connection: Connection) -> None:
         self._replicas = replicas
-        self._homes: Recent[Replica] = Recent()
+        self._homes: PerConversation[Replica] = PerConversation()
         self._requests = Rate(connection.requests_per_minute) if connection.requests_per_minute else None
         self._tokens = Rate(connection.tokens_per_minute) if connection.tokens_per_minute else None
 
@@ -52,7 +51,7 @@ class Replicas:
         await replica.gate.enter()
         try:
             if self._tokens:
-                await self._tokens.take(estimate_prompt(request))
+                await self._tokens.take(request.estimated_load)
             if self._requests:
                 await self._requests.take(1)
             payload = await replica.transport.send(path, data)
@@ -72,4 +71,4 @@ class Replicas:
 
     def count(self, request: Request, reply: Reply) -> None:
         if self._tokens:
-            self._tokens.correct(reply.usage.tokens - estimate_prompt(request))
+            self._tokens.correct(reply.usage.tokens - request.estimated_load)

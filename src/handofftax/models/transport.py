@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import json
-from typing import Any, Protocol
+from collections.abc import Mapping
+from typing import Any
 from urllib.parse import urljoin, urlsplit
 
+import aiohttp
 import msgspec
 from yarl import URL
 
 from handofftax.core.calls import Fault, WindowReached
-from handofftax.core.errors import BadInput
+from handofftax.core.errors import BadInput, CannotFinish
+from handofftax.core.wire.content import Json
 from handofftax.models.address import Address, origin_of
-from handofftax.models.dialect import Json
 from handofftax.models.faults import Rejected, TimedOut, Unreachable, classify, is_error
-from handofftax.models.plain_http import PlainHttp, Response
 from handofftax.models.secrets import Secrets
 
+_CONNECT_SECONDS = 5.0
+_IDLE_SECONDS = 4.0
+"""Servers commonly close a connection that has been idle for 5."""
 _QUESTION_SECONDS = 10.0
 _QUESTION_PAUSES = (0.1, 0.3, 0.6)
 _LOADING_SECONDS = 600
@@ -25,31 +29,24 @@ _MOST_REDIRECTS = 3
 _OUR_HEADERS = {"user-agent": "handofftax", "content-type": "application/json", "accept": "application/json"}
 
 
-class _Http(Protocol):
-    async def exchange(self, url: URL, data: bytes | None) -> Response: ...
-    async def close(self) -> None: ...
-
-
-def _open_http(address: Address, protocol_headers: dict[str, str]) -> _Http:
-    given = _OUR_HEADERS | protocol_headers | address.headers
-    headers = {name.lower(): value for name, value in given.items()}
-    if address.url.startswith("http://") and not address.proxy:
-        return PlainHttp(headers)
-    from handofftax.models.full_http import FullHttp
-
-    return FullHttp(headers, address.proxy)
-
-
 class Transport:
     def __init__(self, address: Address, headers: dict[str, str], timeout: float) -> None:
         self.address = address
-        self._http = _open_http(address, headers)
+        # Sent with each request, since aiohttp shows a session's own headers to the proxy.
+        self._headers = {
+            name.lower(): value for name, value in (_OUR_HEADERS | headers | address.headers).items()
+        }
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
         self._timeout = timeout
         self._secrets = Secrets(address.credentials)
         self._urls: dict[str, URL] = {}
 
     async def aclose(self) -> None:
-        await self._http.close()
+        await self._session.close()
 
     async def send(self, path: str, data: bytes | None, timeout: float | None = None) -> Json:
         """The server's answer. Anything else is raised as a `Fault`, `WindowReached` or `Rejected`."""
@@ -58,7 +55,7 @@ class Transport:
         try:
             async with asyncio.timeout(timeout):
                 for _ in range(_MOST_REDIRECTS + 1):
-                    status, headers, content = await self._http.exchange(url, data)
+                    status, headers, content = await self._exchange(url, data)
                     if status not in (301, 302, 303, 307, 308):
                         break
                     url = self._redirected(url, headers.get("location", ""), status)
@@ -89,6 +86,28 @@ class Transport:
                     break
         return {}
 
+    async def _exchange(self, url: URL, data: bytes | None) -> tuple[int, Mapping[str, str], bytes]:
+        """A POST, or a GET when there is no data."""
+        method, proxy = "GET" if data is None else "POST", self.address.proxy
+        try:
+            async with self._session.request(
+                method, url, data=data, headers=self._headers, proxy=proxy, allow_redirects=False
+            ) as response:
+                return response.status, response.headers, await response.read()
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise CannotFinish(
+                f"The certificate of {url.origin()} is not trusted ({error.certificate_error}). "
+                "For a private authority, set SSL_CERT_FILE.",
+                "unreachable",
+            ) from None
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise Unreachable(_why_unreachable(error)) from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise Unreachable(f"the proxy answered HTTP {error.status}") from None
+        except (aiohttp.ClientError, OSError) as error:
+            # Its text may quote the URL or the headers.
+            raise Fault(f"the connection broke ({type(error).__name__})") from None
+
     def _url(self, path: str) -> URL:
         query = f"?{self.address.query}" if self.address.query else ""
         try:
@@ -108,6 +127,16 @@ class Transport:
             where = "a malformed address"
         words = f"a redirect to {where}, which is not followed. If you trust it, give it as --base-url"
         raise Rejected(status, self._secrets.hide_in_error(words))
+
+
+def _why_unreachable(error: OSError) -> str:
+    if isinstance(error, TimeoutError):
+        return "the connection timed out"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "TLS failed; should it be http://?"
+    refused = isinstance(getattr(error, "os_error", None), ConnectionRefusedError)
+    through = "through the proxy: " if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
+    return through + ("connection refused" if refused else error.strerror or "no connection")
 
 
 def encode(body: Json) -> bytes:

@@ -6,15 +6,13 @@ small for its text, or when a conversation grew and its count did not.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from msgspec import Struct
 from msgspec.structs import replace
 
-from handofftax.core.calls import Fault, Model, Reply, Request, WindowReached
-from handofftax.core.messages import CHARACTERS_PER_TOKEN, Message
-from handofftax.models.conversations import Recent
-from handofftax.models.dialect import COUNTED_TWICE, ESTIMATED_USAGE
+from handofftax.core.calls import Fault, Model, PerConversation, Reply, Request, WindowReached
+from handofftax.core.messages import CHARACTERS_PER_TOKEN, tools_text
+from handofftax.core.wire.content import ESTIMATED_USAGE
+from handofftax.models.api import COUNTED_TWICE
 
 SMALLEST_WINDOW = 200
 """No model's window is smaller, so a count below this that is too low is a wrong count, not a cut."""
@@ -43,8 +41,8 @@ class WindowWatch:
     def __init__(self, model: Model, window: int | None) -> None:
         self._model = model
         self._window = window
-        self._counted: Recent[tuple[_Prompt, ...]] = Recent()
-        self._silences: Recent[tuple[int, int]] = Recent()
+        self._counted: PerConversation[tuple[_Prompt, ...]] = PerConversation()
+        self._silences: PerConversation[tuple[int, int]] = PerConversation()
         self._largest = 0
         self._largest_estimate = 0
         self._clamp: int | None = None
@@ -52,7 +50,7 @@ class WindowWatch:
     async def __call__(self, request: Request, /) -> Reply:
         prompt, earlier = self._measure(request)
         window, estimate = self._window, prompt.characters // CHARACTERS_PER_TOKEN + 1
-        if window and _too_few(window, prompt.characters, request.messages):
+        if window and _too_few(window, prompt.characters, request, 0):
             raise WindowReached(window)
         try:
             reply = await self._model(request)
@@ -73,18 +71,19 @@ class WindowWatch:
 
     def _measure(self, request: Request) -> tuple[_Prompt, _Prompt]:
         """This prompt, and the last counted one that it begins with."""
-        messages = request.messages
-        digests = b"".join([message.digest for message in messages])
+        messages, tools = request.messages, tools_text(request.tools)
+        digests = b"%x:%b" % (hash(tools), b"".join([message.digest for message in messages]))
         for earlier in (*(self._counted.get(request.key) or ()), _NOTHING):
             if digests.startswith(earlier.digests):
                 break
-        added = sum([len(message.content) for message in messages[earlier.messages :]])
+        added = sum([message.characters for message in messages[earlier.messages :]])
+        added += len(tools) if earlier is _NOTHING else 0
         return _Prompt(digests, len(messages), earlier.characters + added), earlier
 
     def _unless_cut(self, request: Request, reply: Reply, prompt: _Prompt, earlier: _Prompt) -> Reply:
         tokens = prompt.tokens = reply.usage.prompt_tokens
         growth, added = tokens - earlier.tokens, prompt.characters - earlier.characters
-        if tokens == self._clamp or (added and _too_few(growth, added, request.messages[earlier.messages :])):
+        if tokens == self._clamp or (added and _too_few(growth, added, request, earlier.messages)):
             if tokens < SMALLEST_WINDOW:
                 estimate = prompt.characters // CHARACTERS_PER_TOKEN + 1
                 return replace(
@@ -131,10 +130,15 @@ def _ran_out_of_room(window: int | None, request: Request, reply: Reply) -> bool
     return at_window and reply.usage.output_tokens < request.max_output_tokens
 
 
-def _too_few(tokens: int, characters: int, messages: Sequence[Message]) -> bool:
-    """Whether no tokenizer could give so few. Long runs compress well, but a word is at least a token."""
+def _too_few(tokens: int, characters: int, request: Request, start: int) -> bool:
+    """Whether no tokenizer could give so few for the messages from `start` on.
+
+    Long runs compress well, but a word is at least a token.
+    """
     by_size = _LEAST_SHARE * characters / CHARACTERS_PER_TOKEN
     if tokens >= by_size:
         return False
-    least = min(by_size, _LEAST_SHARE * sum(len(message.content.split()) for message in messages))
+    texts = [message.text for message in request.messages[start:]]
+    texts += [tool.description for tool in request.tools if not start]
+    least = min(by_size, _LEAST_SHARE * sum(len(text.split()) for text in texts))
     return tokens < least - 1 and (least >= _LEAST_GROWTH or tokens < 0)

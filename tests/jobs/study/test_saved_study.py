@@ -32,3 +32,14 @@ def test_it_plans(saved):
     advice = handofftax.plan(saved)
     assert advice.verdict == "chain"
     assert advice.choice.step_accuracy.value == pytest.approx(0.8, abs=0.05)
+
+
+def test_reading_leaves_an_old_study_as_it_was(saved, tmp_path):
+    before = {file.name: file.read_bytes() for file in saved.iterdir()}
+    (saved / "study.sqlite").chmod(0o444)
+    saved.chmod(0o555)
+    handofftax.plan(saved)
+    handofftax.report(saved, out=tmp_path / "report.html")
+    handofftax.export(saved, to="jsonl")
+    assert {file.name: file.read_bytes() for file in saved.iterdir()} == before
+    saved.chmod(0o755)

@@ -4,12 +4,13 @@ import pytest
 
 from handofftax.core.calls import CallKey, GradedCall, Reply, Request
 from handofftax.core.errors import BadInput, CannotFinish
-from handofftax.core.messages import Message
+from handofftax.core.messages import Message, ToolCall
 from handofftax.core.policy import Assignment
 from handofftax.core.usage import Usage
 from handofftax.jobs.study import Overflow, Study
 from handofftax.jobs.study.database import connect
 from handofftax.jobs.study.migrations import MIGRATIONS
+from tests.models.calls import TOOLS, with_tools
 
 REPLY = Reply(text="é", usage=Usage(9, 2, 4), served_by="m", flags=("odd",))
 
@@ -35,6 +36,24 @@ def test_a_changed_request_under_the_same_key_is_refused(tmp_path):
         study.calls().store(request(1), REPLY, None)
         with pytest.raises(BadInput, match="the task has changed"):
             study.calls().find(request(1, word="y"))
+
+
+def test_tools_their_calls_and_their_results_are_kept(tmp_path):
+    call = ToolCall("c3", "read", '{"path": "\ud83d')
+    reply = Reply(text="", tool_calls=(call,))
+    later = with_tools(Message("assistant", "", (call,)), Message("tool", "", tool_call_id="c3"), step=2)
+    with Study.open(tmp_path, write=True) as study:
+        log = study.calls()
+        log.store(with_tools(), reply, None)
+        log.store(later, REPLY, None)
+    with Study.open(tmp_path) as study:
+        assert (study.calls().find(with_tools()), study.calls().find(later)) == (reply, REPLY)
+        first, second = study.every_call()
+        assert first["tool_calls"] == [{"id": "c3", "name": "read", "arguments": call.arguments}]
+        assert (study.prompt(second["id"]), study.tools(second["id"])) == (later.messages, TOOLS)
+        for others in ((), TOOLS[:1]):
+            with pytest.raises(BadInput, match="the task has changed"):
+                study.calls().find(with_tools(tools=others))
 
 
 def test_each_message_is_kept_once_and_every_prompt_can_be_rebuilt(tmp_path):

@@ -128,7 +128,7 @@ def encode_function(tool: Tool, schema_key: str = "parameters") -> Json:
 
 def decode_tools(tools: object) -> tuple[Tool, ...]:
     """Definitions in any protocol. A free-text tool takes one string, `input`; a nameless one is left out."""
-    found = []
+    found: list[Tool] = []
     for entry in objects(tools):
         tool = part(entry, "function") or part(entry, "custom") or entry
         schema = part(tool, "parameters") or part(tool, "input_schema")

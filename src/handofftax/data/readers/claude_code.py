@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from handofftax.core.wire import decode_usage
 from handofftax.data.readers.fields import Object, as_object, as_text, as_time, first
 from handofftax.data.readers.records import Call, Reading
-from handofftax.data.readers.usage import read_usage
 
 FORMAT = "Claude Code"
 
@@ -42,7 +42,7 @@ def read(values: Iterable[Object], into: Reading) -> None:
                 time=as_time(entry.get("timestamp")),
                 # Each block of a reply has a line of its own, and a resumed session copies its past.
                 key=as_text(message.get("id") or entry.get("requestId")),
-                usage=read_usage(as_object(message.get("usage")), cache_apart=True),
+                usage=decode_usage(as_object(message.get("usage")), cache_apart=True),
                 after_compaction=(conversation, agent) in compacted,
             )
         )

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from handofftax.core.wire import decode_usage
 from handofftax.data.readers.fields import Object, as_object, as_text, at
 from handofftax.data.readers.records import Call, Reading
-from handofftax.data.readers.usage import read_usage
 
 FORMAT = "Codex CLI"
 
@@ -28,9 +28,9 @@ def read(values: Iterable[Object], into: Reading) -> None:
             compacted = True
         elif payload.get("type") == "token_count":
             total = at(payload, "info", "total_token_usage")
-            usage = read_usage(as_object(at(payload, "info", "last_token_usage")))
+            usage = decode_usage(as_object(at(payload, "info", "last_token_usage")))
             # The count is sent again whenever the rate limits change.
-            if usage.load and (total is None or total != running_total):
+            if usage.prompt_tokens and (total is None or total != running_total):
                 into.calls.append(
                     Call(conversation=conversation, model=model, usage=usage, after_compaction=compacted)
                 )

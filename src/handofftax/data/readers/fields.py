@@ -6,12 +6,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from handofftax.core.errors import BadInput
-from handofftax.core.numbers import try_number
 from handofftax.data import files
 
 Object = dict[str, Any]
-
-MOST_TOKENS = 10**12
 
 
 def at(value: Any, *path: str) -> Any:
@@ -39,17 +36,8 @@ def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def objects(value: Any) -> list[Object]:
-    return [item for item in as_list(value) if isinstance(item, dict)]
-
-
 def as_text(value: Any) -> str:
     return str(value) if isinstance(value, str | int | float) else ""
-
-
-def as_count(value: Any) -> int | None:
-    number = try_number(value) if isinstance(value, str) else value
-    return int(number) if isinstance(number, int | float) and 0 <= number <= MOST_TOKENS else None
 
 
 def as_time(value: Any) -> float:
@@ -69,14 +57,3 @@ def as_time(value: Any) -> float:
     while value > 1e11:
         value /= 1000
     return float(value)
-
-
-def dotted(value: Object, prefix: str = "") -> Object:
-    """Nested objects as one, with dotted keys."""
-    flat: Object = {}
-    for key, item in value.items():
-        if isinstance(item, dict):
-            flat |= dotted(item, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = item
-    return flat

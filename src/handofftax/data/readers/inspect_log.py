@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 
+from handofftax.core.wire import decode_usage
+from handofftax.core.wire.content import objects
 from handofftax.data import files
 from handofftax.data.files.archives import Archive
-from handofftax.data.readers.fields import Object, as_object, as_text, at, objects
+from handofftax.data.readers.fields import Object, as_object, as_text, at
 from handofftax.data.readers.records import Call, Reading
-from handofftax.data.readers.usage import read_usage
 
 FORMAT = "Inspect AI"
 _HEADERS = ("header.json", "_journal/start.json")
@@ -65,7 +66,7 @@ def _read_samples(spec: Object, samples: Iterable[Object], into: Reading) -> Non
             "task": spec.get("task"),
             "scorer": scorer,
             "answer": at(score, "answer"),
-            "load": max((call.usage.load or 0 for call in calls), default=0) or None,
+            "load": max((call.usage.prompt_tokens for call in calls), default=0) or None,
             "turns": len(calls),
             "thinking": settings.get("reasoning_tokens") or settings.get("reasoning_effort"),
         }
@@ -114,7 +115,7 @@ def _calls(events: list[Object], conversation: str, outer_agent: str, into: Read
                     agent=agent or role,
                     invocation=invocation,
                     model=as_text(event.get("model")),
-                    usage=read_usage(as_object(at(event, "output", "usage")), cache_apart=True),
+                    usage=decode_usage(as_object(at(event, "output", "usage")), cache_apart=True),
                     after_compaction=agent in compacted,
                 )
                 compacted.discard(agent)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from handofftax.core.usage import Usage
+from handofftax.core.wire import decode_usage
+from handofftax.core.wire.content import objects
+from handofftax.core.wire.usage import dotted
 from handofftax.data.files import field_name
-from handofftax.data.readers.fields import Object, as_object, as_text, as_time, dotted, first, objects
-from handofftax.data.readers.records import Reading, Score, Usage
+from handofftax.data.readers.fields import Object, as_object, as_text, as_time, first
+from handofftax.data.readers.records import Reading, Score
 from handofftax.data.readers.spans import kind_of, make_span
-from handofftax.data.readers.usage import read_usage
 
 FORMAT = "Langfuse"
 
@@ -50,15 +53,15 @@ def _read_observation(given: Object, trace: Object, into: Reading) -> None:
     span.kind = kind_of(observation.get("type")) or ("agent" if span.kind == "agent" else "other")
     span.conversation = as_text(observation.get("session_id") or trace.get("sessionId")) or span.conversation
     span.model = as_text(first(observation, "model", "provided_model_name")) or span.model
-    span.usage = span.usage if span.usage.load else _usage(observation)
+    span.usage = span.usage if span.usage.prompt_tokens else _usage(observation)
     into.spans.append(span)
 
 
 def _usage(observation: Object) -> Usage:
     """Langfuse keeps each kind of token in a bucket of its own, so that cached ones lie outside `input`."""
     if buckets := as_object(observation.get("usage_details")):
-        return read_usage(buckets, cache_apart=True)
-    return read_usage(
+        return decode_usage(buckets, cache_apart=True)
+    return decode_usage(
         as_object(observation.get("usage"))
         or {
             "input": first(observation, "input_usage", "prompt_tokens"),

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import PurePath
 
-from handofftax.data.readers.fields import Object, as_object, as_text, at, objects
+from handofftax.core.wire import decode_usage
+from handofftax.core.wire.content import objects
+from handofftax.data.readers.fields import Object, as_object, as_text, at
 from handofftax.data.readers.records import Call, Reading
-from handofftax.data.readers.usage import read_usage
 
 FORMAT = "mini-swe-agent"
 
@@ -29,6 +30,6 @@ def read(values: Iterable[Object], into: Reading) -> None:
                         conversation=f"{into.name}#{number}",
                         model=model or as_text(response.get("model")),
                         scored_as=(instance,),
-                        usage=read_usage(as_object(response.get("usage")), cache_apart=True),
+                        usage=decode_usage(as_object(response.get("usage")), cache_apart=True),
                     )
                 )

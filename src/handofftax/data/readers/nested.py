@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
+from handofftax.core.wire.content import objects
 from handofftax.data.files import field_name
 from handofftax.data.files.rows import Record
 from handofftax.data.readers import names
-from handofftax.data.readers.fields import Object, as_list, as_object, as_text, objects
+from handofftax.data.readers.fields import Object, as_list, as_object, as_text
 
 _GOLD = ("gold_answer", "target", "gold", "reference", "expected")
 _ANSWERS = ("all_answers", "answers", "predictions", "samples")

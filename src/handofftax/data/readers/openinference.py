@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from handofftax.data.readers.fields import Object, as_object, as_time, dotted, first, objects
+from handofftax.core.wire.content import objects
+from handofftax.core.wire.usage import dotted
+from handofftax.data.readers.fields import Object, as_object, as_time, first
 from handofftax.data.readers.records import Reading
 from handofftax.data.readers.spans import kind_of, make_span
 

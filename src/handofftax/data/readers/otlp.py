@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from handofftax.data.readers.fields import Object, as_object, as_text, as_time, first, objects
+from handofftax.core.wire.content import objects
+from handofftax.data.readers.fields import Object, as_object, as_text, as_time, first
 from handofftax.data.readers.records import Reading
 from handofftax.data.readers.spans import make_span
 

@@ -6,9 +6,10 @@ import json
 from collections.abc import Iterable
 
 from handofftax.core.caveats import Caveat
-from handofftax.data.readers.fields import Object, as_object, as_text, at, objects
+from handofftax.core.wire import decode_usage
+from handofftax.core.wire.content import objects
+from handofftax.data.readers.fields import Object, as_object, as_text, at
 from handofftax.data.readers.records import Call, Reading
-from handofftax.data.readers.usage import read_usage
 
 FORMAT = "promptfoo"
 _PROVIDER_ERROR = 2
@@ -27,7 +28,7 @@ def read(values: Iterable[Object], into: Reading) -> None:
             into.left_out["calls that ended in an error"] += 1
             continue
         unchecked += at(result, "gradingResult", "reason") == "No assertions"
-        usage = read_usage(as_object(at(result, "response", "tokenUsage")))
+        usage = decode_usage(as_object(at(result, "response", "tokenUsage")))
         model = as_text(at(result, "provider", "label") or at(result, "provider", "id"))
         variables = as_object(result.get("vars"))
         row = {
@@ -38,14 +39,14 @@ def read(values: Iterable[Object], into: Reading) -> None:
             else result.get("testIdx"),
             "model": model,
             "arm": at(result, "prompt", "label"),
-            "load": usage.load,
+            "load": usage.prompt_tokens or None,
             "answer": as_text(at(result, "response", "output")),
             "cost": result.get("cost"),
             "scores": {"score": result.get("score")} | as_object(result.get("namedScores")),
             "metadata": variables,
         }
         into.outcomes.append((number, row))
-        if usage.load:
+        if usage.prompt_tokens:
             into.calls.append(Call(conversation=f"{into.name}#{number}", model=model, usage=usage))
     if unchecked:
         message = (

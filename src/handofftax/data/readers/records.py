@@ -9,15 +9,8 @@ from typing import Any
 from msgspec import Struct
 
 from handofftax.core.caveats import Caveat
+from handofftax.core.usage import Usage
 from handofftax.data.files.rows import Record
-
-
-class Usage(Struct, frozen=True, gc=False):
-    load: int | None = None
-    """The whole prompt, cached tokens included once. None where it is unknown."""
-    output: int = 0
-    cached: int | None = None
-    cache_written: int = 0
 
 
 class Call(Struct, kw_only=True, gc=False):

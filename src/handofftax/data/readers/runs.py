@@ -47,9 +47,9 @@ def distinct(calls: Iterable[Call], left_out: Counter[str]) -> list[Call]:
     seen: dict[object, Call] = {}
     for number, call in enumerate(calls):
         kept = seen.setdefault(call.key or number, call)
-        if call.usage.load and call.usage.output >= kept.usage.output:
+        if call.usage.prompt_tokens and call.usage.output_tokens >= kept.usage.output_tokens:
             kept.usage = call.usage
-    known = [call for call in seen.values() if call.usage.load]
+    known = [call for call in seen.values() if call.usage.prompt_tokens]
     left_out["calls with no token count"] += len(seen) - len(known)
     return known
 
@@ -60,7 +60,10 @@ def from_calls(calls: Iterable[Call]) -> Runs:
         threads[call.conversation, call.agent].append(call)
     runs = [run for thread in threads.values() for run in _split(_in_order(thread))]
     ordered = [call for run in runs for call in run]
-    counts = [(c.usage.load, c.usage.output, c.usage.cached, c.usage.cache_written) for c in ordered]
+    counts = [
+        (c.usage.prompt_tokens, c.usage.output_tokens, c.usage.cached_tokens, c.usage.cache_write_tokens or 0)
+        for c in ordered
+    ]
     load, output, cached, written = np.array(counts, dtype=np.float64).T
     starts = np.array([not n for run in runs for n in range(len(run))])
     marked = np.array([call.after_compaction for call in ordered])
@@ -108,17 +111,19 @@ def _split(thread: list[Call]) -> Iterator[list[Call]]:
     """Not every smaller prompt is a compaction: it may be an aside, or the agent started afresh."""
     run = [thread[0]]
     for call, following in zip(thread[1:], [*thread[2:], None], strict=False):
-        before, load = run[-1].usage.load or 0, call.usage.load or 0
+        before, load = run[-1].usage.prompt_tokens, call.usage.prompt_tokens
         if call.after_compaction or load >= SHRUNK * before:
             fresh = call.invocation != run[-1].invocation and load <= before and not call.after_compaction
         elif (
-            following and (following.usage.load or 0) >= before and following.invocation == run[-1].invocation
+            following
+            and following.usage.prompt_tokens >= before
+            and following.invocation == run[-1].invocation
         ):
             yield [call]
             continue
         else:
             fresh = call.invocation != run[-1].invocation
-        if fresh and load <= 1.25 * (run[0].usage.load or 0):
+        if fresh and load <= 1.25 * run[0].usage.prompt_tokens:
             yield run
             run = []
         run.append(call)

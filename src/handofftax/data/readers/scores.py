@@ -63,6 +63,6 @@ def joined(
         )
     left_out["scores of no trace that was read"] += len(latest) - len({scored for scored, _ in covered})
     for number, ((scored, _), its_calls) in enumerate(covered.items(), 1):
-        peak = max(its_calls, key=lambda call: call.usage.load or 0)
-        row = {"problem": scored, "sample": number, "load": peak.usage.load, "turns": len(its_calls)}
+        peak = max(its_calls, key=lambda call: call.usage.prompt_tokens)
+        row = {"problem": scored, "sample": number, "load": peak.usage.prompt_tokens, "turns": len(its_calls)}
         yield number, row | {field_name(name): latest[scored], "model": peak.model}

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from handofftax.core.wire import decode_usage
 from handofftax.data.files.limits import MAX_NESTING
 from handofftax.data.readers.fields import Object, as_text, first
 from handofftax.data.readers.records import Call, Span
-from handofftax.data.readers.usage import read_usage
 
 _USAGE_PREFIXES = ("gen_ai.usage.", "llm.token_count.", "llm.usage.", "ai.usage.")
 _KIND = ("gen_ai.operation.name", "openinference.span.kind", "traceloop.span.kind", "llm.request.type")
@@ -60,7 +60,7 @@ def make_span(
         agent=as_text(first(attributes, *_AGENT)),
         model=as_text(first(attributes, *_MODEL)),
         response=as_text(attributes.get("gen_ai.response.id")),
-        usage=read_usage(counts),
+        usage=decode_usage(counts, cache_apart=False),
     )
 
 
@@ -73,7 +73,7 @@ def calls_of(spans: Iterable[Span], left_out: Counter[str]) -> Iterator[Call]:
 
 
 def _trace_calls(trace: dict[str, Span], left_out: Counter[str]) -> Iterator[Call]:
-    counted = [span for span in trace.values() if span.usage.load and span.kind in ("call", "")]
+    counted = [span for span in trace.values() if span.usage.prompt_tokens and span.kind in ("call", "")]
     above_counted = {span.id for leaf in counted for span in _reporting(leaf, trace)}
     calls = [span for span in counted if span.id not in above_counted]
     accounted = {span.id for span in calls} | above_counted
@@ -87,13 +87,15 @@ def _trace_calls(trace: dict[str, Span], left_out: Counter[str]) -> Iterator[Cal
         if any(span.kind == "grader" for span in line):
             left_out["calls by a grader"] += 1
             continue
-        reports = [span for span in line if span.usage.load == call.usage.load]
+        reports = [span for span in line if span.usage.prompt_tokens == call.usage.prompt_tokens]
         model = next((span.model for span in line if span.model), "")
         run = next(
             (span for span in line[1:] if span.kind == "agent" or _AGENT_RUN.fullmatch(span.name)), None
         )
         agent = next((span.agent for span in line if span.agent or span is run), "")
-        cached = next((span.usage.cached for span in reports if span.usage.cached is not None), None)
+        cached = next(
+            (span.usage.cached_tokens for span in reports if span.usage.cached_tokens is not None), None
+        )
         yield Call(
             conversation=next((span.conversation for span in line if span.conversation), named or call.trace),
             # With no agent named, a call to another model is another agent's: a title, a router.
@@ -101,9 +103,9 @@ def _trace_calls(trace: dict[str, Span], left_out: Counter[str]) -> Iterator[Cal
             invocation=run.id if run else call.trace,
             model=model,
             time=call.time,
-            key=f"{call.trace}/{call.response}/{call.usage.load}" if call.response else "",
+            key=f"{call.trace}/{call.response}/{call.usage.prompt_tokens}" if call.response else "",
             scored_as=(*(span.id for span in line), call.trace),
-            usage=replace(call.usage, cached=cached),
+            usage=replace(call.usage, cached_tokens=cached),
         )
 
 

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
-from handofftax.core.calls import CallKey, Fault, Reply, Request, Threads
+from msgspec.structs import asdict, astuple
+
+from handofftax.core.calls import CallKey, Fault, LastPrompts, PerConversation, Reply, Request
 from handofftax.core.errors import BadInput
-from handofftax.core.messages import Message, estimate_tokens
+from handofftax.core.messages import Message, Tool, ToolCall, tools_text
 from handofftax.core.usage import Usage
 from handofftax.jobs.study.database import storable
 
@@ -19,11 +21,10 @@ _NO_REPLY = Reply(text="")
 _KEY = ("design", "episode", "step", "kind", "sample")
 _USAGE = ("prompt_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
 _FIND = f"""
-    SELECT id, request, finish, window, text, served_by, flags, {", ".join(_USAGE)} FROM calls
+    SELECT id, request, finish, window, text, served_by, flags, tool_calls, {", ".join(_USAGE)} FROM calls
     WHERE job = ? AND {" AND ".join(f"{column} = ?" for column in _KEY)}"""
 _LAST_STEP = "SELECT ifnull(max(step), -1) FROM calls WHERE job = ? AND design = ? AND episode = ?"
-_RUNS_REMEMBERED = 4096
-_STORE = f"INSERT INTO calls VALUES (NULL{', ?' * 21})"
+_STORE = f"INSERT INTO calls VALUES (NULL{', ?' * 23})"
 _CHECKS = """
     SELECT verdicts.checks FROM runs JOIN grades ON run = runs.id JOIN verdicts ON grades.checks = verdicts.id
     WHERE (runs.job, runs.design, runs.episode, grades.kind, grades.step)
@@ -39,6 +40,7 @@ class Overflow(NamedTuple):
 
 def _request_hash(request: Request) -> bytes:
     rest = repr((request.max_output_tokens, request.prefix, request.thinking, request.model)).encode()
+    rest += tools_text(request.tools).encode()
     return blake2b(b"".join([message.digest for message in request.messages]) + rest, digest_size=8).digest()
 
 
@@ -47,17 +49,15 @@ class CallLog:
 
     def __init__(self, db: sqlite3.Connection, job: int) -> None:
         self._db, self._job = db, job
-        self._threads: Threads[int] = Threads()
-        self._last_steps: dict[tuple[str, int], int] = {}
+        self._prompts = LastPrompts()
+        self._last_steps: PerConversation[int] = PerConversation()
 
     def _last_step(self, key: CallKey) -> int:
         """The run's furthest stored step. Nearly every call lies past it, and so needs no query."""
-        run = (key.design, key.episode)
-        if run not in self._last_steps:
-            if len(self._last_steps) >= _RUNS_REMEMBERED:
-                self._last_steps.clear()
-            self._last_steps[run] = self._db.execute(_LAST_STEP, (self._job, *run)).fetchone()[0]
-        return self._last_steps[run]
+        if (step := self._last_steps.get(key)) is None:
+            step = int(self._db.execute(_LAST_STEP, (self._job, key.design, key.episode)).fetchone()[0])
+            self._last_steps.put(key, step)
+        return step
 
     def find(self, request: Request) -> Reply | Overflow | None:
         key = request.key
@@ -66,7 +66,7 @@ class CallLog:
         row = self._db.execute(_FIND, (self._job, key.design, key.episode, key.step, key.kind, key.sample))
         if (found := row.fetchone()) is None:
             return None
-        call, request_hash, finish, window, text, served_by, flags, *usage = found
+        call, request_hash, finish, window, text, served_by, flags, tool_calls, *usage = found
         if request_hash != _request_hash(request):
             raise BadInput(
                 f"Step {key.step} of episode {key.episode} is not the one that this study stored: the task "
@@ -74,22 +74,30 @@ class CallLog:
                 "pooled, so use another --study or --config.",
                 "different_settings",
             )
-        self._threads.remember(request, call)
+        self._prompts.remember(request, call)
         if finish == "window":
             return Overflow(window)
         return Reply(
-            text=text, finish=finish, served_by=served_by, flags=tuple(flags.split()), usage=Usage(*usage)
+            text=text,
+            finish=finish,
+            served_by=served_by,
+            flags=tuple(flags.split()),
+            usage=Usage(*usage),
+            tool_calls=_tool_calls(tool_calls),
         )
 
     def store(self, request: Request, outcome: Reply | Overflow, usd: float | None) -> None:
-        parent, kept = self._threads.recall(request)
+        parent, kept = self._prompts.recall(request)
         added = request.messages[kept:]
         self._db.executemany(
-            "INSERT OR IGNORE INTO messages VALUES (?, ?, ?)",
-            [(message.digest, message.role, storable(message.content)) for message in added],
+            "INSERT OR IGNORE INTO messages VALUES (?, ?, ?, ?)",
+            [
+                (message.digest, message.role, storable(message.content), _tool_use(message))
+                for message in added
+            ],
         )
         key = request.key
-        self._last_steps[key.design, key.episode] = max(key.step, self._last_step(key))
+        self._last_steps.put(key, max(key.step, self._last_step(key)))
         reply = outcome if isinstance(outcome, Reply) else outcome.billed or _NO_REPLY
         ending = (reply.finish, None) if isinstance(outcome, Reply) else ("window", outcome.window)
         row = (
@@ -98,28 +106,37 @@ class CallLog:
             *(*ending, reply.text, reply.usage.prompt_tokens, reply.usage.output_tokens),
             *(reply.usage.cached_tokens, reply.usage.cache_write_tokens, reply.usage.reasoning_tokens),
             *(storable(reply.served_by), " ".join(reply.flags), usd),
+            self._store_tools(request.tools) if request.tools else None,
+            json.dumps([*map(astuple, reply.tool_calls)]) if reply.tool_calls else None,
         )
-        self._threads.remember(request, self._db.execute(_STORE, row).lastrowid or 0)
+        self._prompts.remember(request, self._db.execute(_STORE, row).lastrowid or 0)
+
+    def _store_tools(self, tools: tuple[Tool, ...]) -> bytes:
+        text = tools_text(tools)
+        digest = blake2b(text.encode(), digest_size=_DIGEST_SIZE).digest()
+        self._db.execute("INSERT OR IGNORE INTO toolsets VALUES (?, ?)", (digest, text))
+        return digest
 
     def count_fault(self, request: Request, fault: Fault) -> None:
-        load = sum(estimate_tokens(message.content) for message in request.messages)
-        self._db.execute("INSERT INTO faults VALUES (?, ?, ?)", (self._job, load, storable(fault.reason)))
+        row = (self._job, request.estimated_load, storable(fault.reason))
+        self._db.execute("INSERT INTO faults VALUES (?, ?, ?)", row)
 
 
 def read_calls(db: sqlite3.Connection, config: str) -> Iterator[dict[str, Any]]:
     """Every call in key order, with the message that it answered and the checks of its step or note."""
     shown = (*_KEY, "finish", "text", *_USAGE, "usd", "served_by", "flags")
     rows = db.execute(
-        f"""SELECT calls.id, jobs.name, {", ".join(shown)}, added, ({_CHECKS})
+        f"""SELECT calls.id, jobs.name, {", ".join(shown)}, added, tool_calls, ({_CHECKS})
         FROM jobs JOIN calls ON job = jobs.id
         WHERE config = ? ORDER BY jobs.name, {", ".join(_KEY)}""",
         (config,),
     )
-    for *values, added, checks in rows:
+    for *values, added, tool_calls, checks in rows:
         call = dict(zip(("id", "job", *shown), values, strict=True))
         last = _message(db, added[-_DIGEST_SIZE:]) if added else read_prompt(db, call["id"])[-1]
         call["input"], call["reply"] = last.content, call.pop("text")
         call["checks"] = json.loads(checks) if checks else None
+        call["tool_calls"] = [*map(asdict, _tool_calls(tool_calls))] or None
         yield call
 
 
@@ -136,5 +153,23 @@ def read_prompt(db: sqlite3.Connection, call: int) -> tuple[Message, ...]:
     return tuple(_message(db, digests[at : at + _DIGEST_SIZE]) for at in range(0, len(digests), _DIGEST_SIZE))
 
 
+def read_tools(db: sqlite3.Connection, call: int) -> tuple[Tool, ...]:
+    query = "SELECT tools FROM calls JOIN toolsets ON toolset = digest WHERE id = ?"
+    return tuple(Tool(*tool) for (text,) in db.execute(query, (call,)) for tool in json.loads(text))
+
+
 def _message(db: sqlite3.Connection, digest: bytes) -> Message:
-    return Message(*db.execute("SELECT role, content FROM messages WHERE digest = ?", (digest,)).fetchone())
+    query = "SELECT role, content, tool_use FROM messages WHERE digest = ?"
+    role, content, tool_use = db.execute(query, (digest,)).fetchone()
+    calls, answered, is_error = json.loads(tool_use) if tool_use else ((), "", False)
+    return Message(role, content, tuple(ToolCall(*call) for call in calls), answered, is_error)
+
+
+def _tool_use(message: Message) -> str | None:
+    if not (message.tool_calls or message.tool_call_id or message.is_error):
+        return None
+    return json.dumps([[*map(astuple, message.tool_calls)], message.tool_call_id, message.is_error])
+
+
+def _tool_calls(stored: str | None) -> tuple[ToolCall, ...]:
+    return tuple(ToolCall(*call) for call in json.loads(stored)) if stored else ()

@@ -39,7 +39,8 @@ def connect(
                 db.execute("PRAGMA cache_size = -8000")
             elif version < len(migrations):
                 # A reader migrates a copy, and leaves the file as an older release wrote it.
-                db.backup(db := stack.enter_context(closing(sqlite3.connect(":memory:"))))
+                # A database with no name spills to a temporary file, so a large study needs little memory.
+                db.backup(db := stack.enter_context(closing(sqlite3.connect(""))))
             for number, script in enumerate(migrations[version:], version + 1):
                 stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {number};"
                 db.executescript(f"BEGIN; {script}; {stamp} COMMIT;")

@@ -51,4 +51,13 @@ MIGRATIONS: tuple[str, ...] = (
     -- The few distinct JSON objects of named checks.
     CREATE TABLE verdicts (id INTEGER PRIMARY KEY, checks TEXT NOT NULL UNIQUE);
     """,
+    """
+    -- JSON, and NULL for text alone: [the calls, the id of the call answered, whether the tool failed].
+    ALTER TABLE messages ADD COLUMN tool_use TEXT;
+    -- JSON: [name, description, parameters] for each tool.
+    CREATE TABLE toolsets (digest BLOB NOT NULL UNIQUE, tools TEXT NOT NULL);
+    ALTER TABLE calls ADD COLUMN toolset BLOB;
+    -- JSON: [id, name, arguments] for each call in the reply.
+    ALTER TABLE calls ADD COLUMN tool_calls TEXT;
+    """,
 )

@@ -12,9 +12,9 @@ from typing import Any
 import msgspec
 
 from handofftax.core.calls import Spent
-from handofftax.core.messages import Message
+from handofftax.core.messages import Message, Tool
 from handofftax.inference.observations import Observations
-from handofftax.jobs.study.calls import CallLog, read_calls, read_prompt
+from handofftax.jobs.study.calls import CallLog, read_calls, read_prompt, read_tools
 from handofftax.jobs.study.database import FILE_NAME, connect
 from handofftax.jobs.study.grades import GradeLog
 
@@ -89,6 +89,9 @@ class Study:
 
     def prompt(self, call: int) -> tuple[Message, ...]:
         return read_prompt(self._db, call)
+
+    def tools(self, call: int) -> tuple[Tool, ...]:
+        return read_tools(self._db, call)
 
     def reply(self, call: int) -> str:
         return str(self._db.execute("SELECT text FROM calls WHERE id = ?", (call,)).fetchone()[0])

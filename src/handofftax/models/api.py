@@ -1,34 +1,33 @@
-"""What the three protocols have in common: their contract, and the rules for reading a reply."""
+"""What the providers' APIs have in common: their contract, and the rules for judging a reply."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b
-from typing import Any, ClassVar, Literal, Self
+from typing import ClassVar, Self
+
+from msgspec import structs
 
 from handofftax.core.calls import ModelSettings, Reply, Request
 from handofftax.core.errors import BadInput
-from handofftax.core.messages import CHARACTERS_PER_TOKEN, estimate_tokens
-from handofftax.core.usage import Usage
+from handofftax.core.messages import Message
+from handofftax.core.wire.content import ANSWER_IN_REASONING, ESTIMATED_USAGE, Json
 from handofftax.models.faults import Rejected
 
-Json = dict[str, Any]
-Finish = Literal["stop", "capped", "refused"]
 Ask = Callable[[str, Json | None], Awaitable[Json]]
 """Sends a request that costs nothing (a GET when there is no body); gives {} if the server has no answer."""
 
 BACKEND = "provider"
 """The field that holds a gateway to one backend."""
 
-ESTIMATED_USAGE = "estimated_usage"
 CAP_IGNORED = "cap_ignored"
 COUNTED_TWICE = "cached_counted_twice"
 FLAGS = {
     ESTIMATED_USAGE: "The server gave no believable token count, so loads and spend are estimates.",
     CAP_IGNORED: "The server wrote past the output cap. Such replies count as cut off.",
     "reasoning_used_cap": "Reasoning used up the output cap before any answer. Raise --max-output-tokens.",
-    "answer_in_reasoning": "Replies had reasoning but no answer. Check the server's reasoning parser.",
+    ANSWER_IN_REASONING: "Replies had reasoning but no answer. Check the server's reasoning parser.",
     COUNTED_TWICE: "The server seems to count cached tokens twice. Loads count them once.",
     "repetition": "The server stopped a reply that repeated itself. Such replies count as cut off.",
 }
@@ -46,7 +45,7 @@ class Server:
 
 
 @dataclass
-class Dialect:
+class ModelApi:
     """One protocol, as one server speaks it. `settled` holds what that server has refused so far."""
 
     settings: ModelSettings
@@ -107,6 +106,10 @@ def no_thinking_budget(settings: ModelSettings) -> BadInput:
     )
 
 
+def field_of_ours(name: str) -> BadInput:
+    return BadInput(f"--extra-body cannot set '{name}': the measurement and the budget depend on it.")
+
+
 def seed_of(request: Request, settings: ModelSettings) -> int:
     """Differs from call to call, or repeated samples would all be the same."""
     key = request.key
@@ -114,11 +117,8 @@ def seed_of(request: Request, settings: ModelSettings) -> int:
     return int.from_bytes(blake2b(text.encode(), digest_size=4).digest()) >> 1
 
 
-def turns(request: Request) -> list[Json]:
-    messages = [{"role": message.role, "content": message.content} for message in request.messages]
-    if request.prefix:
-        messages.append({"role": "assistant", "content": request.prefix})
-    return messages
+def turns(request: Request) -> tuple[Message, ...]:
+    return (*request.messages, Message("assistant", request.prefix)) if request.prefix else request.messages
 
 
 def merged(body: Json, extra: Mapping[str, object]) -> Json:
@@ -133,72 +133,21 @@ def merged(body: Json, extra: Mapping[str, object]) -> Json:
     return body
 
 
-def part(payload: Json, name: str) -> Json:
-    """A nested object, which servers leave out or set to null as they please."""
-    value = payload.get(name)
-    return value if isinstance(value, dict) else {}
+def judged(reply: Reply, request: Request, capped_tokens: int | None = None) -> Reply:
+    """A decoded reply in the light of its request: its cap, its prefix, and a load even if none was counted.
 
-
-def count(payload: Json, name: str) -> int | None:
-    value = payload.get(name)
-    return int(value) if isinstance(value, (int, float)) and 0 <= value < 1e12 else None
-
-
-def text_of(content: object) -> str:
-    """Content is a string, null, or a list of blocks."""
-    if isinstance(content, list):
-        blocks = (block for block in content if isinstance(block, dict) and block.get("type") == "text")
-        return "".join(text_of(block.get("text")) for block in blocks)
-    return content if isinstance(content, str) else ""
-
-
-def estimate_prompt(request: Request) -> int:
-    characters = sum([len(message.content) for message in request.messages]) + len(request.prefix)
-    return characters // CHARACTERS_PER_TOKEN + 1
-
-
-def make_reply(
-    request: Request,
-    content: str,
-    *,
-    finish: Finish,
-    prompt_tokens: int | None,
-    output_tokens: int | None,
-    reasoned: bool = False,
-    uncapped_tokens: int = 0,
-    flags: tuple[str, ...] = (),
-    served_by: str = "",
-    **details: Any,
-) -> Reply:
-    """`uncapped_tokens` are billed as output, but the server does not count them against the cap."""
-    text = content
-    if "think>" in content:
-        text = _after_reasoning(content)
-        reasoned = reasoned or text != content
-    if output_tokens is not None and finish == "stop" and output_tokens >= request.max_output_tokens:
-        finish = "capped"
-    if output_tokens is not None and output_tokens > request.max_output_tokens + 1:
-        flags += (CAP_IGNORED,)
-    if reasoned and finish != "refused" and not text.strip():
-        flags += ("reasoning_used_cap" if finish == "capped" else "answer_in_reasoning",)
-    if not prompt_tokens or (content and not output_tokens):
-        flags += (ESTIMATED_USAGE,)
-    return Reply(
-        text=text if text.startswith(request.prefix) else request.prefix + text,
-        usage=Usage(
-            prompt_tokens or estimate_prompt(request),
-            (output_tokens or min(estimate_tokens(content), request.max_output_tokens)) + uncapped_tokens,
-            **details,
-        ),
-        finish=finish,
-        flags=flags,
-        served_by=served_by,
-    )
-
-
-def _after_reasoning(content: str) -> str:
-    """What follows the last closing tag. Reasoning that never closes leaves no answer."""
-    _, closed, answer = content.rpartition("</think>")
-    if answer.lstrip().startswith("<think>"):
-        return ""
-    return answer.lstrip() if closed else answer
+    `capped_tokens` is the part of the output that the server counts against the cap, where that is not all.
+    """
+    usage, finish, flags, cap = reply.usage, reply.finish, reply.flags, request.max_output_tokens
+    if ESTIMATED_USAGE in flags:
+        usage = structs.replace(usage, output_tokens=min(usage.output_tokens, cap))
+    elif (written := usage.output_tokens if capped_tokens is None else capped_tokens) >= cap:
+        finish = "capped" if finish == "stop" else finish
+        flags += (CAP_IGNORED,) if written > cap + 1 else ()
+    if finish == "capped":
+        flags = tuple("reasoning_used_cap" if flag == ANSWER_IN_REASONING else flag for flag in flags)
+    if not usage.prompt_tokens:
+        usage = structs.replace(usage, prompt_tokens=request.estimated_load)
+        flags += () if ESTIMATED_USAGE in flags else (ESTIMATED_USAGE,)
+    text = reply.text if reply.text.startswith(request.prefix) else request.prefix + reply.text
+    return structs.replace(reply, text=text, usage=usage, finish=finish, flags=flags)
