@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import sqlite3
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -29,6 +30,7 @@ class Memo:
         """`free` calls, the simulator's, come out the same if they are lost, so they are written in bulk."""
         self._model, self._log, self._commit, self._cost, self._free = model, log, commit, cost, free
         self._stored = self._committed = self._free_calls = 0
+        self._failure: sqlite3.Error | None = None
         self._intake = asyncio.Semaphore(_REPLIES_AT_ONCE)
 
     async def __call__(self, request: Request) -> Reply:
@@ -67,7 +69,7 @@ class Memo:
 
     def _store(self, request: Request, outcome: Reply | Overflow) -> None:
         billed = outcome.billed if isinstance(outcome, Overflow) else outcome
-        self._log.store(request, outcome, self._cost(request, billed))
+        self._write(lambda: self._log.store(request, outcome, self._cost(request, billed)))
 
     async def _make_durable(self) -> None:
         """Let the replies that arrived together be stored, then write them all at once."""
@@ -75,5 +77,15 @@ class Memo:
         mine = self._stored
         await asyncio.sleep(0)
         if self._committed < mine:
-            self._commit()
+            self._write(self._commit)
             self._committed = self._stored
+
+    def _write(self, write: Callable[[], None]) -> None:
+        """A failed write rolls back all that was pending, so a later commit would succeed without it."""
+        if self._failure is not None:
+            raise self._failure
+        try:
+            write()
+        except sqlite3.Error as error:
+            self._failure = error
+            raise
