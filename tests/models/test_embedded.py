@@ -39,9 +39,9 @@ async def test_the_embedded_model_reads_a_history_with_tools():
         model,
         _,
     ):
-        bare, offered = [await model(asked) for asked in (with_tools(tools=()), with_tools())]
-    print(bare, offered)
-    assert offered.usage.prompt_tokens >= bare.usage.prompt_tokens > 0
+        reply = await model(with_tools())
+    # Only the second tool result says so.
+    assert "not exist" in reply.text
 
 
 @pytest.mark.embedded

@@ -129,8 +129,8 @@ async def test_tools_go_out_and_calls_come_back(name, asking, answering):
         # Its Python client has no field for the ids, which the server takes.
         parsed = ollama._types.ChatRequest.model_validate(call.body)
         assert [tool.function.name for tool in parsed.tools] == ["read", "stop"]
-        assert parsed.messages[2].tool_calls[1].function.arguments == {"path": "b"}
-        assert parsed.messages[4].tool_name == "read"
+        turns = [ollama.Message.model_validate(turn) for turn in call.body["messages"]]
+        assert (turns[2].tool_calls[1].function.arguments, turns[4].tool_name) == ({"path": "b"}, "read")
 
 
 @pytest.mark.parametrize(("window", "expected"), [(None, 8192), (4096, 4096), (99_999, 8192)])

@@ -12,16 +12,7 @@ from handofftax.core.errors import BadInput
 from handofftax.core.handoff.turns import Turn, as_data, make_turn, text_of
 from handofftax.core.messages import Message, Role
 from handofftax.core.usage import Usage
-
-_ROLES: dict[str, Role] = {
-    "system": "system",
-    "developer": "system",
-    "user": "user",
-    "assistant": "assistant",
-    "tool": "tool",
-    "function": "tool",
-}
-_THINKING = ("thinking", "redacted_thinking")
+from handofftax.core.wire.content import ROLES, SIGNED_THINKING
 
 
 class PlainMessages:
@@ -60,7 +51,7 @@ def without_thinking_blocks(content: Any) -> Any:
     """The same object if there is nothing to take out, or if nothing would be left."""
     if not isinstance(content, list):
         return content
-    rest = [b for b in content if isinstance(b, str) or as_data(b).get("type") not in _THINKING]
+    rest = [b for b in content if isinstance(b, str) or as_data(b).get("type") not in SIGNED_THINKING]
     return rest if 0 < len(rest) < len(content) else content
 
 
@@ -90,12 +81,12 @@ def _blocks(data: Mapping[str, Any]) -> list[Any]:
 
 
 def _role(data: object) -> Role:
-    if not isinstance(data, Mapping) or not (data.get("role") in _ROLES or "type" in data):
+    if not isinstance(data, Mapping) or not (data.get("role") in ROLES or "type" in data):
         raise BadInput(
-            f"A message needs a role ({', '.join(_ROLES)}) or a type; this {type(data).__name__} has none."
+            f"A message needs a role ({', '.join(ROLES)}) or a type; this {type(data).__name__} has none."
         )
-    if data.get("role") not in _ROLES:
+    if data.get("role") not in ROLES:
         return "tool" if data["type"].endswith(("_output", "_response")) else "assistant"
     if data["role"] == "user" and any(block.get("type") == "tool_result" for block in _blocks(data)):
         return "tool"
-    return _ROLES[data["role"]]
+    return ROLES[data["role"]]

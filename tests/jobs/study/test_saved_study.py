@@ -40,6 +40,6 @@ def test_reading_leaves_an_old_study_as_it_was(saved, tmp_path):
     saved.chmod(0o555)
     handofftax.plan(saved)
     handofftax.report(saved, out=tmp_path / "report.html")
-    handofftax.export(saved, to="jsonl")
+    handofftax.export(saved, to="calls", out=tmp_path / "calls.jsonl")
     assert {file.name: file.read_bytes() for file in saved.iterdir()} == before
     saved.chmod(0o755)

@@ -25,7 +25,8 @@ ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
-THINKING = ("thinking", "redacted_thinking", "reasoning")
+SIGNED_THINKING = ("thinking", "redacted_thinking")
+THINKING = (*SIGNED_THINKING, "reasoning")
 BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource", "failed", "cancelled")
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded")
 _REFUSED = ("content_filter", "content_filtered", "refusal", "safety", "recitation", "guardrail_intervened")
