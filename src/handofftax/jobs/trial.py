@@ -25,7 +25,7 @@ from handofftax.jobs.results import ArmRates, DryRun, TrialResult
 from handofftax.jobs.runner import design_name
 from handofftax.jobs.session import Session, Setup
 from handofftax.jobs.study import Study
-from handofftax.jobs.trial_results import Frozen, compare
+from handofftax.jobs.trial_results import ArmRun, Frozen, summarise
 
 DEFAULT_EPISODES = 50
 
@@ -165,16 +165,19 @@ async def run_trial(session: Session, frozen: Frozen, episodes: int | None) -> T
     if episodes and len(wanted) < episodes:
         message = f"Only {len(wanted)} episodes were set aside for trials, so no more than that could run."
         warnings.append(Caveat("few_episodes", message))
-    result = compare(
-        frozen, [outcomes[n] for n in whole], [lengths[n] for n in whole], ceiling.spent, warnings
-    )
     early = []
     for part in frozen.early:
-        opening = [[session.grades.outcome(run, part.check, part.depth) for run in runs[n]] for n in whole]
-        if not any(outcome.scored for arms in opening for outcome in arms):
-            continue
-        early.append(compare(part, opening, [min(lengths[n], part.depth) for n in whole], ceiling.spent, ()))
-    result = structs.replace(result, early=tuple(early))
+        opening = [
+            [
+                ArmRun.of(session.grades.outcome(run, part.check, part.depth), min(lengths[n], part.depth))
+                for run in runs[n]
+            ]
+            for n in whole
+        ]
+        if any(run.scored for arms in opening for run in arms):
+            early.append(summarise(part, opening, ceiling.spent, ()))
+    ended = [[ArmRun.of(outcome, lengths[n]) for outcome in outcomes[n]] for n in whole]
+    result = structs.replace(summarise(frozen, ended, ceiling.spent, warnings), early=tuple(early))
     session.study.put(_kind(setup, "result"), str(frozen.number + 1), result)
     return result
 

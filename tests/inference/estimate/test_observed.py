@@ -5,8 +5,8 @@ from scipy import stats
 
 from handofftax.inference.estimate.observed_arms import ByProblem, compare
 from handofftax.inference.estimate.observed_curve import (
-    clustered_rate,
     curve_draws,
+    failure_rate,
     largest_fall,
     observed_curve,
 )
@@ -28,7 +28,7 @@ def test_intervals_cover_when_trials_cluster_on_problems():
     covered = np.zeros(2)
     for _ in range(400):
         failures = (rng.random(600) < rng.beta(0.4, 1.6, 30)[problems]).astype(float)
-        rates = [clustered_rate(failures, np.ones(600), known)[0] for known in (problems, None)]
+        rates = [failure_rate(failures, np.ones(600), known)[0] for known in (problems, None)]
         covered += [rate.low <= 0.2 <= rate.high for rate in rates]
     assert covered[0] >= 0.93 * 400 > 1.5 * covered[1]
 

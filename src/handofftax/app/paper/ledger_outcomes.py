@@ -14,7 +14,7 @@ from handofftax.core.estimates import Estimate
 from handofftax.core.policy import ONE_AGENT
 from handofftax.inference.estimate.bins import binned_curve
 from handofftax.inference.estimate.bootstrap_clusters import Resampling, interval
-from handofftax.inference.estimate.proportions import mcnemar, paired_gain, wilson
+from handofftax.inference.estimate.proportions import paired_comparison, wilson
 from handofftax.inference.observations import UNSCORED, Columns, Ints
 from handofftax.inference.profile import CurveDraws, Floats
 from handofftax.jobs.runner import design_name
@@ -39,15 +39,15 @@ class Paired:
     def compare(self, grading: str, resampling: Resampling, ledgers: Mask | None = None) -> PairedSuccess:
         rows = slice(None) if ledgers is None else ledgers
         episodes, (single, chain) = self.episodes[rows], self.succeeded[grading][:, rows]
-        only_single, only_chain = int((single & ~chain).sum()), int((chain & ~single).sum())
+        paired = paired_comparison(chain.astype(float) - single)
         gain = interval(resampling.mean(episodes, chain.astype(float) - single))
         return PairedSuccess(
             pairs=len(episodes),
             single=wilson(int(single.sum()), len(episodes)),
             chain=wilson(int(chain.sum()), len(episodes)),
             # Resampling pairs that all came out alike would claim certainty.
-            gain=gain if gain.low != gain.high else paired_gain(only_chain, only_single, len(episodes)),
-            p_value=mcnemar(only_single, only_chain),
+            gain=gain if gain.low != gain.high else paired.gain,
+            p_value=paired.p_value,
         )
 
 

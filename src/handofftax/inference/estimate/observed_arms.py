@@ -8,14 +8,12 @@ import numpy as np
 from msgspec import Struct
 
 from handofftax.core.estimates import Estimate
-from handofftax.inference.estimate import proportions
 from handofftax.inference.estimate.observed_curve import Codes
+from handofftax.inference.estimate.proportions import paired_comparison
 from handofftax.inference.profile import Floats
 
-_MOST_SIZES_TO_FLIP = 300
 
-
-class Comparison(Struct, frozen=True, kw_only=True):
+class ObservedComparison(Struct, frozen=True, kw_only=True):
     model: str
     arm: str
     baseline: str
@@ -53,7 +51,9 @@ class ByProblem:
         return cls(solved / trials, np.bincount(problems, cost * count, size) / trials)
 
 
-def compare(new: ByProblem, old: ByProblem, *, model: str, arm: str, baseline: str) -> Comparison | None:
+def compare(
+    new: ByProblem, old: ByProblem, *, model: str, arm: str, baseline: str
+) -> ObservedComparison | None:
     """None if the arms share fewer than two problems."""
     paired = ~np.isnan(new.success + old.success)
     pairs = int(paired.sum())
@@ -63,13 +63,8 @@ def compare(new: ByProblem, old: ByProblem, *, model: str, arm: str, baseline: s
     both = only_new = only_old = neither = None
     if np.isin([ours, theirs], (0, 1)).all():
         neither, only_old, only_new, both = np.bincount((2 * ours + theirs).astype(int), minlength=4).tolist()
-        gain, p_value = (
-            proportions.paired_gain(only_new, only_old, pairs),
-            proportions.mcnemar(only_new, only_old),
-        )
-    else:
-        gain, p_value = proportions.clustered_gain(ours - theirs, np.ones(pairs)), _sign_flip(ours - theirs)
-    return Comparison(
+    gain, p_value = paired_comparison(ours - theirs)
+    return ObservedComparison(
         model=model,
         arm=arm,
         baseline=baseline,
@@ -84,14 +79,6 @@ def compare(new: ByProblem, old: ByProblem, *, model: str, arm: str, baseline: s
         gain_missing_as_failed=float(np.nansum(new.success) - np.nansum(old.success)) / len(paired),
         cost_change=_cost_change(new.cost, old.cost),
     )
-
-
-def _sign_flip(differences: Floats) -> float:
-    if len(np.unique(np.abs(differences))) <= _MOST_SIZES_TO_FLIP:
-        return proportions.sign_flip(differences)
-    from scipy.special import ndtr
-
-    return float(2 * ndtr(-abs(differences.sum()) / np.linalg.norm(differences)))
 
 
 def _cost_change(new: Floats, old: Floats) -> Estimate | None:

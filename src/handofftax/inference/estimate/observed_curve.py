@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from handofftax.core.estimates import Estimate
-from handofftax.inference.estimate.proportions import wilson
+from handofftax.inference.estimate.proportions import ClusteredRate, clustered_rate, wilson
 from handofftax.inference.profile import CurveDraws, Floats
 
 Codes = NDArray[np.integer]
@@ -45,20 +45,12 @@ class Fall:
     beyond_chance: bool
 
 
-def clustered_rate(failures: Floats, count: Floats, problems: Codes | None) -> tuple[Estimate, float]:
-    """A failure rate, and the independent trials that it is worth, given that a problem's trials agree."""
-    total = worth = float(count.sum())
-    rate = float(failures.sum()) / total
-    if problems is not None:
-        sizes = np.bincount(problems, count)
-        clusters = int(np.count_nonzero(sizes))
-        scatter = float(((np.bincount(problems, failures) - rate * sizes) ** 2).sum())
-        if 1 < clusters < total:
-            # With no failure, or no success, nothing shows how far trials agree: assume that they all do.
-            worth = rate * (1 - rate) * total**2 * (1 - 1 / clusters) / max(scatter, 1e-12) or clusters
-            worth = max(1.0, min(total, worth * (1.96 / float(special.stdtrit(clusters - 1, 0.975))) ** 2))
-    interval = wilson(rate * worth, worth)
-    return Estimate(rate, interval.low, interval.high), float(worth)
+def failure_rate(failures: Floats, count: Floats, problems: Codes | None) -> ClusteredRate:
+    """From rows of trials. Those of a single problem, or of none that is known, count as independent."""
+    if problems is None or problems.min() == problems.max():
+        total = float(count.sum())
+        return ClusteredRate(wilson(float(failures.sum()), total), total)
+    return clustered_rate(np.bincount(problems, failures), np.bincount(problems, count))
 
 
 def observed_curve(
@@ -69,7 +61,7 @@ def observed_curve(
     points = []
     for number in np.unique(which):
         rows = which == number
-        failure, worth = clustered_rate(
+        failure, worth = failure_rate(
             failures[rows], count[rows], None if problems is None else problems[rows]
         )
         points.append(

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from handofftax.core.estimates import Estimate
-from handofftax.inference.estimate.observed_curve import Codes, clustered_rate
+from handofftax.inference.estimate.observed_curve import Codes, failure_rate
 from handofftax.inference.profile import Floats
 
 EFFORTS = ("none", "off", "minimal", "low", "medium", "high", "xhigh", "max")
@@ -50,7 +50,7 @@ def cutoff_curve(
 
 
 def _point(budget: int | str, failures: Floats, count: Floats, problems: Codes | None) -> ThinkingPoint:
-    failure, _ = clustered_rate(failures, count, problems)
+    failure, _ = failure_rate(failures, count, problems)
     return ThinkingPoint(
         budget=budget, failure=failure, observations=int(count.sum()), failures=int(failures.sum())
     )

@@ -18,7 +18,7 @@ from handofftax.data.readers import names
 from handofftax.data.readers.selection import listed
 from handofftax.data.readers.trials import Trials
 from handofftax.inference.estimate.observed_arms import ByProblem, compare
-from handofftax.inference.estimate.observed_curve import clustered_rate
+from handofftax.inference.estimate.observed_curve import failure_rate
 from handofftax.inference.profile import Floats
 from handofftax.jobs.fit.keys import combined, problems_of
 from handofftax.jobs.fit.results import Arm, FitResult
@@ -83,7 +83,7 @@ def add_arms(fit: FitResult, trials: Trials, baseline: str | None) -> None:
         rows = np.flatnonzero(groups == group)
         model, arm = str(models[rows[0]]), str(arms[rows[0]])
         failures, count = trials.failures[rows], trials.count[rows]
-        failure, _ = clustered_rate(failures, count, None if problems is None else problems[rows])
+        failure, _ = failure_rate(failures, count, None if problems is None else problems[rows])
         handoffs = trials.numbers["handoffs"][rows]
         fit.arms.append(
             Arm(

@@ -25,7 +25,7 @@ _FEW = 30
 
 def add_outcomes(fit: FitResult, trials: Trials, bins: int | None, seed: int) -> None:
     fit.observations, fit.failures = int(trials.count.sum()), int(trials.failures.sum())
-    fit.failure, _ = curves.clustered_rate(trials.failures, trials.count, problems_of(trials))
+    fit.failure, _ = curves.failure_rate(trials.failures, trials.count, problems_of(trials))
     _add_curve(fit, trials, bins)
     spent = _add_thinking(fit, trials)
     _add_samples(fit, trials, seed, spent)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from handofftax.core.caveats import Caveat
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import Policy
-from handofftax.inference.estimate.observed_arms import Comparison
+from handofftax.inference.estimate.observed_arms import ObservedComparison
 from handofftax.inference.estimate.observed_curve import Point
 from handofftax.inference.estimate.observed_thinking import ThinkingPoint
 from handofftax.inference.estimate.repeats import Repeats
@@ -104,7 +104,7 @@ class FitResult(Struct, kw_only=True):
     cutoffs: list[ThinkingPoint] = []
     samples: Repeats | None = None
     arms: list[Arm] = []
-    comparisons: list[Comparison] = []
+    comparisons: list[ObservedComparison] = []
     workload: Workload | None = None
     thresholds: list[Threshold] = []
     note_tokens: int = 0

@@ -8,19 +8,18 @@ from datetime import UTC, datetime
 import msgspec
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
 
 from handofftax.core.caveats import Caveat, WarningCode
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import Policy
-from handofftax.inference.estimate import proportions
 from handofftax.inference.estimate.outcomes.posterior import fit
 from handofftax.inference.estimate.outcomes.runs import Run, Slot, results_of
 from handofftax.inference.plan.results import estimates
 from handofftax.jobs.dry_run import detectable_difference
-from handofftax.jobs.results import ArmComparison, ArmRates, DryRun, TrialArm, TrialResult
+from handofftax.jobs.results import DryRun, TrialResult
 from handofftax.jobs.study import Study
+from handofftax.jobs.trial_results import ArmRun, Frozen, rates_of_success, summarise
 from handofftax.jobs.tune.advice import advise
 from handofftax.jobs.tune.costs import mean_costs, spent_on
 from handofftax.jobs.tune.runner import MOST_RUNS, Runner
@@ -124,7 +123,21 @@ async def run_trial(study: Study, runner: Runner, forecast: Forecast, episodes: 
         raise BudgetSpent(
             "No case has an outcome on every arm yet. A larger --budget or --episodes carries on."
         )
-    trial = _compare(forecast, whole, setup, log.runs, _caveats(whole, episodes, seen))
+    frozen = Frozen(
+        number=forecast.number,
+        depth=forecast.depth,
+        objective="success",
+        counts_steps=False,
+        check="success",
+        policies=forecast.policies,
+        forecasts=tuple(rates_of_success(success, forecast.depth) for success in forecast.success),
+        frozen_at=forecast.frozen_at,
+    )
+    ended = [[ArmRun(bool(run.outcome and run.outcome.success)) for run in group] for group in whole]
+    of_case = [group[0].slot.case for group in whole]
+    trial = summarise(
+        frozen, ended, spent_on(log.runs, setup.tariff), _caveats(whole, episodes, seen), of_case
+    )
     study.put(f"{KIND}trial", str(forecast.number), trial)
     return trial
 
@@ -149,65 +162,3 @@ def _caveats(whole: list[list[Run]], episodes: int, seen: set[int]) -> tuple[Cav
         ),
     )
     return tuple(Caveat(code, message) for applies, code, message in possible if applies)
-
-
-def _compare(
-    forecast: Forecast, whole: list[list[Run]], setup: Setup, runs: list[Run], warnings: tuple[Caveat, ...]
-) -> TrialResult:
-    won = np.array([[bool(run.outcome and run.outcome.success) for run in group] for group in whole])
-    cases = np.unique([group[0].slot.case for group in whole], return_inverse=True)[1]
-    repeats = np.bincount(cases)
-
-    def rates(success: Estimate) -> ArmRates:
-        ends = (success.value, success.low or 0.0, success.high or 0.0)
-        return ArmRates(success, Estimate(*(end ** (1 / forecast.depth) for end in ends)))
-
-    def arm(place: int) -> TrialArm:
-        observed = proportions.wilson(int(won[:, place].sum()), len(won))
-        if repeats.max() > 1:
-            observed = proportions.clustered_share(np.bincount(cases, won[:, place]), repeats)
-        expected = forecast.success[place]
-        return TrialArm(
-            policy=forecast.policies[place],
-            forecast=expected,
-            observed=observed,
-            episodes=len(won),
-            forecasts=rates(expected),
-            observations=rates(observed),
-        )
-
-    def comparison(place: int) -> ArmComparison:
-        lead = won[:, place].astype(int) - won[:, 0]
-        only_new, only_old = int((lead > 0).sum()), int((lead < 0).sum())
-        gain, mcnemar = (
-            proportions.paired_gain(only_new, only_old, len(won)),
-            proportions.mcnemar(only_new, only_old),
-        )
-        found = ArmComparison(
-            arm=place,
-            gain=gain,
-            p_value=mcnemar,
-            success_gain=gain,
-            mcnemar_p_value=mcnemar,
-            only_arm_succeeded=only_new,
-            only_baseline_succeeded=only_old,
-        )
-        if repeats.max() == 1:
-            return found
-        # A case run twice is still one cluster.
-        by_case = np.bincount(cases, lead)
-        gain = proportions.clustered_gain(by_case, repeats)
-        return replace(found, gain=gain, success_gain=gain, p_value=proportions.sign_flip(by_case))
-
-    places = range(len(forecast.policies))
-    return TrialResult(
-        depth=forecast.depth,
-        objective="success",
-        counts_steps=False,
-        check="success",
-        frozen_at=forecast.frozen_at,
-        arms=tuple(map(arm, places)),
-        comparisons=tuple(map(comparison, places[1:])),
-        spent=spent_on(runs, setup.tariff),
-        warnings=warnings,
-    )

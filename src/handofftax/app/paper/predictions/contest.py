@@ -9,7 +9,7 @@ from handofftax.app.paper.predictions.results import Claim
 from handofftax.core.calls import Spent
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import Assignment, Policy
-from handofftax.inference.estimate.proportions import clustered_gain
+from handofftax.inference.estimate.proportions import paired_comparison
 from handofftax.jobs.budget import Budget
 from handofftax.jobs.dry_run import detectable_difference, expected_outlay, guess_sizes
 from handofftax.jobs.episodes import trial_episodes
@@ -88,7 +88,7 @@ async def _claim(session: Session, contest: Contest, pairs: Sequence[tuple[Assig
         if better.ending and worse.ending:
             steps.append(session.setup.task.steps_in(pair[0].episode, contest.depth))
             fewer.append(_failures(worse, steps[-1]) - _failures(better, steps[-1]))
-    gain = clustered_gain(fewer, steps) if steps else NOTHING_KNOWN
+    gain = paired_comparison(fewer, steps).gain if steps else NOTHING_KNOWN
     return Claim(words=contest.words, gain=gain, episodes=len(steps), binding=contest.binding)
 
 

@@ -12,7 +12,7 @@ from handofftax.app.paper.predictions.results import Claim
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import ONE_AGENT
 from handofftax.inference.estimate.probes.tally import Tally
-from handofftax.inference.estimate.proportions import clustered_gain
+from handofftax.inference.estimate.proportions import paired_comparison
 from handofftax.inference.plan.joint.floors import floors, vote_floor
 from handofftax.inference.probes import Probe, Rule, Setting
 from handofftax.jobs.probe.probe import Design, walk_through
@@ -94,9 +94,9 @@ async def run_verifiers(session: Session, design: Design) -> list[Claim]:
     sizes = tally.by_episode(1 for _ in problems)
     growth = NOTHING_KNOWN
     if heavy.any():
-        growth = clustered_gain(
+        growth = paired_comparison(
             tally.by_episode(gap * np.where(heavy, 1 / heavy.mean(), -1 / (~heavy).mean())), sizes
-        )
+        ).gain
     return [
         Claim(
             words="a fresh verifier beats a self-check",

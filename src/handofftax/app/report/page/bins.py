@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from handofftax.inference.estimate.bins import bin_starts
-from handofftax.inference.estimate.observed_curve import Point, clustered_rate
+from handofftax.inference.estimate.observed_curve import Point, failure_rate
 from handofftax.inference.observations import UNSCORED, Columns, Observations
 from handofftax.inference.profile import Floats
 from handofftax.jobs.configuration import Configuration
@@ -60,7 +60,7 @@ def _binned(steps: Columns, starts: Floats) -> list[Point]:
 
 def _point(steps: Columns) -> Point:
     episodes = np.unique(steps.episode, return_inverse=True)[1]
-    failure, worth = clustered_rate(steps.failed.astype(float), np.ones(len(steps)), episodes)
+    failure, worth = failure_rate(steps.failed.astype(float), np.ones(len(steps)), episodes)
     return Point(
         load=round(steps.load.mean()),
         failure=failure,

@@ -10,7 +10,7 @@ import numpy as np
 
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import Policy
-from handofftax.inference.estimate.proportions import clustered_gain, clustered_share
+from handofftax.inference.estimate.proportions import clustered_rate, paired_comparison
 from handofftax.inference.probes import DRAWS, Family, Rule
 from handofftax.inference.profile import Floats
 
@@ -58,7 +58,7 @@ class Tally:
     def share(self, hits: Iterable[float], among: Iterable[float]) -> Estimate | None:
         """None when nothing was there to count."""
         counts, sizes = self.by_episode(hits), self.by_episode(among)
-        return clustered_share(counts[sizes > 0], sizes[sizes > 0]) if sizes.any() else None
+        return clustered_rate(counts, sizes).rate if sizes.any() else None
 
     def failed(self, label: object) -> Floats:
         """For each problem, the share of its tries that failed."""
@@ -68,7 +68,7 @@ class Tally:
     def saving(self, label: object, against: object) -> Estimate:
         """How much less often one rule fails than another."""
         fewer = self.by_episode(self.failed(against) - self.failed(label))
-        return clustered_gain(fewer, self.by_episode(1 for _ in self.problems))
+        return paired_comparison(fewer, self.by_episode(1 for _ in self.problems)).gain
 
     def rule(self, label: object, family: Family, policy: Policy) -> Rule:
         """Draws come from a Bayesian bootstrap over episodes, with half a failure and half a success more."""
