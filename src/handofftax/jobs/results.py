@@ -4,27 +4,36 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from msgspec import Struct
 
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
+from handofftax.core.display import Displayable
 from handofftax.core.estimates import Estimate, Objective, as_json
 from handofftax.core.policy import Policy
 
 
 @dataclass(frozen=True, kw_only=True)
-class DryRun:
-    """What a command would spend. Nothing was sent, and nothing was stored."""
+class DryRun(Displayable):
+    """What a command would spend, from `dry_run=True`. Nothing was sent, and nothing was stored.
+
+    Attributes:
+        calls: The calls that it would make.
+        prompt_tokens: The tokens that they would read.
+        output_tokens: The tokens that they would write.
+        usd: Without the cache's discount. None when the price is unknown.
+        detectable: The smallest difference that this much would detect four times in five, as a share.
+        detectable_in: What that is a difference in.
+        remark: Anything more to know before spending.
+    """
 
     calls: int
     prompt_tokens: int
     output_tokens: int
     usd: float | None = None
-    """Without the cache's discount. None when the price is unknown."""
     detectable: float | None = None
-    """The smallest difference that this much would detect four times in five, as a share."""
     detectable_in: str = ""
     remark: str = ""
 
@@ -64,7 +73,22 @@ class ArmComparison(Struct, frozen=True, kw_only=True):
     only_baseline_succeeded: int
 
 
-class TrialResult(Struct, frozen=True, kw_only=True):
+class TrialResult(Struct, Displayable, frozen=True, kw_only=True):
+    """A stored forecast beside what then happened on held-out episodes, from `trial`.
+
+    Attributes:
+        depth: The steps in an episode.
+        objective: What the arms are compared on.
+        counts_steps: Whether that is the share of steps right, and not success.
+        check: The failure definition.
+        frozen_at: When the forecast was stored.
+        arms: Each `policy`, with its `forecast` and what was `observed`. The first is the baseline.
+        comparisons: Each other arm's `gain` over the baseline, with its `p_value`.
+        spent: The calls, tokens and money that it took.
+        warnings: Each has a `code` and a `message`.
+        early: The same runs, judged on their first steps alone.
+    """
+
     depth: int
     objective: Objective
     counts_steps: bool
@@ -75,7 +99,6 @@ class TrialResult(Struct, frozen=True, kw_only=True):
     spent: Spent
     warnings: tuple[Caveat, ...]
     early: tuple[TrialResult, ...] = ()
-    """The same runs, judged on their first steps alone."""
 
     def to_dict(self) -> dict[str, Any]:
         plain: dict[str, Any] = as_json(self) | {"early": [each.to_dict() for each in self.early]}
@@ -84,11 +107,23 @@ class TrialResult(Struct, frozen=True, kw_only=True):
         return plain
 
 
-class RunResult(Struct, frozen=True, kw_only=True):
+class RunResult(Struct, Displayable, frozen=True, kw_only=True):
+    """A task's work done under a policy, from `run`.
+
+    Attributes:
+        episodes: Those that ran to an end.
+        succeeded: Those with every graded step right. None when no step was graded.
+        steps: In all episodes together.
+        step_accuracy: The share of graded steps that were right.
+        check: The failure definition.
+        policy: The one that was followed.
+        spent: The calls, tokens and money that it took.
+        study: The folder that holds every call.
+        warnings: Each has a `code` and a `message`.
+    """
+
     episodes: int
-    """Those that ran to an end."""
     succeeded: int | None
-    """With every graded step right. None when no step was graded."""
     steps: int
     step_accuracy: float | None
     check: str
@@ -101,25 +136,29 @@ class RunResult(Struct, frozen=True, kw_only=True):
         return {**as_json(self), "policy": self.policy.to_dict()}
 
 
-class Analysis(Protocol):
-    """What a preset or a probe makes of its calls."""
-
-    def to_dict(self) -> dict[str, Any]: ...
-
-    def __rich__(self) -> Any: ...
-
-
 @dataclass(frozen=True, kw_only=True)
-class Measurement:
+class Measurement(Displayable):
+    """What `measure` put into a study. `plan` turns it into advice.
+
+    Attributes:
+        study: The study's folder.
+        config: The name under which it holds this model and task.
+        rounds: The rounds of calibration.
+        budget: The ceiling, as text.
+        budget_reached: False when it stopped because measuring more was not worth it.
+        spent: The calls, tokens and money that it took.
+        warnings: Each has a `code` and a `message`.
+        analysis: What a preset or a probe made of its calls. Its `to_dict` has the figures.
+    """
+
     study: Path
     config: str
     rounds: int
     budget: str
     budget_reached: bool
-    """False when calibration stopped because measuring more was not worth it."""
     spent: Spent
     warnings: tuple[Caveat, ...]
-    analysis: Analysis | None = None
+    analysis: Displayable | None = None
 
     def to_dict(self) -> dict[str, Any]:
         analysis = self.analysis.to_dict() if self.analysis else None

@@ -7,8 +7,6 @@ from pathlib import Path
 import pytest
 
 import handofftax
-from handofftax.app.report.job_text import render_trial
-from handofftax.app.report.plan_text import plain
 from handofftax.core.errors import BadInput
 from tests.app.cli.commands import as_json
 
@@ -80,7 +78,7 @@ def test_a_few_episodes_never_show_an_interval_that_contradicts_the_test():
     trial = handofftax.trial("s", episodes=5)
     (comparison,) = trial.comparisons
     assert comparison.gain.low == 0 < comparison.gain.value and comparison.p_value > 0.05
-    shown = " ".join(plain(render_trial(trial)).split())
+    shown = " ".join(str(trial).split())
     assert "could not be told from" in shown and "95%: +0.0 to" in shown
 
 

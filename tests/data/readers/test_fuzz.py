@@ -8,7 +8,6 @@ import random
 import pytest
 
 from handofftax import BadInput, Policy, fit
-from handofftax.app.report.fit_text import render
 from handofftax.data import files
 from tests.data.readers import samples, test_tables
 from tests.data.readers.samples import write
@@ -119,7 +118,7 @@ def test_a_damaged_file_is_read_or_refused_clearly(tmp_path, name):
         else:
             assert found.observations or found.workload, seed
             json.dumps(found.to_dict(), allow_nan=False)
-            render(found)
+            str(found)
 
 
 def test_damaged_policies_and_records(tmp_path):

@@ -12,7 +12,6 @@ import pytest
 
 from handofftax.app.api.tune import confirm, tune
 from handofftax.app.report.console import console
-from handofftax.app.report.tune_text import render_tuned
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.inference.estimate.proportions import wilson
@@ -31,7 +30,7 @@ def adding(**more):
 def shown(plan):
     screen = console()
     with screen.capture() as captured:
-        screen.print(render_tuned(plan))
+        screen.print(plan)
     return " ".join(captured.get().split())
 
 

@@ -13,7 +13,9 @@ from handofftax.app.api.plan import plan
 from handofftax.app.api.plan_options import PlanOptions
 from handofftax.app.api.writing import require_writable, write_lines
 from handofftax.app.report import calls_file
+from handofftax.app.report.blocks import Block, Verbatim, cautions
 from handofftax.core.caveats import Caveat
+from handofftax.core.display import Displayable
 from handofftax.core.errors import BadInput
 from handofftax.inference.profile_file import profile_to_dict
 from handofftax.integrations.snippets import FRAMEWORKS, snippet
@@ -27,10 +29,18 @@ _WORTH_REPEATING = ("simulated", "borrowed", "too_weak", "extrapolated")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Export:
+class Export(Displayable):
+    """A policy, a profile, calls or code, from `export`.
+
+    Attributes:
+        to: What was asked for.
+        text: What was exported. Empty for calls that went to a file, since they may be many.
+        out: The file that was written, if any.
+        warnings: Those of the plan's that still matter where the policy is used.
+    """
+
     to: str
     text: str
-    """What was exported. Empty for calls that went to a file, since they may be many."""
     out: Path | None = None
     warnings: tuple[Caveat, ...] = ()
 
@@ -41,6 +51,9 @@ class Export:
         if self.to == "calls":
             return written if self.out else {"calls": [json.loads(line) for line in self.text.splitlines()]}
         return written | {"code": self.text}
+
+    def blocks(self) -> list[Block]:
+        return [*cautions(self.warnings), Verbatim(f"Wrote {self.out}" if self.out else self.text.rstrip())]
 
 
 def export(
@@ -75,12 +88,8 @@ def _calls(folder: str | Path, config: str | None, target: Path | None) -> Expor
         if target is None:
             return Export(to="calls", text="".join(calls_file.json_lines(calls)))
         as_table = target.suffix.lower() == ".csv"
-        lines = calls_file.csv_lines(map(_flat, calls)) if as_table else calls_file.json_lines(calls)
+        lines = calls_file.csv_lines(calls) if as_table else calls_file.json_lines(calls)
         return Export(to="calls", text="", out=write_lines(target, lines))
-
-
-def _flat(record: dict[str, Any]) -> dict[str, Any]:
-    return {name: json.dumps(v) if isinstance(v, dict | list | tuple) else v for name, v in record.items()}
 
 
 def _records(study: Study, config: str | None) -> Iterable[dict[str, Any]]:

@@ -13,7 +13,7 @@ import msgspec
 
 from handofftax.app.api.options import checked, count, counts
 from handofftax.app.api.plan_options import PlanOptions
-from handofftax.app.api.plan_results import Advice, Comparison
+from handofftax.app.api.plan_results import Advice
 from handofftax.core import prices
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
@@ -21,7 +21,7 @@ from handofftax.core.errors import BadInput
 from handofftax.data import files
 from handofftax.inference import profile_file
 from handofftax.inference.plan import Goal, make_plan
-from handofftax.inference.plan.comparison import rank
+from handofftax.inference.plan.comparison import PlanRanking, rank
 from handofftax.inference.plan.what_if import what_if
 from handofftax.inference.profile import Profile
 
@@ -53,8 +53,8 @@ def plan(source: PlanSource, /, **options: Unpack[PlanOptions]) -> Advice: ...
 @overload
 def plan(
     source: PlanSource, other: PlanSource, /, *more: PlanSource, **options: Unpack[PlanOptions]
-) -> Comparison: ...
-def plan(source: PlanSource, /, *more: PlanSource, **options: Unpack[PlanOptions]) -> Advice | Comparison:
+) -> PlanRanking: ...
+def plan(source: PlanSource, /, *more: PlanSource, **options: Unpack[PlanOptions]) -> Advice | PlanRanking:
     """One agent or a chain, from a study folder, a profile file, or a profile as a dict or JSON.
 
     Several sources are set side by side, each planned for the first one's depth and objective.
@@ -70,7 +70,7 @@ def plan(source: PlanSource, /, *more: PlanSource, **options: Unpack[PlanOptions
         each if each.label and labels.count(each.label) == 1 else replace(each, label=_name(origin, number))
         for number, (each, origin) in enumerate(zip(plans, (source, *more), strict=True), 1)
     ]
-    return Comparison(**vars(rank(plans)))
+    return rank(plans)
 
 
 def plan_for(source: Source | _Saved, options: Options, *, brief: bool = False) -> Advice:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast, get_args
+from typing import Any, cast, get_args
 
 from msgspec import structs
 
@@ -12,8 +12,11 @@ from handofftax.app.api.loop import run_sync
 from handofftax.app.api.options import Counts, count, counts
 from handofftax.app.api.setup import Options, budget_of, make_setup, model_names, study_folder, thinking_level
 from handofftax.app.api.sources import read_source
+from handofftax.app.report.blocks import Block
 from handofftax.app.report.progress import shown_progress
+from handofftax.app.report.words import probe as probe_words
 from handofftax.core.calls import Spent
+from handofftax.core.display import Displayable
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.inference.plan import make_plan
@@ -26,9 +29,6 @@ from handofftax.jobs.session import Setup, open_session
 from handofftax.jobs.study import Study
 from handofftax.tasks.loading import TaskSource
 
-if TYPE_CHECKING:
-    from rich.console import RenderableType
-
 USUAL_SAMPLES = 9
 MOST_SAMPLES = 256
 USUAL_PROBLEMS = 2_000
@@ -40,16 +40,14 @@ _NOT_FOR_PROBES = ("preset", "episodes", "method", "ray", "within")
 
 
 @dataclass(frozen=True)
-class ProbeAnalysis:
+class ProbeAnalysis(Displayable):
     probe: Probe
 
     def to_dict(self) -> dict[str, Any]:
         return self.probe.to_dict()
 
-    def __rich__(self) -> RenderableType:
-        from handofftax.app.report.probe_words import render
-
-        return render(self.probe)
+    def blocks(self) -> list[Block]:
+        return probe_words.blocks(self.probe)
 
 
 def measure_probe(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
@@ -12,7 +12,9 @@ from handofftax.app.api.options import checked, count
 from handofftax.app.api.plan_options import PlanOptions
 from handofftax.app.api.report_page import EXAMPLES, page_of_plan, page_of_study
 from handofftax.app.api.writing import require_writable, write_lines
+from handofftax.app.report.blocks import Block, Verbatim
 from handofftax.app.report.figures import files
+from handofftax.core.display import Displayable
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.jobs.study import Study
 
@@ -25,13 +27,26 @@ FILE_NAME = "report.html"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Report:
+class Report(Displayable):
+    """A study's page, from `report`. It can stand for its path, and a notebook shows the page itself.
+
+    Attributes:
+        path: The HTML file.
+        figures: Each chart as SVG and as PNG, where they were asked for.
+        html: The file's text.
+    """
+
     path: Path
     figures: tuple[Path, ...] = ()
     html: str = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         return {"report": str(self.path), "figures": [str(path) for path in self.figures]}
+
+    def blocks(self) -> Iterator[Block]:
+        yield Verbatim(f"The report: {self.path}")
+        if self.figures:
+            yield Verbatim(f"Its {len(self.figures) // 2} charts, as SVG and PNG: {self.figures[0].parent}")
 
     def __fspath__(self) -> str:
         return str(self.path)

@@ -16,8 +16,7 @@ from handofftax.app.api.report_settings import settings_section, shortened, tune
 from handofftax.app.api.sources import Source, read_source
 from handofftax.app.api.tune_results import advice_of
 from handofftax.app.paper.predictions import PredictionResult
-from handofftax.app.paper.predictions.text import prediction_sections
-from handofftax.app.report import plan_words
+from handofftax.app.report.display import blocks_of
 from handofftax.app.report.page import Page
 from handofftax.app.report.page.answer import Answer, answer
 from handofftax.app.report.page.bins import Graded, graded_steps
@@ -27,12 +26,13 @@ from handofftax.app.report.page.curve import curve_section
 from handofftax.app.report.page.depth import depth_section
 from handofftax.app.report.page.examples import example_sections
 from handofftax.app.report.page.fits import fit_sections
-from handofftax.app.report.page.parts import Section, from_terminal
+from handofftax.app.report.page.parts import Section
 from handofftax.app.report.page.paths import short_command
 from handofftax.app.report.page.regime import regime_section
 from handofftax.app.report.page.trials import trial_sections
 from handofftax.app.report.page.tuned import tuned_parts
 from handofftax.app.report.page.votes import votes_section
+from handofftax.app.report.words import plan as plan_words
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.inference.plan import Plan
 from handofftax.inference.plan.joint import PROBES_ONLY
@@ -99,7 +99,8 @@ def _sections(study: Study, source: Source, plan: Plan, examples: int) -> Iterat
     if configuration is not None:
         yield from trial_sections(stored_trials(study, configuration.name))
         tested = study.all(f"{configuration.name}/prediction").values()
-        yield from prediction_sections(msgspec.convert(list(tested), list[PredictionResult]))
+        for each in msgspec.convert(list(tested), list[PredictionResult]):
+            yield Section.of(f"prediction-{each.prediction}", f"Prediction {each.prediction}", each.blocks())
         yield _protocol(study, configuration)
     yield from _fits(study)
     if configuration is not None and observations is not None:
@@ -140,7 +141,7 @@ def _protocol(study: Study, configuration: Configuration) -> Section | None:
         name="protocol",
         title="The paper's protocol",
         finding="This study ran the paper's own design. These are its tables, on this model.",
-        blocks=list(from_terminal(analysis)),
+        blocks=blocks_of(analysis),
     )
 
 

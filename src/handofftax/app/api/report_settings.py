@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from textwrap import shorten
 
 from handofftax.app.api.sources import Source
-from handofftax.app.report.console import spending
-from handofftax.app.report.page.parts import Block, Code, Facts, Section
+from handofftax.app.report.numbers import spending
+from handofftax.app.report.page.parts import Code, Facts, Section
 from handofftax.app.report.page.paths import last_part, short_command
 from handofftax.inference.plan import Plan
 from handofftax.jobs.configuration import Configuration, stored_configurations
@@ -63,11 +63,7 @@ def shortened(study: Study, text: str) -> str:
 
 
 def _section(facts: list[tuple[str, object]], commands: list[Code]) -> Section:
-    blocks: list[Block] = [
-        Facts(
-            [(name, shorten(str(value), _LONGEST_FACT)) for name, value in facts if value not in (None, "")]
-        )
-    ]
+    known = [(name, shorten(str(value), _LONGEST_FACT)) for name, value in facts if value not in (None, "")]
     return Section(
         name="settings",
         title="Settings",
@@ -75,7 +71,7 @@ def _section(facts: list[tuple[str, object]], commands: list[Code]) -> Section:
         explanation=[
             "Another model, prompt or temperature has another curve. Paths are cut to their last part."
         ],
-        blocks=[*blocks, *commands],
+        blocks=[Facts(known), *commands],
     )
 
 

@@ -4,28 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from handofftax.app.api.plan_results import Advice
-from handofftax.app.report.tune_text import render_tuned
 from handofftax.core.errors import BadInput
 from handofftax.jobs.study import Study
 from handofftax.jobs.tune import TunedPlan, tuned_plan
 
-if TYPE_CHECKING:
-    from rich.console import RenderableType
-
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class TunedAdvice(TunedPlan, Advice):
-    def __rich__(self) -> RenderableType:
-        return render_tuned(self)
+    """The `Advice` for a user's own agent, from `tune`, or from `plan` on its study.
 
-    def _repr_html_(self) -> str:
-        return f"<pre>{escape(str(self))}</pre>"
-
-    __repr__ = Advice.__repr__
+    Attributes:
+        baseline: The option for today's policy. `cheaper` is set against it.
+        against_baseline: The choice's `gain` in success over it, and its `saving`.
+        margin: The points of success that the choice was allowed to lose, if it was sought by cost.
+        extra_steps: The steps that one handoff adds to a run.
+        detectable: The difference from the baseline that these runs would detect four times in five.
+        episodes: The runs that it rests on.
+        cases: The different cases among them.
+    """
 
 
 def advice_of(study: Study, options: Mapping[str, Any]) -> TunedAdvice:

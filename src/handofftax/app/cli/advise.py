@@ -2,7 +2,7 @@ from typing import Unpack
 
 from handofftax.app.api.plan_options import AdviseOptions, ChoiceOptions
 from handofftax.app.cli import output
-from handofftax.app.cli.plan import show_advice
+from handofftax.app.cli.next_steps import show_advice
 
 
 def command(task: str | None = None, /, **options: Unpack[AdviseOptions]) -> None:
@@ -12,13 +12,12 @@ def command(task: str | None = None, /, **options: Unpack[AdviseOptions]) -> Non
         task: A built-in name (ledger, rooms, ...), a task file, or file.py:name.
     """
     from handofftax.app.api.advise import advise
-    from handofftax.app.report.job_text import render_dry_run
     from handofftax.jobs.results import DryRun
 
     options["progress"] = True
     result = advise(task, **options)
     if isinstance(result, DryRun):
-        output.show(result, render_dry_run)
+        output.show(result)
         return
     # The study remembers the other options, so the next commands need not repeat them.
     show_advice(

@@ -26,11 +26,11 @@ def command(
         study: A study folder, or a profile file.
     """
     from handofftax.app.api.export import export
-    from handofftax.app.report.console import console, warning_lines
+    from handofftax.app.report.blocks import cautions
+    from handofftax.app.report.console import console, to_rich
 
     exported = export(study, to=to, out=out, **options)
-    for line in warning_lines(exported.warnings):
-        console(stderr=True).print(line)
+    console(stderr=True).print(to_rich(cautions(exported.warnings)))
     if output.wants_json():
         output.show_json(exported.to_dict())
     elif exported.out is None:

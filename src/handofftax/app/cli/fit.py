@@ -2,6 +2,7 @@ from typing import Unpack
 
 from handofftax.app.api.fit import FitOptions, fit
 from handofftax.app.cli import output
+from handofftax.app.cli.next_steps import on_study
 
 
 def command(*files: str, **options: Unpack[FitOptions]) -> None:
@@ -13,12 +14,8 @@ def command(*files: str, **options: Unpack[FitOptions]) -> None:
     Args:
         files: Tables, traces, or folders of them.
     """
-    from pathlib import Path
-
-    from handofftax.app.cli.next_steps import on_study
-    from handofftax.app.report.fit_text import render
 
     result = fit(files, **options)
-    output.show(result, render)
+    output.show(result)
     if result.study:
-        output.show_commands([("Next", on_study("plan", Path(result.study), None))])
+        output.show_commands([("Next", on_study("plan", result.study))])

@@ -30,7 +30,6 @@ def command(
         task: A built-in name (ledger, rooms, ...), a task file, or file.py:name.
     """
     from handofftax.app.api.measure import measure
-    from handofftax.app.report.job_text import render_dry_run, render_measurement
     from handofftax.jobs.results import DryRun
 
     options["progress"] = True
@@ -44,8 +43,8 @@ def command(
         levels=levels,
         **options,
     )
-    if isinstance(result, DryRun):
-        output.show(result, render_dry_run)
-        return
-    output.show(result, render_measurement)
-    output.show_commands([("Next", on_study("report" if preset else "plan", result.study, result.config))])
+    output.show(result)
+    if not isinstance(result, DryRun):
+        output.show_commands(
+            [("Next", on_study("report" if preset else "plan", result.study, result.config))]
+        )

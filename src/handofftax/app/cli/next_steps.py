@@ -2,10 +2,146 @@
 
 from __future__ import annotations
 
+import json
+import os
 import shlex
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from handofftax.app.api.plan_options import flags
+from handofftax.app.cli import output
+
+if TYPE_CHECKING:
+    from handofftax.app.api.plan_results import Advice
+    from handofftax.jobs.configuration import Configuration
+
+_SHARED_WITH_TRIAL = ("depth", "objective", "chunk", "note_tokens", "method", "check", "target", "job_budget")
+_HEADROOM = 1.2
+_CEILING = "2M"
+_WARM = 0.7
+_OPENS = {
+    "samples": "votes",
+    "thinking": "longer thinking",
+    "verifier": "a verifier",
+    "batch": "several records in a call",
+}
 
 
 def on_study(command: str, study: str | Path, config: str | None = None, *more: str) -> str:
     named = ["--config", config] if config and config != "default" else []
     return shlex.join(["handofftax", command, str(study), *named, *more])
+
+
+def show_advice(advice: Advice, options: Mapping[str, Any]) -> None:
+    """The plan, and what to type next. `options` are those that shaped it."""
+    output.show(advice)
+    output.show_commands(_next_commands(advice, options))
+
+
+def _next_commands(advice: Advice, options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    configuration, study = advice.configuration, advice.study
+    if study is not None and advice.profile.method == "outcomes":
+        yield (
+            "To confirm it",
+            on_study(
+                "trial", study, None, *(["--policy", json.dumps(advice.policy.to_dict())] if options else [])
+            ),
+        )
+        yield "To use it", on_study("export", study, None, *flags(options), "--to", "policy")
+        return
+    if study is None or configuration is None:
+        yield "The policy", json.dumps(advice.policy.to_dict())
+        if advice.profile.method == "exact" or advice.warns("borrowed"):
+            yield "To measure your own", "handofftax advise TASK --model openai/NAME --budget 10M"
+        return
+
+    yield from _on_measured_study(advice, study, configuration, options)
+    if advice.unmeasured and configuration.recipe.source:
+        yield _next_probe(advice, configuration)
+
+
+def _on_measured_study(
+    advice: Advice, study: Path, configuration: Configuration, options: Mapping[str, Any]
+) -> Iterator[tuple[str, str]]:
+    from handofftax.inference.plan.caveats import HOPELESS_ACCURACY
+
+    shaping = flags({**options, "config": None})
+    if advice.warns("too_weak"):
+        if not advice.goal.counts_steps and advice.choice.step_accuracy.value >= HOPELESS_ACCURACY:
+            by_steps = flags({**options, "config": None, "objective": "step-accuracy"})
+            yield "To count steps", on_study("plan", study, configuration.name, *by_steps)
+        return
+    if advice.verdict == "undecided" and configuration.recipe.source and configuration.aim:
+        yield "To measure more", _measure_more(advice, configuration)
+    elif advice.choice != advice.single and len(shaping) == len(flags(options, _SHARED_WITH_TRIAL)):
+        ceiling = ["--budget", _size(_trial_tokens(advice))] if _is_remote(configuration) else []
+        yield "To test the forecast", on_study("trial", study, configuration.name, *shaping, *ceiling)
+    yield "To use it", on_study("export", study, configuration.name, *shaping, "--to", "policy")
+
+
+def _measure_more(advice: Advice, configuration: Configuration) -> str:
+    """The study's own command, for this job, with a ceiling raised by what would settle it."""
+    assert configuration.aim is not None
+    # The stored command is `handofftax measure TASK` and pairs of flag and value.
+    stored = shlex.split(configuration.aim.command)[3:]
+    budget = _size(advice.spent.tokens + (advice.tokens_to_settle or advice.spent.tokens))
+    changed = {"--study": str(advice.study), "--budget": budget}
+    if advice.goal.depth != configuration.aim.depth:
+        changed["--depth"] = str(advice.goal.depth)
+    if advice.goal.objective != configuration.aim.objective:
+        changed["--objective"] = advice.goal.objective
+    kept = [pair for pair in zip(stored[::2], stored[1::2], strict=False) if pair[0] not in changed]
+    words = [word for pair in (*kept, *changed.items()) for word in pair]
+    return shlex.join(["handofftax", "measure", configuration.recipe.source, *words])
+
+
+def _next_probe(advice: Advice, configuration: Configuration) -> tuple[str, str]:
+    """Its purpose, and the command. That repeats every setting, since a study pools no others."""
+    from handofftax.jobs.study import DEFAULT_CONFIG
+
+    recipe, settings = configuration.recipe, configuration.settings
+    model = settings.model
+    # At temperature 0 a vote has nothing to count, so another probe comes first.
+    first, *rest = sorted(advice.unmeasured, key=lambda name: name == "samples" and model.temperature == 0)
+    cold = first == "samples" and model.temperature == 0
+    values = [
+        ("model", model.name),
+        *(("base-url", url) for url in configuration.base_urls),
+        *(("set", f"{name}={json.dumps(value)}") for name, value in recipe.options.items()),
+        ("system", recipe.system),
+        ("depth", recipe.depth),
+        ("seed", recipe.seed or None),
+        ("temperature", _WARM if cold else model.temperature),
+        ("thinking", model.thinking),
+        ("window", model.window),
+        ("extra-body", json.dumps(model.extra_body) if model.extra_body else None),
+        ("max-output-tokens", settings.max_output_tokens),
+        ("study", advice.study),
+        ("config", "warm" if cold else None if configuration.name == DEFAULT_CONFIG else configuration.name),
+        ("budget", _CEILING if _is_remote(configuration) else None),
+        ("probe", first),
+    ]
+    task = os.path.relpath(recipe.source) if Path(recipe.source).is_absolute() else recipe.source
+    flags = [word for name, value in values if value is not None for word in (f"--{name}", str(value))]
+    others = f" (or --probe {', '.join(rest)})" if rest else ""
+    return f"To consider {_OPENS[first]}{others}", shlex.join(["handofftax", "measure", task, *flags])
+
+
+def _trial_tokens(advice: Advice) -> int:
+    from handofftax.jobs.trial import DEFAULT_EPISODES
+
+    both = sum(option.prompt_tokens + option.output_tokens for option in (advice.choice, advice.single))
+    return round(_HEADROOM * DEFAULT_EPISODES * both)
+
+
+def _is_remote(configuration: Configuration) -> bool:
+    from handofftax import models
+    from handofftax.core.calls import Connection
+
+    connection = Connection(base_urls=configuration.base_urls)
+    return not configuration.simulated and models.is_remote(configuration.settings.model, connection)
+
+
+def _size(tokens: int) -> str:
+    return f"{-(-tokens // 10**6)}M" if tokens > 2 * 10**6 else f"{-(-tokens // 1000)}k"

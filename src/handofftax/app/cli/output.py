@@ -4,20 +4,14 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Protocol, TextIO, TypeVar
+from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
+    from handofftax.core.display import Displayable
 
-
-class Result(Protocol):
-    def to_dict(self) -> dict[str, Any]: ...
-
-
-R = TypeVar("R", bound=Result)
 
 _json_stream: ContextVar[TextIO | None] = ContextVar("json_stream", default=None)
 
@@ -41,13 +35,13 @@ def show_json(content: dict[str, Any]) -> None:
     print(json.dumps(content, allow_nan=False), file=_json_stream.get())
 
 
-def show(result: R, render: Callable[[R], RenderableType]) -> None:
+def show(result: Displayable) -> None:
     if wants_json():
         show_json(result.to_dict())
         return
     from handofftax.app.report.console import console
 
-    console().print(render(result))
+    console().print(result, crop=False)
 
 
 def show_commands(commands: Iterable[tuple[str, str]]) -> None:

@@ -15,11 +15,10 @@ def command(*, out: Path | None = None, no_figures: bool = False) -> None:
         no_figures: Only the numbers.
     """
     from handofftax.app.api.paper import paper
-    from handofftax.app.paper.checks_text import render
 
     if no_figures and out is not None:
         raise BadInput("Give --out or --no-figures, not both.")
     lacks_extra = not no_figures and out is None and find_spec("matplotlib") is None
-    output.show(paper(out=None if no_figures or lacks_extra else out or DEFAULT_FOLDER), render)
+    output.show(paper(out=None if no_figures or lacks_extra else out or DEFAULT_FOLDER))
     if lacks_extra:
         output.show_commands([("For the figures, in a clone of handofftax", "pip install '.[figures]'")])

@@ -1,14 +1,9 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Unpack
+from typing import Annotated, Unpack
 
 from handofftax.app.api.options import flag
 from handofftax.app.api.plan_options import PlanOptions
 from handofftax.app.cli import output
-
-if TYPE_CHECKING:
-    from rich.text import Text
-
-    from handofftax.app.api.report import Report
 
 
 def command(
@@ -27,15 +22,4 @@ def command(
     """
     from handofftax.app.api.report import report
 
-    output.show(report(study, out=out, figures=figures, examples=examples, **options), _written)
-
-
-def _written(report: "Report") -> "Text":
-    from handofftax.app.report.console import text
-
-    words = f"The report: {report.path}"
-    if report.figures:
-        words += f"\nIts {len(report.figures) // 2} charts, as SVG and PNG: {report.figures[0].parent}"
-    line = text(words)
-    line.no_wrap, line.overflow = True, "ignore"  # a wrapped path could not be copied
-    return line
+    output.show(report(study, out=out, figures=figures, examples=examples, **options))

@@ -21,12 +21,6 @@ def command(
         task: A built-in name (ledger, rooms, ...), a task file, or file.py:name.
     """
     from handofftax.app.api.run import run
-    from handofftax.app.report.job_text import render_dry_run, render_work
-    from handofftax.jobs.results import DryRun
 
     options["progress"] = True
-    result = run(task, policy=policy, out=out, episodes=episodes, depth=depth, **options)
-    if isinstance(result, DryRun):
-        output.show(result, render_dry_run)
-    else:
-        output.show(result, render_work)
+    output.show(run(task, policy=policy, out=out, episodes=episodes, depth=depth, **options))

@@ -36,8 +36,7 @@ def command(
         study: The study's folder.
     """
     from handofftax.app.api.trial import trial
-    from handofftax.app.report.job_text import render_dry_run, render_trial
-    from handofftax.jobs.results import DryRun, TrialResult
+    from handofftax.jobs.results import TrialResult
 
     options["progress"] = True
     result = trial(
@@ -50,13 +49,6 @@ def command(
         against=against,
         **options,
     )
-    if isinstance(result, DryRun):
-        output.show(result, render_dry_run)
-        return
-    if not isinstance(result, TrialResult):
-        from handofftax.app.paper.predictions.text import render
-
-        output.show(result, render)
-        return
-    output.show(result, render_trial)
-    output.show_commands([("Next", on_study("report", study, options.get("config")))])
+    output.show(result)
+    if isinstance(result, TrialResult):
+        output.show_commands([("Next", on_study("report", study, options.get("config")))])

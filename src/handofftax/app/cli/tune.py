@@ -3,7 +3,7 @@ from typing import Annotated, Unpack
 from handofftax.app.api.options import flag
 from handofftax.app.api.tune_options import TuneOptions
 from handofftax.app.cli import output
-from handofftax.app.cli.plan import show_advice
+from handofftax.app.cli.next_steps import show_advice
 
 
 def command(
@@ -27,7 +27,6 @@ def command(
     and usage. The same command again resumes; a larger limit adds to the study.
     """
     from handofftax.app.api.tune import tune
-    from handofftax.app.report.tune_text import render_rehearsal
     from handofftax.jobs.results import DryRun
 
     options["progress"] = True
@@ -35,6 +34,6 @@ def command(
         command, cases, episodes=episodes, policies=policies, baseline=baseline, margin=margin, **options
     )
     if isinstance(result, DryRun):
-        output.show(result, render_rehearsal)
-        return
-    show_advice(result, {})
+        output.show(result)
+    else:
+        show_advice(result, {})

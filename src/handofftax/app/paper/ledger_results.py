@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from handofftax.app.report.blocks import Block, Heading, Paragraph, ResultTable, cautions
+from handofftax.app.report.numbers import amount, bracketed
 from handofftax.core.caveats import Caveat
+from handofftax.core.display import Displayable
 from handofftax.core.estimates import Estimate
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 
 class Bin(Struct, frozen=True, kw_only=True):
@@ -102,7 +102,7 @@ class Depth(Struct, frozen=True, kw_only=True):
     chain_usage: LedgerTokens
 
 
-class LedgerAnalysis(Struct, frozen=True, kw_only=True):
+class LedgerAnalysis(Struct, Displayable, frozen=True, kw_only=True):
     base_tokens: float
     step_tokens: float
     curve: list[Bin]
@@ -121,7 +121,127 @@ class LedgerAnalysis(Struct, frozen=True, kw_only=True):
     def to_dict(self) -> dict[str, Any]:
         return dict(msgspec.to_builtins(self))
 
-    def __rich__(self) -> RenderableType:
-        from handofftax.app.paper.analysis_text import render_ledger
+    def blocks(self) -> list[Block]:
+        return [*_curves(self), *_taxes(self), *_outcomes(self), *_usage(self), *cautions(self.warnings)]
 
-        return render_ledger(self)
+
+def _curves(ledger: LedgerAnalysis) -> list[Block]:
+    def of(count: Count) -> str:
+        return f"{count.failed:,} of {count.of:,}"
+
+    return [
+        Heading("One agent's failure against load (Table 5), with 95% intervals over ledgers"),
+        ResultTable(
+            ("From load", "Steps", "All kinds", "Stationary", "Stop-only", "Output tokens"),
+            [
+                (
+                    amount(row.start),
+                    f"{row.steps:,}",
+                    bracketed(row.all_kinds),
+                    bracketed(row.stationary),
+                    "-" if row.stop_only is None else f"{row.stop_only.value:.3f}",
+                    f"{row.output_tokens:,.0f}",
+                )
+                for row in ledger.curve
+            ],
+        ),
+        Paragraph(f"Step t has a load of {ledger.base_tokens:,.0f} + {ledger.step_tokens:,.0f} t tokens."),
+        *(
+            Paragraph(
+                f"At {row.load:,.0f} tokens the chain fails at {bracketed(row.failure)}, "
+                f"and one agent at {row.single_failure:.3f}."
+            )
+            for row in ledger.chain_curve
+        ),
+        Heading("The chain's fee steps that failed"),
+        ResultTable(
+            ("Transactions", "All", "After a right balance", "After a wrong one"),
+            [
+                (when, of(fees.every), of(fees.after_right_balance), of(fees.after_wrong_balance))
+                for when, fees in (("1 to 10", ledger.early_fees), ("51 on", ledger.late_fees))
+            ],
+        ),
+    ]
+
+
+def _taxes(ledger: LedgerAnalysis) -> list[Block]:
+    columns = [
+        {
+            "Tokens produced": f"{tax.note_tokens_produced:,.0f}",
+            "Pairs": f"{tax.pairs:,}",
+            "Failure from note": f"{tax.note_failure:.3f}",
+            "Failure from history": f"{tax.history_failure:.3f}",
+            "Curve term": f"{tax.curve_term:.3f}",
+            "h_inc": bracketed(tax.h_inc),
+            "h_inc, clipped": bracketed(tax.h_inc_clipped),
+            "h_bal": bracketed(tax.h_bal),
+            "h_inc + h_bal": bracketed(tax.total),
+            "h_joint": bracketed(tax.h_joint),
+        }
+        for tax in ledger.taxes
+    ]
+    chunk = ledger.square_root_chunk
+    return [
+        Heading("The handoff tax (Definition 1), in nats"),
+        _by_columns("Note allowance", [tax.note_tokens for tax in ledger.taxes], columns),
+        Paragraph(
+            "The curve does not rise at low loads, so Theorem 4 gives no chunk."
+            if chunk is None
+            else f"At the low-load slope, {ledger.low_load_slope:.2g}, Theorem 4's chunk is {chunk:.1f}."
+        ),
+    ]
+
+
+def _outcomes(ledger: LedgerAnalysis) -> list[Block]:
+    def compared(name: str, pair: PairedSuccess | None) -> dict[str, str]:
+        cells: tuple[str, ...] = ("-",) * 3
+        if pair is not None:
+            rates = f"{pair.single.value:.2f}, {pair.chain.value:.2f} of {pair.pairs:,}"
+            cells = (rates, bracketed(pair.gain, ".2f"), f"{pair.p_value:.2g}")
+        return dict(
+            zip((f"{name}: one agent, chain", f"{name}: gain", f"{name}: McNemar p"), cells, strict=True)
+        )
+
+    columns = [
+        {
+            "Scored steps": f"{row.scored_steps:.1f}",
+            "Predicted: one agent": bracketed(row.predicted.single, ".2f"),
+            "Predicted: chain": bracketed(row.predicted.chain, ".2f"),
+            "Predicted: chain, by h_joint": bracketed(row.predicted.chain_by_h_joint, ".2f"),
+            **compared("Stationary", row.stationary),
+            **compared("Final balance", row.final),
+            **compared("Final, none cut off", row.final_untruncated),
+        }
+        for row in ledger.depths
+    ]
+    return [
+        Heading("Predicted and observed success (Table 6)"),
+        _by_columns("Depth", [row.depth for row in ledger.depths], columns),
+        Paragraph(
+            f"The chain is not predicted to win by depth {ledger.depths[-1].depth}."
+            if ledger.crossover is None
+            else f"The chain is predicted to win first at depth {bracketed(ledger.crossover, '.0f')}."
+        ),
+    ]
+
+
+def _usage(ledger: LedgerAnalysis) -> list[Block]:
+    rows = [
+        (
+            f"{system}, depth {row.depth}",
+            *map(amount, (usage.prompt_tokens, usage.step_output_tokens, usage.note_tokens)),
+            f"{usage.capped:.2%}",
+        )
+        for row in ledger.depths
+        for system, usage in (("One agent", row.single_usage), ("Chain", row.chain_usage))
+    ]
+    return [
+        Heading("Tokens a ledger"),
+        ResultTable(("System", "Prompt", "Steps' output", "Notes", "Steps cut off"), rows),
+    ]
+
+
+def _by_columns(corner: str, headers: list[int], columns: list[dict[str, str]]) -> ResultTable:
+    return ResultTable(
+        (corner, *map(str, headers)), [(name, *(column[name] for column in columns)) for name in columns[0]]
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,7 +12,10 @@ from numpy.typing import NDArray
 
 from handofftax.app.paper.caveats import window_caveats
 from handofftax.app.paper.hinge import fit_hinge, fit_line
+from handofftax.app.report.blocks import Block, Heading, Paragraph, ResultTable, cautions
+from handofftax.app.report.numbers import bracketed
 from handofftax.core.caveats import Caveat
+from handofftax.core.display import Displayable
 from handofftax.core.errors import CannotFinish
 from handofftax.core.estimates import Estimate
 from handofftax.inference.estimate.bootstrap_clusters import Resampling, interval, ratio
@@ -21,9 +24,6 @@ from handofftax.inference.profile import Floats
 from handofftax.jobs.configuration import load_configuration
 from handofftax.jobs.study import Study
 from handofftax.theory import Chain, Knee, first_win
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 CHECKS = ("arithmetic", "format", "strict", "last-integer")
 ILLUSTRATIONS = ((400, 0.02), (400, 0.05), (2000, 0.02), (2000, 0.05))
@@ -73,7 +73,7 @@ class Illustration(Struct, frozen=True, kw_only=True):
     crossover: int | None
 
 
-class PilotAnalysis(Struct, frozen=True, kw_only=True):
+class PilotAnalysis(Struct, Displayable, frozen=True, kw_only=True):
     problems: int
     levels: list[Level]
     definitions: dict[str, Definition]
@@ -86,10 +86,8 @@ class PilotAnalysis(Struct, frozen=True, kw_only=True):
     def to_dict(self) -> dict[str, Any]:
         return dict(msgspec.to_builtins(self))
 
-    def __rich__(self) -> RenderableType:
-        from handofftax.app.paper.analysis_text import render_pilot
-
-        return render_pilot(self)
+    def blocks(self) -> list[Block]:
+        return _blocks(self)
 
 
 def analyse_pilot(study: Study, config: str) -> PilotAnalysis:
@@ -186,3 +184,50 @@ def illustrate(g0: float, knee: float, slope: float, *, base_tokens: float) -> l
         )
         for step_tokens, tax in ILLUSTRATIONS
     ]
+
+
+def _blocks(pilot: PilotAnalysis) -> list[Block]:
+    names, hinge, top = list(pilot.definitions), pilot.hinge, pilot.levels[-1]
+    rates = [
+        (
+            f"{level.load:,.0f}",
+            level.calls,
+            *(bracketed(pilot.definitions[name].failure[at]) for name in names),
+        )
+        for at, level in enumerate(pilot.levels)
+    ]
+    crossovers = [
+        (f"{case.step_tokens:,}", case.assumed_tax, case.crossover or "none") for case in pilot.crossovers
+    ]
+    return [
+        Heading(f"Failure against load (Table 4), with 95% intervals over {pilot.problems:,} problems"),
+        ResultTable(
+            ("Load", "Calls", *names), [[str(cell).replace("0.", ".") for cell in row] for row in rates]
+        ),
+        Paragraph(
+            f"At the top load, {top.right_but_unformatted:,} replies were right with no answer line, "
+            f"and {top.capped:,} were cut off."
+        ),
+        Heading("The top load against the others, paired by problem"),
+        ResultTable(
+            ("Failure", "Points", "Error", "t", "Failed 0, 1, ... times", "Nats per 1M tokens"),
+            [(name, *_contrast_cells(definition)) for name, definition in pilot.definitions.items()],
+        ),
+        Heading("Weighted hinge fit of the strict curve"),
+        Paragraph(f"The knee is at {bracketed(hinge.knee, ',.0f')} tokens."),
+        Paragraph(f"Before it, a step loses {bracketed(hinge.g0, 'z.3f')} nats."),
+        Paragraph(f"Past it, the slope is {bracketed(hinge.slope, '.2g')} nats a token."),
+        Heading("Where single-step agents would first win on that fit, at assumed taxes"),
+        ResultTable(("Tokens a step", "Tax", "Depth"), crossovers),
+        *cautions(pilot.warnings),
+    ]
+
+
+def _contrast_cells(definition: Definition) -> tuple[str, ...]:
+    rise, slope = definition.top_against_rest, definition.slope
+    tested: tuple[str, ...] = ("-",) * 3
+    if rise is not None:
+        t = "-" if rise.t is None else f"{rise.t:.2f}"
+        tested = (f"{100 * rise.difference:+.1f}", f"{100 * rise.standard_error:.1f}", t)
+    per_million = Estimate(*(1e6 * (each or 0) for each in (slope.value, slope.low, slope.high)))
+    return (*tested, ", ".join(map(str, definition.problems_by_failures)), bracketed(per_million, ".2f"))

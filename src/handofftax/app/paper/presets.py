@@ -9,9 +9,9 @@ from typing import Any
 from handofftax.app.paper import ledger_design as design
 from handofftax.app.paper.ledger_analysis import analyse_ledger
 from handofftax.app.paper.pilot_analysis import analyse_pilot
+from handofftax.core.display import Displayable
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Assignment, Policy
-from handofftax.jobs.results import Analysis
 from handofftax.jobs.study import Study
 from handofftax.tasks.builtin.arithmetic import parse_loads
 
@@ -31,7 +31,7 @@ class Preset:
     """What to load the task with: the user's own options, over the protocol's."""
     depth: int
     note_tokens: tuple[int, ...]
-    analyse: Callable[[Study, str], Analysis]
+    analyse: Callable[[Study, str], Displayable]
     """Takes the study and the name of its configuration."""
 
 

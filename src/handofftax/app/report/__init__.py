@@ -1,1 +1,1 @@
-"""Terminal text, the HTML report, and figures."""
+"""Results in words and blocks; and the terminal, the notebook and the page, which show them."""

@@ -29,7 +29,7 @@ def csv_lines(calls: Iterable[Mapping[str, object]]) -> Iterator[str]:
 
 
 def _inert(value: object) -> object:
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping | list | tuple):
         return json.dumps(value)
     risky = isinstance(value, str) and (
         value.startswith(_FORMULA_STARTS) or value.lstrip().startswith(_FORMULA_STARTS)

@@ -1,20 +1,26 @@
-"""Text for the terminal. Whatever a model, a file or a user wrote stays text."""
+"""Blocks as a terminal shows them. Whatever a model, a file or a user wrote stays text."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from io import StringIO
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-if TYPE_CHECKING:
-    from handofftax.core.calls import Spent
-    from handofftax.core.caveats import Caveat
-    from handofftax.core.estimates import Estimate
+from handofftax.app.report.blocks import (
+    Aside,
+    Block,
+    Caution,
+    Heading,
+    Headline,
+    Prose,
+    ResultTable,
+    Verbatim,
+)
 
 _WIDEST = 100
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -35,40 +41,49 @@ def console(*, stderr: bool = False) -> Console:
     return made
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """Words in the first column, figures in the rest."""
+def to_rich(blocks: Iterable[Block]) -> Group:
+    return Group(*map(_rich, blocks))
+
+
+def to_text(blocks: Iterable[Block]) -> str:
+    """As they would be printed, without colour."""
+    page = StringIO()
+    Console(file=page, width=_WIDEST, color_system=None, force_jupyter=False).print(
+        to_rich(blocks), crop=False
+    )
+    return "\n".join(line.rstrip() for line in page.getvalue().split("\n")).strip("\n")
+
+
+def _rich(block: Block) -> RenderableType:
+    match block:
+        case ResultTable():
+            return _table(block)
+        case Headline():
+            return text(block.whole, "bold")
+        case Heading():
+            return text(f"\n{block.words}", "bold")
+        case Aside():
+            return text(block.words, "dim")
+        case Caution():
+            return Text.assemble(("Note: ", "yellow"), text(block.words))
+        case Verbatim():
+            return Text(harmless(block.words), no_wrap=True, overflow="ignore")
+        case Prose():
+            return text(block.words)
+    return Text()
+
+
+def _table(table: ResultTable) -> Table:
     made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="dim")
-    for number, header in enumerate(headers):
-        made.add_column(text(header), justify="right" if number else "left", overflow="fold")
-    for row in rows:
-        made.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
+    for column, header in enumerate(table.headers):
+        made.add_column(
+            text(header), justify="left" if column < table.word_columns else "right", overflow="fold"
+        )
+    for number, row in enumerate(table.rows):
+        cells, marked = [*map(str, row)], number == table.marked
+        if table.pointer:
+            cells[0] = ("> " if marked else "  ") + cells[0]
+        made.add_row(
+            *(text(cell, table.colours.get(cell, "")) for cell in cells), style="bold" if marked else None
+        )
     return made
-
-
-def warning_lines(warnings: Iterable[Caveat]) -> list[Text]:
-    return [Text.assemble(("Note: ", "yellow"), text(warning.message)) for warning in warnings]
-
-
-def amount(count: float) -> str:
-    """1,234 or 12.3k or 1.23M."""
-    for size, unit in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if count >= max(0.9995 * size, 9_999.5):
-            return f"{count / size:.3g}{unit}" if count < 999.5 * size else f"{count / size:,.0f}{unit}"
-    return f"{count:,.0f}"
-
-
-def money(usd: float) -> str:
-    return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.2g}" if usd >= 1e-4 else "under $0.0001"
-
-
-def percent(estimate: Estimate) -> str:
-    return f"{estimate.value:.1%} ({100 * (estimate.low or 0):.0f} to {100 * (estimate.high or 0):.0f})"
-
-
-def spending(spent: Spent) -> str:
-    parts = [f"{spent.calls:,} calls", f"{amount(spent.tokens)} tokens"]
-    if spent.usd is not None:
-        parts.append(money(spent.usd))
-    if spent.faults:
-        parts.append(f"{spent.faults:,} faults")
-    return ", ".join(parts)

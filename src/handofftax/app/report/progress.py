@@ -10,7 +10,8 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from handofftax.app.report.console import console, spending, text
+from handofftax.app.report.console import console, text
+from handofftax.app.report.numbers import spending
 from handofftax.core.calls import Spent
 from handofftax.core.progress import SILENT, Progress
 

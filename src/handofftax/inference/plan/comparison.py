@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from handofftax.core.caveats import Caveat
+from handofftax.core.display import Displayable
 from handofftax.inference.plan.designs import designs_for
 from handofftax.inference.plan.results import Plan
 from handofftax.inference.profile import Floats
@@ -18,12 +19,19 @@ _PAIRINGS = 4000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class PlanRanking:
+class PlanRanking(Displayable):
+    """Several plans for one job, from `plan` with several sources.
+
+    Attributes:
+        plans: In the order given.
+        best: The one whose choice is best.
+        best_probability: That its choice beats every other plan's. None where a target decided.
+        warnings: Those of every plan, each once.
+    """
+
     plans: tuple[Plan, ...]
-    """In the order given."""
     best: Plan
     best_probability: float | None
-    """That its choice beats every other plan's. None where a target decided."""
     warnings: tuple[Caveat, ...]
 
     def to_dict(self) -> dict[str, Any]:

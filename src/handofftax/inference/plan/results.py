@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
+from handofftax.core.display import Displayable
 from handofftax.core.estimates import Estimate, as_json
 from handofftax.core.policy import Policy
 from handofftax.inference.plan.goal import Goal
@@ -117,8 +118,33 @@ class Joint(Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Plan:
-    """The advice for one profile and goal. docs/planning.md defines each field."""
+class Plan(Displayable):
+    """The advice for one profile and goal. Rates and gains are fractions, and intervals hold 95%.
+
+    Attributes:
+        verdict: `chain`, `single` or `undecided`.
+        choice: The design to use, with its forecast and cost. `policy` is its policy.
+        single: One agent throughout.
+        best_chain: None if no chain is possible.
+        options: The designs worth seeing, those three among them.
+        gain: The best chain's lead over one agent.
+        chain_probability: That it leads.
+        crossover: The first depth at which some chain beats one agent. None for never.
+        tax: The nats that the best chain loses at a handoff.
+        curve: The failure of a step at each load.
+        tokens_to_settle: The further measuring that has an even chance of ending `undecided`.
+        target: The `rate` that was asked for, whether it is `reached`, and with what `probability`.
+        cheaper: Against one agent: the cheapest design that is no worse.
+        usual: Against the choice: compacting at 85% of the window.
+        regime: For a typed profile, why the verdict is what it is.
+        joint: What probes, or a budget for the job, added.
+        unmeasured: The probes that would open more designs.
+        spent: The calls, tokens and money that measuring took.
+        warnings: Each has a `code` and a `message`.
+        label: What was measured, in a few words.
+        profile: The curve and the taxes that it rests on.
+        goal: The job that it is for.
+    """
 
     verdict: Verdict
     choice: Option
@@ -133,12 +159,9 @@ class Plan:
     tokens_to_settle: int | None = None
     target: Target | None = None
     cheaper: Alternative | None = None
-    """Against one agent: the cheapest design that is no worse."""
     usual: Alternative | None = None
-    """Against the choice: compacting at 85% of the window."""
     regime: Regime | None = None
     joint: Joint | None = None
-    """What probes, or a budget for the job, added."""
     unmeasured: tuple[ProbeName, ...] = ()
     spent: Spent
     warnings: tuple[Caveat, ...]

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from handofftax.core.caveats import Caveat
+from handofftax.core.display import Displayable
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import Policy
 from handofftax.inference.estimate.observed_arms import ObservedComparison
@@ -93,8 +94,29 @@ class Guidance(Struct, frozen=True, kw_only=True):
     """These three are given only where a tax is known."""
 
 
-class FitResult(Struct, kw_only=True):
-    """Whatever the data did not support is None or empty."""
+class FitResult(Struct, Displayable, kw_only=True):
+    """What tables and traces support, from `fit`. Whatever they did not support is None or empty.
+
+    Attributes:
+        observations: The trials that were read.
+        failures: Those that failed.
+        failure: Their share.
+        curve: Failure in bins of load.
+        thinking: Failure at each thinking budget or effort that was set.
+        cutoffs: Failure, had thinking been cut off sooner.
+        samples: What repeated samples of a problem say of votes.
+        arms: The success and cost of each model and treatment.
+        comparisons: Each arm against the baseline, on the same problems.
+        workload: The sizes and the bill of the recorded runs.
+        thresholds: Those runs, had they compacted at each size.
+        note_tokens: The length of note that the thresholds assume.
+        guidance: The threshold to use, where there is both a curve and a workload.
+        columns: The column that was taken for each part.
+        files: Each file's `name` and `format`.
+        left_out: The rows that were not used, by reason.
+        warnings: Each has a `code` and a `message`.
+        study: The folder where it was saved, if any.
+    """
 
     observations: int = 0
     failures: int = 0
@@ -108,7 +130,6 @@ class FitResult(Struct, kw_only=True):
     workload: Workload | None = None
     thresholds: list[Threshold] = []
     note_tokens: int = 0
-    """The length of note that the thresholds assume."""
     guidance: Guidance | None = None
     columns: dict[str, str] = {}
     files: list[dict[str, Any]] = []

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
+from handofftax.app.report.blocks import GAP, Aside, Block, Headline, Paragraph, ResultTable, cautions
+from handofftax.app.report.numbers import points, spending
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
+from handofftax.core.display import Displayable
 from handofftax.core.estimates import Estimate, as_json
 
 Verdict = Literal["supported", "contradicted", "undecided"]
@@ -35,7 +38,20 @@ class Claim(Struct, frozen=True, kw_only=True):
     verdict: Verdict = "undecided"
 
 
-class PredictionResult(Struct, frozen=True, kw_only=True):
+class PredictionResult(Struct, Displayable, frozen=True, kw_only=True):
+    """One of the paper's six predictions put to the test, from `trial(prediction=...)`.
+
+    Attributes:
+        version: Of the form in which a study keeps it.
+        prediction: Its number, from 1 to 6.
+        statement: What the paper predicts.
+        verdict: `supported`, `contradicted` or `undecided`.
+        reason: Why, in a sentence.
+        claims: Each comparison that was run: its `words`, `gain`, `episodes` and own `verdict`.
+        spent: The calls, tokens and money that it took.
+        warnings: Each has a `code` and a `message`.
+    """
+
     version: int = 1
     prediction: int
     statement: str
@@ -47,6 +63,26 @@ class PredictionResult(Struct, frozen=True, kw_only=True):
 
     def to_dict(self) -> dict[str, Any]:
         return dict(as_json(self))
+
+    def blocks(self) -> Iterator[Block]:
+        yield Headline(f"Prediction {self.prediction}: {self.verdict}.")
+        yield from (Paragraph(self.statement), Paragraph(self.reason))
+        if self.claims:
+            rows = [
+                (
+                    each.words + " (not a sure forecast)" * (not each.binding),
+                    points(each.gain),
+                    f"{each.episodes:,}",
+                    each.verdict,
+                )
+                for each in self.claims
+            ]
+            yield from (GAP, ResultTable(["Claim", "Lead", "Episodes", "Outcome"], rows), GAP)
+            yield Aside(
+                "A lead is in failures per hundred steps, on paired episodes that no measurement saw, with "
+                f"its 95% interval. Spent: {spending(self.spent)}."
+            )
+        yield from cautions(self.warnings)
 
 
 def judge(number: int, claims: Sequence[Claim], spent: Spent) -> PredictionResult:

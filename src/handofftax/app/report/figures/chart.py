@@ -83,7 +83,7 @@ class Zone:
 
 
 @dataclass(frozen=True)
-class Rule:
+class Marker:
     """An upright line, with its words above the plot."""
 
     x: float
@@ -108,7 +108,7 @@ class Chart:
     zones: Sequence[Zone] = ()
     lines: Sequence[Line] = ()
     dots: Sequence[Dots] = ()
-    rules: Sequence[Rule] = ()
+    rules: Sequence[Marker] = ()
     labels: Sequence[Label] = ()
 
     @property
@@ -124,7 +124,7 @@ class Chart:
         """Placed, and moved to the edge if it lies beyond it."""
         return self.x.within(point[0]), self.y.within(point[1])
 
-    def anchor(self, rule: Rule) -> str:
+    def anchor(self, rule: Marker) -> str:
         """Which part of a rule's words stands on it, so that they stay over the plot."""
         place = self.x.place(rule.x)
         return "start" if place < 0.3 else "end" if place > 0.7 else "middle"

@@ -86,8 +86,8 @@ def _wrapped(element: str, pattern: re.Pattern[str], text: str) -> Markup:
     return Markup().join(Markup(element).format(part) if number % 2 else part for number, part in parts)
 
 
-def _quiet_interval(cell: str) -> Markup:
-    return _wrapped("<small>{}</small>", _INTERVAL, cell)
+def _quiet_interval(cell: object) -> Markup:
+    return _wrapped("<small>{}</small>", _INTERVAL, str(cell))
 
 
 def _unbroken(text: str) -> Markup:

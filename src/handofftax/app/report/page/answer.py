@@ -6,11 +6,10 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from handofftax.app.report import plan_words
-from handofftax.app.report.console import amount, money
-from handofftax.app.report.job_text import describe
-from handofftax.app.report.page.parts import interval_words
-from handofftax.app.report.probe_words import rule_name
+from handofftax.app.report.blocks import Block, Headline, Paragraph
+from handofftax.app.report.numbers import amount, interval_words, money, share
+from handofftax.app.report.words import plan as plan_words
+from handofftax.app.report.words.policy import describe, rule_name
 from handofftax.core.caveats import Caveat
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import ONE_AGENT
@@ -26,7 +25,7 @@ _VERDICTS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rival:
+class ComparisonRow:
     """One row of the comparison."""
 
     role: str
@@ -36,7 +35,7 @@ class Rival:
     rate_words: str
     interval_words: str
     cost_share: float
-    """Of the dearest row's."""
+    """Of the most expensive row's."""
     cost_words: str
     cost_detail: str
 
@@ -48,7 +47,7 @@ class Answer:
     verdict_words: str = ""
     sentences: Sequence[str] = ()
     measure: str = ""
-    rivals: Sequence[Rival] = ()
+    rivals: Sequence[ComparisonRow] = ()
     remark: str = ""
     warnings: Sequence[Caveat] = ()
     policy: str = ""
@@ -57,22 +56,24 @@ class Answer:
 
 def answer(plan: Plan, command: str) -> Answer:
     """`command` is the one that prints this plan."""
-    return worded(plan, plan_words.headline(plan), plan_words.sentences(plan), _rivals(plan), command)
+    return worded(plan, plan_words.opening(plan), _rivals(plan), command)
 
 
 def worded(
-    plan: Plan, headline: str, sentences: Sequence[str], rivals: Iterator[tuple[str, Option]], command: str
+    plan: Plan, opening: Sequence[Block], rivals: Iterator[tuple[str, Option]], command: str
 ) -> Answer:
     """`rivals` names the role of each option to compare. The first is the choice."""
+    headline = next(each for each in opening if isinstance(each, Headline))
+    reasons = [headline.grounds, *(each.words for each in opening if isinstance(each, Paragraph))]
     roles, options = zip(*rivals, strict=True)
-    dearest = max(option.cost for option in options) or 1.0
-    rows = [_row(plan, *each, dearest) for each in zip(roles, options, strict=True)]
+    top_cost = max(option.cost for option in options) or 1.0
+    rows = [_row(plan, *each, top_cost) for each in zip(roles, options, strict=True)]
     verdict = _verdict(plan)
     return Answer(
-        headline=headline,
+        headline=headline.words,
         verdict=verdict,
         verdict_words=_VERDICTS[verdict],
-        sentences=sentences,
+        sentences=[*filter(None, reasons)],
         measure=measure_words(plan),
         rivals=rows,
         remark=plan.single.approximate or _without_a_window(plan),
@@ -118,7 +119,7 @@ def _without_a_window(plan: Plan) -> str:
     return "To compare the usual default too, which compacts at 85% of the window, give --window."
 
 
-def _row(plan: Plan, role: str, option: Option, dearest: float) -> Rival:
+def _row(plan: Plan, role: str, option: Option, top_cost: float) -> ComparisonRow:
     rate, tokens = plan.rate(option), amount(option.prompt_tokens + option.output_tokens)
     alone = option == plan.single
     design = describe(option.policy)
@@ -126,14 +127,14 @@ def _row(plan: Plan, role: str, option: Option, dearest: float) -> Rival:
         design = f"its prompt grows to {amount(option.peak_load)} tokens" if option.peak_load else ""
     if alone and plan.usual and not plan.usual.option.handoffs:
         design += "; the usual default is the same here"
-    return Rival(
+    return ComparisonRow(
         role=role,
         design=design,
         tone="orange" if alone else "grey" if role == "Usual default" else "blue",
         rate=rate,
-        rate_words=plan_words.share(rate.value) if option.fits or rate.value else "0%",
+        rate_words=share(rate.value) if option.fits or rate.value else "0%",
         interval_words=interval_words(rate) if option.fits else "over the window",
-        cost_share=option.cost / dearest,
+        cost_share=option.cost / top_cost,
         cost_words=money(option.usd) if option.usd else tokens,
         cost_detail=f"{tokens} tokens" if option.usd else "tokens",
     )

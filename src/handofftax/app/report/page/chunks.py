@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from handofftax.app.report import plan_words
-from handofftax.app.report.console import amount, money
 from handofftax.app.report.figures import (
     Axis,
     Chart,
@@ -14,7 +12,7 @@ from handofftax.app.report.figures import (
     Dots,
     Label,
     Line,
-    Rule,
+    Marker,
     linear,
     logarithmic,
     rows,
@@ -22,9 +20,11 @@ from handofftax.app.report.figures import (
     tone,
 )
 from handofftax.app.report.figures.axes import short
-from handofftax.app.report.job_text import describe
+from handofftax.app.report.numbers import cost, counted, nats, rate_words, share
 from handofftax.app.report.page.answer import is_plain, measure_words
-from handofftax.app.report.page.parts import Section, Table, counted, extent, rate_words
+from handofftax.app.report.page.parts import Section, extent
+from handofftax.app.report.words.plan import designs
+from handofftax.app.report.words.policy import describe
 from handofftax.core.estimates import Estimate
 from handofftax.inference.plan import Option, Plan, forecast
 from handofftax.inference.plan.designs import considered_handoffs
@@ -54,7 +54,7 @@ def chunk_section(plan: Plan) -> Section | None:
     ]
     rate_axis = share_axis(measure_words(plan), rates, near_one=True)
 
-    def cost(option: Option) -> Estimate:
+    def bill(option: Option) -> Estimate:
         return Estimate(option.cost, None, None)
 
     return Section(
@@ -68,9 +68,9 @@ def chunk_section(plan: Plan) -> Section | None:
         ],
         charts=[
             _chart(plan, "chunk-success", measure_words(plan), (x, rate_axis), families, plan.rate),
-            _chart(plan, "chunk-cost", "Cost of one job", (x, cost_axis(options)), families, cost),
+            _chart(plan, "chunk-cost", "Cost of one job", (x, cost_axis(options)), families, bill),
         ],
-        blocks=[Table(*plan_words.rows(plan), marked=0)],
+        blocks=[designs(plan)],
     )
 
 
@@ -90,8 +90,7 @@ def _chart(
     """The first family holds the best chain, and alone has a band."""
 
     def tip(option: Option) -> str:
-        spent = money(option.usd) if option.usd else f"{amount(option.cost)} tokens"
-        return f"{describe(option.policy)}: {rate_words(plan.rate(option))}, {spent}"
+        return f"{describe(option.policy)}: {rate_words(plan.rate(option))}, {cost(option)}"
 
     (x, y), best, single = axes, plan.best_chain, plan.single
     assert best is not None
@@ -109,7 +108,7 @@ def _chart(
         lines.append(Line("One agent", "orange", [(x.low, level.value), (x.high, level.value)], dashed=True))
         dots.append(Dots("", "orange", [Dot.upright(single.chunk, level, tip(single))]))
     dots.append(Dots("", "blue", [Dot((best.chunk, height(best).value), tip=tip(best))]))
-    rules = [Rule(best.chunk, f"best chain: {best.chunk:,}")]
+    rules = [Marker(best.chunk, f"best chain: {best.chunk:,}")]
     return Chart(
         name=name, title=f"{title}, against chunk size", x=x, y=y, lines=lines, dots=dots, rules=rules
     )
@@ -146,8 +145,8 @@ def tax_section(plan: Plan) -> Section | None:
     dots, labels = [], []
     for row, (handoff, tax) in enumerate(zip(handoffs, taxes, strict=True)):
         colour = tone(0 if handoff.note_tokens == best.policy.note_tokens else next(others))
-        dots.append(Dots("", colour, [Dot.level(tax, row + 0.68, _tax_words(tax))]))
-        labels.append(Label((x.low, row + 0.28), f"{_written(handoff)}: {_tax_words(tax)}"))
+        dots.append(Dots("", colour, [Dot.level(tax, row + 0.68, nats(tax))]))
+        labels.append(Label((x.low, row + 0.28), f"{_written(handoff)}: {nats(tax)}"))
     chart = Chart(
         name="tax",
         title="Handoff tax, against note length",
@@ -176,13 +175,8 @@ def _what_it_costs(tax: Estimate) -> str:
         return "A fresh agent does better from the note than from the history."
     if (tax.low or 0) <= 0:
         return "The cost of a handoff cannot be told from nothing."
-    failure = plan_words.share(-math.expm1(-tax.value))
+    failure = share(-math.expm1(-tax.value))
     return f"A handoff is like one more step, which fails {failure} of the time."
-
-
-def _tax_words(tax: Estimate) -> str:
-    spread = "" if tax.low == tax.high else f" ({tax.low:z.3f} to {tax.high:z.3f})"
-    return f"{tax.value:z.3f}{spread}"
 
 
 def _note_words(note_tokens: int) -> str:

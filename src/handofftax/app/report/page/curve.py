@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from handofftax.app.report.blocks import Block, ResultTable
 from handofftax.app.report.figures import Chart, Dot, Dots, Line, linear, share_axis, tone
+from handofftax.app.report.numbers import rate_words, share
 from handofftax.app.report.page.bins import Graded
-from handofftax.app.report.page.parts import Block, Section, Table, extent, rate_words
-from handofftax.app.report.plan_words import share
+from handofftax.app.report.page.parts import Section, extent
 from handofftax.inference.estimate.observed_curve import Point
 from handofftax.inference.plan import Plan
 
@@ -89,11 +90,11 @@ def _by_definition(distinct: Mapping[str, Sequence[Point]], beside: Chart) -> Ch
     return Chart(name="checks", title="The same steps, under each check", x=beside.x, y=y, lines=lines)
 
 
-def _definitions(by_check: Mapping[str, Sequence[Point]], check: str) -> Table:
+def _definitions(by_check: Mapping[str, Sequence[Point]], check: str) -> ResultTable:
     rows = []
     for name, points in by_check.items():
         steps, failed = sum(p.observations for p in points), sum(p.failures for p in points)
         words = f"{name}: {_DEFINITIONS[name]}" if name in _DEFINITIONS else name
         rows.append([words, f"{steps:,}", f"{failed:,}", f"{failed / steps:.1%}"])
     marked = list(by_check).index(check) if check in by_check else None
-    return Table(["Check, on steps before any handoff", "Graded", "Failed", "Rate"], rows, marked)
+    return ResultTable(["Check, on steps before any handoff", "Graded", "Failed", "Rate"], rows, marked)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from handofftax.app.report.figures import Chart, Dot, Dots, Line, Rule, linear, logarithmic, share_axis
+from handofftax.app.report.figures import Chart, Dot, Dots, Line, Marker, linear, logarithmic, share_axis
+from handofftax.app.report.numbers import counted, crossover_words, rate_words
 from handofftax.app.report.page.answer import measure_words
-from handofftax.app.report.page.parts import Section, counted, extent, rate_words
+from handofftax.app.report.page.parts import Section, extent
 from handofftax.core.estimates import Estimate
 from handofftax.inference.plan import Plan
 from handofftax.inference.plan.designs import NEVER, Designs, considered_handoffs, steps_within
@@ -44,7 +45,7 @@ def depth_section(plan: Plan) -> Section:
         )
     rules = []
     if crossover is not None and crossover.value <= x.high:
-        rules.append(Rule(crossover.value, f"crossover: {counted(crossover.value, 'step')}"))
+        rules.append(Marker(crossover.value, f"crossover: {counted(crossover.value, 'step')}"))
         spread = Estimate(crossover.value, crossover.low, crossover.high or x.high)
         dots.append(Dots("", "ink", [Dot.level(spread, y.high, _finding(plan))], "hollow"))
     title = f"{measure_words(plan)}, against depth"
@@ -103,10 +104,8 @@ def _finding(plan: Plan) -> str:
         return "No chain was considered for this job."
     if crossover is None:
         return f"Most likely, no chain {beat} one agent at any of these depths."
-    high = "or more" if crossover.high is None else f"to {crossover.high:,}"
-    spread = "" if crossover.low == crossover.high else f" ({crossover.low:,} {high})"
     lead = "The best guess: a" if plan.verdict == "undecided" else "A"
-    return f"{lead} chain first {beat} one agent at {crossover.value:,} steps{spread}."
+    return f"{lead} chain first {beat} one agent at {crossover_words(crossover)}."
 
 
 def _beyond(plan: Plan, deepest: int) -> list[str]:

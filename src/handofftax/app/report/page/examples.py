@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from handofftax.app.report.page.parts import Example, Section, counted
+from handofftax.app.report.numbers import counted
+from handofftax.app.report.page.parts import Example, Section
 from handofftax.inference.observations import UNSCORED, Columns, Ints, Observations
 from handofftax.jobs.study import Study
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from msgspec import structs
 
-from handofftax.app.report import fit_text
+from handofftax.app.report.blocks import GAP, Aside, Headline
 from handofftax.app.report.figures import Chart, Dots, Line, linear, logarithmic, share_axis, tone
 from handofftax.app.report.page.curve import LOAD, dots
-from handofftax.app.report.page.parts import Block, Prose, Section, extent, from_terminal, listed
+from handofftax.app.report.page.parts import Section, extent, listed
 from handofftax.app.report.page.paths import last_part
+from handofftax.app.report.words import fit as fit_words
 from handofftax.jobs.fit.results import FitResult
 
 _MOST_ROWS = 8
@@ -23,21 +25,12 @@ def fit_sections(fits: Mapping[str, FitResult]) -> list[Section]:
 
 def _section(fit: FitResult, name: str) -> Section:
     files = [{**file, "name": last_part(file["name"])} for file in fit.files]
-    blocks: list[Block] = [*from_terminal(fit_text.render(structs.replace(fit, study=None, files=files)))]
-    explanation, finding = [], ""
-    while blocks and isinstance(first := blocks[0], Prose) and first.style and not finding:
-        blocks.pop(0)
-        explanation += [first.words] * (first.style == "dim")
-        finding = first.words if first.style == "bold" else ""
+    blocks = [each for each in fit_words.blocks(structs.replace(fit, study=None, files=files)) if each != GAP]
+    # What was read and the first finding stand beside the charts. Later findings stay with their tables.
+    lead = next((n for n, each in enumerate(blocks) if not isinstance(each, Aside)), len(blocks))
+    lead += any(isinstance(each, Headline) for each in blocks[lead : lead + 1])
     charts = [chart for draw in (_curve, _votes, _thinking, _arms, _thresholds) for chart in draw(fit, name)]
-    return Section(
-        name=name,
-        title=_title(fit),
-        finding=finding,
-        explanation=explanation,
-        charts=charts,
-        blocks=blocks,
-    )
+    return replace(Section.of(name, _title(fit), blocks[:lead]), charts=charts, blocks=blocks[lead:])
 
 
 def _title(fit: FitResult) -> str:

@@ -2,36 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import rich.table
-from rich.console import Group
-from rich.protocol import rich_cast
-
+from handofftax.app.report.blocks import Aside, Block, Headline
 from handofftax.app.report.figures import Chart, Dot, Dots, Label, rows, share_axis
 from handofftax.app.report.figures.chart import ends
-from handofftax.app.report.plan_words import share
+from handofftax.app.report.numbers import rate_words
 from handofftax.core.estimates import Estimate
-
-_WARNING = "Note: "
-
-
-@dataclass(frozen=True)
-class Prose:
-    words: str
-    style: str = ""
-    """`bold`, `dim` or `warning`."""
-
-
-@dataclass(frozen=True)
-class Table:
-    """Words in the first column, figures in the rest."""
-
-    headers: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    marked: int | None = None
-    """The row to look at first."""
 
 
 @dataclass(frozen=True)
@@ -55,9 +33,6 @@ class Code:
     text: str
 
 
-Block = Prose | Table | Example | Facts | Code
-
-
 @dataclass(frozen=True, kw_only=True)
 class Section:
     """The finding and its explanation stand beside the charts, and the blocks below the charts."""
@@ -67,39 +42,19 @@ class Section:
     finding: str = ""
     explanation: Sequence[str] = ()
     charts: Sequence[Chart] = ()
-    blocks: Sequence[Block] = ()
+    blocks: Sequence[Block | Example | Facts | Code] = ()
 
-
-def from_terminal(shown: object) -> Iterator[Prose | Table]:
-    """The sentences and tables that a command prints, so that the page never words them differently."""
-    shown = rich_cast(shown)
-    if isinstance(shown, Group):
-        for each in shown.renderables:
-            yield from from_terminal(each)
-    elif isinstance(shown, rich.table.Table):
-        if shown.title:
-            yield Prose(str(shown.title), "bold")
-        cells = [list(map(str, column.cells)) for column in shown.columns]
-        yield Table([str(column.header) for column in shown.columns], list(zip(*cells, strict=True)))
-    elif words := str(shown).strip():
-        style = str(getattr(shown, "style", ""))
-        if words.startswith(_WARNING):
-            words, style = words.removeprefix(_WARNING), "warning"
-        yield Prose(words, style if style in ("bold", "dim", "warning") else "")
-
-
-def rate_words(rate: Estimate) -> str:
-    """32.2% (23.0 to 42.1)."""
-    return f"{share(rate.value)} ({spread})" if (spread := interval_words(rate)) else share(rate.value)
-
-
-def interval_words(rate: Estimate) -> str:
-    low, high = (f"{100 * end:.1f}" for end in ends(rate))
-    return "" if low == high else f"{low} to {high}"
-
-
-def counted(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'' if round(number) == 1 else 's'}"
+    @classmethod
+    def of(cls, name: str, title: str, blocks: Iterable[Block]) -> Section:
+        """A result's headlines are the finding, and its asides the explanation."""
+        blocks = list(blocks)
+        return cls(
+            name=name,
+            title=title,
+            finding=" ".join(each.whole for each in blocks if isinstance(each, Headline)),
+            explanation=[each.words for each in blocks if isinstance(each, Aside)],
+            blocks=[each for each in blocks if not isinstance(each, Headline | Aside)],
+        )
 
 
 def extent(estimates: Sequence[Estimate]) -> list[float]:

@@ -7,7 +7,8 @@ import math
 import numpy as np
 
 from handofftax.app.report.figures import Axis, Chart, Dot, Dots, Label, Line, Zone, logarithmic
-from handofftax.app.report.page.parts import Section, counted
+from handofftax.app.report.numbers import counted
+from handofftax.app.report.page.parts import Section
 from handofftax.inference.plan import Plan, forecast
 from handofftax.inference.plan.designs import considered_handoffs, steps_within
 from handofftax.inference.profile import Floats, Handoff, Profile

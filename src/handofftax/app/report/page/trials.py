@@ -7,8 +7,10 @@ from dataclasses import replace
 
 from handofftax.app.report.figures import Chart, Dot, Dots, Label, rows, share_axis
 from handofftax.app.report.figures.chart import ends
-from handofftax.app.report.job_text import describe, render_trial
-from handofftax.app.report.page.parts import Block, Prose, Section, counted, extent, from_terminal, rate_words
+from handofftax.app.report.numbers import counted, rate_words
+from handofftax.app.report.page.parts import Section, extent
+from handofftax.app.report.words.jobs import trial_blocks
+from handofftax.app.report.words.policy import describe
 from handofftax.jobs.results import TrialResult
 
 
@@ -19,23 +21,9 @@ def trial_sections(trials: Sequence[TrialResult]) -> list[Section]:
 
 
 def _section(trial: TrialResult, number: str) -> Section:
-    section = retold(f"trial{number.replace(' ', '-')}", f"Trial{number}", render_trial(trial))
+    section = Section.of(f"trial{number.replace(' ', '-')}", f"Trial{number}", trial_blocks(trial))
     explanation = [_agreement(trial), *section.explanation]
     return replace(section, explanation=explanation, charts=[_chart(trial, section.name)])
-
-
-def retold(name: str, title: str, shown: object) -> Section:
-    """What the terminal has in bold is the finding, and what it dims is the explanation."""
-    aside: dict[str, list[str]] = {"bold": [], "dim": []}
-    blocks: list[Block] = []
-    for block in from_terminal(shown):
-        if isinstance(block, Prose) and block.style in aside:
-            aside[block.style].append(block.words)
-        else:
-            blocks.append(block)
-    return Section(
-        name=name, title=title, finding=" ".join(aside["bold"]), explanation=aside["dim"], blocks=blocks
-    )
 
 
 def _agreement(trial: TrialResult) -> str:

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from handofftax.app.report.figures import Chart, Dot, Dots, Line, logarithmic, share_axis, tone
-from handofftax.app.report.job_text import describe
+from handofftax.app.report.numbers import counted, rate_words
 from handofftax.app.report.page.answer import Answer, worded
 from handofftax.app.report.page.chunks import cost_axis
-from handofftax.app.report.page.parts import Prose, Section, Table, counted, extent, from_terminal, rate_words
-from handofftax.app.report.tune_text import render_tuned
+from handofftax.app.report.page.parts import Section, extent
+from handofftax.app.report.words import tuned
+from handofftax.app.report.words.policy import describe
 from handofftax.core.policy import Policy
 from handofftax.inference.plan import Option
 
@@ -24,20 +25,15 @@ _MEASURE = "Runs that succeed"
 
 
 def tuned_parts(plan: TunedPlan, command: str) -> tuple[Answer, Section]:
-    blocks = list(from_terminal(render_tuned(replace(plan, warnings=()))))
-    headline, *sentences = (each.words for each in blocks if isinstance(each, Prose) and each.style != "dim")
-    advice, stop, grounds = headline.partition(". ")
-    answer = worded(
-        plan, advice + stop.strip(), [*filter(None, [grounds, *sentences])], _rivals(plan), command
-    )
+    answer = worded(plan, tuned.opening(plan), _rivals(plan), command)
     tried = [option for option in plan.options if option.episodes]
     section = Section(
         name="policies",
         title="Policies",
         finding=f"Policies tried: {len(tried):,}, in {counted(plan.episodes, 'run')}.",
-        explanation=[each.words for each in blocks if isinstance(each, Prose) and each.style == "dim"],
+        explanation=[tuned.basis(plan)],
         charts=[*_by_threshold(plan), _value(plan)],
-        blocks=[_marked(each) for each in blocks if isinstance(each, Table)],
+        blocks=[tuned.policies(plan)],
     )
     return replace(answer, measure=_MEASURE, remark=""), section
 
@@ -103,9 +99,3 @@ def _value(plan: TunedPlan) -> Chart:
         y=share_axis(_MEASURE, extent([option.success for option in (*tried, plan.baseline)])),
         dots=[group for group in groups if group.dots],
     )
-
-
-def _marked(table: Table) -> Table:
-    """The terminal points at the choice with a sign."""
-    marked = next((n for n, row in enumerate(table.rows) if row[0].startswith(">")), None)
-    return Table(table.headers, [[row[0].lstrip("> "), *row[1:]] for row in table.rows], marked)

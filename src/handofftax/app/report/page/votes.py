@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from handofftax.app.report.console import amount
 from handofftax.app.report.figures import Chart, Dot, Dots, Line, logarithmic, share_axis, tone
-from handofftax.app.report.page.parts import Section, extent, from_terminal, rate_words
-from handofftax.app.report.probe_words import render, rule_name
+from handofftax.app.report.numbers import amount, rate_words
+from handofftax.app.report.page.parts import Section, extent
+from handofftax.app.report.words import probe as probe_words
+from handofftax.app.report.words.policy import rule_name
 from handofftax.inference.probes import Probe, Rule
 
 _AS_GOOD = 1.1
@@ -44,14 +45,14 @@ def votes_section(probes: Sequence[Probe]) -> Section | None:
         name="votes",
         title="Votes and thinking",
         finding=f"{rule_name(best.policy).capitalize()} fails {rate_words(best.failure)} of steps. "
-        "Nothing dearer did much better.",
+        "Nothing more expensive did much better.",
         explanation=[
             "Lower and further left is better. A line that levels off has met its floor: the steps that this "
             "model gets wrong however often it is asked.",
             *["Each probe has its own plain call, on its own steps."] * (len(probes) > 1),
         ],
         charts=[chart],
-        blocks=[block for probe in probes for block in from_terminal(render(probe))],
+        blocks=[block for probe in probes for block in probe_words.blocks(probe)],
     )
 
 

@@ -1,4 +1,4 @@
-"""A fit, for the terminal."""
+"""A fit in words."""
 
 from __future__ import annotations
 
@@ -6,42 +6,37 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from rich.console import Group, RenderableType
-
-from handofftax.app.report.console import amount, money, percent, table, text, warning_lines
-from handofftax.jobs.fit.parts import in_words
+from handofftax.app.report.blocks import GAP, Aside, Block, Headline, Paragraph, ResultTable, cautions, spaced
+from handofftax.app.report.numbers import amount, counted, money, percent
 
 if TYPE_CHECKING:
     from handofftax.core.estimates import Estimate
     from handofftax.inference.estimate.observed_thinking import ThinkingPoint
     from handofftax.jobs.fit.results import FitResult
 
-Lines = Iterator[RenderableType]
-
 _MOST_ROWS = 30
 _SIZES_SHOWN = (1, 2, 3, 4, 5, 8, 16, 32, 64)
 
 
-def render(fit: FitResult) -> RenderableType:
+def blocks(fit: FitResult) -> list[Block]:
     sections = (_read, _curve, _thinking, _samples, _arms, _comparisons, _workload, _thresholds, _guidance)
-    blocks = [list(section(fit)) for section in sections]
-    blocks += [list(warning_lines(fit.warnings)), [text(f"Saved in {fit.study}.")] if fit.study else []]
-    return Group(*[line for block in blocks if block for line in ("", *block)][1:])
+    saved = [Paragraph(f"Saved in {fit.study}.")] if fit.study else []
+    return spaced(*(section(fit) for section in sections), cautions(fit.warnings), saved)
 
 
-def _read(fit: FitResult) -> Lines:
+def _read(fit: FitResult) -> Iterator[Block]:
     if len(fit.files) == 1:
-        yield text(f"Read {fit.files[0]['name']} ({fit.files[0]['format']}).", "dim")
+        yield Aside(f"Read {fit.files[0]['name']} ({fit.files[0]['format']}).")
     elif fit.files:
         kinds = Counter(file["format"] for file in fit.files)
-        yield text(f"Read {len(fit.files):,} files ({', '.join(kinds)}).", "dim")
+        yield Aside(f"Read {len(fit.files):,} files ({', '.join(kinds)}).")
     if fit.columns:
-        yield text(f"Columns: {', '.join(f'{part} = {name}' for part, name in fit.columns.items())}.", "dim")
+        yield Aside(f"Columns: {', '.join(f'{part} = {name}' for part, name in fit.columns.items())}.")
     if fit.failure:
-        yield text(f"{fit.failures:,} of {fit.observations:,} trials failed: {percent(fit.failure)}.", "bold")
+        yield Headline(f"{fit.failures:,} of {fit.observations:,} trials failed: {percent(fit.failure)}.")
 
 
-def _curve(fit: FitResult) -> Lines:
+def _curve(fit: FitResult) -> Iterator[Block]:
     if len(fit.curve) < 2:
         return
     rows = [
@@ -53,10 +48,10 @@ def _curve(fit: FitResult) -> Lines:
         )
         for point in fit.curve
     ]
-    yield table(("Load, in tokens", "Trials", "Failed", "Failure (95%)"), rows)
+    yield ResultTable(("Load, in tokens", "Trials", "Failed", "Failure (95%)"), rows)
 
 
-def _thinking(fit: FitResult) -> Lines:
+def _thinking(fit: FitResult) -> Iterator[Block]:
     def rows(points: Sequence[ThinkingPoint]) -> list[tuple[str, str, str]]:
         return [
             (
@@ -68,17 +63,17 @@ def _thinking(fit: FitResult) -> Lines:
         ]
 
     if fit.cutoffs:
-        yield table(("If cut off at", "Trials", "Failure (95%)"), rows(fit.cutoffs))
+        yield ResultTable(("If cut off at", "Trials", "Failure (95%)"), rows(fit.cutoffs))
     elif fit.thinking:
-        yield table(("Thinking", "Trials", "Failure (95%)"), rows(fit.thinking))
+        yield ResultTable(("Thinking", "Trials", "Failure (95%)"), rows(fit.thinking))
 
 
-def _samples(fit: FitResult) -> Lines:
+def _samples(fit: FitResult) -> Iterator[Block]:
     if not (samples := fit.samples):
         return
     rho = samples.correlation
-    yield text(
-        f"However many samples vote, the majority fails on {percent(samples.vote_floor)} of problems.", "bold"
+    yield Headline(
+        f"However many samples vote, the majority fails on {percent(samples.vote_floor)} of problems."
     )
     fitting = [
         f"A {name.replace('_', ' ')} law fits, and would put it at {percent(law.floor)}."
@@ -92,7 +87,7 @@ def _samples(fit: FitResult) -> Lines:
         f"({rho.low or 0:.2f} to {rho.high or 0:.2f})"
         + (f", which alone allows up to {bound.value:.1%}." if bound else "."),
     ]
-    yield text(" ".join(words))
+    yield Paragraph(" ".join(words))
     columns = {
         "Any right (pass@k)": samples.pass_at,
         "All right (pass^k)": samples.pass_all,
@@ -101,11 +96,13 @@ def _samples(fit: FitResult) -> Lines:
     if samples.plurality:
         columns["Plurality"] = samples.plurality
     sizes = [k for k in samples.pass_at if k in _SIZES_SHOWN or k == max(samples.pass_at)]
-    yield ""
-    yield table(("Samples", *columns), [(k, *(f"{by_k[k]:.1%}" for by_k in columns.values())) for k in sizes])
+    yield GAP
+    yield ResultTable(
+        ("Samples", *columns), [(k, *(f"{by_k[k]:.1%}" for by_k in columns.values())) for k in sizes]
+    )
 
 
-def _arms(fit: FitResult) -> Lines:
+def _arms(fit: FitResult) -> Iterator[Block]:
     if not fit.arms:
         return
     priced = any(arm.cost is not None for arm in fit.arms)
@@ -121,7 +118,7 @@ def _arms(fit: FitResult) -> Lines:
     yield from _some(("", "Right", "Success (95%)", *(["Mean cost"] * priced)), rows)
 
 
-def _comparisons(fit: FitResult) -> Lines:
+def _comparisons(fit: FitResult) -> Iterator[Block]:
     if not fit.comparisons:
         return
     priced = any(comparison.cost_change for comparison in fit.comparisons)
@@ -140,11 +137,11 @@ def _comparisons(fit: FitResult) -> Lines:
     )
 
 
-def _workload(fit: FitResult) -> Lines:
+def _workload(fit: FitResult) -> Iterator[Block]:
     if not (work := fit.workload):
         return
-    yield text(f"{_counted(work.runs, 'run')}, {_counted(work.calls, 'call')}.", "bold")
-    words = [f"A typical run starts at {work.base_tokens:,} tokens and takes {_counted(work.depth, 'call')}."]
+    yield Headline(f"{counted(work.runs, 'run')}, {counted(work.calls, 'call')}.")
+    words = [f"A typical run starts at {work.base_tokens:,} tokens and takes {counted(work.depth, 'call')}."]
     if work.step_tokens is not None:
         median, high = work.step_quantiles["median"], work.step_quantiles["p90"]
         words.append(
@@ -152,7 +149,7 @@ def _workload(fit: FitResult) -> Lines:
             f"{high:,.0f})."
         )
     words.append(
-        f"The largest prompt is {work.max_load:,}, with {_counted(work.compactions, 'compaction')} in all."
+        f"The largest prompt is {work.max_load:,}, with {counted(work.compactions, 'compaction')} in all."
     )
     cached = (
         f", {work.cached_tokens / work.prompt_tokens:.0%} of them cached"
@@ -163,10 +160,10 @@ def _workload(fit: FitResult) -> Lines:
     words.append(
         f"They read {amount(work.prompt_tokens)} tokens{cached}, and wrote {amount(work.output_tokens)}{usd}."
     )
-    yield text(" ".join(words))
+    yield Paragraph(" ".join(words))
 
 
-def _thresholds(fit: FitResult) -> Lines:
+def _thresholds(fit: FitResult) -> Iterator[Block]:
     if not fit.thresholds:
         return
     priced = fit.thresholds[0].usd is not None
@@ -181,27 +178,31 @@ def _thresholds(fit: FitResult) -> Lines:
         )
         for each in fit.thresholds
     ]
-    yield text(f"Had they compacted, with notes of {fit.note_tokens:,} tokens:")
-    yield table(("At", "Runs compacting", "Handoffs", "Prompt tokens", *(["Bill"] * priced), "Saving"), rows)
+    yield Paragraph(f"Had they compacted, with notes of {fit.note_tokens:,} tokens:")
+    yield ResultTable(
+        ("At", "Runs compacting", "Handoffs", "Prompt tokens", *(["Bill"] * priced), "Saving"), rows
+    )
 
 
-def _guidance(fit: FitResult) -> Lines:
+def _guidance(fit: FitResult) -> Iterator[Block]:
     if not (guidance := fit.guidance):
         return
-    yield text(in_words(guidance.rules), "" if guidance.policy else "bold")
+    from handofftax.jobs.fit.parts import in_words
+
+    yield (Paragraph if guidance.policy else Headline)(in_words(guidance.rules))
     if guidance.policy:
         size = guidance.policy.compact_at_tokens
-        yield text(
-            f"At a tax of {guidance.tax:g}: {f'hand off at {size:,} tokens' if size else 'carry on'}.", "bold"
+        yield Headline(
+            f"At a tax of {guidance.tax:g}: {f'hand off at {size:,} tokens' if size else 'carry on'}."
         )
         rows = [(_size(each.compact_at_tokens), percent(each.success)) for each in guidance.forecasts]
-        yield table(("At", "Every step right (95%)"), [*rows[1:], rows[0]])
+        yield ResultTable(("At", "Every step right (95%)"), [*rows[1:], rows[0]])
 
 
-def _some(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> Lines:
-    yield table(headers, rows[:_MOST_ROWS])
+def _some(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[Block]:
+    yield ResultTable(headers, rows[:_MOST_ROWS])
     if len(rows) > _MOST_ROWS:
-        yield text(f"--json has {len(rows) - _MOST_ROWS} more.", "dim")
+        yield Aside(f"--json has {len(rows) - _MOST_ROWS} more.")
 
 
 def _name(model: str, arm: str) -> str:
@@ -210,10 +211,6 @@ def _name(model: str, arm: str) -> str:
 
 def _size(tokens: int | None) -> str:
     return "never" if tokens is None else f"{tokens:,}"
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _signed(estimate: Estimate, digits: int) -> str:

@@ -1,4 +1,4 @@
-"""A plan in plain words and a few rows, for the terminal, the notebook and the report alike."""
+"""A plan in plain words and a few rows."""
 
 from __future__ import annotations
 
@@ -6,18 +6,31 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from handofftax.app.report import joint_words
-from handofftax.app.report.console import amount, money, spending
-from handofftax.app.report.job_text import describe
+from handofftax.app.report.blocks import Aside, Block, Headline, Paragraph, ResultTable, cautions, spaced
+from handofftax.app.report.numbers import (
+    amount,
+    cost,
+    counted,
+    crossover_words,
+    money,
+    nats,
+    points,
+    probability,
+    rate_words,
+    share,
+    small_rate,
+    spending,
+)
+from handofftax.app.report.words.policy import describe, rule_name
 
 if TYPE_CHECKING:
-    from handofftax.core.estimates import Estimate
     from handofftax.core.policy import Policy
     from handofftax.inference.plan import Option, Plan
-
-Rows = tuple[list[str], list[list[str]]]
+    from handofftax.inference.plan.results import Target
 
 _MOST_ROWS = 6
+_NOTICEABLE = 0.0005
+_AS_EXPENSIVE = 0.7
 _REGIMES = {
     "flat": "The curve is flat over this job's loads, so a handoff buys no attention back.",
     "falling": "The curve falls over this job's loads, so a fresh agent starts at a disadvantage.",
@@ -29,44 +42,28 @@ _REGIMES = {
 }
 
 
-def headline(plan: Plan) -> str:
-    """What to do."""
-    if plan.joint and plan.joint.changed:
-        return ("Simulated. " if plan.warns("simulated") else "") + joint_words.headline(plan)
-    choice = plan.choice
-    design = _instruction(choice) if choice.handoffs else "one agent throughout"
-    if plan.warns("too_weak"):
-        words = f"This model is too weak for this job in any design. The least bad: {design}."
-    elif plan.warns("borrowed"):
-        words = f"No verdict, since the curve is from another task. If it carries over: {design}."
-    elif plan.target is not None:
-        aim = f"{100 * plan.target.rate:g}% {measure(plan)}"
-        lead = f"The cheapest way to {aim}" if plan.target.reached else f"Nothing reaches {aim}. The nearest"
-        words = f"{lead}: {design}."
-    elif plan.verdict == "undecided":
-        words = f"Undecided. The best bet so far: {design}."
-    elif not choice.handoffs:
-        words = "Keep one agent." if plan.verdict == "single" else f"The best on average: {design}."
-    elif plan.verdict == "single":
-        words = f"One agent will do. A chain gains under half a point at its best: {design}."
-    else:
-        words = f"Use a chain: {design}."
-    return f"Simulated. {words}" if plan.warns("simulated") else words
+def blocks(plan: Plan) -> list[Block]:
+    headline, *reasons = opening(plan)
+    return spaced([headline], reasons, [designs(plan)], [Aside(basis(plan)), *cautions(plan.warnings)])
 
 
-def sentences(plan: Plan) -> list[str]:
-    """Why, how sure, and what would change it: one short paragraph each."""
-    parts = (_outcome, _certainty, _regime, _crossover_and_tax, _break_even, _alternatives)
-    opening = [joint_words.outcome] if plan.joint and plan.joint.changed else parts
-    every = (*opening, joint_words.rivals, joint_words.floors)
-    return [paragraph for part in every if (paragraph := " ".join(part(plan)))]
+def opening(plan: Plan) -> list[Block]:
+    """What to do; then why, how sure, and what would change it, in one short paragraph each."""
+    changed = plan.joint and plan.joint.changed
+    advice = _joint_advice(plan) if changed else _advice(plan)
+    plain = (_outcome, _certainty, _regime, _crossover_and_tax, _break_even, _alternatives)
+    reasons = (" ".join(part(plan)) for part in (*([_joint_outcome] if changed else plain), _rivals, _floors))
+    return [
+        Headline("Simulated. " * plan.warns("simulated") + advice),
+        *map(Paragraph, filter(None, reasons)),
+    ]
 
 
 def basis(plan: Plan) -> str:
     """What the plan is for, and what it rests on."""
     profile, goal = plan.profile, plan.goal
     words = (
-        f"For {steps(goal.depth)} of {profile.step_tokens:,.0f} tokens, on a base of "
+        f"For {counted(goal.depth, 'step')} of {profile.step_tokens:,.0f} tokens, on a base of "
         f"{profile.base_tokens:,.0f}."
     )
     if profile.method == "exact":
@@ -81,15 +78,15 @@ def basis(plan: Plan) -> str:
     return words
 
 
-def rows(plan: Plan) -> Rows:
-    """Headers and rows of the few designs worth seeing. The first row is the choice."""
+def designs(plan: Plan) -> ResultTable:
+    """The few designs worth seeing. The first row is the choice."""
     shown = _worth_showing(plan)
     priced = ["Cost"] if plan.goal.prices else []
     body = [
         [
             short_name(option.policy),
-            with_interval(option.success) if option.fits else "over the window",
-            with_interval(option.step_accuracy),
+            rate_words(option.success, brief=True) if option.fits else "over the window",
+            rate_words(option.step_accuracy, brief=True),
             amount(option.prompt_tokens + option.output_tokens),
             *([] if option.usd is None else [money(option.usd)]),
         ]
@@ -100,7 +97,7 @@ def rows(plan: Plan) -> Rows:
         headers.append("Per success")
         for row, option in zip(body, shown, strict=True):
             row.append(_per_success(plan, option))
-    return headers, body
+    return ResultTable(headers, body, marked=0)
 
 
 def short_name(policy: Policy) -> str:
@@ -111,11 +108,27 @@ def measure(plan: Plan) -> str:
     return "step accuracy" if plan.goal.counts_steps else "success"
 
 
-def share(rate: float) -> str:
-    """A rate that never rounds to a certainty it does not have."""
-    if 0.9995 <= rate < 1:
-        return ">99.9%"
-    return "<0.1%" if rate < 0.0005 else f"{rate:.1%}"
+def _advice(plan: Plan) -> str:
+    choice = plan.choice
+    design = _instruction(choice) if choice.handoffs else "one agent throughout"
+    if plan.warns("too_weak"):
+        return f"This model is too weak for this job in any design. The least bad: {design}."
+    if plan.warns("borrowed"):
+        return f"No verdict, since the curve is from another task. If it carries over: {design}."
+    if plan.target is not None:
+        return f"{_target(plan, plan.target)}: {design}."
+    if plan.verdict == "undecided":
+        return f"Undecided. The best bet so far: {design}."
+    if not choice.handoffs:
+        return "Keep one agent." if plan.verdict == "single" else f"The best on average: {design}."
+    if plan.verdict == "single":
+        return f"One agent will do. A chain gains under half a point at its best: {design}."
+    return f"Use a chain: {design}."
+
+
+def _target(plan: Plan, target: Target) -> str:
+    aim = f"{100 * target.rate:g}% {measure(plan)}"
+    return f"The cheapest way to {aim}" if target.reached else f"Nothing reaches {aim}. The nearest"
 
 
 def _instruction(option: Option) -> str:
@@ -173,15 +186,12 @@ def _regime(plan: Plan) -> Iterator[str]:
 def _crossover_and_tax(plan: Plan) -> Iterator[str]:
     profile, crossover, tax = plan.profile, plan.crossover, plan.tax
     if crossover is not None and (plan.verdict != "undecided" or profile.draws == 1):
-        until = "or more" if crossover.high is None else f"to {crossover.high:,}"
-        spread = "" if crossover.low == crossover.high else f" ({crossover.low:,} {until})"
         load = profile.base_tokens + profile.step_tokens * (crossover.value - 1)
         guessed = ", by extrapolation" if profile.measured_loads and load > profile.measured_loads[1] else ""
-        yield f"A chain first wins at {crossover.value:,} steps{spread}{guessed}."
+        yield f"A chain first wins at {crossover_words(crossover)}{guessed}."
     if tax is not None and profile.draws > 1:
-        spread = "" if tax.low == tax.high else f" ({tax.low:z.3f} to {tax.high:z.3f})"
         like = f", like one more step that fails {-math.expm1(-tax.value):.1%} of the time"
-        yield f"A handoff costs {tax.value:z.3f} nats{spread}{like if tax.value > 0.0005 else ''}."
+        yield f"A handoff costs {nats(tax, ' nats')}{like if tax.value > 0.0005 else ''}."
 
 
 def _break_even(plan: Plan) -> Iterator[str]:
@@ -209,6 +219,66 @@ def _alternatives(plan: Plan) -> Iterator[str]:
         yield f"Compacting at 85% of the window, the usual default,{never} would lose {lost}."
 
 
+def _joint_advice(plan: Plan) -> str:
+    """Where probes, or a budget for the job, changed the choice."""
+    design = describe(plan.policy)
+    if plan.warns("shared_failures"):
+        return f"No k will do: the samples share failures. The least bad: {design}."
+    if plan.warns("too_weak"):
+        return f"No design considered is good enough for this job. The least bad: {design}."
+    if plan.target is not None:
+        return f"{_target(plan, plan.target)}: {design}."
+    usd, tokens = plan.goal.job_usd, plan.goal.job_tokens
+    budget = money(usd) if usd else tokens and f"{amount(tokens)} tokens"
+    return f"For {budget} a job: {design}." if budget else f"The best of what was measured: {design}."
+
+
+def _joint_outcome(plan: Plan) -> Iterator[str]:
+    rate = share(plan.rate(plan.choice).value)
+    achieves = f"{rate} of steps right" if plan.goal.counts_steps else f"every step right {rate} of the time"
+    assumed = ", if its samples fail independently" if plan.warns("unproven_floor") else ""
+    yield f"It gets {achieves}{assumed}, for {cost(plan.choice)} a job."
+    if (
+        plan.target
+        and plan.target.reached
+        and not assumed
+        and plan.choice.success.low != plan.choice.success.high
+    ):
+        yield f"Its true rate meets the target with {probability(plan.target.probability)} probability."
+
+
+def _rivals(plan: Plan) -> Iterator[str]:
+    """What each other family would do with the same outlay."""
+    for rival in plan.joint.rivals if plan.joint else ():
+        ours, theirs = _rule(plan.policy), _rule(rival.option.policy)
+        ratio = rival.option.cost / max(plan.choice.cost, 1e-12)
+        if rival.lead.value >= _NOTICEABLE and rival.within_budget and ratio > _AS_EXPENSIVE:
+            yield (
+                f"For {'this money' if rival.option.usd else 'these tokens'}, {ours} should beat {theirs}: "
+                f"{points(rival.lead)}, with {probability(rival.probability)} probability."
+            )
+        elif abs(rival.lead.value) >= _NOTICEABLE:
+            verb, sign = ("lose", 1) if rival.lead.value > 0 else ("add", -1)
+            change = points(rival.lead, sign=sign).lstrip("+")
+            yield f"At {float(f'{ratio:.2g}'):,g} times the cost, {theirs} would {verb} {change}."
+
+
+def _floors(plan: Plan) -> Iterator[str]:
+    if plan.joint is None or (known := plan.joint.floors) is None:
+        return
+    outcome = {
+        "votes": "so a large enough vote beats any amount of thinking",
+        "thinking": "so enough thinking beats any vote",
+        "undecided": "which is too close to say which wins at large budgets",
+    }[known.winner]
+    votes, thinking = small_rate(known.votes), small_rate(known.thinking)
+    yield f"Votes level off at {votes} of steps failed and thinking at {thinking}, {outcome}."
+
+
+def _rule(policy: Policy) -> str:
+    return rule_name(policy).replace("one plain call", "plain calls")
+
+
 def _worth_showing(plan: Plan) -> list[Option]:
     """The choice, its rivals, each other note length at its best, and the chunks at half and double."""
     chain = plan.best_chain
@@ -230,27 +300,6 @@ def _worth_showing(plan: Plan) -> list[Option]:
     return [first, *sorted(rest, key=lambda option: (option.chunk, option.policy.note_tokens))]
 
 
-def with_interval(rate: Estimate) -> str:
-    low, high = 100 * (rate.low or 0), 100 * (rate.high or 0)
-    if high - low < 0.05:
-        return share(rate.value)
-    digits = 1 if high - low < 5 else 0
-    return f"{share(rate.value)} ({low:.{digits}f}-{high:.{digits}f})"
-
-
-def points(gain: Estimate, sign: int = 1) -> str:
-    low, high = sorted(100 * sign * (end or 0) for end in (gain.low, gain.high))
-    words = f"{100 * sign * gain.value:+z.1f} points"
-    return words if high - low < 0.05 else f"{words} ({low:z.1f} to {high:z.1f})"
-
-
-def probability(chance: float) -> str:
-    """Rounded down, so that 94.8% never reads as the 95% that a verdict needs."""
-    if not 0.01 <= chance <= 0.99:
-        return "over 99%" if chance > 0.99 else "under 1%"
-    return f"{math.floor(100 * chance + 1e-9)}%"
-
-
 def _saving(option: Option, other: Option) -> str:
     ratio = option.cost / other.cost if other.cost else 1.0
     if 0.97 < ratio < 1.03:
@@ -264,16 +313,8 @@ def _saved(saving: float) -> str:
     return "over 99%" if saving > 0.99 else f"{saving:.0%}"
 
 
-def cost(option: Option, successes: float = 1.0) -> str:
-    return money(option.usd / successes) if option.usd else f"{amount(option.cost / successes)} tokens"
-
-
 def _per_success(plan: Plan, option: Option) -> str:
     rate = plan.rate(option).value
     if rate < 1e-6:
         return "a million runs or more"
     return cost(option, rate * (plan.goal.depth if plan.goal.counts_steps else 1))
-
-
-def steps(depth: int) -> str:
-    return "1 step" if depth == 1 else f"{depth:,} steps"

@@ -1,25 +1,38 @@
-"""How a tuning ends in the terminal."""
+"""A tuned plan in words."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from rich.console import Group
-
-from handofftax.app.report.console import amount, money, percent, spending, table, text, warning_lines
-from handofftax.app.report.job_text import describe, render_dry_run
+from handofftax.app.report.blocks import Aside, Block, Headline, Paragraph, ResultTable, cautions, spaced
+from handofftax.app.report.numbers import amount, money, percent, spending
+from handofftax.app.report.words.policy import describe
 
 if TYPE_CHECKING:
     from handofftax.inference.plan import Option
     from handofftax.inference.plan.results import Alternative
-    from handofftax.jobs.results import DryRun
-    from handofftax.jobs.tune import TunedOption, TunedPlan
+    from handofftax.jobs.tune import TunedPlan
 
 _MOST_ROWS = 16
 
 
-def render_tuned(plan: TunedPlan) -> Group:
-    headline, *more = filter(None, (_headline(plan), _verdict(plan), _cheaper(plan), _extra_steps(plan)))
+def blocks(plan: TunedPlan) -> list[Block]:
+    return spaced(opening(plan), [policies(plan)], [Aside(basis(plan)), *cautions(plan.warnings)])
+
+
+def opening(plan: TunedPlan) -> list[Block]:
+    reasons = filter(None, (_verdict(plan), _cheaper(plan), _extra_steps(plan)))
+    return [_headline(plan), *map(Paragraph, reasons)]
+
+
+def basis(plan: TunedPlan) -> str:
+    return (
+        f"From {plan.episodes:,} runs on {plan.cases:,} cases. Success pools all runs through the fitted "
+        f"curve and tax; Reached counts the runs that handed off. Spent: {spending(plan.spent)}."
+    )
+
+
+def policies(plan: TunedPlan) -> ResultTable:
     best = sorted(plan.options, key=lambda option: -option.success.value)[:_MOST_ROWS]
     shown = [option for option in plan.options if option in (*best, plan.choice, plan.baseline)]
     headers = [
@@ -32,52 +45,24 @@ def render_tuned(plan: TunedPlan) -> Group:
     ]
     scored = any(option.score is not None for option in shown)
     rows = [
-        [*_row(option, plan), *(["" if option.score is None else f"{option.score:.3g}"] if scored else [])]
+        [
+            _name(option),
+            percent(option.success).replace("%", ""),
+            f"{option.episodes:,}",
+            f"{option.reached:,}" if option.policy.hands_off else "",
+            f"{option.steps:.1f}",
+            amount(option.prompt_tokens + option.output_tokens) if option.usd is None else money(option.usd),
+            *["" if option.score is None else f"{option.score:.3g}"] * scored,
+        ]
         for option in shown
     ]
-    method = (
-        f"From {plan.episodes:,} runs on {plan.cases:,} cases. Success pools all runs through the fitted "
-        f"curve and tax; Reached counts the runs that handed off. Spent: {spending(plan.spent)}."
-    )
-    return Group(
-        text(headline, "bold"),
-        *map(text, more),
-        text(""),
-        table(headers + ["Score"] * scored, rows),
-        text(""),
-        text(method, "dim"),
-        *warning_lines(plan.warnings),
-    )
-
-
-def render_rehearsal(outlay: DryRun) -> Group:
-    """Before any run there are no calls or tokens to show."""
-    if outlay.calls:
-        return render_dry_run(outlay)
-    lines = [outlay.remark]
-    if outlay.detectable is not None:
-        lines.append(
-            f"That can detect a difference of {100 * outlay.detectable:.0f} points in {outlay.detectable_in}."
-        )
-    return Group(*map(text, lines), text("A dry run: nothing was run or stored.", "dim"))
+    marked = shown.index(plan.choice) if plan.choice in shown else None
+    return ResultTable(headers + ["Score"] * scored, rows, marked, pointer=True)
 
 
 def _name(option: Option) -> str:
     writer = option.policy.note_model
     return describe(option.policy) + (f" by {writer}" if writer else "")
-
-
-def _row(option: TunedOption, plan: TunedPlan) -> list[object]:
-    cost = amount(option.prompt_tokens + option.output_tokens) if option.usd is None else money(option.usd)
-    mark = "> " if option == plan.choice else "  "
-    return [
-        text(mark + _name(option), "bold" if option == plan.choice else ""),
-        percent(option.success).replace("%", ""),
-        f"{option.episodes:,}",
-        f"{option.reached:,}" if option.policy.hands_off else "",
-        f"{option.steps:.1f}",
-        cost,
-    ]
 
 
 def _difference(other: Alternative) -> str:
@@ -88,14 +73,18 @@ def _difference(other: Alternative) -> str:
     )
 
 
-def _headline(plan: TunedPlan) -> str:
+def _headline(plan: TunedPlan) -> Headline:
     baseline = _name(plan.baseline)
     if plan.choice == plan.baseline and plan.margin is not None:
-        return f'Keep "{baseline}": no cheaper policy is yet shown to be within {plan.margin:g} points of it.'
+        return Headline(
+            f'Keep "{baseline}": no cheaper policy is yet shown to be within {plan.margin:g} points of it.'
+        )
     if plan.choice == plan.baseline:
-        return f'Keep "{baseline}": no policy tried did better.'
+        return Headline(f'Keep "{baseline}": no policy tried did better.')
     why = "Best on the evidence" if plan.margin is None else f"Cheapest within {plan.margin:g} points"
-    return f'{why}: {_name(plan.choice)}. Against "{baseline}", {_difference(plan.against_baseline)}.'
+    return Headline(
+        f"{why}: {_name(plan.choice)}.", f'Against "{baseline}", {_difference(plan.against_baseline)}.'
+    )
 
 
 def _verdict(plan: TunedPlan) -> str | None:

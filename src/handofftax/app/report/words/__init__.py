@@ -1,0 +1,1 @@
+"""What each result says, as blocks. Nothing here knows where it will be shown."""

@@ -1,0 +1,105 @@
+"""A measurement, a trial, a run and a dry run, in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from handofftax.app.report.blocks import GAP, Aside, Block, Headline, Paragraph, ResultTable, cautions
+from handofftax.app.report.numbers import amount, money, percent, spending
+from handofftax.app.report.words.policy import describe
+
+if TYPE_CHECKING:
+    from handofftax.jobs.results import ArmComparison, DryRun, Measurement, RunResult, TrialResult
+
+_SIGNIFICANT = 0.05
+
+
+def measurement_blocks(measurement: Measurement) -> Iterator[Block]:
+    """What follows its analysis."""
+    why = (
+        f"The budget of {measurement.budget} is spent."
+        if measurement.budget_reached
+        else "The measurement is complete."
+    )
+    yield Paragraph(f"{why} The study in {measurement.study} holds {spending(measurement.spent)}.")
+    yield from cautions(measurement.warnings)
+
+
+def trial_blocks(trial: TrialResult) -> Iterator[Block]:
+    measure = "step accuracy" if trial.counts_steps else "success"
+    reused = any(warning.code == "reused_cases" for warning in trial.warnings)
+    method = (
+        f"{measure.capitalize()} at depth {trial.depth} under the check '{trial.check}', "
+        f"on {trial.arms[0].episodes} paired episodes{'' if reused else ' that calibration never saw'}. "
+        f"The forecast was stored before they ran. Spent: {spending(trial.spent)}."
+    )
+    yield from (Headline(_finding(trial, each, measure)) for each in trial.comparisons)
+    yield from (GAP, _arms_table(trial), GAP)
+    for part in reversed(trial.early):
+        yield from (Paragraph(f"The same runs, to step {part.depth}:"), _arms_table(part), GAP)
+    yield from (Aside(method), *cautions(trial.warnings))
+
+
+def _finding(trial: TrialResult, comparison: ArmComparison, measure: str) -> str:
+    gain, p_value = comparison.gain, comparison.p_value
+    low, high = 100 * (gain.low or 0), 100 * (gain.high or 0)
+    outcome, evidence = "beat" if gain.value > 0 else "lost to", f"95%: {low:+.1f} to {high:+.1f}, "
+    if p_value >= _SIGNIFICANT:
+        outcome = "could not be told from"
+        # The test is exact and the interval is not, so where they disagree the test speaks alone.
+        evidence = evidence if low <= 0 <= high else ""
+    return (
+        f"{describe(trial.arms[comparison.arm].policy).capitalize()}: {outcome} the baseline "
+        f"({describe(trial.arms[0].policy)}), with {100 * gain.value:+.1f} points of {measure} "
+        f"({evidence}p = {p_value:.2g})."
+    )
+
+
+def _arms_table(trial: TrialResult) -> ResultTable:
+    headers = ["Design", "Forecast", "Observed", "Miss"]
+    rows = [
+        [
+            describe(arm.policy),
+            percent(arm.forecast),
+            percent(arm.observed),
+            f"{100 * (arm.observed.value - arm.forecast.value):+.1f}",
+        ]
+        for arm in trial.arms
+    ]
+    if trial.counts_steps:
+        headers.append("All right")
+        for row, arm in zip(rows, trial.arms, strict=True):
+            row.append(f"{arm.observations.success.value:.0%}")
+    return ResultTable(headers, rows)
+
+
+def run_blocks(run: RunResult) -> list[Block]:
+    done = f"Ran {run.episodes:,} episodes, {run.steps:,} steps in all ({describe(run.policy)})."
+    if run.step_accuracy is None:
+        graded = "No step was graded."
+    else:
+        graded = (
+            f"{run.succeeded:,} succeeded, and {run.step_accuracy:.1%} of steps were right, "
+            f"under the check '{run.check}'."
+        )
+    spent = f"Spent: {spending(run.spent)}. Every call is in {run.study}."
+    return [Headline(f"{done} {graded}"), Aside(spent), *cautions(run.warnings)]
+
+
+def dry_run_blocks(outlay: DryRun) -> Iterator[Block]:
+    # Until a user's own agent has run, there are no calls or tokens to show.
+    sized = outlay.calls or not outlay.remark
+    if sized:
+        unknown = "The price is unknown: give it with --prices."
+        yield Paragraph(
+            f"About {outlay.calls:,} calls, {amount(outlay.prompt_tokens)} prompt tokens and "
+            f"{amount(outlay.output_tokens)} output tokens. "
+            + (unknown if outlay.usd is None else f"That is {money(outlay.usd)}.")
+        )
+    if outlay.remark:
+        yield Paragraph(outlay.remark)
+    if outlay.detectable is not None:
+        least = f"{100 * outlay.detectable:.{1 if sized else 0}f}"
+        yield Paragraph(f"That can detect a difference of {least} points in {outlay.detectable_in}.")
+    yield Aside(f"A dry run: nothing was {'sent' if sized else 'run'} or stored.")
