@@ -20,10 +20,19 @@ def test_encodings_and_line_ends(tmp_path, encoding, end):
     assert files.read_text(write(tmp_path, "t", text.replace("\n", end).encode(encoding))) == text
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize(
+    "text", ["é\n", "a\u00a0b\n", "5 € – 10 £ … ±2 °C\n", "load;ok;who\n" + "137;1;é\n" * 40]
+)
+def test_text_that_is_no_prose(tmp_path, encoding, text):
+    assert files.read_text(write(tmp_path, "t", f"n\n{text}".encode(encoding))) == f"n\n{text}"
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ("a\nпривет".encode("cp1251"), "line 2: .* Save the file as UTF-8"),
+        (("n,who\n" + "1,Ann\n" * 2000 + "2,Иван").encode("cp1251"), "line 2002: .* Save the file as UTF-8"),
         ("a\n上下文窗口".encode("gbk"), "line 2: .* Save the file as UTF-8"),
         ("é\n".encode() + b"\xe9", "line 2: .* Save the file as UTF-8"),
         ("abc".encode("utf-16")[:-1], "cut off"),

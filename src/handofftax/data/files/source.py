@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import codecs
 import io
+import math
 import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import charset_normalizer
+
 from handofftax.core.errors import BadInput
 from handofftax.data.files import archives, limits
 
 PathLike = str | os.PathLike[str]
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+_WIDE = re.compile(rb"\A\xff\xfe|\A\xfe\xff|\0.\0", re.DOTALL)
+_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+# Nearly any bytes decode as Windows-1252, and charset-normalizer takes Cyrillic or damaged UTF-8 for it.
+# Western text has an accent here and there: neither whole words of them, nor a letter of UTF-8.
+_NOT_WESTERN = re.compile(
+    rb"[\x80-\xff]{4}|(?:[\x81-\x9f][\x40-\xfc]){3}|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}"
 )
-_UTF8_LETTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
-# Western text has an accent here and there; Cyrillic and East Asian code pages give whole words of them.
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|(?:[\x81-\x9f][\x40-\xfc]){3}|[\x81\x8d\x8f\x90\x9d]")
 
 
 @dataclass(frozen=True)
@@ -80,37 +81,24 @@ def lines(source: Source) -> io.TextIOWrapper:
 
 
 def _as_utf8(data: bytes, name: str) -> bytes:
-    if encoding := _wide_encoding(data):
-        try:
-            return data.decode(encoding).encode()
-        except UnicodeError:
-            raise BadInput(f"{name} starts as {encoding.upper()} but is cut off or damaged.") from None
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise BadInput(f"{name} is an old or encrypted Office file. Save it as .xlsx or CSV.")
-    if data[:1024].count(0) > 3 or data.startswith((b"PK\x03\x04", b"%PDF-")):
+    if data.startswith((b"PK\x03\x04", b"%PDF-")):
         raise BadInput(f"{name} is not a text file.")
-    if data.isascii():
-        return data
-    try:
-        data.decode()
-    except UnicodeDecodeError as error:
-        if not _UTF8_LETTER.search(data) and not _NOT_WESTERN.search(data):
-            return data.decode("cp1252").encode()
-        line = data.count(b"\n", 0, error.start) + 1
-        raise BadInput(
-            f"{name}, line {line}: the text is neither UTF-8 nor Western European, and its encoding "
-            "cannot be told. Save the file as UTF-8."
-        ) from None
-    return data
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    even, odd = data[:200:2], data[1:200:2]
-    if odd.count(0) > len(odd) / 2 and 0 not in even:
-        return "utf-16-le"
-    if even.count(0) > len(even) / 2 and 0 not in odd:
-        return "utf-16-be"
-    return None
+    if _WIDE.search(data, 0, 1024):
+        encodings, problem = _WIDE_ENCODINGS, " is not a text file, or is UTF-16 or UTF-32 that is cut off."
+    else:
+        try:
+            if not data.isascii():
+                data.decode()
+            return data
+        except UnicodeDecodeError as error:
+            line = data.count(b"\n", 0, error.start) + 1
+        encodings = ["cp1252"]
+        problem = f", line {line}: the text is neither UTF-8 nor Western European. Save the file as UTF-8."
+    # The default threshold is for prose, and refuses a table of numbers with an accent in each row.
+    reading = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=math.inf).best()
+    is_foreign = "cp1252" in encodings and _NOT_WESTERN.search(data)
+    if reading is None or is_foreign or "\0" in str(reading)[:1024]:
+        raise BadInput(name + problem)
+    return str(reading).encode()
