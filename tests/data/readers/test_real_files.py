@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 from handofftax import BadInput, fit
-from handofftax.data.readers.dataset import Request, read_dataset
+from handofftax.data.readers.dataset import ReadOptions, read_dataset
 from tests.data.readers.samples import DATA, codes, loads, needs_data
 
 pytestmark = needs_data
@@ -18,7 +18,7 @@ def right(points):
 
 
 def trials_of(path):
-    return read_dataset([path], Request()).trials
+    return read_dataset([path], ReadOptions()).trials
 
 
 def successes_by_problem(path):

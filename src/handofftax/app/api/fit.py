@@ -106,14 +106,14 @@ def fit(files: Paths = (), /, *more: str | os.PathLike[str], **options: Unpack[F
 
 
 def _analyse(paths: Sequence[Any], given: dict[str, Any], stated: "Parts") -> "tuple[FitResult, Parts]":
-    from handofftax.data.readers.dataset import Request, read_dataset
+    from handofftax.data.readers.dataset import ReadOptions, read_dataset
     from handofftax.jobs.fit.analysis import analyse
 
     if "success" in given and "failure" in given and "count" in given:
         raise BadInput("With --count, give --success or --failure, not both.")
     if given.get("decimal_mark", "point") not in ("point", "comma"):
         raise BadInput(f"decimal_mark must be point or comma, not {given['decimal_mark']!r}.")
-    request = Request(
+    request = ReadOptions(
         columns={part: str(given[part]) for part in _PARTS if part in given},
         where=_where(given),
         score=given.get("score"),

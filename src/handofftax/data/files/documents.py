@@ -12,7 +12,7 @@ import msgspec
 
 from handofftax.core.errors import BadInput
 from handofftax.data.files.limits import MAX_NESTING
-from handofftax.data.files.source import PathLike, Source, load
+from handofftax.data.files.source import FileContent, PathLike, load
 
 _decode = msgspec.json.Decoder().decode
 _STRING = r'("(?:[^"\\\n]++|\\.)*+"?)'
@@ -40,11 +40,13 @@ def parse_json(text: str | bytes, name: str, *, unique_keys: bool = False) -> An
     return value
 
 
-def is_json(source: Source) -> bool:
+def is_json(source: FileContent) -> bool:
     return _STARTS_JSON.match(source.utf8, _start(source)) is not None
 
 
-def json_values(source: Source, on_cut_off: Callable[[int], None] | None = None) -> Iterator[tuple[int, Any]]:
+def json_values(
+    source: FileContent, on_cut_off: Callable[[int], None] | None = None
+) -> Iterator[tuple[int, Any]]:
     """Each top-level value with its first line: one for a document, one a line for JSON Lines.
 
     With `on_cut_off`, a broken last line is passed to it by number: a running program leaves one.
@@ -89,7 +91,7 @@ def _forgiving(
                 yield number, value
 
 
-def item_lines(source: Source) -> Iterator[int]:
+def item_lines(source: FileContent) -> Iterator[int]:
     """The line on which each object of a top-level array starts."""
     depth, line = 0, 1
     for token in re.finditer(rb'"(?:[^"\\\n]++|\\.)*+"|//.*|[\[\]{}\n]', source.utf8):
@@ -100,7 +102,7 @@ def item_lines(source: Source) -> Iterator[int]:
         depth += (mark in (b"[", b"{")) - (mark in (b"]", b"}"))
 
 
-def _start(source: Source) -> int:
+def _start(source: FileContent) -> int:
     skipped = _BEFORE_JSON.match(source.utf8)
     return skipped.end() if skipped else 0
 

@@ -13,7 +13,7 @@ from operator import itemgetter
 from handofftax.core.errors import BadInput
 from handofftax.core.numbers import try_number
 from handofftax.data.files import limits
-from handofftax.data.files.source import Source, lines
+from handofftax.data.files.source import FileContent, lines
 from handofftax.data.files.structs import field_name
 
 Row = tuple[int, list[str]]
@@ -43,12 +43,12 @@ class Grid:
             )
 
 
-def delimited_grid(source: Source, known: Collection[str]) -> Grid:
+def delimited_grid(source: FileContent, known: Collection[str]) -> Grid:
     """`known` holds column names that the caller expects, which helps to tell the header from a title."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_BYTES - 1))
     if source.utf8.startswith(b"```") and source.utf8.rstrip().endswith(b"\n```"):
         # Pasted from a chat. The first line stays, empty, so that the others keep their numbers.
-        source = Source(source.name, source.utf8.rstrip()[source.utf8.index(b"\n") : -3])
+        source = FileContent(source.name, source.utf8.rstrip()[source.utf8.index(b"\n") : -3])
     hint = re.match(rb'"?sep=([,;|\t:])"?\s*?\n', source.utf8, re.IGNORECASE)
     separator = hint[1].decode() if hint else max(_SEPARATORS, key=lambda s: _fit(source, s, known))
     sample = _sample(source, separator)[1 if hint else 0 :]
@@ -58,7 +58,7 @@ def delimited_grid(source: Source, known: Collection[str]) -> Grid:
     # A cell's own spaces are part of its text, unless the header shows that the writer pads every cell.
     padded = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
     if header[-1].endswith(" ") and not header[0].endswith(" "):
-        source = Source(source.name, re.sub(rb"(?<! ) ++$", b"", source.utf8, flags=re.MULTILINE))
+        source = FileContent(source.name, re.sub(rb"(?<! ) ++$", b"", source.utf8, flags=re.MULTILINE))
     titles = sum(number < line for number, _ in sample)
     return _below_header(_split(source, separator, padded, line), source.name, titles, separator)
 
@@ -116,7 +116,7 @@ def _squared(batch: Batch, header: list[str], name: str) -> Batch:
     return numbers, kept
 
 
-def _split(source: Source, separator: str, padded: bool, first: int) -> Iterator[Batch]:
+def _split(source: FileContent, separator: str, padded: bool, first: int) -> Iterator[Batch]:
     quoted = separator != "\t" or b'"' not in source.utf8 or _quotes_pair_up(source)
     reader = csv.reader(
         islice(lines(source), first - 1, None),
@@ -146,7 +146,7 @@ def _line_numbers(first: int, rows: list[list[str]]) -> list[int]:
     return list(accumulate((1 + "".join(cells).count("\n") for cells in rows), initial=first))
 
 
-def _quotes_pair_up(source: Source) -> bool:
+def _quotes_pair_up(source: FileContent) -> bool:
     """Many writers of tab-separated text never quote, so that a quote there is only a character."""
     try:
         return all(True for _ in csv.reader(lines(source), delimiter="\t", strict=True))
@@ -154,7 +154,7 @@ def _quotes_pair_up(source: Source) -> bool:
         return False
 
 
-def _sample(source: Source, separator: str) -> list[Row]:
+def _sample(source: FileContent, separator: str) -> list[Row]:
     reader = csv.reader(islice(lines(source), 100_000), delimiter=separator)
     rows: list[Row] = []
     line = 1
@@ -167,7 +167,7 @@ def _sample(source: Source, separator: str) -> list[Row]:
     return rows
 
 
-def _fit(source: Source, separator: str, known: Collection[str]) -> tuple[int, bool, float]:
+def _fit(source: FileContent, separator: str, known: Collection[str]) -> tuple[int, bool, float]:
     """How much the text looks like a table under this separator."""
     sample = _sample(source, separator)
     if not sample:

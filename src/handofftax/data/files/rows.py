@@ -10,7 +10,7 @@ from handofftax.core.errors import BadInput
 from handofftax.data.files import workbooks
 from handofftax.data.files.documents import is_json, item_lines, json_values
 from handofftax.data.files.grids import Grid, delimited_grid, sheet_grid
-from handofftax.data.files.source import PathLike, Source, load
+from handofftax.data.files.source import FileContent, PathLike, load
 from handofftax.data.files.structs import field_name
 
 Record = tuple[int, dict[str, Any]]
@@ -35,14 +35,14 @@ def read_records(
     return records
 
 
-def open_grid(source: Source, known: Collection[str]) -> Grid | None:
+def open_grid(source: FileContent, known: Collection[str]) -> Grid | None:
     """None where the file holds records and not cells."""
     if source.is_zip:
         return sheet_grid(workbooks.sheets(source), source.name, known)
     return None if source.is_parquet or is_json(source) else delimited_grid(source, known)
 
 
-def open_records(source: Source) -> Iterator[Record]:
+def open_records(source: FileContent) -> Iterator[Record]:
     return (
         workbooks.frame_records(workbooks.parquet_frame(source), source.name)
         if source.is_parquet

@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import charset_normalizer
-
 from handofftax.core.errors import BadInput
 from handofftax.data.files import archives, limits
 
@@ -28,7 +26,7 @@ _NOT_WESTERN = re.compile(
 
 
 @dataclass(frozen=True)
-class Source:
+class FileContent:
     name: str
     data: bytes
 
@@ -49,7 +47,7 @@ class Source:
         return re.sub(rb"\r\r?\n|\r", b"\n", text) if b"\r" in text else text
 
 
-def load(path: PathLike) -> Source:
+def load(path: PathLike) -> FileContent:
     """Read a file once, so that a pipe works too. gzip and zstd are undone."""
     name = os.fspath(path)
     too_large = BadInput(f"{name} is over the limit of {limits.MAX_BYTES >> 30} GiB a file.", "too_large")
@@ -68,7 +66,7 @@ def load(path: PathLike) -> Source:
         raise BadInput(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
     if data is None:
         raise too_large
-    return Source(name, archives.decompress(data, name))
+    return FileContent(name, archives.decompress(data, name))
 
 
 def read_text(path: PathLike) -> str:
@@ -76,7 +74,7 @@ def read_text(path: PathLike) -> str:
     return load(path).utf8.decode()
 
 
-def lines(source: Source) -> io.TextIOWrapper:
+def lines(source: FileContent) -> io.TextIOWrapper:
     return io.TextIOWrapper(io.BytesIO(source.utf8), encoding="utf-8", newline="\n")
 
 
@@ -96,6 +94,8 @@ def _as_utf8(data: bytes, name: str) -> bytes:
             line = data.count(b"\n", 0, error.start) + 1
         encodings = ["cp1252"]
         problem = f", line {line}: the text is neither UTF-8 nor Western European. Save the file as UTF-8."
+    import charset_normalizer
+
     # The default threshold is for prose, and refuses a table of numbers with an accent in each row.
     reading = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=math.inf).best()
     is_foreign = "cp1252" in encodings and _NOT_WESTERN.search(data)

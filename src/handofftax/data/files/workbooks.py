@@ -14,7 +14,7 @@ from handofftax.core.errors import BadInput, import_extra
 from handofftax.data.files import limits
 from handofftax.data.files.archives import Archive
 from handofftax.data.files.grids import Row
-from handofftax.data.files.source import Source
+from handofftax.data.files.source import FileContent
 
 _TOO_MANY_CELLS = 97
 # Run in a process of its own: a damaged length makes polars abort, which no `except` can catch.
@@ -27,7 +27,7 @@ sys.stdout.buffer.write(scan.collect().write_ipc_stream(None).getvalue())
 """
 
 
-def sheets(source: Source) -> Iterator[list[Row]]:
+def sheets(source: FileContent) -> Iterator[list[Row]]:
     archive = Archive(source.data, source.name)
     if "xl/workbook.xml" not in archive.names:
         raise BadInput(f"{source.name} is a ZIP archive but not an .xlsx workbook. Unpack it first.")
@@ -44,7 +44,7 @@ def sheets(source: Source) -> Iterator[list[Row]]:
                 yield [(number, list(cells)) for number, cells in enumerate(rows, 1)]
 
 
-def parquet_frame(source: Source) -> Any:
+def parquet_frame(source: FileContent) -> Any:
     """A polars DataFrame."""
     polars = import_extra("polars", "tables")
     with _damage_named(source.name, "Parquet file"):

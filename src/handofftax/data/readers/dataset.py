@@ -23,7 +23,7 @@ _OF_A_CALL = ("model", "agent", "conversation")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class ReadOptions:
     columns: Mapping[str, str] = field(default_factory=dict)
     where: Sequence[Condition] = ()
     score: str | None = None
@@ -47,12 +47,12 @@ class Dataset:
     warnings: list[Caveat] = field(default_factory=list)
 
 
-def read_dataset(paths: Sequence[PathLike], request: Request) -> Dataset:
+def read_dataset(paths: Sequence[PathLike], request: ReadOptions) -> Dataset:
     return _Gathering(request).read(paths)
 
 
 class _Gathering:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: ReadOptions) -> None:
         self.request, self.data = request, Dataset(may_compare_files="arm" not in request.columns)
         self.trials: list[Trials] = []
         self.runs: list[Runs] = []

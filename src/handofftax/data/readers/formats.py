@@ -15,7 +15,7 @@ from handofftax.data.files import table as tables
 from handofftax.data.files.archives import Archive
 from handofftax.data.files.documents import json_values
 from handofftax.data.files.rows import Record, json_records, open_grid
-from handofftax.data.files.source import PathLike, Source
+from handofftax.data.files.source import FileContent, PathLike
 from handofftax.data.files.table import Table
 from handofftax.data.readers import (
     claude_code,
@@ -69,7 +69,7 @@ def expand(paths: Sequence[PathLike]) -> Iterator[tuple[str, bool]]:
 
 # Parsed files hold no cycles, and looking for some takes a third of the time.
 @collected_after(10**9)
-def read(source: Source) -> tuple[Reading, Table]:
+def read(source: FileContent) -> tuple[Reading, Table]:
     """A file's traces, and its rows: the table that it is, or the graded runs of an evaluation log."""
     reading = Reading(source.name)
     if source.is_zip and inspect_log.matches_archive(archive := Archive(source.data, source.name)):
@@ -89,7 +89,7 @@ def read(source: Source) -> tuple[Reading, Table]:
     return reading, tables.from_records(reading.outcomes, source.name)
 
 
-def _read_parquet(source: Source, reading: Reading) -> Table:
+def _read_parquet(source: FileContent, reading: Reading) -> Table:
     frame = workbooks.parquet_frame(source)
     head = [row for _, row in islice(workbooks.frame_records(frame, source.name), _RECORDS_TO_TELL_BY)]
     distinct = len(set(map(field_name, frame.columns))) == frame.width
@@ -101,7 +101,7 @@ def _read_parquet(source: Source, reading: Reading) -> Table:
     return _read_records(workbooks.frame_records(frame, source.name), reading)
 
 
-def _json_records(source: Source, reading: Reading) -> Iterator[Record]:
+def _json_records(source: FileContent, reading: Reading) -> Iterator[Record]:
     def cut_off(_: int) -> None:
         reading.left_out["last lines that were cut off"] += 1
 
