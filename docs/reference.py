@@ -12,7 +12,7 @@ Each command is also a function of `handofftax`, with its flags as keywords: `--
 
 With `--json`, a command prints one JSON object on standard output and nothing else there; on failure it is
 `{"error": {"code", "message"}}`. Progress goes to standard error. The keys of a plan are in
-[planning](planning.md).
+[studies](studies.md).
 
 | Exit status | Meaning |
 |---|---|

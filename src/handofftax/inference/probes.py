@@ -80,7 +80,7 @@ class Probe(Struct, frozen=True, kw_only=True):
     rules: tuple[Rule, ...]
     """The first is one plain call."""
     findings: dict[str, Any]
-    """The probe's own estimates, as JSON. docs/redundancy.md lists them."""
+    """The probe's own estimates, as JSON. docs/reference.md lists them."""
     spent: Spent = Spent()
     warnings: tuple[Caveat, ...] = ()
 

@@ -1,4 +1,4 @@
-"""How much a file may hold. docs/your-data.md states these."""
+"""How much a file may hold. docs/reference.md states these."""
 
 MAX_BYTES = 2 * 1024**3
 """Of a file, and of all that an archive expands to."""

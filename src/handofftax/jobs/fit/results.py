@@ -1,4 +1,4 @@
-"""What `fit` hands back. docs/your-data.md defines each field."""
+"""What `fit` hands back. docs/reference.md defines each field."""
 
 from __future__ import annotations
 

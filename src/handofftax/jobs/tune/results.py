@@ -27,7 +27,7 @@ class TunedOption(Option, frozen=True, kw_only=True):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TunedPlan(Plan):
-    """`cheaper` is set against the baseline. docs/your-agent.md defines the added fields."""
+    """`cheaper` is set against the baseline. docs/reference.md defines the added fields."""
 
     choice: TunedOption
     single: TunedOption
