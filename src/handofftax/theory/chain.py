@@ -76,7 +76,7 @@ class Chain:
         return check.plain(np.maximum(depths * sums.level + sums.chain(depths, chunks), 0.0))
 
     def success(self, depth: ArrayLike, chunk: ArrayLike | None = None) -> Values:
-        """`S = exp(-G)`. With no chunk, one agent's."""
+        """Equation 1: `S = exp(-G)`. With no chunk, one agent's."""
         return check.plain(np.exp(-self.loss(depth, depth if chunk is None else chunk)))
 
     def advantage(self, depth: ArrayLike, chunk: ArrayLike = 1) -> Values:
@@ -85,7 +85,7 @@ class Chain:
         return check.plain(Sums(self, int(np.max(depths, initial=1))).advantage(depths, chunks))
 
     def best_chunk(self, depth: int) -> int:
-        """The chunk of least loss among all from 1 to the depth. A tie goes to the fewer handoffs."""
+        """The chunk that minimises Equation 5, from 1 to the depth. A tie goes to the fewer handoffs."""
         depths = check.steps("depth", depth)
         last = check.single("depth", depths)
         losses = Sums(self, last).chain(depths, np.arange(1, last + 1))

@@ -103,7 +103,7 @@ def linear_chunk(
 def linear_best_divisor(
     depth: int, *, slope: float, step_tokens: float, note_tokens: float = 0, tax: float
 ) -> int:
-    """Theorem 4: the best chunk that divides the depth is one of the two that bracket m*."""
+    """Theorem 4: the best chunk that divides the depth is one of the two that bracket `linear_chunk`."""
     last = check.single("depth", check.steps("depth", depth))
     ideal = linear_chunk(last, slope=slope, step_tokens=step_tokens, note_tokens=note_tokens, tax=tax)
     small = [size for size in range(1, math.isqrt(last) + 1) if last % size == 0]

@@ -51,7 +51,7 @@ def always_wins_from(chain: Chain, chunk: int = 1, *, max_depth: int = MAX_DEPTH
 
 
 def crossover_depth(chain: Chain, *, max_depth: int | None = None) -> int | None:
-    """The least depth at which some chunk beats one agent, or None if there is none up to `max_depth`.
+    """Theorem 2: the least L with `max_m D(L, m) > 0`, or None if there is none up to `max_depth`.
 
     That is a million by default. It is 5,000 where every depth must be tried with every chunk: for a
     curve that falls, or a tax that depends on the chunk.

@@ -27,7 +27,7 @@ def voted_chain_loss(depth: ArrayLike, *, step_failure: ArrayLike, tax: ArrayLik
 
 
 def step_failure_allowed(depth: ArrayLike, target: ArrayLike, *, tax: ArrayLike = 0.0) -> Values:
-    """Corollary 4 solved for the vote: the most a step may fail. 0 if the taxes alone miss the target."""
+    """Corollary 4: a step may fail `1 - exp((ln t + (L - 1)·h)/L)` of the time, and at least 0."""
     depths = check.count("depth", depth)
     left = -np.log(check.target("target", target)) - (depths - 1) * check.non_negative("tax", tax)
     return check.plain(0.0 - np.expm1(-np.maximum(left, 0.0) / depths))
@@ -42,7 +42,7 @@ def tax_allowed(depth: ArrayLike, target: ArrayLike) -> Values:
 def votes_needed(
     law: Law | float, depth: int, target: float, *, tax: float = 0.0, max_votes: int = 9_999
 ) -> int | None:
-    """The fewest votes a step at which single-step agents reach the target, or None if `max_votes` do not."""
+    """Corollary 4: the least N with `E_vote(N) ≤ step_failure_allowed`, or None if above `max_votes`."""
     allowed = check.single("depth, target and tax", np.asarray(step_failure_allowed(depth, target, tax=tax)))
     rates = as_law(law)
     check.single("law", np.asarray(rates.failure))

@@ -18,7 +18,7 @@ from handofftax.theory.curves import to_loss
 
 
 def effective_recall(recall: ArrayLike, dependence: ArrayLike) -> Values:
-    """`q_eff = q(1 - ρ_gv)`, ρ_gv being the chance that the verifier shares the failure's cause."""
+    """Equation 6: `q_eff = q(1 - ρ_gv)`, ρ_gv being the chance that the verifier shares the failure."""
     return check.plain(
         check.probability("recall", recall) * (1 - check.probability("dependence", dependence))
     )
@@ -81,7 +81,7 @@ class VerifiedChain:
         check.single("step_failure", check.probability("step_failure", self.step_failure))
 
     def loss(self, depth: ArrayLike) -> Values:
-        """`G = g(c0 + k) + (L - 1)(ℓ_v + h)`, where `ℓ_v = -ln(1 - T)`."""
+        """Corollary 2: `G = g(c0 + k) + (L - 1)(ℓ_v + h)`, where `ℓ_v = -ln(1 - T)`."""
         depths = check.count("depth", depth)
         return check.plain(
             self.chain.single_loss(1) + (depths - 1) * np.where(depths > 1, self._later_loss(), 0.0)

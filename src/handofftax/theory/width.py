@@ -25,7 +25,7 @@ class Branches(NamedTuple):
 def branch_losses(
     chain: Chain, depth: ArrayLike, width: ArrayLike, *, chunk: ArrayLike | None = None
 ) -> Branches:
-    """W branches of L steps: `U_{WL}` in one context, against `W·(U_L + h_eff)` in fresh ones.
+    """Section 4.2, for W branches of L steps: `U_{WL}` in one context, against `W·(U_L + h_eff)`.
 
     Each fresh context starts from the task alone, and pays one tax to hand in its result. With a
     chunk, each branch is itself a chain. On a linear curve the advantage is `λk·W(W - 1)L²/2 - W·h`.

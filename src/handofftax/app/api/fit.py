@@ -68,7 +68,7 @@ class FitOptions(TypedDict, total=False):
 
 
 def fit(files: Paths = (), /, *more: str | os.PathLike[str], **options: Unpack[FitOptions]) -> "FitResult":
-    """Read tables, traces and folders of them, and estimate what they support. docs/transcripts.md has more."""
+    """Read tables, traces and folders of them, and estimate what they support."""
     from handofftax.jobs.fit import saved
     from handofftax.jobs.fit.parts import guide, latest
     from handofftax.jobs.study import Study
