@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import handofftax
 from handofftax.app.report.figures import linear, logarithmic, share_axis
-from handofftax.app.report.page.bins import graded_steps
 from handofftax.app.report.page.chunks import chunk_section
+from handofftax.app.report.page.curve import graded_steps
 from handofftax.app.report.page.depth import depth_section
 from handofftax.app.report.page.paths import last_part, short_command, without_paths
 from handofftax.app.report.page.regime import attention_tax, break_even_ratio, regime_section

@@ -18,11 +18,9 @@ from handofftax.app.api.tune_results import advice_of
 from handofftax.app.paper.predictions import PredictionResult
 from handofftax.app.report.display import blocks_of
 from handofftax.app.report.page import Page
-from handofftax.app.report.page.answer import Answer, answer
-from handofftax.app.report.page.bins import Graded, graded_steps
+from handofftax.app.report.page.answer import Answer, answer, controls
 from handofftax.app.report.page.chunks import chunk_section, tax_section
-from handofftax.app.report.page.controls import controls
-from handofftax.app.report.page.curve import curve_section
+from handofftax.app.report.page.curve import Graded, curve_section, graded_steps
 from handofftax.app.report.page.depth import depth_section
 from handofftax.app.report.page.examples import example_sections
 from handofftax.app.report.page.fits import fit_sections
