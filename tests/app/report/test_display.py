@@ -128,6 +128,11 @@ def test_ipython_shows_them(results, kind):
     assert KINDS[kind] in " ".join(shown["text/plain"].split())
 
 
+def test_a_plans_repr_is_one_short_line(results):
+    for plan in (results["plan"], results["tuned plan"]):
+        assert repr(plan) == f"Advice(verdict={plan.verdict!r}, policy={plan.policy.to_dict()})"
+
+
 def test_the_command_prints_what_python_does(results, capsys):
     for kind, command in (
         ("plan", ["plan", str(results["plan"].study)]),

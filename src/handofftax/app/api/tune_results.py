@@ -26,6 +26,8 @@ class TunedAdvice(TunedPlan, Advice):
         cases: The different cases among them.
     """
 
+    __repr__ = Advice.__repr__
+
 
 def advice_of(study: Study, options: Mapping[str, Any]) -> TunedAdvice:
     """`options` are those of `plan`, of which few apply."""
