@@ -1,8 +1,8 @@
-"""How a note is asked for and spliced in. Measuring and production share this, so they cannot differ.
+"""The handoff: its words here, and the one `engine` that measuring and production both drive.
 
 A handoff turns `head + history + tail` into `head + note + tail`. The request for the note is appended
 to the unchanged conversation, which keeps the prompt cache warm. A note that is empty or cut off is not
-used: the agent keeps its history, and asks again after its next step.
+used: the agent keeps its history, and asks again later.
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ from handofftax.tasks.agent.conversation import Conversation
 from handofftax.tasks.base import Step
 
 
-class Branches:
+class BranchAgents:
     """Steps before any branch are shared: every branch, and the merge, starts from that conversation."""
 
     def __init__(self) -> None:

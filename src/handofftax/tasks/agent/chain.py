@@ -10,7 +10,7 @@ from handofftax.core.messages import Message
 from handofftax.core.policy import Policy
 from handofftax.tasks import grading
 from handofftax.tasks.agent.batch import decide_batch, records_of
-from handofftax.tasks.agent.branches import Branches
+from handofftax.tasks.agent.branches import BranchAgents
 from handofftax.tasks.agent.conversation import Caller, Conversation
 from handofftax.tasks.agent.decide import Decider, decide
 from handofftax.tasks.agent.handoffs import Handoffs, Record, state_turns
@@ -24,7 +24,7 @@ async def run_chain(
     opening = ((Message("system", episode.system),) if episode.system else ()) + episode.examples
     agent = Conversation(caller=caller, messages=opening, tools=episode.tools)
     handoffs = Handoffs(episode, policy, record)
-    branches = Branches() if policy.branches else None
+    branches = BranchAgents() if policy.branches else None
     records = records_of(episode) if (policy.batch or 1) > 1 else None
     steps = iter(episode.steps)
     step = next(steps, None)

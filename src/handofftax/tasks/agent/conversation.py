@@ -142,3 +142,30 @@ class Conversation:
             note_tokens=note_tokens,
             exact=exact,
         )
+
+
+_TOKENS_AFTER_PREFIX = 4
+
+
+async def ask_about(
+    agent: Conversation,
+    number: int,
+    step: Step,
+    kind: str,
+    messages: tuple[Message, ...],
+    opening_words: str,
+    facts: Mapping[str, object],
+) -> Reply:
+    """Where the task puts words into a small model's mouth, this call begins with `opening_words`."""
+    caller = agent.caller
+    prefix = opening_words if caller.prefill and step.prefix_output_tokens else ""
+    return await caller.model(
+        Request(
+            key=CallKey(caller.design, caller.episode, number, kind),
+            messages=messages,
+            max_output_tokens=(_TOKENS_AFTER_PREFIX if prefix else caller.max_output_tokens)
+            + caller.thinking_tokens,
+            prefix=prefix,
+            tag=agent.tag(grading.samples(step), facts),
+        )
+    )

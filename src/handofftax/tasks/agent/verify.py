@@ -10,8 +10,7 @@ from msgspec.structs import replace
 from handofftax.core.calls import Reply
 from handofftax.core.messages import Message
 from handofftax.tasks.agent.ballots import billed
-from handofftax.tasks.agent.conversation import Conversation
-from handofftax.tasks.agent.questions import ask_about
+from handofftax.tasks.agent.conversation import Conversation, ask_about
 from handofftax.tasks.base import Step
 
 Position = Literal["self", "fresh"]

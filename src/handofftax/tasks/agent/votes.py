@@ -12,8 +12,7 @@ from msgspec.structs import replace
 from handofftax.core.calls import Reply
 from handofftax.core.messages import Message
 from handofftax.tasks.agent.ballots import Ballot, Draw, ballot, billed, draw_many
-from handofftax.tasks.agent.conversation import Conversation
-from handofftax.tasks.agent.questions import ask_about
+from handofftax.tasks.agent.conversation import Conversation, ask_about
 from handofftax.tasks.base import Step
 
 SAMPLES_PER_LEAD = 10
