@@ -11,7 +11,7 @@ from handofftax.core.messages import Message
 from handofftax.models import weights
 from handofftax.models.convert import _interleave_rotary_halves
 from tests.app.cli.commands import as_json
-from tests.models.calls import with_tools
+from tests.models.calls import connect, with_tools
 
 
 def asking(words, prefix="", tokens=3):
@@ -34,14 +34,33 @@ async def test_the_converted_model_gives_known_continuations_and_meets_its_windo
 
 
 @pytest.mark.embedded
-async def test_the_embedded_model_reads_a_history_with_tools():
+async def test_the_embedded_model_reads_tool_results_and_refuses_tools_that_it_would_not_see():
     async with models.open_model(ModelSettings(name=EMBEDDED_MODEL, temperature=0), Connection()) as (
         model,
         _,
     ):
-        reply = await model(with_tools())
-    # Only the second tool result says so.
-    assert "not exist" in reply.text
+        # Only the second result says so.
+        assert "not exist" in (await model(with_tools(tools=()))).text
+        with pytest.raises(BadInput, match="no place for tools"):
+            await model(with_tools())
+
+
+@pytest.mark.embedded
+async def test_llama_cpp_reads_the_same_prompt_from_three_protocols():
+    llama = pytest.importorskip("xllamacpp")
+    params = llama.CommonParams()
+    params.model.path = str(weights.resolve_gguf(EMBEDDED_MODEL.removeprefix("local/")))
+    params.n_ctx, params.n_parallel, params.verbosity = 1024, 1, 0
+    server = llama.Server(params)
+    replies = []
+    for name in ("openai/x", "openai-responses/x", "anthropic/x"):
+        async with connect(f"{server.listening_address}/v1", name=name, temperature=0) as client:
+            replies.append(await client(with_tools(tools=())))
+            if name != "anthropic/x":
+                with pytest.raises(BadInput, match="no place for tools"):
+                    await client(with_tools())
+    assert all("not exist" in reply.text and not reply.flags for reply in replies)
+    assert len({reply.usage.tokens for reply in replies}) == 1
 
 
 @pytest.mark.embedded

@@ -42,6 +42,8 @@ class Server:
     window: int | None = None
     slots: int | None = None
     prefill: bool = False
+    drops_tools: bool = False
+    """Its chat template leaves tools out of the prompt, and it does not say so."""
 
 
 @dataclass

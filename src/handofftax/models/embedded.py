@@ -6,6 +6,7 @@ import os
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ from handofftax.core.calls import Connection, Model, ModelInfo, ModelSettings, R
 from handofftax.core.errors import BadInput, import_extra
 from handofftax.core.progress import Progress
 from handofftax.core.threads import in_background
+from handofftax.core.wire import chat, decode_usage
 from handofftax.models.api import Server
-from handofftax.models.openai import ChatCompletionsApi
+from handofftax.models.openai import SAMPLE_TOOL, ChatCompletionsApi
 from handofftax.models.weights import resolve_gguf
 
 DEFAULT_WINDOW = 8192
@@ -35,13 +37,23 @@ async def open_embedded(
     window, slots = settings.window or DEFAULT_WINDOW, connection.concurrency or 1
     server = await in_background(_start, llama, file, window, slots)
     api = ChatCompletionsApi(settings, Server(flavour="llamacpp"))
+    drops_tools = cache(partial(_drops_tools, server))
 
     async def model(request: Request) -> Reply:
+        if request.tools:
+            api.server = Server(flavour="llamacpp", drops_tools=await in_background(drops_tools))
         payload = await in_background(server.handle_chat_completions, api.body(request))
         # The file's path is this machine's business, not the study's.
         return api.read({**payload, "model": Path(name).name, "system_fingerprint": None}, request)
 
     yield model, ModelInfo(prefill=True, window=window, concurrency=slots)
+
+
+def _drops_tools(server: Any) -> bool:
+    asked = {"messages": [{"role": "user", "content": "Hi."}], "max_tokens": 1}
+    bodies = (asked, asked | {"tools": chat.encode_tools([SAMPLE_TOOL])})
+    bare, offered = (decode_usage(server.handle_chat_completions(body)).prompt_tokens for body in bodies)
+    return bare == offered
 
 
 def _start(llama: Any, file: Path, window: int, slots: int) -> Any:

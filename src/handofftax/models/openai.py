@@ -6,6 +6,8 @@ import re
 from dataclasses import replace
 
 from handofftax.core.calls import Fault, ModelSettings, Reply, Request
+from handofftax.core.errors import BadInput
+from handofftax.core.messages import Tool
 from handofftax.core.wire import chat, responses
 from handofftax.core.wire.content import BROKEN_OFF, Json, objects, part, string
 from handofftax.core.wire.usage import as_count
@@ -17,6 +19,7 @@ _OLD_CAP, _NEW_CAP = "max_tokens", "max_completion_tokens"
 _PINNED = "held to the backend that answered first: "
 """Stored studies depend on these words."""
 _CONTINUE_THIS = "The next word is"
+SAMPLE_TOOL = Tool("tell_the_time")
 _WANTS_RESPONSES = re.compile(r"v1/responses|responses api|not a chat model", re.IGNORECASE)
 _LEAST_RESPONSES_CAP = 16
 _RESPONSES_FIELDS_OF_OURS = (
@@ -67,6 +70,12 @@ class ChatCompletionsApi(ModelApi):
 
     def _completed(self, body: Json) -> Json:
         """With what both protocols send, and without what the server has refused."""
+        if "tools" in body and self.server.drops_tools:
+            raise BadInput(
+                f"The chat template of {self.settings.name} has no place for tools, so the model would never "
+                "see them. Choose a model that was trained to call tools.",
+                "no_tools",
+            )
         if self.settings.temperature is not None:
             body["temperature"] = self.settings.temperature
         for name in self.settled:
@@ -181,10 +190,14 @@ async def _discover_llamacpp(settings: ModelSettings, ask: Ask) -> Server:
     properties = await ask("/../props", None)
     # Its flags and the model's template decide whether a prefix is continued, so see what it would read.
     messages = [{"role": "user", "content": "Go on."}, {"role": "assistant", "content": _CONTINUE_THIS}]
-    rendered = await ask("/../apply-template", {"model": api.model_name(settings), "messages": messages})
+    sample = {"model": api.model_name(settings), "messages": messages}
+    rendered = await ask("/../apply-template", sample)
+    offer = {"messages": messages[:1], "tools": chat.encode_tools([SAMPLE_TOOL])}
+    with_tool = string((await ask("/../apply-template", sample | offer)).get("prompt"))
     return Server(
         flavour="llamacpp",
         window=as_count(part(properties, "default_generation_settings").get("n_ctx")) or None,
         slots=as_count(properties.get("total_slots")) or None,
         prefill=string(rendered.get("prompt")).endswith(_CONTINUE_THIS),
+        drops_tools=bool(with_tool) and SAMPLE_TOOL.name not in with_tool,
     )
