@@ -86,6 +86,12 @@ class Bill:
     output_tokens: Floats
     usd: Floats | None
 
+    @classmethod
+    def joined(cls, bills: Sequence[Bill]) -> Bill:
+        """Totals, as the entries of one."""
+        calls, prompt, output, usd = np.array([[*vars(each).values()] for each in bills], dtype=float).T
+        return cls(calls, prompt, output, None if bills[0].usd is None else usd)
+
     @property
     def cost(self) -> Floats:
         """What designs are ranked by: money, or tokens where the price is unknown or nothing."""

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from handofftax.core.caveats import Caveat
 from handofftax.inference.probes import Probe
 
+Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
@@ -89,6 +90,23 @@ class Handoff:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class RecordedRuns:
+    """A job's real runs. Its plan replays thresholds over these; a what-if falls back on equal steps."""
+
+    loads: Floats
+    """Of the runs end to end, with no handoff."""
+    depths: tuple[int, ...]
+    curve: CurveDraws
+    """At real loads. The profile's own is averaged over the sizes that a step may have."""
+    thresholds: tuple[int, ...] = ()
+    """The only ones to consider."""
+
+    @property
+    def depth(self) -> int:
+        return int(np.ceil(np.median(self.depths)))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Profile:
     curve: CurveDraws | Callable[[Floats], Floats]
     """Loss of a scored step in an episode of mean difficulty. A formula gives one row for all draws."""
@@ -114,6 +132,9 @@ class Profile:
     on those steps alone, while the share of steps right depends on them all."""
     probes: tuple[Probe, ...] = ()
     """What votes, thinking, verifiers and batches were measured to do."""
+    recorded: RecordedRuns | None = None
+    borrowed: bool = False
+    """The curve is of another task than the workload, so a plan is a what-if and gives no verdict."""
 
     @property
     def draws(self) -> int:

@@ -191,7 +191,9 @@ def _exact(given: _File) -> Profile:
 
 def _measured(given: _File, draws: dict[str, Any]) -> Profile:
     try:
-        profile: Profile = _decode(draws, Profile)
+        # The first release marked a borrowed curve by its warning alone.
+        borrowed = any(caveat["code"] == "borrowed" for caveat in draws.get("caveats", ()))
+        profile: Profile = _decode({"borrowed": borrowed, **draws}, Profile)
         _check_draws(profile)
         summary = _summary(profile)
     except (KeyError, TypeError, ValueError, IndexError, AttributeError, msgspec.ValidationError) as error:
@@ -202,7 +204,9 @@ def _measured(given: _File, draws: dict[str, Any]) -> Profile:
                 f"{name} was edited, and its draws were not. Delete 'draws' to plan on the new numbers."
             )
     sizes = {name: getattr(given, name) for name in ("base_tokens", "step_tokens", "output_tokens", "window")}
-    edited = {name: size for name, size in sizes.items() if size != getattr(profile, name)}
+    edited: dict[str, Any] = {name: size for name, size in sizes.items() if size != getattr(profile, name)}
+    if edited.keys() & {"base_tokens", "step_tokens"}:
+        edited["recorded"] = None
     return replace(
         profile, **edited, before_errors=profile.before_errors and replace(profile.before_errors, **edited)
     )

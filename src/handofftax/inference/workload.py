@@ -11,15 +11,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from handofftax.core.handoff import MASK, note_request, trigger
 from handofftax.core.messages import estimate_tokens
 from handofftax.core.policy import Policy
 from handofftax.inference.bill import Calls
-from handofftax.inference.profile import Floats, Ints
+from handofftax.inference.profile import Flags, Floats, Ints
 
-Flags = NDArray[np.bool_]
 NoteFails = Callable[[int, int], bool]
 """Given a run's number, and how many notes it has asked for before this one."""
 
@@ -209,6 +208,11 @@ class Replay:
     @cached_property
     def handoffs_by_run(self) -> Floats:
         return np.add.reduceat(self.handoffs.astype(float), self.workload.firsts)
+
+    @cached_property
+    def longest_by_run(self) -> Floats:
+        """Each run's longest prompt, those that ask for a note included."""
+        return np.maximum.reduceat(np.maximum(self.loads, self.note_loads), self.workload.firsts)
 
     def calls(self) -> tuple[Calls, Calls]:
         """The steps, and the notes before them."""

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from handofftax.inference.plan import forecast
-from handofftax.inference.plan.settle import tokens_to_settle
+from handofftax.inference.plan.choice import tokens_to_settle
 from handofftax.inference.profile import CurveDraws, Handoff, Profile, TaxShape
 from handofftax.models.simulator import WORLDS, Sizes
 from handofftax.theory.curves import Knee, Linear

@@ -12,7 +12,7 @@ from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
 
 if TYPE_CHECKING:
-    from handofftax.jobs.fit.parts import Parts
+    from handofftax.jobs.fit.parts import FitParts
     from handofftax.jobs.fit.results import FitResult
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -69,6 +69,7 @@ class FitOptions(TypedDict, total=False):
 
 def fit(files: Paths = (), /, *more: str | os.PathLike[str], **options: Unpack[FitOptions]) -> "FitResult":
     """Read tables, traces and folders of them, and estimate what they support."""
+    from handofftax.app.api.sources import measured_in
     from handofftax.jobs.fit import saved
     from handofftax.jobs.fit.parts import guide, latest
     from handofftax.jobs.study import Study
@@ -83,29 +84,30 @@ def fit(files: Paths = (), /, *more: str | os.PathLike[str], **options: Unpack[F
         )
     result, parts = _analyse(paths, given, stated)
 
-    def add_guidance(earlier: "list[Parts]") -> None:
-        if guided := guide(latest([*earlier, parts]), given.get("seed", 0)):
-            result.guidance = guided.guidance
-            result.warnings += guided.caveats
+    def add_guidance(study: Study | None = None, name: str = "") -> None:
+        whole = latest([*(saved.saved_parts(study, without=name) if study else ()), parts])
+        if whole.curve and whole.runs:
+            result.guidance, caveats = guide(whole, study and measured_in(study))
+            result.warnings += caveats
         elif about and about != ["note_tokens"] and "study" not in given:
             message = "No threshold is chosen: that takes a workload, and one model's curve of single steps."
             result.warnings.append(Caveat("nothing_to_plan", message))
 
     if "study" not in given:
-        add_guidance([])
+        add_guidance()
         return result
     name = (
         " ".join([*(os.fspath(path) for path in paths), *map(str, _where(given))])
         or f"stated {', '.join(about)}"
     )
     with Study.open(given["study"], write=True) as study:
-        add_guidance(saved.saved_parts(study, without=name))
+        add_guidance(study, name)
         result.study = str(study.folder)
         saved.save(study, name, parts, result)
     return result
 
 
-def _analyse(paths: Sequence[Any], given: dict[str, Any], stated: "Parts") -> "tuple[FitResult, Parts]":
+def _analyse(paths: Sequence[Any], given: dict[str, Any], stated: "FitParts") -> "tuple[FitResult, FitParts]":
     from handofftax.data.readers.dataset import ReadOptions, read_dataset
     from handofftax.jobs.fit.analysis import analyse
 
@@ -135,17 +137,18 @@ def _where(given: dict[str, Any]) -> list[Any]:
     return parse_where(given.get("where", ()))
 
 
-def _stated(given: dict[str, Any]) -> "Parts":
+def _stated(given: dict[str, Any]) -> "FitParts":
     """What the user says, beside what the files show."""
     from handofftax.core import prices
-    from handofftax.jobs.fit.parts import Parts
+    from handofftax.jobs.fit.parts import FitParts
 
-    parts = Parts(
+    parts = FitParts(
         tax=_number(given, "tax", _MOST_TAX),
         note_tokens=_tokens(given, "note_tokens", 0) if "note_tokens" in given else None,
         thresholds=[min(size, 10**12) for size in counts("thresholds", given.get("thresholds"), 1) or ()],
         prices=prices.parse(given["prices"]) if "prices" in given else None,
         same_task=bool(given.get("same_task")),
+        seed=given.get("seed", 0),
     )
     if given.keys() & set(_WORKLOAD):
         if not given.keys() >= set(_WORKLOAD) or not 2 <= given["depth"] <= _MOST_STEPS:

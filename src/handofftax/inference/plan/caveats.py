@@ -20,8 +20,12 @@ def caveats(plan: Plan, best: Option) -> tuple[Caveat, ...]:
     return tuple(dict.fromkeys([*plan.profile.caveats, *found]))
 
 
+def is_hopeless(plan: Plan, best: Option) -> bool:
+    return plan.rate(best).value < (HOPELESS_ACCURACY if plan.goal.counts_steps else HOPELESS_SUCCESS)
+
+
 def _too_weak(plan: Plan, best: Option) -> Iterator[Caveat]:
-    if plan.rate(best).value >= (HOPELESS_ACCURACY if plan.goal.counts_steps else HOPELESS_SUCCESS):
+    if not is_hopeless(plan, best):
         return
     accuracy = best.step_accuracy.value
     if accuracy < HOPELESS_ACCURACY:

@@ -11,7 +11,7 @@ import numpy as np
 
 from handofftax.core.caveats import Caveat
 from handofftax.core.display import Displayable
-from handofftax.inference.plan.designs import designs_for
+from handofftax.inference.plan.nearest import designs_for
 from handofftax.inference.plan.results import Plan
 from handofftax.inference.profile import Floats
 

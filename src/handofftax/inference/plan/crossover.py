@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from handofftax.core.estimates import Estimate
-from handofftax.inference.plan.designs import NEVER, Designs, beats, considered_handoffs, steps_within
+from handofftax.inference.plan.choice import NEVER, beats
+from handofftax.inference.plan.designs import Designs, considered_handoffs, steps_within
 from handofftax.inference.plan.goal import Goal
 from handofftax.inference.plan.shortcuts import sketched, thinned
 from handofftax.inference.profile import Floats, Ints, Profile

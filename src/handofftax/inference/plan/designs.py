@@ -5,23 +5,21 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from msgspec import structs
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from handofftax.core.errors import BadInput, CannotFinish
+from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
+from handofftax.inference.bill import Bill, Tariff, bill
 from handofftax.inference.plan import forecast
-from handofftax.inference.plan.cost import Bill
+from handofftax.inference.plan.choice import NEVER, log_mean, log_of
 from handofftax.inference.plan.goal import Goal
 from handofftax.inference.plan.results import Option, estimates
-from handofftax.inference.profile import Floats, Handoff, Ints, Profile
-
-NEVER = -1e300
-"""The log of a rate of zero. It is finite so that differences stay numbers."""
-
-_UNFORECAST = ("note_prompt", "note_model", "keep_recent", "votes", "ahead_by", "verify", "batch", "thinking")
+from handofftax.inference.profile import Flags, Floats, Handoff, Ints, Profile
+from handofftax.inference.workload import Carryover, EqualReplay, EqualSteps, Layout
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +32,14 @@ class Designs:
     handoff: Handoff | None = None
     depths: Ints | None = None
     """One a design, in place of the goal's depth."""
+    first: int | None = None
+    """The first agent's steps, where they are not the chunk."""
 
     @classmethod
     def single(cls, profile: Profile, goal: Goal, depths: Ints | None = None) -> Designs:
         return cls(profile, goal, np.array([goal.depth]) if depths is None else depths, None, depths)
 
-    def only(self, columns: ArrayLike) -> Designs:
+    def only(self, columns: ArrayLike) -> Self:
         """Some of these designs, with whatever has been forecast for them already."""
         kept = np.atleast_1d(columns)
         fewer = replace(self, chunks=self.chunks[kept])
@@ -47,34 +47,65 @@ class Designs:
             vars(fewer)[name] = vars(self)[name][:, kept]
         return fewer
 
+    @property
+    def window(self) -> float:
+        return self.goal.window or self.profile.window or math.inf
+
+    @cached_property
+    def carryover(self) -> Carryover:
+        """What was measured of a handoff covers the recent messages that it keeps, and what masks leave."""
+        if self.handoff is None:
+            return Carryover()
+        asked = Policy(note_tokens=self.handoff.note_tokens, note_prompt=self.goal.template.note_prompt)
+        return Carryover.of(asked, note=self.handoff.added_tokens, written=self.handoff.note_tokens_produced)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.of(self.goal.depth if self.depths is None else self.depths, self.chunks, self.first)
+
+    @cached_property
+    def replay(self) -> EqualReplay:
+        return EqualReplay(equal_steps(self.profile), self.layout, self.carryover)
+
+    @property
+    def handoffs(self) -> Ints:
+        return self.layout.handoffs
+
+    @property
+    def peak_load(self) -> Floats:
+        return self.replay.peak_load
+
+    @cached_property
+    def fits(self) -> Flags:
+        return self.replay.longest_prompt <= self.window
+
+    def _billed(self, tariff: Tariff) -> Bill:
+        return bill(self.replay.calls(tariff.breaks), tariff)
+
     @cached_property
     def bill(self) -> Bill:
-        depth = self.goal.depth if self.depths is None else self.depths
-        return Bill(self.profile, self.goal, depth, self.chunks, self.handoff)
+        return self._billed(self.goal.tariff(cache=self.goal.cache))
 
     @cached_property
     def log_success(self) -> Floats:
-        logs = forecast.log_success(self.profile, self.bill.depth, self.chunks, self.handoff)
-        return np.where(self.bill.fits, logs, NEVER)
+        logs = forecast.log_success(self.profile, self.layout.depth, self.chunks, self.handoff, self.first)
+        return np.where(self.fits, logs, NEVER)
 
     @cached_property
     def step_accuracy(self) -> Floats:
         """A design that meets the window gets no step right from there on."""
-        depth, window = self.bill.depth, self.goal.window or self.profile.window
-        reached = depth
-        if window is not None:
-            room = np.minimum(self.chunks, steps_within(self.profile, window))
-            reached = np.where(self.bill.fits, depth, np.minimum(room, depth))
-        accuracy = forecast.step_accuracy(self.profile, np.maximum(reached, 1), self.chunks, self.handoff)
+        reached = depth = self.layout.depth
+        if not self.fits.all():
+            room = np.minimum(self.layout.first, steps_within(self.profile, self.window))
+            reached = np.where(self.fits, depth, room)
+        steps = np.maximum(reached, 1)
+        accuracy = forecast.step_accuracy(self.profile, steps, self.chunks, self.handoff, self.first)
         return np.broadcast_to(accuracy * (reached / depth), (self.profile.draws, len(self.chunks)))
 
     @cached_property
     def log_rate(self) -> Floats:
         """Of success, or of step accuracy where the goal counts steps."""
-        if not self.goal.counts_steps:
-            return self.log_success
-        with np.errstate(divide="ignore"):
-            return np.maximum(np.log(self.step_accuracy), NEVER)
+        return log_of(self.step_accuracy) if self.goal.counts_steps else self.log_success
 
     @cached_property
     def rate(self) -> Floats:
@@ -86,42 +117,41 @@ class Designs:
         worth = self.log_rate
         if self.goal.objective == "cost-per-success":
             worth = worth - np.log(self.bill.cost)
-        return np.where(self.bill.fits, worth, NEVER)
+        return np.where(self.fits, worth, NEVER)
 
     @cached_property
     def merit(self) -> Floats:
         """One a design: the log of its worth averaged over the draws."""
-        return _log_mean(self.log_worth)
+        return log_mean(self.log_worth)
 
     @cached_property
     def log_mean_rate(self) -> Floats:
-        return _log_mean(self.log_rate)
+        return log_mean(self.log_rate)
 
     @cached_property
     def options(self) -> list[Option]:
-        bill = self.bill
         success, accuracy = estimates(np.exp(self.log_success)), estimates(self.step_accuracy)
-        usd, uncached = bill.usd(cache=self.goal.cache), bill.usd(cache=False)
+        usd, uncached = self.bill.usd, self._billed(self.goal.tariff(cache=False)).usd
         return [
             Option(
                 chunk=chunk,
-                policy=self._policy(chunk),
+                policy=self._policy(n),
                 note_tokens_produced=round(self.handoff.note_tokens_produced, 1) if self.handoff else 0,
                 success=success[n],
                 step_accuracy=accuracy[n],
-                prompt_tokens=round(bill.prompt_tokens[n]),
-                output_tokens=round(bill.output_tokens[n]),
-                handoffs=int(bill.handoffs[n]),
-                peak_load=round(bill.peak_load[n]),
+                prompt_tokens=round(self.bill.prompt_tokens[n]),
+                output_tokens=round(self.bill.output_tokens[n]),
+                handoffs=int(self.handoffs[n]),
+                peak_load=round(self.peak_load[n]),
                 usd=None if usd is None else float(usd[n]),
                 usd_uncached=None if uncached is None else float(uncached[n]),
-                fits=bool(bill.fits[n]),
+                fits=bool(self.fits[n]),
             )
-            for n, chunk in enumerate(bill.chunk.tolist())
+            for n, chunk in enumerate(self.layout.chunk.tolist())
         ]
 
-    def _policy(self, chunk: int) -> Policy:
-        template, profile, handoff = self.goal.template, self.profile, self.handoff
+    def _policy(self, place: int) -> Policy:
+        template, handoff = self.goal.template, self.handoff
         if handoff is None or not handoff.note_tokens:
             kept = template.strategy if handoff and template.strategy != "note" else None
             template = structs.replace(
@@ -131,29 +161,23 @@ class Designs:
             template = structs.replace(template, strategy=None)
         if handoff is None:
             return structs.replace(template, chunk=None, compact_at_tokens=None, keep_recent=0)
-        full = profile.base_tokens + handoff.added_tokens + profile.step_tokens * chunk
-        # Measured steps vary in size, so the threshold sits halfway to the next one.
-        threshold = full + (profile.step_tokens / 2 if profile.draws > 1 else 0)
-        if window := self.goal.window or profile.window:
-            threshold = min(threshold, window - self.bill.asking_tokens)
+        chunk, threshold = self._trigger(place)
         return structs.replace(
-            template,
-            chunk=chunk,
-            compact_at_tokens=max(1, math.ceil(threshold)),
-            note_tokens=handoff.note_tokens,
+            template, chunk=chunk, compact_at_tokens=threshold, note_tokens=handoff.note_tokens
         )
 
+    def _trigger(self, place: int) -> tuple[int | None, int]:
+        """The chunk, and the threshold for agents that count no steps."""
+        profile, chunk, carryover = self.profile, int(self.layout.chunk[place]), self.carryover
+        full = profile.base_tokens + carryover.note + profile.step_tokens * chunk
+        # Measured steps vary in size, so the threshold sits halfway to the next one.
+        threshold = full + (profile.step_tokens / 2 if profile.draws > 1 else 0)
+        asking = carryover.asking and carryover.asking + profile.output_tokens
+        return chunk, max(1, math.ceil(min(threshold, self.window - asking)))
 
-def _log_mean(logs: Floats) -> Floats:
-    if len(logs) == 1:
-        return np.asarray(logs[0])
-    top = logs.max(axis=0)
-    return np.asarray(top + np.log(np.exp(logs - top).mean(axis=0)))
 
-
-def beats(worth: Floats | float, other: Floats | float) -> NDArray[np.bool_]:
-    """Whether one log worth is above another by more than rounding."""
-    return np.asarray(worth - other > 1e-12 + 1e-10 * np.abs(other))
+def equal_steps(profile: Profile) -> EqualSteps:
+    return EqualSteps(profile.base_tokens, profile.step_tokens, profile.output_tokens)
 
 
 def steps_within(profile: Profile, tokens: float, added_tokens: float = 0.0) -> int:
@@ -174,38 +198,3 @@ def considered_handoffs(profile: Profile, goal: Goal) -> list[Handoff]:
             "Measure that length with `measure --note-tokens`, or state its tax with --tax."
         )
     return [known[size] for size in sorted(set(goal.note_tokens or known))]
-
-
-def designs_for(profile: Profile, policy: Policy, goal: Goal) -> Designs:
-    """The design nearest to a policy: its own chunk, and the nearest note length that has a tax."""
-    limit = policy.compact_at_tokens
-    first = policy.chunk or (max(1, steps_within(profile, limit)) if limit else goal.depth)
-    if first >= goal.depth:
-        return Designs.single(profile, goal)
-    handoffs = considered_handoffs(profile, replace(goal, note_tokens=None))
-    if not handoffs:
-        raise CannotFinish("No handoff has been measured, so a chain cannot be forecast.", "too_little_data")
-    wanted = _allowance(policy)
-    handoff = min(handoffs, key=lambda known: abs(math.log1p(known.note_tokens) - math.log1p(wanted)))
-    chunk = policy.chunk or max(1, min(first, steps_within(profile, limit or 0, handoff.added_tokens)))
-    return Designs(profile, goal, np.array([chunk]), handoff)
-
-
-def forecast_policy(profile: Profile, policy: Policy, goal: Goal) -> Option:
-    """The forecast for any policy. Where it departs from what was measured, `approximate` says how."""
-    designs = designs_for(profile, policy, goal)
-    option = designs.options[0]
-    modelled = option.policy
-    names = _UNFORECAST if designs.handoff else _UNFORECAST[3:]
-    differing = [name for name in names if getattr(policy, name) != getattr(modelled, name)]
-    if designs.handoff and policy.handoff != modelled.handoff:
-        differing.insert(0, "strategy")
-    gaps = [f"it ignores the policy's {', '.join(differing)}"] if differing else []
-    if designs.handoff and modelled.note_tokens != _allowance(policy):
-        gaps.append(f"it uses the tax measured at note_tokens {modelled.note_tokens}")
-    approximate = f"This policy was not measured as it stands: {' and '.join(gaps)}." if gaps else None
-    return structs.replace(option, policy=policy, approximate=approximate)
-
-
-def _allowance(policy: Policy) -> int:
-    return 0 if policy.handoff == "reset" else policy.note_tokens

@@ -1,18 +1,19 @@
 """What a profile says of a design: its chance of success and its share of steps right, draw by draw.
 
 `depth` and `chunks` broadcast against each other, and every result is draws by designs. A chunk at or
-above its depth is one agent. The window is left to the caller.
+above its depth is one agent. The `first` agent may take more steps, as it does under a threshold.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from handofftax.inference.plan.choice import NEVER
 from handofftax.inference.profile import BAND_STARTS, Floats, Handoff, Ints, Profile, steps_by_band
+from handofftax.inference.workload import Layout, Replay
 
 _CERTAIN_FAILURE = 800.0  # exp(-800) is 0, and a finite loss keeps differences of sums finite
 _EXACT_TERMS = 2_000_000
@@ -20,21 +21,25 @@ _EXACT_STEPS = 200
 _GRID_RATIO = 1.02
 
 
-def log_success(profile: Profile, depth: ArrayLike, chunks: ArrayLike, handoff: Handoff | None) -> Floats:
+def log_success(
+    profile: Profile, depth: ArrayLike, chunks: ArrayLike, handoff: Handoff | None, first: int | None = None
+) -> Floats:
     """The log of the chance that every step is right. It still ranks designs where success underflows."""
     difficulty = (profile.before_errors or profile).difficulty_variance
-    return _log_right(loss(profile, depth, chunks, handoff), difficulty)
+    return _log_right(loss(profile, depth, chunks, handoff, first), difficulty)
 
 
 def success(profile: Profile, depth: ArrayLike, chunks: ArrayLike, handoff: Handoff | None) -> Floats:
     return np.exp(log_success(profile, depth, chunks, handoff))
 
 
-def loss(profile: Profile, depth: ArrayLike, chunks: ArrayLike, handoff: Handoff | None) -> Floats:
+def loss(
+    profile: Profile, depth: ArrayLike, chunks: ArrayLike, handoff: Handoff | None, first: int | None = None
+) -> Floats:
     """Nats lost in an episode of mean difficulty: Equations 4 and 5."""
     profile, handoff = _before_errors(profile, handoff)
-    layout = _Layout.of(depth, chunks, handoff)
-    total = _running_total(profile, _step_losses(profile, 0.0), layout.chunk)
+    layout = _layout(depth, chunks, handoff, first)
+    total = _running_total(profile, _step_losses(profile, 0.0), layout.first)
     if handoff is not None:
         later = _step_losses(profile, handoff.added_tokens)
         full, last = np.hsplit(_running_total(profile, later, np.append(layout.chunk, layout.rest)), 2)
@@ -51,22 +56,24 @@ def tax(profile: Profile, depth: ArrayLike, chunks: ArrayLike, handoff: Handoff)
     """What a handoff before a full chunk costs, in nats, on average over the job's handoffs."""
     _, matching = _before_errors(profile, handoff)
     assert matching is not None
-    layout = _Layout.of(depth, chunks, matching)
+    layout = _layout(depth, chunks, matching)
     handoffs = np.maximum(layout.handoffs, 1)
-    even = _Layout(layout.chunk * (handoffs + 1), layout.chunk, handoffs, np.zeros_like(handoffs))
+    even = Layout.of(layout.chunk * (handoffs + 1), layout.chunk)
     return np.asarray(_tax_paid(matching, even) / handoffs)
 
 
-def step_accuracy(profile: Profile, depth: ArrayLike, chunks: ArrayLike, handoff: Handoff | None) -> Floats:
+def step_accuracy(
+    profile: Profile, depth: ArrayLike, chunks: ArrayLike, handoff: Handoff | None, first: int | None = None
+) -> Floats:
     """The share of scored steps that are right."""
-    layout = _Layout.of(depth, chunks, handoff)
+    layout = _layout(depth, chunks, handoff, first)
     variance = profile.difficulty_variance
 
     def right(added_tokens: float) -> Callable[[Floats], Floats]:
         losses = _step_losses(profile, added_tokens)
         return lambda steps: np.exp(_log_right(losses(steps), variance))
 
-    total = _running_total(profile, right(0.0), layout.chunk)
+    total = _running_total(profile, right(0.0), layout.first)
     if handoff is not None:
         later = right(handoff.added_tokens)
         total = total + layout.full * _right_after_note(profile, handoff, layout, later, layout.chunk)
@@ -82,27 +89,30 @@ def step_accuracy(profile: Profile, depth: ArrayLike, chunks: ArrayLike, handoff
     return np.asarray(np.clip(accuracy, 0.0, 1.0))
 
 
-@dataclass(frozen=True)
-class _Layout:
-    """A job as a first chunk, then `full` more of the same size, then `rest` steps."""
+def over_runs(profile: Profile, replay: Replay, taxes: Floats, window: float) -> tuple[Floats, Floats]:
+    """Runs by draws, the log of success on the recorded runs; and draws of the share of steps right.
 
-    depth: Ints
-    chunk: Ints
-    full: Ints
-    rest: Ints
+    `taxes` are draws of what one handoff costs. A run that meets the window fails.
+    """
+    clean, depths = profile.before_errors or profile, replay.workload.depths
+    assert profile.recorded is not None and clean.recorded is not None
+    curve = clean.recorded.curve
+    losses = curve.loss @ replay.steps_at(curve.knots).T
+    if clean.by_step is not None:
+        losses = losses + _running_total(clean, clean.by_step, depths)
+    losses = clean.scored_share * losses + taxes[:, None] * replay.handoffs_by_run
+    logs = np.where(replay.longest_by_run <= window, _log_right(losses, clean.difficulty_variance), NEVER)
+    curve = profile.recorded.curve
+    right = np.exp(_log_right(curve.loss, profile.difficulty_variance)) @ replay.steps_at(curve.knots).sum(0)
+    kept = np.mean(replay.loads <= window) + np.expm1(-taxes) * replay.handoffs.mean()
+    return logs.T, np.clip(kept * right / len(replay.loads), 0.0, 1.0)
 
-    @classmethod
-    def of(cls, depth: ArrayLike, chunks: ArrayLike, handoff: Handoff | None) -> _Layout:
-        depths, sizes = np.broadcast_arrays(*(np.atleast_1d(x).astype(np.int64) for x in (depth, chunks)))
-        sizes = np.minimum(sizes, depths)
-        if handoff is None and (sizes < depths).any():
-            raise ValueError("A chunk below the depth needs a handoff.")
-        full, rest = np.divmod(depths - sizes, sizes)
-        return cls(depths, sizes, full, rest)
 
-    @property
-    def handoffs(self) -> Ints:
-        return np.asarray(self.full + (self.rest > 0))
+def _layout(depth: ArrayLike, chunks: ArrayLike, handoff: Handoff | None, first: int | None = None) -> Layout:
+    layout = Layout.of(depth, chunks, first)
+    if handoff is None and layout.handoffs.any():
+        raise ValueError("A chunk below the depth needs a handoff.")
+    return layout
 
 
 def _before_errors(profile: Profile, handoff: Handoff | None) -> tuple[Profile, Handoff | None]:
@@ -148,7 +158,7 @@ def _running_total(profile: Profile, term: Callable[[Floats], Floats], upto: Int
     return np.where(upto > 0, totals[:, np.searchsorted(grid, upto)], 0.0)
 
 
-def _tax_paid(handoff: Handoff, layout: _Layout) -> Floats:
+def _tax_paid(handoff: Handoff, layout: Layout) -> Floats:
     on_steps, shape = handoff.tax[:, None], handoff.shape
     on_notes = 0.0 if handoff.note_loss is None else handoff.note_loss[:, None]
     if shape is None:
@@ -161,7 +171,7 @@ def _tax_paid(handoff: Handoff, layout: _Layout) -> Floats:
 
 
 def _right_after_note(
-    profile: Profile, handoff: Handoff, layout: _Layout, right: Callable[[Floats], Floats], steps: Ints
+    profile: Profile, handoff: Handoff, layout: Layout, right: Callable[[Floats], Floats], steps: Ints
 ) -> Floats:
     """How many of a later agent's first `steps` steps are right. Each band is taxed at its mean loss."""
     variance, shape = profile.difficulty_variance, handoff.shape

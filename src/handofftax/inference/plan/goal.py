@@ -10,6 +10,7 @@ from handofftax.core.errors import BadInput
 from handofftax.core.estimates import Objective
 from handofftax.core.policy import Policy
 from handofftax.core.prices import Prices
+from handofftax.inference.bill import NO_CACHE, USUAL_CACHE, Tariff
 
 MAX_DEPTH = 2_000_000
 MAX_TOKENS = 10**12
@@ -60,6 +61,10 @@ class Goal:
             raise BadInput(f"target must be a rate above 0 and at most 1, such as 0.9, not {self.target!r}.")
         if not (isinstance(self.margin, Real) and 0 <= self.margin <= 100):
             raise BadInput(f"margin must be from 0 to 100 points, not {self.margin!r}.")
+
+    def tariff(self, *, cache: bool) -> Tariff:
+        writer = self.note_prices or (self.prices if self.template.note_model else None)
+        return Tariff.of(self.prices, USUAL_CACHE if cache else NO_CACHE, writer)
 
     @property
     def counts_steps(self) -> bool:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from msgspec import structs
-from numpy.typing import NDArray
 
 from handofftax.core.calls import Spent
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
 from handofftax.inference.plan import forecast, search
-from handofftax.inference.plan.caveats import caveats
+from handofftax.inference.plan.caveats import caveats, is_hopeless
+from handofftax.inference.plan.choice import Candidates, Lead, tokens_to_settle
 from handofftax.inference.plan.crossover import crossover
-from handofftax.inference.plan.designs import Designs, beats, considered_handoffs, designs_for
+from handofftax.inference.plan.designs import Designs, considered_handoffs
 from handofftax.inference.plan.goal import Goal
+from handofftax.inference.plan.nearest import designs_for
 from handofftax.inference.plan.regime import regime
 from handofftax.inference.plan.results import (
     Alternative,
@@ -24,11 +26,10 @@ from handofftax.inference.plan.results import (
     Option,
     Plan,
     Target,
-    Verdict,
     estimates,
 )
-from handofftax.inference.plan.settle import NEGLIGIBLE_GAIN, SURE, tokens_to_settle
-from handofftax.inference.profile import CurveDraws, Floats, Profile
+from handofftax.inference.plan.thresholds import SLACK, ThresholdDesigns
+from handofftax.inference.profile import CurveDraws, Profile
 
 USUAL_THRESHOLD = 0.85
 MOST_OPTIONS = 200
@@ -45,20 +46,27 @@ def make_plan(
 
     A `brief` plan is several times quicker: it has no options, curve, crossover or regime.
     """
-    single = Designs.single(profile, goal)
-    chains = search.chains(profile, goal)
-    possible = [single, *chains] if single.bill.fits[0] else chains
-    if not possible:
+    single, chains = search.single(profile, goal), search.chains(profile, goal)
+    if not (chains or single.fits[0]):
         raise BadInput(_why_nothing_fits(profile, goal), "window")
-    choice, target = _choose(possible, goal)
-    best = _best(chains, lambda designs: designs.merit) if chains else None
+    places = [(designs, column) for designs in (single, *chains) for column in range(len(designs.chunks))]
+    candidates, is_chain = _candidates([single, *chains]), np.arange(len(places)) > 0
+    fitting = is_chain | single.fits[0]
+
+    @cache
+    def design(place: int) -> Designs:
+        designs, column = places[place]
+        return designs.only(column)
+
+    chosen = candidates.choose(fitting, goal.target)
+    choice, best = design(chosen), design(candidates.best(is_chain)) if chains else None
     plan = Plan(
         verdict="undecided" if _could_hand_off(profile, goal) else "single",
         choice=choice.options[0],
         single=single.options[0],
         options=(),
         curve=(),
-        target=target,
+        target=Target.of(goal.target, choice.rate),
         spent=spent,
         warnings=(),
         label=label,
@@ -66,12 +74,18 @@ def make_plan(
         goal=goal,
     )
     if best is not None:
-        plan = replace(_judge(plan, best, single), usual=_usual(choice, best))
-    passed_over = target is not None or goal.objective == "cost-per-success"
-    likeliest = _best(possible, lambda designs: designs.log_mean_rate) if passed_over else choice
-    plan = replace(plan, warnings=caveats(plan, likeliest.options[0]))
-    cheaper = None if plan.warns("too_weak") else _cheaper(single, chains, choice)
-    plan = replace(plan, cheaper=_against(cheaper, single) if cheaper else None)
+        lead = candidates.lead(candidates.best(is_chain), 0)
+        plan = replace(
+            _judged(plan, best, lead if single.fits[0] else replace(lead, probability=1.0)),
+            usual=_usual(choice, best),
+        )
+    likeliest = design(candidates.likeliest(fitting)).options[0]
+    plan, cheaper = replace(plan, warnings=caveats(plan, likeliest)), None
+    if single.fits[0] and not is_hopeless(plan, likeliest):
+        worthwhile = is_chain & (candidates.cost <= (1 - WORTHWHILE_SAVING) * candidates.cost[0])
+        if (place := candidates.cheapest_within(goal.margin, 0, worthwhile, chosen)) is not None:
+            cheaper = design(place)
+            plan = replace(plan, cheaper=_against(cheaper, single))
     if brief:
         return plan
 
@@ -79,7 +93,7 @@ def make_plan(
     exact = profile.draws == 1
     return replace(
         plan,
-        options=_listed(single, chains, [design for design in (choice, best, cheaper) if design]),
+        options=_listed(single, chains, [each for each in (choice, best, cheaper) if each]),
         curve=_curve(profile, goal),
         crossover=crossing,
         regime=regime(best, wins=bool(plan.chain_probability), crosses=bool(crossing))
@@ -93,69 +107,36 @@ def _could_hand_off(profile: Profile, goal: Goal) -> bool:
     return min(goal.chunks or (1,)) < goal.depth and not considered_handoffs(profile, goal)
 
 
-def _judge(plan: Plan, best: Designs, single: Designs) -> Plan:
-    """Add the verdict on the best chain, with what it rests on."""
-    profile, goal = plan.profile, plan.goal
-    assert best.handoff is not None
-    # For value, both are given what one agent's run costs, so that a gain is still in points.
-    runs = single.bill.cost / best.bill.cost if goal.objective == "cost-per-success" else 1.0
-    gain = best.rate * runs - single.rate
-    ahead = float(beats(best.log_worth, single.log_worth).mean())
-    verdict: Verdict = "undecided"
-    borrowed = any(caveat.code == "borrowed" for caveat in profile.caveats)
-    if not borrowed and ahead >= SURE:
-        verdict = "chain"
-    elif not borrowed and (gain < NEGLIGIBLE_GAIN).mean() >= SURE:
-        verdict = "single"
-    unsettled = verdict == "undecided" and not borrowed and plan.spent.tokens > 0
-    return replace(
-        plan,
-        verdict=verdict,
-        best_chain=best.options[0],
-        gain=estimates(gain)[0],
-        chain_probability=ahead,
-        tax=estimates(forecast.tax(profile, goal.depth, best.chunks, best.handoff), median=True)[0],
-        tokens_to_settle=tokens_to_settle(gain[:, 0], plan.spent.tokens) if unsettled else None,
+def _candidates(families: Sequence[Designs]) -> Candidates:
+    """One agent comes first. Of equals it is preferred, unless a reset loses nothing; then the cheapest."""
+    goal = families[0].goal
+    cost = np.concatenate([designs.bill.cost for designs in families])
+    preference, slack = np.append(cost[0] * goal.independent, cost[1:]), 0.0
+    if recorded := [designs for designs in families if isinstance(designs, ThresholdDesigns)]:
+        preference, slack = np.concatenate([designs.mean_handoffs for designs in recorded]), SLACK
+    return Candidates(
+        log_rate=np.hstack([designs.log_rate for designs in families]),
+        cost=cost,
+        per_cost=goal.objective == "cost-per-success",
+        slack=slack,
+        preference=preference,
     )
 
 
-def _best(families: Sequence[Designs], score: Callable[[Designs], Floats]) -> Designs:
-    """The design of highest score. Of equals, one agent comes first, and then the cheapest chain."""
-    scores = [score(designs) for designs in families]
-    top = max(float(own.max()) for own in scores)
-    tied = [designs.only(~beats(top, own)) for designs, own in zip(families, scores, strict=True)]
-    tied = [designs for designs in tied if len(designs.chunks)]
-    if tied[0].handoff is None and not tied[0].goal.independent:
-        return tied[0]
-    cheapest = min(tied, key=lambda designs: float(designs.bill.cost.min()))
-    return cheapest.only(cheapest.bill.cost.argmin())
-
-
-def _cheapest(families: Sequence[Designs], allowed: Callable[[Designs], NDArray[np.bool_]]) -> Designs | None:
-    kept = [designs.only(allowed(designs)) for designs in families]
-    kept = [designs for designs in kept if len(designs.chunks)]
-    return _best(kept, lambda designs: -np.log(designs.bill.cost)) if kept else None
-
-
-def _choose(possible: Sequence[Designs], goal: Goal) -> tuple[Designs, Target | None]:
-    rate = goal.target
-    if rate is None:
-        return _best(possible, lambda designs: designs.merit), None
-    reaching = _cheapest(possible, lambda designs: designs.rate.mean(axis=0) >= rate)
-    choice = reaching or _best(possible, lambda designs: designs.log_mean_rate)
-    return choice, Target(rate=rate, reached=bool(reaching), probability=float((choice.rate >= rate).mean()))
-
-
-def _cheaper(single: Designs, chains: Sequence[Designs], choice: Designs) -> Designs | None:
-    """The cheapest chain that is surely within the margin of one agent, and on average of the choice."""
-    margin = single.goal.margin / 100 + 1e-12
-
-    def no_worse(designs: Designs) -> NDArray[np.bool_]:
-        surely = (designs.rate >= single.rate - margin).mean(axis=0) >= SURE
-        return np.asarray(surely & (designs.rate.mean(axis=0) >= choice.rate.mean() - margin))
-
-    found = _cheapest(chains, no_worse) if single.bill.fits[0] else None
-    return found if found and found.bill.cost[0] <= (1 - WORTHWHILE_SAVING) * single.bill.cost[0] else None
+def _judged(plan: Plan, best: Designs, lead: Lead) -> Plan:
+    """Add the verdict on the best chain, with what it rests on."""
+    profile, goal = plan.profile, plan.goal
+    assert best.handoff is not None
+    unsettled = lead.verdict() == "undecided" and not profile.borrowed
+    return replace(
+        plan,
+        verdict="undecided" if profile.borrowed else lead.verdict(),
+        best_chain=best.options[0],
+        gain=estimates(lead.gain[:, None])[0],
+        chain_probability=lead.probability,
+        tax=estimates(forecast.tax(profile, goal.depth, best.chunks, best.handoff), median=True)[0],
+        tokens_to_settle=tokens_to_settle(lead.gain, plan.spent.tokens) if unsettled else None,
+    )
 
 
 def _usual(choice: Designs, best: Designs) -> Alternative | None:

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from handofftax.inference.plan.designs import Designs, beats
+from handofftax.inference.plan.choice import beats
+from handofftax.inference.plan.designs import Designs
 from handofftax.inference.plan.goal import Goal
 from handofftax.inference.plan.results import Regime
 from handofftax.inference.plan.search import spread
@@ -48,7 +49,7 @@ def regime(best: Designs, *, wins: bool, crosses: bool) -> Regime:
 
 
 def _name(profile: Profile, goal: Goal, chunk: int, *, wins: bool, crosses: bool) -> str:
-    if not Designs.single(profile, goal).bill.fits[0]:
+    if not Designs.single(profile, goal).fits[0]:
         return "window"
     loads = profile.base_tokens + profile.step_tokens * np.linspace(1, goal.depth, 200)
     rise = np.ravel(profile.curve(loads) - profile.curve(loads[:1]))

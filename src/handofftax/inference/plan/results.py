@@ -70,6 +70,13 @@ class Target(Struct, frozen=True, kw_only=True):
     probability: float
     """That the choice's true rate is at least `rate`."""
 
+    @classmethod
+    def of(cls, rate: float | None, draws: Floats) -> Target | None:
+        """Given the draws of the choice's rate."""
+        if rate is None:
+            return None
+        return cls(rate=rate, reached=bool(draws.mean() >= rate), probability=float((draws >= rate).mean()))
+
 
 class CurvePoint(Struct, frozen=True):
     load: int

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from handofftax.inference.plan import thresholds
 from handofftax.inference.plan.designs import Designs, considered_handoffs, steps_within
 from handofftax.inference.plan.goal import Goal
 from handofftax.inference.plan.shortcuts import thinned
@@ -25,8 +26,12 @@ _NEIGHBOURS = 16
 _LEVEL = 1e-4
 
 
+def single(profile: Profile, goal: Goal) -> Designs:
+    return (thresholds.replayed if thresholds.applies(profile, goal) else Designs.single)(profile, goal)
+
+
 def chains(profile: Profile, goal: Goal) -> list[Designs]:
-    """For each note length considered, the chunk sizes that fit the window."""
+    """For each note length considered, the chunk sizes or the thresholds that fit the window."""
     found = (_chains(profile, goal, handoff) for handoff in considered_handoffs(profile, goal))
     return [designs for designs in found if len(designs.chunks)]
 
@@ -44,9 +49,13 @@ def _with_even_splits(chunks: Ints, depth: int, longest: int) -> Ints:
 
 
 def _chains(profile: Profile, goal: Goal, handoff: Handoff) -> Designs:
+    if thresholds.applies(profile, goal):
+        replayed = thresholds.replayed(profile, goal, handoff)
+        return replayed.only(replayed.fits & (replayed.handoffs > 0))
+
     def fitting(chunks: Ints) -> Designs:
         designs = Designs(profile, goal, chunks, handoff)
-        return designs if designs.bill.fits.all() else designs.only(designs.bill.fits)
+        return designs if designs.fits.all() else designs.only(designs.fits)
 
     longest = goal.depth - 1
     if window := goal.window or profile.window:
@@ -61,7 +70,7 @@ def _chains(profile: Profile, goal: Goal, handoff: Handoff) -> Designs:
         reach = min(len(every.chunks), max(_MOST_KEPT, REACH * best))
         return every.only(np.union1d(np.geomspace(1, reach, 2 * _MOST_KEPT).round().astype(int) - 1, best))
 
-    # Long chunks are the dearest to forecast. A few draws tell whether any is in the running.
+    # Long chunks are the slowest to forecast. A few draws tell whether any is in the running.
     few = thinned(replace(profile, handoffs=(handoff,)), _PILOT_DRAWS)
     pilot = Designs(few, goal, spread(goal.depth, longest), few.handoffs[0])
     reach = max(EVERY_CHUNK_UP_TO, REACH * int(pilot.chunks[pilot.merit.argmax()]))

@@ -34,5 +34,5 @@ def thinned(profile: Profile, most: int) -> Profile:
             return replace(value, **{name: thin(getattr(value, name)) for name in drawn})
         return value
 
-    fewer: Profile = thin(profile)
+    fewer: Profile = thin(replace(profile, recorded=None))
     return fewer

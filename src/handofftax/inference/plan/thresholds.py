@@ -1,171 +1,186 @@
-"""Recorded runs replayed under other compaction thresholds, step by step at their own sizes."""
+"""Designs for a job whose real runs are known: thresholds, each replayed over every run."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from msgspec import Struct
+from numpy.typing import ArrayLike
 
-from handofftax.core.handoff import note_request
-from handofftax.core.messages import estimate_tokens
-from handofftax.core.prices import MILLION, Prices
-from handofftax.inference.profile import Floats, Ints
+from handofftax.core.policy import Policy
+from handofftax.inference.bill import Bill, Tariff, bill
+from handofftax.inference.plan import forecast
+from handofftax.inference.plan.choice import Candidates, log_mean
+from handofftax.inference.plan.designs import Designs
+from handofftax.inference.plan.goal import Goal
+from handofftax.inference.profile import CurveDraws, Flags, Floats, Handoff, Ints, Profile
+from handofftax.inference.workload import Replay, Workload, knot_weights
 
-Flags = NDArray[np.bool_]
+SLACK = 1e-3
+"""In log success: more handoffs have to gain a thousandth of the success that there is."""
 
 _ROUND_THOUSANDS = (0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 160, 200, 300, 400, 600, 800)
 _MOST_THRESHOLDS = 14
+_TAXES = np.geomspace(1e-4, 5.0, 218)
+_PATHS = 1000
+_STEPS_THAT_VARY = 300
 
 
-@dataclass(frozen=True)
-class Histories:
-    """Runs end to end, one entry a call, as they would have grown had nothing been compacted."""
+@dataclass(frozen=True, eq=False)
+class ThresholdDesigns(Designs):
+    """Thresholds that share a handoff. A chunk is an agent's usual steps, and a bill is a mean run's."""
 
-    starts: Flags
-    loads: Floats
+    thresholds: Sequence[int | None] = ()
+    replays: Sequence[Replay] = ()
 
-    @cached_property
-    def firsts(self) -> Ints:
-        return np.flatnonzero(self.starts)
-
-    @cached_property
-    def run(self) -> Ints:
-        return np.cumsum(self.starts) - 1
-
-    @cached_property
-    def depths(self) -> Ints:
-        return np.diff(self.firsts, append=len(self.loads))
-
-    @cached_property
-    def growth(self) -> Floats:
-        return np.diff(self.loads)[~self.starts[1:]]
+    def only(self, columns: ArrayLike) -> Self:
+        kept = np.arange(len(self.chunks))[np.atleast_1d(columns)]
+        return replace(
+            self,
+            chunks=self.chunks[kept],
+            thresholds=[self.thresholds[place] for place in kept],
+            replays=[self.replays[place] for place in kept],
+        )
 
     @cached_property
-    def _rising(self) -> Floats:
-        """The largest load so far, lifted run by run, so that one sorted search serves all runs."""
-        return np.maximum.accumulate(self.loads + self._lift[self.run])
+    def mean_handoffs(self) -> Floats:
+        return np.array([replay.workload.mean(replay.handoffs_by_run) for replay in self.replays])
+
+    @property
+    def handoffs(self) -> Ints:
+        return np.ceil(self.mean_handoffs).astype(np.int64)
 
     @cached_property
-    def _lift(self) -> Floats:
-        peaks = np.maximum.reduceat(self.loads, self.firsts)
-        return np.asarray(np.cumsum(peaks) - peaks)
+    def peak_load(self) -> Floats:
+        """The median run's."""
+        return np.array([np.median(np.maximum.reduceat(r.loads, r.workload.firsts)) for r in self.replays])
 
-    def sample(self, most_runs: int, most_calls: int) -> Histories:
-        """Evenly spaced runs of two calls or more, within both limits if a single run allows it."""
-        runs = np.flatnonzero(self.depths > 1)
-        count = min(len(runs), most_runs, max(1, len(runs) * most_calls // len(self.loads)))
-        kept = np.isin(self.run, runs[np.linspace(0, len(runs) - 1, count).round().astype(int)])
-        return Histories(self.starts[kept], self.loads[kept])
+    @cached_property
+    def fits(self) -> Flags:
+        """In the median run. Those that do not fit count as failures."""
+        return np.array([np.median(replay.longest_by_run) for replay in self.replays]) <= self.window
 
-    def replay(self, threshold: float | None, note_tokens: float) -> tuple[Floats, Flags]:
-        """Each call's load, and whether a handoff came just before it.
+    def _billed(self, tariff: Tariff) -> Bill:
+        return Bill.joined(
+            [bill(r.calls(), tariff).total(1 / r.workload.weights.sum()) for r in self.replays]
+        )
 
-        A fresh agent starts from the run's first prompt, the note, and the step that would not have fitted.
-        """
-        handoffs = np.zeros(len(self.loads), np.bool_)
-        if threshold is None:
-            return self.loads, handoffs
-        shed = np.zeros(len(self.loads))
-        at, ends = self.firsts, self.firsts + self.depths
-        fresh = self.loads[self.firsts] + note_tokens
-        lift = self._lift
-        while len(at):
-            over = np.searchsorted(self._rising, threshold + shed[at] + lift, side="right")
-            # A handoff that would not shorten the prompt is put off.
-            longer = np.searchsorted(self._rising, fresh + shed[at] + lift, side="right") + 1
-            at = np.maximum(np.maximum(over, longer), at + 1)
-            going = at < ends
-            at, ends, fresh, lift = at[going], ends[going], fresh[going], lift[going]
-            handoffs[at] = True
-            shed[at] = self.loads[at - 1] - fresh
-        latest = np.maximum.accumulate(np.where(handoffs | self.starts, np.arange(len(shed)), 0))
-        return np.maximum(self.loads - shed[latest], 1.0), handoffs
+    @cached_property
+    def _forecasts(self) -> Floats:
+        taxes = np.zeros((1, len(self.chunks)))
+        if self.handoff is not None:
+            taxes = forecast.tax(self.profile, self.goal.depth, self.chunks, self.handoff)
+        each = (
+            forecast.over_runs(self.profile, replay, tax, self.window)
+            for replay, tax in zip(self.replays, taxes.T, strict=True)
+        )
+        return np.array([(log_mean(logs), right) for logs, right in each]).transpose(1, 2, 0)
 
+    @cached_property
+    def log_success(self) -> Floats:
+        return np.asarray(self._forecasts[0])
 
-def uncompacted(starts: Flags, loads: Floats, compacted: Flags) -> Histories:
-    """The step at which a run compacted has no known size, and is given the median."""
-    growth = np.diff(loads, prepend=0.0)
-    plain = growth[~starts & ~compacted]
-    regained = np.cumsum(np.where(compacted, (np.median(plain) if len(plain) else 0.0) - growth, 0.0))
-    run = np.cumsum(starts) - 1
-    return Histories(starts, np.maximum(loads + regained - regained[starts][run], 1.0))
+    @cached_property
+    def step_accuracy(self) -> Floats:
+        return np.asarray(self._forecasts[1])
+
+    def _trigger(self, place: int) -> tuple[None, int]:
+        return None, self.thresholds[place] or 0
 
 
-def candidates(histories: Histories, note_tokens: int) -> list[int]:
-    """Round thresholds that leave a fresh agent room to work, and that some run reaches."""
-    if not len(histories.growth):
+def applies(profile: Profile, goal: Goal) -> bool:
+    """Another depth, or a named chunk, asks about a job that was not recorded."""
+    return profile.recorded is not None and goal.depth == profile.recorded.depth and not goal.chunks
+
+
+def replayed(
+    profile: Profile, goal: Goal, handoff: Handoff | None = None, sizes: Sequence[int | None] = ()
+) -> ThresholdDesigns:
+    """With no handoff, one agent."""
+    recorded = profile.recorded
+    assert recorded is not None
+    runs = Workload.of_runs(np.split(recorded.loads, np.cumsum(recorded.depths)[:-1]), profile.output_tokens)
+    carryover = Designs(profile, goal, np.array([goal.depth]), handoff).carryover
+    sizes = (sizes or recorded.thresholds or round_thresholds(runs, carryover.note)) if handoff else [None]
+    note = handoff.note_tokens if handoff else 0
+    replays = [runs.replay(Policy(compact_at_tokens=size, note_tokens=note), carryover) for size in sizes]
+    chunks = np.array([_usual_steps(replay, goal.depth) for replay in replays], dtype=np.int64)
+    return ThresholdDesigns(profile, goal, chunks, handoff, thresholds=sizes, replays=replays)
+
+
+def _usual_steps(replay: Replay, depth: int) -> int:
+    """Of an agent that hands off."""
+    begun = np.flatnonzero(replay.handoffs | replay.workload.starts)
+    steps = np.diff(begun)[replay.handoffs[begun[1:]]]
+    return min(round(np.median(steps)), depth - 1) if len(steps) else depth
+
+
+def round_thresholds(runs: Workload, note_tokens: float) -> list[int]:
+    """Those that leave a fresh agent room to work, and that some run reaches."""
+    if not len(runs.growth):
         return []
-    grown = histories.firsts[histories.depths > 1]
-    least = np.median(histories.loads[grown]) + note_tokens + max(histories.growth.mean(), 0)
+    grown = runs.firsts[runs.depths > 1]
+    least = np.median(runs.loads[grown]) + note_tokens + max(runs.growth.mean(), 0)
     rounds = (int(1000 * size) for size in _ROUND_THOUSANDS)
-    found = [size for size in rounds if least <= size < histories.loads.max()]
+    found = [size for size in rounds if least <= size < runs.loads.max()]
     return found if len(found) <= _MOST_THRESHOLDS else found[::-2][::-1]
 
 
-@dataclass(frozen=True)
-class Billing:
-    """What a replay is billed by, one entry a call."""
+class ThresholdRule(Struct, frozen=True, kw_only=True):
+    """The best threshold while a handoff costs under `max_tax`, and over that of the rule before."""
 
-    output: Floats
-    reuse: Floats
-    """Tokens read from the cache for each token of the prompt before; for a first call, of its own."""
-    written: Floats
-    """The share of the uncached tokens that were written to the cache."""
-    model: NDArray[np.int32]
-    prices: Sequence[Prices] | None
-    """By model."""
-
-    def usd(
-        self, rows: Flags | slice, prompt: Floats, output: Floats | float, cached: Floats
-    ) -> float | None:
-        if self.prices is None:
-            return None
-        total, written = 0.0, (prompt - cached) * self.written[rows]
-        tokens = (prompt - cached - written, cached, written, np.broadcast_to(output, prompt.shape))
-        for number, prices in enumerate(self.prices):
-            own = self.model[rows] == number
-            tier = np.searchsorted([tier.above for tier in prices.tiers], prompt)
-            for level, rates in enumerate((prices, *prices.tiers)):
-                billed = (own & (tier == level)).astype(np.float64)
-                each = (
-                    rates.input,
-                    (rates.input if rates.cache_read is None else rates.cache_read),
-                    (rates.input if rates.cache_write is None else rates.cache_write),
-                    rates.output,
-                )
-                total += (
-                    sum(rate * float(kind @ billed) for rate, kind in zip(each, tokens, strict=True))
-                    / MILLION
-                )
-            total += prices.per_call * int(own.sum())
-        return total
+    compact_at_tokens: int
+    max_tax: float
+    points: float
+    """The same as points of success lost, from certain success, to one handoff."""
 
 
-@dataclass(frozen=True)
-class Bill:
-    """For all runs together, notes included."""
+def rules_by_tax(profile: Profile, goal: Goal, handoff: Handoff) -> list[ThresholdRule]:
+    """The choice as a function of a tax that is not known."""
+    single, chains = replayed(profile, goal), replayed(profile, goal, handoff)
+    sizes, replays = (None, *chains.thresholds), (*single.replays, *chains.replays)
+    free = (forecast.over_runs(profile, replay, np.zeros(1), single.window)[0] for replay in replays)
+    untaxed = np.column_stack([log_mean(logs.T) for logs in free])
+    handoffs = np.column_stack([replay.handoffs_by_run for replay in replays])
 
-    compacting: int
-    handoffs: int
-    prompt_tokens: int
-    output_tokens: int
-    usd: float | None
+    def best(tax: float) -> int | None:
+        logs = log_mean(untaxed - tax * handoffs)[None]
+        order = handoffs.mean(axis=0)
+        return sizes[
+            Candidates(log_rate=logs, cost=np.ones(len(sizes)), slack=SLACK, preference=order).best()
+        ]
+
+    rules = []
+    for size, taxes in groupby(_TAXES.tolist(), best):
+        if size is None:
+            break
+        tax = float(f"{max(taxes):.2g}")
+        points = round(-100 * float(np.expm1(-tax)), 2)
+        rules.append(ThresholdRule(compact_at_tokens=size, max_tax=tax, points=points))
+    return rules
 
 
-def bill(histories: Histories, billing: Billing, threshold: int | None, note_tokens: int) -> Bill:
-    loads, handoffs = histories.replay(threshold, note_tokens)
-    before = np.where(histories.starts, loads, np.roll(loads, 1))
-    # After a handoff, only the run's first prompt is still in the cache.
-    seen = np.where(handoffs, histories.loads[histories.firsts][histories.run], before)
-    usd = billing.usd(slice(None), loads, billing.output, np.minimum(billing.reuse * seen, loads))
-    prompt, output, count = loads.sum(), billing.output.sum(), int(handoffs.sum())
-    if count and note_tokens:
-        history = before[handoffs]
-        asking = history + np.roll(billing.output, 1)[handoffs] + estimate_tokens(note_request(note_tokens))
-        notes = billing.usd(handoffs, asking, note_tokens, np.minimum(billing.reuse[handoffs], 1) * history)
-        prompt, output = prompt + asking.sum(), output + count * note_tokens
-        usd = None if usd is None or notes is None else usd + notes
-    return Bill(len(np.unique(histories.run[handoffs])), count, round(prompt), round(output), usd)
+def averaged_over_steps(
+    curve: CurveDraws, first_load: float, growth: Floats, rng: np.random.Generator
+) -> CurveDraws:
+    """The curve that equal steps would need in order to lose what steps of these sizes lose on this one.
+
+    Where a curve bends, its mean over the loads that step t may have is not its value at their mean.
+    """
+    step = float(growth.mean())
+    if step <= 0 or growth.std() < 0.05 * step:
+        return curve
+    walks = rng.choice(growth, size=(_PATHS, _STEPS_THAT_VARY)).cumsum(axis=1)
+    steps = np.unique(np.geomspace(1, _STEPS_THAT_VARY, 60).round().astype(int))
+    means = first_load + step * steps
+    loads = walks[:, steps - 1] - walks[:, steps - 1].mean(axis=0) + means
+    weights = knot_weights(curve.knots, loads.ravel(), np.tile(np.arange(len(steps)), _PATHS), len(steps))
+    lighter = np.append(curve.knots[curve.knots < first_load], first_load)
+    heavier = curve.knots[curve.knots > means[-1]]
+    loss = [curve(lighter), curve.loss @ weights.T / _PATHS, curve(heavier)]
+    return CurveDraws(np.concatenate([lighter, means, heavier]), np.concatenate(loss, axis=1))

@@ -33,7 +33,7 @@ def what_if(
             f"step. The plan for {base:,.0f} and {step:,.0f} assumes that curve and tax carry over."
         )
         caveats.append(Caveat("resized", message))
-        profile = _each(profile, base_tokens=base, step_tokens=step)
+        profile = _each(profile, base_tokens=base, step_tokens=step, recorded=None)
     if tax is not None:
         draws = np.full(profile.draws, _amount("tax", tax, -MAX_TOKENS))
         known = {handoff.note_tokens: handoff for handoff in profile.handoffs}

@@ -10,7 +10,7 @@ from handofftax.core.policy import DEFAULT_NOTE_TOKENS
 from handofftax.data.readers.dataset import Dataset
 from handofftax.jobs.fit.arms import add_arms, with_files_as_arms
 from handofftax.jobs.fit.outcomes import add_outcomes
-from handofftax.jobs.fit.parts import Parts, as_lists
+from handofftax.jobs.fit.parts import FitParts, as_lists
 from handofftax.jobs.fit.results import FitResult
 from handofftax.jobs.fit.workload import add_workload
 
@@ -19,8 +19,8 @@ _ABOUT_THE_CURVE = ("observational", "not_monotone", "two_levels", "pooled")
 
 
 def analyse(
-    data: Dataset | None, stated: Parts, *, bins: int | None, baseline: str | None, seed: int
-) -> tuple[FitResult, Parts]:
+    data: Dataset | None, stated: FitParts, *, bins: int | None, baseline: str | None, seed: int
+) -> tuple[FitResult, FitParts]:
     fit = FitResult(note_tokens=DEFAULT_NOTE_TOKENS if stated.note_tokens is None else stated.note_tokens)
     parts = structs.replace(stated)
     if data is None:

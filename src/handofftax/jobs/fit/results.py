@@ -15,7 +15,7 @@ from handofftax.inference.estimate.observed_arms import ObservedComparison
 from handofftax.inference.estimate.observed_curve import Point
 from handofftax.inference.estimate.observed_thinking import ThinkingPoint
 from handofftax.inference.estimate.repeats import Repeats
-from handofftax.inference.plan.thresholds_choice import Rule
+from handofftax.inference.plan.thresholds import ThresholdRule
 
 
 class Arm(Struct, frozen=True, kw_only=True):
@@ -32,12 +32,12 @@ class Arm(Struct, frozen=True, kw_only=True):
     """Trials with at least one handoff."""
 
 
-class Run(Struct, frozen=True, kw_only=True):
+class ShownRun(Struct, frozen=True, kw_only=True):
     agent: str
     loads: list[int]
 
 
-class Workload(Struct, frozen=True, kw_only=True):
+class WorkloadSummary(Struct, frozen=True, kw_only=True):
     runs: int
     calls: int
     base_tokens: int
@@ -59,7 +59,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     models: dict[str, int]
     agents: dict[str, int]
     """Calls by each."""
-    first_runs: list[Run]
+    first_runs: list[ShownRun]
     """For checking that the traces were read as intended."""
 
 
@@ -77,7 +77,7 @@ class Threshold(Struct, frozen=True, kw_only=True):
     """Against the runs as recorded: in money where it is known, and else in tokens."""
 
 
-class Forecast(Struct, frozen=True):
+class ThresholdForecast(Struct, frozen=True):
     compact_at_tokens: int | None
     success: Estimate
 
@@ -86,11 +86,11 @@ class Guidance(Struct, frozen=True, kw_only=True):
     """A curve set against a workload."""
 
     note_tokens: int
-    rules: list[Rule]
+    rules: list[ThresholdRule]
     """By rising tax. Above the last, and if there is none, never hand off."""
     tax: float | None = None
     policy: Policy | None = None
-    forecasts: list[Forecast] = []
+    forecasts: list[ThresholdForecast] = []
     """These three are given only where a tax is known."""
 
 
@@ -127,7 +127,7 @@ class FitResult(Struct, Displayable, kw_only=True):
     samples: Repeats | None = None
     arms: list[Arm] = []
     comparisons: list[ObservedComparison] = []
-    workload: Workload | None = None
+    workload: WorkloadSummary | None = None
     thresholds: list[Threshold] = []
     note_tokens: int = 0
     guidance: Guidance | None = None

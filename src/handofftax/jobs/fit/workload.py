@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from handofftax.core import prices as price_list
 from handofftax.core.caveats import Caveat
+from handofftax.core.policy import Policy
 from handofftax.core.prices import Prices
 from handofftax.data.files.table import Column
 from handofftax.data.readers.runs import Runs
 from handofftax.data.readers.selection import listed
-from handofftax.inference.plan import thresholds
-from handofftax.inference.plan.thresholds import Billing, Histories
-from handofftax.jobs.fit.results import FitResult, Run, Threshold, Workload
+from handofftax.inference.bill import Calls, PromptCache, Tariff, bill
+from handofftax.inference.plan.thresholds import round_thresholds
+from handofftax.inference.workload import Workload
+from handofftax.jobs.fit.results import FitResult, ShownRun, Threshold, WorkloadSummary
 
 _MAKERS = ("openai", "anthropic", "google", "deepseek", "mistral", "x-ai")
 _SHOWN = 20
@@ -24,14 +27,16 @@ _FEW_RUNS = 20
 
 def add_workload(
     fit: FitResult, runs: Runs, sizes: Sequence[int] | None, prices: Prices | None
-) -> tuple[Histories, Prices | None]:
+) -> tuple[Workload, Prices | None]:
     """Also gives the runs as they would have grown, and the prices of the model that made most calls."""
-    histories = thresholds.uncompacted(runs.starts, runs.load, runs.compacted)
-    billing = _billing(runs, _prices_by_model(runs, prices, fit.warnings))
+    histories = uncompacted(runs)
+    tariff = _tariff(runs, _prices_by_model(runs, prices, fit.warnings))
     cached = np.nan_to_num(runs.cached)
+    as_recorded = replace(tariff, cache=replace(tariff.cache, warm=cached))
+    usd = bill([Calls(runs.load, runs.output)], as_recorded).total().usd
     growth = np.diff(runs.load)[~(runs.starts | runs.compacted)[1:]]
     quantiles = {"p10": 0.1, "median": 0.5, "p90": 0.9, "p99": 0.99, "max": 1.0} if len(growth) else {}
-    fit.workload = workload = Workload(
+    fit.workload = workload = WorkloadSummary(
         runs=len(histories.firsts),
         calls=len(runs.load),
         base_tokens=round(np.median(runs.load[runs.starts])),
@@ -46,57 +51,71 @@ def add_workload(
         prompt_tokens=round(runs.load.sum()),
         cached_tokens=None if np.isnan(runs.cached).all() else round(cached.sum()),
         output_tokens=round(runs.output.sum()),
-        usd=billing.usd(slice(None), runs.load, runs.output, cached),
-        prices=listed(dict.fromkeys(own.source for own in billing.prices), 3) if billing.prices else None,
+        usd=None if usd is None else float(usd),
+        prices=listed(dict.fromkeys(own.source for own in tariff.prices), 3) if tariff.prices else None,
         models=_commonest(runs.model),
         agents=_commonest(runs.agent),
         first_runs=[
-            Run(
+            ShownRun(
                 agent=str(runs.agent[first]),
                 loads=runs.load[first:][: min(depth, _SHOWN_CALLS)].astype(int).tolist(),
             )
             for first, depth in zip(histories.firsts[:_SHOWN], histories.depths, strict=False)
         ],
     )
-    sizes = sorted(set(sizes)) if sizes else thresholds.candidates(histories, fit.note_tokens)
+    sizes = sorted(set(sizes)) if sizes else round_thresholds(histories, fit.note_tokens)
     for size in [*sizes, None] if sizes else []:
-        fit.thresholds.append(_threshold(histories, billing, size, fit.note_tokens, workload))
+        fit.thresholds.append(_threshold(histories, tariff, size, fit.note_tokens, workload))
     fit.warnings += _caveats(fit, workload)
-    return histories, billing.prices[int(np.bincount(runs.model.codes).argmax())] if billing.prices else None
+    return histories, tariff.prices[
+        int(np.bincount(np.ravel(tariff.model)).argmax())
+    ] if tariff.prices else None
 
 
 def _threshold(
-    histories: Histories, billing: Billing, size: int | None, note_tokens: int, was: Workload
+    histories: Workload, tariff: Tariff, size: int | None, note_tokens: int, was: WorkloadSummary
 ) -> Threshold:
-    bill = thresholds.bill(histories, billing, size, note_tokens)
-    tokens = (bill.prompt_tokens + bill.output_tokens) / (was.prompt_tokens + was.output_tokens)
+    replay = histories.replay(Policy(compact_at_tokens=size, note_tokens=note_tokens))
+    total = bill(replay.calls(), tariff).total()
+    prompt, output = round(float(total.prompt_tokens)), round(float(total.output_tokens))
+    usd = None if total.usd is None else float(total.usd)
+    share = usd / was.usd if usd and was.usd else (prompt + output) / (was.prompt_tokens + was.output_tokens)
     return Threshold(
         compact_at_tokens=size,
-        share_compacting=bill.compacting / was.runs,
-        handoffs=bill.handoffs,
-        prompt_tokens=bill.prompt_tokens,
-        output_tokens=bill.output_tokens,
-        usd=bill.usd,
-        saving=round(1 - (bill.usd / was.usd if bill.usd and was.usd else tokens), 9) + 0.0,
+        share_compacting=histories.mean(replay.handoffs_by_run > 0),
+        handoffs=int(replay.handoffs.sum()),
+        prompt_tokens=prompt,
+        output_tokens=output,
+        usd=usd,
+        saving=round(1 - share, 9) + 0.0,
     )
 
 
-def _billing(runs: Runs, prices: list[Prices] | None) -> Billing:
+def uncompacted(runs: Runs) -> Workload:
+    """The step at which a run compacted has no known size, and is given the median."""
+    growth = np.diff(runs.load, prepend=0.0)
+    plain = growth[~runs.starts & ~runs.compacted]
+    regained = np.cumsum(np.where(runs.compacted, (np.median(plain) if len(plain) else 0.0) - growth, 0.0))
+    loads = runs.load + regained - regained[runs.starts][np.cumsum(runs.starts) - 1]
+    return Workload.of_loads(runs.starts, np.maximum(loads, 1.0), runs.output)
+
+
+def _tariff(runs: Runs, prices: list[Prices] | None) -> Tariff:
     """Each call keeps the luck with the cache that it had."""
     cached = np.nan_to_num(runs.cached)
     before = np.where(runs.starts, runs.load, np.roll(runs.load, 1))
     grown = ~runs.starts & ~runs.compacted
     usual = cached[grown].sum() / max(before[grown].sum(), 1)
     written = np.minimum(runs.cache_written / np.maximum(runs.load - cached, 1), 1)
-    return Billing(
-        runs.output, np.where(runs.compacted, usual, cached / before), written, runs.model.codes, prices
-    )
+    reuse = np.where(runs.compacted, usual, cached / before)
+    cache = PromptCache(reuse=reuse, warm=cached * runs.starts, written=written)
+    return Tariff(prices or (), cache, runs.model.codes.astype(np.int64) if len(prices or ()) > 1 else 0)
 
 
 def _prices_by_model(runs: Runs, given: Prices | None, warnings: list[Caveat]) -> list[Prices] | None:
     models = [str(model) for model in runs.model.values]
     if given:
-        return [given] * len(models)
+        return [given]
     found = []
     for model in models:
         if (own := _list_price(model) if len(models) <= _SHOWN else None) is None:
@@ -123,7 +142,7 @@ def _commonest(column: Column) -> dict[str, int]:
     return {str(column.values[n]): int(calls[n]) for n in np.argsort(-calls, kind="stable")[:_SHOWN]}
 
 
-def _caveats(fit: FitResult, workload: Workload) -> list[Caveat]:
+def _caveats(fit: FitResult, workload: WorkloadSummary) -> list[Caveat]:
     if not fit.thresholds:
         return []
     message = "The bills take each run to need the same steps after a handoff. Real ones often need more."

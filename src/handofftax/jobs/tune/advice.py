@@ -13,9 +13,9 @@ from handofftax.inference.estimate.outcomes.posterior import Posterior, fit
 from handofftax.inference.estimate.outcomes.runs import Run, results_of
 from handofftax.inference.estimate.outcomes.workload import Workload
 from handofftax.inference.plan import Goal
+from handofftax.inference.plan.choice import NEGLIGIBLE_GAIN, SURE, tokens_to_settle
 from handofftax.inference.plan.crossover import crossover
 from handofftax.inference.plan.results import Alternative, CurvePoint, Verdict, estimates
-from handofftax.inference.plan.settle import NEGLIGIBLE_GAIN, SURE, tokens_to_settle
 from handofftax.inference.profile import CurveDraws, Handoff, Profile
 from handofftax.jobs.study import Study
 from handofftax.jobs.tune.caveats import caveats

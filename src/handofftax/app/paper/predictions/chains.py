@@ -16,8 +16,8 @@ from handofftax.app.paper.predictions.contest import Contest, Untestable
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.inference.plan import Goal, forecast
+from handofftax.inference.plan.choice import SURE
 from handofftax.inference.plan.designs import steps_within
-from handofftax.inference.plan.settle import SURE
 from handofftax.inference.profile import Floats, Handoff, Ints, Profile
 from handofftax.jobs.session import Setup
 from handofftax.tasks.loading import load_task

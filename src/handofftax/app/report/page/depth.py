@@ -10,7 +10,8 @@ from handofftax.app.report.page.answer import measure_words
 from handofftax.app.report.page.parts import Section, extent
 from handofftax.core.estimates import Estimate
 from handofftax.inference.plan import Plan
-from handofftax.inference.plan.designs import NEVER, Designs, considered_handoffs, steps_within
+from handofftax.inference.plan.choice import NEVER
+from handofftax.inference.plan.designs import Designs, considered_handoffs, steps_within
 from handofftax.inference.plan.results import estimates
 from handofftax.inference.profile import Floats, Ints
 

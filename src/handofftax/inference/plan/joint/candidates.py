@@ -14,8 +14,9 @@ import numpy as np
 from msgspec import structs
 
 from handofftax.core.policy import Policy
+from handofftax.inference.bill import NO_CACHE, USUAL_CACHE, Bill, Calls, Tariff, bill
 from handofftax.inference.plan import forecast
-from handofftax.inference.plan.cost import SHORTEST_CACHED_PROMPT, Bill
+from handofftax.inference.plan.choice import log_mean
 from handofftax.inference.plan.designs import Designs, considered_handoffs
 from handofftax.inference.plan.goal import Goal
 from handofftax.inference.plan.results import Option, estimates
@@ -32,7 +33,7 @@ _NEARLY_ALWAYS = 1 - 1e-12
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class JointOption:
     family: Family
     option: Option
     log_rate: Floats
@@ -42,8 +43,7 @@ class Candidate:
 
     @cached_property
     def log_mean_rate(self) -> float:
-        top = self.log_rate.max()
-        return float(top + np.log(np.exp(self.log_rate - top).mean()))
+        return float(log_mean(self.log_rate))
 
     @property
     def rate(self) -> Floats:
@@ -54,8 +54,8 @@ class Candidate:
         return self.option.prompt_tokens + self.option.output_tokens
 
 
-def plain_candidates(designs: Designs) -> list[Candidate]:
-    return [Candidate("plain", option, designs.log_rate[:, n]) for n, option in enumerate(designs.options)]
+def plain_candidates(designs: Designs) -> list[JointOption]:
+    return [JointOption("plain", option, designs.log_rate[:, n]) for n, option in enumerate(designs.options)]
 
 
 def is_direct(profile: Profile, probe: Probe) -> bool:
@@ -65,7 +65,7 @@ def is_direct(profile: Profile, probe: Probe) -> bool:
     return policy.hands_off and _handoff_of(profile, policy) is None
 
 
-def candidates(profile: Profile, goal: Goal, probe: Probe) -> Iterator[Candidate]:
+def candidates(profile: Profile, goal: Goal, probe: Probe) -> Iterator[JointOption]:
     if is_direct(profile, probe):
         for rule in probe.rules:
             chunk = rule.policy.chunk
@@ -81,7 +81,7 @@ def candidates(profile: Profile, goal: Goal, probe: Probe) -> Iterator[Candidate
             yield from carried(designs, ruled, probe, rule)
 
 
-def direct(profile: Profile, goal: Goal, probe: Probe, rule: Rule) -> Candidate:
+def direct(profile: Profile, goal: Goal, probe: Probe, rule: Rule) -> JointOption:
     """Steps are taken to fail independently of each other, which errs low where episodes differ."""
     depth, notes = goal.depth, probe.notes
     chunk = min(rule.policy.chunk or depth, depth)
@@ -108,10 +108,12 @@ def direct(profile: Profile, goal: Goal, probe: Probe, rule: Rule) -> Candidate:
         success = structs.replace(hoped, low=min(success.low or 0.0, hoped.low or 0.0))
 
     def usd(*, cache: bool) -> float | None:
-        if goal.prices is None:
-            return None
-        note = (goal.note_prices or goal.prices).cost(notes.prompt_tokens, notes.output_tokens)
-        return depth * _step_usd(goal, rule, rule.prompt_tokens, cache=cache) + written * note
+        made = _ruled(rule, Calls(rule.prompt_tokens / rule.calls, 0.0, count=depth), 1.0)
+        asked = Calls(notes.prompt_tokens, notes.output_tokens, count=written, note=True)
+        # A probe keeps no prompt's neighbours, so only a step's own repeats are known to be cached.
+        cached = replace(USUAL_CACHE, written=0.0) if cache else NO_CACHE
+        found = bill([*made, asked], Tariff.of(goal.prices, cached, goal.note_prices)).usd
+        return None if found is None else float(found)
 
     option = Option(
         chunk=chunk,
@@ -128,7 +130,7 @@ def direct(profile: Profile, goal: Goal, probe: Probe, rule: Rule) -> Candidate:
         fits=peak <= (goal.window or profile.window or peak),
     )
     log_rate = np.log1p(-np.minimum(failure, _NEARLY_ALWAYS)) if goal.counts_steps else log_success(failure)
-    return Candidate(rule.family, option, log_rate, probe if leans else None)
+    return JointOption(rule.family, option, log_rate, probe if leans else None)
 
 
 def under_rule(profile: Profile, probe: Probe, rule: Rule) -> Profile:
@@ -173,24 +175,23 @@ def under_rule(profile: Profile, probe: Probe, rule: Rule) -> Profile:
     return scaled(profile)
 
 
-def carried(designs: Designs, ruled: Profile, probe: Probe, rule: Rule) -> Iterator[Candidate]:
+def carried(designs: Designs, ruled: Profile, probe: Probe, rule: Rule) -> Iterator[JointOption]:
     """`designs` under a rule. `ruled` is their profile under it."""
     goal, plain, handoff = designs.goal, probe.rules[0], designs.handoff
     own = handoff and next(
         (each for each in ruled.handoffs if each.note_tokens == handoff.note_tokens), handoff
     )
     changed = Designs(ruled, goal, designs.chunks, own)
-    without_notes = handoff and replace(handoff, note_tokens=0)
-    read = Bill(designs.profile, goal, goal.depth, designs.chunks, without_notes).prompt_tokens.tolist()
-    growth = rule.prompt_tokens / max(plain.prompt_tokens, 1e-9)
+    growth = rule.prompt_tokens / rule.calls / max(plain.prompt_tokens, 1e-9)
+    # What the rule writes is known against a plain call on the steps that were probed.
+    more = designs.profile.output_tokens - plain.output_tokens
+    sampled = structs.replace(rule, output_tokens=max(0.0, rule.output_tokens + more))
 
-    def more_usd(usd: float | None, load: float, *, cache: bool) -> float | None:
-        if usd is None:
-            return None
-        return usd + goal.depth * (
-            _step_usd(goal, rule, load * growth, cache=cache) - _step_usd(goal, plain, load, cache=cache)
-        )
+    def billed(tariff: Tariff) -> Bill:
+        made = designs.replay.calls([*tariff.breaks, *(load / growth for load in tariff.breaks)])
+        return bill((each for calls in made for each in _ruled(sampled, calls, growth)), tariff)
 
+    paid, uncached = billed(goal.tariff(cache=goal.cache)), billed(goal.tariff(cache=False))
     for n, (before, after) in enumerate(zip(designs.options, changed.options, strict=True)):
         option = structs.replace(
             before,
@@ -199,21 +200,17 @@ def carried(designs: Designs, ruled: Profile, probe: Probe, rule: Rule) -> Itera
             ),
             success=after.success,
             step_accuracy=after.step_accuracy,
-            prompt_tokens=round(before.prompt_tokens + read[n] * (growth - 1)),
-            output_tokens=max(
-                0, round(before.output_tokens + goal.depth * (rule.output_tokens - plain.output_tokens))
-            ),
-            usd=more_usd(before.usd, read[n] / goal.depth, cache=goal.cache),
-            usd_uncached=more_usd(before.usd_uncached, read[n] / goal.depth, cache=False),
+            prompt_tokens=round(paid.prompt_tokens[n]),
+            output_tokens=round(paid.output_tokens[n]),
+            usd=None if paid.usd is None else float(paid.usd[n]),
+            usd_uncached=None if uncached.usd is None else float(uncached.usd[n]),
         )
-        yield Candidate(rule.family, option, changed.log_rate[:, n])
+        yield JointOption(rule.family, option, changed.log_rate[:, n])
 
 
 def within_probe(designs: Designs, probe: Probe) -> np.typing.NDArray[np.bool_]:
     longest = probe.setting.policy.chunk or probe.setting.steps
-    return np.asarray(
-        (designs.bill.chunk <= longest) & (designs.bill.peak_load <= _LOAD_SLACK * probe.loads[1])
-    )
+    return np.asarray((designs.layout.chunk <= longest) & (designs.peak_load <= _LOAD_SLACK * probe.loads[1]))
 
 
 def _shapes(profile: Profile, goal: Goal, probe: Probe) -> Iterator[Designs]:
@@ -224,7 +221,7 @@ def _shapes(profile: Profile, goal: Goal, probe: Probe) -> Iterator[Designs]:
         handoffs = considered_handoffs(profile, goal) if len(chunks) else []
         families += [Designs(profile, goal, chunks, handoff) for handoff in handoffs]
     for designs in families:
-        if (kept := designs.bill.fits & within_probe(designs, probe)).any():
+        if (kept := designs.fits & within_probe(designs, probe)).any():
             yield designs.only(kept)
 
 
@@ -236,12 +233,16 @@ def _times(curve: CurveDraws, share: Floats) -> CurveDraws:
     return CurveDraws(curve.knots, curve.loss * share[:, None])
 
 
-def _step_usd(goal: Goal, rule: Rule, prompt_tokens: float, *, cache: bool) -> float:
-    """A step's later calls find its prompt cached, unless they are a fresh verifier's or another model's."""
-    assert goal.prices is not None
-    prompt, output = prompt_tokens / rule.calls, rule.output_tokens / rule.calls
+def _ruled(rule: Rule, steps: Calls, growth: float) -> tuple[Calls, ...]:
+    """The calls that a rule makes in place of these, each with `growth` times the prompt.
+
+    A step's later calls find its prompt cached, unless they are a fresh verifier's or another model's.
+    """
+    if steps.note:
+        return (steps,)
+    prompt, output = steps.prompt * growth, rule.output_tokens / rule.calls
     repeats = rule.policy.verify != "fresh" and not rule.policy.ensemble
-    warm = max(0.0, rule.calls - 1) if cache and repeats and prompt >= SHORTEST_CACHED_PROMPT else 0.0
-    return (rule.calls - warm) * goal.prices.cost(prompt, output) + warm * goal.prices.cost(
-        prompt, output, prompt
+    return (
+        Calls(prompt, output, steps.seen, steps.count * min(rule.calls, 1)),
+        Calls(prompt, output, prompt * repeats, steps.count * max(rule.calls - 1, 0)),
     )

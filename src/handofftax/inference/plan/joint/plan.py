@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -12,21 +13,26 @@ from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.policy import Policy
-from handofftax.inference.plan import designs as plain_designs
 from handofftax.inference.plan import planner, search
 from handofftax.inference.plan.caveats import HOPELESS_SUCCESS, caveats
-from handofftax.inference.plan.designs import Designs, designs_for
+from handofftax.inference.plan.choice import Candidates
+from handofftax.inference.plan.designs import Designs
 from handofftax.inference.plan.goal import Goal
 from handofftax.inference.plan.joint import candidates as forecasts
-from handofftax.inference.plan.joint import choice, floors
-from handofftax.inference.plan.joint.candidates import RULE_FIELDS, Candidate
+from handofftax.inference.plan.joint import floors
+from handofftax.inference.plan.joint.candidates import RULE_FIELDS, JointOption
 from handofftax.inference.plan.joint.uncalibrated import PROBES_ONLY, bare_plan, one_agent
-from handofftax.inference.plan.results import Joint, Option, Plan
+from handofftax.inference.plan.nearest import designs_for, forecast_nearest
+from handofftax.inference.plan.results import Joint, Option, Plan, Rival, Target, estimates
 from handofftax.inference.probes import Probe, ProbeName
 from handofftax.inference.profile import Profile
 
 _FRONT = 40
 _LISTED = 60
+_SAME_OUTLAY = 1.1
+"""A rival may cost this much more than the choice and still count as its equal."""
+_MOST_MARGIN = 0.1
+"""Where every design is poor, a cheaper one may lose this share of the best rate, whatever the margin."""
 _NOTHING_SPENT = Spent()
 _OF_THE_CURVE = ("extrapolated", "no_handoff")
 _OF_A_PROBE = ("greedy", "few_failures")
@@ -48,10 +54,10 @@ def make_plan(
         return plan
 
     every = _candidates(plan)
-    chosen, target = choice.choose(_within_budget(every, goal), goal)
+    chosen = _choose(_within_budget(every, goal), goal)
     joint = Joint(
         family=chosen.family,
-        rivals=choice.rivals(every, chosen, goal),
+        rivals=tuple(_rivals(every, chosen, goal)),
         floors=floors.floors(profile.probes),
         changed=chosen.option != plan.choice or profile.method == PROBES_ONLY,
     )
@@ -71,16 +77,14 @@ def make_plan(
         plan,
         choice=chosen.option,
         single=single,
-        target=target,
+        target=Target.of(goal.target, chosen.rate),
         joint=joint,
         options=() if brief else (*added, *kept[len(added) - planner.MOST_OPTIONS :]),
         # Both are measured against the choice that has just been replaced.
         cheaper=None if joint.changed else plan.cheaper,
         usual=None if joint.changed else plan.usual,
     )
-    return replace(
-        widened, warnings=tuple(dict.fromkeys(_warnings(widened, chosen, choice.likeliest(every))))
-    )
+    return replace(widened, warnings=tuple(dict.fromkeys(_warnings(widened, chosen, _likeliest(every)))))
 
 
 def unmeasured(profile: Profile, goal: Goal) -> tuple[ProbeName, ...]:
@@ -92,12 +96,12 @@ def unmeasured(profile: Profile, goal: Goal) -> tuple[ProbeName, ...]:
     )
 
 
-def _candidates(plan: Plan) -> list[Candidate]:
+def _candidates(plan: Plan) -> list[JointOption]:
     profile, goal = plan.profile, plan.goal
-    found: dict[Policy, Candidate] = {}
+    found: dict[Policy, JointOption] = {}
     if profile.method != PROBES_ONLY:
         if goal.job_tokens or goal.job_usd:
-            families = [Designs.single(profile, goal), *search.chains(profile, goal)]
+            families = [search.single(profile, goal), *search.chains(profile, goal)]
             plain = [
                 each for designs in families for each in forecasts.plain_candidates(_cheap_and_good(designs))
             ]
@@ -118,6 +122,51 @@ def _candidates(plan: Plan) -> list[Candidate]:
     )
 
 
+def _outlay(option: JointOption, goal: Goal) -> float:
+    """In the unit of the job's budget; with none, money where it is known."""
+    return option.tokens if goal.job_tokens else option.option.cost
+
+
+def _side_by_side(options: Sequence[JointOption], costs: Sequence[float] = ()) -> Candidates:
+    draws = max(len(each.log_rate) for each in options)
+    return Candidates(
+        log_rate=np.column_stack([np.resize(each.log_rate, draws) for each in options]),
+        cost=np.maximum(costs or [each.option.cost for each in options], 1e-12),
+    )
+
+
+def _likeliest(options: Sequence[JointOption]) -> JointOption:
+    return options[_side_by_side(options).likeliest()]
+
+
+def _choose(options: Sequence[JointOption], goal: Goal) -> JointOption:
+    """More samples nearly always help a little, so the cheapest design that is nearly the best is taken."""
+    if goal.objective == "cost-per-success" and goal.target is None:
+        return options[replace(_side_by_side(options), per_cost=True).best()]
+    candidates = _side_by_side(options, [_outlay(each, goal) for each in options])
+    lost = min(_MOST_MARGIN, goal.margin / 100 / max(math.exp(candidates.log_mean_rate.max()), 1e-12))
+    # A rule's failure is raised to a high power in a long job, so reaching a target on average is not enough.
+    risky = np.array([each.family != "plain" for each in options])
+    return options[replace(candidates, slack=-math.log1p(-lost)).choose(True, goal.target, risky)]
+
+
+def _rivals(options: Sequence[JointOption], chosen: JointOption, goal: Goal) -> Iterator[Rival]:
+    """Each other family's best within the job's budget, or the choice's cost; failing that, its cheapest."""
+    limit = goal.job_tokens or goal.job_usd or _SAME_OUTLAY * _outlay(chosen, goal)
+    for family in dict.fromkeys(each.family for each in options if each.family != chosen.family):
+        own = [each for each in options if each.family == family]
+        within = [each for each in own if _outlay(each, goal) <= limit]
+        rival = _likeliest(within) if within else min(own, key=lambda each: _outlay(each, goal))
+        lead = _side_by_side([chosen, rival]).lead(0, 1)
+        yield Rival(
+            family=family,
+            option=rival.option,
+            within_budget=bool(within),
+            lead=estimates(lead.gain[:, None])[0],
+            probability=lead.probability,
+        )
+
+
 def _cheap_and_good(designs: Designs) -> Designs:
     """Those that no cheaper one beats, thinned to a few."""
     order = np.argsort(designs.bill.cost, kind="stable")
@@ -126,28 +175,33 @@ def _cheap_and_good(designs: Designs) -> Designs:
     return designs.only(front[np.unique(np.linspace(0, len(front) - 1, _FRONT).round().astype(int))])
 
 
-def _front(candidates: Sequence[Candidate], goal: Goal) -> Iterator[Candidate]:
+def _front(candidates: Sequence[JointOption], goal: Goal) -> Iterator[JointOption]:
     """Of each family, those that no cheaper one beats."""
     best: dict[str, float] = {}
-    for each in sorted(candidates, key=lambda each: choice.outlay(each, goal)):
+    for each in sorted(candidates, key=lambda each: _outlay(each, goal)):
         if each.log_mean_rate > best.get(each.family, -np.inf):
             best[each.family] = each.log_mean_rate
             yield each
 
 
-def _within_budget(candidates: Sequence[Candidate], goal: Goal) -> list[Candidate]:
+def _within_budget(candidates: Sequence[JointOption], goal: Goal) -> list[JointOption]:
     if goal.job_usd is not None and goal.prices is None:
         raise BadInput(
             "The price is unknown, so a --job-budget in money cannot be kept. Give --prices, or tokens."
         )
-    if within := choice.affordable(candidates, goal):
+    limit = goal.job_tokens or goal.job_usd or math.inf
+    if within := [
+        each
+        for each in candidates
+        if (_outlay(each, goal) if goal.job_tokens else each.option.usd or 0) <= limit
+    ]:
         return within
-    least = min(choice.outlay(each, goal) for each in candidates)
+    least = min(_outlay(each, goal) for each in candidates)
     cost = f"{least:,.0f} tokens" if goal.job_tokens else f"${least:,.4g}"
     raise BadInput(f"No design fits the --job-budget: the cheapest takes {cost} a job.", "job_budget")
 
 
-def _warnings(plan: Plan, chosen: Candidate, likeliest: Candidate) -> Iterator[Caveat]:
+def _warnings(plan: Plan, chosen: JointOption, likeliest: JointOption) -> Iterator[Caveat]:
     uncalibrated, goal = plan.profile.method == PROBES_ONLY, plan.goal
     yield from (
         each for each in caveats(plan, likeliest.option) if not (uncalibrated and each.code in _OF_THE_CURVE)
@@ -171,7 +225,7 @@ def forecast_policy(profile: Profile, policy: Policy, goal: Goal) -> Option:
             return structs.replace(option, policy=policy)
     if profile.method == PROBES_ONLY and not policy.hands_off:
         return structs.replace(one_agent(profile, goal), policy=policy)
-    option = plain_designs.forecast_policy(profile, policy, goal)
+    option = forecast_nearest(profile, policy, goal)
     if profile.method == PROBES_ONLY:
         return structs.replace(option, approximate="This policy was neither probed nor calibrated.")
     if policy.branches and option.approximate is None:

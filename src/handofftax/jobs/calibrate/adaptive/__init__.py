@@ -12,7 +12,7 @@ from handofftax.core.policy import Assignment
 from handofftax.inference.estimate import posterior
 from handofftax.inference.estimate.posterior.repeats import repeat_weights
 from handofftax.inference.observations import UNSCORED, Observations
-from handofftax.inference.plan.settle import tokens_to_settle
+from handofftax.inference.plan.choice import tokens_to_settle
 from handofftax.jobs.calibrate.adaptive.information import allocate
 from handofftax.jobs.calibrate.adaptive.pilot import pilot
 from handofftax.jobs.calibrate.adaptive.sharpening import sharpen

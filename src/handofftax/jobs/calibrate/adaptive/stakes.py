@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from handofftax.inference.plan import search
+from handofftax.inference.plan.choice import SURE, Lead
 from handofftax.inference.plan.designs import Designs
 from handofftax.inference.plan.goal import Goal
-from handofftax.inference.plan.settle import NEGLIGIBLE_GAIN, SURE
 from handofftax.inference.profile import Floats, Profile
 from handofftax.jobs.calibrate.schedule import CalibrationState
 
@@ -36,7 +36,7 @@ class Stakes:
         measured = tuple(own.note_tokens for own in profile.handoffs if own.note_tokens in state.note_tokens)
         goal = Goal(depth=state.depth, objective=state.objective, chunks=state.chunks, note_tokens=measured)
         single = Designs.single(profile, goal)
-        families = [single] * bool(single.bill.fits[0]) + (search.chains(profile, goal) if measured else [])
+        families = [single] * bool(single.fits[0]) + (search.chains(profile, goal) if measured else [])
         if not families:
             return None
         options = [
@@ -58,7 +58,7 @@ class Stakes:
         if options[0][1] is None and len(options) > 1:
             gain = worth[:, 1 + worth[:, 1:].mean(axis=0).argmax()] - worth[:, 0]
             # Surer than a verdict needs, since the final fit has draws of its own.
-            if max(np.mean(gain > 0), np.mean(gain < NEGLIGIBLE_GAIN)) < (1 + SURE) / 2:
+            if Lead(gain, float(np.mean(gain > 0))).verdict((1 + SURE) / 2) == "undecided":
                 open_gain = gain
         low, high = np.quantile(rates, (0.025, 0.975), axis=0)
         hopeless = float(np.quantile(rates.max(axis=1), SURE)) < 2 * _HOPELESS
