@@ -7,12 +7,12 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.tune_agents import AGENTS, Agent, knee
 from handofftax.core.policy import ONE_AGENT, Policy
+from handofftax.inference.estimate.outcomes.costs import AgentPrices, mean_costs
 from handofftax.inference.estimate.outcomes.posterior import fit
-from handofftax.inference.estimate.outcomes.runs import Result, Run, results_of
-from handofftax.inference.estimate.outcomes.workload import Workload
+from handofftax.inference.estimate.outcomes.runs import AgentRun, GradedRun, results_of
+from handofftax.inference.estimate.outcomes.typical import TypicalRun
 from handofftax.jobs.tune import schedule
-from handofftax.jobs.tune.costs import Tariff, mean_costs
-from handofftax.jobs.tune.search import Search, candidates, choose
+from handofftax.jobs.tune.search import Search, candidates_of, choose, policies_to_try
 
 CASES = 200
 
@@ -25,25 +25,24 @@ def tuned(agent, total, search, seed):
     def play(slots):
         outcomes = agent.outcomes(pool[[slot.case for slot in slots]], [slot.policy for slot in slots], rng)
         for slot, outcome in zip(slots, outcomes, strict=True):
-            runs.append(Run(round=0, place=len(runs), slot=slot, outcome=outcome))
+            runs.append(AgentRun(round=0, place=len(runs), slot=slot, outcome=outcome))
 
     play(schedule.pilot(search, order, total))
     while len(runs) < total:
-        policies = candidates(search, Workload.of(results_of(runs)), runs)
+        policies = policies_to_try(search, TypicalRun.of(results_of(runs)), runs)
         left = total - len(runs)
-        play(schedule.next_round(runs, search, policies, order, runs_left=left, tariff=Tariff(), seed=seed))
+        play(
+            schedule.next_round(
+                runs, search, policies, order, runs_left=left, tariff=AgentPrices(), seed=seed
+            )
+        )
     results = results_of(runs)
     posterior = fit(results, policies, seed)
-    cost = mean_costs(results, posterior, Tariff()).cost
-    return (
-        policies,
-        posterior,
-        posterior.policies[choose(search, posterior, cost, allowed(posterior, policies))],
-    )
-
-
-def allowed(posterior, policies):
-    return [posterior.policies.index(policy) for policy in policies]
+    cost = mean_costs(results, posterior, AgentPrices()).cost
+    allowed = np.array([policy in policies for policy in posterior.policies])
+    baseline = posterior.policies.index(search.baseline)
+    chosen = choose(search, candidates_of(search, posterior, cost), baseline, allowed)
+    return policies, posterior, posterior.policies[chosen]
 
 
 def swept(agent, total, policies, seed):
@@ -126,7 +125,7 @@ def paired(agent, policies, cases, seed=0):
     rng = np.random.default_rng(seed)
     numbers, assigned = np.repeat(np.arange(cases), len(policies)), policies * cases
     outcomes = agent.outcomes(agent.cases(cases, rng)[numbers], assigned, rng)
-    return [Result(int(case), *rest) for case, *rest in zip(numbers, assigned, outcomes, strict=True)]
+    return [GradedRun(int(case), *rest) for case, *rest in zip(numbers, assigned, outcomes, strict=True)]
 
 
 def apart(points, **traits):

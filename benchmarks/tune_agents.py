@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from handofftax.inference.estimate.outcomes.runs import Outcome
+from handofftax.inference.estimate.outcomes.runs import AgentOutcome
 
 FIRST_LOAD, STEP_TOKENS = 600, 400
 LEFT_BY_MASK = 0.25
@@ -77,7 +77,9 @@ class Agent:
     def outcomes(self, cases, policies, rng):
         alive, handoffs, _, loads = self.play(cases, policies, rng)
         return [
-            Outcome(success=bool(won), loads=tuple(row[row > 0].astype(int).tolist()), handoffs=int(count))
+            AgentOutcome(
+                success=bool(won), loads=tuple(row[row > 0].astype(int).tolist()), handoffs=int(count)
+            )
             for won, count, row in zip(alive, handoffs, loads, strict=True)
         ]
 

@@ -174,7 +174,7 @@ def _listed(model_name: str, base_url: str | None) -> tuple[Any, Any] | None:
     from genai_prices import Usage, calc_price
 
     hosts: list[dict[str, Any]] = [{"provider_api_url": base_url}] if base_url else []
-    for host in [*hosts, {"provider_id": protocol}]:
+    for host in [*hosts, {"provider_id": protocol.removesuffix("-responses")}]:
         try:
             found = calc_price(Usage(), name, **host)
         except LookupError:

@@ -5,7 +5,7 @@ Bills and forecasts both follow from a replay, which decides by the engine's own
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,13 +36,16 @@ class Carryover:
     """What is left of an input once it is masked."""
 
     @classmethod
-    def of(cls, policy: Policy, *, note: float | None = None, written: float | None = None) -> Carryover:
+    def of(
+        cls, policy: Policy, *, note: float | None = None, written: float | None = None, mask: float = mask
+    ) -> Carryover:
         """Where no note was measured, it is taken to fill its allowance."""
         allowance = policy.note_tokens if policy.handoff == "note" else 0
         return cls(
             note=allowance if note is None else note,
             written=allowance if written is None else written,
             asking=estimate_tokens(note_request(allowance, prompt=policy.note_prompt)) if allowance else 0,
+            mask=mask,
         )
 
 
@@ -56,13 +59,21 @@ class Workload:
     """The end of the prompt that awaits its reply, and so is kept: an input, or tool calls with results."""
     inputs: Floats
     """The part of that which masking blanks."""
+    messages: Ints | int = 1
+    """How many messages those inputs are: parallel tool calls have a result each."""
     outputs: Floats
     weights: Floats
     """One a run: how many such runs there are."""
 
     @classmethod
     def of_conversation(
-        cls, opening: float, inputs: ArrayLike, replies: ArrayLike, *, tools: bool = False
+        cls,
+        opening: float,
+        inputs: ArrayLike,
+        replies: ArrayLike,
+        *,
+        tools: bool = False,
+        messages: Ints | int = 1,
     ) -> Workload:
         """One run. Every handoff keeps the `opening`; a first input that is part of it counts as 0.
 
@@ -74,7 +85,8 @@ class Workload:
             starts=np.arange(len(given)) == 0,
             loads=opening + np.cumsum(given + before),
             pending=given + before if tools else given,
-            inputs=given * (given > Carryover.mask) if tools else given,
+            inputs=given * (given > Carryover.mask * messages) if tools else given,
+            messages=messages,
             outputs=said,
             weights=np.ones(1),
         )
@@ -151,10 +163,12 @@ class Workload:
         """
         masks, threshold = policy.handoff == "mask", policy.compact_at_tokens or 0
         allowance = policy.note_tokens if policy.handoff == "note" else 0
-        recent = -(-policy.keep_recent // 2)
+        sent = np.cumsum(np.append(0, np.broadcast_to(1 + self.messages, self.loads.shape))).data
+        left = carryover.mask * self.messages * (self.inputs > 0)
         blanked = np.cumsum(np.append(0.0, self.inputs if masks else ()))
-        saved = np.cumsum(np.append(0.0, self.inputs - carryover.mask * (self.inputs > 0) if masks else ()))
-        loads, pending, peaks = self.loads.tolist(), self.pending.tolist(), self._peaks.tolist()
+        saved = np.cumsum(np.append(0.0, self.inputs - left if masks else ()))
+        # A view gives plain floats, which are quicker one at a time.
+        loads, pending, peaks = self.loads.data, self.pending.data, self._peaks.data
         for run, (first, depth) in enumerate(zip(self.firsts.tolist(), self.depths.tolist(), strict=True)):
             opening, end = loads[first] - pending[first], first + depth
             since = cut = first
@@ -166,9 +180,11 @@ class Workload:
                     at = max(at, since + policy.chunk)
                 if at >= end:
                     break
-                load, tail = loads[at] - shed, max(at - recent, cut)
+                load, tail = loads[at] - shed, at
+                if policy.keep_recent:
+                    tail = max(bisect_right(sent, sent[at] - policy.keep_recent, cut, at) - 1, cut)
                 history = loads[tail] - pending[tail] - opening
-                dropped = blanked[tail] - blanked[cut] if masks else (history - shed) * (tail > cut)
+                dropped = blanked[tail] - blanked[cut] if masks else history - shed
                 if policy.chunk is None:
                     lighter = dropped - allowance
                     worth = trigger.sheds_enough(threshold, kept=load - lighter - pending[at], shed=lighter)

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
-from handofftax.core import handoff
+import numpy as np
+
 from handofftax.core.messages import estimate_tokens
-from handofftax.core.policy import Assignment
+from handofftax.core.policy import Assignment, Policy
 from handofftax.core.prices import Prices
+from handofftax.inference.bill import Bill, Calls, Tariff, bill
+from handofftax.inference.workload import EqualSteps
+from handofftax.jobs.budget import Budget
 from handofftax.jobs.results import DryRun
 from handofftax.tasks import grading
 from handofftax.tasks.base import Task
@@ -19,14 +25,7 @@ _EPISODES_SAMPLED = 10
 _STANDARD_ERRORS_TO_DETECT = 2.8  # 1.96 for 95% confidence, and 0.84 for 80% power
 
 
-@dataclass(frozen=True)
-class Sizes:
-    base_tokens: float
-    step_tokens: float
-    output_tokens: float
-
-
-def guess_sizes(task: Task) -> Sizes:
+def guess_sizes(task: Task) -> EqualSteps:
     """From the text of a few episodes' first steps. Later steps may depend on replies, so none is drawn."""
     base = step = output = 0.0
     for index in range(_EPISODES_SAMPLED):
@@ -37,7 +36,7 @@ def guess_sizes(task: Task) -> Sizes:
             reply = estimate_tokens(grading.samples(first)[0])
             step += estimate_tokens(first.input) + reply + _TEMPLATE_TOKENS
             output += reply
-    return Sizes(*(total / _EPISODES_SAMPLED for total in (base, step, output)))
+    return EqualSteps(*(total / _EPISODES_SAMPLED for total in (base, step, output)))
 
 
 def detectable_difference(rate: float, per_arm: float) -> float:
@@ -45,43 +44,52 @@ def detectable_difference(rate: float, per_arm: float) -> float:
 
 
 def expected_outlay(
-    assignments: Iterable[Assignment], task: Task, sizes: Sizes, prices: Prices | None
+    assignments: Iterable[Assignment], task: Task, sizes: EqualSteps, prices: Prices | None
 ) -> DryRun:
-    calls = prompt = output = 0.0
-    for assignment in assignments:
-        policy = assignment.policy
-        steps, notes, read, asked = _calls_of(
-            assignment, task.steps_in(assignment.episode, assignment.depth), sizes
-        )
-        # A race takes at least this many samples, and a verifier or a selector may add more.
-        samples, checks = policy.votes or policy.ahead_by or 1, bool(policy.verify)
-        batch = policy.batch or 1
-        thinking = policy.thinking if isinstance(policy.thinking, int) else 0
-        turns = math.ceil(steps / batch)
-        calls += turns * samples + steps * checks + notes
-        # A batch's one call is as long as the last of the calls that it replaces.
-        in_batches = read / batch + steps * sizes.step_tokens * (batch - 1) / (2 * batch)
-        prompt += in_batches * samples + read * checks + asked
-        output += steps * (samples + checks) * sizes.output_tokens + turns * samples * thinking
-        output += notes * policy.note_tokens
-    usd = None if prices is None else calls * prices.cost(prompt / max(calls, 1), output / max(calls, 1))
-    return DryRun(calls=round(calls), prompt_tokens=round(prompt), output_tokens=round(output), usd=usd)
+    """With nothing cached, since a server's cache is not known before it is called."""
+    runs = Counter(
+        (each.policy, task.steps_in(each.episode, each.depth), each.forked) for each in assignments
+    )
+    made = (
+        replace(calls, count=calls.count * count)
+        for (policy, depth, forked), count in runs.items()
+        for calls in run_calls(policy, depth, sizes, forked=forked)
+    )
+    return as_dry_run(total_of(made, prices))
 
 
-def _calls_of(assignment: Assignment, depth: int, sizes: Sizes) -> tuple[int, int, float, float]:
-    """Steps and notes, and the prompt tokens of each."""
-    policy = assignment.policy
-    fitting = policy.compact_at_tokens and (policy.compact_at_tokens - sizes.base_tokens) / sizes.step_tokens
-    chunk = min(depth, policy.chunk or (max(1, int(fitting)) if fitting else depth))
+def total_of(made: Iterable[Calls], prices: Prices | None) -> Bill:
+    return Bill.joined(
+        [bill([calls], Tariff.of(prices)).total() for calls in (Calls(0, 0, count=0), *made)]
+    ).total()
 
-    def read(steps: int, carried: int) -> float:
-        return steps * (sizes.base_tokens + carried) + sizes.step_tokens * steps * (steps + 1) / 2
 
-    note = policy.note_tokens if policy.handoff == "note" else 0
-    request = sizes.base_tokens + chunk * sizes.step_tokens + estimate_tokens(handoff.note_request(note))
-    writes = policy.handoff == "note" and chunk < depth
-    if assignment.forked:
-        return depth - chunk, int(writes), read(depth - chunk, note), writes * request
-    full, remainder = divmod(depth - chunk, chunk)
-    notes = writes * (full + bool(remainder))
-    return depth, notes, read(chunk, 0) + full * read(chunk, note) + read(remainder, note), notes * request
+def as_dry_run(total: Bill, budget: Budget | None = None) -> DryRun:
+    """A budget is a ceiling, whatever the guess."""
+    usd, tokens = (budget.usd, budget.tokens) if budget else (None, None)
+    output = round(float(total.output_tokens))
+    return DryRun(
+        calls=round(float(total.calls)),
+        prompt_tokens=min(round(float(total.prompt_tokens)), (tokens or sys.maxsize) - output),
+        output_tokens=output,
+        usd=None if total.usd is None else min(float(total.usd), usd or math.inf),
+    )
+
+
+def run_calls(policy: Policy, depth: int, sizes: EqualSteps, *, forked: bool = False) -> Iterator[Calls]:
+    """A run's steps, the checks of them, and its notes."""
+    replay = sizes.run(depth).replay(policy)
+    loads, notes = replay.loads, replay.note_loads
+    if forked:
+        # The first agent's steps are another run's, and the second agent goes on to the end.
+        first = int(replay.handoffs.argmax()) or depth
+        loads = loads[first : first + 1] + sizes.step_tokens * np.arange(depth - first)
+        notes = notes[: first + 1]
+    # A race takes at least this many samples, and a verifier or a selector may add more.
+    samples, batch = policy.votes or policy.ahead_by or 1, policy.batch or 1
+    thinking = policy.thinking if isinstance(policy.thinking, int) else 0
+    # A batch's one call is as long as the last of the calls that it replaces.
+    ends = np.minimum(np.arange(batch, len(loads) + batch, batch), len(loads))
+    yield Calls(loads[ends - 1], np.diff(ends, prepend=0) * sizes.output_tokens + thinking, count=samples)
+    yield Calls(loads, sizes.output_tokens, count=int(bool(policy.verify)))
+    yield Calls(notes[notes > 0], replay.carryover.written, note=True)

@@ -17,9 +17,10 @@ from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import Assignment, Policy
 from handofftax.inference.plan import Goal, Option, Plan
+from handofftax.inference.plan.designs import equal_steps
 from handofftax.inference.profile import Profile
 from handofftax.jobs.calibrate.rounds import tokens_left
-from handofftax.jobs.dry_run import Sizes, detectable_difference, expected_outlay
+from handofftax.jobs.dry_run import detectable_difference, expected_outlay
 from handofftax.jobs.episodes import trial_episodes
 from handofftax.jobs.results import ArmRates, DryRun, TrialResult
 from handofftax.jobs.runner import design_name
@@ -115,9 +116,9 @@ def assignments_of(setup: Setup, frozen: Frozen, episodes: int | None) -> list[l
     ]
 
 
-def rehearse(setup: Setup, frozen: Frozen, episodes: int | None, profile: Profile) -> DryRun:
+def dry_run(setup: Setup, frozen: Frozen, episodes: int | None, profile: Profile) -> DryRun:
     wanted = assignments_of(setup, frozen, episodes)
-    sizes = Sizes(profile.base_tokens, profile.step_tokens, profile.output_tokens)
+    sizes = equal_steps(profile)
     outlay = expected_outlay(
         [each for arms in wanted for each in arms], setup.task, sizes, setup.configuration.prices
     )

@@ -122,11 +122,11 @@ def test_a_dry_run_is_near_the_real_one_and_stores_nothing(tmp_path, records, na
         "problems": 60,
         "system": "Add. " * 200,
     }
-    rehearsed = handofftax.measure(records, dry_run=True, **options)
+    expected = handofftax.measure(records, dry_run=True, **options)
     assert not (tmp_path / "study").exists()
     spent = handofftax.measure(records, **options).spent
-    assert rehearsed.calls == pytest.approx(spent.calls, rel=0.1)
-    assert rehearsed.prompt_tokens == pytest.approx(spent.prompt_tokens, rel=0.2)
+    assert expected.calls == pytest.approx(spent.calls, rel=0.1)
+    assert expected.prompt_tokens == pytest.approx(spent.prompt_tokens, rel=0.2)
 
 
 def test_identical_samples_at_temperature_zero_are_named_as_the_cause(tmp_path):

@@ -5,16 +5,19 @@ from collections import Counter
 from dataclasses import dataclass
 from random import Random
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from handofftax import Compactor
 from handofftax.core import handoff
 from handofftax.core.calls import Reply
-from handofftax.core.messages import Tool, ToolCall
+from handofftax.core.handoff.turns import OWN_MESSAGES
+from handofftax.core.messages import Message, Tool, ToolCall
 from handofftax.core.policy import Policy
 from handofftax.core.usage import Usage
 from handofftax.core.wire import chat
+from handofftax.inference.workload import Carryover, Workload
 from handofftax.tasks.agent.chain import run_chain
 from handofftax.tasks.agent.conversation import Caller
 from handofftax.tasks.base import Episode, Step
@@ -44,13 +47,14 @@ class Case:
         return replace(reply, usage=Usage(round(self.scale * len(json.dumps(messages)) / 4), 5))
 
 
-def random_case(seed):
+def random_case(seed, *, mixed=True):
+    """Unless `mixed`, either every step calls tools on one opening request, or none does."""
     rng = Random(seed)
-    calling, failing = rng.choice([0, 0, 0.5, 1]), rng.choice([0, 0, 0.3, 0.8])
+    calling, failing = rng.choice([0, 0, 0.5, 1] if mixed else [0, 1]), rng.choice([0, 0, 0.3, 0.8])
     steps, replies = [], []
     for number in range(rng.randint(8, 30)):
         calls = rng.choice([1, 1, 3]) * (rng.random() < calling)
-        unprompted = replies and replies[-1].tool_calls and rng.random() < 0.8
+        unprompted = replies and replies[-1].tool_calls and (rng.random() < 0.8 or not mixed)
         said = "" if unprompted else words(f"Input {number}", round(rng.lognormvariate(4, 0.8)) + 8)
         steps.append(Step(said, result=words(f"Result {number}", round(rng.lognormvariate(4, 1)) + 8)))
         made = tuple(ToolCall(f"c{number}.{n}", "look", '{"what": "it"}') for n in range(calls))
@@ -79,14 +83,17 @@ def random_case(seed):
     return Case(episode, policy, replies, notes, rng.choice([0.7, 1, 1.6]))
 
 
-async def measured(case):
+async def measured(case, count=None):
     """Each request as (messages, tools, a note's cap), and each graded call."""
     sent, graded, notes = [], [], iter(case.notes)
 
     async def model(request):
         messages, is_note = chat.encode_messages(request.messages), request.key.kind == "note"
         sent.append((messages, chat.encode_tools(request.tools), request.max_output_tokens * is_note))
-        return case.counted(next(notes) if is_note else case.replies[request.key.step - 1], messages)
+        reply = next(notes) if is_note else case.replies[request.key.step - 1]
+        return (
+            replace(reply, usage=Usage(count(request.messages))) if count else case.counted(reply, messages)
+        )
 
     caller = Caller(model=model, design="d", episode=0, max_output_tokens=512, prefill=False, check="answer")
     await run_chain(case.episode, case.policy, len(case.replies), caller, graded.append)
@@ -138,4 +145,53 @@ async def test_measuring_and_the_compactor_send_the_same_requests():
         met["failed notes"] += any(call.capped for call in graded)
         met["no room"] += max(compactor.loads) > 2 * (case.policy.compact_at_tokens or 10**9)
     assert len(met) == 3 * 2 * 2 + 2
+    assert min(met.values()) >= 5
+
+
+def size(messages):
+    return sum(OWN_MESSAGES.read(message).tokens for message in messages)
+
+
+def replayed(case):
+    """From the sizes of the messages alone."""
+    steps, tools = case.episode.steps, bool(case.episode.tools)
+    opening = [Message("system", case.episode.system)]
+    inputs = [size([Message("user", step.input)]) for step in steps]
+    if tools:
+        opening.append(Message("user", steps[0].input))
+        results = [
+            size(Message("tool", step.result, tool_call_id=call.id) for call in reply.tool_calls)
+            for step, reply in zip(steps, case.replies, strict=True)
+        ]
+        inputs = [0, *results[:-1]]
+    replies = [size([Message("assistant", reply.text, reply.tool_calls)]) for reply in case.replies]
+    stand_in = ()
+    if case.policy.handoff == "note":
+        stand_in = handoff.note_turns(words("Note", case.policy.note_tokens), user_speaks_next=not tools)
+        stand_in += (Message("assistant", "Understood."),) * tools
+    blank = Message("tool", handoff.MASK, tool_call_id="c1.0") if tools else Message("user", handoff.MASK)
+    messages = np.array([1, *(len(reply.tool_calls) or 1 for reply in case.replies[:-1])])
+    workload = Workload.of_conversation(size(opening), inputs, replies, tools=tools, messages=messages)
+    carryover = Carryover(note=size(stand_in), asking=1, mask=size([blank]))
+    return workload.replay(case.policy, carryover, lambda _, tries: case.notes[tries].finish != "stop")
+
+
+async def test_the_replay_of_the_workload_predicts_each_handoff_and_each_load():
+    met = Counter()
+    for seed in SEEDS:
+        case = random_case(seed, mixed=False)
+        case.notes = [
+            note if note.text.startswith("Note") else Reply(text="", finish="capped") for note in case.notes
+        ]
+        _, graded = await measured(case, size)
+        steps, replay = [call for call in graded if call.kind == "step"], replayed(case)
+        assert replay.handoffs.cumsum().tolist() == [call.generation for call in steps], f"seed {seed}"
+        assert replay.loads.tolist() == [call.load for call in steps], f"seed {seed}"
+        assert replay.note_loads.nonzero()[0].tolist() == [
+            call.step for call in graded if call.kind == "note"
+        ]
+        met[case.policy.handoff, bool(case.episode.tools), bool(case.policy.keep_recent)] += (
+            replay.handoffs.any()
+        )
+    assert len(met) == 3 * 2 * 2
     assert min(met.values()) >= 5

@@ -13,7 +13,7 @@ from handofftax.inference.estimate.posterior.likelihood import Likelihood, log_l
 from handofftax.inference.estimate.posterior.prior import Prior
 from handofftax.inference.estimate.posterior.repeats import repeat_weights
 from handofftax.inference.estimate.posterior.sampler import Effort, sample
-from handofftax.inference.estimate.workload import measure_workload
+from handofftax.inference.estimate.sizes import measure_sizes
 from handofftax.inference.observations import UNSCORED, Columns, Observations
 from handofftax.inference.plan import forecast
 from handofftax.models.simulator import WORLDS, Sizes, World
@@ -42,7 +42,7 @@ def test_the_sampler_matches_a_posterior_known_in_closed_form():
 @pytest.mark.parametrize("world", [WORLDS["costly"], World(Linear(0.2, 4e-5), (NoteLength(300, 200, 0.6),))])
 def test_the_likelihood_of_the_cells_matches_quadrature_over_every_call(world):
     seen = drawn(world, 12)
-    workload = measure_workload(seen)
+    workload = measure_sizes(seen)
     cells = gather(seen, workload)
     prior = Prior(cells, workload)
     likelihood = Likelihood(prior)
@@ -165,7 +165,7 @@ def test_no_graded_step_is_said_plainly():
 
 def test_sizes_are_read_from_the_loads_even_where_episodes_differ():
     seen = drawn(WORLDS["flat"], 2, sizes=Sizes(base=900, step=250, note=120))
-    workload = measure_workload(seen)
+    workload = measure_sizes(seen)
     assert (workload.base_tokens, workload.step_tokens) == pytest.approx((900, 250))
     uneven = replace(seen.steps, load=seen.steps.load + 5000 * (seen.steps.episode % 5 == 0))
-    assert measure_workload(replace(seen, steps=uneven)).notes[300].added == pytest.approx(120)
+    assert measure_sizes(replace(seen, steps=uneven)).notes[300].added == pytest.approx(120)

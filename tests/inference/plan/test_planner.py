@@ -86,9 +86,11 @@ def test_verdicts(slope, tax, verdict):
     assert (plan.tokens_to_settle is not None) == (verdict == "undecided")
 
 
-def test_a_borrowed_curve_gives_no_verdict():
-    plan = make_plan(measured(caveats=(Caveat("borrowed", "From elsewhere."),)), Goal(depth=20))
-    assert (plan.verdict, plan.choice.chunk, codes(plan)) == ("undecided", 5, {"borrowed"})
+def test_a_borrowed_curve_gives_no_verdict_and_no_warning_decides_that():
+    plan = make_plan(replace(measured(), borrowed=True), Goal(depth=20))
+    assert (plan.verdict, plan.choice.chunk) == ("undecided", 5)
+    warned = measured(caveats=(Caveat("borrowed", "From elsewhere."),))
+    assert make_plan(warned, Goal(depth=20)).verdict == "chain"
 
 
 def test_a_free_handoff_on_a_flat_curve_is_no_win_but_is_cheaper():
@@ -145,9 +147,10 @@ def test_what_compacting_at_85_percent_would_lose():
     profile = typed(window=16_000)
     usual = make_plan(profile, Goal(depth=100)).usual
     assert (usual.option.policy.compact_at_tokens, usual.option.chunk) == (13_600, 30)
-    assert usual.gain.value == pytest.approx(
-        walk(profile, 100, 30, profile.handoffs[0])[0] - 0.16162, abs=1e-5
-    )
+    # The first agent has no note to carry, and so takes one step more than the rest.
+    loads = 400 * np.concatenate([np.arange(1, steps + 1) for steps in (31, 30, 30, 9)]) + 1000.0
+    loss = profile.curve(loads + 300 * (np.arange(100) >= 31)).sum() + 3 * profile.handoffs[0].tax[0]
+    assert usual.gain.value == pytest.approx(np.exp(-loss) - 0.16162, abs=1e-5)
     assert make_plan(typed(), Goal(depth=100)).usual is None
 
 

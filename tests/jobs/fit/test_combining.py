@@ -6,6 +6,7 @@ from pytest import approx
 import handofftax
 from handofftax import BadInput, fit
 from handofftax.app.cli import execute
+from handofftax.inference.plan import forecast_policy
 from handofftax.jobs.study import Study
 from tests.data.readers import samples
 from tests.data.readers.samples import codes, write
@@ -76,11 +77,15 @@ def test_a_study_of_fits_plans_as_the_same_numbers_typed_do(tmp_path, table, tra
         "curve": {"kind": "points", "loads": [0, 24_000], "failure": [0.002, 0.122]},
         "base_tokens": 1000,
         "step_tokens": 400,
-        "handoffs": [{"note_tokens": 300, "tax": 0.02}],
+        # A recorded run's handoff keeps its whole first prompt, which is a step more than the base.
+        "handoffs": [{"note_tokens": 300, "tax": 0.02, "added_tokens": 700}],
     }
     exact = handofftax.plan(write(tmp_path, "typed.json", typed), depth=50)
-    assert (plan.verdict, plan.choice.chunk) == ("chain", exact.choice.chunk)
-    assert plan.choice.success.value == approx(exact.choice.success.value, abs=0.005)
+    assert (plan.verdict, plan.policy.chunk) == ("chain", None)
+    same = forecast_policy(exact.profile, plan.policy, exact.goal)
+    assert (plan.choice.chunk, plan.choice.handoffs) == (same.chunk, same.handoffs)
+    assert plan.choice.success.value == approx(same.success.value, abs=0.005)
+    assert handofftax.plan(study, depth=200).policy.chunk
     fit(table, where="load!=0", study=study)
     assert handofftax.plan(study).warns("borrowed")
 

@@ -9,17 +9,17 @@ from scipy.stats import beta
 from benchmarks import tune as benchmark
 from benchmarks.tune_agents import AGENTS
 from handofftax.core.policy import ONE_AGENT, Policy
+from handofftax.inference.estimate.outcomes.costs import AgentPrices, extra_steps, mean_costs
 from handofftax.inference.estimate.outcomes.posterior import fit
-from handofftax.inference.estimate.outcomes.runs import Outcome, Result
-from handofftax.inference.estimate.outcomes.workload import Workload
-from handofftax.jobs.tune.costs import Tariff, extra_steps, mean_costs
+from handofftax.inference.estimate.outcomes.runs import AgentOutcome, GradedRun
+from handofftax.inference.estimate.outcomes.typical import TypicalRun
 from tests.jobs.tune.agent import play
 
 CHAIN = Policy(compact_at_tokens=5000)
 
 
 def result(case, policy, success):
-    return Result(case, policy, Outcome(**play(policy.to_dict(), 0) | {"success": success}))
+    return GradedRun(case, policy, AgentOutcome(**play(policy.to_dict(), 0) | {"success": success}))
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def test_the_benchmarks_exact_truth_is_what_its_agent_does(policy):
 
 
 def test_the_workload_reproduces_an_agents_loads_under_another_policy():
-    exposure = Workload.of([result(0, ONE_AGENT, True)]).exposure(CHAIN)
+    exposure = TypicalRun.of([result(0, ONE_AGENT, True)]).exposure(CHAIN)
     real = play(CHAIN.to_dict(), 0)
     assert (exposure.handoffs, exposure.peak_load, exposure.steps_at.sum()) == (
         real["handoffs"],
@@ -90,10 +90,10 @@ def test_extra_steps_are_the_handoffs_own_though_failures_lengthen_runs():
 def test_costs_are_compared_on_the_same_cases():
     def costing(case, policy):
         usd = (10 if case < 50 else 1) * (0.5 if policy.hands_off else 1)
-        return Result(case, policy, Outcome(**play(policy.to_dict(), 0), cost_usd=usd))
+        return GradedRun(case, policy, AgentOutcome(**play(policy.to_dict(), 0), cost_usd=usd))
 
     results = [costing(case, ONE_AGENT) for case in range(100)] + [costing(case, CHAIN) for case in range(50)]
-    usd = mean_costs(results, fit(results, []), Tariff()).usd
+    usd = mean_costs(results, fit(results, []), AgentPrices()).usd
     assert usd[1] / usd[0] == pytest.approx(0.5, abs=0.12), "the plain means would give 0.91"
 
 

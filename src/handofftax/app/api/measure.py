@@ -21,7 +21,7 @@ from handofftax.core.calls import Spent
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
 from handofftax.jobs.budget import DEFAULT_BUDGET, QUICK_BUDGET, Budget
-from handofftax.jobs.calibrate.rounds import calibrate, fixed_schedule, observe, rehearse, schedule_for
+from handofftax.jobs.calibrate.rounds import calibrate, dry_run, fixed_schedule, observe, schedule_for
 from handofftax.jobs.calibrate.schedule import Schedule
 from handofftax.jobs.configuration import Aim
 from handofftax.jobs.notices import calibration_notices
@@ -85,7 +85,7 @@ def measure(
         is_slow = setup.configuration.settings.model.name.startswith("local/") or setup.task.name == "rooms"
         budget = QUICK_BUDGET if is_slow and not setup.configuration.simulated else DEFAULT_BUDGET
     if given.get("dry_run"):
-        return rehearse(setup, aim, schedule, budget, _spent_so_far(folder, setup))
+        return dry_run(setup, aim, schedule, budget, _spent_so_far(folder, setup))
 
     setup.require_ready(budget, [aim.template.note_model])
     with Study.open(folder, write=True) as study:

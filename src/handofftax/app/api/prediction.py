@@ -151,7 +151,7 @@ def _verifiers(study: Study, setup: Setup, episodes: int, options: Options) -> P
     )
     budget = default_budget(setup, options, ())
     if options.get("dry_run"):
-        return probing.rehearse(setup, design, budget, study.spent(setup.configuration.name, _VERIFIER_JOB))
+        return probing.dry_run(setup, design, budget, study.spent(setup.configuration.name, _VERIFIER_JOB))
     setup.require_ready(budget)
 
     async def run(shown: Setup) -> tuple[list[predictions.Claim], Spent]:

@@ -87,7 +87,7 @@ def measure_probe(
     )
     budget = default_budget(setup, options, (*setting.policy.other_models, *models))
     if options.get("dry_run"):
-        return probing.rehearse(setup, design, budget, _spent(folder, setup, design.job))
+        return probing.dry_run(setup, design, budget, _spent(folder, setup, design.job))
 
     setup.require_ready(budget, [*setting.policy.other_models, *design.ensemble])
     with Study.open(folder, write=True) as study, shown_progress(options.get("progress", False)) as progress:

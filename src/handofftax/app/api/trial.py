@@ -97,7 +97,7 @@ def trial(
         forecast = partial(forecast_policy, source.profile)
         frozen = trials.freeze(opened, setup, plan, arms, forecast, counts("early", early, 1) or ())
         if given.get("dry_run"):
-            return trials.rehearse(setup, frozen, episodes, source.profile)
+            return trials.dry_run(setup, frozen, episodes, source.profile)
 
         budget = budget_of(given)
         setup.require_ready(budget, [model for policy in arms for model in policy.other_models])

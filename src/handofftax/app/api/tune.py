@@ -21,6 +21,7 @@ from handofftax.app.report.progress import shown_progress
 from handofftax.core import prices
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import ONE_AGENT, Policy, Strategy
+from handofftax.inference.estimate.outcomes.costs import AgentPrices
 from handofftax.integrations.policies import PolicySource
 from handofftax.jobs.budget import Budget, parse_budget
 from handofftax.jobs.results import DryRun, TrialResult
@@ -28,7 +29,6 @@ from handofftax.jobs.study import Study
 from handofftax.jobs.tune import confirm as trials
 from handofftax.jobs.tune import inputs, store, tuner
 from handofftax.jobs.tune.agents import AgentSource, Command, make_agent
-from handofftax.jobs.tune.costs import Tariff
 from handofftax.jobs.tune.runner import Runner
 from handofftax.jobs.tune.search import MOST_POLICIES, Search
 from handofftax.models.secrets import HIDDEN
@@ -60,7 +60,7 @@ def tune(
     budget = parse_budget(given["budget"]) if "budget" in given else Budget()
     agent = make_agent(command)
     search = _search(given, policies, baseline, margin)
-    setup = store.Setup(
+    setup = store.TuningSetup(
         agent=agent.name,
         command=isinstance(agent, Command),
         folder=str(Path.cwd()),
@@ -82,10 +82,10 @@ def tune(
     folder = Path(given["study"]) if "study" in given else _usual_folder(setup, cases)
     if given.get("dry_run"):
         if not Study.exists(folder):
-            return tuner.rehearse(setup, [], budget, given.get("episodes"))
+            return tuner.dry_run(setup, [], budget, given.get("episodes"))
         with Study.open(folder) as study:
             setup = store.continued(study, setup)
-            return tuner.rehearse(setup, store.Log(study, setup).runs, budget, given.get("episodes"))
+            return tuner.dry_run(setup, store.Log(study, setup).runs, budget, given.get("episodes"))
 
     with Study.open(folder, write=True) as study, shown_progress(given.get("progress", False)) as progress:
         setup = store.continued(study, setup)
@@ -123,7 +123,7 @@ def confirm(
         forecast = trials.freeze(opened, setup, first, [*map(inputs.read_policy, policies)])
         episodes = given.get("episodes") or trials.usual_episodes(setup)
         if given.get("dry_run"):
-            return trials.rehearse(forecast, episodes)
+            return trials.dry_run(forecast, episodes)
         if agent is None and (not setup.command or HIDDEN in setup.agent):
             why = "holds a key, which was not stored" if setup.command else "is a Python function"
             raise BadInput(f"This study's agent {why}. Pass it again: handofftax.trial(study, task=agent).")
@@ -188,7 +188,7 @@ def _thresholds(given: Any) -> tuple[int, ...]:
     return counts("threshold", given, 1) or ()
 
 
-def _tariff(given: Mapping[str, Any], search: Search) -> Tariff:
+def _tariff(given: Mapping[str, Any], search: Search) -> AgentPrices:
     policies: tuple[Policy, ...] = (search.baseline, *search.policies)
     writers = {*search.note_models, *(policy.note_model for policy in policies if policy.note_model)}
     own = prices.lookup(given["model"]) if "model" in given else None
@@ -197,7 +197,7 @@ def _tariff(given: Mapping[str, Any], search: Search) -> Tariff:
     elif "model" in given and own is None:
         raise BadInput(f"No list price is known for {given['model']!r}. Give it with --prices.")
     listed = {name: prices.lookup(name) for name in writers} if own else {}
-    return Tariff(prices=own, note_prices={name: found for name, found in listed.items() if found})
+    return AgentPrices(prices=own, note_prices={name: found for name, found in listed.items() if found})
 
 
 def _timeout(seconds: object) -> float:
@@ -206,7 +206,7 @@ def _timeout(seconds: object) -> float:
     return float(seconds)
 
 
-def _usual_folder(setup: store.Setup, cases: object) -> Path:
+def _usual_folder(setup: store.TuningSetup, cases: object) -> Path:
     """Another agent, or other cases, get a study of their own."""
     mark = blake2b(json.dumps([setup.agent, setup.cases, setup.seed]).encode(), digest_size=3).hexdigest()
     name = Path(cases).stem if isinstance(cases, str | PathLike) else "cases"

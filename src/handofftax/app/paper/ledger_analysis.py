@@ -19,7 +19,7 @@ from handofftax.core.estimates import Estimate
 from handofftax.inference.estimate.bins import binned_curve, single_agent_steps
 from handofftax.inference.estimate.bootstrap_clusters import Resampling, interval
 from handofftax.inference.estimate.bootstrap_tax import PairedTax, paired_tax
-from handofftax.inference.estimate.workload import Workload, measure_workload
+from handofftax.inference.estimate.sizes import Workload, measure_sizes
 from handofftax.inference.observations import Columns, Observations
 from handofftax.inference.profile import CurveDraws, Floats
 from handofftax.jobs.configuration import load_configuration
@@ -55,7 +55,7 @@ def analyse_ledger(study: Study, config: str) -> LedgerAnalysis:
     if design.NOTE_TOKENS not in taxes:
         raise _too_little(f"a usable {design.NOTE_TOKENS}-token note in the pool that measures the tax")
     tax = taxes[design.NOTE_TOKENS]
-    workload = measure_workload(Observations(steps=steps.where(~runs.chain), notes=pool.notes))
+    workload = measure_sizes(Observations(steps=steps.where(~runs.chain), notes=pool.notes))
 
     forecasts = [_forecasts(each, curve, tax, workload, resampling) for each in paired]
     low = slice(_LOW_LOAD_BINS)

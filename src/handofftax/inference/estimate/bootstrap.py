@@ -9,7 +9,7 @@ from handofftax.core.errors import CannotFinish
 from handofftax.inference.estimate.bins import BinnedCurve, binned_curve, single_agent_steps
 from handofftax.inference.estimate.bootstrap_clusters import RESAMPLES, Resampling, interval
 from handofftax.inference.estimate.bootstrap_tax import balance_cost, paired_tax, unpaired_tax
-from handofftax.inference.estimate.workload import measure_workload
+from handofftax.inference.estimate.sizes import measure_sizes
 from handofftax.inference.observations import Columns, Ints, Observations
 from handofftax.inference.profile import CurveDraws, Floats, Handoff, Profile
 
@@ -19,7 +19,7 @@ _SURE = 0.975
 
 def estimate(observations: Observations, *, seed: int = 0, resamples: int = RESAMPLES) -> Profile:
     """Steps fail independently (Assumption 1), and every handoff pays the same tax (Assumption 4)."""
-    workload = measure_workload(observations)
+    workload = measure_sizes(observations)
     steps, notes = observations.steps, observations.notes
     single = single_agent_steps(steps)
     episodes = len(np.unique(single.episode))

@@ -75,8 +75,10 @@ def make_plan(
     )
     if best is not None:
         lead = candidates.lead(candidates.best(is_chain), 0)
+        # One agent that meets the window loses, however many steps it gets right first.
+        lead = lead if single.fits[0] else replace(lead, probability=1.0)
         plan = replace(
-            _judged(plan, best, lead if single.fits[0] else replace(lead, probability=1.0)),
+            _judged(plan, best, lead),
             usual=_usual(choice, best),
         )
     likeliest = design(candidates.likeliest(fitting)).options[0]

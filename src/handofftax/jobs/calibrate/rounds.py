@@ -145,7 +145,7 @@ def _first_state(setup: Setup, aim: Aim) -> CalibrationState:
     )
 
 
-def rehearse(setup: Setup, aim: Aim, schedule: Schedule, budget: Budget, spent: Spent) -> DryRun:
+def dry_run(setup: Setup, aim: Aim, schedule: Schedule, budget: Budget, spent: Spent) -> DryRun:
     """A preset's whole cost; or a schedule's first round, scaled up to what is left of the budget."""
     prices = setup.configuration.prices
     left = tokens_left(budget, spent, prices)

@@ -9,18 +9,21 @@ from dataclasses import dataclass
 from functools import partial
 
 import msgspec
+import numpy as np
+from msgspec import structs
 
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import SIMULATED, Caveat
 from handofftax.core.errors import BudgetSpent, CannotFinish
 from handofftax.core.estimates import Objective, as_json
-from handofftax.core.policy import Assignment
+from handofftax.core.policy import Policy
 from handofftax.core.threads import in_background
+from handofftax.inference.bill import Calls
 from handofftax.inference.estimate import probes as estimate
 from handofftax.inference.probes import Probe, ProbeName, Setting
 from handofftax.jobs.budget import Budget
 from handofftax.jobs.calibrate.rounds import tokens_left
-from handofftax.jobs.dry_run import detectable_difference, expected_outlay, guess_sizes
+from handofftax.jobs.dry_run import as_dry_run, detectable_difference, guess_sizes, run_calls, total_of
 from handofftax.jobs.episodes import calibration_episodes, calibration_size
 from handofftax.jobs.notices import call_notices
 from handofftax.jobs.probe import asking
@@ -160,34 +163,31 @@ def _warnings(session: Session, probe: Probe, walk: Walk) -> Iterator[Caveat]:
         )
 
 
-def rehearse(setup: Setup, design: Design, budget: Budget, spent: Spent) -> DryRun:
+def dry_run(setup: Setup, design: Design, budget: Budget, spent: Spent) -> DryRun:
     """The whole probe, or as much of it as the budget has left."""
     task, setting, prices = setup.task, design.setting, setup.configuration.prices
     sizes, asked = guess_sizes(task), steps_asked(setting, _ONE_STEP_IN[design.name])
-    run = expected_outlay(
-        [Assignment(episode=0, depth=setting.steps, policy=setting.policy)], task, sizes, None
-    )
-    again = {"samples": design.samples - 1, "thinking": len(design.levels), "verifier": 2, "batch": 0}[
-        design.name
-    ]
+    again = {"samples": design.samples - 1, "thinking": len(design.levels), "verifier": 2, "batch": 0}
     thought = sum(level for level in design.levels if isinstance(level, int))
-    calls = run.calls + asked * again
-    prompt = run.prompt_tokens * calls / run.calls
-    output = run.output_tokens + asked * (again * sizes.output_tokens + thought)
-    for size in (size for size in design.sizes if size > 1):
-        calls += (batches := math.ceil(setting.steps / size))
-        prompt += batches * sizes.base_tokens + setting.steps * sizes.step_tokens
-        output += setting.steps * sizes.output_tokens
+    steps, *others = run_calls(setting.policy, setting.steps, sizes)
+    each = again[design.name]
+    more = Calls(
+        steps.prompt, sizes.output_tokens + thought / max(each, 1), count=asked * each / np.size(steps.prompt)
+    )
+    batches = (Policy(chunk=size, batch=size, note_tokens=0) for size in design.sizes if size > 1)
+    made = [
+        steps,
+        *others,
+        more,
+        *(calls for own in batches for calls in run_calls(own, setting.steps, sizes)),
+    ]
+    episode = total_of(made, prices)
+    tokens = float(episode.prompt_tokens + episode.output_tokens)
     wanted = min(math.ceil(design.problems / asked), calibration_size(task) or math.inf)
-    affordable = (spent.tokens + tokens_left(budget, spent, prices)) / (prompt + output)
-    episodes = min(wanted, affordable)
-    left = max(0.0, episodes - spent.tokens / (prompt + output))
-    each = prices.cost(prompt / calls, output / calls) if prices else None
-    return DryRun(
-        calls=round(left * calls),
-        prompt_tokens=int(left * prompt),
-        output_tokens=int(left * output),
-        usd=None if each is None else min(left * calls * each, budget.usd or math.inf),
+    episodes = min(wanted, (spent.tokens + tokens_left(budget, spent, prices)) / tokens)
+    outlay = as_dry_run(episode.total(max(0.0, episodes - spent.tokens / tokens)), budget)
+    return structs.replace(
+        outlay,
         detectable=detectable_difference(_TYPICAL_FAILURE, episodes * asked),
         detectable_in="step failure between two rules, where about one step in twenty fails",
         remark=f"That probes about {int(episodes * asked):,} steps. A model that reasons will write more.",

@@ -9,20 +9,20 @@ from msgspec.structs import replace
 
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import ONE_AGENT
+from handofftax.inference.estimate.outcomes.costs import MeanCosts, extra_steps, mean_costs, spent_on
 from handofftax.inference.estimate.outcomes.posterior import Posterior, fit
-from handofftax.inference.estimate.outcomes.runs import Run, results_of
-from handofftax.inference.estimate.outcomes.workload import Workload
+from handofftax.inference.estimate.outcomes.runs import AgentRun, results_of
+from handofftax.inference.estimate.outcomes.typical import TypicalRun
 from handofftax.inference.plan import Goal
-from handofftax.inference.plan.choice import NEGLIGIBLE_GAIN, SURE, tokens_to_settle
+from handofftax.inference.plan.choice import tokens_to_settle
 from handofftax.inference.plan.crossover import crossover
-from handofftax.inference.plan.results import Alternative, CurvePoint, Verdict, estimates
+from handofftax.inference.plan.results import Alternative, CurvePoint, estimates
 from handofftax.inference.profile import CurveDraws, Handoff, Profile
 from handofftax.jobs.study import Study
 from handofftax.jobs.tune.caveats import caveats
-from handofftax.jobs.tune.costs import Means, extra_steps, mean_costs, spent_on
 from handofftax.jobs.tune.results import TunedOption, TunedPlan
-from handofftax.jobs.tune.search import candidates, cheapest_within, choose, fault_prone, worth
-from handofftax.jobs.tune.store import Log, Setup, load_setup
+from handofftax.jobs.tune.search import candidates_of, choose, fault_prone, policies_to_try
+from handofftax.jobs.tune.store import Log, TuningSetup, load_setup
 
 USUAL_MARGIN = 5.0
 _PROFILE_DRAWS = 400
@@ -41,20 +41,19 @@ def tuned_plan(study: Study, *, objective: str | None = None, margin: float | No
     return advise(setup, Log(study, setup).runs, str(study.folder))
 
 
-def advise(setup: Setup, runs: Sequence[Run], folder: str) -> TunedPlan:
+def advise(setup: TuningSetup, runs: Sequence[AgentRun], folder: str) -> TunedPlan:
     search, results = setup.search, results_of(runs)
     if not results:
         raise BadInput(f"No run in {folder} has an outcome yet. Run `tune` again.", "no_data")
-    wanted = candidates(search, Workload.of(results), runs)
+    wanted = policies_to_try(search, TypicalRun.of(results), runs)
     posterior = fit(results, wanted, setup.seed)
     policies, means = posterior.policies, mean_costs(results, posterior, setup.tariff)
     options = [_option(place, posterior, means, runs) for place in range(len(policies))]
     baseline, prone = policies.index(search.baseline), fault_prone(runs)
     # Only what has run is ever advised.
-    tried = [place for place, option in enumerate(options) if option.episodes]
-    allowed = [
-        place for place in tried if policies[place] in wanted and policies[place] not in prone
-    ] or tried
+    tried = np.array([option.episodes > 0 for option in options])
+    allowed = tried & [policy in wanted and policy not in prone for policy in policies]
+    allowed = allowed if allowed.any() else tried
 
     def against_baseline(place: int) -> Alternative:
         gain = estimates(posterior.success[:, [place]] - posterior.success[:, [baseline]])[0]
@@ -62,34 +61,28 @@ def advise(setup: Setup, runs: Sequence[Run], folder: str) -> TunedPlan:
             option=options[place], gain=gain, saving=float(1 - means.cost[place] / means.cost[baseline])
         )
 
-    choice = choose(search, posterior, means.cost, allowed)
+    candidates = candidates_of(search, posterior, means.cost)
+    choice = choose(search, candidates, baseline, allowed)
     margin = USUAL_MARGIN if search.margin is None else search.margin
-    # Where today's policy is poor, being close to it is no recommendation.
-    least = options[choice].success.value - margin / 100
-    near_choice = [place for place in allowed if options[place].success.value >= least]
-    cheaper = cheapest_within(margin, search.baseline, posterior, means.cost, near_choice)
-    value = worth(search, posterior, means.cost)
-    chains = [place for place in allowed if policies[place].hands_off]
-    chain = max(chains, key=value.mean(axis=0).__getitem__, default=None)
-    gain = None if chain is None else value[:, chain] - value[:, 0]
-    verdict: Verdict = "undecided"
-    if gain is not None and options[0].episodes and ONE_AGENT not in prone:
-        verdict = (
-            "chain"
-            if (gain > 0).mean() >= SURE
-            else "single"
-            if (gain < NEGLIGIBLE_GAIN).mean() >= SURE
-            else verdict
-        )
+    cheaper = candidates.cheapest_within(
+        margin, baseline, allowed & (means.cost < means.cost[baseline]), choice
+    )
+    chains = allowed & [policy.hands_off for policy in policies]
+    chain = candidates.best(chains) if chains.any() else None
+    lead = None if chain is None else candidates.lead(chain, 0)
+    verdict = lead.verdict() if lead and tried[0] and ONE_AGENT not in prone else "undecided"
 
+    value = candidates.worth(baseline)
     rival = choice if choice != baseline else chain
     spread = 1.0 if rival in (None, baseline) else float((value[:, rival] - value[:, baseline]).std())
     spent = spent_on(runs, setup.tariff)
-    profile = _profile(posterior, chains, max(max(result.outcome.loads) for result in results))
+    profile = _profile(
+        posterior, np.flatnonzero(chains).tolist(), max(max(result.outcome.loads) for result in results)
+    )
     goal = Goal(
         depth=posterior.workload.depth, objective=search.objective, margin=margin, window=search.window
     )
-    unsettled = gain is not None and verdict == "undecided" and options[0].episodes
+    unsettled = verdict == "undecided" and tried[0]
     return TunedPlan(
         verdict=verdict,
         choice=options[choice],
@@ -99,18 +92,19 @@ def advise(setup: Setup, runs: Sequence[Run], folder: str) -> TunedPlan:
             sorted(
                 (
                     options[place]
-                    for place in {*tried, baseline} | {policies.index(policy) for policy in prone}
+                    for place in {*np.flatnonzero(tried).tolist(), baseline}
+                    | {policies.index(policy) for policy in prone}
                 ),
                 key=lambda option: (not option.policy.hands_off, option.chunk, str(option.policy.to_dict())),
             )
         ),
-        gain=None if gain is None else estimates(gain[:, None])[0],
-        chain_probability=None if gain is None else float((gain > 0).mean()),
+        gain=estimates(lead.gain[:, None])[0] if lead else None,
+        chain_probability=lead.probability if lead else None,
         crossover=None if chain is None else crossover(profile, goal, options[chain].chunk),
         tax=None if chain is None else estimates(posterior.tax[:, [chain]], median=True)[0],
         curve=_curve(posterior, profile),
-        tokens_to_settle=tokens_to_settle(gain, spent.tokens) if gain is not None and unsettled else None,
-        cheaper=against_baseline(cheaper) if means.cost[cheaper] < means.cost[baseline] else None,
+        tokens_to_settle=tokens_to_settle(lead.gain, spent.tokens) if lead and unsettled else None,
+        cheaper=None if cheaper is None else against_baseline(cheaper),
         spent=spent,
         warnings=tuple(caveats(runs, options, options[choice], prone, len(wanted))),
         label=setup.agent,
@@ -126,7 +120,7 @@ def advise(setup: Setup, runs: Sequence[Run], folder: str) -> TunedPlan:
     )
 
 
-def _option(place: int, posterior: Posterior, means: Means, runs: Sequence[Run]) -> TunedOption:
+def _option(place: int, posterior: Posterior, means: MeanCosts, runs: Sequence[AgentRun]) -> TunedOption:
     policy, workload, success = posterior.policies[place], posterior.workload, posterior.success[:, [place]]
     own = [run.outcome for run in runs if run.slot.policy == policy and not run.void]
     outcomes = [outcome for outcome in own if outcome is not None]

@@ -26,8 +26,8 @@ import msgspec
 from handofftax.core.calls import Fault
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
-from handofftax.inference.estimate.outcomes.runs import Outcome
-from handofftax.integrations.plain import read_usage
+from handofftax.core.wire import decode_usage
+from handofftax.inference.estimate.outcomes.runs import AgentOutcome
 from handofftax.integrations.policies import POLICY_VARIABLE
 from handofftax.jobs.tune.inputs import case_text
 from handofftax.models.secrets import HIDDEN, Secrets
@@ -46,7 +46,7 @@ class Agent(Protocol):
     name: str
     """For people and for the study: no key is in it."""
 
-    async def __call__(self, case: Any, policy: Policy, number: int, /) -> Outcome:
+    async def __call__(self, case: Any, policy: Policy, number: int, /) -> AgentOutcome:
         """Raises `Fault` where there is no outcome. Cancelling it ends the run."""
 
 
@@ -74,7 +74,7 @@ class Command:
             advice = " To set a variable, begin with `env`." if "=" in program else ""
             raise BadInput(f"Cannot run {self._hide(program)!r}: it is not found, or not executable.{advice}")
 
-    async def __call__(self, case: Any, policy: Policy, number: int, /) -> Outcome:
+    async def __call__(self, case: Any, policy: Policy, number: int, /) -> AgentOutcome:
         variables = {
             "HANDOFFTAX_CASE": case_text(case),
             POLICY_VARIABLE: json.dumps(policy.to_dict()),
@@ -148,7 +148,7 @@ class Function:
         except TypeError as error:
             raise BadInput(f"An agent is called as agent(case, policy): {error}.") from None
 
-    async def __call__(self, case: Any, policy: Policy, number: int, /) -> Outcome:
+    async def __call__(self, case: Any, policy: Policy, number: int, /) -> AgentOutcome:
         own_case = json.loads(json.dumps(case))
         try:
             returned = await _in_thread(lambda: self._function(own_case, policy))
@@ -185,16 +185,21 @@ def _in_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:
     return asyncio.wrap_future(future)
 
 
-def read_outcome(value: object) -> Outcome:
+def read_outcome(value: object) -> AgentOutcome:
     if not isinstance(value, dict):
         raise Fault("its result is not an object with success, loads and handoffs")
     try:
         if isinstance(value.get("loads"), list):
             value["loads"] = [round(load) if isinstance(load, float) else load for load in value["loads"]]
         for key in ("usage", "note_usage"):
-            if isinstance(value.get(key), Mapping) and (usage := read_usage(value[key])).prompt_tokens:
-                value[key] = {name: n for name, n in msgspec.structs.asdict(usage).items() if n is not None}
-        outcome = msgspec.convert(value, Outcome, strict=False)
+            if isinstance(value.get(key), Mapping):
+                if (
+                    not (usage := decode_usage(value[key])).prompt_tokens
+                    and "prompt_tokens" not in value[key]
+                ):
+                    raise ValueError(f"its {key} has no count of prompt tokens")
+                value[key] = msgspec.structs.asdict(usage) | {"cached_tokens": usage.cached_tokens or 0}
+        outcome = msgspec.convert(value, AgentOutcome, strict=False)
     except (ValueError, TypeError, OverflowError, AttributeError, msgspec.ValidationError) as error:
         raise Fault(f"its result cannot be used: {error}") from None
     if not any(outcome.loads):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from handofftax.core.caveats import Caveat
 from handofftax.core.policy import Policy
-from handofftax.inference.estimate.outcomes.runs import Run, results_of
+from handofftax.inference.estimate.outcomes.runs import AgentRun, results_of
 from handofftax.jobs.tune.results import TunedOption
 
 _TOO_WEAK = 0.05
@@ -14,7 +14,11 @@ _FEW_CASES = 20
 
 
 def caveats(
-    runs: Sequence[Run], options: Sequence[TunedOption], choice: TunedOption, prone: set[Policy], wanted: int
+    runs: Sequence[AgentRun],
+    options: Sequence[TunedOption],
+    choice: TunedOption,
+    prone: set[Policy],
+    wanted: int,
 ) -> Iterator[Caveat]:
     """`options` begins with one agent, and `wanted` counts the candidates."""
     results = results_of(runs)

@@ -13,17 +13,17 @@ from handofftax.core.caveats import Caveat, WarningCode
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import Policy
+from handofftax.inference.estimate.outcomes.costs import mean_costs, spent_on
 from handofftax.inference.estimate.outcomes.posterior import fit
-from handofftax.inference.estimate.outcomes.runs import Run, Slot, results_of
+from handofftax.inference.estimate.outcomes.runs import AgentRun, Slot, results_of
 from handofftax.inference.plan.results import estimates
 from handofftax.jobs.dry_run import detectable_difference
 from handofftax.jobs.results import DryRun, TrialResult
 from handofftax.jobs.study import Study
 from handofftax.jobs.trial_results import ArmRun, Frozen, rates_of_success, summarise
 from handofftax.jobs.tune.advice import advise
-from handofftax.jobs.tune.costs import mean_costs, spent_on
 from handofftax.jobs.tune.runner import MOST_RUNS, Runner
-from handofftax.jobs.tune.store import KIND, Log, Setup
+from handofftax.jobs.tune.store import KIND, Log, TuningSetup
 
 _USUAL_EPISODES = 50
 
@@ -50,7 +50,7 @@ def stored_trials(study: Study) -> list[TrialResult]:
     return [msgspec.convert(body, TrialResult) for body in study.all(f"{KIND}trial").values()]
 
 
-def freeze(study: Study, setup: Setup, baseline: Policy | None, given: Sequence[Policy]) -> Forecast:
+def freeze(study: Study, setup: TuningSetup, baseline: Policy | None, given: Sequence[Policy]) -> Forecast:
     """The stored forecast of this very trial if there is one; otherwise a new one, not yet stored."""
     runs = Log(study, setup).runs
     plan = advise(setup, runs, str(study.folder))
@@ -84,11 +84,11 @@ def freeze(study: Study, setup: Setup, baseline: Policy | None, given: Sequence[
     )
 
 
-def usual_episodes(setup: Setup) -> int:
+def usual_episodes(setup: TuningSetup) -> int:
     return len(setup.split_cases()[1]) or min(len(setup.cases), _USUAL_EPISODES)
 
 
-def rehearse(forecast: Forecast, episodes: int) -> DryRun:
+def dry_run(forecast: Forecast, episodes: int) -> DryRun:
     rate = float(np.clip(np.mean([each.value for each in forecast.success]), 0.05, 0.95))
     return DryRun(
         calls=round(episodes * forecast.calls),
@@ -114,7 +114,7 @@ async def run_trial(study: Study, runner: Runner, forecast: Forecast, episodes: 
     await runner.finish_open_slots(first_number=forecast.number * 100 * MOST_RUNS)
     runner.conclude()
 
-    groups: dict[tuple[int, int], list[Run]] = {}
+    groups: dict[tuple[int, int], list[AgentRun]] = {}
     for run in sorted(log.runs, key=lambda run: (run.round, run.place)):
         if run.outcome is not None and not run.void:
             groups.setdefault((run.round, run.place // arms), []).append(run)
@@ -142,7 +142,7 @@ async def run_trial(study: Study, runner: Runner, forecast: Forecast, episodes: 
     return trial
 
 
-def _caveats(whole: list[list[Run]], episodes: int, seen: set[int]) -> tuple[Caveat, ...]:
+def _caveats(whole: list[list[AgentRun]], episodes: int, seen: set[int]) -> tuple[Caveat, ...]:
     reused = sum(group[0].slot.case in seen for group in whole)
     possible: tuple[tuple[object, WarningCode, str], ...] = (
         (

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from handofftax.core.policy import Policy
-from handofftax.inference.estimate.outcomes.runs import Outcome, Result
+from handofftax.inference.estimate.outcomes.runs import AgentOutcome, GradedRun
 
 _ENOUGH = 3
 _SLACK = 1.25
 """Agents estimate a prompt before they send it, and count it in their own way."""
 
 
-def disobedience(results: Sequence[Result], *, final: bool = False) -> str | None:
+def disobedience(results: Sequence[GradedRun], *, final: bool = False) -> str | None:
     """Words for how the policy is ignored, once that is plain. At the end, any unanimous evidence is."""
     for judge, words in _TESTS:
         judged = [(result, judge(result.policy, result.outcome)) for result in results]
@@ -32,7 +32,7 @@ def disobedience(results: Sequence[Result], *, final: bool = False) -> str | Non
     return None
 
 
-def _hands_off_when_due(policy: Policy, outcome: Outcome) -> bool | None:
+def _hands_off_when_due(policy: Policy, outcome: AgentOutcome) -> bool | None:
     """None where the run does not show it either way. An agent may go by steps or by tokens."""
     if not policy.hands_off or outcome.failed_notes:
         return None
@@ -44,7 +44,7 @@ def _hands_off_when_due(policy: Policy, outcome: Outcome) -> bool | None:
     return False if all(overdue) else True if outcome.handoffs else None
 
 
-def _overdue_by_tokens(policy: Policy, threshold: int, outcome: Outcome) -> bool:
+def _overdue_by_tokens(policy: Policy, threshold: int, outcome: AgentOutcome) -> bool:
     if not outcome.handoffs:
         # The steps in the tail are kept anyway, so they cannot make a handoff due.
         before_tail = outcome.loads[1 : max(0, len(outcome.loads) - (policy.keep_recent + 1) // 2)]
@@ -59,16 +59,16 @@ def _overdue_by_tokens(policy: Policy, threshold: int, outcome: Outcome) -> bool
     return longest >= _ENOUGH
 
 
-def _restart(outcome: Outcome) -> int:
+def _restart(outcome: AgentOutcome) -> int:
     """The largest prompt that followed a handoff, or else the first."""
     return max((load for before, load in pairwise(outcome.loads) if load < before), default=outcome.loads[0])
 
 
-def _stays_when_told(policy: Policy, outcome: Outcome) -> bool | None:
+def _stays_when_told(policy: Policy, outcome: AgentOutcome) -> bool | None:
     return None if policy.hands_off else not outcome.handoffs
 
 
-_TESTS: tuple[tuple[Callable[[Policy, Outcome], bool | None], str], ...] = (
+_TESTS: tuple[tuple[Callable[[Policy, AgentOutcome], bool | None], str], ...] = (
     (_hands_off_when_due, "it did not hand off when that was due"),
     (_stays_when_told, "it handed off though told not to"),
 )

@@ -13,12 +13,12 @@ from contextlib import contextmanager
 from handofftax.core.calls import Fault
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.progress import Progress
-from handofftax.inference.estimate.outcomes.runs import Run, results_of
+from handofftax.inference.estimate.outcomes.costs import AgentPrices, spent_on, usage_of
+from handofftax.inference.estimate.outcomes.runs import AgentRun, results_of
 from handofftax.jobs.budget import Budget
 from handofftax.jobs.tune.agents import Agent
-from handofftax.jobs.tune.costs import Tariff, spent_on, usage_of
 from handofftax.jobs.tune.obedience import disobedience
-from handofftax.jobs.tune.store import Log, Setup
+from handofftax.jobs.tune.store import Log, TuningSetup
 
 MOST_RUNS = 20_000
 """Where only a budget limits them."""
@@ -31,9 +31,9 @@ _SECONDS_BETWEEN_UPDATES = 0.2
 
 
 class Allowance:
-    """A run cannot be stopped at a sum, so each reserves more than the dearest so far before it starts."""
+    """A run cannot be stopped at a sum, so each reserves more than the costliest so far before it starts."""
 
-    def __init__(self, budget: Budget, tariff: Tariff, earlier: list[Run]) -> None:
+    def __init__(self, budget: Budget, tariff: AgentPrices, earlier: list[AgentRun]) -> None:
         self.budget, self._tariff = budget, tariff
         self._limit = budget.tokens or budget.usd or budget.seconds
         self._started = time.monotonic()
@@ -42,7 +42,7 @@ class Allowance:
         for run in earlier:
             self.add(run)
 
-    def add(self, run: Run) -> None:
+    def add(self, run: AgentRun) -> None:
         cost: float | None = None
         if self.budget.seconds:
             cost = run.seconds
@@ -95,7 +95,13 @@ class Allowance:
 
 class Runner:
     def __init__(
-        self, log: Log, setup: Setup, agent: Agent, budget: Budget, most_runs: int | None, progress: Progress
+        self,
+        log: Log,
+        setup: TuningSetup,
+        agent: Agent,
+        budget: Budget,
+        most_runs: int | None,
+        progress: Progress,
     ) -> None:
         self.log, self.setup, self.progress = log, setup, progress
         self._agent, self._most_runs = agent, most_runs
@@ -113,7 +119,7 @@ class Runner:
         """False if a limit came first. Runs are numbered for the agent from `first_number`."""
         slots = self.log.open_slots()
         waiting = deque(slots[: max(0, (self._most_runs or MOST_RUNS) - self.log.done)])
-        running: set[asyncio.Task[Run]] = set()
+        running: set[asyncio.Task[AgentRun]] = set()
         try:
             with _cancelled_by_sigterm():
                 while True:
@@ -141,7 +147,7 @@ class Runner:
             await asyncio.gather(*running, return_exceptions=True)
         return not self.log.open_slots()
 
-    async def _run(self, number: int, place: int, serial: int) -> Run:
+    async def _run(self, number: int, place: int, serial: int) -> AgentRun:
         slot, started = self.log.rounds[number][place], time.monotonic()
         outcome = fault = None
         try:
@@ -152,7 +158,7 @@ class Runner:
         except TimeoutError:
             fault = f"it ran past the time-out of {self.setup.timeout:g} s"
         seconds = round(time.monotonic() - started, 3)
-        run = Run(round=number, place=place, slot=slot, outcome=outcome, fault=fault, seconds=seconds)
+        run = AgentRun(round=number, place=place, slot=slot, outcome=outcome, fault=fault, seconds=seconds)
         self.log.add_run(run)
         self._allowance.add(run)
         self._faults_in_a_row = 0 if outcome else self._faults_in_a_row + 1
@@ -196,7 +202,7 @@ class Runner:
             "faults",
         )
 
-    def _require_obedience(self, runs: list[Run], *, final: bool) -> None:
+    def _require_obedience(self, runs: list[AgentRun], *, final: bool) -> None:
         if words := disobedience(results_of(runs), final=final):
             tainted = {run.round for run in runs if run.outcome and not run.void}
             self.log.make_void(

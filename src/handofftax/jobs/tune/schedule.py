@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from handofftax.core.policy import Policy
+from handofftax.inference.estimate.outcomes.costs import AgentPrices, mean_costs
 from handofftax.inference.estimate.outcomes.posterior import Posterior, fit
-from handofftax.inference.estimate.outcomes.runs import Run, Slot, results_of
+from handofftax.inference.estimate.outcomes.runs import AgentRun, Slot, results_of
 from handofftax.inference.profile import Floats
-from handofftax.jobs.tune.costs import Tariff, mean_costs
-from handofftax.jobs.tune.search import Search, fault_prone, worth
+from handofftax.jobs.tune.search import Search, candidates_of, fault_prone
 
 PILOT_RUNS = 6
 _SMALLEST_ROUND = 24
@@ -28,13 +28,13 @@ def pilot(search: Search, cases: Sequence[int], runs_left: int, done: int = 0) -
 
 
 def next_round(
-    runs: Sequence[Run],
+    runs: Sequence[AgentRun],
     search: Search,
     policies: Sequence[Policy],
     cases: Sequence[int],
     *,
     runs_left: int,
-    tariff: Tariff,
+    tariff: AgentPrices,
     seed: int,
     stop_when_settled: bool = False,
 ) -> list[Slot]:
@@ -81,7 +81,8 @@ def _shares(
     """Runs go to the policies that may be the answer, and to the baseline that they must be told from."""
     places = [posterior.policies.index(policy) for policy in policies]
     if search.margin is None:
-        value, baseline_share = worth(search, posterior, cost)[:, places], 0.15
+        worth = candidates_of(search, posterior, cost).worth(posterior.policies.index(search.baseline))
+        value, baseline_share = worth[:, places], 0.15
         winners = value.argmax(axis=1)
         settled = value.max(axis=1).mean() - value.mean(axis=0).max() < _SETTLED_REGRET
     else:

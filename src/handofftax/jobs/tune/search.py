@@ -11,11 +11,11 @@ from msgspec import Struct
 
 from handofftax.core.policy import DEFAULT_NOTE_TOKENS, ONE_AGENT, Policy, Strategy
 from handofftax.inference.estimate.outcomes.posterior import Posterior
-from handofftax.inference.estimate.outcomes.runs import Run
-from handofftax.inference.estimate.outcomes.workload import Workload
-from handofftax.inference.profile import Floats
+from handofftax.inference.estimate.outcomes.runs import AgentRun
+from handofftax.inference.estimate.outcomes.typical import TypicalRun
+from handofftax.inference.plan.choice import Candidates, log_of
+from handofftax.inference.profile import Flags, Floats
 
-SURE = 0.95
 MOST_POLICIES = 100
 _THRESHOLDS = 12
 _THRESHOLDS_OF_MANY_SHAPES = 6
@@ -41,7 +41,7 @@ class Search(Struct, frozen=True, kw_only=True, omit_defaults=True):
     window: int | None = None
 
 
-def candidates(search: Search, workload: Workload, runs: Sequence[Run]) -> tuple[Policy, ...]:
+def policies_to_try(search: Search, workload: TypicalRun, runs: Sequence[AgentRun]) -> tuple[Policy, ...]:
     """The baseline first. Thresholds that were tried stay, and more join them if runs prove longer."""
     if search.policies:
         return tuple(dict.fromkeys((search.baseline, *search.policies)))
@@ -79,7 +79,7 @@ def _shapes(search: Search) -> list[dict[str, Any]]:
     return shapes
 
 
-def _thresholds(search: Search, workload: Workload, count: int) -> list[int]:
+def _thresholds(search: Search, workload: TypicalRun, count: int) -> list[int]:
     """Evenly spread in the log of the growth that they allow, up to where few runs would reach one."""
     note = min(search.note_tokens or (DEFAULT_NOTE_TOKENS,))
     restart = workload.restart_load(Policy(note_tokens=note, keep_recent=search.keep_recent), workload.depth)
@@ -97,7 +97,7 @@ def _thresholds(search: Search, workload: Workload, count: int) -> list[int]:
     return sorted(set(rounded))
 
 
-def _has_room(policy: Policy, workload: Workload) -> bool:
+def _has_room(policy: Policy, workload: TypicalRun) -> bool:
     """Whether it fires on a typical run, and then leaves a few steps before it fires again."""
     assert policy.compact_at_tokens is not None
     restart = workload.restart_load(policy, workload.depth)
@@ -105,7 +105,7 @@ def _has_room(policy: Policy, workload: Workload) -> bool:
     return fires and policy.compact_at_tokens >= restart + (_FEWEST_STEPS - 1) * workload.step_tokens
 
 
-def fault_prone(runs: Sequence[Run]) -> set[Policy]:
+def fault_prone(runs: Sequence[AgentRun]) -> set[Policy]:
     """Policies that crash far more than the rest. Their surviving runs would flatter them."""
     tallies: dict[Policy, list[bool]] = {}
     for run in runs:
@@ -123,23 +123,13 @@ def fault_prone(runs: Sequence[Run]) -> set[Policy]:
     return prone
 
 
-def worth(search: Search, posterior: Posterior, cost: Floats) -> Floats:
-    """Draws by policies: what is maximised, scaled to read as the baseline's points of success."""
-    if search.objective == "cost-per-success":
-        return np.asarray(posterior.success * cost[posterior.policies.index(search.baseline)] / cost)
-    return posterior.success
+def candidates_of(search: Search, posterior: Posterior, cost: Floats) -> Candidates:
+    per_cost = search.objective == "cost-per-success"
+    return Candidates(log_rate=log_of(posterior.success), cost=cost, per_cost=per_cost)
 
 
-def cheapest_within(
-    margin: float, baseline: Policy, posterior: Posterior, cost: Floats, allowed: list[int]
-) -> int:
-    no_worse = (posterior.success >= posterior.of(baseline)[:, None] - margin / 100).mean(axis=0) >= SURE
-    safe = [place for place in allowed if no_worse[place]]
-    return min(safe, key=cost.__getitem__, default=posterior.policies.index(baseline))
-
-
-def choose(search: Search, posterior: Posterior, cost: Floats, allowed: list[int]) -> int:
-    """A place among the posterior's policies."""
-    if search.margin is not None:
-        return cheapest_within(search.margin, search.baseline, posterior, cost, allowed)
-    return max(allowed, key=worth(search, posterior, cost).mean(axis=0).__getitem__)
+def choose(search: Search, candidates: Candidates, baseline: int, allowed: Flags) -> int:
+    if search.margin is None:
+        return candidates.best(allowed)
+    cheapest = candidates.cheapest_within(search.margin, baseline, allowed)
+    return baseline if cheapest is None else cheapest

@@ -11,9 +11,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from handofftax.core.errors import BadInput
-from handofftax.inference.estimate.outcomes.runs import Outcome, Run, Slot, results_of
+from handofftax.inference.estimate.outcomes.costs import AgentPrices
+from handofftax.inference.estimate.outcomes.runs import AgentOutcome, AgentRun, Slot, results_of
 from handofftax.jobs.study import DEFAULT_CONFIG, Study
-from handofftax.jobs.tune.costs import Tariff
 from handofftax.jobs.tune.search import Search
 
 VERSION = 1
@@ -24,7 +24,7 @@ _CASES_TO_HOLD_SOME_OUT = 50
 _HELD_OUT_SHARE = 0.2
 
 
-class Setup(Struct, frozen=True, kw_only=True):
+class TuningSetup(Struct, frozen=True, kw_only=True):
     version: int = VERSION
     agent: str
     command: bool
@@ -32,7 +32,7 @@ class Setup(Struct, frozen=True, kw_only=True):
     cases: list[Any]
     seed: int
     search: Search
-    tariff: Tariff
+    tariff: AgentPrices
     timeout: float
     concurrency: int
     attempt: int = 1
@@ -49,16 +49,16 @@ def is_tuned(study: Study) -> bool:
     return study.get(KIND, "setup") is not None
 
 
-def load_setup(study: Study) -> Setup:
+def load_setup(study: Study) -> TuningSetup:
     stored = study.get(KIND, "setup")
     if stored is None:
         raise BadInput(f"The study in {study.folder} was not made by `tune`.", "no_data")
     if stored["version"] > VERSION:
         raise BadInput(f"The study in {study.folder} needs a newer handofftax.", "newer_format")
-    return msgspec.convert(stored, Setup)
+    return msgspec.convert(stored, TuningSetup)
 
 
-def continued(study: Study, setup: Setup) -> Setup:
+def continued(study: Study, setup: TuningSetup) -> TuningSetup:
     """The setup as it carries on this study. Runs of different agents or cases are never pooled."""
     if not is_tuned(study):
         if study.has_calls(DEFAULT_CONFIG):
@@ -79,10 +79,10 @@ def continued(study: Study, setup: Setup) -> Setup:
 class Log:
     """The rounds and runs of the tuning, or of one trial."""
 
-    def __init__(self, study: Study, setup: Setup, job: str = "tune") -> None:
+    def __init__(self, study: Study, setup: TuningSetup, job: str = "tune") -> None:
         self._study, self._kind = study, f"{KIND}{setup.attempt}/{job}"
         self.rounds = msgspec.convert([*study.all(f"{self._kind}/round").values()], list[list[Slot]])
-        self.runs = msgspec.convert([*study.all(f"{self._kind}/run").values()], list[Run])
+        self.runs = msgspec.convert([*study.all(f"{self._kind}/run").values()], list[AgentRun])
 
     @property
     def done(self) -> int:
@@ -98,7 +98,7 @@ class Log:
         self._study.put(f"{self._kind}/round", str(len(self.rounds)), slots)
         self.rounds.append(slots)
 
-    def add_run(self, run: Run) -> None:
+    def add_run(self, run: AgentRun) -> None:
         self._study.put(f"{self._kind}/run", str(len(self.runs)), run)
         self.runs.append(run)
 
@@ -118,7 +118,7 @@ def every_run(study: Study) -> list[dict[str, Any]]:
             "policy": run.slot.policy.to_dict(),
             **{
                 name: msgspec.to_builtins(getattr(run.outcome, name, None))
-                for name in Outcome.__struct_fields__
+                for name in AgentOutcome.__struct_fields__
             },
             "fault": run.fault,
             "void": run.void,

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from handofftax.core.errors import BadInput, BudgetSpent
-from handofftax.inference.estimate.outcomes.runs import Run, results_of
-from handofftax.inference.estimate.outcomes.workload import Workload
+from handofftax.inference.estimate.outcomes.costs import spent_on
+from handofftax.inference.estimate.outcomes.runs import AgentRun, results_of
+from handofftax.inference.estimate.outcomes.typical import TypicalRun
 from handofftax.jobs.budget import Budget
 from handofftax.jobs.dry_run import detectable_difference
 from handofftax.jobs.results import DryRun
 from handofftax.jobs.tune import schedule
-from handofftax.jobs.tune.costs import spent_on
 from handofftax.jobs.tune.runner import MOST_RUNS, Allowance, Runner
-from handofftax.jobs.tune.search import MOST_POLICIES, Search, candidates
-from handofftax.jobs.tune.store import Setup
+from handofftax.jobs.tune.search import MOST_POLICIES, Search, policies_to_try
+from handofftax.jobs.tune.store import TuningSetup
 
 _LEADERS_SHARE = 0.25
 
@@ -25,7 +25,7 @@ async def run_rounds(runner: Runner, *, stop_when_settled: bool) -> None:
             runner.progress.stage("Pilot")
             log.add_round(schedule.pilot(search, cases, left, log.done))
             continue
-        policies = candidates(search, Workload.of(results), log.runs)
+        policies = policies_to_try(search, TypicalRun.of(results), log.runs)
         if len(policies) > MOST_POLICIES:
             raise BadInput(f"That makes {len(policies)} policies to try, and the most is {MOST_POLICIES}.")
         if len(policies) == 1 and log.done >= 2 * schedule.PILOT_RUNS:
@@ -63,7 +63,7 @@ def detectable(search: Search, runs: int) -> float:
     return detectable_difference(0.5, runs * (0.5 if given == 2 else _LEADERS_SHARE))
 
 
-def rehearse(setup: Setup, earlier: list[Run], budget: Budget, most_runs: int | None) -> DryRun:
+def dry_run(setup: TuningSetup, earlier: list[AgentRun], budget: Budget, most_runs: int | None) -> DryRun:
     """What is still to be spent. Only runs already in the study can tell what one costs."""
     done, finished = sum(not run.void for run in earlier), sum(run.outcome is not None for run in earlier)
     left = min(

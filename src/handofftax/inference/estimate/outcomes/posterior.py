@@ -15,8 +15,8 @@ import numpy as np
 
 from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.inference.estimate.outcomes import prior
-from handofftax.inference.estimate.outcomes.runs import Result
-from handofftax.inference.estimate.outcomes.workload import Exposure, Workload
+from handofftax.inference.estimate.outcomes.runs import GradedRun
+from handofftax.inference.estimate.outcomes.typical import Exposure, TypicalRun
 from handofftax.inference.profile import Floats
 
 DRAWS = 2000
@@ -29,7 +29,7 @@ _CASES_OF_DOUBT = 6
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Posterior:
     policies: tuple[Policy, ...]
-    workload: Workload
+    workload: TypicalRun
     exposures: tuple[Exposure, ...]
     success: Floats
     """Draws by policies, over the population that the cases come from."""
@@ -43,10 +43,10 @@ class Posterior:
         return self.success[:, self.policies.index(policy)]
 
 
-def fit(results: Sequence[Result], wanted: Sequence[Policy], seed: int = 0) -> Posterior:
+def fit(results: Sequence[GradedRun], wanted: Sequence[Policy], seed: int = 0) -> Posterior:
     """For the policies wanted, those run, and one agent."""
     policies = tuple(dict.fromkeys([ONE_AGENT, *wanted, *(result.policy for result in results)]))
-    workload = Workload.of(results)
+    workload = TypicalRun.of(results)
     exposures = tuple(map(workload.exposure, policies))
     runs, wins = tabulate(results, policies, [result.outcome.success for result in results])
 
@@ -83,7 +83,7 @@ def fit(results: Sequence[Result], wanted: Sequence[Policy], seed: int = 0) -> P
 
 
 def tabulate(
-    results: Sequence[Result], policies: Sequence[Policy], values: Sequence[float]
+    results: Sequence[GradedRun], policies: Sequence[Policy], values: Sequence[float]
 ) -> tuple[Floats, Floats]:
     """Cases by policies: the number of runs, and the total of their values."""
     columns = {policy: column for column, policy in enumerate(policies)}

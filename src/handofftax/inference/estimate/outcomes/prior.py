@@ -15,7 +15,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from handofftax.core.policy import DEFAULT_NOTE_TOKENS, Policy
-from handofftax.inference.estimate.outcomes.workload import KNOTS, Exposure
+from handofftax.inference.estimate.outcomes.typical import KNOTS, Exposure
 from handofftax.inference.profile import Floats
 
 WORLDS = 2500

@@ -8,18 +8,10 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from handofftax.core.policy import Policy
-
-Count = Annotated[int, Meta(ge=0, le=10**12)]
-
-
-class Usage(Struct, frozen=True, kw_only=True):
-    prompt_tokens: Count
-    """Cached tokens included."""
-    output_tokens: Count = 0
-    cached_tokens: Count = 0
+from handofftax.core.usage import Count, Usage
 
 
-class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class AgentOutcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The last line that an agent prints."""
 
     success: bool
@@ -41,31 +33,31 @@ class Slot(Struct, frozen=True):
     policy: Policy
 
 
-class Run(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class AgentRun(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One invocation of the agent. It has an outcome or a fault, never both."""
 
     round: int
     place: int
     slot: Slot
-    outcome: Outcome | None = None
+    outcome: AgentOutcome | None = None
     fault: str | None = None
     seconds: float = 0.0
     void: bool = False
     """It was paid for, but the agent was not working as it should, so its slot is run again."""
 
 
-class Result(Struct, frozen=True):
+class GradedRun(Struct, frozen=True):
     """A run that counts as evidence."""
 
     case: int
     policy: Policy
-    outcome: Outcome
+    outcome: AgentOutcome
 
 
-def results_of(runs: Iterable[Run]) -> list[Result]:
+def results_of(runs: Iterable[AgentRun]) -> list[GradedRun]:
     """In the order assigned, so that which run ended first changes nothing."""
     return [
-        Result(run.slot.case, run.slot.policy, run.outcome)
+        GradedRun(run.slot.case, run.slot.policy, run.outcome)
         for run in sorted(runs, key=lambda run: (run.round, run.place))
         if run.outcome is not None and not run.void
     ]

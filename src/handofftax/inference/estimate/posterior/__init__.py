@@ -10,7 +10,7 @@ from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 from handofftax.inference.estimate import checks
 from handofftax.inference.estimate.posterior.fit import fit
 from handofftax.inference.estimate.posterior.sampler import Effort
-from handofftax.inference.estimate.workload import measure_workload
+from handofftax.inference.estimate.sizes import measure_sizes
 from handofftax.inference.observations import UNSCORED, Observations
 from handofftax.inference.profile import Profile
 
@@ -24,7 +24,7 @@ _THREADS = ThreadpoolController()
 
 
 def estimate(observations: Observations, *, seed: int = 0, effort: Effort = FULL) -> Profile:
-    workload = measure_workload(observations)
+    workload = measure_sizes(observations)
     steps = observations.steps.where(observations.steps.failed != UNSCORED)
     rng = np.random.default_rng(seed % 2**64)
     # The matrices are small: threads only slow them, and by much beside a busy model.

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from handofftax.inference.estimate.events import as_events, rough_losses
 from handofftax.inference.estimate.posterior.repeats import repeat_weights
 from handofftax.inference.estimate.posterior.sampler import Array
-from handofftax.inference.estimate.workload import Workload
+from handofftax.inference.estimate.sizes import MeasuredSizes
 from handofftax.inference.observations import UNSCORED, Observations
 from handofftax.inference.profile import BAND_STARTS, Floats, Ints
 
@@ -58,7 +58,7 @@ class Cells:
     """Scored steps by the few terms that each touches, and how much."""
 
 
-def gather(observations: Observations, workload: Workload) -> Cells:
+def gather(observations: Observations, workload: MeasuredSizes) -> Cells:
     steps = observations.steps.where(observations.steps.failed != UNSCORED)
     allowances = np.array(list(workload.notes), dtype=np.int64)
     notes = observations.notes
@@ -152,7 +152,7 @@ def _classes(note: Ints, chunk: Ints, band: Ints, taxed: NDArray[np.bool_]) -> t
     return TaxClasses(note=note, chunk=chunk, band=band), tax_class
 
 
-def _load_knots(workload: Workload) -> Floats:
+def _load_knots(workload: MeasuredSizes) -> Floats:
     """Half a step apart at first, where one step more or less in a chunk matters most."""
     low, high = workload.measured_loads
     least, knots = max(workload.step_tokens / 2, (high - low) / 2000), [low]

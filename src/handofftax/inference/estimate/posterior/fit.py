@@ -10,7 +10,7 @@ from handofftax.inference.estimate.posterior.cells import gather
 from handofftax.inference.estimate.posterior.likelihood import Likelihood
 from handofftax.inference.estimate.posterior.prior import Prior
 from handofftax.inference.estimate.posterior.sampler import Array, Effort, sample
-from handofftax.inference.estimate.workload import Workload
+from handofftax.inference.estimate.sizes import MeasuredSizes
 from handofftax.inference.observations import Observations
 from handofftax.inference.profile import CurveDraws, Floats, Handoff, Profile, TaxShape
 
@@ -26,7 +26,7 @@ class Fit:
     """Of each scored step, in an episode of mean difficulty."""
 
 
-def fit(observations: Observations, workload: Workload, effort: Effort, rng: np.random.Generator) -> Fit:
+def fit(observations: Observations, workload: MeasuredSizes, effort: Effort, rng: np.random.Generator) -> Fit:
     cells = gather(observations, workload)
     prior = Prior(cells, workload, independent=observations.independent)
     likelihood = Likelihood(prior)

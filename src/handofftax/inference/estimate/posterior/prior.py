@@ -17,7 +17,7 @@ import numpy as np
 
 from handofftax.inference.estimate.posterior.cells import EASY_STEPS, NOTE_BAND, Cells
 from handofftax.inference.estimate.posterior.sampler import Array
-from handofftax.inference.estimate.workload import Workload
+from handofftax.inference.estimate.sizes import MeasuredSizes
 from handofftax.inference.profile import REFERENCE_CHUNK, Floats, steps_by_band
 
 
@@ -80,7 +80,7 @@ class Parts:
 
 
 class Prior:
-    def __init__(self, cells: Cells, workload: Workload, *, independent: bool = False) -> None:
+    def __init__(self, cells: Cells, workload: MeasuredSizes, *, independent: bool = False) -> None:
         self.cells, self.independent = cells, independent
         self.lowest, highest = workload.measured_loads
         self.span = max(highest - self.lowest, workload.step_tokens * float(cells.step_knots[-1]))

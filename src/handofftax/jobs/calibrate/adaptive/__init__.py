@@ -14,9 +14,9 @@ from handofftax.inference.estimate.posterior.repeats import repeat_weights
 from handofftax.inference.observations import UNSCORED, Observations
 from handofftax.inference.plan.choice import tokens_to_settle
 from handofftax.jobs.calibrate.adaptive.information import allocate
+from handofftax.jobs.calibrate.adaptive.market import CandidateRun, Market
 from handofftax.jobs.calibrate.adaptive.pilot import pilot
 from handofftax.jobs.calibrate.adaptive.sharpening import sharpen
-from handofftax.jobs.calibrate.adaptive.soundings import Market, Sounding
 from handofftax.jobs.calibrate.adaptive.stakes import Stakes
 from handofftax.jobs.calibrate.schedule import CalibrationState
 
@@ -50,16 +50,12 @@ def next_round(observations: Observations, state: CalibrationState) -> list[Assi
         return []
     rng = np.random.default_rng([state.seed % 2**64, state.round])
     bought = pilot(observations, market) or _informed(observations, market, rng)
-    # Spread each sounding's episodes evenly through the round, so that one cut short is still balanced.
-    places = [
-        ((n + rng.random()) / count, sounding) for sounding, count in bought.items() for n in range(count)
-    ]
-    return [
-        sounding.assignment(state.next_episode + n, state) for n, (_, sounding) in enumerate(sorted(places))
-    ]
+    # Spread each run's episodes evenly through the round, so that one cut short is still balanced.
+    places = [((n + rng.random()) / count, run) for run, count in bought.items() for n in range(count)]
+    return [run.assignment(state.next_episode + n, state) for n, (_, run) in enumerate(sorted(places))]
 
 
-def _informed(observations: Observations, market: Market, rng: np.random.Generator) -> Counter[Sounding]:
+def _informed(observations: Observations, market: Market, rng: np.random.Generator) -> Counter[CandidateRun]:
     state, scored = market.state, observations.steps.where(observations.steps.failed != UNSCORED)
     if len(scored) == 0 or repeat_weights(scored).mean() < _WORN_OUT:
         return Counter()
@@ -73,12 +69,12 @@ def _informed(observations: Observations, market: Market, rng: np.random.Generat
     if len(scored) >= _LEAST_STEPS and _settled(stakes, state):
         return sharpen(stakes, market, tokens)
     bought = sharpen(stakes, market, _SHARPENING_SHARE * tokens)
-    rest = tokens - sum(count * market.cost(sounding) for sounding, count in bought.items())
+    rest = tokens - sum(count * market.cost(run) for run, count in bought.items())
     bought += _whole_job(market, rest) + _contenders(stakes, market, _DIRECT_SHARE * rest, rng)
-    committed = sum(count * market.cost(sounding) for sounding, count in bought.items())
-    soundings = _candidates(stakes, market, tokens / 2)
-    tokens = min(max(tokens, market.cost(soundings[0])), market.left)
-    return bought + allocate(profile, stakes, soundings, market, tokens - committed)
+    committed = sum(count * market.cost(run) for run, count in bought.items())
+    runs = _candidates(stakes, market, tokens / 2)
+    tokens = min(max(tokens, market.cost(runs[0])), market.left)
+    return bought + allocate(profile, stakes, runs, market, tokens - committed)
 
 
 def _settled(stakes: Stakes, state: CalibrationState) -> bool:
@@ -89,7 +85,7 @@ def _settled(stakes: Stakes, state: CalibrationState) -> bool:
     return needed is None or needed > min(state.tokens_left, _PATIENCE * state.tokens_spent)
 
 
-def _whole_job(market: Market, tokens: float) -> Counter[Sounding]:
+def _whole_job(market: Market, tokens: float) -> Counter[CandidateRun]:
     """One agent from end to end, in the first round that can spare it.
 
     The choice seldom needs this run, but it finds the window, and saves that forecast from being a guess.
@@ -99,24 +95,26 @@ def _whole_job(market: Market, tokens: float) -> Counter[Sounding]:
     return Counter({whole: 1} if affordable and market.longest_seen < whole.depth else {})
 
 
-def _contenders(stakes: Stakes, market: Market, tokens: float, rng: np.random.Generator) -> Counter[Sounding]:
+def _contenders(
+    stakes: Stakes, market: Market, tokens: float, rng: np.random.Generator
+) -> Counter[CandidateRun]:
     """Options run as they stand, each by its chance of being the best.
 
     The rest of a round trusts the model to carry what one design shows over to another. These runs do not.
     """
-    bought: Counter[Sounding] = Counter()
+    bought: Counter[CandidateRun] = Counter()
     left = tokens
     for option in rng.choice(len(stakes.options), _DIRECT_SLICES, p=stakes.chances()):
         chunk, note = stakes.options[option]
-        sounding = market.single(left) if note is None else market.chain(chunk, note, left)
-        if sounding and (cost := market.cost(sounding)) <= left:
+        run = market.single(left) if note is None else market.chain(chunk, note, left)
+        if run and (cost := market.cost(run)) <= left:
             count = max(int(min(tokens / _DIRECT_SLICES, left) / cost), 1)
-            bought[sounding] += count
+            bought[run] += count
             left -= count * cost
     return bought
 
 
-def _candidates(stakes: Stakes, market: Market, most: float) -> list[Sounding]:
+def _candidates(stakes: Stakes, market: Market, most: float) -> list[CandidateRun]:
     """A ladder of chunk sizes and the likeliest options, as chains and as one agent, cheapest first."""
     chances = stakes.chances()
     likely = [stakes.options[n] for n in np.argsort(-chances, kind="stable")[:_RIVALS] if chances[n]]
@@ -129,6 +127,6 @@ def _candidates(stakes: Stakes, market: Market, most: float) -> list[Sounding]:
         for steps in (*ladder[len(ladder) // 2 :], market.longest_run * 3 // 4, None)
     }
     return sorted(
-        (sounding for sounding in chains | singles if sounding),
-        key=lambda sounding: (market.cost(sounding), sounding),
+        (run for run in chains | singles if run),
+        key=lambda run: (market.cost(run), run),
     )

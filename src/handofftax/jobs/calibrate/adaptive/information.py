@@ -1,8 +1,8 @@
-"""Which soundings would teach the most about the choice, for their price.
+"""Which runs would teach the most about the choice, for their price.
 
-Each draw says how many failures a sounding would meet at each stretch of its chunks, and how each option
-compares with the one now chosen. Where the two move together across the draws, the sounding is informative.
-A round is filled in slices, each given to the best sounding once the earlier slices have had their say.
+Each draw says how many failures a run would meet at each stretch of its chunks, and how each option
+compares with the one now chosen. Where the two move together across the draws, the run is informative.
+A round is filled in slices, each given to the best run once the earlier slices have had their say.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import numpy as np
 
 from handofftax.inference.plan import forecast
 from handofftax.inference.profile import Floats, Ints, Profile
-from handofftax.jobs.calibrate.adaptive.soundings import Market, Sounding
+from handofftax.jobs.calibrate.adaptive.market import CandidateRun, Market
 from handofftax.jobs.calibrate.adaptive.stakes import Stakes
 
 _SLICES = 6
@@ -24,16 +24,16 @@ _VERDICT_WEIGHT = 0.1
 
 
 def allocate(
-    profile: Profile, stakes: Stakes, soundings: list[Sounding], market: Market, tokens: float
-) -> Counter[Sounding]:
-    """Episodes for each sounding, within `tokens`."""
+    profile: Profile, stakes: Stakes, runs: list[CandidateRun], market: Market, tokens: float
+) -> Counter[CandidateRun]:
+    """Episodes for each run, within `tokens`."""
     if market.state.objective == "step-accuracy":
         profile = replace(profile, before_errors=None)
-    costs = np.array([market.cost(sounding) for sounding in soundings])
-    signals = _signals(profile, soundings)
+    costs = np.array([market.cost(run) for run in runs])
+    signals = _signals(profile, runs)
     questions = _questions(stakes)
     draws, identity = len(questions), np.eye(signals.shape[2])
-    bought: Counter[Sounding] = Counter()
+    bought: Counter[CandidateRun] = Counter()
     left = tokens
     while left > _LAST_SHARE * tokens and (costs <= left).any():
         episodes = np.maximum(np.floor(min(tokens / _SLICES, left) / costs), 1)
@@ -42,7 +42,7 @@ def allocate(
         shared = across @ questions
         learnt = np.sum(shared * np.linalg.solve(across @ scaled + identity, shared), axis=(1, 2))
         best = int(np.where(costs <= left, learnt / (episodes * costs), -1).argmax())
-        bought[soundings[best]] += int(episodes[best])
+        bought[runs[best]] += int(episodes[best])
         left -= episodes[best] * costs[best]
         # Shrink the draws' spread by what that slice is expected to reveal, as a square-root filter does.
         strengths, turn = np.linalg.eigh(across[best] @ scaled[best])
@@ -68,12 +68,12 @@ def _questions(stakes: Stakes) -> Floats:
     return np.asarray(lead / (lead.std(axis=0) + 1e-12) * np.sqrt(chances[rivals] * upside))
 
 
-def _signals(profile: Profile, soundings: list[Sounding]) -> Floats:
-    """Soundings by draws by stretches: an episode's expected failures, scaled so that their noise is 1."""
-    chunk, depth, note = np.array([(each.chunk, each.depth, each.note_tokens) for each in soundings]).T
+def _signals(profile: Profile, runs: list[CandidateRun]) -> Floats:
+    """Runs by draws by stretches: an episode's expected failures, scaled so that their noise is 1."""
+    chunk, depth, note = np.array([(each.chunk, each.depth, each.note_tokens) for each in runs]).T
     second = np.minimum(chunk, depth - chunk)
     ends = np.hstack([_stretch_ends(chunk), chunk[:, None] + _stretch_ends(second), depth[:, None]])
-    totals = np.empty((len(soundings), profile.draws, ends.shape[1]))
+    totals = np.empty((len(runs), profile.draws, ends.shape[1]))
     for allowance in set(note.tolist()):
         handoff = next((own for own in profile.handoffs if own.note_tokens == allowance), None)
         rows = note == allowance

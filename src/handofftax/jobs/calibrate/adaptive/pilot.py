@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from handofftax.inference.observations import UNSCORED, Observations
-from handofftax.jobs.calibrate.adaptive.soundings import Market, Sounding
+from handofftax.jobs.calibrate.adaptive.market import CandidateRun, Market
 
 _STEPS = 600
 _BUDGET_SHARE = 0.15
@@ -13,7 +13,7 @@ _CHUNKS = (2, 4, 8, 16)
 _MOST_PILOTS = 3
 
 
-def pilot(observations: Observations, market: Market) -> Counter[Sounding]:
+def pilot(observations: Observations, market: Market) -> Counter[CandidateRun]:
     """Chains for each note length not yet tried, or plain runs if no chain can be run. Empty once done."""
     state, steps = market.state, observations.steps
     graded = (steps.failed != UNSCORED).any()
@@ -23,8 +23,8 @@ def pilot(observations: Observations, market: Market) -> Counter[Sounding]:
     if graded and not tried and state.round >= _MOST_PILOTS:
         return Counter()
     # A small budget gives the pilot a larger share, or it would see nothing.
-    tokens = max(_BUDGET_SHARE * market.left, min(0.5 * market.left, 10 * market.cost(Sounding(4, 4))))
-    bought: Counter[Sounding] = Counter()
+    tokens = max(_BUDGET_SHARE * market.left, min(0.5 * market.left, 10 * market.cost(CandidateRun(4, 4))))
+    bought: Counter[CandidateRun] = Counter()
     for allowance in untried:
         chains = _chains(market, allowance, tokens / len(untried), market.left / len(untried))
         for chain in chains:
@@ -37,7 +37,7 @@ def pilot(observations: Observations, market: Market) -> Counter[Sounding]:
     return bought
 
 
-def _chains(market: Market, allowance: int, tokens: float, most: float) -> list[Sounding]:
+def _chains(market: Market, allowance: int, tokens: float, most: float) -> list[CandidateRun]:
     """Those that `tokens` pays for together; failing that, the smallest if `most` pays for it."""
     named = sorted(set(market.state.chunks or ()))
     longest = min(market.longest_chunk(allowance), -(-market.longest_run // 2))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from handofftax.jobs.calibrate.adaptive.soundings import Market, Sounding
+from handofftax.jobs.calibrate.adaptive.market import CandidateRun, Market
 from handofftax.jobs.calibrate.adaptive.stakes import Stakes
 
 _AIM = 0.9
@@ -12,7 +12,7 @@ _AIM = 0.9
 _LEAST_GROWTH = 0.2
 
 
-def sharpen(stakes: Stakes, market: Market, most: float) -> Counter[Sounding]:
+def sharpen(stakes: Stakes, market: Market, most: float) -> Counter[CandidateRun]:
     """Each headline design as it stands, by how far its variance is above the one wanted."""
     if (within := market.state.within) is None:
         return Counter()
@@ -23,10 +23,10 @@ def sharpen(stakes: Stakes, market: Market, most: float) -> Counter[Sounding]:
     }
     total = sum(excess.values())
     tokens = min(most, market.spent * max(total, _LEAST_GROWTH))
-    bought: Counter[Sounding] = Counter()
+    bought: Counter[CandidateRun] = Counter()
     for option, over in excess.items():
         chunk, note = stakes.options[option]
-        sounding = market.single(most) if note is None else market.chain(chunk, note, most)
-        if sounding and (cost := market.cost(sounding)) <= most:
-            bought[sounding] += max(int(tokens * over / total / cost), 1)
+        run = market.single(most) if note is None else market.chain(chunk, note, most)
+        if run and (cost := market.cost(run)) <= most:
+            bought[run] += max(int(tokens * over / total / cost), 1)
     return bought

@@ -19,7 +19,7 @@ class NoteSize:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Workload:
+class MeasuredSizes:
     base_tokens: float
     step_tokens: float
     """Step t of the first agent has load `base_tokens + t * step_tokens`."""
@@ -30,7 +30,7 @@ class Workload:
     """By rising allowance, for each that a scored step began from. 0 is a plain reset."""
 
 
-def measure_workload(observations: Observations) -> Workload:
+def measure_sizes(observations: Observations) -> MeasuredSizes:
     steps, notes = observations.steps, observations.notes
     scored = steps.failed != UNSCORED
     if not scored.any():
@@ -54,7 +54,7 @@ def measure_workload(observations: Observations) -> Workload:
         added = float(heavier[later & (steps.note_tokens == allowance)].mean())
         produced = float(used.mean()) if len(used) else max(added, 0.0) * (allowance > 0)
         sizes[allowance] = NoteSize(produced, max(added, -base_tokens))
-    return Workload(
+    return MeasuredSizes(
         base_tokens=base_tokens,
         step_tokens=step_tokens,
         output_tokens=float(steps.output_tokens.mean()),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from msgspec import Struct
@@ -12,38 +13,56 @@ from handofftax.core.calls import Spent
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import Policy
 from handofftax.core.prices import Prices
+from handofftax.core.usage import Usage
+from handofftax.inference.bill import Calls, PromptCache, Tariff, bill
 from handofftax.inference.estimate.outcomes.posterior import Posterior, tabulate
-from handofftax.inference.estimate.outcomes.runs import Outcome, Result, Run, Usage
+from handofftax.inference.estimate.outcomes.runs import AgentOutcome, AgentRun, GradedRun
 from handofftax.inference.estimate.proportions import Z
 from handofftax.inference.profile import Floats
 
 _RUNS_OF_PRIOR = 2
 
 
-class Tariff(Struct, frozen=True, kw_only=True):
+class AgentPrices(Struct, frozen=True, kw_only=True):
     """Prices for agents that report tokens and not money."""
 
     prices: Prices | None = None
     note_prices: dict[str, Prices] = {}
 
-    def usd(self, policy: Policy, outcome: Outcome) -> float | None:
+    def usd(self, policy: Policy, outcome: AgentOutcome) -> float | None:
         if outcome.cost_usd is not None or self.prices is None or outcome.usage is None:
             return outcome.cost_usd
-        usd = _priced(outcome.usage, len(outcome.loads) + outcome.handoffs, self.prices)
-        if (notes := outcome.note_usage) and (own := self.note_prices.get(policy.note_model or "")):
-            usd += _priced(notes, outcome.handoffs, own) - _priced(notes, outcome.handoffs, self.prices)
-        return max(usd, 0.0)
+        notes = outcome.handoffs * (policy.handoff == "note")
+        return _billed(outcome, notes, self.prices, self.note_prices.get(policy.note_model or ""))
 
 
-def _priced(usage: Usage, calls: int, prices: Prices) -> float:
-    """Call by call, since a run's total would reach a long-context tier that no call did."""
-    calls = max(calls, 1)
-    return calls * prices.cost(
-        usage.prompt_tokens / calls, usage.output_tokens / calls, usage.cached_tokens / calls
+@lru_cache(maxsize=1 << 16)
+def _billed(outcome: AgentOutcome, notes: int, prices: Prices, writer: Prices | None) -> float:
+    """An agent reports its usage as a sum. Its loads tell the size, and so the tier, of each call."""
+    assert outcome.usage is not None
+    loads = np.array(outcome.loads, dtype=float)
+    # A note is written over the history just before the load falls.
+    histories = loads[np.argsort(np.diff(loads, append=np.inf), kind="stable")[: max(notes, 1)]]
+    usd = _shared_out(outcome.usage, np.append(loads, histories[:notes]), prices)
+    if outcome.note_usage and writer:
+        usd += _shared_out(outcome.note_usage, histories, writer)
+        usd -= _shared_out(outcome.note_usage, histories, prices)
+    return max(usd, 0.0)
+
+
+def _shared_out(usage: Usage, prompts: Floats, prices: Prices) -> float:
+    """Calls of these sizes, as many of each as make up the usage."""
+    total, cached = max(usage.prompt_tokens, 1), usage.cached_tokens or 0
+    cache = PromptCache(
+        reuse=cached / total, written=(usage.cache_write_tokens or 0) / max(total - cached, 1)
     )
+    prompts = np.maximum(prompts, 1)
+    count = total / prompts.sum()
+    calls = Calls(prompts, usage.output_tokens / len(prompts) / count, prompts, count)
+    return float(bill([calls], Tariff.of(prices, cache)).total().usd or 0.0)
 
 
-def usage_of(policy: Policy, outcome: Outcome) -> Usage:
+def usage_of(policy: Policy, outcome: AgentOutcome) -> Usage:
     """As reported; or else the loads, and for each note a call as large as the largest."""
     if outcome.usage is not None:
         return outcome.usage
@@ -52,7 +71,7 @@ def usage_of(policy: Policy, outcome: Outcome) -> Usage:
     return Usage(prompt_tokens=prompt, output_tokens=notes * policy.note_tokens)
 
 
-def spent_on(runs: Sequence[Run], tariff: Tariff) -> Spent:
+def spent_on(runs: Sequence[AgentRun], tariff: AgentPrices) -> Spent:
     """A call is one of the agent's model calls. What a run spent before a fault is unknown, and left out."""
     done = [(run.slot.policy, run.outcome) for run in runs if run.outcome is not None]
     usages = [usage_of(*each) for each in done]
@@ -63,13 +82,13 @@ def spent_on(runs: Sequence[Run], tariff: Tariff) -> Spent:
         ),
         prompt_tokens=sum(usage.prompt_tokens for usage in usages),
         output_tokens=sum(usage.output_tokens for usage in usages),
-        cached_tokens=sum(usage.cached_tokens for usage in usages),
+        cached_tokens=sum(usage.cached_tokens or 0 for usage in usages),
         faults=len(runs) - len(done),
         usd=sum(filter(None, bills)) if bills and None not in bills else None,
     )
 
 
-class Means(Struct, frozen=True, kw_only=True):
+class MeanCosts(Struct, frozen=True, kw_only=True):
     """For each policy of a posterior, one run's mean."""
 
     prompt_tokens: Floats
@@ -84,7 +103,7 @@ class Means(Struct, frozen=True, kw_only=True):
         return np.maximum(self.usd if self.usd is not None and self.usd.any() else tokens, 1e-12)
 
 
-def mean_costs(results: Sequence[Result], posterior: Posterior, tariff: Tariff) -> Means:
+def mean_costs(results: Sequence[GradedRun], posterior: Posterior, tariff: AgentPrices) -> MeanCosts:
     usages = [usage_of(result.policy, result.outcome) for result in results]
     bills = [tariff.usd(result.policy, result.outcome) for result in results]
     by_load = np.array([max(exposure.prompt_tokens, 1) for exposure in posterior.exposures])
@@ -92,11 +111,11 @@ def mean_costs(results: Sequence[Result], posterior: Posterior, tariff: Tariff) 
     def mean(values: Sequence[float], guess: Floats) -> Floats:
         return _adjusted_means(*tabulate(results, posterior.policies, values), guess)
 
-    return Means(
+    return MeanCosts(
         prompt_tokens=mean([usage.prompt_tokens for usage in usages], by_load),
         output_tokens=mean([usage.output_tokens for usage in usages], np.ones_like(by_load)),
         steps=mean([len(result.outcome.loads) for result in results], np.ones_like(by_load)),
-        usd=None if None in bills else mean([bill or 0.0 for bill in bills], by_load),
+        usd=None if None in bills else mean([usd or 0.0 for usd in bills], by_load),
     )
 
 
@@ -113,7 +132,7 @@ def _adjusted_means(runs: Floats, totals: Floats, guess: Floats) -> Floats:
     return np.asarray(means)
 
 
-def extra_steps(results: Sequence[Result], posterior: Posterior) -> Estimate | None:
+def extra_steps(results: Sequence[GradedRun], posterior: Posterior) -> Estimate | None:
     """Steps added by a handoff. Long runs also cause handoffs, so the assignment is the instrument."""
     expected = dict(zip(posterior.policies, (e.handoffs for e in posterior.exposures), strict=True))
     cases = np.unique([result.case for result in results], return_inverse=True)[1]

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from handofftax.core import handoff
-from handofftax.core.messages import estimate_tokens
-from handofftax.core.policy import Assignment
-from handofftax.inference.estimate.workload import measure_workload
+from handofftax.core.policy import Assignment, Policy
+from handofftax.core.prices import MILLION, Prices
+from handofftax.inference.bill import Bill, Calls, PromptCache, Tariff, bill
+from handofftax.inference.estimate.sizes import measure_sizes
 from handofftax.inference.observations import Observations
+from handofftax.inference.workload import Carryover, EqualReplay, EqualSteps, Layout
 from handofftax.jobs.calibrate.schedule import CalibrationState
 
 _USUAL_DEPTH = 60
@@ -19,11 +20,11 @@ _LEAST_CHUNKS = 4
 _GUESSED_OUTPUT_TOKENS = 50
 _WRITING_COST = 5
 """Against the clock, a token written takes about as long as this many read."""
-_ASKING_TOKENS = estimate_tokens(handoff.note_request(300))
+_ASKING_TOKENS = Carryover.of(Policy()).asking
 
 
 @dataclass(frozen=True, order=True)
-class Sounding:
+class CandidateRun:
     """A design as calibration runs it. With `chunk` equal to `depth` it is one agent."""
 
     chunk: int
@@ -45,7 +46,7 @@ class Sounding:
 
 
 class Market:
-    """Prices soundings in the budget's own terms, from the calls seen so far."""
+    """Prices runs in the budget's own terms, from the calls seen so far."""
 
     def __init__(self, observations: Observations, state: CalibrationState) -> None:
         self.state, self.window = state, observations.window
@@ -59,41 +60,40 @@ class Market:
         self.longest_run = min(state.depth, state.max_depth or state.depth)
         self.longest_seen = int(observations.steps.position.max(initial=0))
         self.spent, self.left = float(state.tokens_spent), float(state.tokens_left)
+        # A token is priced at 1. Against the clock, one that is cached is free and one written is slow.
+        reuse = state.prefix_reuse
+        slower = 1 + reuse * (_WRITING_COST - 1)
+        rates = Prices(input=MILLION, output=slower * MILLION, cache_read=(1 - reuse) * MILLION)
+        self._tariff = Tariff.of(rates, PromptCache())
+        self._costs: dict[CandidateRun, float] = {}
         if (observations.steps.failed >= 0).any():
             self._learn(observations)
 
     def _learn(self, observations: Observations) -> None:
-        workload, steps, notes = measure_workload(observations), observations.steps, observations.notes
+        workload, steps, notes = measure_sizes(observations), observations.steps, observations.notes
         self.base, self.step, self.output = workload.base_tokens, workload.step_tokens, workload.output_tokens
         for allowance, size in workload.notes.items():
             self.added[allowance], self.written[allowance] = size.added, size.produced
         # The budget is in billed tokens. What the past calls cost here, over their bill, converts it.
-        read, written = (
-            float(getattr(steps, n).sum() + getattr(notes, n).sum()) for n in ("load", "output_tokens")
+        seen = np.where(steps.position > 1, steps.load - self.step, self.base * (steps.generation > 0))
+        made = (
+            Calls(steps.load, steps.output_tokens, seen.clip(0)),
+            Calls(notes.load, notes.output_tokens, (notes.load - _ASKING_TOKENS).clip(0)),
         )
-        new = self.step * len(steps) + _ASKING_TOKENS * len(notes)
-        new += float((steps.load[steps.position == 1] - self.step).clip(0).sum())
-        self.spent = self._blend(read, min(new, read), written)
-        self.left *= self.spent / max(self.state.tokens_spent, read + written)
+        past = Bill.joined([bill([calls], self._tariff).total() for calls in made]).total()
+        self.spent = float(past.cost)
+        self.left *= self.spent / max(self.state.tokens_spent, float(past.prompt_tokens + past.output_tokens))
 
-    def _blend(self, read: float, new: float, written: float) -> float:
-        reuse = self.state.prefix_reuse
-        return (1 - reuse) * (read + written) + reuse * (new + _WRITING_COST * written)
-
-    def cost(self, sounding: Sounding) -> float:
-        handoffs, last = divmod(sounding.depth - 1, sounding.chunk)
-        added, last = self.added.get(sounding.note_tokens, 0.0), last + 1
-        positions = (handoffs * sounding.chunk * (sounding.chunk + 1) + last * (last + 1)) / 2
-        read = self.base * sounding.depth + self.step * positions + added * (sounding.depth - sounding.chunk)
-        new = self.base * (handoffs + 1) + self.step * sounding.depth + added * handoffs
-        written = self.output * sounding.depth
-        if sounding.hands_off and sounding.note_tokens:
-            read += (
-                handoffs * (self.base + self.step * sounding.chunk + _ASKING_TOKENS) + (handoffs - 1) * added
+    def cost(self, run: CandidateRun) -> float:
+        if run not in self._costs:
+            note = run.note_tokens
+            carryover = Carryover.of(
+                Policy(note_tokens=note), note=self.added.get(note), written=self.written.get(note)
             )
-            new += handoffs * _ASKING_TOKENS
-            written += handoffs * self.written[sounding.note_tokens]
-        return max(self._blend(read, new, written), 1.0)
+            steps = EqualSteps(self.base, self.step, self.output)
+            calls = EqualReplay(steps, Layout.of(run.depth, run.chunk), carryover).calls(())
+            self._costs[run] = max(float(bill(calls, self._tariff).cost[0]), 1.0)
+        return self._costs[run]
 
     def longest_chunk(self, note_tokens: int | None) -> int:
         """That fits an episode and the window; for a chain, with its note and the request for the next."""
@@ -103,23 +103,23 @@ class Market:
         extra = self.added[note_tokens] + self.written[note_tokens] + _ASKING_TOKENS if note_tokens else 0
         return min(longest, max(int((self.window - self.base - self.output - extra) / self.step), 1))
 
-    def single(self, most: float, steps: int | None = None) -> Sounding:
+    def single(self, most: float, steps: int | None = None) -> CandidateRun:
         """One agent, for as many of `steps` as `most` pays for."""
         depth = min(steps or self.longest_run, self.longest_chunk(None))
-        while depth > 1 and self.cost(Sounding(depth, depth)) > most:
+        while depth > 1 and self.cost(CandidateRun(depth, depth)) > most:
             depth -= max(1, depth // 20)
-        return Sounding(depth, depth)
+        return CandidateRun(depth, depth)
 
-    def chain(self, chunk: int, note_tokens: int, most: float) -> Sounding | None:
-        """As deep as the job, so that notes are notes of notes as in use, unless that is too dear."""
+    def chain(self, chunk: int, note_tokens: int, most: float) -> CandidateRun | None:
+        """As deep as the job, so that notes are notes of notes as in use, unless that is too expensive."""
         if not 1 <= chunk <= self.longest_chunk(note_tokens):
             return None
         depth = min(self.longest_run, max(_USUAL_DEPTH, _LEAST_CHUNKS * chunk))
-        while self.cost(sounding := Sounding(chunk, depth, note_tokens)) > most:
+        while self.cost(run := CandidateRun(chunk, depth, note_tokens)) > most:
             if depth <= 2 * chunk:
                 return None
             depth = max((depth - 1) // chunk * 3 // 4, 2) * chunk
-        return sounding
+        return run
 
     def ladder(self, ratio: float) -> list[int]:
         """Chunk sizes from 1 to half the longest run, each about `ratio` times the last, or the user's."""

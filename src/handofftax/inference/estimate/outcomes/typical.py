@@ -8,18 +8,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
+from msgspec.structs import replace
 
 from handofftax.core.policy import Policy
-from handofftax.inference.estimate.outcomes.runs import Result
+from handofftax.inference.bill import Tariff, bill
+from handofftax.inference.estimate.outcomes.runs import GradedRun
 from handofftax.inference.profile import Floats
+from handofftax.inference.workload import Carryover, Replay, Workload
 
 KNOTS = 25
 _DEPTHS = 10
 _ENOUGH_SUCCESSES = 5
-_LEFT_BY_MASK = 0.2
+_SHED_BY_MASK = 0.8
+"""The share of a step that is taken to be tool results."""
 
 
 @dataclass(frozen=True)
@@ -36,14 +41,14 @@ class Exposure:
 
 
 @dataclass(frozen=True)
-class Workload:
+class TypicalRun:
     first_load: float
     step_tokens: float
     depths: tuple[int, ...]
     """Equally likely, in rising order."""
 
     @classmethod
-    def of(cls, results: Sequence[Result]) -> Workload:
+    def of(cls, results: Sequence[GradedRun]) -> TypicalRun:
         outcomes = [result.outcome for result in results if result.outcome.loads]
         successes = [outcome for outcome in outcomes if outcome.success]
         whole = successes if len(successes) >= _ENOUGH_SUCCESSES else outcomes
@@ -68,44 +73,33 @@ class Workload:
     def load_at(self, step: float) -> float:
         return self.first_load + (step - 1) * self.step_tokens
 
-    def restart_load(self, policy: Policy, step: int = 1) -> float:
-        """The prompt of a step that follows a handoff."""
-        kept = min(self.load_at(2 + policy.keep_recent / 2), self.load_at(max(step, 2)))
-        if policy.handoff == "mask":
-            return kept + _LEFT_BY_MASK * max(0.0, self.load_at(step) - kept)
-        return kept + (policy.note_tokens if policy.handoff == "note" else 0)
+    @cached_property
+    def workload(self) -> Workload:
+        return self._runs(self.depths)
+
+    def _runs(self, depths: Sequence[int]) -> Workload:
+        runs = [self.first_load + self.step_tokens * np.arange(depth) for depth in depths]
+        return Workload.of_runs(runs, input_share=_SHED_BY_MASK)
+
+    def restart_load(self, policy: Policy, step: int) -> float:
+        """The prompt of that step, had it followed a handoff."""
+        step = max(step, 3)
+        return float(_replay(self._runs([step]), replace(policy, chunk=step - 1)).loads[-1])
 
     def chunk(self, policy: Policy) -> int:
         """Steps that the first agent takes; the depth, if it is the only one."""
-        if policy.chunk is None and policy.compact_at_tokens is not None:
-            fitting = 1 + (policy.compact_at_tokens - self.first_load) // self.step_tokens
-            return int(min(max(fitting, 1), self.depth))
-        return min(policy.chunk or self.depth, self.depth)
+        return int(_replay(self._runs([self.depth]), policy).handoffs.argmax()) or self.depth
 
     def exposure(self, policy: Policy) -> Exposure:
-        loads, fresh = self._course(policy)
-        running = (np.array(self.depths) > np.arange(len(loads))[:, None]).mean(axis=1)
-        place = np.interp(loads, self.knots, np.arange(KNOTS))
-        steps_at = running @ np.maximum(0, 1 - np.abs(place[:, None] - np.arange(KNOTS)))
-        note_calls = np.roll(loads, 1) * fresh * (policy.handoff == "note")
+        runs, replay = self.workload, _replay(self.workload, policy)
         return Exposure(
-            steps_at,
-            handoffs=float(running @ fresh),
-            reached=float((running * fresh).max()),
-            prompt_tokens=float(running @ (loads + note_calls)),
-            peak_load=float(loads[: self.depth].max()),
+            replay.steps_at(self.knots).mean(axis=0),
+            handoffs=runs.mean(replay.handoffs_by_run),
+            reached=runs.mean(replay.handoffs_by_run > 0),
+            prompt_tokens=float(bill(replay.calls(), Tariff()).prompt_tokens.sum()) / len(self.depths),
+            peak_load=float(replay.loads[runs.run == len(self.depths) // 2].max()),
         )
 
-    def _course(self, policy: Policy) -> tuple[Floats, Floats]:
-        """Each step's load, and whether it follows a handoff."""
-        loads, fresh, carried = [self.first_load], [0.0], 1
-        for step in range(2, self.depths[-1] + 1):
-            load = loads[-1] + self.step_tokens
-            if policy.chunk is not None:
-                due = carried >= policy.chunk
-            else:
-                due = policy.compact_at_tokens is not None and load > policy.compact_at_tokens
-            loads.append(self.restart_load(policy, step) if due else load)
-            fresh.append(float(due))
-            carried = 1 if due else carried + 1
-        return np.array(loads), np.array(fresh)
+
+def _replay(runs: Workload, policy: Policy) -> Replay:
+    return runs.replay(policy, Carryover.of(policy, mask=0))
