@@ -90,7 +90,9 @@ class Prices(Rates, frozen=True, kw_only=True):
         reachable = (self, *(tier for tier in self.tiers if prompt_tokens > tier.above))
         treated = ((prompt_tokens, 0, 0), (0, prompt_tokens, 0), (0, 0, prompt_tokens))
         return self.per_call + max(
-            rates.dollars(*way, output_tokens) for rates in reachable for way in treated
+            rates.dollars(plain, read, written, output_tokens)
+            for rates in reachable
+            for plain, read, written in treated
         )
 
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from handofftax.core.prices import Prices
-from handofftax.inference.profile import Floats, Ints
+from handofftax.inference.profile import Floats
 
-Amounts = Floats | Ints | float
+Amounts = NDArray[Any] | float
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +58,7 @@ class Tariff:
     @classmethod
     def of(cls, prices: Prices | None, cache: PromptCache = NO_CACHE, writer: Prices | None = None) -> Tariff:
         """The `writer` of notes is another model, which has nothing of the conversation in its cache."""
-        return cls([prices], cache, for_notes=writer and cls([writer])) if prices else cls()
+        return cls([prices], cache, for_notes=cls([writer]) if writer else None) if prices else cls()
 
     @property
     def breaks(self) -> list[float]:

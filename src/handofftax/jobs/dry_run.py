@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -15,7 +14,6 @@ from handofftax.core.policy import Assignment, Policy
 from handofftax.core.prices import Prices
 from handofftax.inference.bill import Bill, Calls, Tariff, bill
 from handofftax.inference.workload import EqualSteps
-from handofftax.jobs.budget import Budget
 from handofftax.jobs.results import DryRun
 from handofftax.tasks import grading
 from handofftax.tasks.base import Task
@@ -64,15 +62,12 @@ def total_of(made: Iterable[Calls], prices: Prices | None) -> Bill:
     ).total()
 
 
-def as_dry_run(total: Bill, budget: Budget | None = None) -> DryRun:
-    """A budget is a ceiling, whatever the guess."""
-    usd, tokens = (budget.usd, budget.tokens) if budget else (None, None)
-    output = round(float(total.output_tokens))
+def as_dry_run(total: Bill, most_usd: float | None = None) -> DryRun:
     return DryRun(
         calls=round(float(total.calls)),
-        prompt_tokens=min(round(float(total.prompt_tokens)), (tokens or sys.maxsize) - output),
-        output_tokens=output,
-        usd=None if total.usd is None else min(float(total.usd), usd or math.inf),
+        prompt_tokens=int(total.prompt_tokens),
+        output_tokens=int(total.output_tokens),
+        usd=None if total.usd is None else min(float(total.usd), most_usd or math.inf),
     )
 
 

@@ -87,7 +87,7 @@ def fit(files: Paths = (), /, *more: str | os.PathLike[str], **options: Unpack[F
     def add_guidance(study: Study | None = None, name: str = "") -> None:
         whole = latest([*(saved.saved_parts(study, without=name) if study else ()), parts])
         if whole.curve and whole.runs:
-            result.guidance, caveats = guide(whole, study and measured_in(study))
+            result.guidance, caveats = guide(whole, measured_in(study) if study else None)
             result.warnings += caveats
         elif about and about != ["note_tokens"] and "study" not in given:
             message = "No threshold is chosen: that takes a workload, and one model's curve of single steps."

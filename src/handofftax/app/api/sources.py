@@ -67,7 +67,7 @@ def read_source(
             f"handofftax fit --study {folder} --base-tokens 2000 --step-tokens 500 --depth 40",
             "no_workload",
         )
-    profile, goal = combined(parts, measured and (measured.profile, measured.goal))
+    profile, goal = combined(parts, (measured.profile, measured.goal) if measured else None)
     # With no configuration there is no trial: the forecast is no longer of the task that was measured.
     label = f"your data, with {measured.label}" if measured else "your data"
     return Source(profile=profile, goal=goal, spent=measured.spent if measured else Spent(), label=label)
@@ -79,7 +79,7 @@ def measured_in(study: Study) -> tuple[Profile, Goal] | None:
         source = _measured(study, None, None, None) if stored_configurations(study) else None
     except (BadInput, CannotFinish):
         return None
-    return source and (source.profile, source.goal)
+    return (source.profile, source.goal) if source else None
 
 
 def _measured(study: Study, config: str | None, check: str | None, method: str | None) -> Source:

@@ -19,7 +19,7 @@ from handofftax.core.estimates import Estimate
 from handofftax.inference.estimate.bins import binned_curve, single_agent_steps
 from handofftax.inference.estimate.bootstrap_clusters import Resampling, interval
 from handofftax.inference.estimate.bootstrap_tax import PairedTax, paired_tax
-from handofftax.inference.estimate.sizes import Workload, measure_sizes
+from handofftax.inference.estimate.sizes import MeasuredSizes, measure_sizes
 from handofftax.inference.observations import Columns, Observations
 from handofftax.inference.profile import CurveDraws, Floats
 from handofftax.jobs.configuration import load_configuration
@@ -91,7 +91,7 @@ def _in_pool(calls: Columns) -> Columns:
 
 
 def _forecasts(
-    paired: Paired, curve: CurveDraws, tax: PairedTax, workload: Workload, resampling: Resampling
+    paired: Paired, curve: CurveDraws, tax: PairedTax, workload: MeasuredSizes, resampling: Resampling
 ) -> Floats:
     """Draws, by one agent, the chain and the chain under `h_joint`, by depth."""
     base, step = workload.base_tokens, workload.step_tokens
@@ -122,7 +122,7 @@ def _crossover(forecasts: Floats) -> Estimate | None:
     return Estimate(value, min(low, value), None if np.isinf(high) else max(high, value))
 
 
-def _tax_row(tax: PairedTax, workload: Workload) -> Tax:
+def _tax_row(tax: PairedTax, workload: MeasuredSizes) -> Tax:
     return Tax(
         note_tokens=tax.note_tokens,
         note_tokens_produced=workload.notes[tax.note_tokens].produced,

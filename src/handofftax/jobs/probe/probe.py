@@ -5,12 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import msgspec
 import numpy as np
-from msgspec import structs
 
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import SIMULATED, Caveat
@@ -185,8 +184,8 @@ def dry_run(setup: Setup, design: Design, budget: Budget, spent: Spent) -> DryRu
     tokens = float(episode.prompt_tokens + episode.output_tokens)
     wanted = min(math.ceil(design.problems / asked), calibration_size(task) or math.inf)
     episodes = min(wanted, (spent.tokens + tokens_left(budget, spent, prices)) / tokens)
-    outlay = as_dry_run(episode.total(max(0.0, episodes - spent.tokens / tokens)), budget)
-    return structs.replace(
+    outlay = as_dry_run(episode.total(max(0.0, episodes - spent.tokens / tokens)), budget.usd)
+    return replace(
         outlay,
         detectable=detectable_difference(_TYPICAL_FAILURE, episodes * asked),
         detectable_in="step failure between two rules, where about one step in twenty fails",
