@@ -31,7 +31,7 @@ def _html(block: Block) -> str:
         case ResultTable():
             rows = (_row("td", row, block, n == block.marked) for n, row in enumerate(block.rows))
             head = _row("th", block.headers, block)
-            return f"<table><thead>{head}</thead><tbody>{''.join(rows)}</tbody></table>"
+            return f'<table style="margin-bottom:1em"><thead>{head}</thead>{"".join(rows)}</table>'
         case Headline():
             return _element("p", block.whole, "font-weight:bold")
         case Heading():
@@ -41,18 +41,16 @@ def _html(block: Block) -> str:
         case Caution():
             return _element("p", f"Note: {block.words}", "border-left:3px solid #d9a400;padding-left:.6em")
         case Verbatim():
-            return _element("pre", block.words)
+            return _element("pre", block.words, "white-space:pre-wrap")
         case Prose():
             return _element("p", block.words)
     return ""
 
 
 def _row(tag: str, cells: Sequence[object], table: ResultTable, marked: bool = False) -> str:
-    weight = ";font-weight:bold" * marked
+    look = ";padding:.3em .6em" + ";font-weight:bold" * marked
     sides = ("left" if column < table.word_columns else "right" for column in range(len(cells)))
-    shown = (
-        _element(tag, cell, f"text-align:{side}{weight}") for cell, side in zip(cells, sides, strict=True)
-    )
+    shown = (_element(tag, cell, f"text-align:{side}{look}") for cell, side in zip(cells, sides, strict=True))
     return f"<tr>{''.join(shown)}</tr>\n"
 
 
