@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from handofftax.app.api.options import SetupOptions
 from handofftax.app.api.setup import make_setup
 from handofftax.core.policy import ONE_AGENT, Assignment, Policy
 from handofftax.jobs.budget import Budget
@@ -31,7 +32,7 @@ def cpu_seconds():
 
 async def work(**options):
     """Seconds, seconds of CPU, and the prompt tokens that were read afresh."""
-    setup = make_setup("rooms", {"window": WINDOW, **options})
+    setup = make_setup("rooms", SetupOptions(window=WINDOW, **options))
     policies = (ONE_AGENT, Policy(chunk=4, note_tokens=setup.task.note_tokens[-1]))
     assignments = [Assignment(episode=n, depth=DEPTH, policy=p) for p in policies for n in range(EPISODES)]
     with tempfile.TemporaryDirectory() as folder, Study.open(folder, write=True) as study:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 from scipy import stats
 
+from handofftax.app.api.options import SetupOptions
 from handofftax.app.api.setup import make_setup
 from handofftax.core.estimates import Estimate
 from handofftax.inference.estimate import probes
@@ -28,7 +29,7 @@ Checks = Iterator[tuple[str, Estimate, float]]
 
 
 def probed(task: str, world: str, name: str, problems: int, seed: int) -> tuple[Design, list[probes.Problem]]:
-    setup = make_setup(task, {"model": f"sim/{world}", "seed": seed})
+    setup = make_setup(task, SetupOptions(model=f"sim/{world}", seed=seed))
     setting = usual_setting(setup.task, setup.task.depth)
     design = Design(
         name=name, setting=setting, problems=problems, depth=1, objective="success", levels=LEVELS

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+import reprlib
+from numbers import Number
 from types import ModuleType
 
 
@@ -25,6 +27,10 @@ class BadInput(HandoffTaxError, ValueError):
     default_code = "bad_input"
 
 
+class BadArgument(BadInput, TypeError):
+    """A call's argument is wrong. Programs catch that as a `TypeError` too."""
+
+
 class CannotFinish(HandoffTaxError):
     """The job stopped short. The study is intact, and the same command resumes it."""
 
@@ -35,6 +41,14 @@ class BudgetSpent(CannotFinish):
     """The next call would not fit under the ceiling."""
 
     default_code = "budget_spent"
+
+
+def require(holds: bool, name: str, wanted: str, value: object) -> None:
+    """Refuse an argument. Of a collection only the type is shown, since it may be huge or hold a key."""
+    if not holds:
+        is_plain = value is None or isinstance(value, str | Number)
+        shown = reprlib.repr(value) if is_plain else f"this {type(value).__name__}"
+        raise BadArgument(f"{name} must be {wanted}, not {shown}.")
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from types import NoneType
+from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec import Struct
 
-from handofftax.core.errors import BadInput
+from handofftax.core.errors import BadInput, require
 
 POLICY_VERSION = 1
 DEFAULT_NOTE_TOKENS = 300
 
 Strategy = Literal["note", "reset", "mask", "state"]
+VoteRule = Literal["plurality", "majority", "selector"]
+Verifier = Literal["fresh", "self"]
+
+_LEAST = dict.fromkeys(("chunk", "compact_at_tokens", "votes", "ahead_by", "batch"), 1)
+_ALWAYS_SET = {"version": 1, "note_tokens": 0, "keep_recent": 0}
+_CHOICES = {"strategy": get_args(Strategy), "vote_rule": get_args(VoteRule), "verify": get_args(Verifier)}
+_KINDS = {"note_prompt": (str, "text"), "note_model": (str, "text"), "branches": (bool, "True or False")}
 
 
 class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -30,11 +38,11 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     note_model: str | None = None
     keep_recent: int = 0
     votes: int | None = None
-    vote_rule: Literal["plurality", "majority", "selector"] | None = None
+    vote_rule: VoteRule | None = None
     ahead_by: int | None = None
     ensemble: tuple[str, ...] | None = None
     """Models that take turns to give the samples of `votes` or `ahead_by`."""
-    verify: Literal["fresh", "self"] | None = None
+    verify: Verifier | None = None
     batch: int | None = None
     thinking: int | str | None = None
     branches: bool | None = None
@@ -42,13 +50,9 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     version: int = POLICY_VERSION
 
     def __post_init__(self) -> None:
+        self._check_fields()
         if self.version > POLICY_VERSION:
             raise BadInput(f"This policy has version {self.version}: it needs a newer handofftax.")
-        counts = dict.fromkeys(("chunk", "compact_at_tokens", "votes", "ahead_by", "batch", "version"), 1)
-        for name, least in (counts | {"note_tokens": 0, "keep_recent": 0}).items():
-            value = getattr(self, name)
-            if value is not None and (type(value) is not int or value < least):
-                raise BadInput(f"{name} must be a whole number of at least {least}, not {value!r}.")
         if self.strategy == "note" and self.note_tokens == 0:
             raise BadInput("strategy 'note' needs note_tokens above 0; 0 is a plain reset.")
         if self.votes and self.ahead_by:
@@ -57,8 +61,26 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
             raise BadInput(f"vote_rule {self.vote_rule!r} needs votes: the number of samples.")
         if self.ensemble and not (self.votes or self.ahead_by):
             raise BadInput("An ensemble needs votes or ahead_by, so that its models have turns to take.")
-        if self.thinking == "" or (isinstance(self.thinking, int) and self.thinking < 0):
-            raise BadInput(f"thinking must be a number of tokens or an effort, not {self.thinking!r}.")
+
+    def _check_fields(self) -> None:
+        for name, least in (_LEAST | _ALWAYS_SET).items():
+            if (value := getattr(self, name)) is not None or name in _ALWAYS_SET:
+                require(
+                    type(value) is int and value >= least, name, f"a whole number of at least {least}", value
+                )
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) is not None:
+                require(
+                    isinstance(value, str) and value in choices, name, f"one of {', '.join(choices)}", value
+                )
+        for name, (kind, wanted) in _KINDS.items():
+            require(isinstance(value := getattr(self, name), (kind, NoneType)), name, wanted, value)
+        if (models := self.ensemble) is not None:
+            are_names = isinstance(models, tuple | list) and all(isinstance(each, str) for each in models)
+            require(are_names, "ensemble", "a list of models' names", models)
+        if (level := self.thinking) is not None:
+            fits = bool(level) if isinstance(level, str) else type(level) is int and level >= 0
+            require(fits, "thinking", "a number of tokens or an effort", level)
 
     @property
     def other_models(self) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from typing import Any, Generic
 from msgspec.structs import replace
 
 from handofftax.core.calls import Reply
-from handofftax.core.errors import BadInput
+from handofftax.core.errors import BadInput, require
 from handofftax.core.handoff.engine import Engine, Preparing, Prompt, drive, drive_async
 from handofftax.core.handoff.notes import NoteCall
 from handofftax.core.handoff.splice import Memory
@@ -27,6 +27,11 @@ _MOST_MEMORIES = 10_000
 _MOST_LOADS = 100_000
 
 
+def writers_of(note_models: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    require(isinstance(note_models, Mapping | None), "note_models", "a dict of models by name", note_models)
+    return note_models or {}
+
+
 class Compaction(Generic[M]):
     """Conversations are told apart by their messages, so one of these serves many at once."""
 
@@ -38,14 +43,15 @@ class Compaction(Generic[M]):
         note_models: Mapping[str, Any] | None,
     ) -> None:
         self.policy = policy = load_policy(policy)
-        if keep_first is not None and (type(keep_first) is not int or keep_first < 0):
-            raise BadInput(f"keep_first is a count of messages, not {keep_first!r}.")
+        is_count = keep_first is None or (type(keep_first) is int and keep_first >= 0)
+        require(is_count, "keep_first", "a count of messages", keep_first)
+        writers = writers_of(note_models)
         writer = policy.note_model if policy.handoff == "note" else None
-        if writer is not None and writer not in (note_models or {}):
+        if writer is not None and writer not in writers:
             raise BadInput(
                 f"The policy's notes are written by {writer!r}: pass note_models={{{writer!r}: ...}}."
             )
-        self._note_model = note_models[writer] if note_models and writer else None
+        self._note_model = writers[writer] if writer else None
         self._form, self._engine = form, Engine(form, policy, keep_first)
         self._memories: OrderedDict[str, Memory] = OrderedDict()
         self._lock = threading.Lock()

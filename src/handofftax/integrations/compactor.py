@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from handofftax.core.calls import Reply
-from handofftax.core.errors import BadInput
+from handofftax.core.errors import BadInput, require
 from handofftax.core.handoff.engine import Prompt
 from handofftax.core.handoff.notes import NoteCall
 from handofftax.core.usage import Usage
@@ -40,6 +40,7 @@ class Compactor(Adapter[Any]):
         note_models: Mapping[str, NoteWriter] | None = None,
     ) -> None:
         self._start(PlainMessages(), policy, keep_first, note_models)
+        require(write_note is None or callable(write_note), "write_note", "a function", write_note)
         self._write_note = write_note
         self._prompt: Prompt[Any] | None = None
         policy = self.policy

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from handofftax.core.calls import Reply
-from handofftax.core.errors import import_extra
+from handofftax.core.errors import import_extra, require
 from handofftax.core.handoff.notes import NoteCall
 from handofftax.integrations.adapter import Adapter
 from handofftax.integrations.policies import PolicySource
@@ -41,6 +41,7 @@ class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessag
         keep_first: int | None = None,
         note_models: Mapping[str, BaseChatModel] | None = None,
     ) -> None:
+        require(hasattr(model, "invoke"), "model", "a chat model", model)
         self._start(shared.LangChainMessages(), policy, keep_first, note_models)
         self._model = model
         self._bound = dict(model.kwargs) if isinstance(model, RunnableBinding) else {}

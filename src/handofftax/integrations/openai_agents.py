@@ -9,11 +9,12 @@ from typing import Any
 from msgspec import structs
 
 from handofftax.core.calls import Reply
-from handofftax.core.errors import BadInput, import_extra
+from handofftax.core.errors import BadInput, import_extra, require
 from handofftax.core.handoff.engine import Prompt
 from handofftax.core.handoff.notes import NoteCall
 from handofftax.core.usage import Usage
 from handofftax.integrations.adapter import Adapter
+from handofftax.integrations.compaction import writers_of
 from handofftax.integrations.plain import PlainMessages, read_note, read_usage
 from handofftax.integrations.policies import PolicySource
 
@@ -52,7 +53,7 @@ class HandoffModel(Adapter[Any], Model):
         note_models: Mapping[str, Model | str] | None = None,
     ) -> None:
         self._model = _resolve(model)
-        writers = {name: _resolve(writer) for name, writer in (note_models or {}).items()}
+        writers = {name: _resolve(writer) for name, writer in writers_of(note_models).items()}
         self._start(PlainMessages(), policy, keep_first, writers)
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
@@ -123,6 +124,7 @@ class HandoffModel(Adapter[Any], Model):
 
 
 def _resolve(model: Model | str | None) -> Model:
+    require(isinstance(model, Model | str | None), "model", "a Model or its name", model)
     return model if isinstance(model, Model) else MultiProvider().get_model(model)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from handofftax.core.errors import BadInput
+from handofftax.core.errors import BadArgument, BadInput
 from handofftax.core.policy import Policy
 from handofftax.data import files
 
@@ -43,7 +43,7 @@ def load_policy(source: PolicySource = None) -> Policy:
     if isinstance(source, Mapping):
         return files.to_struct(dict(source), Policy, origin)
     if not isinstance(source, str | os.PathLike):
-        raise BadInput(f"A policy is a Policy, a dict, JSON text or a file, not {type(source).__name__}.")
+        raise BadArgument(f"A policy is a Policy, a dict, JSON text or a file, not {type(source).__name__}.")
     if isinstance(source, str) and source.lstrip().startswith(("{", "[")):
         return files.parse_struct(source, Policy, origin)
     return files.read_struct(Path(source), Policy)

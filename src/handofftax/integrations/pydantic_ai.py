@@ -16,6 +16,7 @@ from handofftax.core.handoff.turns import Turn, make_turn
 from handofftax.core.messages import Message, ToolCall
 from handofftax.core.usage import Usage
 from handofftax.integrations.adapter import Adapter
+from handofftax.integrations.compaction import writers_of
 from handofftax.integrations.policies import PolicySource
 
 try:
@@ -53,7 +54,7 @@ class HandoffCapability(AbstractCapability[Any], Adapter[ModelMessage]):
         note_models: Mapping[str, Model | str] | None = None,
     ) -> None:
         super().__init__()
-        writers = {name: infer_model(writer) for name, writer in (note_models or {}).items()}
+        writers = {name: infer_model(writer) for name, writer in writers_of(note_models).items()}
         self._start(_PydanticMessages(), policy, keep_first, writers)
         self._prompt: Prompt[ModelMessage] | None = None
 

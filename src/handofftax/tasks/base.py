@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 
 from handofftax.core.calls import Checks
+from handofftax.core.errors import require
 from handofftax.core.estimates import Objective
 from handofftax.core.messages import Message, Tool
 
@@ -33,6 +34,11 @@ class Step:
     """The independent branch that this step belongs to. A later step with none merges their last replies."""
     samples: tuple[str, str] | None = None
     """A right and a wrong reply, for the simulator. By default they are made from `target`."""
+
+    def __post_init__(self) -> None:
+        _check_fields(
+            self, texts=("input", "result", "prefix"), optional=("state",), calls=("grade", "answer")
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +71,26 @@ class Episode:
     """Takes the number of steps done. By then the next step has been drawn from `steps`."""
     step_at: Callable[[int], Step] | None = None
     """Takes a step's number, from 1. With explicit state, it lets a probe sample all of a long job."""
+
+    def __post_init__(self) -> None:
+        _check_fields(self, texts=("system",), optional=("note",), calls=("note_form", "step_at"))
+        for name, kind in (("steps", Step), ("tools", Tool), ("examples", Message)):
+            given = getattr(self, name)
+            fits = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
+            # A generator's steps are checked as they are drawn.
+            fits = fits and (
+                not isinstance(given, list | tuple) or all(isinstance(each, kind) for each in given)
+            )
+            require(fits, name, f"a list of {kind.__name__}s", given)
+
+
+def _check_fields(made: object, texts: Iterable[str], optional: Iterable[str], calls: Iterable[str]) -> None:
+    for name in texts:
+        require(isinstance(value := getattr(made, name), str), name, "text", value)
+    for name in optional:
+        require((value := getattr(made, name)) is None or isinstance(value, str), name, "text", value)
+    for name in calls:
+        require((value := getattr(made, name)) is None or callable(value), name, "a function", value)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -123,7 +123,7 @@ def _guarded(episode: Episode, name: str) -> Episode:
                     step = draw(reply)
                 except StopIteration:
                     return
-                if not isinstance(step, Step) or not isinstance(step.input, str):
+                if not isinstance(step, Step):
                     raise BadInput(f"{name} gave {step!r:.60} where a handofftax.Step with text belongs.")
                 if step.grade or step.answer:
                     step = replace(step, grade=guard(step.grade), answer=guard(step.answer))

@@ -181,7 +181,7 @@ def test_bad_options_exit_2_with_their_cause(typed_file, capsys, options, cause)
 
 
 def test_a_source_of_no_known_kind_is_refused():
-    with pytest.raises(BadInput, match="not int"):
+    with pytest.raises(BadInput, match="not 3"):
         handofftax.plan(3)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import handofftax
+from handofftax.app.api.options import SetupOptions
 from handofftax.app.api.setup import make_setup
 from handofftax.app.paper import predictions
 from handofftax.core.calls import Spent
@@ -37,7 +38,7 @@ def known(world, config="default", depth=30):
         curve=truth.curve, base_tokens=170, step_tokens=400, handoffs=notes, difficulty_variance=np.zeros(1)
     )
     return predictions.Calibrated(
-        make_setup("ledger", {"model": f"sim/{world}", "config": config}), profile, Goal(depth=depth)
+        make_setup("ledger", SetupOptions(model=f"sim/{world}", config=config)), profile, Goal(depth=depth)
     )
 
 

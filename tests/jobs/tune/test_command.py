@@ -13,7 +13,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from handofftax.app.api.tune import confirm, tune
+from handofftax.app.api.trial import trial as confirm
+from handofftax.app.api.tune import tune
 from handofftax.app.cli import execute
 from handofftax.core.calls import Fault
 from handofftax.core.errors import BadInput

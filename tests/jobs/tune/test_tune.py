@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from handofftax.app.api.tune import confirm, tune
+from handofftax.app.api.trial import trial as confirm
+from handofftax.app.api.tune import tune
 from handofftax.app.report.console import console
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.policy import ONE_AGENT, Policy
@@ -257,7 +258,7 @@ def test_a_trial_runs_both_arms_on_cases_that_tuning_never_saw():
     with pytest.raises(BadInput, match="Python function"):
         confirm("s")
     assert confirm("s", dry_run=True).calls == pytest.approx(20 * 2 * 30, rel=0.01)
-    trial = confirm("s", agent=(fresh := Agent()))
+    trial = confirm("s", task=(fresh := Agent()))
 
     assert [arm.policy for arm in trial.arms] == [ONE_AGENT, plan.policy]
     assert [arm.forecast for arm in trial.arms] == [plan.single.success, plan.choice.success]
@@ -266,7 +267,7 @@ def test_a_trial_runs_both_arms_on_cases_that_tuning_never_saw():
     assert (trial.arms[0].episodes, trial.comparisons[0].p_value < 0.01, trial.warnings) == (20, True, ())
 
     tune(agent, CASES, episodes=430, study="s")
-    longer = confirm("s", agent=fresh, episodes=300, policies=[plan.policy])
+    longer = confirm("s", task=fresh, episodes=300, policies=[plan.policy])
     assert (len(fresh.calls), longer.arms[1].forecast) == (600, trial.arms[1].forecast)
     assert [warning.code for warning in longer.warnings] == ["reused_cases"]
     observed = longer.arms[1].observed

@@ -3,37 +3,37 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Unpack
 
-from handofftax.app.api.measure import measure
-from handofftax.app.api.options import checked, counts
+from handofftax.app.api.arguments import public
+from handofftax.app.api.measure import measure_with
+from handofftax.app.api.options import AdviseOptions, ChoiceOptions, MeasureOptions, PlanOptions
 from handofftax.app.api.plan import goal_for, plan_for
-from handofftax.app.api.plan_options import AdviseOptions, ChoiceOptions
 from handofftax.app.api.plan_results import Advice
 from handofftax.app.api.report import write_report
 from handofftax.app.api.sources import read_source
 from handofftax.inference.plan import Goal
 from handofftax.jobs.results import DryRun
 from handofftax.jobs.study import Study
-from handofftax.tasks.loading import TaskSource
 
 
-def advise(task: TaskSource | None = None, **options: Unpack[AdviseOptions]) -> Advice | DryRun:
+def advise_with(options: AdviseOptions) -> Advice | DryRun:
     """One agent or a chain, where to hand off, how long a note, and how sure.
 
     With no arguments it runs the quick task on the embedded model. The same call again resumes.
     """
-    given = checked(options, AdviseOptions.__annotations__)
-    choice = {name: given.pop(name) for name in ChoiceOptions.__annotations__ if name in given}
-    goal_for(Goal(depth=given.get("depth", 1)), choice)  # A bad goal is refused before anything is spent.
-    measured = measure(task, **given)
+    choice = PlanOptions.of(options, ChoiceOptions.declared)
+    goal_for(Goal(depth=options.depth or 1), choice)  # A bad goal is refused before anything is spent.
+    measured = measure_with(MeasureOptions.of(options))
     if isinstance(measured, DryRun):
         return measured
     with Study.open(measured.study) as study:
         source = read_source(study, config=measured.config)
         # The study may hold other note lengths from before, and the budget may not have reached them all.
-        asked = counts("note_tokens", given.get("note_tokens"), 0) or ()
+        asked = options.note_tokens or ()
         if lengths := [each.note_tokens for each in source.profile.handoffs if each.note_tokens in asked]:
-            choice["note_tokens"] = lengths
+            choice = choice.changed(note_tokens=lengths)
         advice = replace(plan_for(source, choice), study=measured.study)
         return replace(advice, report=write_report(study, source, advice, options=choice))
+
+
+advise = public(AdviseOptions, advise_with)

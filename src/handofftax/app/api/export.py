@@ -6,24 +6,21 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
-from handofftax.app.api.options import checked
-from handofftax.app.api.plan import plan
-from handofftax.app.api.plan_options import PlanOptions
+from handofftax.app.api.arguments import as_path, public
+from handofftax.app.api.options import ExportOptions, PlanOptions
+from handofftax.app.api.plan import advice_for
 from handofftax.app.api.writing import require_writable, write_lines
 from handofftax.app.report import calls_file
 from handofftax.app.report.blocks import Block, Verbatim, cautions
 from handofftax.core.caveats import Caveat
 from handofftax.core.display import Displayable
-from handofftax.core.errors import BadInput
 from handofftax.inference.profile_file import profile_to_dict
-from handofftax.integrations.snippets import FRAMEWORKS, snippet
+from handofftax.integrations.snippets import snippet
 from handofftax.jobs import tune as tuning
 from handofftax.jobs.configuration import load_configuration
 from handofftax.jobs.study import Study
-
-TARGETS = ("policy", "profile", "calls", *FRAMEWORKS)
 
 _WORTH_REPEATING = ("simulated", "borrowed", "too_weak", "extrapolated")
 
@@ -56,19 +53,14 @@ class Export(Displayable):
         return [*cautions(self.warnings), Verbatim(f"Wrote {self.out}" if self.out else self.text.rstrip())]
 
 
-def export(
-    study: str | Path, *, to: str = "policy", out: str | Path | None = None, **options: Unpack[PlanOptions]
-) -> Export:
+def export_with(options: ExportOptions) -> Export:
     """`study` may also be a profile file. Calls are JSON Lines, or CSV where `out` ends in `.csv`."""
-    given = checked(options, PlanOptions.__annotations__)
-    to = to.lower().replace("_", "-")
-    if to not in TARGETS:
-        raise BadInput(f"Cannot export to {to!r}. Choose from: {', '.join(TARGETS)}.")
+    study, to, out = options.study, options.to, options.out
     target = None if out is None else require_writable(out, unless=[study])
     if to == "calls":
-        return _calls(study, given.get("config"), target)
+        return _calls(as_path("study", study), options.config, target)
 
-    advice = plan(study, **given)
+    advice = advice_for(study, PlanOptions.of(options))
     if to == "policy":
         text = json.dumps(advice.policy.to_dict(), indent=2)
     elif to == "profile":
@@ -80,6 +72,9 @@ def export(
         write_lines(target, [text])
     warnings = tuple(caveat for caveat in advice.warnings if caveat.code in _WORTH_REPEATING)
     return Export(to=to, text=text, out=target, warnings=warnings)
+
+
+export = public(ExportOptions, export_with)
 
 
 def _calls(folder: str | Path, config: str | None, target: Path | None) -> Export:

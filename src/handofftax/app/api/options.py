@@ -1,166 +1,471 @@
-"""The options that commands share. Each is a keyword in Python and a flag on the command line."""
+"""Every command's options. One declaration makes the keyword, the flag, its help and its check.
 
-import difflib
-import math
-from collections.abc import Iterable, Mapping, Sequence
+What is heavy is imported by the parser that needs it, so that `--help` loads no numpy.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from cyclopts import Group, Parameter
+from handofftax.app.api import arguments as kinds
+from handofftax.app.api.arguments import Arg, Number, Options, Place, Size, Sizes, Switch, Text, Texts, Whole
+from handofftax.core.errors import BadArgument, BadInput, require
+from handofftax.core.estimates import Objective
+from handofftax.core.policy import Policy, Strategy
 
-from handofftax.core.errors import BadInput
+if TYPE_CHECKING:
+    from handofftax.core.prices import Prices
+    from handofftax.inference.probes import ProbeName
+    from handofftax.inference.profile import Profile
+    from handofftax.integrations.policies import PolicySource
+    from handofftax.jobs.budget import Budget
+    from handofftax.jobs.tune.agents import AgentSource
+    from handofftax.tasks.loading import TaskSource
 
-Counts = int | str | Sequence[int | str]
-Texts = str | Sequence[str]
+    FilePath = str | os.PathLike[str]
+    PlanSource = FilePath | Mapping[str, Any] | Profile
+    RunObjective = Literal["success", "cost-per-success"]
+    Method = Literal["posterior", "paper"]
 
-_GROUPS = {name: Group(name, sort_key=n) for n, name in enumerate(("Job", "Designs", "Model", "Connection"))}
+GROUPS = COLUMNS, JOB, DESIGNS, MODEL, CONNECTION = (
+    "Columns (found by name; `none` switches one off)",
+    *("Job", "Designs", "Model", "Connection"),
+)
+MOST_SAMPLES = 256
 
-
-def flag(group: str, words: str, metavar: str | None = None, *, repeated: bool = False) -> Parameter:
-    """Where a value has several Python types, the command line hands it over as text."""
-    as_text = Parameter(converter=_texts if repeated else _text, n_tokens=1, allow_repeating=repeated)
-    described = Parameter(help=words, group=_GROUPS[group], metavar=metavar)
-    return Parameter.combine(described, as_text) if metavar and metavar not in ("N", "X") else described
-
-
-def _text(_: object, tokens: Sequence[Any]) -> str:
-    return str(tokens[-1].value)
-
-
-def _texts(_: object, tokens: Sequence[Any]) -> list[str]:
-    return [token.value for token in tokens]
-
-
-class StudyOptions(TypedDict, total=False):
-    config: Annotated[str, flag("Job", "One of the study's named configurations.", "NAME")]
-    check: Annotated[str, flag("Job", "The failure definition. By default, the task's own.", "NAME")]
-
-
-class GoalOptions(TypedDict, total=False):
-    depth: Annotated[int, flag("Job", "The steps in the job. By default, the task's own.", "N")]
-    objective: Annotated[
-        Literal["success", "step-accuracy", "cost-per-success"],
-        flag("Job", "Every step right, the share of steps right, or value for money."),
-    ]
-    chunk: Annotated[Counts, flag("Designs", "Consider only these steps per agent.", "M[,M]")]
-    note_tokens: Annotated[Counts, flag("Designs", "Note lengths to consider; 0 is a reset.", "N[,N]")]
-    method: Annotated[Literal["posterior", "paper"], flag("Designs", "How to measure and estimate.")]
+_FILE: Any = str | os.PathLike
+_TASK = "A built-in name (ledger, rooms, ...), a task file, or file.py:name."
+_POINTS = "of points from 0 to 100", lambda points: 0 <= points <= 100
+_policy = kinds.a(Policy | Mapping | _FILE | None, "a Policy, a dict, JSON text or a file")
 
 
-class SpendOptions(TypedDict, total=False):
-    budget: Annotated[
-        str | int, flag("Job", "A ceiling: tokens (10M), money (5usd) or time (5min).", "LIMIT")
-    ]
-    dry_run: Annotated[bool, flag("Job", "Show calls, tokens and money, and send nothing.")]
-    prices: Annotated[str, flag("Job", "Dollars per million tokens, in place of list prices.", "IN,OUT")]
-    progress: Annotated[bool, Parameter(parse=False)]
+def _task(name: str, value: Any) -> Any:
+    from handofftax.tasks.base import Episode
+
+    episodes = isinstance(value, Sequence) and value and all(isinstance(each, Episode) for each in value)
+    wanted = "a built-in name, a file, a function that makes an Episode, or a list of Episodes"
+    require(bool(episodes) or callable(value) or isinstance(value, _FILE), name, wanted, value)
+    return kinds.as_path(name, value) if isinstance(value, os.PathLike) else value
 
 
-class ConnectionOptions(TypedDict, total=False):
-    base_url: Annotated[Texts, flag("Connection", "The server. Repeat for replicas.", "URL", repeated=True)]
-    concurrency: Annotated[int, flag("Connection", "The most calls in flight. By default it adapts.", "N")]
-    requests_per_minute: Annotated[float, flag("Connection", "A limit of your own.", "N")]
-    tokens_per_minute: Annotated[float, flag("Connection", "A limit of your own.", "N")]
-    timeout: Annotated[float, flag("Connection", "Seconds to wait for one reply.", "N")]
-    proxy: Annotated[str, flag("Connection", "An HTTP proxy.", "URL")]
-    header: Annotated[
-        Texts | Mapping[str, str],
-        flag("Connection", "An extra header, never stored.", "'NAME: VALUE'", repeated=True),
-    ]
-    ray: Annotated[str, flag("Connection", "Run episodes on this Ray cluster.", "ADDRESS")]
+def _agent(name: str, value: Any) -> Any:
+    words = isinstance(value, list | tuple) and all(isinstance(word, _FILE) for word in value)
+    wanted = "a command line, a list of its words, or a function"
+    require(words or isinstance(value, str) or callable(value), name, wanted, value)
+    return value
 
 
-class TaskOptions(TypedDict, total=False):
-    study: Annotated[str | Path, flag("Job", "Where the study lives. By default, under ./studies.", "DIR")]
-    seed: Annotated[int, flag("Job", "Seeds the episodes and the sampling.", "N")]
-    system: Annotated[str, flag("Job", "The instructions, for a file of flat records.", "TEXT")]
-    step_tokens: Annotated[int, flag("Job", "The size of a built-in task's steps.", "N")]
-    set: Annotated[
-        Texts | Mapping[str, object],
-        flag("Job", "An option of a built-in or Python task.", "NAME=VALUE", repeated=True),
-    ]
+def _task_or_agent(name: str, value: Any) -> Any:
+    with suppress(BadArgument):
+        return _agent(name, value)
+    return _task(name, value)
 
 
-class ModelOptions(TypedDict, total=False):
-    model: Annotated[
-        Texts,
-        flag(
-            "Model",
-            "openai/NAME, anthropic/NAME, ollama/NAME, local/HUB_ID or sim/WORLD.",
-            "MODEL",
-            repeated=True,
-        ),
-    ]
-    temperature: Annotated[float, flag("Model", "By default, the task's or the server's.", "X")]
-    thinking: Annotated[int | str, flag("Model", "A reasoning effort, or a budget in tokens.", "EFFORT")]
-    max_output_tokens: Annotated[int, flag("Model", "A step's cap. A reply that it cuts off fails.", "N")]
-    window: Annotated[int | str, flag("Model", "The context window, if it cannot be detected.", "TOKENS")]
-    extra_body: Annotated[str | Mapping[str, object], flag("Model", "Extra request fields.", "JSON")]
+def _source(name: str, value: object) -> Any:
+    from handofftax.inference.profile import Profile
+
+    return kinds.a(_FILE | Mapping | Profile, "a study folder, a profile file or a dict")(name, value)
 
 
-class RunOptions(StudyOptions, SpendOptions, TaskOptions, ModelOptions, ConnectionOptions, total=False):
-    pass
+def _paths(name: str, value: object) -> list[str]:
+    return [os.fspath(kinds.a(_FILE, "a path, or several")(name, each)) for each in kinds.listed(value)]
 
 
-class MeasureOptions(RunOptions, GoalOptions, total=False):
-    within: Annotated[
-        float,
-        flag("Job", "Go on until one agent and the best chain are forecast to ± this many points.", "X"),
-    ]
-    note_prompt: Annotated[str, flag("Designs", "Your own request for a note; may use {tokens}.", "TEXT")]
-    note_model: Annotated[str, flag("Designs", "Another model to write the notes.", "MODEL")]
-    keep_recent: Annotated[int, flag("Designs", "Messages kept verbatim across a handoff.", "N")]
+def _each(parse: Callable[[str, Any], Any]) -> Callable[[str, Any], tuple[Any, ...]]:
+    return lambda name, value: tuple(parse(name, each) for each in kinds.listed(value))
 
 
-class TrialOptions(StudyOptions, GoalOptions, SpendOptions, ConnectionOptions, total=False):
-    pass
-
-
-_LEAST = {"depth": 1, "episodes": 1, "max_output_tokens": 1, "concurrency": 1, "keep_recent": 0, "seed": 0}
-_CHOICES = {"objective": ("success", "step-accuracy", "cost-per-success"), "method": ("posterior", "paper")}
-
-
-def checked(options: Mapping[str, Any], known: Iterable[str], **more: Any) -> dict[str, Any]:
-    """The options that were given, `more` among them. Python does not check `**keywords` itself."""
-    names = [*known, *more]
-    given = {name: value for name, value in {**options, **more}.items() if value is not None}
-    for name, value in given.items():
-        if name not in names:
-            close = difflib.get_close_matches(name, names, 1)
-            raise BadInput(f"There is no option {name!r}." + (f" Did you mean {close[0]}?" if close else ""))
-        if name in _LEAST and (
-            isinstance(value, bool) or not hasattr(value, "__index__") or value < _LEAST[name]
-        ):
-            raise BadInput(f"{name} must be a whole number of at least {_LEAST[name]}, not {value!r}.")
-        if name in _CHOICES and value not in _CHOICES[name]:
-            raise BadInput(f"{name} must be one of {', '.join(_CHOICES[name])}, not {value!r}.")
-        if name == "temperature" and not (isinstance(value, int | float) and 0 <= value < math.inf):
-            raise BadInput(f"temperature must be a number of at least 0, not {value!r}.")
-        if name == "within" and not (isinstance(value, int | float) and 0 < value < 50):
-            raise BadInput(f"within must be a number of points between 0 and 50, not {value!r}.")
-    return {name: int(value) if name in _LEAST else value for name, value in given.items()}
-
-
-def texts(given: Texts | None) -> tuple[str, ...]:
-    return () if given is None else (given,) if isinstance(given, str) else tuple(given)
-
-
-def count(name: str, given: object, least: int) -> int:
-    """A whole number, which may be typed as `32k`."""
-    from handofftax.data import files
+def _budget(name: str, value: object) -> Budget:
+    from handofftax.jobs.budget import parse_budget
 
     try:
-        number = files.parse_number(str(given))
-    except BadInput:
-        number = math.nan
-    if not (number >= least and number.is_integer()):
-        raise BadInput(f"{name} takes whole numbers of at least {least}, not {given!r}.")
-    return int(number)
+        return parse_budget(value if isinstance(value, int) else str(value))
+    except BadInput as error:
+        raise BadArgument(f"{name}: {error.message}") from None
 
 
-def counts(name: str, given: Counts | None, least: int) -> tuple[int, ...] | None:
-    """`5`, `"5,10"` or `[5, 10]`, sorted."""
-    if given is None:
-        return None
-    parts = given.split(",") if isinstance(given, str) else given if isinstance(given, Iterable) else [given]
-    return tuple(sorted({count(name, part, least) for part in parts})) or None
+def _prices(name: str, value: object) -> Prices:
+    """Rates, or the name of a model whose list price to use."""
+    from handofftax.core import prices
+
+    if isinstance(value, prices.Prices):
+        return value
+    require(isinstance(value, str | list | tuple), name, "dollars per million tokens, as '3,15'", value)
+    text = ",".join(map(str, kinds.listed(value)))
+    if "/" not in text or not text[0].isalpha():
+        return prices.parse(text)
+    if found := prices.lookup(text):
+        return found
+    raise BadInput(f"No list price is known for {text!r}. Give dollars per million tokens, as --prices 3,15.")
+
+
+def _config(name: str, value: Any) -> str:
+    fits = type(value) in (str, int) and re.fullmatch(r"[\w.-]+", str(value))
+    require(bool(fits), name, "a name of only letters, digits, dots and dashes", value)
+    return str(value)
+
+
+def _headers(name: str, value: object) -> dict[str, str]:
+    lines = [f"{k}:{v}" for k, v in value.items()] if isinstance(value, Mapping) else kinds.listed(value)
+    if not all(isinstance(line, str) and ":" in line for line in lines):
+        # The value is not repeated in the message: it may be a key.
+        raise BadArgument(f"A --{name} is written 'Name: value'.")
+    return {key.strip(): said.strip() for key, _, said in (line.partition(":") for line in lines)}
+
+
+def _assignments(name: str, value: object) -> dict[str, Any]:
+    from handofftax.data.files import parse_json
+
+    if isinstance(value, Mapping):
+        return dict(value)
+    found: dict[str, Any] = {}
+    for text in kinds.as_texts(name, value):
+        key, equals, said = text.partition("=")
+        require(bool(equals), name, "written NAME=VALUE", text)
+        found[key := key.strip().replace("-", "_")] = said
+        with suppress(BadInput):
+            found[key] = parse_json(said, key)
+    return found
+
+
+def _object(name: str, value: Any) -> dict[str, Any]:
+    from handofftax.data.files import parse_json
+
+    parsed = parse_json(value, kinds.flag_of(name)) if isinstance(value, str) else value
+    require(isinstance(parsed, Mapping), name, 'a JSON object, such as {"top_p": 0.9}', parsed)
+    return dict(parsed)
+
+
+def _thinking(name: str, value: object) -> int | str:
+    is_effort = isinstance(value, str) and value.strip().isalpha()
+    return str(value).strip().lower() if is_effort else kinds.as_size(name, value)
+
+
+def _levels(name: str, value: object) -> tuple[int | str, ...]:
+    levels = tuple(dict.fromkeys(_thinking(name, part) for part in kinds.split(value)))
+    require(bool(levels), name, "at least one thinking budget, effort or batch size", value)
+    return levels
+
+
+def _thresholds(name: str, value: object) -> tuple[int, ...]:
+    if isinstance(value, str) and re.search(r",0\d\d\b", value):
+        raise BadArgument(f"Commas part thresholds, so write {value!r} without grouping, as in 8000,16k.")
+    return tuple(sorted({kinds.as_size(name, part) for part in kinds.split(value)}))
+
+
+def _strategies(name: str, value: object) -> tuple[Any, ...]:
+    found = tuple(part.strip().lower() for text in kinds.as_texts(name, value) for part in text.split(","))
+    for each in found:
+        require(each in ("note", "mask", "reset"), name, "note, mask or reset", each)
+    return found
+
+
+def _where(name: str, value: object) -> list[Any]:
+    from handofftax.data.readers.selection import parse_where
+
+    return parse_where(value if isinstance(value, Mapping) else kinds.as_texts(name, value))
+
+
+def _target(name: str, value: object) -> str:
+    from handofftax.integrations.snippets import FRAMEWORKS
+
+    targets, to = ("policy", "profile", "calls", *FRAMEWORKS), str(value).lower().replace("_", "-")
+    require(to in targets, name, f"one of {', '.join(targets)}", value)
+    return to
+
+
+def _column(help: str) -> Text:
+    return Arg(lambda name, value: str(kinds.a(str | int, "a name")(name, value)), COLUMNS, help, "COL")
+
+
+class _MaybeTask(Options, kw_only=False):
+    task: Arg[TaskSource, TaskSource | None] = Arg(_task, JOB, _TASK)
+
+
+class _OnTask(Options, kw_only=False):
+    task: Arg[TaskSource, TaskSource] = Arg(_task, JOB, _TASK, required=True)
+
+
+class _OnStudy(Options, kw_only=False):
+    study: Arg[FilePath, Path] = Arg(kinds.as_path, JOB, "The study's folder.", required=True)
+
+
+class _OnProfile(Options, kw_only=False):
+    study: Arg[PlanSource, PlanSource] = Arg(_source, JOB, "A study, or a profile.", required=True)
+
+
+class _OnSources(Options, kw_only=False):
+    source: Arg[PlanSource, PlanSource] = Arg(_source, JOB, "A study, or a profile.", required=True)
+    more: Arg[Any, tuple[PlanSource, ...]] = Arg(
+        _each(_source), JOB, "Others, to set side by side.", default=()
+    )
+
+
+class _OnFiles(Options, kw_only=False):
+    files: Arg[Any, Sequence[str]] = Arg(_paths, JOB, "A table, a trace or a folder.", default=())
+    more: Arg[Any, Sequence[str]] = Arg(_paths, JOB, "Others, to read with it.", default=())
+
+
+class _OnAgent(Options, kw_only=False):
+    command: Arg[AgentSource, AgentSource] = Arg(
+        _agent, JOB, "Runs your agent once, without a shell.", "CMD", flag="--command", required=True
+    )
+    cases: Arg[FilePath | Iterable[Any], FilePath | Iterable[Any]] = Arg(
+        kinds.a(_FILE | Iterable, "a file or a list"),
+        JOB,
+        "One a line.",
+        "FILE",
+        flag="--cases",
+        required=True,
+    )
+
+
+class _Priced(Options):
+    prices: Arg[str | Sequence[float] | Prices, Prices | None] = Arg(
+        _prices, JOB, "Dollars per million tokens, or a model whose list price to use.", "IN,OUT"
+    )
+
+
+class _Saving(Options):
+    study: Place = kinds.place(JOB, "Where the study lives. By default, under ./studies.", "DIR")
+    seed: Whole = kinds.whole(JOB, "Seeds everything that is drawn at random.", least=0)
+
+
+class _Configured(Options):
+    config: Text = Arg(_config, JOB, "One of the study's named configurations.", "NAME")
+    check: Text = kinds.text(JOB, "The failure definition. By default, the task's own.", "NAME")
+    depth: Whole = kinds.whole(JOB, "The steps in the job. By default, the task's own.")
+
+
+class _Noted(Options):
+    note_prompt: Text = kinds.text(DESIGNS, "Your own request for a note; may use {tokens}.", "TEXT")
+    keep_recent: Whole = kinds.whole(DESIGNS, "Messages kept verbatim across a handoff.", least=0)
+
+
+class GoalOptions(_Configured):
+    objective: Arg[Objective, Objective | None] = kinds.choice(
+        JOB, "Every step right, the share of steps right, or value for money.", *get_args(Objective)
+    )
+    chunk: Sizes = kinds.sizes(DESIGNS, "Consider only these steps per agent.", "M[,M]")
+    note_tokens: Sizes = kinds.sizes(DESIGNS, "Note lengths to consider; 0 is a reset.", "N[,N]", least=0)
+    method: Arg[Method, Method | None] = kinds.choice(DESIGNS, "How to estimate.", "posterior", "paper")
+
+
+class ChoiceOptions(Options):
+    target: Number = kinds.number(
+        JOB, "Choose the cheapest design that reaches this rate, as 0.9.", "in (0, 1]", lambda x: 0 < x <= 1
+    )
+    margin: Number = kinds.number(JOB, "Points that a cheaper design may lose; by default 1.", *_POINTS)
+    job_budget: Arg[str | int, Budget | None] = Arg(
+        _budget, JOB, "The most that one job may take: tokens (200k) or money (0.50usd).", "LIMIT"
+    )
+    no_cache: Switch = kinds.switch(JOB, "Price every prompt token as uncached.")
+
+
+class SpendOptions(_Priced):
+    budget: Arg[str | int, Budget | None] = Arg(
+        _budget, JOB, "A ceiling: tokens (10M), money (5usd) or time (5min).", "LIMIT"
+    )
+    dry_run: Switch = kinds.switch(JOB, "Show calls, tokens and money, and send nothing.")
+    progress: Switch = kinds.switch(JOB, "Show progress, as a command always does.", flag="")
+
+
+class ConnectionOptions(SpendOptions):
+    base_url: Texts = kinds.texts(CONNECTION, "The server. Repeat for replicas.", "URL")
+    concurrency: Whole = kinds.whole(CONNECTION, "The most calls in flight. By default it adapts.")
+    requests_per_minute: Number = kinds.number(CONNECTION, "A limit of your own.")
+    tokens_per_minute: Number = kinds.number(CONNECTION, "A limit of your own.")
+    timeout: Number = kinds.number(CONNECTION, "Seconds to wait for one reply.")
+    proxy: Text = kinds.text(CONNECTION, "An HTTP proxy.", "URL")
+    header: Arg[str | Sequence[str] | Mapping[str, str], dict[str, str] | None] = Arg(
+        _headers, CONNECTION, "An extra header, never stored.", "'NAME: VALUE'", hint=list[str]
+    )
+    ray: Text = kinds.text(CONNECTION, "Run episodes on this Ray cluster.", "ADDRESS")
+
+
+class SetupOptions(ConnectionOptions, _Saving, _Configured):
+    """A task and a model."""
+
+    system: Text = kinds.text(JOB, "The instructions, for a file of flat records.", "TEXT")
+    step_tokens: Size = kinds.size(JOB, "The size of a built-in task's steps.", least=0)
+    set: Arg[str | Sequence[str] | Mapping[str, object], dict[str, Any] | None] = Arg(
+        _assignments, JOB, "An option of a built-in or Python task.", "NAME=VALUE", hint=list[str]
+    )
+    model: Texts = kinds.texts(
+        MODEL, "openai/NAME, anthropic/NAME, ollama/NAME, local/HUB_ID or sim/WORLD.", "MODEL"
+    )
+    temperature: Number = kinds.number(
+        MODEL, "By default, the task's or the server's.", "of at least 0", lambda x: x >= 0
+    )
+    thinking: Arg[int | str, int | str | None] = Arg(
+        _thinking, MODEL, "A reasoning effort, or a budget in tokens.", "EFFORT"
+    )
+    max_output_tokens: Whole = kinds.whole(MODEL, "A step's cap. A reply that it cuts off fails.")
+    window: Size = kinds.size(MODEL, "The context window, if it cannot be detected.")
+    extra_body: Arg[str | Mapping[str, object], dict[str, Any] | None] = Arg(
+        _object, MODEL, "Extra request fields.", "JSON"
+    )
+
+
+class PlanOptions(ChoiceOptions, GoalOptions, _Priced):
+    """All that shapes a plan."""
+
+    window: Size = kinds.size(MODEL, "Plan for this context window.")
+    step_tokens: Size = kinds.size(JOB, "Plan for steps of this size.")
+    base_tokens: Size = kinds.size(JOB, "Plan for instructions of this size.", least=0)
+    tax: Number = kinds.number(
+        DESIGNS, "Take each handoff to cost this many nats.", "of nats", lambda _: True
+    )
+
+
+class PlanCall(_OnSources, PlanOptions):
+    main = ("depth", "objective", "target", "prices")
+
+
+class _Calibrating(_MaybeTask, _Noted, GoalOptions, SetupOptions):
+    main = ("model", "base_url", "budget", "dry_run", "depth", "study")
+    within: Number = kinds.number(
+        JOB,
+        "Go on until one agent and the best chain are forecast to ± this many points.",
+        "of points between 0 and 50",
+        lambda points: 0 < points < 50,
+    )
+    note_model: Text = kinds.text(DESIGNS, "Another model to write the notes.", "MODEL")
+
+
+class AdviseOptions(_Calibrating, ChoiceOptions):
+    pass
+
+
+class MeasureOptions(_Calibrating):
+    preset: Text = kinds.choice(JOB, "Run the paper's own protocol.", "paper")
+    episodes: Whole = kinds.whole(JOB, "A preset's size. The paper's is 100.")
+    probe: Arg[ProbeName, ProbeName | None] = kinds.choice(
+        JOB, "Measure this in place of calibrating.", "samples", "thinking", "verifier", "batch"
+    )
+    problems: Size = kinds.size(JOB, "The most steps that a probe asks again.", "N", least=2)
+    samples: Size = kinds.size(JOB, "Of each step, for --probe samples; by default 9.", "N", 2, MOST_SAMPLES)
+    levels: Arg[int | str | Iterable[int | str], tuple[int | str, ...] | None] = Arg(
+        _levels, JOB, "A probe's thinking budgets or efforts, or its batch sizes.", "A[,B]"
+    )
+
+
+class RunOptions(_OnTask, SetupOptions):
+    main = ("policy", "model", "base_url", "budget", "dry_run", "out")
+    policy: Arg[PolicySource, PolicySource] = Arg(
+        _policy, JOB, "A policy file, or its JSON.", "FILE", required=True
+    )
+    out: Place = kinds.place(JOB, "Gets one JSON line a step.", "FILE")
+    episodes: Whole = kinds.whole(JOB, "By default a whole file, or 10.")
+
+
+class TrialOptions(_OnStudy, ConnectionOptions, ChoiceOptions, GoalOptions):
+    main = ("budget", "dry_run", "episodes", "baseline", "policies")
+    episodes: Whole = kinds.whole(JOB, "By default all that were set aside, or 50.")
+    early: Sizes = kinds.sizes(JOB, "Also judge the same runs at these smaller depths.", "N[,N]")
+    baseline: Arg[PolicySource, PolicySource] = Arg(
+        _policy, DESIGNS, "A policy to beat. By default, one agent.", "FILE"
+    )
+    policies: Arg[Iterable[PolicySource], tuple[PolicySource, ...]] = Arg(
+        _each(_policy), DESIGNS, "Try this in place of the choice.", "FILE", (), list[str], flag="--policy"
+    )
+    prediction: Whole = kinds.whole(JOB, "Test this prediction of the paper's, from 1 to 6.")
+    against: Text = kinds.text(JOB, "The other model's configuration, for prediction 2.", "NAME")
+    task: Arg[TaskSource | AgentSource, Any] = Arg(
+        _task_or_agent, JOB, "The study's task or agent, where that was a Python object.", flag=""
+    )
+
+
+class TuneOptions(_OnAgent, _Noted, _Saving, SpendOptions):
+    main = ("command", "cases", "episodes", "budget", "dry_run", "baseline", "margin")
+    episodes: Whole = kinds.whole(JOB, "The most runs in all.")
+    objective: Arg[RunObjective, RunObjective | None] = kinds.choice(
+        JOB, "By default, success.", "success", "cost-per-success"
+    )
+    concurrency: Whole = kinds.whole(JOB, "Runs at once. By default, 4.")
+    timeout: Number = kinds.number(JOB, "Seconds before a run is ended, as a fault. By default, 1800.")
+    policies: Arg[FilePath | Iterable[PolicySource], FilePath | Iterable[PolicySource] | None] = Arg(
+        kinds.a(_FILE | Iterable, "a file or a list"), DESIGNS, "Compare these, and no others.", "FILE"
+    )
+    baseline: Arg[PolicySource, PolicySource] = Arg(
+        _policy, DESIGNS, "Today's policy. By default, one agent.", "POLICY"
+    )
+    margin: Number = kinds.number(
+        DESIGNS, "Seek the cheapest policy within so many points of the baseline.", *_POINTS
+    )
+    threshold: Sizes = Arg(_thresholds, DESIGNS, "Tokens to try. By default, from a pilot.", "T[,T]")
+    chunk: Sizes = kinds.sizes(DESIGNS, "Steps per agent to try, for an agent that counts them.", "M[,M]")
+    note_tokens: Sizes = kinds.sizes(DESIGNS, "Note lengths to try. By default, 300,900.", "N[,N]", least=0)
+    strategy: Arg[str | Sequence[str], tuple[Strategy, ...]] = Arg(
+        _strategies, DESIGNS, "Of note, mask and reset. By default note, and mask with --margin.", "S[,S]", ()
+    )
+    note_model: Texts = kinds.texts(DESIGNS, "Also try this note-writer.", "MODEL")
+    model: Text = kinds.text(MODEL, "The agent's model, to price the usage that it reports.", "MODEL")
+    window: Size = kinds.size(MODEL, "The context window, which thresholds stay under.")
+
+
+class FitOptions(_OnFiles, _Saving, _Priced):
+    main = ("load", "success", "where", "tax", "study")
+    load: Text = _column("The column of tokens in the prompt.")
+    success: Text = _column("The column of whether the trial was right; with --count, how many were.")
+    failure: Text = _column("Whether it was wrong; with --count, how many were.")
+    count: Text = _column("The trials that a row stands for.")
+    problem: Text = _column("What was asked. Rows that share it are repeated samples.")
+    answer: Text = _column("What the model answered, for plurality votes.")
+    thinking: Text = _column("The thinking budget or effort that was set.")
+    arm: Text = _column("The treatment, such as summary or full history.")
+    cost: Text = _column("Dollars.")
+    conversation: Text = _column("Rows that share it are the calls of one run.")
+    step: Text = _column("Their order.")
+    where: Arg[str | Sequence[str] | Mapping[str, object], Sequence[Any]] = Arg(
+        _where, JOB, "Keep matching rows; != drops them. May be repeated.", "COL=VALUE", (), list[str]
+    )
+    score: Text = kinds.text(JOB, "The score that is the outcome, in a log or a file of its own.", "NAME")
+    pass_mark: Number = kinds.number(
+        JOB, "The least score that is a success.", "from -1e12 to 1e12", lambda x: abs(x) <= 1e12
+    )
+    baseline: Text = replace(_column("The arm that the others are compared with."), group=JOB, metavar="ARM")
+    bins: Size = kinds.size(JOB, "Points on the curve. By default, what the data can fill.", "N")
+    decimal_mark: Text = kinds.choice(JOB, "Where 1.234 could be read either way.", "point", "comma")
+    study: Place = kinds.place(JOB, "Save the fit here, beside others, for plan and report.", "DIR")
+    thresholds: Sizes = kinds.sizes(DESIGNS, "Replay traces under these, as in 32k,64k.", "T[,T]")
+    note_tokens: Size = kinds.size(DESIGNS, "The length of a note. By default 300.", least=0, most=10**8)
+    tax: Number = kinds.number(
+        DESIGNS, "Nats lost to a handoff; 0.03 is about 3 points.", "from -50 to 50", lambda x: abs(x) <= 50
+    )
+    same_task: Switch = kinds.switch(DESIGNS, "The curve was measured on the task that the runs do.")
+    base_tokens: Size = kinds.size(DESIGNS, "With no traces: the first prompt.", most=10**8)
+    step_tokens: Size = kinds.size(DESIGNS, "With no traces: growth per step.", most=10**8)
+    depth: Whole = kinds.whole(DESIGNS, "With no traces: steps in a run.")
+
+
+class ReportOptions(_OnStudy, PlanOptions):
+    main = ("out", "figures", "depth")
+    out: Place = kinds.place(JOB, "The file to write. By default, in the study.", "FILE")
+    figures: Place = kinds.place(JOB, "Also write each chart here, as SVG and PNG.", "DIR")
+    examples: Size = kinds.size(JOB, "Failed steps and notes to quote; by default 3 of each.", "N", least=0)
+
+
+class ExportOptions(_OnProfile, PlanOptions):
+    main = ("to", "out")
+    to: Arg[str, str] = Arg(
+        _target,
+        JOB,
+        "policy (the default), profile, calls; or code for python, langchain, langgraph, deepagents, "
+        "openai-agents, pydantic-ai, inspect or anthropic.",
+        "WHAT",
+        default="policy",
+    )
+    out: Place = kinds.place(JOB, "Write here, not to standard output.", "FILE")
+
+
+class PaperOptions(Options):
+    out: Place = kinds.place(
+        JOB, "The folder for the figures. The command's default is ./paper-figures.", "DIR"
+    )

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from handofftax.app.api.arguments import public
+from handofftax.app.api.options import PaperOptions
 from handofftax.app.api.writing import require_writable
 from handofftax.app.paper.results import Reproduction, reproduce
 from handofftax.core.errors import CannotFinish, import_extra
 
 
-def paper(*, out: str | Path | None = None) -> Reproduction:
+def paper_with(options: PaperOptions) -> Reproduction:
     """Recompute the paper's numbers. With `out`, also draw Figures 2 to 6 into that folder."""
-    return reproduce(() if out is None else _draw(Path(out)))
+    return reproduce(_draw(options.out) if options.out else ())
+
+
+paper = public(PaperOptions, paper_with)
 
 
 def _draw(folder: Path) -> tuple[Path, ...]:

@@ -7,14 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack, overload
+from typing import TYPE_CHECKING, Any, Protocol, cast, overload
 
 import msgspec
 
-from handofftax.app.api.options import checked, count, counts
-from handofftax.app.api.plan_options import PlanOptions
+from handofftax.app.api.arguments import public
+from handofftax.app.api.options import PlanCall, PlanOptions
 from handofftax.app.api.plan_results import Advice
-from handofftax.core import prices
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
@@ -26,15 +25,12 @@ from handofftax.inference.plan.what_if import what_if
 from handofftax.inference.profile import Profile
 
 if TYPE_CHECKING:
+    from handofftax.app.api.options import PlanSource
     from handofftax.app.api.sources import Source
 
-PlanSource = str | PathLike[str] | Mapping[str, Any] | Profile
-Options = Mapping[str, Any]
 
 DEFAULT_DEPTH = 50
 """For a typed profile, which has no task to take a depth from."""
-
-_SIZES = {"base_tokens": 0, "step_tokens": 1}
 
 
 @dataclass(frozen=True)
@@ -48,84 +44,76 @@ class _Saved:
     configuration: None = None
 
 
-@overload
-def plan(source: PlanSource, /, **options: Unpack[PlanOptions]) -> Advice: ...
-@overload
-def plan(
-    source: PlanSource, other: PlanSource, /, *more: PlanSource, **options: Unpack[PlanOptions]
-) -> PlanRanking: ...
-def plan(source: PlanSource, /, *more: PlanSource, **options: Unpack[PlanOptions]) -> Advice | PlanRanking:
+class _Planner(Protocol):
+    @overload
+    def __call__(self, source: PlanSource, /, **options: Any) -> Advice: ...
+    @overload
+    def __call__(self, source: PlanSource, /, *more: PlanSource, **options: Any) -> PlanRanking: ...
+
+
+def plan_with(options: PlanCall) -> Advice | PlanRanking:
     """One agent or a chain, from a study folder, a profile file, or a profile as a dict or JSON.
 
     Several sources are set side by side, each planned for the first one's depth and objective.
     """
-    given = checked(options, PlanOptions.__annotations__)
-    first = _plan(source, given)
-    if not more:
+    shaping = PlanOptions.of(options)
+    first = advice_for(options.source, shaping)
+    if not options.more:
         return first
-    same_job = {"depth": first.goal.depth, "objective": first.goal.objective, **given}
-    plans = [first, *(_plan(other, same_job) for other in more)]
+    same_job = shaping.changed(depth=first.goal.depth, objective=first.goal.objective)
+    plans = [first, *(advice_for(other, same_job) for other in options.more)]
     labels = [each.label for each in plans]
     plans = [
         each if each.label and labels.count(each.label) == 1 else replace(each, label=_name(origin, number))
-        for number, (each, origin) in enumerate(zip(plans, (source, *more), strict=True), 1)
+        for number, (each, origin) in enumerate(zip(plans, (options.source, *options.more), strict=True), 1)
     ]
     return rank(plans)
 
 
-def plan_for(source: Source | _Saved, options: Options, *, brief: bool = False) -> Advice:
-    """Of `options`, only the `PlanOptions` count. `brief` is as for `make_plan`."""
+plan = cast("_Planner", public(PlanCall, plan_with))
+
+
+def plan_for(source: Source | _Saved, options: PlanOptions, *, brief: bool = False) -> Advice:
+    """`brief` is as for `make_plan`."""
     goal = goal_for(source.goal, options)
-    sizes = {name: count(name, options[name], least) for name, least in _SIZES.items() if name in options}
-    profile = what_if(source.profile, tax=options.get("tax"), note_tokens=goal.note_tokens, **sizes)
+    profile = what_if(
+        source.profile,
+        tax=options.tax,
+        note_tokens=goal.note_tokens,
+        base_tokens=options.base_tokens,
+        step_tokens=options.step_tokens,
+    )
     made = make_plan(profile, goal, source.spent, source.label, brief=brief)
     return Advice(**vars(made), configuration=source.configuration)
 
 
-def goal_for(goal: Goal, options: Options) -> Goal:
+def goal_for(goal: Goal, options: PlanOptions) -> Goal:
     """The source's own goal, with what the options change."""
-    changes = {name: options[name] for name in ("depth", "objective", "target", "margin") if name in options}
-    if "chunk" in options:
-        changes["chunks"] = counts("chunk", options["chunk"], 1)
-    if "note_tokens" in options:
-        changes["note_tokens"] = counts("note_tokens", options["note_tokens"], 0)
-    if "window" in options:
-        changes["window"] = count("window", options["window"], 1)
-    if "prices" in options:
-        changes["prices"] = _prices(options["prices"])
-    if "job_budget" in options:
-        from handofftax.jobs.budget import parse_budget
-
-        limit = parse_budget(options["job_budget"])
+    if (limit := options.job_budget) is not None:
         if limit.seconds is not None:
             raise BadInput("--job-budget takes tokens or money. Time is not forecast.")
-        changes |= {"job_tokens": limit.tokens, "job_usd": limit.usd}
-    if options.get("no_cache"):
-        changes["cache"] = False
-    return replace(goal, **changes)
+        goal = replace(goal, job_tokens=limit.tokens, job_usd=limit.usd)
+    return replace(
+        goal,
+        depth=options.depth or goal.depth,
+        objective=options.objective or goal.objective,
+        target=options.target or goal.target,
+        margin=goal.margin if options.margin is None else options.margin,
+        chunks=options.chunk if "chunk" in options.given else goal.chunks,
+        note_tokens=options.note_tokens if "note_tokens" in options.given else goal.note_tokens,
+        window=options.window or goal.window,
+        prices=options.prices or goal.prices,
+        cache=goal.cache and not options.no_cache,
+    )
 
 
-def _prices(given: object) -> prices.Prices:
-    """Rates, or the name of a model whose list price to use."""
-    if isinstance(given, prices.Prices):
-        return given
-    text = ",".join(map(str, given)) if isinstance(given, list | tuple) else str(given)
-    if "/" not in text or not text[0].isalpha():
-        return prices.parse(text)
-    if listed := prices.lookup(text):
-        return listed
-    raise BadInput(f"No list price is known for {text!r}. Give dollars per million tokens, as --prices 3,15.")
-
-
-def _plan(source: PlanSource, options: Options) -> Advice:
+def advice_for(source: PlanSource, options: PlanOptions) -> Advice:
     if isinstance(source, Profile):
         return _plan_saved(profile_file.SavedProfile(source), "The profile", options)
     if isinstance(source, Mapping):
         return _plan_saved(profile_file.parse_profile(dict(source)), "The profile", options)
-    if not isinstance(source, str | PathLike):
-        raise BadInput(f"A plan needs a study folder, a profile file or a dict, not {type(source).__name__}.")
     if isinstance(source, str) and source.lstrip().startswith("{"):
-        return _plan(files.parse_json(source, "The profile"), options)
+        return advice_for(files.parse_json(source, "The profile"), options)
     try:
         path = Path(source).expanduser()
         is_study = stat.S_ISDIR(path.stat().st_mode)
@@ -137,7 +125,7 @@ def _plan(source: PlanSource, options: Options) -> Advice:
     return _plan_saved(profile_file.read_profile(path), str(path), options)
 
 
-def _plan_study(folder: Path, options: Options) -> Advice:
+def _plan_study(folder: Path, options: PlanOptions) -> Advice:
     from handofftax.app.api.sources import from_study
     from handofftax.app.api.tune_results import advice_of
     from handofftax.jobs.study import Study
@@ -146,16 +134,16 @@ def _plan_study(folder: Path, options: Options) -> Advice:
     with Study.open(folder) as study:
         if is_tuned(study):
             return advice_of(study, options)
-    source = from_study(folder, **{name: options.get(name) for name in ("config", "check", "method")})
+    source = from_study(folder, config=options.config, check=options.check, method=options.method)
     return replace(plan_for(source, options), study=folder)
 
 
-def _plan_saved(saved: profile_file.SavedProfile, name: str, options: Options) -> Advice:
+def _plan_saved(saved: profile_file.SavedProfile, name: str, options: PlanOptions) -> Advice:
     profile = saved.profile
     for option, own in (("check", profile.check), ("method", profile.method)):
-        if options.get(option, own) != own:
+        if options.given.get(option, own) != own:
             raise BadInput(f"{name} is fixed at the {option} {own!r}. Only a study can be estimated afresh.")
-    if "depth" not in options and "depth" not in saved.job:
+    if options.depth is None and "depth" not in saved.job:
         unstated = Caveat("default_depth", f"No --depth was given, so this is for {DEFAULT_DEPTH} steps.")
         profile = replace(profile, caveats=(*profile.caveats, unstated))
     try:

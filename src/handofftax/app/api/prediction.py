@@ -8,8 +8,8 @@ from dataclasses import replace
 from msgspec import structs
 
 from handofftax.app.api.loop import run_sync
+from handofftax.app.api.options import ChoiceOptions, TrialOptions
 from handofftax.app.api.probe import default_budget
-from handofftax.app.api.setup import Options
 from handofftax.app.api.sources import read_source
 from handofftax.app.paper import predictions
 from handofftax.app.paper.predictions import STATEMENTS, Calibrated, Contest, PredictionResult
@@ -29,38 +29,25 @@ DEFAULT_EPISODES = 400
 Resume = Callable[[Configuration], Setup]
 
 _VERIFIER_JOB = "prediction-6"
-_NOT_FOR_PREDICTIONS = (
-    "chunk",
-    "note_tokens",
-    "objective",
-    "target",
-    "margin",
-    "job_budget",
-    "no_cache",
-    "ray",
-)
+_NOT_FOR_PREDICTIONS = ("chunk", "note_tokens", "objective", "ray", *ChoiceOptions.declared)
 
 
 def try_prediction(
-    study: Study, number: int, episodes: int | None, against: str | None, resume: Resume, options: Options
+    study: Study, number: int, resume: Resume, options: TrialOptions
 ) -> PredictionResult | DryRun:
     """`resume` gives a stored configuration its task and its connection."""
-    if isinstance(number, bool) or number not in STATEMENTS:
+    if number not in STATEMENTS:
         raise BadInput(f"The predictions are numbered 1 to 6, not {number!r}.")
-    for option in _NOT_FOR_PREDICTIONS:
-        if option in options:
-            raise BadInput(
-                f"--{option.replace('_', '-')} does not apply to a prediction, which sets its own designs."
-            )
-    name = options.get("config")
+    options.refuse(_NOT_FOR_PREDICTIONS, "{} does not apply to a prediction, which sets its own designs.")
+    name = options.config
     if number == 2 and name is None and DEFAULT_CONFIG not in (stored := stored_configurations(study)):
-        name = next((each for each in stored if each != against), None)
-    setup, episodes = resume(load_configuration(study, name)), episodes or DEFAULT_EPISODES
+        name = next((each for each in stored if each != options.against), None)
+    setup, episodes = resume(load_configuration(study, name)), options.episodes or DEFAULT_EPISODES
     try:
         if number == 6:
             result = _verifiers(study, setup, episodes, options)
         else:
-            contests = _contests(study, number, setup, against, resume, options)
+            contests = _contests(study, number, setup, resume, options)
             result = _contested(study, number, contests, episodes, options)
     except predictions.Untestable as why:
         result = PredictionResult(
@@ -70,13 +57,13 @@ def try_prediction(
         return result
     if setup.configuration.simulated:
         result = structs.replace(result, warnings=(SIMULATED,))
-    if not options.get("dry_run"):
+    if not options.dry_run:
         study.put(f"{setup.configuration.name}/prediction", str(number), result)
     return result
 
 
 def _contests(
-    study: Study, number: int, setup: Setup, against: str | None, resume: Resume, options: Options
+    study: Study, number: int, setup: Setup, resume: Resume, options: TrialOptions
 ) -> list[Contest]:
     if number == 5:
         probes = probing.stored_probes(study, setup.configuration.name)
@@ -85,8 +72,8 @@ def _contests(
         )
     own = _calibrated(study, setup, options)
     if number == 2:
-        other = _other(study, setup, against)
-        if {"base_url", "header", "prices"} & options.keys():
+        other = _other(study, setup, options.against)
+        if {"base_url", "header", "prices"} & options.given.keys():
             raise BadInput(
                 "Each model is reached and priced as it was measured, so prediction 2 takes no --base-url, "
                 "--header or --prices."
@@ -95,11 +82,9 @@ def _contests(
     return {1: predictions.crossover, 3: predictions.chunk_size, 4: predictions.note_length}[number](own)
 
 
-def _calibrated(study: Study, setup: Setup, options: Options) -> Calibrated:
-    source = read_source(
-        study, config=setup.configuration.name, check=setup.check, method=options.get("method")
-    )
-    goal = replace(source.goal, depth=options.get("depth", source.goal.depth))
+def _calibrated(study: Study, setup: Setup, options: TrialOptions) -> Calibrated:
+    source = read_source(study, config=setup.configuration.name, check=setup.check, method=options.method)
+    goal = replace(source.goal, depth=options.depth or source.goal.depth)
     return Calibrated(replace(setup, check=source.profile.check), source.profile, goal)
 
 
@@ -128,29 +113,29 @@ def _other(study: Study, setup: Setup, name: str | None) -> Configuration:
 
 
 def _contested(
-    study: Study, number: int, contests: list[Contest], episodes: int, options: Options
+    study: Study, number: int, contests: list[Contest], episodes: int, options: TrialOptions
 ) -> PredictionResult | DryRun:
-    if options.get("dry_run"):
+    if options.dry_run:
         return predictions.dry_run(number, contests, episodes)
     budget = Budget()
     for contest in contests:
         others = (*contest.better.other_models, *contest.worse.other_models)
         budget = default_budget(contest.setup, options, others)
         contest.setup.require_ready(budget, others)
-    with shown_progress(options.get("progress", False)) as progress:
+    with shown_progress(options.progress) as progress:
         shown = [replace(contest, setup=replace(contest.setup, progress=progress)) for contest in contests]
         return predictions.judge(
             number, *run_sync(predictions.run_contests(study, number, shown, episodes, budget))
         )
 
 
-def _verifiers(study: Study, setup: Setup, episodes: int, options: Options) -> PredictionResult | DryRun:
+def _verifiers(study: Study, setup: Setup, episodes: int, options: TrialOptions) -> PredictionResult | DryRun:
     aim = setup.configuration.aim
     design = predictions.verifier_design(
-        setup, options.get("depth", aim.depth if aim else setup.task.depth), episodes
+        setup, options.depth or (aim.depth if aim else setup.task.depth), episodes
     )
     budget = default_budget(setup, options, ())
-    if options.get("dry_run"):
+    if options.dry_run:
         return probing.dry_run(setup, design, budget, study.spent(setup.configuration.name, _VERIFIER_JOB))
     setup.require_ready(budget)
 
@@ -158,5 +143,5 @@ def _verifiers(study: Study, setup: Setup, episodes: int, options: Options) -> P
         async with open_session(study, shown, _VERIFIER_JOB, budget) as session:
             return await predictions.run_verifiers(session, design), session.ceiling.spent
 
-    with shown_progress(options.get("progress", False)) as progress:
+    with shown_progress(options.progress) as progress:
         return predictions.judge(6, *run_sync(run(replace(setup, progress=progress))))

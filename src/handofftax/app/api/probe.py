@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any
 
 from msgspec import structs
 
+from handofftax.app.api.arguments import as_size
 from handofftax.app.api.loop import run_sync
-from handofftax.app.api.options import Counts, count, counts
-from handofftax.app.api.setup import Options, budget_of, make_setup, model_names, study_folder, thinking_level
+from handofftax.app.api.options import MOST_SAMPLES, ConnectionOptions, MeasureOptions
+from handofftax.app.api.setup import make_setup, model_names, spent_so_far, study_folder
 from handofftax.app.api.sources import read_source
 from handofftax.app.report.blocks import Block
 from handofftax.app.report.progress import shown_progress
 from handofftax.app.report.words import probe as probe_words
-from handofftax.core.calls import Spent
 from handofftax.core.display import Displayable
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.policy import ONE_AGENT, Policy
@@ -27,10 +27,8 @@ from handofftax.jobs.configuration import Aim, stored_configurations
 from handofftax.jobs.results import DryRun, Measurement
 from handofftax.jobs.session import Setup, open_session
 from handofftax.jobs.study import Study
-from handofftax.tasks.loading import TaskSource
 
 USUAL_SAMPLES = 9
-MOST_SAMPLES = 256
 USUAL_PROBLEMS = 2_000
 MANY_PROBLEMS = 20_000
 """For a job longer than the usual probe, or where a budget sets the size."""
@@ -50,18 +48,10 @@ class ProbeAnalysis(Displayable):
         return probe_words.blocks(self.probe)
 
 
-def measure_probe(
-    task: TaskSource | None,
-    name: str,
-    options: Options,
-    *,
-    problems: int | None,
-    samples: int | None,
-    levels: Counts | None,
-) -> Measurement | DryRun:
+def measure_probe(name: ProbeName, options: MeasureOptions) -> Measurement | DryRun:
     models = model_names(options)
-    _refuse_what_does_not_apply(name, options, models, samples, levels)
-    setup = make_setup(task, options)
+    _refuse_what_does_not_apply(name, options, models)
+    setup = make_setup(options.task, options)
     if not setup.task.labelled:
         raise BadInput(f"{setup.task.name} has no targets, so nothing can be measured. `run` needs none.")
     setup.configuration.require_step_check(setup.check)
@@ -70,27 +60,27 @@ def measure_probe(
 
     folder = study_folder(setup, options)
     aim, setting = _setting(folder, setup, options)
-    if aim is not None and aim.check and "check" not in options:
+    if aim is not None and aim.check and options.check is None:
         setup = replace(setup, check=aim.check)
-    depth = options.get("depth", aim.depth if aim else setup.task.depth)
-    usual = MANY_PROBLEMS if "budget" in options or depth > USUAL_PROBLEMS else USUAL_PROBLEMS
+    depth = options.depth or (aim.depth if aim else setup.task.depth)
+    usual = MANY_PROBLEMS if options.budget is not None or depth > USUAL_PROBLEMS else USUAL_PROBLEMS
     design = probing.Design(
-        name=cast("ProbeName", name),
+        name=name,
         setting=setting,
-        problems=usual if problems is None else count("problems", problems, 2),
+        problems=options.problems or usual,
         depth=depth,
-        objective=options.get("objective", aim.objective if aim else setup.task.objective),
-        samples=_samples(samples, models),
+        objective=options.objective or (aim.objective if aim else setup.task.objective),
+        samples=_samples(options.samples, models),
         ensemble=models if len(models) > 1 else (),
-        levels=_thinking_levels(levels, setup) if name == "thinking" else (),
-        sizes=_batch_sizes(levels, setting.steps) if name == "batch" else (),
+        levels=_thinking_levels(options.levels, setup) if name == "thinking" else (),
+        sizes=_batch_sizes(options.levels, setting.steps) if name == "batch" else (),
     )
     budget = default_budget(setup, options, (*setting.policy.other_models, *models))
-    if options.get("dry_run"):
-        return probing.dry_run(setup, design, budget, _spent(folder, setup, design.job))
+    if options.dry_run:
+        return probing.dry_run(setup, design, budget, spent_so_far(folder, setup, design.job))
 
     setup.require_ready(budget, [*setting.policy.other_models, *design.ensemble])
-    with Study.open(folder, write=True) as study, shown_progress(options.get("progress", False)) as progress:
+    with Study.open(folder, write=True) as study, shown_progress(options.progress) as progress:
         return run_sync(_probe(study, replace(setup, progress=progress), design, budget))
 
 
@@ -109,33 +99,27 @@ async def _probe(study: Study, setup: Setup, design: probing.Design, budget: Bud
     )
 
 
-def _refuse_what_does_not_apply(
-    name: str, options: Options, models: tuple[str, ...], samples: object, levels: object
-) -> None:
-    if name not in get_args(ProbeName):
-        raise BadInput(f"There is no probe {name!r}. The probes are: {', '.join(get_args(ProbeName))}.")
-    for option in _NOT_FOR_PROBES:
-        if option in options:
-            raise BadInput(f"--{option} does not apply to a probe, which --problems and --budget size.")
-    if name != "samples" and (len(models) > 1 or samples is not None):
+def _refuse_what_does_not_apply(name: ProbeName, options: MeasureOptions, models: tuple[str, ...]) -> None:
+    options.refuse(_NOT_FOR_PROBES, "{} does not apply to a probe, which --problems and --budget size.")
+    if name != "samples" and (len(models) > 1 or options.samples):
         raise BadInput("--samples, and several models as an ensemble, are for --probe samples.")
-    if levels is not None and name not in ("thinking", "batch"):
+    if options.levels and name not in ("thinking", "batch"):
         raise BadInput("--levels is for --probe thinking and --probe batch.")
     if len(set(models)) < len(models):
         raise BadInput("A model is named twice. The models of an ensemble must differ.")
 
 
-def default_budget(setup: Setup, options: Options, other_models: tuple[str, ...]) -> Budget:
+def default_budget(setup: Setup, options: ConnectionOptions, other_models: tuple[str, ...]) -> Budget:
     """As for calibration, except that the simulator needs no ceiling: the number of problems ends it."""
-    if "budget" in options or setup.configuration.simulated:
-        return budget_of(options)
-    if not options.get("dry_run"):
+    if options.budget is not None or setup.configuration.simulated:
+        return options.budget or Budget()
+    if not options.dry_run:
         # A default ceiling is no consent to send anything away, to any model of an ensemble.
         setup.require_ready(Budget(), other_models)
     return QUICK_BUDGET if setup.configuration.settings.model.name.startswith("local/") else DEFAULT_BUDGET
 
 
-def _setting(folder: Path, setup: Setup, options: Options) -> tuple[Aim | None, Setting]:
+def _setting(folder: Path, setup: Setup, options: MeasureOptions) -> tuple[Aim | None, Setting]:
     """As the options say; else as the study's earlier probes; else the task's own design, or the plan's."""
     task, config = setup.task, setup.configuration.name
     aim = earlier = planned = None
@@ -144,9 +128,9 @@ def _setting(folder: Path, setup: Setup, options: Options) -> tuple[Aim | None, 
             stored = stored_configurations(study).get(config)
             if stored is not None and study.has_calls(config):
                 aim, earlier = stored.aim, probing.stored_setting(study, config)
-            if aim and not earlier and "chunk" not in options and probing.own_policy(task) is None:
+            if aim and not earlier and options.chunk is None and probing.own_policy(task) is None:
                 planned = _planned(study, config)
-    depth = options.get("depth", aim.depth if aim else task.depth)
+    depth = options.depth or (aim.depth if aim else task.depth)
     if (asked := _asked_policy(setup, options, aim, depth)) is None and earlier is not None:
         return aim, earlier
     return aim, probing.usual_setting(task, task.steps_in(0, depth), asked or planned)
@@ -160,12 +144,14 @@ def _planned(study: Study, config: str) -> Policy | None:
     return make_plan(source.profile, source.goal, brief=True).policy
 
 
-def _asked_policy(setup: Setup, options: Options, aim: Aim | None, depth: int) -> Policy | None:
-    chunks, notes = (
-        counts("chunk", options.get("chunk"), 1),
-        counts("note_tokens", options.get("note_tokens"), 0),
-    )
-    shape = {name: options[name] for name in ("note_prompt", "note_model", "keep_recent") if name in options}
+def _asked_policy(setup: Setup, options: MeasureOptions, aim: Aim | None, depth: int) -> Policy | None:
+    chunks, notes = options.chunk, options.note_tokens
+    stated = {
+        "note_prompt": options.note_prompt,
+        "note_model": options.note_model,
+        "keep_recent": options.keep_recent,
+    }
+    shape = {name: value for name, value in stated.items() if value is not None}
     if max(len(chunks or ()), len(notes or ())) > 1:
         raise BadInput("A probe runs under one design: give one --chunk, and one --note-tokens.")
     if chunks is None:
@@ -183,38 +169,27 @@ def _asked_policy(setup: Setup, options: Options, aim: Aim | None, depth: int) -
 
 
 def _samples(given: int | None, models: tuple[str, ...]) -> int:
-    least = max(2, len(models))
-    samples = max(USUAL_SAMPLES, 2 * len(models)) if given is None else count("samples", given, least)
-    if samples > MOST_SAMPLES:
-        raise BadInput(f"samples must be at most {MOST_SAMPLES}, not {samples}.")
-    return samples
+    return as_size("samples", given or max(USUAL_SAMPLES, 2 * len(models)), len(models), MOST_SAMPLES)
 
 
-def _thinking_levels(given: Counts | None, setup: Setup) -> tuple[int | str, ...]:
+def _thinking_levels(given: tuple[int | str, ...] | None, setup: Setup) -> tuple[int | str, ...]:
     """By default, the study's own budget once, three and five times; or the efforts that most models take."""
-    if given is not None:
-        parts = given.split(",") if isinstance(given, str) else [given] if isinstance(given, int) else given
-        if not parts:
-            raise BadInput("levels needs at least one thinking budget or effort.")
-        return tuple(dict.fromkeys(map(thinking_level, parts)))
+    if given:
+        return given
     model = setup.configuration.settings.model
     own = model.thinking if isinstance(model.thinking, int) else None
     unit = own or {"sim": 1024, "local": 128}.get(model.name.partition("/")[0])
     return (unit, 3 * unit, 5 * unit) if unit else ("low", "medium", "high")
 
 
-def _batch_sizes(given: Counts | None, records: int) -> tuple[int, ...]:
-    sizes = counts("levels", given, 1) or (*(size for size in _BATCH_SIZES if size < records), records)
+def _batch_sizes(given: tuple[int | str, ...] | None, records: int) -> tuple[int, ...]:
+    sizes = tuple(sorted(as_size("levels", size) for size in given or ())) or (
+        *(size for size in _BATCH_SIZES if size < records),
+        records,
+    )
     if max(sizes) > records:
         raise BadInput(
             f"A batch of {max(sizes)} is more than the {records} records of an episode. "
             f"Give --depth {max(sizes)}, on a file that has enough."
         )
     return sizes
-
-
-def _spent(folder: Path, setup: Setup, job: str) -> Spent:
-    if not Study.exists(folder):
-        return Spent()
-    with Study.open(folder) as study:
-        return study.spent(setup.configuration.name, job)

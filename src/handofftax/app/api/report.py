@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
-from handofftax.app.api.options import checked, count
-from handofftax.app.api.plan_options import PlanOptions
+from handofftax.app.api.arguments import public
+from handofftax.app.api.options import PlanOptions, ReportOptions
 from handofftax.app.api.report_page import EXAMPLES, page_of_plan, page_of_study
 from handofftax.app.api.writing import require_writable, write_lines
 from handofftax.app.report.blocks import Block, Verbatim
@@ -59,43 +59,33 @@ class Report(Displayable):
         )
 
 
-def report(
-    study: str | Path,
-    *,
-    out: str | Path | None = None,
-    figures: str | Path | None = None,
-    examples: int = EXAMPLES,
-    **options: Unpack[PlanOptions],
-) -> Report:
+def report_with(options: ReportOptions) -> Report:
     """Write the page to `out`, or into the study, and each chart as SVG and PNG into the folder `figures`.
 
     `examples` is how many failed steps and notes it quotes. The other options are those of `plan`.
     """
-    given = checked(options, PlanOptions.__annotations__)
-    quoted = count("examples", examples, 0)
+    out, figures = options.out, options.figures
+    quoted = EXAMPLES if options.examples is None else options.examples
     if figures is not None:
         files.require_matplotlib()
-        if Path(figures).expanduser().is_file():
+        if figures.is_file():
             raise BadInput(f"{figures} is a file. Name a folder for the figures.")
-    with Study.open(study) as opened:
+    with Study.open(options.study) as opened:
         target = require_writable(opened.folder / FILE_NAME if out is None else out)
-        page = page_of_study(opened, given, quoted)
+        page = page_of_study(opened, PlanOptions.of(options), quoted)
     html = page.html()
     write_lines(target, [html])
-    drawn = () if figures is None else _write_figures(page, Path(figures).expanduser())
+    drawn = () if figures is None else _write_figures(page, figures)
     return Report(path=target, figures=drawn, html=html)
 
 
-def write_report(
-    study: Study,
-    source: Source,
-    plan: Plan,
-    out: Path | None = None,
-    options: Mapping[str, Any] | None = None,
-) -> Path:
+report = public(ReportOptions, report_with)
+
+
+def write_report(study: Study, source: Source, plan: Plan, options: PlanOptions) -> Path:
     """The page for a plan that is already made, from `source` with these `options`."""
-    page = page_of_plan(study, source, plan, options or {}, EXAMPLES)
-    return write_lines(out or study.folder / FILE_NAME, [page.html()])
+    page = page_of_plan(study, source, plan, options, EXAMPLES)
+    return write_lines(study.folder / FILE_NAME, [page.html()])
 
 
 def _write_figures(page: Page, folder: Path) -> tuple[Path, ...]:

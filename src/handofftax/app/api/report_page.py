@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
+from handofftax.app.api.options import PlanOptions
 from handofftax.app.api.plan import plan_for
-from handofftax.app.api.plan_options import flags
 from handofftax.app.api.report_settings import settings_section, shortened, tuned_settings
 from handofftax.app.api.sources import Source, read_source
 from handofftax.app.api.tune_results import advice_of
@@ -41,18 +40,16 @@ from handofftax.jobs.fit.results import FitResult
 from handofftax.jobs.study import Study
 from handofftax.jobs.trial_results import stored_trials
 
-Options = Mapping[str, Any]
-
 EXAMPLES = 3
 
 
-def page_of_study(study: Study, options: Options, examples: int) -> Page:
+def page_of_study(study: Study, options: PlanOptions, examples: int) -> Page:
     if tuning.is_tuned(study):
         return _tuned_page(study, options)
     try:
-        source = read_source(study, **{name: options.get(name) for name in ("config", "check", "method")})
+        source = read_source(study, config=options.config, check=options.check, method=options.method)
     except BadInput as error:
-        if options or stored_configurations(study) or not (sections := _fits(study)):
+        if options.given or stored_configurations(study) or not (sections := _fits(study)):
             raise
         words = Answer(
             headline="What your data show, short of a recommendation.",
@@ -62,14 +59,14 @@ def page_of_study(study: Study, options: Options, examples: int) -> Page:
     return page_of_plan(study, source, plan_for(source, options), options, examples)
 
 
-def page_of_plan(study: Study, source: Source, plan: Plan, options: Options, examples: int) -> Page:
+def page_of_plan(study: Study, source: Source, plan: Plan, options: PlanOptions, examples: int) -> Page:
     configuration = source.configuration
     if len(stored_configurations(study)) > 1 and configuration is not None:
-        options = {**options, "config": configuration.name}
+        options = options.changed(config=configuration.name)
     planned = replace(source, goal=plan.goal)
 
     def answer_for(changes: dict[str, int]) -> Answer:
-        changed = {**options, **changes}
+        changed = options.changed(**changes)
         command = _command("plan", study, changed)
         try:
             return answer(plan_for(planned, changed, brief=True), command)
@@ -105,7 +102,7 @@ def _sections(study: Study, source: Source, plan: Plan, examples: int) -> Iterat
         yield from example_sections(study, configuration.name, observations, examples)
 
 
-def _tuned_page(study: Study, options: Options) -> Page:
+def _tuned_page(study: Study, options: PlanOptions) -> Page:
     plan = advice_of(study, options)
     own, policies = tuned_parts(plan, _command("plan", study, options))
     curve = curve_section(plan, Graded())
@@ -143,8 +140,8 @@ def _protocol(study: Study, configuration: Configuration) -> Section | None:
     )
 
 
-def _command(name: str, study: Study, options: Options) -> str:
+def _command(name: str, study: Study, options: PlanOptions) -> str:
     """For the current folder, or else for the one that holds the study."""
     folder, here = study.folder.resolve(), Path.cwd().resolve()
     named = folder.relative_to(here).as_posix() if folder.is_relative_to(here) else folder.name
-    return shlex.join(["handofftax", name, named, *flags(options)])
+    return shlex.join(["handofftax", name, named, *options.words()])

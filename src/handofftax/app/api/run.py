@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
 
 from msgspec import structs
 
+from handofftax.app.api.arguments import public
 from handofftax.app.api.loop import run_sync
-from handofftax.app.api.options import RunOptions, checked
-from handofftax.app.api.setup import budget_of, make_setup, study_folder
+from handofftax.app.api.options import RunOptions
+from handofftax.app.api.setup import make_setup, study_folder
 from handofftax.app.api.writing import require_writable, write_lines
 from handofftax.app.report.progress import shown_progress
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.policy import Assignment
-from handofftax.integrations.policies import PolicySource, load_policy
+from handofftax.integrations.policies import load_policy
 from handofftax.jobs import run as work
 from handofftax.jobs.budget import Budget
 from handofftax.jobs.dry_run import expected_outlay, guess_sizes
@@ -23,39 +23,32 @@ from handofftax.jobs.notices import call_notices
 from handofftax.jobs.results import DryRun, RunResult
 from handofftax.jobs.session import Setup, open_session
 from handofftax.jobs.study import Study
-from handofftax.tasks.loading import TaskSource
 
 
-def run(
-    task: TaskSource,
-    *,
-    policy: PolicySource,
-    out: str | Path | None = None,
-    episodes: int | None = None,
-    depth: int | None = None,
-    **options: Unpack[RunOptions],
-) -> RunResult | DryRun:
+def run_with(options: RunOptions) -> RunResult | DryRun:
     """Run `task` under `policy`. `out` gets one JSON line a step. The same call again resumes."""
-    given = checked(options, RunOptions.__annotations__, episodes=episodes, depth=depth)
-    chosen = load_policy(policy)
-    setup = make_setup(task, given)
-    assignments = work.assignments_of(setup.task, chosen, depth, episodes)
-    if given.get("dry_run"):
+    chosen = load_policy(options.policy)
+    setup = make_setup(options.task, options)
+    assignments = work.assignments_of(setup.task, chosen, options.depth, options.episodes)
+    if options.dry_run:
         return expected_outlay(assignments, setup.task, guess_sizes(setup.task), setup.configuration.prices)
 
-    budget = budget_of(given)
+    budget = options.budget or Budget()
     setup.require_ready(budget, chosen.other_models)
-    if out is not None:
-        require_writable(out, unless=[setup.configuration.recipe.source, policy])
+    if (out := options.out) is not None:
+        require_writable(out, unless=[setup.configuration.recipe.source, options.policy])
     with (
-        Study.open(study_folder(setup, given), write=True) as study,
-        shown_progress(given.get("progress", False)) as progress,
+        Study.open(study_folder(setup, options), write=True) as study,
+        shown_progress(options.progress) as progress,
     ):
         return run_sync(_run(study, replace(setup, progress=progress), assignments, budget, out))
 
 
+run = public(RunOptions, run_with)
+
+
 async def _run(
-    study: Study, setup: Setup, assignments: list[Assignment], budget: Budget, out: str | Path | None
+    study: Study, setup: Setup, assignments: list[Assignment], budget: Budget, out: Path | None
 ) -> RunResult:
     job = work.job_name(assignments[0].policy, assignments[0].depth)
     async with open_session(study, setup, job, budget) as session:

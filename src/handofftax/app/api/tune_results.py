@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
+from handofftax.app.api.options import PlanOptions
 from handofftax.app.api.plan_results import Advice
-from handofftax.core.errors import BadInput
 from handofftax.jobs.study import Study
 from handofftax.jobs.tune import TunedPlan, tuned_plan
 
@@ -29,11 +27,13 @@ class TunedAdvice(TunedPlan, Advice):
     __repr__ = Advice.__repr__
 
 
-def advice_of(study: Study, options: Mapping[str, Any]) -> TunedAdvice:
+def advice_of(study: Study, options: PlanOptions) -> TunedAdvice:
     """`options` are those of `plan`, of which few apply."""
-    if unfit := [name.replace("_", "-") for name in options if name not in ("objective", "margin")]:
-        raise BadInput(
-            f"A study made by `tune` is of one agent's own job, so it takes no --{unfit[0]}. "
-            "For a what-if, export it --to profile and plan from that."
-        )
-    return TunedAdvice(**vars(tuned_plan(study, **options)), study=study.folder)
+    options.refuse(
+        [name for name in options.given if name not in ("objective", "margin")],
+        "A study made by `tune` is of one agent's own job, so it takes no {}. "
+        "For a what-if, export it --to profile and plan from that.",
+    )
+    return TunedAdvice(
+        **vars(tuned_plan(study, objective=options.objective, margin=options.margin)), study=study.folder
+    )

@@ -1,4 +1,4 @@
-"""The command line: parse, call, print. A command's file is imported only when it is wanted."""
+"""The command line: parse, call, print."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def make_app() -> App:
         suppress_keyboard_interrupt=False,
     )
     for order, (name, summary) in enumerate(COMMANDS.items()):
-        app.command(f"handofftax.app.cli.{name}:command", name=name, help=summary, sort_key=order)
+        app.command(f"handofftax.app.cli.commands:{name}", name=name, help=summary, sort_key=order)
     return app
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from handofftax.app.api.plan_options import flags
+from handofftax.app.api.options import PlanOptions
 from handofftax.app.cli import output
 
 if TYPE_CHECKING:
@@ -33,22 +33,25 @@ def on_study(command: str, study: str | Path, config: str | None = None, *more: 
     return shlex.join(["handofftax", command, str(study), *named, *more])
 
 
-def show_advice(advice: Advice, options: Mapping[str, Any]) -> None:
+def show_advice(advice: Advice, options: PlanOptions) -> None:
     """The plan, and what to type next. `options` are those that shaped it."""
     output.show(advice)
     output.show_commands(_next_commands(advice, options))
 
 
-def _next_commands(advice: Advice, options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def _next_commands(advice: Advice, options: PlanOptions) -> Iterator[tuple[str, str]]:
     configuration, study = advice.configuration, advice.study
     if study is not None and advice.profile.method == "outcomes":
         yield (
             "To confirm it",
             on_study(
-                "trial", study, None, *(["--policy", json.dumps(advice.policy.to_dict())] if options else [])
+                "trial",
+                study,
+                None,
+                *(["--policy", json.dumps(advice.policy.to_dict())] if options.given else []),
             ),
         )
-        yield "To use it", on_study("export", study, None, *flags(options), "--to", "policy")
+        yield "To use it", on_study("export", study, None, *options.words(), "--to", "policy")
         return
     if study is None or configuration is None:
         yield "The policy", json.dumps(advice.policy.to_dict())
@@ -62,19 +65,21 @@ def _next_commands(advice: Advice, options: Mapping[str, Any]) -> Iterator[tuple
 
 
 def _on_measured_study(
-    advice: Advice, study: Path, configuration: Configuration, options: Mapping[str, Any]
+    advice: Advice, study: Path, configuration: Configuration, options: PlanOptions
 ) -> Iterator[tuple[str, str]]:
     from handofftax.inference.plan.caveats import HOPELESS_ACCURACY
 
-    shaping = flags({**options, "config": None})
+    shaping = options.changed(config=None).words()
     if advice.warns("too_weak"):
         if not advice.goal.counts_steps and advice.choice.step_accuracy.value >= HOPELESS_ACCURACY:
-            by_steps = flags({**options, "config": None, "objective": "step-accuracy"})
+            by_steps = options.changed(config=None, objective="step-accuracy").words()
             yield "To count steps", on_study("plan", study, configuration.name, *by_steps)
         return
     if advice.verdict == "undecided" and configuration.recipe.source and configuration.aim:
         yield "To measure more", _measure_more(advice, configuration)
-    elif advice.choice != advice.single and len(shaping) == len(flags(options, _SHARED_WITH_TRIAL)):
+    elif advice.choice != advice.single and len(shaping) == len(
+        options.of(options, _SHARED_WITH_TRIAL).words()
+    ):
         ceiling = ["--budget", _size(_trial_tokens(advice))] if _is_remote(configuration) else []
         yield "To test the forecast", on_study("trial", study, configuration.name, *shaping, *ceiling)
     yield "To use it", on_study("export", study, configuration.name, *shaping, "--to", "policy")

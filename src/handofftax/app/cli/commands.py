@@ -1,0 +1,187 @@
+"""The commands. Each imports its function only when it runs, so that help comes at once."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Annotated, Any
+
+from cyclopts import Group, Parameter
+
+from handofftax.app.api import options as declared
+from handofftax.app.api.arguments import Arg, Parsed, parameter, switch
+from handofftax.app.api.options import ChoiceOptions, PlanOptions
+from handofftax.app.cli import output
+from handofftax.app.cli.next_steps import on_study, show_advice
+from handofftax.core.errors import BadInput
+
+_MAIN = "Main options"
+_GROUPS = {name: Group(name, sort_key=n) for n, name in enumerate(("Input", _MAIN, *declared.GROUPS))}
+
+
+def _flag(option: Arg[Any, Any], is_main: bool) -> inspect.Parameter:
+    by_place = option.positional and not option.flag
+    group = _GROUPS["Input" if by_place else _MAIN if is_main else option.group]
+    made = parameter(option, by_place)
+    hints: Any = (
+        option.hint if made.default is made.empty else option.hint | None,
+        Parameter(name=option.flag, help=option.help, group=group, metavar=option.metavar),
+    )
+    return made.replace(
+        annotation=Annotated[hints],
+        default=made.empty if made.default is made.empty else None,
+        kind=made.POSITIONAL_ONLY if made.kind == made.POSITIONAL_OR_KEYWORD else made.kind,
+    )
+
+
+def _command(kind: type[Parsed]) -> Callable[[Callable[[Parsed], None]], Callable[..., None]]:
+    """Give a function of parsed options the signature from which cyclopts makes its flags."""
+
+    def decorate(function: Callable[[Parsed], None]) -> Callable[..., None]:
+        def command(*arguments: object, **keywords: object) -> None:
+            shown = {"progress": True} if "progress" in kind.declared else {}
+            function(kind(*arguments, **keywords, **shown))
+
+        placed = [name for name, option in kind.declared.items() if option.positional]
+        ordered = [kind.declared[name] for name in dict.fromkeys([*placed, *kind.main, *kind.declared])]
+        parameters = [_flag(option, option.name in kind.main) for option in ordered if option.flag != ""]
+        command.__annotations__ = {each.name: each.annotation for each in parameters}
+        command.__doc__ = function.__doc__
+        vars(command)["__signature__"] = inspect.Signature(parameters)
+        return command
+
+    return decorate
+
+
+@_command(declared.AdviseOptions)
+def advise(options: declared.AdviseOptions) -> None:
+    """Measure, plan and report. With no arguments, the quick task on the embedded model."""
+    from handofftax.app.api.advise import advise_with
+    from handofftax.jobs.results import DryRun
+
+    if isinstance(result := advise_with(options), DryRun):
+        output.show(result)
+        return
+    # The study remembers the other options, so the next commands need not repeat them.
+    show_advice(result, PlanOptions.of(options, ChoiceOptions.declared))
+    output.show_lines([f"The report is at {result.report}"])
+
+
+@_command(declared.MeasureOptions)
+def measure(options: declared.MeasureOptions) -> None:
+    """Calibrate a model on a task. The same command again resumes; a larger --budget adds to the study."""
+    from handofftax.app.api.measure import measure_with
+    from handofftax.jobs.results import DryRun
+
+    output.show(result := measure_with(options))
+    if not isinstance(result, DryRun):
+        then = "report" if options.preset else "plan"
+        output.show_commands([("Next", on_study(then, result.study, result.config))])
+
+
+@_command(declared.PlanCall)
+def plan(options: declared.PlanCall) -> None:
+    """Forecast every design and choose one, with no model call."""
+    from handofftax.app.api.plan import plan_with
+    from handofftax.app.api.plan_results import Advice
+
+    if isinstance(result := plan_with(options), Advice):
+        show_advice(result, PlanOptions.of(options))
+    else:
+        output.show(result)
+
+
+@_command(declared.TrialOptions)
+def trial(options: declared.TrialOptions) -> None:
+    """Store the forecast, then run the choice against a baseline on episodes that calibration never saw."""
+    from handofftax.app.api.trial import trial_with
+    from handofftax.jobs.results import TrialResult
+
+    output.show(result := trial_with(options))
+    if isinstance(result, TrialResult):
+        output.show_commands([("Next", on_study("report", options.study, options.config))])
+
+
+@_command(declared.RunOptions)
+def run(options: declared.RunOptions) -> None:
+    """Do a task's work under a policy. The same command again resumes."""
+    from handofftax.app.api.run import run_with
+
+    output.show(run_with(options))
+
+
+@_command(declared.FitOptions)
+def fit(options: declared.FitOptions) -> None:
+    """Read your evaluation results and traces, and estimate what they support.
+
+    Tables: CSV, TSV, JSON, JSON Lines, Parquet, xlsx. Traces: Inspect AI, OpenTelemetry, OpenInference,
+    Langfuse, mini-swe-agent, lm-evaluation-harness, promptfoo, Claude Code, Codex CLI.
+    """
+    from handofftax.app.api.fit import fit_with
+
+    output.show(result := fit_with(options))
+    if result.study:
+        output.show_commands([("Next", on_study("plan", result.study))])
+
+
+@_command(declared.TuneOptions)
+def tune(options: declared.TuneOptions) -> None:
+    """Find the policy for your own agent, from whole runs under policies assigned at random.
+
+    CMD gets HANDOFFTAX_CASE and HANDOFFTAX_POLICY in its environment. Its last line of output is
+    {"success": true, "loads": [prompt tokens of each step], "handoffs": 2}, and may add score, cost_usd
+    and usage. The same command again resumes; a larger limit adds to the study.
+    """
+    from handofftax.app.api.tune import tune_with
+    from handofftax.jobs.results import DryRun
+
+    if isinstance(result := tune_with(options), DryRun):
+        output.show(result)
+    else:
+        show_advice(result, PlanOptions())
+
+
+@_command(declared.ReportOptions)
+def report(options: declared.ReportOptions) -> None:
+    """Write a study's report, as one HTML file that opens offline."""
+    from handofftax.app.api.report import report_with
+
+    output.show(report_with(options))
+
+
+@_command(declared.ExportOptions)
+def export(options: declared.ExportOptions) -> None:
+    """Write a study's policy, profile or calls, or code for a framework."""
+    from handofftax.app.api.export import export_with
+    from handofftax.app.report.blocks import cautions
+    from handofftax.app.report.console import console, to_rich
+
+    exported = export_with(options)
+    console(stderr=True).print(to_rich(cautions(exported.warnings)))
+    if output.wants_json():
+        output.show_json(exported.to_dict())
+    elif exported.out is None:
+        sys.stdout.write(exported.text)
+    else:
+        output.show_lines([f"Wrote {exported.out}"])
+
+
+class _PaperFlags(declared.PaperOptions):
+    main = ("out", "no_figures")
+    no_figures = switch(declared.JOB, "Only the numbers.")
+
+
+@_command(_PaperFlags)
+def paper(options: _PaperFlags) -> None:
+    """Recompute the paper's numbers beside the printed ones, and redraw Figures 2 to 6."""
+    from handofftax.app.api.paper import paper_with
+
+    if options.no_figures and options.out:
+        raise BadInput("Give --out or --no-figures, not both.")
+    by_default = not (options.no_figures or options.out)
+    can_draw = find_spec("matplotlib") is not None
+    output.show(paper_with(options.changed(out="paper-figures") if by_default and can_draw else options))
+    if by_default and not can_draw:
+        output.show_commands([("For the figures, in a clone of handofftax", "pip install '.[figures]'")])
