@@ -39,7 +39,7 @@ def probed(folder):
 
 def tuned(folder):
     def agent(case, policy):
-        limit = policy["compact_at_tokens"]
+        limit = policy.compact_at_tokens
         loads = [1000 + 500 * step % (limit - 1000 if limit else 10**9) for step in range(30)]
         return {
             "success": bool(limit) or case % 3 == 0,
