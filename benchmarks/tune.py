@@ -9,7 +9,7 @@ from benchmarks.tune_agents import AGENTS, Agent, knee
 from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.inference.estimate.outcomes.costs import AgentPrices, mean_costs
 from handofftax.inference.estimate.outcomes.posterior import fit
-from handofftax.inference.estimate.outcomes.runs import AgentRun, GradedRun, results_of
+from handofftax.inference.estimate.outcomes.runs import AgentRun, ObservedRun, results_of
 from handofftax.inference.estimate.outcomes.typical import TypicalRun
 from handofftax.jobs.tune import schedule
 from handofftax.jobs.tune.search import Search, candidates_of, choose, policies_to_try
@@ -125,7 +125,7 @@ def paired(agent, policies, cases, seed=0):
     rng = np.random.default_rng(seed)
     numbers, assigned = np.repeat(np.arange(cases), len(policies)), policies * cases
     outcomes = agent.outcomes(agent.cases(cases, rng)[numbers], assigned, rng)
-    return [GradedRun(int(case), *rest) for case, *rest in zip(numbers, assigned, outcomes, strict=True)]
+    return [ObservedRun(int(case), *rest) for case, *rest in zip(numbers, assigned, outcomes, strict=True)]
 
 
 def apart(points, **traits):

@@ -73,7 +73,7 @@ class TaxShape:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Handoff:
+class HandoffCost:
     """What one note length costs. Arrays have one row a draw."""
 
     note_tokens: int
@@ -113,7 +113,7 @@ class Profile:
     base_tokens: float
     step_tokens: float
     """Step t of one agent has load `base_tokens + t * step_tokens`."""
-    handoffs: tuple[Handoff, ...]
+    handoffs: tuple[HandoffCost, ...]
     difficulty_variance: Floats
     """One a draw. Each episode's losses are scaled by a gamma variable of mean 1 and this variance."""
     scored_share: float = 1.0

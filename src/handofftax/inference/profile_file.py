@@ -19,7 +19,7 @@ from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
 from handofftax.core.estimates import as_json
 from handofftax.data import files
-from handofftax.inference.profile import CurveDraws, Handoff, Profile
+from handofftax.inference.profile import CurveDraws, HandoffCost, Profile
 from handofftax.theory import curves
 
 PROFILE_VERSION = 1
@@ -172,7 +172,7 @@ def _exact(given: _File) -> Profile:
         base_tokens=given.base_tokens,
         step_tokens=given.step_tokens,
         handoffs=tuple(
-            Handoff(
+            HandoffCost(
                 note_tokens=handoff.note_tokens,
                 note_tokens_produced=handoff.note_tokens,
                 added_tokens=handoff.note_tokens if handoff.added_tokens is None else handoff.added_tokens,

@@ -17,7 +17,7 @@ from handofftax.core.calls import Spent
 from handofftax.core.errors import BadInput
 from handofftax.core.estimates import Estimate
 from handofftax.inference.plan import Goal
-from handofftax.inference.profile import Handoff, Profile
+from handofftax.inference.profile import HandoffCost, Profile
 from handofftax.jobs.budget import Budget
 from handofftax.jobs.study import Study
 from handofftax.models.simulator.redundant_worlds import REDUNDANT_WORLDS
@@ -26,7 +26,7 @@ from handofftax.models.simulator.redundant_worlds import REDUNDANT_WORLDS
 def known(world, config="default", depth=30):
     truth, _ = REDUNDANT_WORLDS[world]
     notes = tuple(
-        Handoff(
+        HandoffCost(
             note_tokens=note.allowance,
             note_tokens_produced=note.produced,
             added_tokens=note.produced + 25,

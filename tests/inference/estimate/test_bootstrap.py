@@ -12,8 +12,8 @@ from handofftax.core.policy import Assignment, Policy
 from handofftax.inference import estimate as estimation
 from handofftax.inference.estimate import bootstrap
 from handofftax.inference.estimate.bins import bin_starts, binned_curve, single_agent_steps
-from handofftax.inference.estimate.bootstrap_clusters import Resampling, interval
-from handofftax.inference.estimate.bootstrap_tax import paired_tax
+from handofftax.inference.estimate.bootstrap import paired_tax
+from handofftax.inference.estimate.resampling import Resampling, interval
 from handofftax.inference.plan import Goal, make_plan
 from tests.inference.estimate.paired_runs import Truth, paper_design, play
 

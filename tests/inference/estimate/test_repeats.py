@@ -7,7 +7,7 @@ from scipy import optimize, stats
 
 from handofftax import BadInput, CannotFinish, theory
 from handofftax.inference.estimate.repeats import estimate_repeats, law_draws
-from handofftax.inference.estimate.repeats_laws import RATES, ShapeFree, Tally, fit_beta
+from handofftax.inference.estimate.repeats_laws import RATES, SampleCounts, ShapeFree, fit_beta
 
 
 def covers(estimate, truth):
@@ -47,7 +47,7 @@ def test_the_correlation_is_pearsons_over_all_pairs_of_samples():
 def test_the_fits_reach_the_likelihood_that_general_optimisers_do():
     rng = np.random.default_rng(1)
     failures = rng.binomial(12, rng.beta(0.6, 2, 200))
-    tally = Tally.of(failures, np.full(200, 12))
+    tally = SampleCounts.of(failures, np.full(200, 12))
     best = optimize.minimize(lambda x: -stats.betabinom.logpmf(failures, 12, *np.exp(x)).sum(), [0, 0])
     a, b = np.exp(best.x)
     beta = fit_beta(tally)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from handofftax.inference.profile import CurveDraws, Handoff, Profile
+from handofftax.inference.profile import CurveDraws, HandoffCost, Profile
 from handofftax.inference.profile_file import parse_profile
 
 RUNNING_EXAMPLE = {
@@ -25,7 +25,7 @@ def measured(slope=(5e-6, 5e-7), tax=(0.02, 0.004), g0=0.002, draws=400, notes=(
     rng = np.random.default_rng(0)
     knots = np.geomspace(1, 1e9, 30) - 1
     handoffs = tuple(
-        Handoff(
+        HandoffCost(
             note_tokens=size, note_tokens_produced=0.6 * size, added_tokens=size, tax=rng.normal(*tax, draws)
         )
         for size in notes

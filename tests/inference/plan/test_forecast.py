@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 
 from handofftax.inference.plan import forecast
 from handofftax.inference.plan.choice import tokens_to_settle
-from handofftax.inference.profile import CurveDraws, Handoff, Profile, TaxShape
+from handofftax.inference.profile import CurveDraws, HandoffCost, Profile, TaxShape
 from handofftax.models.simulator import WORLDS, Sizes
 from handofftax.theory.curves import Knee, Linear
 
 
 def exact(curve, tax, *, base=1000, step=400, note=300, variance=0.0, draws=1, shape=None):
-    handoff = Handoff(
+    handoff = HandoffCost(
         note_tokens=300, note_tokens_produced=note, added_tokens=note, tax=np.full(draws, tax), shape=shape
     )
     variances = np.full(draws, variance)

@@ -14,7 +14,7 @@ from handofftax.core.policy import Policy
 from handofftax.core.prices import Prices
 from handofftax.inference import profile_file
 from handofftax.inference.plan import Goal, forecast_policy, make_plan
-from handofftax.inference.profile import Handoff, Profile
+from handofftax.inference.profile import HandoffCost, Profile
 from handofftax.jobs.probe import stored_probes
 from handofftax.jobs.study import Study
 from handofftax.models.simulator.redundant_worlds import REDUNDANT_WORLDS
@@ -130,7 +130,7 @@ def calibrated(tmp_path_factory):
     )
     with Study.open(folder) as study:
         probes = stored_probes(study, "default")
-    note = Handoff(note_tokens=300, note_tokens_produced=200, added_tokens=225, tax=np.array([0.045]))
+    note = HandoffCost(note_tokens=300, note_tokens_produced=200, added_tokens=225, tax=np.array([0.045]))
     profile = Profile(
         curve=REDUNDANT_WORLDS["rising"][0].curve,
         base_tokens=170,

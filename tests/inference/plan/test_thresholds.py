@@ -7,14 +7,14 @@ from handofftax import theory
 from handofftax.core.policy import Policy
 from handofftax.inference.plan import Goal, forecast_policy, make_plan
 from handofftax.inference.plan.thresholds import averaged_over_steps, rules_by_tax
-from handofftax.inference.profile import CurveDraws, Handoff, Profile, RecordedRuns
+from handofftax.inference.profile import CurveDraws, HandoffCost, Profile, RecordedRuns
 from handofftax.jobs.fit.workload import uncompacted
 
 
 def recorded(runs, curve, tax, note=300, thresholds=()):
     loads = np.concatenate(runs).astype(float)
     job = RecordedRuns(loads=loads, depths=tuple(map(len, runs)), curve=curve, thresholds=thresholds)
-    handoff = Handoff(note_tokens=note, note_tokens_produced=note, added_tokens=note, tax=np.array([tax]))
+    handoff = HandoffCost(note_tokens=note, note_tokens_produced=note, added_tokens=note, tax=np.array([tax]))
     sizes = {"base_tokens": 1000, "step_tokens": 400, "difficulty_variance": np.zeros(1)}
     return Profile(curve=curve, handoffs=(handoff,), recorded=job, **sizes), Goal(depth=job.depth)
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from handofftax.core.policy import Policy
-from handofftax.inference.estimate.outcomes.runs import GradedRun
+from handofftax.inference.estimate.outcomes.runs import ObservedRun
 from handofftax.integrations import Compactor
 from handofftax.jobs.tune.agents import read_outcome
 from handofftax.jobs.tune.obedience import disobedience
@@ -16,7 +16,7 @@ def run(policy, seed):
     for number in range(rng.randint(2, 25)):
         compactor.compact(messages)
         messages += chat_step(number, "x" * int(rng.lognormvariate(7, 1.2) + 30))
-    return GradedRun(seed, policy, read_outcome(compactor.outcome(True)))
+    return ObservedRun(seed, policy, read_outcome(compactor.outcome(True)))
 
 
 @pytest.mark.filterwarnings("ignore::handofftax.integrations.PolicyWarning")

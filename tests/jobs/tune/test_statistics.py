@@ -11,7 +11,7 @@ from benchmarks.tune_agents import AGENTS
 from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.inference.estimate.outcomes.costs import AgentPrices, extra_steps, mean_costs
 from handofftax.inference.estimate.outcomes.posterior import fit
-from handofftax.inference.estimate.outcomes.runs import AgentOutcome, GradedRun
+from handofftax.inference.estimate.outcomes.runs import AgentOutcome, ObservedRun
 from handofftax.inference.estimate.outcomes.typical import TypicalRun
 from tests.jobs.tune.agent import play
 
@@ -19,7 +19,7 @@ CHAIN = Policy(compact_at_tokens=5000)
 
 
 def result(case, policy, success):
-    return GradedRun(case, policy, AgentOutcome(**play(policy.to_dict(), 0) | {"success": success}))
+    return ObservedRun(case, policy, AgentOutcome(**play(policy.to_dict(), 0) | {"success": success}))
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_extra_steps_are_the_handoffs_own_though_failures_lengthen_runs():
 def test_costs_are_compared_on_the_same_cases():
     def costing(case, policy):
         usd = (10 if case < 50 else 1) * (0.5 if policy.hands_off else 1)
-        return GradedRun(case, policy, AgentOutcome(**play(policy.to_dict(), 0), cost_usd=usd))
+        return ObservedRun(case, policy, AgentOutcome(**play(policy.to_dict(), 0), cost_usd=usd))
 
     results = [costing(case, ONE_AGENT) for case in range(100)] + [costing(case, CHAIN) for case in range(50)]
     usd = mean_costs(results, fit(results, []), AgentPrices()).usd

@@ -55,7 +55,7 @@ def _next_commands(advice: Advice, options: PlanOptions) -> Iterator[tuple[str, 
         return
     if study is None or configuration is None:
         yield "The policy", json.dumps(advice.policy.to_dict())
-        if advice.profile.method == "exact" or advice.warns("borrowed"):
+        if advice.profile.method == "exact" or advice.profile.borrowed:
             yield "To measure your own", "handofftax advise TASK --model openai/NAME --budget 10M"
         return
 

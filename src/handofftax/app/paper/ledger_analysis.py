@@ -17,8 +17,8 @@ from handofftax.core.caveats import Caveat
 from handofftax.core.errors import CannotFinish
 from handofftax.core.estimates import Estimate
 from handofftax.inference.estimate.bins import binned_curve, single_agent_steps
-from handofftax.inference.estimate.bootstrap_clusters import Resampling, interval
-from handofftax.inference.estimate.bootstrap_tax import PairedTax, paired_tax
+from handofftax.inference.estimate.bootstrap import PairedTax, paired_tax
+from handofftax.inference.estimate.resampling import Resampling, interval
 from handofftax.inference.estimate.sizes import MeasuredSizes, measure_sizes
 from handofftax.inference.observations import Columns, Observations
 from handofftax.inference.profile import CurveDraws, Floats

@@ -13,8 +13,8 @@ from handofftax.app.paper.ledger_results import Bin, ChainBin, Count, Fees, Ledg
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import ONE_AGENT
 from handofftax.inference.estimate.bins import binned_curve
-from handofftax.inference.estimate.bootstrap_clusters import Resampling, interval
 from handofftax.inference.estimate.proportions import paired_comparison, wilson
+from handofftax.inference.estimate.resampling import Resampling, interval
 from handofftax.inference.observations import UNSCORED, Columns, Ints
 from handofftax.inference.profile import CurveDraws, Floats
 from handofftax.jobs.runner import design_name

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from handofftax.inference.estimate.bootstrap_clusters import Resampling
+from handofftax.inference.estimate.resampling import Resampling
 from handofftax.inference.observations import UNSCORED, Columns, Ints
 from handofftax.inference.profile import CurveDraws, Floats
 

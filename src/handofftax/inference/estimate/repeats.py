@@ -13,7 +13,13 @@ from handofftax import theory
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.estimates import Estimate
 from handofftax.inference.estimate import repeats_votes as votes
-from handofftax.inference.estimate.repeats_laws import Floats, ShapeFree, Tally, fit_beta, fit_common_shock
+from handofftax.inference.estimate.repeats_laws import (
+    Floats,
+    SampleCounts,
+    ShapeFree,
+    fit_beta,
+    fit_common_shock,
+)
 
 _DRAWS = 2000
 _SAMPLES_FOR_A_LAW = 256
@@ -69,7 +75,7 @@ def estimate_repeats(
     """
     wrong, drawn = _checked(failures, samples)
     rng = np.random.default_rng(seed)
-    tally, thinned = Tally.of(wrong, drawn), _thinned(wrong, drawn, rng)
+    tally, thinned = SampleCounts.of(wrong, drawn), _thinned(wrong, drawn, rng)
     failure, correlation, bound = _moments(tally, rng)
     free = ShapeFree(thinned)
     shaped = {"common_shock": fit_common_shock(thinned), "beta": fit_beta(thinned)}
@@ -123,10 +129,10 @@ def _checked(failures: ArrayLike, samples: ArrayLike) -> tuple[NDArray[np.int64]
     return wrong, drawn
 
 
-def _thinned(wrong: NDArray[np.int64], drawn: NDArray[np.int64], rng: np.random.Generator) -> Tally:
+def _thinned(wrong: NDArray[np.int64], drawn: NDArray[np.int64], rng: np.random.Generator) -> SampleCounts:
     """More samples than this would tell rates apart more finely than the laws' grid does."""
     kept = np.minimum(drawn, _SAMPLES_FOR_A_LAW)
-    return Tally.of(rng.hypergeometric(wrong, drawn - wrong, kept), kept)
+    return SampleCounts.of(rng.hypergeometric(wrong, drawn - wrong, kept), kept)
 
 
 def _ballots(
@@ -136,7 +142,7 @@ def _ballots(
     return Counter((f - sum(given), n - f, *sorted(given, reverse=True)) for f, n, given in problems)
 
 
-def _moments(tally: Tally, rng: np.random.Generator) -> tuple[Estimate, Estimate, Estimate | None]:
+def _moments(tally: SampleCounts, rng: np.random.Generator) -> tuple[Estimate, Estimate, Estimate | None]:
     """Failure, correlation and their bound on the floor, by a Bayesian bootstrap over problems.
 
     Each end allows for one more problem of the kind that would move it most, as Clopper and Pearson's does:

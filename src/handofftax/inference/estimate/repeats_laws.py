@@ -32,7 +32,7 @@ _ABOVE_HALF = RATES > 0.5
 
 
 @dataclass(frozen=True)
-class Tally:
+class SampleCounts:
     """Problems by their counts: `problems[n]` of them had `failures[n]` of `samples[n]` wrong."""
 
     failures: Floats
@@ -40,7 +40,7 @@ class Tally:
     problems: Floats
 
     @classmethod
-    def of(cls, failures: NDArray[np.int64], samples: NDArray[np.int64]) -> Tally:
+    def of(cls, failures: NDArray[np.int64], samples: NDArray[np.int64]) -> SampleCounts:
         pairs, problems = np.unique(samples + 1j * failures, return_counts=True)
         return cls(pairs.imag, pairs.real, problems.astype(np.float64))
 
@@ -53,7 +53,7 @@ class Tally:
 class ShapeFree:
     """The most likely mixture over `RATES`, by Newton steps that are each a non-negative least squares."""
 
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, tally: SampleCounts) -> None:
         self._problems = tally.problems
         log_chance = tally.log_chance(RATES)
         peaks = log_chance.max(axis=1)
@@ -139,7 +139,7 @@ class Shaped:
     log_likelihood: float
 
 
-def fit_common_shock(tally: Tally) -> Shaped:
+def fit_common_shock(tally: SampleCounts) -> Shaped:
     def log_chance(failure: Floats, correlation: Floats) -> Floats:
         shocked = np.outer(tally.failures == tally.samples, failure) + np.outer(
             tally.failures == 0, 1 - failure
@@ -153,7 +153,7 @@ def fit_common_shock(tally: Tally) -> Shaped:
     return _fit_family(tally, log_chance, lambda failure, rho: rho * failure + (1 - rho) * (failure > 0.5))
 
 
-def fit_beta(tally: Tally) -> Shaped:
+def fit_beta(tally: SampleCounts) -> Shaped:
     wrong, right = tally.failures[:, None], (tally.samples - tally.failures)[:, None]
 
     def shapes(failure: Floats, correlation: Floats) -> tuple[Floats, Floats]:
@@ -169,7 +169,9 @@ def fit_beta(tally: Tally) -> Shaped:
 
 
 def _fit_family(
-    tally: Tally, log_chance: Callable[[Floats, Floats], Floats], floor_of: Callable[[Floats, Floats], Floats]
+    tally: SampleCounts,
+    log_chance: Callable[[Floats, Floats], Floats],
+    floor_of: Callable[[Floats, Floats], Floats],
 ) -> Shaped:
     """A grid over both parameters, drawn in around the laws that fit."""
     boxes = np.array([[1e-4, np.pi / 2 - 1e-4]] * 2)

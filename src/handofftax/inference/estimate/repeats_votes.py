@@ -8,13 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from handofftax.inference.estimate.repeats_laws import Floats, Tally
+from handofftax.inference.estimate.repeats_laws import Floats, SampleCounts
 
 _SIMULATED_VOTES = 100_000
 _MOST_PATTERNS = 1000
 
 
-def sizes(tally: Tally) -> list[int]:
+def sizes(tally: SampleCounts) -> list[int]:
     """The k worth reporting: none above what nine problems in ten have, lest k choose the problems."""
     most = int(np.quantile(tally.samples, 0.1, weights=tally.problems, method="inverted_cdf"))
     return sorted(
@@ -22,23 +22,23 @@ def sizes(tally: Tally) -> list[int]:
     )
 
 
-def pass_at(tally: Tally, k: int) -> float:
+def pass_at(tally: SampleCounts, k: int) -> float:
     """The chance that at least one of k samples is right."""
     return 1 - _chance_of_wrong(tally, k, [k])
 
 
-def pass_all(tally: Tally, k: int) -> float:
+def pass_all(tally: SampleCounts, k: int) -> float:
     """The chance that all k are right: pass^k."""
     return _chance_of_wrong(tally, k, [0])
 
 
-def majority_right(tally: Tally, k: int) -> float:
+def majority_right(tally: SampleCounts, k: int) -> float:
     """The chance that most of k samples are right. A tie counts half."""
     tie = _chance_of_wrong(tally, k, [k // 2]) / 2 if k % 2 == 0 else 0.0
     return _chance_of_wrong(tally, k, range((k + 1) // 2)) + tie
 
 
-def _chance_of_wrong(tally: Tally, k: int, wrong_counts: Sequence[int]) -> float:
+def _chance_of_wrong(tally: SampleCounts, k: int, wrong_counts: Sequence[int]) -> float:
     """Drawn without replacement, which makes it unbiased."""
     enough = tally.samples >= k
     failures, samples = tally.failures[enough], tally.samples[enough]

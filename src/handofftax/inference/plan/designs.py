@@ -18,7 +18,7 @@ from handofftax.inference.plan import forecast
 from handofftax.inference.plan.choice import NEVER, log_mean, log_of
 from handofftax.inference.plan.goal import Goal
 from handofftax.inference.plan.results import Option, estimates
-from handofftax.inference.profile import Flags, Floats, Handoff, Ints, Profile
+from handofftax.inference.profile import Flags, Floats, HandoffCost, Ints, Profile
 from handofftax.inference.workload import Carryover, EqualReplay, EqualSteps, Layout
 
 
@@ -29,7 +29,7 @@ class Designs:
     profile: Profile
     goal: Goal
     chunks: Ints
-    handoff: Handoff | None = None
+    handoff: HandoffCost | None = None
     depths: Ints | None = None
     """One a design, in place of the goal's depth."""
     first: int | None = None
@@ -186,11 +186,13 @@ def steps_within(profile: Profile, tokens: float, added_tokens: float = 0.0) -> 
     return int(np.clip(room // max(profile.step_tokens, 1e-9), 0, 2**40))
 
 
-def considered_handoffs(profile: Profile, goal: Goal) -> list[Handoff]:
+def considered_handoffs(profile: Profile, goal: Goal) -> list[HandoffCost]:
     known = {handoff.note_tokens: handoff for handoff in profile.handoffs}
     if goal.independent and 0 not in known:
         # An agent that starts afresh on independent records is the first agent over again.
-        known[0] = Handoff(note_tokens=0, note_tokens_produced=0, added_tokens=0, tax=np.zeros(profile.draws))
+        known[0] = HandoffCost(
+            note_tokens=0, note_tokens_produced=0, added_tokens=0, tax=np.zeros(profile.draws)
+        )
     if missing := sorted(set(goal.note_tokens or ()) - set(known)):
         have = f"only for {', '.join(map(str, sorted(known)))}" if known else "nor for any other"
         raise BadInput(

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from handofftax.inference.plan.choice import NEVER
-from handofftax.inference.profile import BAND_STARTS, Floats, Handoff, Ints, Profile, steps_by_band
+from handofftax.inference.profile import BAND_STARTS, Floats, HandoffCost, Ints, Profile, steps_by_band
 from handofftax.inference.workload import Layout, Replay
 
 _CERTAIN_FAILURE = 800.0  # exp(-800) is 0, and a finite loss keeps differences of sums finite
@@ -22,19 +22,27 @@ _GRID_RATIO = 1.02
 
 
 def log_success(
-    profile: Profile, depth: ArrayLike, chunks: ArrayLike, handoff: Handoff | None, first: int | None = None
+    profile: Profile,
+    depth: ArrayLike,
+    chunks: ArrayLike,
+    handoff: HandoffCost | None,
+    first: int | None = None,
 ) -> Floats:
     """The log of the chance that every step is right. It still ranks designs where success underflows."""
     difficulty = (profile.before_errors or profile).difficulty_variance
     return _log_right(loss(profile, depth, chunks, handoff, first), difficulty)
 
 
-def success(profile: Profile, depth: ArrayLike, chunks: ArrayLike, handoff: Handoff | None) -> Floats:
+def success(profile: Profile, depth: ArrayLike, chunks: ArrayLike, handoff: HandoffCost | None) -> Floats:
     return np.exp(log_success(profile, depth, chunks, handoff))
 
 
 def loss(
-    profile: Profile, depth: ArrayLike, chunks: ArrayLike, handoff: Handoff | None, first: int | None = None
+    profile: Profile,
+    depth: ArrayLike,
+    chunks: ArrayLike,
+    handoff: HandoffCost | None,
+    first: int | None = None,
 ) -> Floats:
     """Nats lost in an episode of mean difficulty: Equations 4 and 5."""
     profile, handoff = _before_errors(profile, handoff)
@@ -52,7 +60,7 @@ def loss(
     return np.broadcast_to(np.maximum(total, 0.0), (profile.draws, len(layout.chunk)))
 
 
-def tax(profile: Profile, depth: ArrayLike, chunks: ArrayLike, handoff: Handoff) -> Floats:
+def tax(profile: Profile, depth: ArrayLike, chunks: ArrayLike, handoff: HandoffCost) -> Floats:
     """What a handoff before a full chunk costs, in nats, on average over the job's handoffs."""
     _, matching = _before_errors(profile, handoff)
     assert matching is not None
@@ -63,7 +71,11 @@ def tax(profile: Profile, depth: ArrayLike, chunks: ArrayLike, handoff: Handoff)
 
 
 def step_accuracy(
-    profile: Profile, depth: ArrayLike, chunks: ArrayLike, handoff: Handoff | None, first: int | None = None
+    profile: Profile,
+    depth: ArrayLike,
+    chunks: ArrayLike,
+    handoff: HandoffCost | None,
+    first: int | None = None,
 ) -> Floats:
     """The share of scored steps that are right."""
     layout = _layout(depth, chunks, handoff, first)
@@ -108,14 +120,16 @@ def over_runs(profile: Profile, replay: Replay, taxes: Floats, window: float) ->
     return logs.T, np.clip(kept * right / len(replay.loads), 0.0, 1.0)
 
 
-def _layout(depth: ArrayLike, chunks: ArrayLike, handoff: Handoff | None, first: int | None = None) -> Layout:
+def _layout(
+    depth: ArrayLike, chunks: ArrayLike, handoff: HandoffCost | None, first: int | None = None
+) -> Layout:
     layout = Layout.of(depth, chunks, first)
     if handoff is None and layout.handoffs.any():
         raise ValueError("A chunk below the depth needs a handoff.")
     return layout
 
 
-def _before_errors(profile: Profile, handoff: Handoff | None) -> tuple[Profile, Handoff | None]:
+def _before_errors(profile: Profile, handoff: HandoffCost | None) -> tuple[Profile, HandoffCost | None]:
     clean = profile.before_errors
     if clean is None or handoff is None:
         return clean or profile, handoff
@@ -158,7 +172,7 @@ def _running_total(profile: Profile, term: Callable[[Floats], Floats], upto: Int
     return np.where(upto > 0, totals[:, np.searchsorted(grid, upto)], 0.0)
 
 
-def _tax_paid(handoff: Handoff, layout: Layout) -> Floats:
+def _tax_paid(handoff: HandoffCost, layout: Layout) -> Floats:
     on_steps, shape = handoff.tax[:, None], handoff.shape
     on_notes = 0.0 if handoff.note_loss is None else handoff.note_loss[:, None]
     if shape is None:
@@ -171,7 +185,7 @@ def _tax_paid(handoff: Handoff, layout: Layout) -> Floats:
 
 
 def _right_after_note(
-    profile: Profile, handoff: Handoff, layout: Layout, right: Callable[[Floats], Floats], steps: Ints
+    profile: Profile, handoff: HandoffCost, layout: Layout, right: Callable[[Floats], Floats], steps: Ints
 ) -> Floats:
     """How many of a later agent's first `steps` steps are right. Each band is taxed at its mean loss."""
     variance, shape = profile.difficulty_variance, handoff.shape

@@ -61,7 +61,7 @@ def make_plan(
     chosen = candidates.choose(fitting, goal.target)
     choice, best = design(chosen), design(candidates.best(is_chain)) if chains else None
     plan = Plan(
-        verdict="undecided" if _could_hand_off(profile, goal) else "single",
+        verdict="undecided" if profile.borrowed or _could_hand_off(profile, goal) else "single",
         choice=choice.options[0],
         single=single.options[0],
         options=(),

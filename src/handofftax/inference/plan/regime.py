@@ -13,7 +13,7 @@ from handofftax.inference.plan.goal import Goal
 from handofftax.inference.plan.results import Regime
 from handofftax.inference.plan.search import spread
 from handofftax.inference.plan.shortcuts import sketched
-from handofftax.inference.profile import Handoff, Profile
+from handofftax.inference.profile import HandoffCost, Profile
 
 _TAXES = (1e-7, 1e4)
 _STEP_TOKENS = (1.0, 1e7)
@@ -27,7 +27,7 @@ def regime(best: Designs, *, wins: bool, crosses: bool) -> Regime:
     chunks = best.chunks if goal.chunks else np.union1d(best.chunks, spread(goal.depth, goal.depth - 1))
     chunks = np.union1d(chunks, [chunk for chunk in goal.chunks or () if chunk < goal.depth]).astype(np.int64)
 
-    def chain_wins(profile: Profile, handoff: Handoff) -> bool:
+    def chain_wins(profile: Profile, handoff: HandoffCost) -> bool:
         chain = Designs(profile, goal, chunks, handoff)
         return bool(beats(chain.merit.max(), Designs.single(profile, goal).merit[0]))
 

@@ -10,7 +10,7 @@ from handofftax.inference.plan import thresholds
 from handofftax.inference.plan.designs import Designs, considered_handoffs, steps_within
 from handofftax.inference.plan.goal import Goal
 from handofftax.inference.plan.shortcuts import thinned
-from handofftax.inference.profile import Handoff, Ints, Profile
+from handofftax.inference.profile import HandoffCost, Ints, Profile
 
 EVERY_CHUNK_UP_TO = 200
 """With many draws. A profile of one draw is forecast at every chunk size, whatever the depth."""
@@ -48,7 +48,7 @@ def _with_even_splits(chunks: Ints, depth: int, longest: int) -> Ints:
     return np.union1d(chunks, even[even <= longest])
 
 
-def _chains(profile: Profile, goal: Goal, handoff: Handoff) -> Designs:
+def _chains(profile: Profile, goal: Goal, handoff: HandoffCost) -> Designs:
     if thresholds.applies(profile, goal):
         replayed = thresholds.replayed(profile, goal, handoff)
         return replayed.only(replayed.fits & (replayed.handoffs > 0))

@@ -18,7 +18,7 @@ from handofftax.inference.plan import forecast
 from handofftax.inference.plan.choice import Candidates, log_mean
 from handofftax.inference.plan.designs import Designs
 from handofftax.inference.plan.goal import Goal
-from handofftax.inference.profile import CurveDraws, Flags, Floats, Handoff, Ints, Profile
+from handofftax.inference.profile import CurveDraws, Flags, Floats, HandoffCost, Ints, Profile
 from handofftax.inference.workload import Replay, Workload, knot_weights
 
 SLACK = 1e-3
@@ -99,7 +99,7 @@ def applies(profile: Profile, goal: Goal) -> bool:
 
 
 def replayed(
-    profile: Profile, goal: Goal, handoff: Handoff | None = None, sizes: Sequence[int | None] = ()
+    profile: Profile, goal: Goal, handoff: HandoffCost | None = None, sizes: Sequence[int | None] = ()
 ) -> ThresholdDesigns:
     """With no handoff, one agent."""
     recorded = profile.recorded
@@ -140,7 +140,7 @@ class ThresholdRule(Struct, frozen=True, kw_only=True):
     """The same as points of success lost, from certain success, to one handoff."""
 
 
-def rules_by_tax(profile: Profile, goal: Goal, handoff: Handoff) -> list[ThresholdRule]:
+def rules_by_tax(profile: Profile, goal: Goal, handoff: HandoffCost) -> list[ThresholdRule]:
     """The choice as a function of a tax that is not known."""
     single, chains = replayed(profile, goal), replayed(profile, goal, handoff)
     sizes, replays = (None, *chains.thresholds), (*single.replays, *chains.replays)

@@ -12,7 +12,7 @@ from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import DEFAULT_NOTE_TOKENS
 from handofftax.inference.plan.goal import MAX_TOKENS
-from handofftax.inference.profile import Handoff, Profile
+from handofftax.inference.profile import HandoffCost, Profile
 
 
 def what_if(
@@ -40,7 +40,7 @@ def what_if(
         stated = tuple(
             replace(known[size], tax=draws, note_loss=None, shape=None)
             if size in known
-            else Handoff(note_tokens=size, note_tokens_produced=size, added_tokens=size, tax=draws)
+            else HandoffCost(note_tokens=size, note_tokens_produced=size, added_tokens=size, tax=draws)
             for size in sorted(set(note_tokens or known or (DEFAULT_NOTE_TOKENS,)))
         )
         caveats.append(Caveat("stated_tax", f"The tax of {tax:g} nats was stated, and is taken as exact."))

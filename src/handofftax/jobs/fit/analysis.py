@@ -14,7 +14,6 @@ from handofftax.jobs.fit.parts import FitParts, as_lists
 from handofftax.jobs.fit.results import FitResult
 from handofftax.jobs.fit.workload import add_workload
 
-_RULES_OUT_A_PLAN = ("whole_task", "no_curve")
 _ABOUT_THE_CURVE = ("observational", "not_monotone", "two_levels", "pooled")
 
 
@@ -35,10 +34,10 @@ def analyse(
     if trials := data.trials:
         if data.may_compare_files:
             trials = with_files_as_arms(trials, fit.warnings)
-        add_outcomes(fit, trials, bins, seed)
+        of_steps = add_outcomes(fit, trials, bins, seed)
         add_arms(fit, trials, baseline)
         one_model = len(trials.labels["model"].values) == 1
-        if one_model and len(fit.curve) > 1 and not any(map(fit.warns, _RULES_OUT_A_PLAN)):
+        if one_model and of_steps:
             parts.curve = fit.curve
             parts.caveats = [warning for warning in fit.warnings if warning.code in _ABOUT_THE_CURVE]
     else:

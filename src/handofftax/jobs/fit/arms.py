@@ -20,7 +20,7 @@ from handofftax.data.readers.trials import Trials
 from handofftax.inference.estimate.observed_arms import ByProblem, compare
 from handofftax.inference.estimate.observed_curve import failure_rate
 from handofftax.inference.profile import Floats
-from handofftax.jobs.fit.keys import combined, problems_of
+from handofftax.jobs.fit.outcomes import combined, problems_of
 from handofftax.jobs.fit.results import Arm, FitResult
 
 _MOST_ARMS = 200

@@ -16,36 +16,46 @@ from handofftax.inference.estimate import observed_curve as curves
 from handofftax.inference.estimate.observed_curve import Codes
 from handofftax.inference.estimate.observed_thinking import cutoff_curve, thinking_curve
 from handofftax.inference.estimate.repeats import estimate_repeats
-from handofftax.inference.profile import Floats
-from handofftax.jobs.fit.keys import combined, problems_of
+from handofftax.inference.profile import Floats, Ints
 from handofftax.jobs.fit.results import FitResult
 
 _FEW = 30
 
 
-def add_outcomes(fit: FitResult, trials: Trials, bins: int | None, seed: int) -> None:
+def add_outcomes(fit: FitResult, trials: Trials, bins: int | None, seed: int) -> bool:
+    """Gives whether the curve is one of single steps over a range of loads, as a plan needs."""
     fit.observations, fit.failures = int(trials.count.sum()), int(trials.failures.sum())
     fit.failure, _ = curves.failure_rate(trials.failures, trials.count, problems_of(trials))
-    _add_curve(fit, trials, bins)
+    of_steps = _add_curve(fit, trials, bins)
     spent = _add_thinking(fit, trials)
     _add_samples(fit, trials, seed, spent)
     fit.warnings += _pooling(fit, trials, spent)
+    return of_steps
 
 
-def _add_curve(fit: FitResult, trials: Trials, bins: int | None) -> None:
+def _add_curve(fit: FitResult, trials: Trials, bins: int | None) -> bool:
     known = ~np.isnan(trials.numbers["load"])
     if not known.any():
         message = (
             "No load is known, so there is no curve. If a column holds prompt tokens, name it with --load."
         )
         fit.warnings.append(Caveat("no_load", message))
-        return
+        return False
     if not known.all():
         fit.left_out["rows with no known load (off the curve only)"] = int((~known).sum())
     trials = trials.take(known)
     loads, problems = trials.numbers["load"], problems_of(trials)
     fit.curve = curves.observed_curve(loads, trials.failures, trials.count, problems, bins)
     fit.warnings += _curve_caveats(fit, trials)
+    return _spans_loads(fit, loads) and not _of_whole_tasks(fit, trials)
+
+
+def _spans_loads(fit: FitResult, loads: Floats) -> bool:
+    return len(fit.curve) > 1 and bool(loads.max() >= 1.25 * loads.min())
+
+
+def _of_whole_tasks(fit: FitResult, trials: Trials) -> bool:
+    return bool((trials.numbers["turns"] > 1).any()) or "mean" in fit.columns.get("load", "")
 
 
 def _curve_caveats(fit: FitResult, trials: Trials) -> Iterator[Caveat]:
@@ -55,7 +65,7 @@ def _curve_caveats(fit: FitResult, trials: Trials) -> Iterator[Caveat]:
             f"{fit.columns.get('load', 'The load')} is {loads[0]:,.0f} in every row, so there is no curve."
         )
         yield Caveat("constant_column", f"{message} If another column holds the load, name it with --load.")
-    elif len(fit.curve) < 2 or loads.max() < 1.25 * loads.min():
+    elif not _spans_loads(fit, loads):
         message = f"The loads ({loads.min():,.0f} to {loads.max():,.0f} tokens)"
         yield Caveat("no_curve", f"{message} are too few or too alike to show a curve.")
     elif not _same_problems_throughout(fit, loads, problems):
@@ -64,7 +74,7 @@ def _curve_caveats(fit: FitResult, trials: Trials) -> Iterator[Caveat]:
             "Nothing shows that the same problems were run at each load. Long ones are often the hard "
             "ones, so this curve may overstate what a shorter context would gain.",
         )
-    if (trials.numbers["turns"] > 1).any() or "mean" in fit.columns.get("load", ""):
+    if _of_whole_tasks(fit, trials):
         yield Caveat(
             "whole_task",
             "Each outcome is of a whole run of many calls. A failure per task is not a failure per step, "
@@ -198,3 +208,23 @@ def _pooling(fit: FitResult, trials: Trials, thinking_was_spent: bool) -> Iterat
                 f"The totals mix {len(values):,} values of {name} ({listed(values, 3)}). "
                 f"For one alone, give --where '{name}={values[0]}'.",
             )
+
+
+def combined(first: Codes, *others: Codes) -> Ints:
+    """One number from 0 for each combination of codes, in the order of the first."""
+    codes = first.astype(np.int64)
+    for other in others:
+        if other.any():
+            codes = np.unique(codes * (int(other.max()) + 1) + other, return_inverse=True)[1]
+    return codes
+
+
+def problems_of(trials: Trials) -> Codes | None:
+    """The clusters of the trials. A row that names no problem is one by itself."""
+    if not trials.has("problem"):
+        return None
+    column = trials.labels["problem"]
+    if "" not in column.values:
+        return column.codes
+    unnamed = column.codes == column.values.index("")
+    return np.where(unnamed, len(column.values) + np.cumsum(unnamed), column.codes)

@@ -14,7 +14,7 @@ from handofftax.core.prices import Prices
 from handofftax.inference.estimate.observed_curve import Point, curve_draws
 from handofftax.inference.plan import Goal, make_plan
 from handofftax.inference.plan.thresholds import ThresholdRule, averaged_over_steps, replayed, rules_by_tax
-from handofftax.inference.profile import CurveDraws, Handoff, Profile, RecordedRuns
+from handofftax.inference.profile import CurveDraws, HandoffCost, Profile, RecordedRuns
 from handofftax.inference.workload import Workload
 from handofftax.jobs.fit.results import Guidance, ThresholdForecast
 
@@ -147,7 +147,7 @@ def _with_tax(profile: Profile, parts: FitParts, rng: np.random.Generator) -> Pr
     else:
         tax = np.full(profile.draws, parts.tax)
         caveat = Caveat("stated_tax", f"The tax of {parts.tax:g} nats was stated, and is taken as exact.")
-    handoffs = (Handoff(note_tokens=note, note_tokens_produced=note, added_tokens=note, tax=tax),)
+    handoffs = (HandoffCost(note_tokens=note, note_tokens_produced=note, added_tokens=note, tax=tax),)
     before_errors = profile.before_errors and replace(profile.before_errors, handoffs=handoffs)
     return replace(
         profile, handoffs=handoffs, before_errors=before_errors, caveats=(*profile.caveats, caveat)

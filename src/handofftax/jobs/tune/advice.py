@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
+from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
-from handofftax.core.policy import ONE_AGENT
+from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.inference.estimate.outcomes.costs import MeanCosts, extra_steps, mean_costs, spent_on
 from handofftax.inference.estimate.outcomes.posterior import Posterior, fit
 from handofftax.inference.estimate.outcomes.runs import AgentRun, results_of
@@ -17,9 +18,8 @@ from handofftax.inference.plan import Goal
 from handofftax.inference.plan.choice import tokens_to_settle
 from handofftax.inference.plan.crossover import crossover
 from handofftax.inference.plan.results import Alternative, CurvePoint, estimates
-from handofftax.inference.profile import CurveDraws, Handoff, Profile
+from handofftax.inference.profile import CurveDraws, HandoffCost, Profile
 from handofftax.jobs.study import Study
-from handofftax.jobs.tune.caveats import caveats
 from handofftax.jobs.tune.results import TunedOption, TunedPlan
 from handofftax.jobs.tune.search import candidates_of, choose, fault_prone, policies_to_try
 from handofftax.jobs.tune.store import Log, TuningSetup, load_setup
@@ -27,6 +27,8 @@ from handofftax.jobs.tune.store import Log, TuningSetup, load_setup
 USUAL_MARGIN = 5.0
 _PROFILE_DRAWS = 400
 _STANDARD_ERRORS_TO_DETECT = 2.8
+_TOO_WEAK = 0.05
+_FEW_CASES = 20
 
 
 def tuned_plan(study: Study, *, objective: str | None = None, margin: float | None = None) -> TunedPlan:
@@ -106,7 +108,7 @@ def advise(setup: TuningSetup, runs: Sequence[AgentRun], folder: str) -> TunedPl
         tokens_to_settle=tokens_to_settle(lead.gain, spent.tokens) if lead and unsettled else None,
         cheaper=None if cheaper is None else against_baseline(cheaper),
         spent=spent,
-        warnings=tuple(caveats(runs, options, options[choice], prone, len(wanted))),
+        warnings=tuple(_caveats(runs, options, options[choice], prone, len(wanted))),
         label=setup.agent,
         profile=profile,
         goal=goal,
@@ -154,14 +156,14 @@ def _profile(posterior: Posterior, chains: Sequence[int], largest_load: int) -> 
         posterior.workload,
         sorted(chains, key=lambda place: -posterior.success[:, place].mean()),
     )
-    handoffs: dict[int, Handoff] = {}
+    handoffs: dict[int, HandoffCost] = {}
     for place in best_first:
         policy = posterior.policies[place]
         note = policy.note_tokens if policy.handoff == "note" else 0
         added = workload.restart_load(policy, workload.chunk(policy) + 1) - workload.first_load
         tax = posterior.tax[:_PROFILE_DRAWS, place]
         handoffs.setdefault(
-            note, Handoff(note_tokens=note, note_tokens_produced=note, added_tokens=added, tax=tax)
+            note, HandoffCost(note_tokens=note, note_tokens_produced=note, added_tokens=added, tax=tax)
         )
     return Profile(
         curve=CurveDraws(workload.knots, posterior.curve[:_PROFILE_DRAWS]),
@@ -180,3 +182,55 @@ def _curve(posterior: Posterior, profile: Profile) -> tuple[CurvePoint, ...]:
     loads = np.unique(np.linspace(*profile.measured_loads, 12).round())
     failures = estimates(-np.expm1(-CurveDraws(posterior.workload.knots, posterior.curve)(loads)))
     return tuple(CurvePoint(int(load), failure) for load, failure in zip(loads, failures, strict=True))
+
+
+def _caveats(
+    runs: Sequence[AgentRun],
+    options: Sequence[TunedOption],
+    choice: TunedOption,
+    prone: set[Policy],
+    wanted: int,
+) -> Iterator[Caveat]:
+    """`options` begins with one agent, and `wanted` counts the candidates."""
+    results = results_of(runs)
+    if any(result.outcome.simulated for result in results):
+        yield Caveat(
+            "simulated", "The agent says that it is simulated. These figures describe no real model."
+        )
+    if not any(result.outcome.success for result in results) or choice.success.value < _TOO_WEAK:
+        yield Caveat(
+            "too_weak", "The agent almost never succeeds under any policy, so none can be told from another."
+        )
+    if wanted == 1:
+        yield Caveat("too_short", "Runs are too short for a handoff to have room, so no threshold was tried.")
+    elif not any(option.reached for option in options):
+        yield Caveat("never_reached", "No run handed off, so nothing was learnt about handoffs.")
+    if not options[0].episodes:
+        yield Caveat(
+            "extrapolated", "One agent was never run. Its figures are extrapolated, and give no verdict."
+        )
+    if faults := [run for run in runs if run.fault and not run.void]:
+        yield Caveat(
+            "faults",
+            f"{len(faults):,} of {len(faults) + len(results):,} runs gave no outcome, and count as neither "
+            f"success nor failure. The last time, {faults[-1].fault}.",
+        )
+    for option in options:
+        if option.policy in prone:
+            when = option.policy.compact_at_tokens or option.policy.chunk
+            yield Caveat(
+                "fault_prone",
+                f"{f'The policy that hands off at {when:,}' if when else 'One agent'} gave no outcome in "
+                f"{option.faults} of {option.faults + option.episodes} runs, far more than the rest, "
+                "so it is not advised. If prompts overflowed the window, report that as a failure.",
+            )
+    if failed := sum(result.outcome.failed_notes for result in results):
+        made = sum(result.outcome.handoffs for result in results)
+        if failed > made / 10:
+            yield Caveat(
+                "failed_notes", f"{failed:,} notes failed and {made:,} were used, so handoffs came late."
+            )
+    if (cases := len({result.case for result in results})) < _FEW_CASES and len(results) > 4 * cases:
+        yield Caveat(
+            "few_cases", f"The runs repeat only {cases} cases. More cases would tell more than more runs."
+        )

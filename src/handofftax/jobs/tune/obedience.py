@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from handofftax.core.policy import Policy
-from handofftax.inference.estimate.outcomes.runs import AgentOutcome, GradedRun
+from handofftax.inference.estimate.outcomes.runs import AgentOutcome, ObservedRun
 
 _ENOUGH = 3
 _SLACK = 1.25
 """Agents estimate a prompt before they send it, and count it in their own way."""
 
 
-def disobedience(results: Sequence[GradedRun], *, final: bool = False) -> str | None:
+def disobedience(results: Sequence[ObservedRun], *, final: bool = False) -> str | None:
     """Words for how the policy is ignored, once that is plain. At the end, any unanimous evidence is."""
     for judge, words in _TESTS:
         judged = [(result, judge(result.policy, result.outcome)) for result in results]

@@ -18,7 +18,7 @@ from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.inference.plan import Goal, forecast
 from handofftax.inference.plan.choice import SURE
 from handofftax.inference.plan.designs import steps_within
-from handofftax.inference.profile import Floats, Handoff, Ints, Profile
+from handofftax.inference.profile import Floats, HandoffCost, Ints, Profile
 from handofftax.jobs.session import Setup
 from handofftax.tasks.loading import load_task
 
@@ -52,7 +52,7 @@ class Calibrated:
         return min(DEEPEST, self.setup.task.max_depth or DEEPEST, fitting)
 
     @cached_property
-    def best(self) -> tuple[Handoff, int]:
+    def best(self) -> tuple[HandoffCost, int]:
         """The note and the chunk of least loss for the job."""
         chunks = np.arange(1, max(2, self.depth))
         losses = [np.median(self.loss(self.depth, chunks, note), axis=0) for note in self.profile.handoffs]
@@ -73,7 +73,7 @@ class Calibrated:
     def crossover(self, quantile: float = 0.5) -> float:
         return float(np.quantile(self.crossovers, quantile, method="nearest"))
 
-    def loss(self, depth: int | Ints, chunk: int | Ints, note: Handoff | None) -> Floats:
+    def loss(self, depth: int | Ints, chunk: int | Ints, note: HandoffCost | None) -> Floats:
         return forecast.loss(self.profile, depth, chunk, note)
 
     def contest(self, words: str, depth: int, better: tuple[int, int], worse: tuple[int, int]) -> Contest:

@@ -29,7 +29,7 @@ from handofftax.core.estimates import Estimate
 from handofftax.inference.plan import Option, Plan, forecast
 from handofftax.inference.plan.designs import considered_handoffs
 from handofftax.inference.plan.results import estimates
-from handofftax.inference.profile import Handoff
+from handofftax.inference.profile import HandoffCost
 
 _AS_GOOD = 0.01
 
@@ -183,7 +183,7 @@ def _note_words(note_tokens: int) -> str:
     return f"{note_tokens:,}-token note" if note_tokens else "No note"
 
 
-def _written(handoff: Handoff) -> str:
+def _written(handoff: HandoffCost) -> str:
     if not handoff.note_tokens:
         return "No note"
     return f"{handoff.note_tokens:,} asked, {handoff.note_tokens_produced:,.0f} written"

@@ -11,7 +11,7 @@ from handofftax.app.report.numbers import counted
 from handofftax.app.report.page.parts import Section
 from handofftax.inference.plan import Plan, forecast
 from handofftax.inference.plan.designs import considered_handoffs, steps_within
-from handofftax.inference.profile import Floats, Handoff, Profile
+from handofftax.inference.profile import Floats, HandoffCost, Profile
 
 _CONTOURS = (5, 20, 100, 1000)
 _DOTS = 120
@@ -79,7 +79,7 @@ def attention_tax(profile: Profile, depth: int) -> Floats:
     return np.broadcast_to(slopes, profile.draws)
 
 
-def break_even_ratio(profile: Profile, handoff: Handoff, depth: int) -> float:
+def break_even_ratio(profile: Profile, handoff: HandoffCost, depth: int) -> float:
     """On a straight curve, the handoff tax at which a chain ties, over the attention tax.
 
     The first chain to win has one handoff. After step m it takes m steps, less the note, off each later load.

@@ -113,7 +113,7 @@ def _advice(plan: Plan) -> str:
     design = _instruction(choice) if choice.handoffs else "one agent throughout"
     if plan.warns("too_weak"):
         return f"This model is too weak for this job in any design. The least bad: {design}."
-    if plan.warns("borrowed"):
+    if plan.profile.borrowed:
         return f"No verdict, since the curve is from another task. If it carries over: {design}."
     if plan.target is not None:
         return f"{_target(plan, plan.target)}: {design}."
@@ -135,7 +135,8 @@ def _instruction(option: Option) -> str:
     policy = option.policy
     every = "after every step" if option.chunk == 1 else f"every {option.chunk:,} steps"
     when = f"once, after step {option.chunk:,}" if option.handoffs == 1 else every
-    when += f" (at about {policy.compact_at_tokens:,} tokens)"
+    tokens = f"{policy.compact_at_tokens:,} tokens"
+    when = f"{when} (at about {tokens})" if policy.chunk else f"at {tokens} (typically {every})"
     if policy.handoff == "note":
         return f"hand off {when}, with a {policy.note_tokens:,}-token note"
     return f"start afresh {when}, with no note" if policy.handoff == "reset" else describe(policy)
@@ -209,7 +210,7 @@ def _break_even(plan: Plan) -> Iterator[str]:
 
 def _alternatives(plan: Plan) -> Iterator[str]:
     cheaper, usual = plan.cheaper, plan.usual
-    if cheaper is not None and plan.verdict != "chain" and not plan.warns("borrowed"):
+    if cheaper is not None and plan.verdict != "chain" and not plan.profile.borrowed:
         margin = f"{plan.goal.margin:g} point{'' if plan.goal.margin == 1 else 's'}"
         design = "this chain" if cheaper.option.policy == plan.policy else describe(cheaper.option.policy)
         yield f"No worse than one agent, to within {margin}, and {_saved(cheaper.saving)} cheaper: {design}."

@@ -16,7 +16,7 @@ from handofftax.core.prices import Prices
 from handofftax.core.usage import Usage
 from handofftax.inference.bill import Calls, PromptCache, Tariff, bill
 from handofftax.inference.estimate.outcomes.posterior import Posterior, tabulate
-from handofftax.inference.estimate.outcomes.runs import AgentOutcome, AgentRun, GradedRun
+from handofftax.inference.estimate.outcomes.runs import AgentOutcome, AgentRun, ObservedRun
 from handofftax.inference.estimate.proportions import Z
 from handofftax.inference.profile import Floats
 
@@ -103,7 +103,7 @@ class MeanCosts(Struct, frozen=True, kw_only=True):
         return np.maximum(self.usd if self.usd is not None and self.usd.any() else tokens, 1e-12)
 
 
-def mean_costs(results: Sequence[GradedRun], posterior: Posterior, tariff: AgentPrices) -> MeanCosts:
+def mean_costs(results: Sequence[ObservedRun], posterior: Posterior, tariff: AgentPrices) -> MeanCosts:
     usages = [usage_of(result.policy, result.outcome) for result in results]
     bills = [tariff.usd(result.policy, result.outcome) for result in results]
     by_load = np.array([max(exposure.prompt_tokens, 1) for exposure in posterior.exposures])
@@ -132,7 +132,7 @@ def _adjusted_means(runs: Floats, totals: Floats, guess: Floats) -> Floats:
     return np.asarray(means)
 
 
-def extra_steps(results: Sequence[GradedRun], posterior: Posterior) -> Estimate | None:
+def extra_steps(results: Sequence[ObservedRun], posterior: Posterior) -> Estimate | None:
     """Steps added by a handoff. Long runs also cause handoffs, so the assignment is the instrument."""
     expected = dict(zip(posterior.policies, (e.handoffs for e in posterior.exposures), strict=True))
     cases = np.unique([result.case for result in results], return_inverse=True)[1]

@@ -15,7 +15,7 @@ import numpy as np
 
 from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.inference.estimate.outcomes import prior
-from handofftax.inference.estimate.outcomes.runs import GradedRun
+from handofftax.inference.estimate.outcomes.runs import ObservedRun
 from handofftax.inference.estimate.outcomes.typical import Exposure, TypicalRun
 from handofftax.inference.profile import Floats
 
@@ -43,7 +43,7 @@ class Posterior:
         return self.success[:, self.policies.index(policy)]
 
 
-def fit(results: Sequence[GradedRun], wanted: Sequence[Policy], seed: int = 0) -> Posterior:
+def fit(results: Sequence[ObservedRun], wanted: Sequence[Policy], seed: int = 0) -> Posterior:
     """For the policies wanted, those run, and one agent."""
     policies = tuple(dict.fromkeys([ONE_AGENT, *wanted, *(result.policy for result in results)]))
     workload = TypicalRun.of(results)
@@ -83,7 +83,7 @@ def fit(results: Sequence[GradedRun], wanted: Sequence[Policy], seed: int = 0) -
 
 
 def tabulate(
-    results: Sequence[GradedRun], policies: Sequence[Policy], values: Sequence[float]
+    results: Sequence[ObservedRun], policies: Sequence[Policy], values: Sequence[float]
 ) -> tuple[Floats, Floats]:
     """Cases by policies: the number of runs, and the total of their values."""
     columns = {policy: column for column, policy in enumerate(policies)}

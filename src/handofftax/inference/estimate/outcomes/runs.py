@@ -46,7 +46,7 @@ class AgentRun(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """It was paid for, but the agent was not working as it should, so its slot is run again."""
 
 
-class GradedRun(Struct, frozen=True):
+class ObservedRun(Struct, frozen=True):
     """A run that counts as evidence."""
 
     case: int
@@ -54,10 +54,10 @@ class GradedRun(Struct, frozen=True):
     outcome: AgentOutcome
 
 
-def results_of(runs: Iterable[AgentRun]) -> list[GradedRun]:
+def results_of(runs: Iterable[AgentRun]) -> list[ObservedRun]:
     """In the order assigned, so that which run ended first changes nothing."""
     return [
-        GradedRun(run.slot.case, run.slot.policy, run.outcome)
+        ObservedRun(run.slot.case, run.slot.policy, run.outcome)
         for run in sorted(runs, key=lambda run: (run.round, run.place))
         if run.outcome is not None and not run.void
     ]

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from handofftax.core.policy import Policy
 from handofftax.inference.bill import Tariff, bill
-from handofftax.inference.estimate.outcomes.runs import GradedRun
+from handofftax.inference.estimate.outcomes.runs import ObservedRun
 from handofftax.inference.profile import Floats
 from handofftax.inference.workload import Carryover, Replay, Workload
 
@@ -48,7 +48,7 @@ class TypicalRun:
     """Equally likely, in rising order."""
 
     @classmethod
-    def of(cls, results: Sequence[GradedRun]) -> TypicalRun:
+    def of(cls, results: Sequence[ObservedRun]) -> TypicalRun:
         outcomes = [result.outcome for result in results if result.outcome.loads]
         successes = [outcome for outcome in outcomes if outcome.success]
         whole = successes if len(successes) >= _ENOUGH_SUCCESSES else outcomes

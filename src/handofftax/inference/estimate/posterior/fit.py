@@ -12,7 +12,7 @@ from handofftax.inference.estimate.posterior.prior import Prior
 from handofftax.inference.estimate.posterior.sampler import Array, Effort, sample
 from handofftax.inference.estimate.sizes import MeasuredSizes
 from handofftax.inference.observations import Observations
-from handofftax.inference.profile import CurveDraws, Floats, Handoff, Profile, TaxShape
+from handofftax.inference.profile import CurveDraws, Floats, HandoffCost, Profile, TaxShape
 
 _BEYOND = np.geomspace(1.15, 4000, 32)
 """Loads beyond those measured, as multiples of their span. The curve there is the prior's continuation."""
@@ -38,7 +38,7 @@ def fit(observations: Observations, workload: MeasuredSizes, effort: Effort, rng
     terms = prior.terms(parts)
     scale = likelihood.scale(parts.level, terms)
     handoffs = tuple(
-        Handoff(
+        HandoffCost(
             note_tokens=allowance,
             note_tokens_produced=size.produced,
             added_tokens=size.added,

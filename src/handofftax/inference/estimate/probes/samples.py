@@ -114,7 +114,7 @@ class _Laws:
         wrong, right = int(failures.sum()), int((samples - failures).sum())
         rate = wrong / (wrong + right)
         alone = special.xlogy(wrong, rate) + special.xlog1py(right, -rate)
-        best = repeats_laws.ShapeFree(repeats_laws.Tally.of(failures, samples)).log_likelihood
+        best = repeats_laws.ShapeFree(repeats_laws.SampleCounts.of(failures, samples)).log_likelihood
         # Even quantiles, since a decision to be 95% sure should not turn on the luck of 200 draws.
         rates = special.betaincinv(wrong + 0.5, right + 0.5, (np.arange(DRAWS) + 0.5) / DRAWS)
         self.independent = theory.Atoms(rates[:, None]) if best - alone < _DEPENDENT else None

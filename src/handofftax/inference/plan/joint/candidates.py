@@ -21,7 +21,7 @@ from handofftax.inference.plan.designs import Designs, considered_handoffs
 from handofftax.inference.plan.goal import Goal
 from handofftax.inference.plan.results import Option, estimates
 from handofftax.inference.probes import Family, Probe, Rule
-from handofftax.inference.profile import CurveDraws, Floats, Handoff, Profile
+from handofftax.inference.profile import CurveDraws, Floats, HandoffCost, Profile
 
 RULE_FIELDS = ("votes", "vote_rule", "ahead_by", "ensemble", "verify", "batch", "thinking")
 FEWEST_FOR_INDEPENDENCE = 1000
@@ -225,7 +225,7 @@ def _shapes(profile: Profile, goal: Goal, probe: Probe) -> Iterator[Designs]:
             yield designs.only(kept)
 
 
-def _handoff_of(profile: Profile, policy: Policy) -> Handoff | None:
+def _handoff_of(profile: Profile, policy: Policy) -> HandoffCost | None:
     return next((each for each in profile.handoffs if each.note_tokens == policy.note_tokens), None)
 
 

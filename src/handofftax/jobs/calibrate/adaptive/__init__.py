@@ -16,7 +16,6 @@ from handofftax.inference.plan.choice import tokens_to_settle
 from handofftax.jobs.calibrate.adaptive.information import allocate
 from handofftax.jobs.calibrate.adaptive.market import CandidateRun, Market
 from handofftax.jobs.calibrate.adaptive.pilot import pilot
-from handofftax.jobs.calibrate.adaptive.sharpening import sharpen
 from handofftax.jobs.calibrate.adaptive.stakes import Stakes
 from handofftax.jobs.calibrate.schedule import CalibrationState
 
@@ -39,6 +38,9 @@ _WHOLE_JOB_SHARE = 0.15
 _SHARPENING_SHARE = 0.6
 _PATIENCE = 3
 """A verdict that changes no choice is pursued for at most this many times the spend so far."""
+_SHARPENING_AIM = 0.9
+"""Of the width asked for, since the final fit has draws of its own."""
+_LEAST_SHARPENING = 0.2
 
 
 def next_round(observations: Observations, state: CalibrationState) -> list[Assignment]:
@@ -67,8 +69,8 @@ def _informed(observations: Observations, market: Market, rng: np.random.Generat
     growth = 1 + _HEADROOM * market.left / market.spent
     tokens = market.spent * (growth ** (1 / math.ceil(math.log(growth, _MOST_GROWTH))) - 1)
     if len(scored) >= _LEAST_STEPS and _settled(stakes, state):
-        return sharpen(stakes, market, tokens)
-    bought = sharpen(stakes, market, _SHARPENING_SHARE * tokens)
+        return _sharpen(stakes, market, tokens)
+    bought = _sharpen(stakes, market, _SHARPENING_SHARE * tokens)
     rest = tokens - sum(count * market.cost(run) for run, count in bought.items())
     bought += _whole_job(market, rest) + _contenders(stakes, market, _DIRECT_SHARE * rest, rng)
     committed = sum(count * market.cost(run) for run, count in bought.items())
@@ -130,3 +132,23 @@ def _candidates(stakes: Stakes, market: Market, most: float) -> list[CandidateRu
         (run for run in chains | singles if run),
         key=lambda run: (market.cost(run), run),
     )
+
+
+def _sharpen(stakes: Stakes, market: Market, most: float) -> Counter[CandidateRun]:
+    """For `--within`: each headline design as it stands, by how far its variance is above the one wanted."""
+    if (within := market.state.within) is None:
+        return Counter()
+    excess = {
+        option: ratio**2 - 1
+        for option in stakes.headlines()
+        if (ratio := float(stakes.half_widths[option]) / (_SHARPENING_AIM * within)) > 1
+    }
+    total = sum(excess.values())
+    tokens = min(most, market.spent * max(total, _LEAST_SHARPENING))
+    bought: Counter[CandidateRun] = Counter()
+    for option, over in excess.items():
+        chunk, note = stakes.options[option]
+        run = market.single(most) if note is None else market.chain(chunk, note, most)
+        if run and (cost := market.cost(run)) <= most:
+            bought[run] += max(int(tokens * over / total / cost), 1)
+    return bought
