@@ -28,6 +28,24 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
 
     Hand off after every `chunk` steps. Where steps are not counted or `chunk` is None, hand off before
     any call whose prompt would exceed `compact_at_tokens`. With neither, one agent runs throughout.
+
+    Attributes:
+        chunk: The steps that one agent takes.
+        compact_at_tokens: The longest prompt before a handoff.
+        note_tokens: The length of note to ask for. 0 is a plain reset.
+        strategy: What the next agent starts from: a `note`, a `reset`, a history under a `mask`, or `state`.
+        note_prompt: Your own request for a note, which may use `{tokens}`.
+        note_model: Another model to write the notes.
+        keep_recent: The messages kept verbatim across a handoff.
+        votes: The samples that decide a step.
+        vote_rule: How they decide it: by `plurality`, `majority` or a `selector`.
+        ahead_by: Sample until one answer leads by this many, in place of `votes`.
+        ensemble: Models that take turns to give the samples.
+        verify: Who checks a reply: a `fresh` agent, or the same one (`self`).
+        batch: The records that share a call.
+        thinking: A budget in tokens, or an effort.
+        branches: Each of a task's independent branches gets a fresh agent, and so does their merge.
+        version: Of the format.
     """
 
     chunk: int | None = None
@@ -41,12 +59,10 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     vote_rule: VoteRule | None = None
     ahead_by: int | None = None
     ensemble: tuple[str, ...] | None = None
-    """Models that take turns to give the samples of `votes` or `ahead_by`."""
     verify: Verifier | None = None
     batch: int | None = None
     thinking: int | str | None = None
     branches: bool | None = None
-    """Each of a task's independent branches gets a fresh agent, and so does their merge."""
     version: int = POLICY_VERSION
 
     def __post_init__(self) -> None:
