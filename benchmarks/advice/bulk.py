@@ -15,7 +15,7 @@ from handofftax.core.policy import Assignment
 from handofftax.inference.observations import UNSCORED, Columns, Observations
 from handofftax.inference.profile import Floats, Ints
 from handofftax.jobs.calibrate.schedule import CalibrationState, Schedule
-from handofftax.models.simulator import difficulty
+from handofftax.models.simulator.world import difficulty
 
 ANSWER_TOKENS = 5
 ASKING_TOKENS = estimate_tokens(handoff.note_request(300))

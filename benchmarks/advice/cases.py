@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from handofftax.core.estimates import Objective
-from handofftax.models.simulator import WORLDS, Sizes, World
-from handofftax.models.simulator.world import NoteLength, Placement
+from handofftax.models.simulator.catalogue import WORLDS
+from handofftax.models.simulator.world import NoteLength, Placement, Sizes, World
 from handofftax.theory.curves import Points
 
 

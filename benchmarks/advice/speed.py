@@ -15,7 +15,7 @@ from handofftax.core.policy import Assignment, Policy
 from handofftax.inference.estimate import estimate
 from handofftax.inference.observations import Observations
 from handofftax.inference.plan import Goal, make_plan
-from handofftax.models.simulator import WORLDS
+from handofftax.models.simulator.catalogue import WORLDS
 
 CASE = Case("speed", WORLDS["ledger"], depth=100, note_tokens=(300, 100, 900))
 CHUNKS = (1, 2, 3, 5, 8, 12, 20, 35, 100)

@@ -9,8 +9,7 @@ from random import Random
 import numpy as np
 
 from benchmarks.advice.cases import Case
-from handofftax.models.simulator import Sizes, World
-from handofftax.models.simulator.world import Floats, NoteLength
+from handofftax.models.simulator.world import Floats, NoteLength, Sizes, World
 
 _NAMED_CHAIN_TOKENS = 50 * (200 + 5 * 400)
 

@@ -22,7 +22,7 @@ from handofftax.jobs.probe import Design, usual_setting
 from handofftax.jobs.probe.probe import walk_through
 from handofftax.jobs.session import open_session
 from handofftax.jobs.study import Study
-from handofftax.models.simulator.redundant_worlds import figure_3
+from handofftax.models.simulator.catalogue import figure_3
 
 LEVELS = (1024, 3072, 5120)
 Checks = Iterator[tuple[str, Estimate, float]]

@@ -10,7 +10,8 @@ from handofftax.core.policy import Assignment
 from handofftax.jobs.configuration import DEFAULT_CONFIG
 from handofftax.jobs.runner import design_name
 from handofftax.jobs.study import CALIBRATION, Study
-from handofftax.models.simulator import WORLDS, Sizes, luck
+from handofftax.models.simulator.catalogue import WORLDS
+from handofftax.models.simulator.world import Sizes, luck
 from handofftax.tasks.base import Episode, Step
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 import pytest
 
 from handofftax.core.errors import CannotFinish
-from handofftax.models.pacing import Gate
+from handofftax.models.replicas import Gate
 from tests.models.calls import connect, prose, request
 from tests.models.server import ChatServer, error, in_turn
 

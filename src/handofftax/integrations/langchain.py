@@ -9,7 +9,7 @@ from handofftax.core.calls import Reply
 from handofftax.core.errors import import_extra
 from handofftax.core.handoff.engine import Prompt
 from handofftax.core.handoff.notes import NoteCall
-from handofftax.integrations.adapter import Adapter
+from handofftax.integrations.compaction import Adapter
 from handofftax.integrations.policies import PolicySource
 
 try:

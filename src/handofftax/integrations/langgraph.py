@@ -8,7 +8,7 @@ from typing import Any
 from handofftax.core.calls import Reply
 from handofftax.core.errors import import_extra, require
 from handofftax.core.handoff.notes import NoteCall
-from handofftax.integrations.adapter import Adapter
+from handofftax.integrations.compaction import Adapter
 from handofftax.integrations.policies import PolicySource
 
 try:

@@ -13,8 +13,7 @@ from handofftax.core.errors import BadInput, import_extra, require
 from handofftax.core.handoff.engine import Prompt
 from handofftax.core.handoff.notes import NoteCall
 from handofftax.core.usage import Usage
-from handofftax.integrations.adapter import Adapter
-from handofftax.integrations.compaction import writers_of
+from handofftax.integrations.compaction import Adapter, writers_of
 from handofftax.integrations.plain import PlainMessages, read_note, read_usage
 from handofftax.integrations.policies import PolicySource
 

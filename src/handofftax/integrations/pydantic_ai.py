@@ -15,8 +15,7 @@ from handofftax.core.handoff.notes import NoteCall
 from handofftax.core.handoff.turns import Turn, make_turn
 from handofftax.core.messages import Message, ToolCall
 from handofftax.core.usage import Usage
-from handofftax.integrations.adapter import Adapter
-from handofftax.integrations.compaction import writers_of
+from handofftax.integrations.compaction import Adapter, writers_of
 from handofftax.integrations.policies import PolicySource
 
 try:

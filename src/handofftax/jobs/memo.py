@@ -9,7 +9,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from handofftax.core.calls import Model, Reply, Request, WindowReached
-from handofftax.jobs.study import CallLog, Overflow
+from handofftax.jobs.study.calls import CallLog, Overflow
 from handofftax.jobs.study.database import storable
 
 _FREE_CALLS_PER_COMMIT = 256

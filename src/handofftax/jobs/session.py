@@ -34,7 +34,8 @@ from handofftax.jobs.configuration import Configuration, register
 from handofftax.jobs.dry_run import expected_outlay, guess_sizes
 from handofftax.jobs.memo import Memo
 from handofftax.jobs.runner import Executor, Run, in_sequence
-from handofftax.jobs.study import GradeLog, Study
+from handofftax.jobs.study import Study
+from handofftax.jobs.study.grades import GradeLog
 from handofftax.tasks.base import Task
 
 if TYPE_CHECKING:

@@ -16,7 +16,8 @@ from handofftax.core.estimates import Estimate, Objective
 from handofftax.core.policy import Policy
 from handofftax.inference.estimate.proportions import clustered_rate, mcnemar, paired_comparison
 from handofftax.jobs.results import ArmComparison, ArmRates, TrialArm, TrialResult
-from handofftax.jobs.study import GradedRun, Study
+from handofftax.jobs.study import Study
+from handofftax.jobs.study.grades import RunGrades
 
 
 class Frozen(Struct, frozen=True, kw_only=True):
@@ -52,7 +53,7 @@ class ArmRun(NamedTuple):
     met_window: bool = False
 
     @classmethod
-    def of(cls, outcome: GradedRun, length: int) -> ArmRun:
+    def of(cls, outcome: RunGrades, length: int) -> ArmRun:
         """The steps that the window made impossible count as wrong."""
         met_window = outcome.ending == "window"
         unreached = (length - outcome.steps) * met_window

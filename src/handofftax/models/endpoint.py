@@ -15,8 +15,7 @@ from handofftax.models.api import ModelApi, Server, judged, model_name
 from handofftax.models.faults import Rejected, Unreachable
 from handofftax.models.ollama import OllamaApi
 from handofftax.models.openai import ChatCompletionsApi, ResponsesApi, wants_responses
-from handofftax.models.pacing import Gate
-from handofftax.models.replicas import Replica, Replicas
+from handofftax.models.replicas import Gate, Replica, Replicas
 from handofftax.models.retry import OnFault, Retrying, gave_up
 from handofftax.models.transport import Transport, encode
 from handofftax.models.window import WindowWatch

@@ -8,7 +8,7 @@ from scipy import stats
 import handofftax
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.jobs.study import Study
-from handofftax.models.simulator.redundant_worlds import figure_3
+from handofftax.models.simulator.catalogue import figure_3
 from tests.models.server import ChatServer
 
 

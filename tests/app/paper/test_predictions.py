@@ -20,7 +20,7 @@ from handofftax.inference.plan import Goal
 from handofftax.inference.profile import HandoffCost, Profile
 from handofftax.jobs.budget import Budget
 from handofftax.jobs.study import Study
-from handofftax.models.simulator.redundant_worlds import REDUNDANT_WORLDS
+from handofftax.models.simulator.catalogue import REDUNDANT_WORLDS
 
 
 def known(world, config="default", depth=30):

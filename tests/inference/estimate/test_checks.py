@@ -5,8 +5,8 @@ import pytest
 
 from handofftax.inference.estimate import posterior
 from handofftax.inference.plan import forecast
-from handofftax.models.simulator import WORLDS, Sizes, World
-from handofftax.models.simulator.world import NoteLength
+from handofftax.models.simulator.catalogue import WORLDS
+from handofftax.models.simulator.world import NoteLength, Sizes, World
 from handofftax.theory.curves import Flat
 from tests.inference.estimate.drawn import drawn
 

@@ -16,8 +16,8 @@ from handofftax.inference.estimate.posterior.sampler import Effort, sample
 from handofftax.inference.estimate.sizes import measure_sizes
 from handofftax.inference.observations import UNSCORED, Columns, Observations
 from handofftax.inference.plan import forecast
-from handofftax.models.simulator import WORLDS, Sizes, World
-from handofftax.models.simulator.world import NoteLength
+from handofftax.models.simulator.catalogue import WORLDS
+from handofftax.models.simulator.world import NoteLength, Sizes, World
 from handofftax.theory.curves import Flat, Linear
 from tests.inference.estimate.drawn import drawn
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from handofftax.inference.plan import forecast
 from handofftax.inference.plan.choice import tokens_to_settle
 from handofftax.inference.profile import CurveDraws, HandoffCost, Profile, TaxShape
-from handofftax.models.simulator import WORLDS, Sizes
+from handofftax.models.simulator.catalogue import WORLDS
+from handofftax.models.simulator.world import Sizes
 from handofftax.theory.curves import Knee, Linear
 
 

@@ -17,7 +17,7 @@ from handofftax.inference.plan import Goal, forecast_policy, make_plan
 from handofftax.inference.profile import HandoffCost, Profile
 from handofftax.jobs.probe import stored_probes
 from handofftax.jobs.study import Study
-from handofftax.models.simulator.redundant_worlds import REDUNDANT_WORLDS
+from handofftax.models.simulator.catalogue import REDUNDANT_WORLDS
 from handofftax.tasks.builtin.hanoi import hanoi
 
 BY_STEPS = {"objective": "step-accuracy"}

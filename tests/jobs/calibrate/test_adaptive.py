@@ -9,8 +9,8 @@ from handofftax.core.policy import Policy
 from handofftax.inference.observations import Columns, Observations
 from handofftax.jobs.calibrate import adaptive
 from handofftax.jobs.calibrate.schedule import CalibrationState
-from handofftax.models.simulator import WORLDS, World
-from handofftax.models.simulator.world import NoteLength
+from handofftax.models.simulator.catalogue import WORLDS
+from handofftax.models.simulator.world import NoteLength, World
 from handofftax.theory.curves import Flat
 from tests.inference.estimate.drawn import drawn
 

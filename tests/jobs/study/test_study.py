@@ -7,7 +7,8 @@ from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.messages import Message, ToolCall
 from handofftax.core.policy import Assignment
 from handofftax.core.usage import Usage
-from handofftax.jobs.study import Overflow, Study
+from handofftax.jobs.study import Study
+from handofftax.jobs.study.calls import Overflow
 from handofftax.jobs.study.database import connect
 from handofftax.jobs.study.migrations import MIGRATIONS
 from tests.models.calls import TOOLS, with_tools

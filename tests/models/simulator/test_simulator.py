@@ -9,7 +9,9 @@ from handofftax.core.calls import CallKey, ModelSettings, Request, Tag, WindowRe
 from handofftax.core.errors import BadInput
 from handofftax.core.messages import Message
 from handofftax.core.policy import Assignment, Policy
-from handofftax.models.simulator import WORLDS, Simulator, Sizes, difficulty, open_simulator
+from handofftax.models.simulator import Simulator, open_simulator
+from handofftax.models.simulator.catalogue import WORLDS
+from handofftax.models.simulator.world import Sizes, difficulty
 
 
 def request(episode=0, tokens=1000, kind="step", **tag):

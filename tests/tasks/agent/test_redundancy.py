@@ -11,9 +11,9 @@ from handofftax.core.calls import Reply
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.policy import Policy
 from handofftax.core.usage import Usage
-from handofftax.tasks.agent.batch import split_reply
 from handofftax.tasks.agent.chain import run_chain
 from handofftax.tasks.agent.conversation import Caller
+from handofftax.tasks.agent.decide import split_reply
 from handofftax.tasks.agent.verify import VERIFIER_PROMPT
 from handofftax.tasks.agent.votes import SAMPLES_PER_LEAD
 from handofftax.tasks.base import Episode, Step

@@ -18,7 +18,7 @@ from handofftax.inference.estimate.resampling import Resampling, interval
 from handofftax.inference.observations import UNSCORED, Columns, Ints
 from handofftax.inference.profile import CurveDraws, Floats
 from handofftax.jobs.runner import design_name
-from handofftax.jobs.study import GradeLog
+from handofftax.jobs.study.grades import GradeLog
 
 Mask = NDArray[np.bool_]
 

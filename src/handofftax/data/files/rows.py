@@ -27,7 +27,11 @@ def read_records(
     source = load(path)
     if grid := open_grid(source, known):
         return list(grid.records())
-    records = [(line, _respelled(row, source.name, line)) for line, row in open_records(source)]
+    if source.is_parquet:
+        rows = workbooks.frame_records(workbooks.parquet_frame(source), source.name)
+    else:
+        rows = json_records(json_values(source), source.name)
+    records = [(line, _respelled(row, source.name, line)) for line, row in rows]
     if not source.is_parquet and len(records) > 1 and records[0][0] == records[-1][0]:
         numbers = list(item_lines(source))
         if len(numbers) == len(records):
@@ -40,14 +44,6 @@ def open_grid(source: FileContent, known: Collection[str]) -> Grid | None:
     if source.is_zip:
         return sheet_grid(workbooks.sheets(source), source.name, known)
     return None if source.is_parquet or is_json(source) else delimited_grid(source, known)
-
-
-def open_records(source: FileContent) -> Iterator[Record]:
-    return (
-        workbooks.frame_records(workbooks.parquet_frame(source), source.name)
-        if source.is_parquet
-        else json_records(json_values(source), source.name)
-    )
 
 
 def json_records(values: Iterator[tuple[int, Any]], name: str) -> Iterator[Record]:

@@ -1,1 +1,1 @@
-"""Others' tables and traces, into the same records. One module a format."""
+"""Others' tables and traces, into the same records."""

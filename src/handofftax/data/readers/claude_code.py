@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from handofftax.core.wire import decode_usage
-from handofftax.data.readers.fields import Object, as_object, as_text, as_time, first
+from handofftax.core.wire.content import Json
+from handofftax.data.readers.fields import as_object, as_text, as_time, first
 from handofftax.data.readers.records import Call, Reading
 
 FORMAT = "Claude Code"
 
 
-def matches(value: Object) -> bool:
+def matches(value: Json) -> bool:
     is_turn = value.get("type") in ("user", "assistant") and isinstance(value.get("message"), dict)
     return is_turn and ("sessionId" in value or "session_id" in value or "parentUuid" in value)
 
 
-def read(values: Iterable[Object], into: Reading) -> None:
+def read(values: Iterable[Json], into: Reading) -> None:
     compacted = set()
     # Older transcripts give a subagent no id: it is known by the first entry of its side chain.
     roots: dict[str, str] = {}

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from handofftax.core.wire import decode_usage
-from handofftax.data.readers.fields import Object, as_object, as_text, at
+from handofftax.core.wire.content import Json
+from handofftax.data.readers.fields import as_object, as_text, at
 from handofftax.data.readers.records import Call, Reading
 
 FORMAT = "Codex CLI"
 
 
-def matches(value: Object) -> bool:
+def matches(value: Json) -> bool:
     return value.get("type") in ("session_meta", "turn_context", "event_msg") and "payload" in value
 
 
-def read(values: Iterable[Object], into: Reading) -> None:
+def read(values: Iterable[Json], into: Reading) -> None:
     conversation, model, compacted = into.name, "", False
     running_total: object = None
     for entry in values:

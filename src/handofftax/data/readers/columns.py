@@ -8,8 +8,7 @@ import numpy as np
 
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
-from handofftax.core.numbers import is_missing, try_number
-from handofftax.data.files import parse_flag
+from handofftax.core.numbers import is_missing, parse_flag, try_number
 from handofftax.data.files.table import Cell, Column, Table
 from handofftax.data.readers import names
 from handofftax.data.readers.selection import NO_COLUMN, find_column, listed, named_column

@@ -6,9 +6,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from handofftax.core.errors import BadInput
+from handofftax.core.wire.content import Json
 from handofftax.data import files
-
-Object = dict[str, Any]
 
 
 def at(value: Any, *path: str) -> Any:
@@ -17,12 +16,12 @@ def at(value: Any, *path: str) -> Any:
     return value
 
 
-def first(value: Object, *keys: str) -> Any:
+def first(value: Json, *keys: str) -> Any:
     """The first of these fields that is present and not empty."""
     return next((found for key in keys if (found := value.get(key)) not in (None, "")), None)
 
 
-def as_object(value: Any) -> Object:
+def as_object(value: Any) -> Json:
     """Exporters often put an object into a string."""
     if isinstance(value, str) and value.startswith("{"):
         try:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 from handofftax.core.errors import BadInput
 from handofftax.core.garbage import collected_after
+from handofftax.core.wire.content import Json
 from handofftax.data.files import field_name, workbooks
 from handofftax.data.files import table as tables
 from handofftax.data.files.archives import Archive
@@ -20,35 +21,34 @@ from handofftax.data.files.table import Table
 from handofftax.data.readers import (
     claude_code,
     codex,
+    evals,
+    exporters,
     inspect_log,
-    jaeger,
-    langfuse,
-    lm_eval,
     mini_swe_agent,
     names,
     nested,
-    openinference,
-    otlp,
-    promptfoo,
-    swe_bench,
 )
-from handofftax.data.readers.fields import Object
 from handofftax.data.readers.records import Reading
 
 _SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".eval", ".parquet", ".xlsx", ".gz", ".zst"}
 _RECORDS_TO_TELL_BY = 200
 
 
-class Format(Protocol):
-    FORMAT: str
+class Format(NamedTuple):
+    name: str
+    matches: Callable[[Json], bool]
+    read: Callable[[Iterable[Json], Reading], None]
 
-    def matches(self, value: Object) -> bool: ...
-    def read(self, values: Iterable[Object], into: Reading) -> None: ...
 
-
-FORMATS: tuple[Format, ...] = (
-    *(inspect_log, mini_swe_agent, claude_code, codex, lm_eval, swe_bench),
-    *(otlp, jaeger, openinference, promptfoo, langfuse),
+FORMATS = (
+    *(Format(own.FORMAT, own.matches, own.read) for own in (inspect_log, mini_swe_agent, claude_code, codex)),
+    Format("lm-evaluation-harness", evals.is_lm_eval, evals.read_lm_eval),
+    Format("SWE-bench report", evals.is_swe_bench, evals.read_swe_bench),
+    Format("OTLP", exporters.is_otlp, exporters.read_otlp),
+    Format("Jaeger", exporters.is_jaeger, exporters.read_jaeger),
+    Format("OpenInference or OpenTelemetry spans", exporters.is_openinference, exporters.read_openinference),
+    Format("promptfoo", evals.is_promptfoo, evals.read_promptfoo),
+    Format("Langfuse", exporters.is_langfuse, exporters.read_langfuse),
 )
 
 
@@ -116,12 +116,12 @@ def _read_records(records: Iterator[Record], reading: Reading) -> Table:
     head = list(islice(records, _RECORDS_TO_TELL_BY))
     records = chain(head, records)
     if known := _format_of([record for _, record in head]):
-        reading.format = known.FORMAT
+        reading.format = known.name
         known.read((record for _, record in records), reading)
         return tables.from_records(reading.outcomes, reading.name)
     reading.format = "table"
     return tables.from_records(nested.one_row_a_trial(records), reading.name)
 
 
-def _format_of(records: list[Object]) -> Format | None:
+def _format_of(records: list[Json]) -> Format | None:
     return next((known for known in FORMATS if any(map(known.matches, records))), None)

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 
 from handofftax.core.wire import decode_usage
-from handofftax.core.wire.content import objects
+from handofftax.core.wire.content import Json, objects
 from handofftax.data import files
 from handofftax.data.files.archives import Archive
-from handofftax.data.readers.fields import Object, as_object, as_text, at
+from handofftax.data.readers.fields import as_object, as_text, at
 from handofftax.data.readers.records import Call, Reading
 
 FORMAT = "Inspect AI"
@@ -19,11 +19,11 @@ _GRADING = ("scorer", "scorers")
 _OWN_CONTEXT = ("agent", "handoff", "subtask", "tool")
 
 
-def matches(value: Object) -> bool:
+def matches(value: Json) -> bool:
     return isinstance(value.get("eval"), dict) and "status" in value
 
 
-def read(values: Iterable[Object], into: Reading) -> None:
+def read(values: Iterable[Json], into: Reading) -> None:
     for log in values:
         _read_samples(as_object(log.get("eval")), objects(log.get("samples")), into)
 
@@ -33,7 +33,7 @@ def matches_archive(archive: Archive) -> bool:
 
 
 def read_archive(archive: Archive, into: Reading) -> None:
-    def member(name: str) -> Object:
+    def member(name: str) -> Json:
         return as_object(files.parse_json(archive.read(name), f"{archive.name} ({name})"))
 
     header = member(next(name for name in _HEADERS if name in archive.names))
@@ -43,7 +43,7 @@ def read_archive(archive: Archive, into: Reading) -> None:
     _read_samples(as_object(header.get("eval")), map(member, names), into)
 
 
-def _read_samples(spec: Object, samples: Iterable[Object], into: Reading) -> None:
+def _read_samples(spec: Json, samples: Iterable[Json], into: Reading) -> None:
     log = as_text(spec.get("eval_id")) or blake2b(repr(spec).encode(), digest_size=4).hexdigest()
     settings = as_object(spec.get("model_generate_config"))
     for number, sample in enumerate(samples, 1):
@@ -75,14 +75,14 @@ def _read_samples(spec: Object, samples: Iterable[Object], into: Reading) -> Non
         )
 
 
-def _grades(scores: Object) -> Iterator[tuple[str, object]]:
+def _grades(scores: Json) -> Iterator[tuple[str, object]]:
     for scorer, score in scores.items():
         value = at(score, "value")
         for name, part in value.items() if isinstance(value, dict) else [(scorer, value)]:
             yield name, _GRADES.get(part, part) if isinstance(part, str) else part
 
 
-def _calls(events: list[Object], conversation: str, outer_agent: str, into: Reading) -> Iterator[Call]:
+def _calls(events: list[Json], conversation: str, outer_agent: str, into: Reading) -> Iterator[Call]:
     # A span's agent, that agent's own span, and whether it lies within a scorer.
     spans: dict[str, tuple[str, str, bool]] = {}
     outside = (outer_agent, "", False)

@@ -6,18 +6,18 @@ from collections.abc import Iterable
 from pathlib import PurePath
 
 from handofftax.core.wire import decode_usage
-from handofftax.core.wire.content import objects
-from handofftax.data.readers.fields import Object, as_object, as_text, at
+from handofftax.core.wire.content import Json, objects
+from handofftax.data.readers.fields import as_object, as_text, at
 from handofftax.data.readers.records import Call, Reading
 
 FORMAT = "mini-swe-agent"
 
 
-def matches(value: Object) -> bool:
+def matches(value: Json) -> bool:
     return as_text(value.get("trajectory_format")).startswith("mini-swe-agent")
 
 
-def read(values: Iterable[Object], into: Reading) -> None:
+def read(values: Iterable[Json], into: Reading) -> None:
     for number, run in enumerate(values, 1):
         instance = as_text(run.get("instance_id")) or PurePath(into.name).name.partition(".traj")[0]
         model = as_text(at(run, "info", "config", "model", "model_name"))

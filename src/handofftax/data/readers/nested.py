@@ -6,17 +6,17 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from handofftax.core.wire.content import objects
+from handofftax.core.wire.content import Json, objects
 from handofftax.data.files import field_name
 from handofftax.data.files.rows import Record
 from handofftax.data.readers import names
-from handofftax.data.readers.fields import Object, as_list, as_object, as_text
+from handofftax.data.readers.fields import as_list, as_object, as_text
 
 _GOLD = ("gold_answer", "target", "gold", "reference", "expected")
 _ANSWERS = ("all_answers", "answers", "predictions", "samples")
 
 
-def unwrapped(document: Object) -> list[Object]:
+def unwrapped(document: Json) -> list[Json]:
     """The rows of a file that is one object: its columns, its longest list of objects, or itself."""
     values = list(document.values())
     if "columns" in document and all(isinstance(row, list) for row in as_list(document.get("data"))):
@@ -52,11 +52,11 @@ def one_row_a_trial(records: Iterator[Record]) -> Iterable[Record]:
     return records
 
 
-def _has_outcome(row: Object) -> bool:
+def _has_outcome(row: Json) -> bool:
     return any(field_name(key) in names.OUTCOMES for key in row)
 
 
-def _lists(value: Object) -> Iterator[list[Object]]:
+def _lists(value: Json) -> Iterator[list[Json]]:
     for item in value.values():
         if isinstance(item, dict):
             yield from _lists(item)
@@ -64,7 +64,7 @@ def _lists(value: Object) -> Iterator[list[Object]]:
             yield objects(item)
 
 
-def _shared(row: Object, number: int) -> Object:
+def _shared(row: Json, number: int) -> Json:
     shared = {key: value for key, value in row.items() if not isinstance(value, list | dict)}
     return shared if any(field_name(key) in names.PROBLEM for key in shared) else shared | {"problem": number}
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from handofftax.core.errors import BadInput
-from handofftax.core.numbers import is_missing, plain, try_number
-from handofftax.data.files import field_name, parse_flag
+from handofftax.core.numbers import is_missing, parse_flag, plain, try_number
+from handofftax.data.files import field_name
 from handofftax.data.files.table import Cell, Flags, Table
 
 NO_COLUMN = "none"

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from handofftax.core.wire import decode_usage
+from handofftax.core.wire.content import Json
 from handofftax.data.files.limits import MAX_NESTING
-from handofftax.data.readers.fields import Object, as_text, first
+from handofftax.data.readers.fields import as_text, first
 from handofftax.data.readers.records import Call, Span
 
 _USAGE_PREFIXES = ("gen_ai.usage.", "llm.token_count.", "llm.usage.", "ai.usage.")
@@ -38,9 +39,7 @@ def kind_of(word: object) -> str:
     return _KINDS.get(as_text(word).lower(), "")
 
 
-def make_span(
-    trace: object, id: object, parent: object, name: object, time: float, attributes: Object
-) -> Span:
+def make_span(trace: object, id: object, parent: object, name: object, time: float, attributes: Json) -> Span:
     """From attributes under the OpenTelemetry GenAI or the OpenInference conventions."""
     counts = {
         key.removeprefix(prefix): value

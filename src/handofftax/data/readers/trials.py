@@ -11,9 +11,8 @@ import numpy as np
 
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
-from handofftax.core.numbers import is_missing, plain, try_number
+from handofftax.core.numbers import is_missing, parse_flag, plain, try_number
 from handofftax.core.usage import MOST_TOKENS
-from handofftax.data.files import parse_flag
 from handofftax.data.files.table import Cell, Column, Flags, Floats, Table
 from handofftax.data.readers.columns import is_yes_or_no
 from handofftax.data.readers.selection import label

@@ -14,8 +14,8 @@ from handofftax.core.usage import Usage
 from handofftax.inference.estimate.probes import PLAIN, SELECTOR_VOTES, Outcome, Problem
 from handofftax.jobs.probe.walk import Moment, Walk
 from handofftax.tasks.agent import verify, votes
-from handofftax.tasks.agent.ballots import ballot, draw_many, samples_of
 from handofftax.tasks.agent.chain import run_chain
+from handofftax.tasks.agent.votes import ballot, draw_many, samples_of
 
 
 def _outcome(failed: bool, calls: Sequence[Reply]) -> Outcome:

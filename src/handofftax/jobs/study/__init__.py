@@ -1,7 +1,153 @@
-"""The SQLite file that keeps every call."""
+"""A study: named configurations, each with jobs of calls and grades, and JSON documents beside them."""
 
-from handofftax.jobs.study.calls import CallLog, Overflow
-from handofftax.jobs.study.grades import GradedRun, GradeLog
-from handofftax.jobs.study.study import CALIBRATION, DEFAULT_CONFIG, Study
+from __future__ import annotations
 
-__all__ = ["CALIBRATION", "DEFAULT_CONFIG", "CallLog", "GradeLog", "GradedRun", "Overflow", "Study"]
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from handofftax.core.calls import Spent
+from handofftax.core.messages import Message, Tool
+from handofftax.inference.observations import Observations
+from handofftax.jobs.study.calls import CallLog, read_calls, read_prompt, read_tools
+from handofftax.jobs.study.database import FILE_NAME, connect
+from handofftax.jobs.study.grades import GradeLog
+
+DEFAULT_CONFIG = "default"
+CALIBRATION = "calibration"
+_NO_JOB = -1
+
+
+class Study:
+    def __init__(self, folder: Path, db: sqlite3.Connection, *, writable: bool) -> None:
+        self.folder, self._db, self._writable = folder, db, writable
+
+    @classmethod
+    @contextmanager
+    def open(cls, folder: str | Path, write: bool = False) -> Iterator[Study]:
+        """A writer makes the study if need be, and has it to itself. Readers may come at any time."""
+        folder = Path(folder).expanduser()
+        if folder.name == FILE_NAME:
+            folder = folder.parent
+        with connect(folder, write=write) as db:
+            yield cls(folder, db, writable=write)
+
+    @staticmethod
+    def exists(folder: str | Path) -> bool:
+        folder = Path(folder).expanduser()
+        return (folder if folder.name == FILE_NAME else folder / FILE_NAME).is_file()
+
+    def commit(self) -> None:
+        self._db.commit()
+
+    def put(self, kind: str, name: str, value: object) -> None:
+        """Keep a document, or replace it. It is on disk when this returns."""
+        self._db.execute(
+            "INSERT INTO documents VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET body = excluded.body",
+            (kind, name, json.dumps(msgspec.to_builtins(value))),
+        )
+        self.commit()
+
+    def get(self, kind: str, name: str) -> Any:
+        """The document as plain JSON values, or None."""
+        row = self._db.execute("SELECT body FROM documents WHERE kind = ? AND name = ?", (kind, name))
+        return json.loads(found[0]) if (found := row.fetchone()) else None
+
+    def all(self, kind: str) -> dict[str, Any]:
+        """Documents by name, in the order in which they were first put."""
+        rows = self._db.execute("SELECT name, body FROM documents WHERE kind = ? ORDER BY rowid", (kind,))
+        return {name: json.loads(body) for name, body in rows}
+
+    def _job(self, config: str, name: str) -> int:
+        if self._writable:
+            self._db.execute("INSERT OR IGNORE INTO jobs VALUES (NULL, ?, ?)", (config, name))
+        row = self._db.execute("SELECT id FROM jobs WHERE config = ? AND name = ?", (config, name))
+        return int(found[0]) if (found := row.fetchone()) else _NO_JOB
+
+    def calls(self, config: str = DEFAULT_CONFIG, job: str = CALIBRATION) -> CallLog:
+        return CallLog(self._db, self._job(config, job))
+
+    def grades(self, config: str = DEFAULT_CONFIG, job: str = CALIBRATION) -> GradeLog:
+        return GradeLog(self._db, self._job(config, job))
+
+    def has_calls(self, config: str) -> bool:
+        query = "SELECT 1 FROM jobs JOIN calls ON job = jobs.id WHERE config = ? LIMIT 1"
+        return self._db.execute(query, (config,)).fetchone() is not None
+
+    def clear(self, config: str) -> None:
+        """Drop the rounds and runs of a configuration that bought nothing, so that it can start afresh."""
+        self._db.execute("DELETE FROM runs WHERE job IN (SELECT id FROM jobs WHERE config = ?)", (config,))
+        self._db.execute("DELETE FROM documents WHERE instr(kind, ?) = 1", (f"{config}/",))
+
+    def every_call(self, config: str = DEFAULT_CONFIG) -> Iterator[dict[str, Any]]:
+        return read_calls(self._db, config)
+
+    def prompt(self, call: int) -> tuple[Message, ...]:
+        return read_prompt(self._db, call)
+
+    def tools(self, call: int) -> tuple[Tool, ...]:
+        return read_tools(self._db, call)
+
+    def reply(self, call: int) -> str:
+        return str(self._db.execute("SELECT text FROM calls WHERE id = ?", (call,)).fetchone()[0])
+
+    def spent(self, config: str = DEFAULT_CONFIG, job: str = CALIBRATION) -> Spent:
+        number = self._job(config, job)
+        calls, prompt, output, cached, usd = self._db.execute(
+            """SELECT count(*), total(prompt_tokens), total(output_tokens), total(cached_tokens),
+                CASE WHEN count(usd) = count(*) THEN sum(usd) END FROM calls WHERE job = ?""",
+            (number,),
+        ).fetchone()
+        (faults,) = self._db.execute("SELECT count(*) FROM faults WHERE job = ?", (number,)).fetchone()
+        return Spent(
+            calls=calls,
+            prompt_tokens=int(prompt),
+            output_tokens=int(output),
+            faults=faults,
+            cached_tokens=int(cached),
+            usd=usd,
+        )
+
+    def faults(self, config: str = DEFAULT_CONFIG, job: str = CALIBRATION) -> list[tuple[int, str]]:
+        """The estimated load and the reason of each."""
+        query = "SELECT load, reason FROM faults WHERE job = ? ORDER BY load"
+        return self._db.execute(query, (self._job(config, job),)).fetchall()
+
+    def oddities(self, config: str = DEFAULT_CONFIG, job: str = CALIBRATION) -> dict[str, int]:
+        """Calls by each flag on their replies, and by each ending other than `stop`."""
+        counts: dict[str, int] = {}
+        query = "SELECT finish || ' ' || flags, count(*) FROM calls WHERE job = ? GROUP BY 1"
+        for words, count in self._db.execute(query, (self._job(config, job),)):
+            for word in words.removeprefix("stop").split():
+                counts[word] = counts.get(word, 0) + count
+        return counts
+
+    def observations(
+        self, config: str = DEFAULT_CONFIG, check: str = "answer", job: str = CALIBRATION
+    ) -> Observations:
+        grades, number = self.grades(config, job), self._job(config, job)
+        served_by = self._db.execute(
+            """SELECT served_by, count(*) FROM calls WHERE +job = ? AND kind = 'step' AND finish != 'window'
+            GROUP BY served_by ORDER BY min(id)""",
+            (number,),
+        )
+        return Observations(
+            steps=grades.columns("step", check),
+            notes=grades.columns("note", check),
+            check=check,
+            window=self._window_met(number),
+            served_by=dict(served_by.fetchall()),
+        )
+
+    def _window_met(self, job: int) -> int | None:
+        """Where a call did not fit, the largest load that did: a stated limit also has to hold the reply."""
+        query = "SELECT 1 FROM calls WHERE +job = ? AND finish = 'window' LIMIT 1"
+        if self._db.execute(query, (job,)).fetchone() is None:
+            return None
+        query = "SELECT max(prompt_tokens) FROM calls WHERE +job = ? AND finish != 'window'"
+        return int(self._db.execute(query, (job,)).fetchone()[0] or 0)

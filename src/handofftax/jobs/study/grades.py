@@ -18,7 +18,7 @@ from handofftax.jobs.study.database import storable
 Ending = Literal["done", "window"]
 
 
-class GradedRun(NamedTuple):
+class RunGrades(NamedTuple):
     """How one run went, under one failure definition."""
 
     ending: Ending | None
@@ -111,7 +111,7 @@ class GradeLog:
         )
         return np.fromiter(chain.from_iterable(rows), dtype=np.int64)
 
-    def outcome(self, run: int, check: str, depth: int | None = None) -> GradedRun:
+    def outcome(self, run: int, check: str, depth: int | None = None) -> RunGrades:
         """With `depth`, as if the job had ended there: the note that follows that step was never needed."""
         (ending,) = self._db.execute("SELECT ending FROM runs WHERE id = ?", (run,)).fetchone()
         counts = self._db.execute(
@@ -122,7 +122,7 @@ class GradeLog:
             (run, depth),
         )
         steps, *rest = map(int, counts.fetchone())
-        return GradedRun("done" if steps == depth else ending, steps, *rest)
+        return RunGrades("done" if steps == depth else ending, steps, *rest)
 
     def answers(self, run: int, check: str) -> Iterator[tuple[int, str, bool | None]]:
         """Each step's number, its answer, and whether that was right."""

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import math
+import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
+from hashlib import blake2b
 from typing import Literal
 
 import numpy as np
@@ -14,6 +18,7 @@ from handofftax.core.policy import DEFAULT_NOTE_TOKENS
 Floats = NDArray[np.float64]
 Placement = Literal["first", "early", "even", "last"]
 
+EFFORTS = {"none": 0, "off": 0, "minimal": 256, "low": 1024, "medium": 3072, "high": 9216}
 _EARLY_STEPS = 4
 _GROWTH_FROM_CHUNK = 8
 _QUADRATURE_POINTS = 400
@@ -133,3 +138,53 @@ class World:
             return np.asarray(position == chunk, dtype=float)
         paying = {"first": 1, "early": min(_EARLY_STEPS, chunk), "even": chunk}[self.placement]
         return np.asarray((position <= paying) / paying)
+
+
+def luck(seed: int, *names: int | str) -> float:
+    """A uniform number in [0, 1), the same whenever the arguments are.
+
+    Chance is a hash, so that the order of calls, resuming and many machines change nothing.
+    """
+    digest = blake2b("\0".join(map(str, (seed, *names))).encode(), digest_size=8).digest()
+    return (int.from_bytes(digest) >> 11) / 2**53
+
+
+@lru_cache(maxsize=4096)
+def difficulty(seed: int, episode: int, variance: float) -> float:
+    """What an episode's losses are multiplied by: a gamma variable of mean 1."""
+    if variance == 0:
+        return 1.0
+    return random.Random(luck(seed, "difficulty", episode)).gammavariate(1 / variance, variance)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """How a world answers the same step twice, thinks, checks a reply and takes a batch."""
+
+    correlation: float = 0.0
+    """Between the failures of two samples. Beside this, what a note lost fails every sample."""
+    law: Literal["common_shock", "beta"] = "common_shock"
+    wrong_answers: int = 1
+    """How many wrong answers the failures scatter over."""
+    malformed: float = 0.0
+    """The share of failures that give no answer at all."""
+    thinking: Callable[[float], float] | None = None
+    """The chance that a step fails for want of thinking, by its budget. With None, it never thinks."""
+    usual_thinking: int = 0
+    fresh_recall: float = 0.7
+    self_recall: float = 0.4
+    self_fade: float = math.inf
+    """The load at which a self-check's recall has fallen by a factor of e."""
+    false_alarms: float = 0.02
+    retry_repeats: float = 0.2
+    """The chance that the retry of a wrong reply repeats it. Otherwise it is a new attempt."""
+    selector_recall: float = 0.9
+    batch_loss: float = 0.001
+    """Nats that a record loses for each other record in its call."""
+    left_out: float = 0.002
+    """The chance that a batch's reply skips a record, for each other record in it."""
+
+    def recall(self, position: str, load: int) -> float:
+        return (
+            self.fresh_recall if position == "fresh" else self.self_recall * math.exp(-load / self.self_fade)
+        )

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 
+from handofftax.core import handoff
 from handofftax.core.calls import Checks, GradedCall, Reply
 from handofftax.core.handoff.splice import Memory
 from handofftax.core.messages import Message
 from handofftax.core.policy import Policy
 from handofftax.tasks import grading
-from handofftax.tasks.agent.batch import decide_batch, records_of
-from handofftax.tasks.agent.branches import BranchAgents
 from handofftax.tasks.agent.conversation import Caller, Conversation
-from handofftax.tasks.agent.decide import Decider, decide
+from handofftax.tasks.agent.decide import Decider, decide, decide_batch, records_of
 from handofftax.tasks.agent.handoffs import Handoffs, Record, state_turns
 from handofftax.tasks.base import Episode, Step
 
@@ -78,3 +77,32 @@ def _next_step(steps: Iterator[Step], reply: str) -> Step | None:
         return steps.send(reply) if isinstance(steps, Generator) else next(steps)
     except StopIteration:
         return None
+
+
+class BranchAgents:
+    """Independent branches, each with an agent of its own, and a merge that sees only their results.
+
+    Steps before any branch are shared: every branch, and the merge, starts from that conversation.
+    """
+
+    def __init__(self) -> None:
+        self._agents: dict[str, Conversation] = {}
+        self._trunk: Conversation | None = None
+        self._current: str | None = None
+
+    def agent_for(self, step: Step, last: Conversation) -> Conversation:
+        """`last` did the step before. A branch's result is its last reply, which is quoted as it stands."""
+        if self._current is not None:
+            self._agents[self._current] = last
+        self._current = step.branch
+        if step.branch is not None:
+            self._trunk = trunk = self._trunk or last
+            return self._agents.get(step.branch) or trunk.successor(trunk.messages, 0, exact=True)
+        if self._trunk is None:
+            return last
+        results = "\n\n".join(
+            f"The last reply on {name}:\n{agent.messages[-1].content}" for name, agent in self._agents.items()
+        )
+        start = self._trunk.messages + handoff.note_turns(results, user_speaks_next=True)
+        self._agents, self._trunk = {}, None
+        return last.successor(start, 0, exact=True)

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from handofftax.core.calls import Reply
 from handofftax.core.messages import Message
-from handofftax.tasks.agent.ballots import billed
 from handofftax.tasks.agent.conversation import Conversation, ask_about
+from handofftax.tasks.agent.votes import billed
 from handofftax.tasks.base import Step
 
 Position = Literal["self", "fresh"]

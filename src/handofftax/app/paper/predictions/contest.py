@@ -16,7 +16,8 @@ from handofftax.jobs.episodes import trial_episodes
 from handofftax.jobs.results import DryRun
 from handofftax.jobs.run import check_of
 from handofftax.jobs.session import Session, Setup, open_session
-from handofftax.jobs.study import GradedRun, Study
+from handofftax.jobs.study import Study
+from handofftax.jobs.study.grades import RunGrades
 
 NOTHING_KNOWN = Estimate(0.0, -1.0, 1.0)
 
@@ -92,7 +93,7 @@ async def _claim(session: Session, contest: Contest, pairs: Sequence[tuple[Assig
     return Claim(words=contest.words, gain=gain, episodes=len(steps), binding=contest.binding)
 
 
-def _failures(outcome: GradedRun, length: int) -> int:
+def _failures(outcome: RunGrades, length: int) -> int:
     """The count whose mean the paper's log-loss stands for. Steps beyond the window are failures."""
     return outcome.failed + outcome.failed_notes + (length - outcome.steps) * (outcome.ending == "window")
 
