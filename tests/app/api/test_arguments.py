@@ -2,7 +2,9 @@
 
 import inspect
 import math
+import pkgutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -128,3 +130,22 @@ def test_help_opens_with_a_few_flags(name, capsys):
     panels = [panel for panel in capsys.readouterr().out.split("╭─ ")[1:] if not panel.startswith("Input")]
     assert panels[0].startswith("Main options")
     assert 1 <= sum(line.lstrip("│ *").startswith("--") for line in panels[0].splitlines()) <= 8
+
+
+@pytest.mark.parametrize(
+    ("path", "model"),
+    [
+        ("langchain.HandoffMiddleware", None),
+        ("deepagents.HandoffMiddleware", None),
+        ("pydantic_ai.HandoffCapability", None),
+        ("inspect_ai.Handoff", None),
+        ("langgraph.HandoffModel", SimpleNamespace(invoke=print)),
+        ("openai_agents.HandoffModel", "gpt-5-mini"),
+    ],
+)
+def test_an_adapter_names_its_wrong_argument(path, model, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "unused")
+    adapter = pkgutil.resolve_name(f"handofftax.integrations.{path}")
+    right = {"policy": {"chunk": 2}} | ({"model": model} if model else {})
+    for keyword in (*right, "keep_first", "note_models"):
+        assert keyword in refusal(adapter, **right | {keyword: 2.5})

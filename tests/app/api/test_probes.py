@@ -146,7 +146,7 @@ def test_identical_samples_at_temperature_zero_are_named_as_the_cause(tmp_path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"probe": "votes"}, "no probe 'votes'"),
+        ({"probe": "votes"}, "probe must be one of samples"),
         ({"probe": "batch"}, "flat records"),
         ({"probe": "thinking", "samples": 3}, "for --probe samples"),
         ({"probe": "samples", "samples": 1}, "at least 2"),
@@ -154,7 +154,7 @@ def test_identical_samples_at_temperature_zero_are_named_as_the_cause(tmp_path):
         ({"probe": "samples", "chunk": "2,3"}, "one --chunk"),
         ({"probe": "samples", "model": ["sim/flat", "sim/flat"]}, "named twice"),
         ({"probe": "samples", "model": ["sim/flat", "sim/nowhere"]}, "no simulated world"),
-        ({"problems": 5}, "size a --probe"),
+        ({"problems": 5}, "--problems sizes a --probe"),
     ],
 )
 def test_what_cannot_be_probed_is_refused_before_anything_is_stored(tmp_path, options, cause):

@@ -91,12 +91,12 @@ def test_thinking_that_turns_harmful_contradicts_the_fifth(tmp_path):
 @pytest.mark.parametrize(("world", "expected"), [("verifier", "supported"), ("against-6", "contradicted")])
 def test_the_sixth(tmp_path, world, expected):
     handofftax.measure("ledger", model=f"sim/{world}", study=tmp_path, probe="verifier", problems=2)
-    expected = handofftax.trial(tmp_path, prediction=6, episodes=25, dry_run=True)
+    dry_run = handofftax.trial(tmp_path, prediction=6, episodes=25, dry_run=True)
     result = handofftax.trial(tmp_path, prediction=6, episodes=25)
     assert result.claims[0].verdict == expected and (result.verdict == "contradicted") is (
         expected == "contradicted"
     )
-    assert result.spent.calls == pytest.approx(expected.calls, rel=0.15)
+    assert result.spent.calls == pytest.approx(dry_run.calls, rel=0.15)
 
 
 def test_a_budget_is_shared_and_too_few_episodes_decide_nothing(tmp_path):

@@ -94,7 +94,7 @@ def test_bad_input_is_refused_before_any_work(ledger, tmp_path):
         ("is a folder", study, {"out": tmp_path}),
         ("would destroy", study, {"out": study / "study.sqlite"}),
         ("Name a folder", study, {"figures": ledger.path}),
-        ("examples takes whole numbers", study, {"examples": -1}),
+        ("examples must be a whole number", study, {"examples": -1}),
         ("Did you mean depth", study, {"dept": 3}),
     ):
         with pytest.raises(BadInput, match=message):

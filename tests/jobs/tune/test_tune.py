@@ -291,7 +291,7 @@ def test_a_trial_runs_both_arms_on_cases_that_tuning_never_saw():
         ({"timeout": 0}, "timeout"),
         ({"strategy": "state"}, "note, mask or reset"),
         ({"threshold": "8,000"}, "without grouping"),
-        ({"objective": "step-accuracy"}, "not graded"),
+        ({"objective": "step-accuracy"}, "one of success, cost-per-success"),
         ({"policies": [{}, {"note_tokens": 5}]}, "different policies"),
         ({"policies": [{}, {"chunk": 2}], "note_tokens": 5}, "--note-tokens does not apply"),
         ({"command": lambda case: None}, r"agent\(case, policy\)"),
