@@ -3,8 +3,9 @@ import pytest
 from pytest import approx
 from scipy import stats
 
-from handofftax.inference.estimate.observed_arms import ByProblem, compare
-from handofftax.inference.estimate.observed_curve import (
+from handofftax.inference.estimate.observed import (
+    ByProblem,
+    compare,
     curve_draws,
     failure_rate,
     largest_fall,

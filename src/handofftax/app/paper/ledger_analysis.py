@@ -16,8 +16,7 @@ from handofftax.app.paper.ledger_results import Depth, LedgerAnalysis, Predicted
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import CannotFinish
 from handofftax.core.estimates import Estimate
-from handofftax.inference.estimate.bins import binned_curve, single_agent_steps
-from handofftax.inference.estimate.bootstrap import PairedTax, paired_tax
+from handofftax.inference.estimate.bootstrap import PairedTax, binned_curve, paired_tax, single_agent_steps
 from handofftax.inference.estimate.resampling import Resampling, interval
 from handofftax.inference.estimate.sizes import MeasuredSizes, measure_sizes
 from handofftax.inference.observations import Columns, Observations

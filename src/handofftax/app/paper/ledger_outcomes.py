@@ -12,7 +12,7 @@ from handofftax.app.paper import ledger_design as design
 from handofftax.app.paper.ledger_results import Bin, ChainBin, Count, Fees, LedgerTokens, PairedSuccess
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import ONE_AGENT
-from handofftax.inference.estimate.bins import binned_curve
+from handofftax.inference.estimate.bootstrap import binned_curve
 from handofftax.inference.estimate.proportions import paired_comparison, wilson
 from handofftax.inference.estimate.resampling import Resampling, interval
 from handofftax.inference.observations import UNSCORED, Columns, Ints

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
+from scipy import special
 
 from handofftax import theory
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.estimates import Estimate
-from handofftax.inference.estimate import repeats_votes as votes
 from handofftax.inference.estimate.repeats_laws import (
     Floats,
     SampleCounts,
@@ -25,6 +25,10 @@ _DRAWS = 2000
 _SAMPLES_FOR_A_LAW = 256
 _MISFIT = 11.34 / 2
 """A family is rejected this far below the shape-free log-likelihood: chi-squared, 3 degrees, 1%."""
+_SIMULATED_VOTES = 100_000
+_MOST_PATTERNS = 1000
+Ballots = tuple[int, ...]
+"""One problem's samples: those that gave no answer, the right ones, then those for each wrong answer."""
 
 
 class FittedLaw(Struct, frozen=True, kw_only=True):
@@ -79,13 +83,11 @@ def estimate_repeats(
     failure, correlation, bound = _moments(tally, rng)
     free = ShapeFree(thinned)
     shaped = {"common_shock": fit_common_shock(thinned), "beta": fit_beta(thinned)}
-    sizes = votes.sizes(tally)
+    sizes = _sizes_to_report(tally)
     ballots = None if wrong_answers is None else _ballots(wrong, drawn, wrong_answers)
     plurality = None
     if ballots is not None:
-        plurality = {1: votes.pass_at(tally, 1)} | {
-            k: votes.plurality_right(ballots, k, rng) for k in sizes[1:]
-        }
+        plurality = {1: pass_at(tally, 1)} | {k: plurality_right(ballots, k, rng) for k in sizes[1:]}
     return Repeats(
         problems=len(drawn),
         samples=int(drawn.sum()),
@@ -102,13 +104,13 @@ def estimate_repeats(
             )
             for name, law in shaped.items()
         },
-        pass_at={k: votes.pass_at(tally, k) for k in sizes},
-        pass_all={k: votes.pass_all(tally, k) for k in sizes},
-        majority={k: votes.majority_right(tally, k) for k in sizes},
+        pass_at={k: pass_at(tally, k) for k in sizes},
+        pass_all={k: pass_all(tally, k) for k in sizes},
+        majority={k: majority_right(tally, k) for k in sizes},
         plurality=plurality,
         mostly_wrong=int((2 * wrong > drawn).sum()),
         never_right=int((wrong == drawn).sum()),
-        plurality_of_all=None if ballots is None else votes.plurality_of_all(ballots),
+        plurality_of_all=None if ballots is None else plurality_of_all(ballots),
     )
 
 
@@ -137,7 +139,7 @@ def _thinned(wrong: NDArray[np.int64], drawn: NDArray[np.int64], rng: np.random.
 
 def _ballots(
     wrong: NDArray[np.int64], drawn: NDArray[np.int64], wrong_answers: Iterable[Sequence[int]]
-) -> Counter[votes.Ballots]:
+) -> Counter[Ballots]:
     problems = zip(wrong.tolist(), drawn.tolist(), wrong_answers, strict=True)
     return Counter((f - sum(given), n - f, *sorted(given, reverse=True)) for f, n, given in problems)
 
@@ -176,3 +178,72 @@ def _statistics(sums: Floats) -> Floats:
     correlation = np.clip((both / paired - mean**2) / np.where(spread > 1e-12, spread, np.inf), 0, 1)
     bound = theory.floor_bound(np.where(failure < 0.5, failure, 0), correlation)
     return np.array([failure, correlation, np.where(failure < 0.5, bound, 1.0)])
+
+
+def _sizes_to_report(tally: SampleCounts) -> list[int]:
+    """The k worth reporting: none above what nine problems in ten have, lest k choose the problems."""
+    most = int(np.quantile(tally.samples, 0.1, weights=tally.problems, method="inverted_cdf"))
+    return sorted(
+        {k for k in (*range(1, 11), 16, 32, 64, 100, 128, 256, 512, 1024, most) if k <= min(most, 1024)}
+    )
+
+
+def pass_at(tally: SampleCounts, k: int) -> float:
+    """The chance that at least one of k samples is right."""
+    return 1 - _chance_of_wrong(tally, k, [k])
+
+
+def pass_all(tally: SampleCounts, k: int) -> float:
+    """The chance that all k are right: pass^k."""
+    return _chance_of_wrong(tally, k, [0])
+
+
+def majority_right(tally: SampleCounts, k: int) -> float:
+    """The chance that most of k samples are right. A tie counts half."""
+    tie = _chance_of_wrong(tally, k, [k // 2]) / 2 if k % 2 == 0 else 0.0
+    return _chance_of_wrong(tally, k, range((k + 1) // 2)) + tie
+
+
+def _chance_of_wrong(tally: SampleCounts, k: int, wrong_counts: Sequence[int]) -> float:
+    """Drawn without replacement, which makes it unbiased."""
+    enough = tally.samples >= k
+    failures, samples = tally.failures[enough], tally.samples[enough]
+    total = _log_choose(samples, k)
+    chance = sum(
+        np.exp(_log_choose(failures, n) + _log_choose(samples - failures, k - n) - total)
+        for n in wrong_counts
+    )
+    return round(float(np.average(chance, weights=tally.problems[enough])), 12)
+
+
+def _log_choose(n: Floats, k: int) -> Floats:
+    ways = special.gammaln(n + 1) - special.gammaln(k + 1) - special.gammaln(np.maximum(n - k, 0) + 1)
+    return np.where(n >= k, ways, -np.inf)
+
+
+def plurality_of_all(ballots: Counter[Ballots]) -> float:
+    """The share of problems whose commonest answer is right. A tie is split evenly."""
+    wins = (
+        problems / votes.count(votes[0])
+        for (_, *votes), problems in ballots.items()
+        if votes[0] == max(votes) > 0
+    )
+    return sum(wins) / ballots.total()
+
+
+def plurality_right(ballots: Counter[Ballots], k: int, rng: np.random.Generator) -> float:
+    """The chance that the commonest answer among k samples is right, by drawing them."""
+    patterns = [(pattern, problems) for pattern, problems in sorted(ballots.items()) if sum(pattern) >= k]
+    shares = np.array([problems for _, problems in patterns], dtype=np.float64)
+    if len(patterns) > _MOST_PATTERNS:
+        shares = rng.multinomial(_MOST_PATTERNS, shares / shares.sum()).astype(np.float64)
+    shares /= shares.sum()
+    right = 0.0
+    for (pattern, _), share in zip(patterns, shares.tolist(), strict=True):
+        if not share or not pattern[1]:
+            continue
+        draws = int(np.clip(_SIMULATED_VOTES * share * 10 / max(len(pattern), 10), 20, 20_000))
+        votes = rng.multivariate_hypergeometric(pattern, k, size=draws)[:, 1:]
+        leaders = (votes == votes.max(axis=1, keepdims=True)) & (votes > 0)
+        right += share * float(np.mean(leaders[:, 0] / np.maximum(leaders.sum(axis=1), 1)))
+    return right

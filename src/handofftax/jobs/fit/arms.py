@@ -17,8 +17,7 @@ from handofftax.data.files.table import Cell, Column
 from handofftax.data.readers import names
 from handofftax.data.readers.selection import listed
 from handofftax.data.readers.trials import Trials
-from handofftax.inference.estimate.observed_arms import ByProblem, compare
-from handofftax.inference.estimate.observed_curve import failure_rate
+from handofftax.inference.estimate.observed import ByProblem, compare, failure_rate
 from handofftax.inference.profile import Floats
 from handofftax.jobs.fit.outcomes import combined, problems_of
 from handofftax.jobs.fit.results import Arm, FitResult

@@ -12,9 +12,8 @@ from handofftax.core.numbers import is_missing, try_number
 from handofftax.data.readers import names
 from handofftax.data.readers.selection import listed
 from handofftax.data.readers.trials import Trials
-from handofftax.inference.estimate import observed_curve as curves
-from handofftax.inference.estimate.observed_curve import Codes
-from handofftax.inference.estimate.observed_thinking import cutoff_curve, thinking_curve
+from handofftax.inference.estimate import observed
+from handofftax.inference.estimate.observed import Codes, cutoff_curve, thinking_curve
 from handofftax.inference.estimate.repeats import estimate_repeats
 from handofftax.inference.profile import Floats, Ints
 from handofftax.jobs.fit.results import FitResult
@@ -25,7 +24,7 @@ _FEW = 30
 def add_outcomes(fit: FitResult, trials: Trials, bins: int | None, seed: int) -> bool:
     """Gives whether the curve is one of single steps over a range of loads, as a plan needs."""
     fit.observations, fit.failures = int(trials.count.sum()), int(trials.failures.sum())
-    fit.failure, _ = curves.failure_rate(trials.failures, trials.count, problems_of(trials))
+    fit.failure, _ = observed.failure_rate(trials.failures, trials.count, problems_of(trials))
     of_steps = _add_curve(fit, trials, bins)
     spent = _add_thinking(fit, trials)
     _add_samples(fit, trials, seed, spent)
@@ -45,7 +44,7 @@ def _add_curve(fit: FitResult, trials: Trials, bins: int | None) -> bool:
         fit.left_out["rows with no known load (off the curve only)"] = int((~known).sum())
     trials = trials.take(known)
     loads, problems = trials.numbers["load"], problems_of(trials)
-    fit.curve = curves.observed_curve(loads, trials.failures, trials.count, problems, bins)
+    fit.curve = observed.observed_curve(loads, trials.failures, trials.count, problems, bins)
     fit.warnings += _curve_caveats(fit, trials)
     return _spans_loads(fit, loads) and not _of_whole_tasks(fit, trials)
 
@@ -80,7 +79,7 @@ def _curve_caveats(fit: FitResult, trials: Trials) -> Iterator[Caveat]:
             "Each outcome is of a whole run of many calls. A failure per task is not a failure per step, "
             "so no plan is made from this curve. `handofftax tune` learns from whole runs.",
         )
-    if fall := curves.largest_fall(fit.curve):
+    if fall := observed.largest_fall(fit.curve):
         lighter, heavier = fall.lighter, fall.heavier
         yield Caveat(
             "not_monotone",
@@ -116,12 +115,12 @@ def _add_thinking(fit: FitResult, trials: Trials) -> bool:
     numbers = column.floats(lambda cell: try_number(str(cell)))
     name = fit.columns.get("thinking", "")
     levels = len(column.values)
-    scattered = levels > curves.MOST_LEVELS or (levels > 4 and levels > trials.count.sum() / 2)
+    scattered = levels > observed.MOST_LEVELS or (levels > 4 and levels > trials.count.sum() / 2)
     if (scattered or name in names.OUTPUT) and not np.isnan(numbers).all():
         _add_cutoffs(fit, trials, numbers, name)
         fit.thinking = fit.cutoffs
         return True
-    if 1 < levels <= curves.MOST_LEVELS:
+    if 1 < levels <= observed.MOST_LEVELS:
         known = trials.take(column.holds(bool))
         budgets = known.labels["thinking"]
         sizes = [

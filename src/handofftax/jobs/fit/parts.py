@@ -11,7 +11,7 @@ from msgspec import Struct
 from handofftax.core.caveats import Caveat
 from handofftax.core.policy import DEFAULT_NOTE_TOKENS
 from handofftax.core.prices import Prices
-from handofftax.inference.estimate.observed_curve import Point, curve_draws
+from handofftax.inference.estimate.observed import Point, curve_draws
 from handofftax.inference.plan import Goal, make_plan
 from handofftax.inference.plan.thresholds import ThresholdRule, averaged_over_steps, replayed, rules_by_tax
 from handofftax.inference.profile import CurveDraws, HandoffCost, Profile, RecordedRuns

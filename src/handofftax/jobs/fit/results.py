@@ -11,9 +11,7 @@ from handofftax.core.caveats import Caveat
 from handofftax.core.display import Displayable
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import Policy
-from handofftax.inference.estimate.observed_arms import ObservedComparison
-from handofftax.inference.estimate.observed_curve import Point
-from handofftax.inference.estimate.observed_thinking import ThinkingPoint
+from handofftax.inference.estimate.observed import ObservedComparison, Point, ThinkingPoint
 from handofftax.inference.estimate.repeats import Repeats
 from handofftax.inference.plan.thresholds import ThresholdRule
 

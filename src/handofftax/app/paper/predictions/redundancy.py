@@ -11,7 +11,7 @@ from handofftax.app.paper.predictions.contest import NOTHING_KNOWN, Contest, Unt
 from handofftax.app.paper.predictions.results import Claim
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import ONE_AGENT
-from handofftax.inference.estimate.probes.tally import Tally
+from handofftax.inference.estimate.probes import ProbedSteps
 from handofftax.inference.estimate.proportions import paired_comparison
 from handofftax.inference.plan.joint.floors import floors, vote_floor
 from handofftax.inference.probes import Probe, Rule, Setting
@@ -89,7 +89,7 @@ def verifier_design(setup: Setup, depth: int, episodes: int) -> Design:
 async def run_verifiers(session: Session, design: Design) -> list[Claim]:
     session.setup.progress.stage("Verifying")
     problems = (await walk_through(session, design, held_out(session.setup, 6))).problems
-    tally, loads = Tally(problems, 0), np.array([problem.load for problem in problems])
+    tally, loads = ProbedSteps(problems, 0), np.array([problem.load for problem in problems])
     gap, heavy = tally.failed("self") - tally.failed("fresh"), loads > np.median(loads)
     sizes = tally.by_episode(1 for _ in problems)
     growth = NOTHING_KNOWN

@@ -11,8 +11,8 @@ from handofftax.app.report.blocks import Block, ResultTable
 from handofftax.app.report.figures import Chart, Dot, Dots, Line, linear, share_axis, tone
 from handofftax.app.report.numbers import rate_words, share
 from handofftax.app.report.page.parts import Section, extent
-from handofftax.inference.estimate.bins import bin_starts
-from handofftax.inference.estimate.observed_curve import Point, failure_rate
+from handofftax.inference.estimate.bootstrap import bin_starts
+from handofftax.inference.estimate.observed import Point, binned_points
 from handofftax.inference.observations import UNSCORED, Columns, Observations
 from handofftax.inference.plan import Plan
 from handofftax.inference.profile import Floats
@@ -69,22 +69,9 @@ def _starts(steps: Columns) -> Floats:
 
 def _binned(steps: Columns, starts: Floats) -> list[Point]:
     scored = steps.where(steps.failed != UNSCORED)
-    which = np.searchsorted(starts, scored.load, side="right")
-    return [_point(scored.where(which == number)) for number in np.unique(which)]
-
-
-def _point(steps: Columns) -> Point:
-    episodes = np.unique(steps.episode, return_inverse=True)[1]
-    failure, worth = failure_rate(steps.failed.astype(float), np.ones(len(steps)), episodes)
-    return Point(
-        load=round(steps.load.mean()),
-        failure=failure,
-        observations=len(steps),
-        failures=int(steps.failed.sum()),
-        min_load=int(steps.load.min()),
-        max_load=int(steps.load.max()),
-        independent=worth,
-    )
+    episodes = np.unique(scored.episode, return_inverse=True)[1]
+    loads, failures = scored.load.astype(float), scored.failed.astype(float)
+    return binned_points(starts, loads, failures, np.ones(len(scored)), episodes)
 
 
 def curve_section(plan: Plan, graded: Graded) -> Section | None:

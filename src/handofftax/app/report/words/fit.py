@@ -11,7 +11,7 @@ from handofftax.app.report.numbers import amount, counted, money, percent
 
 if TYPE_CHECKING:
     from handofftax.core.estimates import Estimate
-    from handofftax.inference.estimate.observed_thinking import ThinkingPoint
+    from handofftax.inference.estimate.observed import ThinkingPoint
     from handofftax.jobs.fit.results import FitResult
 
 _MOST_ROWS = 30

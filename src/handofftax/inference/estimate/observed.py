@@ -1,4 +1,4 @@
-"""Failure against load, from trials that someone else ran."""
+"""Failure against load, against thinking, and between two arms, from trials that someone else ran."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from scipy import special
 
 from handofftax.core.estimates import Estimate
-from handofftax.inference.estimate.proportions import ClusteredRate, clustered_rate, wilson
+from handofftax.inference.estimate.proportions import ClusteredRate, clustered_rate, paired_comparison, wilson
 from handofftax.inference.profile import CurveDraws, Floats
 
 Codes = NDArray[np.integer]
 
+EFFORTS = ("none", "off", "minimal", "low", "medium", "high", "xhigh", "max")
 MOST_LEVELS = 24
 _MOST_BINS = 12
 _PROBLEMS_A_BIN = 50
@@ -57,7 +58,14 @@ def observed_curve(
     loads: Floats, failures: Floats, count: Floats, problems: Codes | None, bins: int | None = None
 ) -> list[Point]:
     """One point a level where loads were set at levels, and else bins of equally many problems."""
-    which = np.searchsorted(_bin_starts(loads, count, problems, bins), loads, side="right")
+    return binned_points(_bin_starts(loads, count, problems, bins), loads, failures, count, problems)
+
+
+def binned_points(
+    starts: Floats, loads: Floats, failures: Floats, count: Floats, problems: Codes | None
+) -> list[Point]:
+    """One point for each bin that holds a row."""
+    which = np.searchsorted(starts, loads, side="right")
     points = []
     for number in np.unique(which):
         rows = which == number
@@ -157,3 +165,137 @@ def _rates(points: Sequence[Point]) -> tuple[Floats, Floats]:
     return np.array([point.failure.value for point in points]), np.array(
         [point.independent for point in points]
     )
+
+
+class ThinkingPoint(Struct, frozen=True, kw_only=True):
+    budget: int | str
+    """Tokens, or the name of an effort."""
+    failure: Estimate
+    observations: int
+    failures: int
+
+
+def thinking_curve(
+    budgets: Sequence[int | str], which: Codes, failures: Floats, count: Floats, problems: Codes | None
+) -> list[ThinkingPoint]:
+    """Row n was run at `budgets[which[n]]`."""
+    points = []
+    for number, budget in enumerate(budgets):
+        rows = which == number
+        if rows.any():
+            points.append(
+                _thinking_point(
+                    budget, failures[rows], count[rows], None if problems is None else problems[rows]
+                )
+            )
+    return sorted(points, key=lambda point: _rank(point.budget))
+
+
+def cutoff_curve(
+    spent: Floats, failures: Floats, count: Floats, problems: Codes | None
+) -> list[ThinkingPoint]:
+    """Failure had each reply been stopped at a limit, a stopped reply being wrong.
+
+    A model that is told its budget may do better than this, so it is a bound and not a thinking curve.
+    """
+    least, most = np.quantile(spent, 0.05), spent.max()
+    limits = [125 * 2**power for power in range(30)]
+    within = [limit for limit in limits if least <= limit < 2 * max(most, limits[0])]
+    return [
+        _thinking_point(limit, np.where(spent <= limit, failures, count), count, problems) for limit in within
+    ]
+
+
+def _thinking_point(
+    budget: int | str, failures: Floats, count: Floats, problems: Codes | None
+) -> ThinkingPoint:
+    failure, _ = failure_rate(failures, count, problems)
+    return ThinkingPoint(
+        budget=budget, failure=failure, observations=int(count.sum()), failures=int(failures.sum())
+    )
+
+
+def _rank(budget: int | str) -> tuple[float, str]:
+    if isinstance(budget, int):
+        return len(EFFORTS) + budget, ""
+    return (EFFORTS.index(budget), "") if budget in EFFORTS else (np.inf, budget)
+
+
+class ObservedComparison(Struct, frozen=True, kw_only=True):
+    model: str
+    arm: str
+    baseline: str
+    pairs: int
+    """Problems that both ran."""
+    gain: Estimate
+    """In the share solved, over the pairs."""
+    p_value: float
+    """Exact McNemar; a paired permutation test where a problem has several trials."""
+    both: int | None
+    only_arm: int | None
+    only_baseline: int | None
+    neither: int | None
+    """These four are None where a problem has several trials."""
+    problems: int
+    """All that are known, whichever arm ran them."""
+    gain_missing_as_failed: float
+    """Over all problems, a missing run counting as a failure."""
+    cost_change: Estimate | None
+    """As a share of the baseline's cost, over the pairs."""
+
+
+@dataclass(frozen=True)
+class ByProblem:
+    """An arm's means for each problem; NaN where it has none."""
+
+    success: Floats
+    cost: Floats
+
+    @classmethod
+    def of(cls, problems: Codes, size: int, failures: Floats, count: Floats, cost: Floats) -> ByProblem:
+        trials = np.bincount(problems, count, size)
+        trials[trials == 0] = np.nan
+        solved = np.bincount(problems, count - failures, size)
+        return cls(solved / trials, np.bincount(problems, cost * count, size) / trials)
+
+
+def compare(
+    new: ByProblem, old: ByProblem, *, model: str, arm: str, baseline: str
+) -> ObservedComparison | None:
+    """None if the arms share fewer than two problems."""
+    paired = ~np.isnan(new.success + old.success)
+    pairs = int(paired.sum())
+    if pairs < 2:
+        return None
+    ours, theirs = new.success[paired], old.success[paired]
+    both = only_new = only_old = neither = None
+    if np.isin([ours, theirs], (0, 1)).all():
+        neither, only_old, only_new, both = np.bincount((2 * ours + theirs).astype(int), minlength=4).tolist()
+    gain, p_value = paired_comparison(ours - theirs)
+    return ObservedComparison(
+        model=model,
+        arm=arm,
+        baseline=baseline,
+        pairs=pairs,
+        gain=gain,
+        p_value=p_value,
+        both=both,
+        only_arm=only_new,
+        only_baseline=only_old,
+        neither=neither,
+        problems=len(paired),
+        gain_missing_as_failed=float(np.nansum(new.success) - np.nansum(old.success)) / len(paired),
+        cost_change=_cost_change(new.cost, old.cost),
+    )
+
+
+def _cost_change(new: Floats, old: Floats) -> Estimate | None:
+    known = ~np.isnan(new + old)
+    new, old = new[known], old[known]
+    if len(old) < 2 or old.sum() <= 1e-12 or new.sum() <= 1e-12:
+        return None
+    # On the log of the ratio, since costs are skewed and cannot fall by more than all.
+    ratio = float(new.sum() / old.sum())
+    error = np.std(new / new.mean() - old / old.mean(), ddof=1) / np.sqrt(len(old))
+    spread = float(np.exp(min(special.stdtrit(len(old) - 1, 0.975) * error, 50)))
+    return Estimate(ratio - 1, ratio / spread - 1, ratio * spread - 1)
