@@ -12,7 +12,15 @@ import pytest
 import handofftax
 from handofftax.app.api.options import SetupOptions
 from handofftax.app.api.setup import make_setup
-from handofftax.app.paper import predictions
+from handofftax.app.paper.predictions.chains import (
+    Calibrated,
+    chunk_size,
+    crossover,
+    models_differ,
+    note_length,
+)
+from handofftax.app.paper.predictions.contest import Untestable, run_contests
+from handofftax.app.paper.predictions.results import Claim, judge
 from handofftax.core.calls import Spent
 from handofftax.core.errors import BadInput
 from handofftax.core.estimates import Estimate
@@ -37,16 +45,14 @@ def known(world, config="default", depth=30):
     profile = Profile(
         curve=truth.curve, base_tokens=170, step_tokens=400, handoffs=notes, difficulty_variance=np.zeros(1)
     )
-    return predictions.Calibrated(
+    return Calibrated(
         make_setup("ledger", SetupOptions(model=f"sim/{world}", config=config)), profile, Goal(depth=depth)
     )
 
 
 def verdict(folder, number, contests, episodes, budget=Budget()):  # noqa: B008
     with Study.open(folder, write=True) as study:
-        return predictions.judge(
-            number, *asyncio.run(predictions.run_contests(study, number, contests, episodes, budget))
-        )
+        return judge(number, *asyncio.run(run_contests(study, number, contests, episodes, budget)))
 
 
 def test_the_crossover_is_equation_11s():
@@ -57,10 +63,10 @@ def test_the_crossover_is_equation_11s():
 @pytest.mark.parametrize(
     ("number", "design", "world", "episodes", "expected"),
     [
-        (1, predictions.crossover, "against-1", 15, "contradicted"),
-        (3, predictions.chunk_size, "rising", 60, "supported"),
-        (3, predictions.chunk_size, "against-3", 20, "contradicted"),
-        (4, predictions.note_length, "against-4", 25, "contradicted"),
+        (1, crossover, "against-1", 15, "contradicted"),
+        (3, chunk_size, "rising", 60, "supported"),
+        (3, chunk_size, "against-3", 20, "contradicted"),
+        (4, note_length, "against-4", 25, "contradicted"),
     ],
 )
 def test_predictions_about_chains(tmp_path, number, design, world, episodes, expected):
@@ -69,7 +75,7 @@ def test_predictions_about_chains(tmp_path, number, design, world, episodes, exp
 
 
 def test_a_flatter_model_whose_chain_wins_early_contradicts_the_second(tmp_path):
-    contests = predictions.models_differ(known("rising", "steeper"), known("against-2"))
+    contests = models_differ(known("rising", "steeper"), known("against-2"))
     assert ["against-2" in contest.words for contest in contests] == [True, False]
     assert verdict(tmp_path, 2, contests[:1], 30).verdict == "contradicted"
 
@@ -100,19 +106,19 @@ def test_the_sixth(tmp_path, world, expected):
 
 
 def test_a_budget_is_shared_and_too_few_episodes_decide_nothing(tmp_path):
-    result = verdict(tmp_path, 3, predictions.chunk_size(known("against-3")), 100, Budget(tokens=1_000_000))
+    result = verdict(tmp_path, 3, chunk_size(known("against-3")), 100, Budget(tokens=1_000_000))
     assert result.verdict == "undecided" and result.spent.tokens <= 1_000_000
     assert all(0 < claim.episodes < 10 for claim in result.claims)
 
 
 def test_a_forecast_that_was_unsure_cannot_contradict():
-    miss = predictions.Claim(words="a beats b", gain=Estimate(-0.2, -0.3, -0.1), episodes=50, binding=False)
-    assert predictions.judge(1, [miss], Spent()).verdict == "undecided"
+    miss = Claim(words="a beats b", gain=Estimate(-0.2, -0.3, -0.1), episodes=50, binding=False)
+    assert judge(1, [miss], Spent()).verdict == "undecided"
 
 
 def test_a_flat_curve_leaves_nothing_to_test():
-    with pytest.raises(predictions.Untestable, match="no crossover"):
-        predictions.crossover(known("hanoi"))
+    with pytest.raises(Untestable, match="no crossover"):
+        crossover(known("hanoi"))
 
 
 @pytest.mark.parametrize(

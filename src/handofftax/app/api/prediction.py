@@ -11,8 +11,16 @@ from handofftax.app.api.loop import run_sync
 from handofftax.app.api.options import ChoiceOptions, TrialOptions
 from handofftax.app.api.probe import default_budget
 from handofftax.app.api.sources import read_source
-from handofftax.app.paper import predictions
-from handofftax.app.paper.predictions import STATEMENTS, Calibrated, Contest, PredictionResult
+from handofftax.app.paper.predictions.chains import (
+    Calibrated,
+    chunk_size,
+    crossover,
+    models_differ,
+    note_length,
+)
+from handofftax.app.paper.predictions.contest import Contest, Untestable, dry_run, run_contests
+from handofftax.app.paper.predictions.redundancy import run_verifiers, verifier_design, votes_or_thinking
+from handofftax.app.paper.predictions.results import STATEMENTS, Claim, PredictionResult, judge
 from handofftax.app.report.progress import shown_progress
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import SIMULATED
@@ -49,7 +57,7 @@ def try_prediction(
         else:
             contests = _contests(study, number, setup, resume, options)
             result = _contested(study, number, contests, episodes, options)
-    except predictions.Untestable as why:
+    except Untestable as why:
         result = PredictionResult(
             prediction=number, statement=STATEMENTS[number], verdict="undecided", reason=str(why)
         )
@@ -67,9 +75,7 @@ def _contests(
 ) -> list[Contest]:
     if number == 5:
         probes = probing.stored_probes(study, setup.configuration.name)
-        return predictions.votes_or_thinking(
-            setup, [probe for probe in probes if setup.check in (None, probe.check)]
-        )
+        return votes_or_thinking(setup, [probe for probe in probes if setup.check in (None, probe.check)])
     own = _calibrated(study, setup, options)
     if number == 2:
         other = _other(study, setup, options.against)
@@ -78,8 +84,8 @@ def _contests(
                 "Each model is reached and priced as it was measured, so prediction 2 takes no --base-url, "
                 "--header or --prices."
             )
-        return predictions.models_differ(own, _calibrated(study, resume(other), options))
-    return {1: predictions.crossover, 3: predictions.chunk_size, 4: predictions.note_length}[number](own)
+        return models_differ(own, _calibrated(study, resume(other), options))
+    return {1: crossover, 3: chunk_size, 4: note_length}[number](own)
 
 
 def _calibrated(study: Study, setup: Setup, options: TrialOptions) -> Calibrated:
@@ -116,7 +122,7 @@ def _contested(
     study: Study, number: int, contests: list[Contest], episodes: int, options: TrialOptions
 ) -> PredictionResult | DryRun:
     if options.dry_run:
-        return predictions.dry_run(number, contests, episodes)
+        return dry_run(number, contests, episodes)
     budget = Budget()
     for contest in contests:
         others = (*contest.better.other_models, *contest.worse.other_models)
@@ -124,24 +130,20 @@ def _contested(
         contest.setup.require_ready(budget, others)
     with shown_progress(options.progress) as progress:
         shown = [replace(contest, setup=replace(contest.setup, progress=progress)) for contest in contests]
-        return predictions.judge(
-            number, *run_sync(predictions.run_contests(study, number, shown, episodes, budget))
-        )
+        return judge(number, *run_sync(run_contests(study, number, shown, episodes, budget)))
 
 
 def _verifiers(study: Study, setup: Setup, episodes: int, options: TrialOptions) -> PredictionResult | DryRun:
     aim = setup.configuration.aim
-    design = predictions.verifier_design(
-        setup, options.depth or (aim.depth if aim else setup.task.depth), episodes
-    )
+    design = verifier_design(setup, options.depth or (aim.depth if aim else setup.task.depth), episodes)
     budget = default_budget(setup, options, ())
     if options.dry_run:
         return probing.dry_run(setup, design, budget, study.spent(setup.configuration.name, _VERIFIER_JOB))
     setup.require_ready(budget)
 
-    async def run(shown: Setup) -> tuple[list[predictions.Claim], Spent]:
+    async def run(shown: Setup) -> tuple[list[Claim], Spent]:
         async with open_session(study, shown, _VERIFIER_JOB, budget) as session:
-            return await predictions.run_verifiers(session, design), session.ceiling.spent
+            return await run_verifiers(session, design), session.ceiling.spent
 
     with shown_progress(options.progress) as progress:
-        return predictions.judge(6, *run_sync(run(replace(setup, progress=progress))))
+        return judge(6, *run_sync(run(replace(setup, progress=progress))))

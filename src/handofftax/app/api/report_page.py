@@ -14,7 +14,7 @@ from handofftax.app.api.plan import plan_for
 from handofftax.app.api.report_settings import settings_section, shortened, tuned_settings
 from handofftax.app.api.sources import Source, read_source
 from handofftax.app.api.tune_results import advice_of
-from handofftax.app.paper.predictions import PredictionResult
+from handofftax.app.paper.predictions.results import PredictionResult
 from handofftax.app.report.display import blocks_of
 from handofftax.app.report.page import Page
 from handofftax.app.report.page.answer import Answer, answer, controls

@@ -31,7 +31,7 @@ from handofftax.jobs.trial_results import Frozen
 from handofftax.tasks.loading import load_task
 
 if TYPE_CHECKING:
-    from handofftax.app.paper.predictions import PredictionResult
+    from handofftax.app.paper.predictions.results import PredictionResult
 
 
 def trial_with(options: TrialOptions) -> TrialResult | PredictionResult | DryRun:

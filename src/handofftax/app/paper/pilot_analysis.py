@@ -10,7 +10,6 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from handofftax.app.paper.caveats import window_caveats
 from handofftax.app.paper.hinge import fit_hinge, fit_line
 from handofftax.app.report.blocks import Block, Heading, Paragraph, ResultTable, cautions
 from handofftax.app.report.numbers import bracketed
@@ -87,7 +86,40 @@ class PilotAnalysis(Struct, Displayable, frozen=True, kw_only=True):
         return dict(msgspec.to_builtins(self))
 
     def blocks(self) -> list[Block]:
-        return _blocks(self)
+        names, hinge, top = list(self.definitions), self.hinge, self.levels[-1]
+        rates = [
+            (
+                f"{level.load:,.0f}",
+                level.calls,
+                *(bracketed(self.definitions[name].failure[at]) for name in names),
+            )
+            for at, level in enumerate(self.levels)
+        ]
+        crossovers = [
+            (f"{case.step_tokens:,}", case.assumed_tax, case.crossover or "none") for case in self.crossovers
+        ]
+        return [
+            Heading(f"Failure against load (Table 4), with 95% intervals over {self.problems:,} problems"),
+            ResultTable(
+                ("Load", "Calls", *names), [[str(cell).replace("0.", ".") for cell in row] for row in rates]
+            ),
+            Paragraph(
+                f"At the top load, {top.right_but_unformatted:,} replies were right with no answer line, "
+                f"and {top.capped:,} were cut off."
+            ),
+            Heading("The top load against the others, paired by problem"),
+            ResultTable(
+                ("Failure", "Points", "Error", "t", "Failed 0, 1, ... times", "Nats per 1M tokens"),
+                [(name, *_contrast_cells(definition)) for name, definition in self.definitions.items()],
+            ),
+            Heading("Weighted hinge fit of the strict curve"),
+            Paragraph(f"The knee is at {bracketed(hinge.knee, ',.0f')} tokens."),
+            Paragraph(f"Before it, a step loses {bracketed(hinge.g0, 'z.3f')} nats."),
+            Paragraph(f"Past it, the slope is {bracketed(hinge.slope, '.2g')} nats a token."),
+            Heading("Where single-step agents would first win on that fit, at assumed taxes"),
+            ResultTable(("Tokens a step", "Tax", "Depth"), crossovers),
+            *cautions(self.warnings),
+        ]
 
 
 def analyse_pilot(study: Study, config: str) -> PilotAnalysis:
@@ -186,43 +218,6 @@ def illustrate(g0: float, knee: float, slope: float, *, base_tokens: float) -> l
     ]
 
 
-def _blocks(pilot: PilotAnalysis) -> list[Block]:
-    names, hinge, top = list(pilot.definitions), pilot.hinge, pilot.levels[-1]
-    rates = [
-        (
-            f"{level.load:,.0f}",
-            level.calls,
-            *(bracketed(pilot.definitions[name].failure[at]) for name in names),
-        )
-        for at, level in enumerate(pilot.levels)
-    ]
-    crossovers = [
-        (f"{case.step_tokens:,}", case.assumed_tax, case.crossover or "none") for case in pilot.crossovers
-    ]
-    return [
-        Heading(f"Failure against load (Table 4), with 95% intervals over {pilot.problems:,} problems"),
-        ResultTable(
-            ("Load", "Calls", *names), [[str(cell).replace("0.", ".") for cell in row] for row in rates]
-        ),
-        Paragraph(
-            f"At the top load, {top.right_but_unformatted:,} replies were right with no answer line, "
-            f"and {top.capped:,} were cut off."
-        ),
-        Heading("The top load against the others, paired by problem"),
-        ResultTable(
-            ("Failure", "Points", "Error", "t", "Failed 0, 1, ... times", "Nats per 1M tokens"),
-            [(name, *_contrast_cells(definition)) for name, definition in pilot.definitions.items()],
-        ),
-        Heading("Weighted hinge fit of the strict curve"),
-        Paragraph(f"The knee is at {bracketed(hinge.knee, ',.0f')} tokens."),
-        Paragraph(f"Before it, a step loses {bracketed(hinge.g0, 'z.3f')} nats."),
-        Paragraph(f"Past it, the slope is {bracketed(hinge.slope, '.2g')} nats a token."),
-        Heading("Where single-step agents would first win on that fit, at assumed taxes"),
-        ResultTable(("Tokens a step", "Tax", "Depth"), crossovers),
-        *cautions(pilot.warnings),
-    ]
-
-
 def _contrast_cells(definition: Definition) -> tuple[str, ...]:
     rise, slope = definition.top_against_rest, definition.slope
     tested: tuple[str, ...] = ("-",) * 3
@@ -231,3 +226,13 @@ def _contrast_cells(definition: Definition) -> tuple[str, ...]:
         tested = (f"{100 * rise.difference:+.1f}", f"{100 * rise.standard_error:.1f}", t)
     per_million = Estimate(*(1e6 * (each or 0) for each in (slope.value, slope.low, slope.high)))
     return (*tested, ", ".join(map(str, definition.problems_by_failures)), bracketed(per_million, ".2f"))
+
+
+def window_caveats(study: Study, config: str) -> list[Caveat]:
+    overflows = study.oddities(config).get("window")
+    if not overflows:
+        return []
+    message = (
+        f"{overflows:,} calls did not fit the window. Their runs failed, and the curve stops short of them."
+    )
+    return [Caveat("window", message)]
