@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import handofftax
-from handofftax.app.report.figures import linear, logarithmic, share_axis
+from handofftax.app.report.charts import linear, logarithmic, share_axis
 from handofftax.app.report.page.chunks import chunk_section
 from handofftax.app.report.page.curve import graded_steps
 from handofftax.app.report.page.depth import depth_section

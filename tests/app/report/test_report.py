@@ -11,7 +11,8 @@ from PIL import Image
 import handofftax
 from handofftax import BadInput
 from handofftax.app import cli
-from handofftax.app.report.figures import Chart, Label, files, linear, rows
+from handofftax.app.report import chart_files
+from handofftax.app.report.charts import Chart, Label, linear, rows
 from handofftax.app.report.page.votes import votes_section
 from tests.app.report.pages import HOSTILE, HOSTILE_NAME, charts, sections, words
 
@@ -70,7 +71,7 @@ def test_the_command_takes_plans_options_and_writes_figures(ledger, tmp_path, ca
 def test_text_stays_text_in_a_figure():
     label = Label((0, 0.5), HOSTILE_NAME)
     chart = Chart(name="own", title=HOSTILE_NAME, x=linear("x", [1]), y=rows(1), labels=[label])
-    svg = ElementTree.fromstring(files.images(chart, HOSTILE)["svg"])
+    svg = ElementTree.fromstring(chart_files.images(chart, HOSTILE)["svg"])
     assert "".join(svg.itertext()).count(HOSTILE_NAME) == 2
     assert not [each for each in svg.iter() if each.tag.endswith(("script", "img"))]
 

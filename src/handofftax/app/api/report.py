@@ -12,8 +12,8 @@ from handofftax.app.api.arguments import public
 from handofftax.app.api.options import PlanOptions, ReportOptions
 from handofftax.app.api.report_page import EXAMPLES, page_of_plan, page_of_study
 from handofftax.app.api.writing import require_writable, write_lines
+from handofftax.app.report import chart_files
 from handofftax.app.report.blocks import Block, Verbatim
-from handofftax.app.report.figures import files
 from handofftax.core.display import Displayable
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.jobs.study import Study
@@ -67,7 +67,7 @@ def report_with(options: ReportOptions) -> Report:
     out, figures = options.out, options.figures
     quoted = EXAMPLES if options.examples is None else options.examples
     if figures is not None:
-        files.require_matplotlib()
+        chart_files.require_matplotlib()
         if figures.is_file():
             raise BadInput(f"{figures} is a file. Name a folder for the figures.")
     with Study.open(options.study) as opened:
@@ -91,7 +91,7 @@ def write_report(study: Study, source: Source, plan: Plan, options: PlanOptions)
 def _write_figures(page: Page, folder: Path) -> tuple[Path, ...]:
     written = []
     for chart in page.charts:
-        for kind, image in files.images(chart, page.footnote).items():
+        for kind, image in chart_files.images(chart, page.footnote).items():
             written.append(target := require_writable(folder / f"{chart.name}.{kind}"))
             try:
                 target.write_bytes(image)

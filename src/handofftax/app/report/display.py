@@ -8,13 +8,13 @@ from typing import Any
 from handofftax.app.report.blocks import Block, spaced
 from handofftax.app.report.console import to_rich, to_text
 from handofftax.app.report.notebook import to_html
-from handofftax.app.report.words import fit, jobs, plan, ranking, tuned
+from handofftax.app.report.words import fit, jobs, plan, tuned
 from handofftax.core.display import Displayable, Medium
 
 # By the name of the class, so that showing one result imports no other job.
 _WORDS: dict[str, Callable[[Any], Iterable[Block]]] = {
     "Plan": plan.blocks,
-    "PlanRanking": ranking.blocks,
+    "PlanRanking": plan.ranking_blocks,
     "TunedPlan": tuned.blocks,
     "FitResult": fit.blocks,
     "TrialResult": jobs.trial_blocks,

@@ -14,9 +14,8 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
+from handofftax.app.report.charts import PALETTE, Chart, Point
 from handofftax.app.report.console import harmless
-from handofftax.app.report.figures import PALETTE, Chart
-from handofftax.app.report.figures.chart import Point
 from handofftax.app.report.page.answer import Answer, Controls
 from handofftax.app.report.page.parts import Section
 from handofftax.app.report.page.paths import without_paths

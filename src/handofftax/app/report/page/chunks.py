@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from handofftax.app.report.figures import (
+from handofftax.app.report.charts import (
     Axis,
     Chart,
     Dot,
@@ -17,9 +18,9 @@ from handofftax.app.report.figures import (
     logarithmic,
     rows,
     share_axis,
+    short,
     tone,
 )
-from handofftax.app.report.figures.axes import short
 from handofftax.app.report.numbers import cost, counted, nats, rate_words, share
 from handofftax.app.report.page.answer import is_plain, measure_words
 from handofftax.app.report.page.parts import Section, extent
@@ -46,7 +47,7 @@ def chunk_section(plan: Plan) -> Section | None:
         for size in (best.policy.note_tokens, *sizes)
     ]
     x = logarithmic("Steps per agent", [1, max(plan.goal.depth, 2)])
-    x = Axis(x.title, x.low, x.high, tuple(tick for tick in x.ticks if float(tick[0]).is_integer()), log=True)
+    x = replace(x, ticks=tuple(tick for tick in x.ticks if float(tick[0]).is_integer()))
     options = [*chains, *[plan.single] * plan.single.fits]
     rates = [
         *extent([plan.rate(option) for option in (plan.single, *families[0])]),

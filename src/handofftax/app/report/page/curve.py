@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from handofftax.app.report.blocks import Block, ResultTable
-from handofftax.app.report.figures import Chart, Dot, Dots, Line, linear, share_axis, tone
+from handofftax.app.report.charts import Chart, Dot, Dots, Line, linear, share_axis, tone
 from handofftax.app.report.numbers import rate_words, share
 from handofftax.app.report.page.parts import Section, extent
 from handofftax.inference.estimate.bootstrap import bin_starts

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from handofftax.app.report.figures import Chart, Dot, Dots, Line, Marker, linear, logarithmic, share_axis
+from handofftax.app.report.charts import Chart, Dot, Dots, Line, Marker, linear, logarithmic, share_axis
 from handofftax.app.report.numbers import counted, crossover_words, rate_words
 from handofftax.app.report.page.answer import measure_words
 from handofftax.app.report.page.parts import Section, extent

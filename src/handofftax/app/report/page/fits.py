@@ -8,11 +8,24 @@ from dataclasses import replace
 from msgspec import structs
 
 from handofftax.app.report.blocks import GAP, Aside, Headline
-from handofftax.app.report.figures import Chart, Dots, Line, linear, logarithmic, share_axis, tone
+from handofftax.app.report.charts import (
+    Chart,
+    Dot,
+    Dots,
+    Label,
+    Line,
+    linear,
+    logarithmic,
+    rows,
+    share_axis,
+    tone,
+)
+from handofftax.app.report.numbers import rate_words
 from handofftax.app.report.page.curve import LOAD, dots
-from handofftax.app.report.page.parts import Section, extent, listed
+from handofftax.app.report.page.parts import Section, extent
 from handofftax.app.report.page.paths import last_part
 from handofftax.app.report.words import fit as fit_words
+from handofftax.core.estimates import Estimate
 from handofftax.jobs.fit.results import FitResult
 
 _MOST_ROWS = 8
@@ -81,7 +94,7 @@ def _votes(fit: FitResult, name: str) -> Iterator[Chart]:
         title="Failure, against votes",
         x=x,
         y=share_axis("Problems that fail", heights),
-        lines=[Line(floor.name, floor.tone, floor.points, floor.band, dashed=True), *lines],
+        lines=[replace(floor, dashed=True), *lines],
     )
 
 
@@ -90,7 +103,7 @@ def _thinking(fit: FitResult, name: str) -> Iterator[Chart]:
     if len(points) > 1:
         words = [f"{p.budget:,} tokens" if isinstance(p.budget, int) else p.budget for p in points]
         title = "Failure, had thinking been cut off" if fit.cutoffs else "Failure, against thinking"
-        yield listed(
+        yield _listed(
             f"{name}-thinking",
             title,
             "Trials that fail",
@@ -101,7 +114,7 @@ def _thinking(fit: FitResult, name: str) -> Iterator[Chart]:
 def _arms(fit: FitResult, name: str) -> Iterator[Chart]:
     if 1 < len(fit.arms) <= _MOST_ROWS:
         rates = [(", ".join(filter(None, (arm.model, arm.arm))), arm.success) for arm in fit.arms]
-        yield listed(f"{name}-arms", "Success of each arm", "Trials that succeed", rates)
+        yield _listed(f"{name}-arms", "Success of each arm", "Trials that succeed", rates)
 
 
 def _thresholds(fit: FitResult, name: str) -> Iterator[Chart]:
@@ -119,3 +132,20 @@ def _thresholds(fit: FitResult, name: str) -> Iterator[Chart]:
                 )
             ],
         )
+
+
+def _listed(name: str, title: str, measure: str, rates: list[tuple[str, Estimate]]) -> Chart:
+    """One row for each named rate."""
+    x = share_axis(measure, extent([rate for _, rate in rates]))
+    return Chart(
+        name=name,
+        title=title,
+        x=x,
+        y=rows(len(rates)),
+        dots=[
+            Dots(
+                "", "blue", [Dot.level(rate, n + 0.68, rate_words(rate)) for n, (_, rate) in enumerate(rates)]
+            )
+        ],
+        labels=[Label((x.low, n + 0.28), words) for n, (words, _) in enumerate(rates)],
+    )

@@ -6,9 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from handofftax.app.report.blocks import Aside, Block, Headline
-from handofftax.app.report.figures import Chart, Dot, Dots, Label, rows, share_axis
-from handofftax.app.report.figures.chart import ends
-from handofftax.app.report.numbers import rate_words
+from handofftax.app.report.charts import Chart, ends
 from handofftax.core.estimates import Estimate
 
 
@@ -60,20 +58,3 @@ class Section:
 def extent(estimates: Sequence[Estimate]) -> list[float]:
     """What an axis must hold in order to show these."""
     return [value for estimate in estimates for value in (estimate.value, *ends(estimate))]
-
-
-def listed(name: str, title: str, measure: str, rates: list[tuple[str, Estimate]]) -> Chart:
-    """One row for each named rate."""
-    x = share_axis(measure, extent([rate for _, rate in rates]))
-    return Chart(
-        name=name,
-        title=title,
-        x=x,
-        y=rows(len(rates)),
-        dots=[
-            Dots(
-                "", "blue", [Dot.level(rate, n + 0.68, rate_words(rate)) for n, (_, rate) in enumerate(rates)]
-            )
-        ],
-        labels=[Label((x.low, n + 0.28), words) for n, (words, _) in enumerate(rates)],
-    )

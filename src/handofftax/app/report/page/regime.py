@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from handofftax.app.report.figures import Axis, Chart, Dot, Dots, Label, Line, Zone, logarithmic
+from handofftax.app.report.charts import Axis, Chart, Dot, Dots, Label, Line, Zone, logarithmic
 from handofftax.app.report.numbers import counted
 from handofftax.app.report.page.parts import Section
 from handofftax.inference.plan import Plan, forecast

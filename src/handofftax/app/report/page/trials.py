@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from handofftax.app.report.figures import Chart, Dot, Dots, Label, rows, share_axis
-from handofftax.app.report.figures.chart import ends
+from handofftax.app.report.charts import Chart, Dot, Dots, Label, ends, rows, share_axis
 from handofftax.app.report.numbers import counted, rate_words
 from handofftax.app.report.page.parts import Section, extent
 from handofftax.app.report.words.jobs import trial_blocks

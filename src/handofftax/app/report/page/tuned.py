@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from handofftax.app.report.figures import Chart, Dot, Dots, Line, logarithmic, share_axis, tone
+from handofftax.app.report.charts import Chart, Dot, Dots, Line, logarithmic, share_axis, tone
 from handofftax.app.report.numbers import counted, rate_words
 from handofftax.app.report.page.answer import Answer, worded
 from handofftax.app.report.page.chunks import cost_axis

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from handofftax.app.report.figures import Chart, Dot, Dots, Line, logarithmic, share_axis, tone
+from handofftax.app.report.charts import Chart, Dot, Dots, Line, logarithmic, share_axis, tone
 from handofftax.app.report.numbers import amount, rate_words
 from handofftax.app.report.page.parts import Section, extent
 from handofftax.app.report.words import probe as probe_words

@@ -1,4 +1,4 @@
-"""A plan in plain words and a few rows."""
+"""A plan, or several side by side, in plain words and a few rows."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ from handofftax.app.report.words.policy import describe, rule_name
 if TYPE_CHECKING:
     from handofftax.core.policy import Policy
     from handofftax.inference.plan import Option, Plan
+    from handofftax.inference.plan.comparison import PlanRanking
     from handofftax.inference.plan.results import Target
 
 _MOST_ROWS = 6
@@ -84,7 +85,7 @@ def designs(plan: Plan) -> ResultTable:
     priced = ["Cost"] if plan.goal.prices else []
     body = [
         [
-            short_name(option.policy),
+            _short_name(option.policy),
             rate_words(option.success, brief=True) if option.fits else "over the window",
             rate_words(option.step_accuracy, brief=True),
             amount(option.prompt_tokens + option.output_tokens),
@@ -100,11 +101,11 @@ def designs(plan: Plan) -> ResultTable:
     return ResultTable(headers, body, marked=0)
 
 
-def short_name(policy: Policy) -> str:
+def _short_name(policy: Policy) -> str:
     return describe(policy).removeprefix("hand off ")
 
 
-def measure(plan: Plan) -> str:
+def _measure(plan: Plan) -> str:
     return "step accuracy" if plan.goal.counts_steps else "success"
 
 
@@ -127,7 +128,7 @@ def _advice(plan: Plan) -> str:
 
 
 def _target(plan: Plan, target: Target) -> str:
-    aim = f"{100 * target.rate:g}% {measure(plan)}"
+    aim = f"{100 * target.rate:g}% {_measure(plan)}"
     return f"The cheapest way to {aim}" if target.reached else f"Nothing reaches {aim}. The nearest"
 
 
@@ -319,3 +320,45 @@ def _per_success(plan: Plan, option: Option) -> str:
     if rate < 1e-6:
         return "a million runs or more"
     return cost(option, rate * (plan.goal.depth if plan.goal.counts_steps else 1))
+
+
+def ranking_blocks(ranking: PlanRanking) -> list[Block]:
+    """One row a plan: its choice, beside its one agent."""
+    headers = ["Source", "Verdict", "Choice, note", _measure(ranking.best).capitalize(), "One agent", "Cost"]
+    rows = [
+        [
+            plan.label,
+            plan.verdict,
+            _short_name(plan.policy).replace("-token note", ""),
+            rate_words(plan.rate(plan.choice), brief=True),
+            share(plan.rate(plan.single).value),
+            cost(plan.choice),
+        ]
+        for plan in ranking.plans
+    ]
+    basis = f"Each is planned for {counted(ranking.best.goal.depth, 'step')}. Cost is for one job."
+    return spaced(
+        [Headline(_ranking_headline(ranking))],
+        [ResultTable(headers, rows, marked=ranking.plans.index(ranking.best), word_columns=3)],
+        [Aside(basis + " Brackets hold 95% intervals." * _measured(ranking)), *cautions(ranking.warnings)],
+    )
+
+
+def _ranking_headline(ranking: PlanRanking) -> str:
+    best, ahead = ranking.best, ranking.best_probability
+    if best.target and best.target.reached:
+        claim = f"is the cheapest way to {100 * best.target.rate:g}% {_measure(best)}"
+    elif best.goal.objective == "cost-per-success" and not best.target:
+        claim = "is the best value"
+    else:
+        claim = f"has the highest {_measure(best)}"
+    if ahead is not None and _measured(ranking):
+        claim += f", with {probability(ahead)} probability"
+    elif ahead == 0:
+        claim += ", in a tie"
+    simulated = "Simulated. " if any(plan.warns("simulated") for plan in ranking.plans) else ""
+    return f"{simulated}{best.label} {claim}: {describe(best.policy)}."
+
+
+def _measured(ranking: PlanRanking) -> bool:
+    return any(plan.profile.draws > 1 for plan in ranking.plans)

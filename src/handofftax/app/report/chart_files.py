@@ -6,8 +6,8 @@ import io
 import textwrap
 from typing import TYPE_CHECKING
 
+from handofftax.app.report.charts import PALETTE, Chart, Dots
 from handofftax.app.report.console import harmless
-from handofftax.app.report.figures.chart import PALETTE, Chart, Dots
 from handofftax.core.errors import import_extra
 
 if TYPE_CHECKING:
