@@ -1,6 +1,6 @@
 """The mathematics of "Attention Tax, Handoff Tax" (arXiv 2610.06069). Loads are tokens, and losses nats."""
 
-from handofftax.theory.chain import Chain
+from handofftax.theory.chain import Chain, branch_losses
 from handofftax.theory.closed_forms import (
     knee_crossover,
     linear_advantage,
@@ -55,7 +55,6 @@ from handofftax.theory.voting import (
     vote_failure,
     voting_wins,
 )
-from handofftax.theory.width import branch_losses
 
 __all__ = [
     "Atoms",

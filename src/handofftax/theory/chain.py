@@ -1,11 +1,11 @@
-"""One agent against a chain of them, on any curve: Equations 4, 5 and 7 to 9."""
+"""One agent against a chain of them, on any curve: Equations 4, 5 and 7 to 9, and Section 4.2's branches."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -196,3 +196,30 @@ def handoffs_loss(depths: ArrayLike, chunks: Ints, each: ArrayLike) -> Floats:
     handoffs = np.subtract(depths, 1) // chunks
     # An unaffordable handoff has an infinite loss, which must not reach a design that makes none.
     return np.asarray(handoffs * np.where(handoffs > 0, each, 0.0))
+
+
+class Branches(NamedTuple):
+    shared: Values
+    """The loss of one context that holds every branch."""
+    separate: Values
+    """The loss with a fresh context for each branch."""
+
+    @property
+    def advantage(self) -> Values:
+        return self.shared - self.separate
+
+
+def branch_losses(
+    chain: Chain, depth: ArrayLike, width: ArrayLike, *, chunk: ArrayLike | None = None
+) -> Branches:
+    """Section 4.2, for W branches of L steps: `U_{WL}` in one context, against `W·(U_L + h_eff)`.
+
+    Each fresh context starts from the task alone, and pays one tax to hand in its result. With a
+    chunk, each branch is itself a chain. On a linear curve the advantage is `λk·W(W - 1)L²/2 - W·h`.
+    """
+    depths, widths = check.steps("depth", depth), check.steps("width", width)
+    chunks = depths if chunk is None else chunk
+    separate = widths * (chain.loss(depths, chunks) + chain.handoff_loss(chunks))
+    return Branches(
+        chain.single_loss(check.steps("depth times width", depths * widths)), check.plain(separate)
+    )

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from handofftax.theory import _checks as check
-from handofftax.theory._checks import Floats, Values
+from handofftax.theory._checks import Floats, Ints, Values
 from handofftax.theory.chain import TIE, Chain, handoffs_loss
-from handofftax.theory.crossover import MAX_DEPTH, horizons
+from handofftax.theory.crossover import MAX_DEPTH, least_depth
 
 
 def _clustered_loss(loss: Floats, variance: Floats) -> Floats:
@@ -49,11 +49,10 @@ def clustered_first_win(
     variance = np.asarray(check.scalar("difficulty_variance", difficulty_variance))
     size = np.asarray(check.whole("chunk", chunk))
     untaxed = Chain(chain.curve, chain.base_tokens, chain.step_tokens, chain.note_tokens)
-    for horizon in horizons(max_depth):
-        depths = np.arange(1, horizon + 1)
+
+    def wins(depths: Ints) -> ArrayLike:
         single = _clustered_loss(chain.single_loss(depths), variance)
         taxes = handoffs_loss(depths, size, chain.handoff_loss(size))
-        wins = _clustered_loss(untaxed.loss(depths, size), variance) + taxes < single * (1 - TIE)
-        if wins.any():
-            return int(wins.argmax()) + 1
-    return None
+        return _clustered_loss(untaxed.loss(depths, size), variance) + taxes < single * (1 - TIE)
+
+    return least_depth(wins, max_depth)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from handofftax.theory import _checks as check
+from handofftax.theory._checks import Ints
 from handofftax.theory.chain import Chain, Sums
 
 MAX_DEPTH = 1_000_000
@@ -22,11 +24,7 @@ def first_win(chain: Chain, chunk: int = 1, *, max_depth: int = MAX_DEPTH) -> in
     None if there is none up to `max_depth`. `Chain.eventually_wins` says whether a deeper one exists.
     """
     size = check.whole("chunk", chunk)
-    for horizon in horizons(max_depth):
-        wins = Sums(chain, horizon).wins(np.arange(1, horizon + 1), size)
-        if wins.any():
-            return int(wins.argmax()) + 1
-    return None
+    return least_depth(lambda depths: Sums(chain, len(depths)).wins(depths, size), max_depth)
 
 
 def always_wins_from(chain: Chain, chunk: int = 1, *, max_depth: int = MAX_DEPTH) -> int | None:
@@ -35,7 +33,7 @@ def always_wins_from(chain: Chain, chunk: int = 1, *, max_depth: int = MAX_DEPTH
     It can be later than `first_win`, because a short last chunk pays a whole tax for few steps.
     """
     size = check.whole("chunk", chunk)
-    for horizon in horizons(max_depth):
+    for horizon in _horizons(max_depth):
         start = horizon - 2 * size
         if start < 1:
             continue
@@ -65,7 +63,7 @@ def crossover_depth(chain: Chain, *, max_depth: int | None = None) -> int | None
         # Past the level part, neither a later handoff nor a longer run after it gains anything more.
         last = min(last, 2 * int(chain.curve.level_from / chain.step_tokens) + 4)
     tried = 1
-    for horizon in horizons(last):
+    for horizon in _horizons(last):
         # The tax is tabled once, since it may be costly to work out and every depth needs it.
         taxes = np.append(0.0, chain.handoff_loss(np.arange(1, horizon + 1)))
         sums = Sums(replace(chain, tax=taxes.take, overhead=0.0), horizon)
@@ -79,7 +77,7 @@ def crossover_depth(chain: Chain, *, max_depth: int | None = None) -> int | None
 def _bisect(chain: Chain, max_depth: int) -> int | None:
     # If a chain wins, one of its chunks repays its own tax, and would as the only handoff, no deeper.
     # On a rising curve that handoff gains no less a step later, so wins with one handoff are an up-set.
-    for horizon in horizons(max_depth):
+    for horizon in _horizons(max_depth):
         sums = Sums(chain, horizon)
 
         def wins(depth: int, sums: Sums = sums) -> bool:
@@ -90,7 +88,15 @@ def _bisect(chain: Chain, max_depth: int) -> int | None:
     return None
 
 
-def horizons(max_depth: int) -> Iterator[int]:
+def least_depth(wins: Callable[[Ints], ArrayLike], max_depth: int) -> int | None:
+    """The first depth that wins. `wins` is asked about all the depths from 1 to each horizon."""
+    for horizon in _horizons(max_depth):
+        if (found := np.flatnonzero(wins(np.arange(1, horizon + 1)))).size:
+            return int(found[0]) + 1
+    return None
+
+
+def _horizons(max_depth: int) -> Iterator[int]:
     """Growing depths that end at the limit, so that an early answer is cheap."""
     last = check.single("max_depth", check.steps("max_depth", max_depth))
     horizon = 256

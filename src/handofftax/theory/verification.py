@@ -13,7 +13,7 @@ from handofftax.core.errors import BadInput
 from handofftax.theory import _checks as check
 from handofftax.theory._checks import Floats, Ints, Values
 from handofftax.theory.chain import TIE, Chain
-from handofftax.theory.crossover import MAX_DEPTH, horizons
+from handofftax.theory.crossover import MAX_DEPTH, least_depth
 from handofftax.theory.curves import to_loss
 
 
@@ -93,12 +93,7 @@ class VerifiedChain:
 
     def first_win(self, *, max_depth: int = MAX_DEPTH) -> int | None:
         """The least depth at which it beats one agent, or None if there is none up to `max_depth`."""
-        for horizon in horizons(max_depth):
-            depths = np.arange(1, horizon + 1)
-            wins = self.loss(depths) < self.chain.single_loss(depths) * (1 - TIE)
-            if wins.any():
-                return int(wins.argmax()) + 1
-        return None
+        return least_depth(lambda at: self.loss(at) < self.chain.single_loss(at) * (1 - TIE), max_depth)
 
     def _later_loss(self) -> float:
         tax = self.chain.tax
