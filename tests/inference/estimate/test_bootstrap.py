@@ -10,7 +10,7 @@ from scipy import stats
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.policy import Assignment, Policy
 from handofftax.inference import estimate as estimation
-from handofftax.inference.estimate import bootstrap as bootstrap
+from handofftax.inference.estimate import bootstrap
 from handofftax.inference.estimate.bootstrap import bin_starts, binned_curve, paired_tax, single_agent_steps
 from handofftax.inference.estimate.resampling import Resampling, interval
 from handofftax.inference.plan import Goal, make_plan

@@ -20,7 +20,7 @@ def estimate(observations: Observations, *, method: Method = "posterior", seed: 
 
         return posterior.estimate(observations, seed=seed)
     if method == "paper":
-        from handofftax.inference.estimate import bootstrap as bootstrap
+        from handofftax.inference.estimate import bootstrap
 
         return bootstrap.estimate(observations, seed=seed)
     raise BadInput(f"method must be 'posterior' or 'paper', not {method!r}.")

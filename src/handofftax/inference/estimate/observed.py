@@ -184,9 +184,7 @@ def thinking_curve(
         rows = which == number
         if rows.any():
             points.append(
-                _thinking_point(
-                    budget, failures[rows], count[rows], None if problems is None else problems[rows]
-                )
+                _at_budget(budget, failures[rows], count[rows], None if problems is None else problems[rows])
             )
     return sorted(points, key=lambda point: _rank(point.budget))
 
@@ -201,14 +199,10 @@ def cutoff_curve(
     least, most = np.quantile(spent, 0.05), spent.max()
     limits = [125 * 2**power for power in range(30)]
     within = [limit for limit in limits if least <= limit < 2 * max(most, limits[0])]
-    return [
-        _thinking_point(limit, np.where(spent <= limit, failures, count), count, problems) for limit in within
-    ]
+    return [_at_budget(limit, np.where(spent <= limit, failures, count), count, problems) for limit in within]
 
 
-def _thinking_point(
-    budget: int | str, failures: Floats, count: Floats, problems: Codes | None
-) -> ThinkingPoint:
+def _at_budget(budget: int | str, failures: Floats, count: Floats, problems: Codes | None) -> ThinkingPoint:
     failure, _ = failure_rate(failures, count, problems)
     return ThinkingPoint(
         budget=budget, failure=failure, observations=int(count.sum()), failures=int(failures.sum())
