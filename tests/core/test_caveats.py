@@ -5,7 +5,7 @@ import msgspec
 import handofftax
 from docs.reference import warning_codes
 from handofftax.core.caveats import Caveat
-from handofftax.models import FLAGS
+from handofftax.models.api import FLAGS
 
 
 def test_a_stored_warning_opens_whatever_its_code():

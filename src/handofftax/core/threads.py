@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import ParamSpec, TypeVar
+
+from handofftax.core.errors import BadInput
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -25,3 +28,12 @@ async def in_background(function: Callable[P, T], *args: P.args, **kwargs: P.kwa
 
     threading.Thread(target=work, daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+def threads_asked() -> int | None:
+    """How many threads each embedded model is to use, if the user says."""
+    if not (threads := os.environ.get("HANDOFFTAX_THREADS")):
+        return None
+    if not threads.isdecimal() or not int(threads):
+        raise BadInput(f"HANDOFFTAX_THREADS must be a whole number above zero, not {threads!r}.")
+    return int(threads)

@@ -13,8 +13,8 @@ from functools import cache
 from handofftax.core.calls import LastPrompts, Model, Reply, Request, Spent, WindowReached
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.messages import tools_text
+from handofftax.core.numbers import parse_number
 from handofftax.core.prices import Prices
-from handofftax.data import files
 
 _SECONDS = {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hr": 3600, "hour": 3600}
 _AMOUNT = re.compile(
@@ -57,7 +57,7 @@ def parse_budget(given: str | int) -> Budget:
     """`10M`, `500k`, `5usd`, `$5`, `5min`, `90s` or `2h`."""
     amount = _AMOUNT.fullmatch(str(given).strip().lower())
     try:
-        number = files.parse_number(amount["number"].replace("_", "").upper()) if amount else 0
+        number = parse_number(amount["number"].replace("_", "").upper()) if amount else 0
     except BadInput as error:
         raise BadInput(f"{given!r} is not a budget: {error.message}") from None
     if amount and number > 0 and math.isfinite(number):
@@ -79,12 +79,8 @@ class Ceiling:
     ) -> None:
         self._model, self.budget, self._prices_of = model, budget, cache(prices_of)
         self.prices = prices = prices_of(None)
-        self.calls, self.prompt_tokens, self.output_tokens = (
-            spent.calls,
-            spent.prompt_tokens,
-            spent.output_tokens,
-        )
-        self.cached_tokens, self.faults = spent.cached_tokens, spent.faults
+        self.calls, self.faults, self.cached_tokens = spent.calls, spent.faults, spent.cached_tokens
+        self.prompt_tokens, self.output_tokens = spent.prompt_tokens, spent.output_tokens
         # Calls from before a price was known are charged in full, never as free.
         unpriced = (
             prices.worst_cost(spent.prompt_tokens, spent.output_tokens) if prices and spent.calls else 0
@@ -125,11 +121,9 @@ class Ceiling:
             return None
         if reply is None:
             return 0.0
+        usage = reply.usage
         return prices.cost(
-            reply.usage.prompt_tokens,
-            reply.usage.output_tokens,
-            reply.usage.cached_tokens,
-            reply.usage.cache_write_tokens,
+            usage.prompt_tokens, usage.output_tokens, usage.cached_tokens, usage.cache_write_tokens
         )
 
     def _used(self) -> float:

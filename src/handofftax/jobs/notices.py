@@ -9,7 +9,7 @@ from handofftax.core.caveats import SIMULATED, Caveat, WarningCode
 from handofftax.inference.observations import Observations
 from handofftax.jobs.configuration import Configuration
 from handofftax.jobs.study import CALIBRATION, Study
-from handofftax.models import FLAGS
+from handofftax.models.api import FLAGS
 
 _NOTABLE_SHARE = 0.02
 

@@ -12,11 +12,10 @@ import msgspec
 
 from handofftax.core.calls import Model, WindowReached
 from handofftax.core.errors import BudgetSpent
-from handofftax.core.handoff.engine import ENGINE_VERSION
 from handofftax.core.policy import ONE_AGENT, Assignment, Policy
 from handofftax.jobs.study.grades import Ending
 from handofftax.tasks.agent.chain import run_chain
-from handofftax.tasks.agent.conversation import Caller
+from handofftax.tasks.agent.conversation import Caller, CallSettings
 from handofftax.tasks.agent.handoffs import Record
 from handofftax.tasks.base import Task
 
@@ -64,32 +63,16 @@ def in_sequence(runs: Iterable[Run]) -> list[list[Run]]:
     return [sorted(group, key=lambda run: run.trunk is not None) for group in groups.values()]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Executor:
     """Runs episodes. It touches no study, so it can work in any process."""
 
     task: Task
-    max_output_tokens: int
-    thinking_tokens: int
-    prefill: bool
-    check: str
-    seed: int = 0
-    concurrent: bool = False
-    engine_version: int = ENGINE_VERSION
+    settings: CallSettings
 
     def caller(self, run: Run, model: Model) -> Caller:
         return Caller(
-            model=model,
-            design=run.design,
-            episode=run.episode,
-            trunk=run.trunk,
-            max_output_tokens=self.max_output_tokens,
-            thinking_tokens=self.thinking_tokens,
-            prefill=self.prefill,
-            check=self.check,
-            seed=self.seed,
-            concurrent=self.concurrent,
-            engine_version=self.engine_version,
+            model=model, design=run.design, episode=run.episode, trunk=run.trunk, **vars(self.settings)
         )
 
     async def __call__(self, run: Run, model: Model, record: Record) -> Ending | None:

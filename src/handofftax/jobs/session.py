@@ -7,22 +7,13 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
 from handofftax import models
-from handofftax.core.calls import (
-    Connection,
-    Fault,
-    GradedCall,
-    Model,
-    ModelInfo,
-    Reply,
-    Request,
-    WindowReached,
-)
+from handofftax.core.calls import Connection, Fault, GradedCall, Model, ModelInfo, Reply, Request
 from handofftax.core.errors import BadInput
 from handofftax.core.garbage import collected_after
 from handofftax.core.handoff.engine import ENGINE_VERSION
@@ -36,6 +27,7 @@ from handofftax.jobs.memo import Memo
 from handofftax.jobs.runner import Executor, Run, in_sequence
 from handofftax.jobs.study import Study
 from handofftax.jobs.study.grades import GradeLog
+from handofftax.tasks.agent.conversation import CallSettings
 from handofftax.tasks.base import Task
 
 if TYPE_CHECKING:
@@ -243,6 +235,15 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
         configuration = register(study, replace(configuration, info=info))
         ceiling = Ceiling(model, budget, study.spent(configuration.name, job), setup.prices_of)
         try:
+            call_settings = CallSettings(
+                max_output_tokens=settings.max_output_tokens,
+                thinking_tokens=thinking if isinstance(thinking := settings.model.thinking, int) else 0,
+                prefill=info.prefill,
+                seed=settings.model.seed,
+                concurrent=info.concurrency > 1,
+                engine_version=_engine_version(study, configuration.name, job, ceiling.spent.calls),
+                check=setup.check or next(iter(setup.task.checks), "answer"),
+            )
             yield Session(
                 study=study,
                 setup=setup,
@@ -255,16 +256,7 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
                 ceiling=ceiling,
                 cluster=cluster,
                 grades=study.grades(configuration.name, job),
-                executor=Executor(
-                    task=setup.task,
-                    max_output_tokens=settings.max_output_tokens,
-                    thinking_tokens=thinking if isinstance(thinking := settings.model.thinking, int) else 0,
-                    prefill=info.prefill,
-                    seed=settings.model.seed,
-                    concurrent=info.concurrency > 1,
-                    engine_version=_engine_version(study, configuration.name, job, ceiling.spent.calls),
-                    check=setup.check or next(iter(setup.task.checks), "answer"),
-                ),
+                executor=Executor(setup.task, call_settings),
             )
         finally:
             setup.progress.advance(None, ceiling.spent)
@@ -291,14 +283,9 @@ def _simulator(configuration: Configuration, name: str) -> tuple[Model, ModelInf
 
 def _simulators(configuration: Configuration) -> tuple[Model, ModelInfo]:
     own, info = _simulator(configuration, configuration.settings.model.name)
-    opened: dict[str | None, Model] = {None: own}
+    other = cache(partial(_simulator, configuration))
 
     async def model(request: Request) -> Reply:
-        if request.model is not None and request.model not in opened:
-            opened[request.model] = _simulator(configuration, request.model)[0]
-        reply = await opened[request.model](request)
-        if info.window is not None and reply.usage.prompt_tokens > info.window:
-            raise WindowReached(info.window)
-        return reply
+        return await (own if request.model is None else other(request.model)[0])(request)
 
     return model, info

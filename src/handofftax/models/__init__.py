@@ -16,11 +16,9 @@ from handofftax.core.calls import Connection, Model, ModelInfo, ModelSettings, R
 from handofftax.core.errors import BadInput
 from handofftax.core.progress import SILENT, Progress
 from handofftax.models.address import IN_PROCESS, addresses, require_key, split_name
-from handofftax.models.api import FLAGS, field_of_ours
+from handofftax.models.api import refuse_in_extra_body
 from handofftax.models.retry import OnFault, Retrying
 from handofftax.models.window import WindowWatch
-
-__all__ = ["FLAGS", "check", "is_remote", "open_model", "other_model"]
 
 Opener = Callable[[ModelSettings, Connection, Progress], AbstractAsyncContextManager[tuple[Model, ModelInfo]]]
 
@@ -33,9 +31,7 @@ def check(settings: ModelSettings, connection: Connection) -> None:
     for option in ("concurrency", "requests_per_minute", "tokens_per_minute", "timeout"):
         if (value := getattr(connection, option)) is not None and not value > 0:
             raise BadInput(f"--{option.replace('_', '-')} must be above zero.")
-    for name in _FIELDS_OF_OURS:
-        if name in settings.extra_body:
-            raise field_of_ours(name)
+    refuse_in_extra_body(settings, *_FIELDS_OF_OURS)
     if provider not in IN_PROCESS:
         for address in addresses(provider, connection):
             require_key(address)

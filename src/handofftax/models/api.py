@@ -108,8 +108,10 @@ def no_thinking_budget(settings: ModelSettings) -> BadInput:
     )
 
 
-def field_of_ours(name: str) -> BadInput:
-    return BadInput(f"--extra-body cannot set '{name}': the measurement and the budget depend on it.")
+def refuse_in_extra_body(settings: ModelSettings, *fields: str) -> None:
+    for name in fields:
+        if name in settings.extra_body:
+            raise BadInput(f"--extra-body cannot set '{name}': the measurement and the budget depend on it.")
 
 
 def seed_of(request: Request, settings: ModelSettings) -> int:

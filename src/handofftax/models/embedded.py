@@ -13,7 +13,7 @@ from typing import Any
 from handofftax.core.calls import Connection, Model, ModelInfo, ModelSettings, Reply, Request
 from handofftax.core.errors import BadInput, import_extra
 from handofftax.core.progress import Progress
-from handofftax.core.threads import in_background
+from handofftax.core.threads import in_background, threads_asked
 from handofftax.core.wire import chat, decode_usage
 from handofftax.models.api import Server
 from handofftax.models.openai import SAMPLE_TOOL, ChatCompletionsApi
@@ -69,10 +69,8 @@ def _start(llama: Any, file: Path, window: int, slots: int) -> Any:
     # It always opens a loopback port, which nobody else should be able to use.
     params.api_keys = [secrets.token_hex()]
     params.ui = False
-    if threads := os.environ.get("HANDOFFTAX_THREADS"):
-        if not threads.isdigit() or not int(threads):
-            raise BadInput(f"HANDOFFTAX_THREADS must be a whole number above zero, not {threads!r}.")
-        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = int(threads)
+    if threads := threads_asked():
+        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
     try:
         return llama.Server(params)
     except RuntimeError as error:

@@ -105,7 +105,7 @@ class Endpoint:
         self._progress = progress
 
     async def __call__(self, request: Request, /) -> Reply:
-        api = self._apis.get(request.thinking) or self._new_api(request)
+        api = self._api_for(request)
         replica = self._replicas.home_of(request)
         while True:
             data, settled = encode(api.body(request)), len(api.settled)
@@ -137,11 +137,12 @@ class Endpoint:
         self._apis = {None: self._usual}
         self._info.settled[_PROTOCOL] = "switched to Responses, as the server asks"
         self._progress.tell(f"{self._usual.settings.name}: '{_PROTOCOL}' is {self._info.settled[_PROTOCOL]}.")
-        return self._apis.get(request.thinking) or self._new_api(request)
+        return self._api_for(request)
 
-    def _new_api(self, request: Request) -> ModelApi:
-        api = self._apis[request.thinking] = self._usual.for_other_thinking()
-        return api
+    def _api_for(self, request: Request) -> ModelApi:
+        if request.thinking not in self._apis:
+            self._apis[request.thinking] = self._usual.for_other_thinking()
+        return self._apis[request.thinking]
 
     def _settle(self, api: ModelApi, request: Request, field: str, instead: str) -> None:
         api.settled[field] = instead

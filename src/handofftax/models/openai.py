@@ -22,13 +22,7 @@ _CONTINUE_THIS = "The next word is"
 SAMPLE_TOOL = Tool("tell_the_time")
 _WANTS_RESPONSES = re.compile(r"v1/responses|responses api|not a chat model", re.IGNORECASE)
 _LEAST_RESPONSES_CAP = 16
-_RESPONSES_FIELDS_OF_OURS = (
-    "input",
-    "max_output_tokens",
-    "previous_response_id",
-    "conversation",
-    "background",
-)
+_OURS_IN_RESPONSES = ("input", "max_output_tokens", "previous_response_id", "conversation", "background")
 
 
 class ChatCompletionsApi(ModelApi):
@@ -136,9 +130,7 @@ class ResponsesApi(ChatCompletionsApi):
         return replace(await super().discover(settings, provider, hosted, ask), prefill=False)
 
     def body(self, request: Request) -> Json:
-        for name in _RESPONSES_FIELDS_OF_OURS:
-            if name in self.settings.extra_body:
-                raise api.field_of_ours(name)
+        api.refuse_in_extra_body(self.settings, *_OURS_IN_RESPONSES)
         body: Json = {
             "model": api.model_name(self.settings),
             "input": responses.encode_messages(api.turns(request)),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
 
@@ -50,6 +50,17 @@ def as_number(text: str) -> Decimal | None:
         return Decimal(text.replace(",", ""))
     except InvalidOperation:
         return None
+
+
+def as_integer(text: str) -> int | None:
+    number = as_number(text)
+    return int(number) if number is not None and abs(number) < 10**15 and number % 1 == 0 else None
+
+
+def integer_answer(read: Callable[[str], int | None], reply: str) -> str | None:
+    """With `read` bound, a step's `answer`."""
+    stated = read(reply)
+    return None if stated is None else str(stated)
 
 
 def matches(given: object, target: object) -> bool:

@@ -187,12 +187,10 @@ def _group_start(turns: Sequence[Turn], place: int) -> int:
     place = max(place, 0)
     while place > 0 and turns[place].role == "system":
         place -= 1
-    while place > 0 and (turns[place].role == "tool" or not _opens_reply_or_input(turns, place)):
+    while place > 0 and (
+        turns[place].role == "tool" or turns[place].role == turns[place - 1].role == "assistant"
+    ):
         place -= 1
     while place > 0 and turns[place - 1].role == "user" and not turns[place - 1].is_note:
         place -= 1
     return place
-
-
-def _opens_reply_or_input(turns: Sequence[Turn], place: int) -> bool:
-    return turns[place].role != "assistant" or _opens_group(turns, place)

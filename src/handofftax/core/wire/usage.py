@@ -28,12 +28,8 @@ _READ = (
 _WRITTEN = (
     *("cache_creation_input_tokens", "cache_creation.input_tokens", "input_tokens_cache_write"),
     *("prompt_tokens_details.cache_write_tokens", "input_tokens_details.cache_write_tokens"),
-    *(
-        "cache_write_tokens",
-        "prompt_details.cache_write",
-        "input_cache_creation",
-        "details.cache_write_tokens",
-    ),
+    *("cache_write_tokens", "prompt_details.cache_write", "input_cache_creation"),
+    "details.cache_write_tokens",
 )
 _REASONING = (
     *("completion_tokens_details.reasoning_tokens", "output_tokens_details.reasoning_tokens"),

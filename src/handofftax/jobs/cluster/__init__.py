@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
 
@@ -28,9 +27,9 @@ from handofftax.core.calls import (
     Request,
     WindowReached,
 )
-from handofftax.core.errors import BadInput, BudgetSpent, CannotFinish, import_extra
+from handofftax.core.errors import BudgetSpent, CannotFinish, import_extra
 from handofftax.core.progress import Progress
-from handofftax.core.threads import in_background
+from handofftax.core.threads import in_background, threads_asked
 from handofftax.jobs.cluster.joining import connect, pack
 from handofftax.jobs.cluster.link import LinkBroken
 from handofftax.jobs.cluster.pool import Member, Pool
@@ -66,13 +65,12 @@ class Cluster:
 
     async def run(self, executor: Executor, run: Run, model: Model, record: Record) -> Ending | None:
         """What `executor(run, model, record)` does, on a worker."""
-        sent = {each.name: getattr(executor, each.name) for each in fields(executor) if each.name != "task"}
         for _ in range(_MOST_DEATHS):
             member, number = await self.pool.idlest(), next(self._numbers)
             job = self._jobs[number] = _Job(member, model, record)
             member.episodes += 1
             try:
-                ending: Ending | None = await member.link.call("run", number, run, sent)
+                ending: Ending | None = await member.link.call("run", number, run, executor.settings)
             except LinkBroken:
                 # What it had asked for is stored first, or the next worker would buy it again.
                 await asyncio.gather(*filter(None, job.calls))
@@ -152,18 +150,16 @@ async def open_cluster(
     address: str, task: Task, recipe: TaskRecipe, progress: Progress
 ) -> AsyncIterator[Cluster]:
     """A program that has joined a cluster already keeps its connection."""
-    threads = os.environ.get("HANDOFFTAX_THREADS") or "1"
-    if not threads.isdecimal() or not int(threads):
-        raise BadInput(f"HANDOFFTAX_THREADS must be a whole number above zero, not {threads!r}.")
+    threads = threads_asked() or 1
     progress.stage("Starting Ray's workers")
     ray = import_extra("ray", "ray")
-    start = (version("handofftax"), pack(ray, task, recipe), int(threads))
+    start = (version("handofftax"), pack(ray, task, recipe), threads)
     joined = not ray.is_initialized()
     if joined:
         await in_background(connect, ray, address)
     try:
         cluster = Cluster()
-        cluster.pool = Pool(ray, int(threads), cluster, start, progress)
+        cluster.pool = Pool(ray, threads, cluster, start, progress)
         try:
             await cluster.pool.fill()
             yield cluster

@@ -8,7 +8,6 @@ import pickle
 from contextlib import AsyncExitStack
 from functools import partial
 from importlib.metadata import version
-from typing import Any
 
 from handofftax.core.calls import Connection, Model, ModelInfo, ModelSettings, Reply, Request
 from handofftax.core.errors import CannotFinish
@@ -16,6 +15,7 @@ from handofftax.core.progress import SILENT
 from handofftax.jobs.cluster.link import Link
 from handofftax.jobs.runner import Executor, Run
 from handofftax.jobs.study.grades import Ending
+from handofftax.tasks.agent.conversation import CallSettings
 from handofftax.tasks.loading import TaskRecipe, load_task
 
 
@@ -49,8 +49,8 @@ class _Services:
         os.environ["HANDOFFTAX_THREADS"] = str(threads)
         self._task = pickle.loads(task) if isinstance(task, bytes) else load_task(task)
 
-    async def run(self, job: int, run: Run, executor_fields: dict[str, Any]) -> Ending | None:
-        executor = Executor(task=self._task, **executor_fields)
+    async def run(self, job: int, run: Run, settings: CallSettings) -> Ending | None:
+        executor = Executor(self._task, settings)
         return await executor(
             run, partial(self.link.call, "ask", job), partial(self.link.tell, "record", job)
         )

@@ -63,7 +63,7 @@ class CallLog:
         key = request.key
         if key.step > self._last_step(key):
             return None
-        row = self._db.execute(_FIND, (self._job, key.design, key.episode, key.step, key.kind, key.sample))
+        row = self._db.execute(_FIND, (self._job, *astuple(key)))
         if (found := row.fetchone()) is None:
             return None
         call, request_hash, finish, window, text, served_by, flags, tool_calls, *usage = found
@@ -101,10 +101,9 @@ class CallLog:
         reply = outcome if isinstance(outcome, Reply) else outcome.billed or _NO_REPLY
         ending = (reply.finish, None) if isinstance(outcome, Reply) else ("window", outcome.window)
         row = (
-            *(self._job, key.design, key.episode, key.step, key.kind, key.sample, _request_hash(request)),
+            *(self._job, *astuple(key), _request_hash(request)),
             *(parent, kept, b"".join([message.digest for message in added])),
-            *(*ending, reply.text, reply.usage.prompt_tokens, reply.usage.output_tokens),
-            *(reply.usage.cached_tokens, reply.usage.cache_write_tokens, reply.usage.reasoning_tokens),
+            *(*ending, reply.text, *astuple(reply.usage)),
             *(storable(reply.served_by), " ".join(reply.flags), usd),
             self._store_tools(request.tools) if request.tools else None,
             json.dumps([*map(astuple, reply.tool_calls)]) if reply.tool_calls else None,

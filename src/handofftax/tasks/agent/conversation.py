@@ -16,25 +16,31 @@ from handofftax.tasks.base import Step
 
 
 @dataclass(frozen=True, kw_only=True)
-class Caller:
-    """How one run reaches the model, and what its calls are keyed by."""
+class CallSettings:
+    """What the calls of all a job's runs share."""
 
-    model: Model
-    design: str
-    episode: int
     max_output_tokens: int
     prefill: bool
     thinking_tokens: int = 0
     """The model's own thinking budget, where it has one. It comes on top of every cap."""
     check: str
     """The failure definition by which errors in a context are counted."""
-    trunk: str | None = None
-    """For a forked run, the design whose first chunk it shares."""
     seed: int = 0
     """Breaks ties between answers."""
     concurrent: bool = False
     """Whether a step's samples are worth sending at once."""
     engine_version: int = ENGINE_VERSION
+
+
+@dataclass(frozen=True, kw_only=True)
+class Caller(CallSettings):
+    """How one run reaches the model, and what its calls are keyed by."""
+
+    model: Model
+    design: str
+    episode: int
+    trunk: str | None = None
+    """For a forked run, the design whose first chunk it shares."""
 
 
 @dataclass(kw_only=True)

@@ -8,7 +8,7 @@ from copy import copy
 from msgspec.structs import replace
 
 from handofftax.core import handoff
-from handofftax.core.calls import GradedCall, Reply, WindowReached
+from handofftax.core.calls import Finish, GradedCall, Reply, WindowReached
 from handofftax.core.errors import BadInput
 from handofftax.core.handoff.engine import Engine, drive_async
 from handofftax.core.handoff.notes import NoteCall, fault_of
@@ -105,14 +105,10 @@ class _Writer:
             return error
         # A reply to each of a task's own questions takes one line of the note.
         lines = (" ".join(reply.text.split()) if self.form.questions else reply.text for reply in replies)
-        refused = any(reply.finish == "refused" for reply in replies)
+        finish: Finish = "capped" if any(map(agent.cut_off, questions, replies)) else "stop"
         note = Reply(
             text="\n".join(lines),
-            finish="refused"
-            if refused
-            else "capped"
-            if any(map(agent.cut_off, questions, replies))
-            else "stop",
+            finish="refused" if any(reply.finish == "refused" for reply in replies) else finish,
             tool_calls=tuple(made for reply in replies for made in reply.tool_calls),
         )
         usable = fault_of(note) is None

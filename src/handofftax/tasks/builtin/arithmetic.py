@@ -23,7 +23,7 @@ from handofftax.core.errors import BadInput
 from handofftax.core.messages import estimate_tokens
 from handofftax.tasks.base import Episode, Step, Task
 from handofftax.tasks.builtin.filler import check_step_tokens, filler
-from handofftax.tasks.grading import answer_line
+from handofftax.tasks.grading import answer_line, integer_answer
 
 OPERATIONS = 6
 ROTATION = 100
@@ -102,11 +102,6 @@ def _grade(target: int, reply: str) -> Checks:
     }
 
 
-def _answer(reply: str) -> str | None:
-    stated = stated_number(reply)
-    return None if stated is None else str(stated)
-
-
 def _step(words: str, target: int, padding: str, repeat_format: bool) -> Step:
     earlier = f"Earlier in this session:\n{padding}\n\n" if padding else ""
     reminder = f"\n{FORMAT}" if repeat_format else ""
@@ -114,7 +109,7 @@ def _step(words: str, target: int, padding: str, repeat_format: bool) -> Step:
         f"{earlier}Problem: {words}{reminder}",
         target,
         grade=partial(_grade, target),
-        answer=_answer,
+        answer=partial(integer_answer, stated_number),
         samples=(f"ANSWER: {target}", f"ANSWER: {target + 1}"),
     )
 

@@ -6,13 +6,14 @@ A step is graded on its change from what the model last reported, so one slip is
 from __future__ import annotations
 
 from collections.abc import Generator
+from functools import partial
 from random import Random
 
 from handofftax.core.errors import BadInput
 from handofftax.core.messages import estimate_tokens
 from handofftax.tasks.base import Episode, Step, Task
 from handofftax.tasks.builtin.filler import check_step_tokens, filler
-from handofftax.tasks.grading import answer_in, as_number
+from handofftax.tasks.grading import answer_in, as_integer, integer_answer
 
 SYSTEM = """\
 You keep the stock of several stores, each apart from the others. Memo lines change nothing.
@@ -23,13 +24,7 @@ _MOST_STEPS = 100_000
 
 
 def _count_in(reply: str) -> int | None:
-    number = as_number(answer_in(reply))
-    return int(number) if number is not None and abs(number) < 10**15 and number % 1 == 0 else None
-
-
-def _answer(reply: str) -> str | None:
-    count = _count_in(reply)
-    return None if count is None else str(count)
+    return as_integer(answer_in(reply))
 
 
 def _steps(seed: str, width: int, length: int, step_tokens: int) -> Generator[Step, str, None]:
@@ -39,7 +34,7 @@ def _steps(seed: str, width: int, length: int, step_tokens: int) -> Generator[St
         memo = filler(prose, step_tokens - estimate_tokens(f"{words} Memo: ANSWER: {count}"))
         samples = (f"ANSWER: {count}", f"ANSWER: {count + prose.randint(1, 9)}")
         text = f"Memo: {memo}\n{words}" if memo else words
-        return Step(text, count, answer=_answer, branch=branch, samples=samples)
+        return Step(text, count, answer=partial(integer_answer, _count_in), branch=branch, samples=samples)
 
     total = 0
     for store in (f"store {number}" for number in range(1, width + 1)):

@@ -22,7 +22,7 @@ from handofftax.core.calls import Checks
 from handofftax.core.messages import estimate_tokens
 from handofftax.tasks.base import Episode, NoteForm, Step, Task
 from handofftax.tasks.builtin.filler import check_step_tokens, filler
-from handofftax.tasks.grading import answer_in, as_number, standard_checks
+from handofftax.tasks.grading import answer_in, as_integer, integer_answer, standard_checks
 
 OPENING_BALANCE = 50_000
 NEAREST, FARTHEST = 3, 12
@@ -99,8 +99,7 @@ def transactions(rng: Random) -> Iterator[Transaction]:
 
 
 def reported_balance(reply: str) -> int | None:
-    number = as_number(answer_in(reply).removeprefix("$"))
-    return int(number) if number is not None and abs(number) < 10**15 and number % 1 == 0 else None
+    return as_integer(answer_in(reply).removeprefix("$"))
 
 
 def balance_in_note(note: str) -> int | None:
@@ -129,7 +128,7 @@ class _Book:
             reply = yield Step(
                 f"{head}\nMemo: {memo}\n{question}" if memo else f"{head}\n{question}",
                 grade=partial(self._grade, transaction),
-                answer=_answer,
+                answer=partial(integer_answer, reported_balance),
                 samples=(f"ANSWER: {expected}", f"ANSWER: {expected + prose.randint(100, 999)}"),
             )
             stated = reported_balance(reply)
@@ -158,11 +157,6 @@ class _Book:
         if carried is not None:
             self._inherited.append(carried)
         return dict.fromkeys(("stationary", "increment", "answer", "strict"), kept)
-
-
-def _answer(reply: str) -> str | None:
-    stated = reported_balance(reply)
-    return None if stated is None else str(stated)
 
 
 def ledger(*, seed: int = 0, step_tokens: int = 400) -> Task:
