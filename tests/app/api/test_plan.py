@@ -79,7 +79,7 @@ def test_a_what_if_names_its_regime_and_what_would_change_it():
     [
         (measured((0, 2e-6), (0.05, 0.03)), {}, "Undecided. The best bet so far"),
         (measured(g0=2), {}, "This model is too weak"),
-        (measured(caveats=(Caveat("borrowed", "From elsewhere."),)), {}, "No verdict"),
+        (replace(measured(), borrowed=True), {}, "No verdict"),
         (measured(), {"target": 0.6}, "The cheapest way to 60% success"),
         (measured(), {"target": 0.99}, "Nothing reaches 99% success"),
         (measured(notes=(0,)), {}, "Use a chain: start afresh every"),
