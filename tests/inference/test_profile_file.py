@@ -122,3 +122,9 @@ def test_a_profile_saved_at_version_1_still_gives_its_answer():
     plan = handofftax.plan(Path(__file__).parent / "plan" / "profile-v1.json")
     assert (plan.verdict, plan.goal.depth, plan.choice.chunk, plan.spent.calls) == ("chain", 50, 3, 2013)
     assert plan.choice.success.value == pytest.approx(0.30836, abs=1e-4)
+
+
+def test_a_first_version_profile_with_a_borrowed_curve_still_gives_no_verdict():
+    content = profile_to_dict(measured(caveats=(Caveat("borrowed", "From elsewhere."),)))
+    del content["draws"]["borrowed"], content["draws"]["recorded"]
+    assert make_plan(parse_profile(content).profile, Goal(depth=20)).verdict == "undecided"

@@ -41,6 +41,10 @@ class Candidates:
     def log_mean_rate(self) -> Floats:
         return log_mean(self.log_rate)
 
+    @cached_property
+    def log_worth(self) -> Floats:
+        return np.asarray(self.log_rate - self.per_cost * np.log(self.cost))
+
     def worth(self, reference: int) -> Floats:
         """Draws by candidates. For value, each is given what the reference costs, so this is in points."""
         return np.asarray(self.rate * (self.cost[reference] / self.cost if self.per_cost else 1.0))
@@ -54,10 +58,10 @@ class Candidates:
     def _top(self, merit: Floats, among: Flags | bool) -> int:
         merit = np.where(among, merit, -np.inf)
         equal = np.isfinite(merit) & ~beats(merit.max() - self.slack, np.maximum(merit, NEVER))
-        return self._lowest(self.cost if self.preference is None else self.preference, equal)
+        return self.cheapest(equal, self.preference)
 
-    def _lowest(self, order: Floats, among: Flags) -> int:
-        return int(np.lexsort((-self.log_mean_rate, order, ~among))[0])
+    def cheapest(self, among: Flags, by: Floats | None = None) -> int:
+        return int(np.lexsort((-self.log_mean_rate, self.cost if by is None else by, ~among))[0])
 
     def choose(
         self, among: Flags | bool = True, target: float | None = None, risky: Flags | bool = False
@@ -69,7 +73,7 @@ class Candidates:
         surely = reaching & np.where(risky, (self.rate >= target).mean(axis=0) >= SURE, True)
         if not reaching.any():
             return self.likeliest(among)
-        return self._lowest(self.cost, surely if surely.any() else reaching)
+        return self.cheapest(surely if surely.any() else reaching)
 
     def cheapest_within(
         self, points: float, baseline: int, among: Flags, choice: int | None = None
@@ -82,11 +86,10 @@ class Candidates:
         safe = among & ((self.rate >= least[:, [baseline]]).mean(axis=0) >= SURE)
         if choice is not None:
             safe &= mean >= least[:, choice].mean()
-        return self._lowest(self.cost, safe) if safe.any() else None
+        return self.cheapest(safe) if safe.any() else None
 
     def lead(self, chain: int, single: int) -> Lead:
-        worth, pair = self.worth(single), [chain, single]
-        ours, theirs = (self.log_rate[:, pair] - self.per_cost * np.log(self.cost[pair])).T
+        worth, ours, theirs = self.worth(single), self.log_worth[:, chain], self.log_worth[:, single]
         return Lead(worth[:, chain] - worth[:, single], float(beats(ours, theirs).mean()))
 
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from handofftax.core.caveats import Caveat
 from handofftax.core.display import Displayable
+from handofftax.inference.plan.choice import Candidates
 from handofftax.inference.plan.nearest import designs_for
 from handofftax.inference.plan.results import Plan
-from handofftax.inference.profile import Floats
 
 _PAIRINGS = 4000
 
@@ -57,16 +57,16 @@ def rank(plans: Sequence[Plan]) -> PlanRanking:
     if not priced and any(plan.choice.usd for plan in plans):
         warnings.insert(0, Caveat("unpriced", "Not every price is known, so costs are compared in tokens."))
 
-    reaching = [n for n, plan in enumerate(plans) if plan.target and plan.target.reached]
-    if reaching:
-        best = plans[min(reaching, key=lambda n: costs[n])]
-        return PlanRanking(plans=tuple(plans), best=best, best_probability=None, warnings=tuple(warnings))
-    rng = np.random.default_rng(0)
-    by_value = goal.objective == "cost-per-success" and goal.target is None
-    worth = [_log_rate(plan) - by_value * np.log(cost) for plan, cost in zip(plans, costs, strict=True)]
-    winner = int(np.argmax([np.logaddexp.reduce(draws) - np.log(len(draws)) for draws in worth]))
-    paired = np.array([rng.choice(draws, _PAIRINGS) for draws in worth])
-    ahead = float((paired[winner] > np.delete(paired, winner, axis=0).max(axis=0)).mean())
+    rng, among = np.random.default_rng(0), np.array([bool(p.target and p.target.reached) for p in plans])
+    drawn = (designs_for(plan.profile, plan.policy, plan.goal).log_rate[:, 0] for plan in plans)
+    candidates = Candidates(
+        log_rate=np.column_stack([rng.permutation(np.resize(draws, _PAIRINGS)) for draws in drawn]),
+        cost=np.maximum(costs, 1e-12),
+        per_cost=goal.objective == "cost-per-success" and goal.target is None,
+    )
+    winner = candidates.cheapest(among) if among.any() else candidates.best()
+    worth = candidates.log_worth
+    ahead = None if among.any() else float((worth[:, winner] > np.delete(worth, winner, 1).max(1)).mean())
     return PlanRanking(
         plans=tuple(plans), best=plans[winner], best_probability=ahead, warnings=tuple(warnings)
     )
@@ -81,7 +81,3 @@ def _warnings(plans: Sequence[Plan]) -> list[Caveat]:
     return [
         Caveat(warning.code, f"{', '.join(labels)}: {warning.message}") for warning, labels in about.items()
     ]
-
-
-def _log_rate(plan: Plan) -> Floats:
-    return designs_for(plan.profile, plan.policy, plan.goal).log_rate[:, 0]

@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike
 
 from handofftax.core.estimates import Estimate
 from handofftax.inference.plan.choice import NEVER, beats
-from handofftax.inference.plan.designs import Designs, considered_handoffs, steps_within
+from handofftax.inference.plan.designs import Designs, considered_handoffs, sketched, steps_within, thinned
 from handofftax.inference.plan.goal import Goal
-from handofftax.inference.plan.shortcuts import sketched, thinned
 from handofftax.inference.profile import Floats, Ints, Profile
 
 EXACT_HORIZON = 1_000_000

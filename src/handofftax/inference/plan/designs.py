@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from msgspec import structs
@@ -20,6 +20,7 @@ from handofftax.inference.plan.goal import Goal
 from handofftax.inference.plan.results import Option, estimates
 from handofftax.inference.profile import Flags, Floats, HandoffCost, Ints, Profile
 from handofftax.inference.workload import Carryover, EqualReplay, EqualSteps, Layout
+from handofftax.theory.curves import Curve
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,3 +201,30 @@ def considered_handoffs(profile: Profile, goal: Goal) -> list[HandoffCost]:
             "Measure that length with `measure --note-tokens`, or state its tax with --tax."
         )
     return [known[size] for size in sorted(set(goal.note_tokens or known))]
+
+
+def sketched(profile: Profile) -> Profile:
+    """One draw as two equal ones. Long runs are then summed on a grid, which is quick and nearly exact."""
+    if profile.draws > 1:
+        return profile
+    return replace(profile, difficulty_variance=np.repeat(profile.difficulty_variance, 2))
+
+
+def thinned(profile: Profile, most: int) -> Profile:
+    """At most so many of the draws, evenly spaced."""
+    if profile.draws <= most:
+        return profile
+    kept = np.linspace(0, profile.draws - 1, most).round().astype(np.intp)
+
+    def thin(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return value[kept] if len(value) == profile.draws else value
+        if isinstance(value, tuple):
+            return tuple(map(thin, value))
+        if is_dataclass(value) and not isinstance(value, type | Curve):
+            drawn = (part.name for part in fields(value) if part.name != "knots")
+            return replace(value, **{name: thin(getattr(value, name)) for name in drawn})
+        return value
+
+    fewer: Profile = thin(replace(profile, recorded=None))
+    return fewer

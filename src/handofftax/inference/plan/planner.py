@@ -77,10 +77,7 @@ def make_plan(
         lead = candidates.lead(candidates.best(is_chain), 0)
         # One agent that meets the window loses, however many steps it gets right first.
         lead = lead if single.fits[0] else replace(lead, probability=1.0)
-        plan = replace(
-            _judged(plan, best, lead),
-            usual=_usual(choice, best),
-        )
+        plan = replace(_judged(plan, best, lead), usual=_usual(choice, best))
     likeliest = design(candidates.likeliest(fitting)).options[0]
     plan, cheaper = replace(plan, warnings=caveats(plan, likeliest)), None
     if single.fits[0] and not is_hopeless(plan, likeliest):

@@ -8,11 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from handofftax.inference.plan.choice import beats
-from handofftax.inference.plan.designs import Designs
+from handofftax.inference.plan.designs import Designs, sketched
 from handofftax.inference.plan.goal import Goal
 from handofftax.inference.plan.results import Regime
 from handofftax.inference.plan.search import spread
-from handofftax.inference.plan.shortcuts import sketched
 from handofftax.inference.profile import HandoffCost, Profile
 
 _TAXES = (1e-7, 1e4)

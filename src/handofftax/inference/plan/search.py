@@ -7,9 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from handofftax.inference.plan import thresholds
-from handofftax.inference.plan.designs import Designs, considered_handoffs, steps_within
+from handofftax.inference.plan.designs import Designs, considered_handoffs, steps_within, thinned
 from handofftax.inference.plan.goal import Goal
-from handofftax.inference.plan.shortcuts import thinned
 from handofftax.inference.profile import HandoffCost, Ints, Profile
 
 EVERY_CHUNK_UP_TO = 200

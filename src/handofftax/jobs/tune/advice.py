@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
+from handofftax.core.estimates import Estimate
 from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.inference.estimate.outcomes.costs import MeanCosts, extra_steps, mean_costs, spent_on
 from handofftax.inference.estimate.outcomes.posterior import Posterior, fit
 from handofftax.inference.estimate.outcomes.runs import AgentRun, results_of
 from handofftax.inference.estimate.outcomes.typical import TypicalRun
-from handofftax.inference.plan import Goal
+from handofftax.inference.plan import Goal, Option, Plan
 from handofftax.inference.plan.choice import tokens_to_settle
 from handofftax.inference.plan.crossover import crossover
 from handofftax.inference.plan.results import Alternative, CurvePoint, estimates
 from handofftax.inference.profile import CurveDraws, HandoffCost, Profile
 from handofftax.jobs.study import Study
-from handofftax.jobs.tune.results import TunedOption, TunedPlan
 from handofftax.jobs.tune.search import candidates_of, choose, fault_prone, policies_to_try
 from handofftax.jobs.tune.store import Log, TuningSetup, load_setup
 
@@ -29,6 +32,44 @@ _PROFILE_DRAWS = 400
 _STANDARD_ERRORS_TO_DETECT = 2.8
 _TOO_WEAK = 0.05
 _FEW_CASES = 20
+
+
+class TunedOption(Option, frozen=True, kw_only=True):
+    """`step_accuracy` is implied: the rate a step that would give `success` at the typical depth."""
+
+    episodes: int
+    """Runs under this policy that gave an outcome."""
+    succeeded: int
+    reached: int
+    """Those of them that handed off at least once."""
+    faults: int
+    steps: float
+    score: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TunedPlan(Plan):
+    """`cheaper` is set against the baseline. docs/reference.md defines the added fields."""
+
+    choice: TunedOption
+    single: TunedOption
+    options: tuple[TunedOption, ...] = field(repr=False)
+    baseline: TunedOption
+    against_baseline: Alternative
+    margin: float | None
+    extra_steps: Estimate | None
+    detectable: float
+    episodes: int
+    cases: int
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **super().to_dict(),
+            "baseline": self.baseline.to_dict(),
+            "against_baseline": self.against_baseline.to_dict(),
+            "extra_steps": msgspec.to_builtins(self.extra_steps),
+            **{name: getattr(self, name) for name in ("margin", "detectable", "episodes", "cases")},
+        }
 
 
 def tuned_plan(study: Study, *, objective: str | None = None, margin: float | None = None) -> TunedPlan:

@@ -21,11 +21,10 @@ from handofftax.inference.plan.goal import Goal
 from handofftax.inference.plan.joint import candidates as forecasts
 from handofftax.inference.plan.joint import floors
 from handofftax.inference.plan.joint.candidates import RULE_FIELDS, JointOption
-from handofftax.inference.plan.joint.uncalibrated import PROBES_ONLY, bare_plan, one_agent
 from handofftax.inference.plan.nearest import designs_for, forecast_nearest
-from handofftax.inference.plan.results import Joint, Option, Plan, Rival, Target, estimates
+from handofftax.inference.plan.results import CurvePoint, Joint, Option, Plan, Rival, Target, estimates
 from handofftax.inference.probes import Probe, ProbeName
-from handofftax.inference.profile import Profile
+from handofftax.inference.profile import CurveDraws, Profile
 
 _FRONT = 40
 _LISTED = 60
@@ -36,6 +35,10 @@ _MOST_MARGIN = 0.1
 _NOTHING_SPENT = Spent()
 _OF_THE_CURVE = ("extrapolated", "no_handoff")
 _OF_A_PROBE = ("greedy", "few_failures")
+PROBES_ONLY = "probes"
+"""The `method` of a study with probes and no calibration: a million steps are never one conversation."""
+
+_AT_BEST = "One agent was not measured. This takes its steps to fail no more often than the probed ones did."
 
 
 def make_plan(
@@ -265,3 +268,50 @@ def _shape(policy: Policy) -> tuple[object, ...]:
         return (bool(policy.branches),)
     note = policy.note_tokens if policy.handoff == "note" else 0
     return (bool(policy.branches), policy.chunk, policy.handoff, note, policy.keep_recent)
+
+
+def profile_of_probes(probes: Sequence[Probe], window: int | None) -> Profile:
+    """A level curve at the failure that the largest probe saw, and no handoff."""
+    probe = max(probes, key=lambda each: each.problems)
+    loss = -np.log1p(-np.minimum(probe.rules[0].draws, 1 - 1e-9))
+    least, most = probe.loads
+    return Profile(
+        curve=CurveDraws(np.array([least, most + 1.0]), np.column_stack([loss, loss])),
+        base_tokens=probe.base_tokens,
+        step_tokens=max(probe.step_tokens, 1.0),
+        handoffs=(),
+        difficulty_variance=np.zeros(len(loss)),
+        scored_share=probe.scored_share,
+        output_tokens=probe.rules[0].output_tokens,
+        window=window,
+        measured_loads=(float(least), float(most)),
+        check=probe.check,
+        method=PROBES_ONLY,
+        probes=tuple(probes),
+    )
+
+
+def one_agent(profile: Profile, goal: Goal) -> Option:
+    return structs.replace(Designs.single(profile, goal).options[0], approximate=_AT_BEST)
+
+
+def bare_plan(profile: Profile, goal: Goal, spent: Spent, label: str) -> Plan:
+    """What can be said before any probed design is considered."""
+    single = one_agent(profile, goal)
+    probe = max(profile.probes, key=lambda each: each.problems)
+    message = (
+        "This study has probes and no calibration, so only the designs that were probed are considered, and "
+        "one agent's forecast is its best case. `measure` without --probe adds every chunk and note."
+    )
+    return Plan(
+        verdict="undecided" if single.fits else "chain",
+        choice=single,
+        single=single,
+        options=(single,),
+        curve=(CurvePoint(sum(probe.loads) // 2, probe.rules[0].failure),),
+        spent=spent,
+        warnings=(Caveat("uncalibrated", message),),
+        label=label,
+        profile=profile,
+        goal=goal,
+    )
