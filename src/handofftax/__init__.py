@@ -11,71 +11,42 @@ from typing import TYPE_CHECKING, Any
 from handofftax.core.display import Displayable as _Displayable
 
 if TYPE_CHECKING:
-    from handofftax.app.api.advise import advise
-    from handofftax.app.api.export import Export, export
-    from handofftax.app.api.fit import fit
-    from handofftax.app.api.measure import measure
-    from handofftax.app.api.paper import paper
-    from handofftax.app.api.plan import plan
-    from handofftax.app.api.plan_results import Advice
-    from handofftax.app.api.report import Report, report
-    from handofftax.app.api.run import run
-    from handofftax.app.api.trial import trial
-    from handofftax.app.api.tune import tune
-    from handofftax.app.api.tune_results import TunedAdvice
-    from handofftax.app.paper.predictions.results import PredictionResult
-    from handofftax.app.paper.results import Reproduction
-    from handofftax.core.caveats import Caveat
-    from handofftax.core.errors import BadInput, CannotFinish, HandoffTaxError
-    from handofftax.core.estimates import Estimate
-    from handofftax.core.messages import Message, Tool, ToolCall
-    from handofftax.core.policy import Policy
-    from handofftax.core.usage import Usage
-    from handofftax.inference.plan import Plan
-    from handofftax.inference.plan.comparison import PlanRanking
-    from handofftax.integrations import Compactor
-    from handofftax.jobs.fit.results import FitResult
-    from handofftax.jobs.results import DryRun, Measurement, RunResult, TrialResult
-    from handofftax.tasks.base import Episode, Step
-
-__all__ = [
-    "Advice",
-    "BadInput",
-    "CannotFinish",
-    "Caveat",
-    "Compactor",
-    "DryRun",
-    "Episode",
-    "Estimate",
-    "Export",
-    "FitResult",
-    "HandoffTaxError",
-    "Measurement",
-    "Message",
-    "Plan",
-    "PlanRanking",
-    "Policy",
-    "PredictionResult",
-    "Report",
-    "Reproduction",
-    "RunResult",
-    "Step",
-    "Tool",
-    "ToolCall",
-    "TrialResult",
-    "TunedAdvice",
-    "Usage",
-    "advise",
-    "export",
-    "fit",
-    "measure",
-    "paper",
-    "plan",
-    "report",
-    "run",
-    "trial",
-    "tune",
-]
+    from handofftax.app.api.advise import advise as advise
+    from handofftax.app.api.export import Export as Export
+    from handofftax.app.api.export import export as export
+    from handofftax.app.api.fit import fit as fit
+    from handofftax.app.api.measure import measure as measure
+    from handofftax.app.api.paper import paper as paper
+    from handofftax.app.api.plan import plan as plan
+    from handofftax.app.api.plan_results import Advice as Advice
+    from handofftax.app.api.report import Report as Report
+    from handofftax.app.api.report import report as report
+    from handofftax.app.api.run import run as run
+    from handofftax.app.api.trial import trial as trial
+    from handofftax.app.api.tune import tune as tune
+    from handofftax.app.api.tune_results import TunedAdvice as TunedAdvice
+    from handofftax.app.paper.predictions.results import PredictionResult as PredictionResult
+    from handofftax.app.paper.results import Reproduction as Reproduction
+    from handofftax.core.caveats import Caveat as Caveat
+    from handofftax.core.errors import BadInput as BadInput
+    from handofftax.core.errors import CannotFinish as CannotFinish
+    from handofftax.core.errors import HandoffTaxError as HandoffTaxError
+    from handofftax.core.estimates import Estimate as Estimate
+    from handofftax.core.messages import Message as Message
+    from handofftax.core.messages import Tool as Tool
+    from handofftax.core.messages import ToolCall as ToolCall
+    from handofftax.core.policy import Policy as Policy
+    from handofftax.core.usage import Usage as Usage
+    from handofftax.inference.plan import Plan as Plan
+    from handofftax.inference.plan.comparison import PlanRanking as PlanRanking
+    from handofftax.integrations import Compactor as Compactor
+    from handofftax.jobs.fit.results import FitResult as FitResult
+    from handofftax.jobs.results import DryRun as DryRun
+    from handofftax.jobs.results import Measurement as Measurement
+    from handofftax.jobs.results import RunResult as RunResult
+    from handofftax.jobs.results import TrialResult as TrialResult
+    from handofftax.tasks.base import Episode as Episode
+    from handofftax.tasks.base import Step as Step
 
 # Each name is imported when it is first used, so that `--help` and the Compactor load no numpy.
 _HOMES = {
@@ -98,19 +69,24 @@ _HOMES = {
     "jobs.results": ["DryRun", "Measurement", "RunResult", "TrialResult"],
     "tasks.base": ["Episode", "Step"],
 }
+_COMMANDS = ("advise", "export", "fit", "measure", "paper", "plan", "report", "run", "trial", "tune")
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
+_HOME_OF |= {name: f"app.api.{name}" for name in _COMMANDS}
+
+if not TYPE_CHECKING:  # Type checkers cannot read it, and take the imports above as the exports.
+    __all__ = sorted(_HOME_OF)
 
 
 def __getattr__(name: str) -> Any:
     if name == "theory":
         return importlib.import_module("handofftax.theory")
-    if name not in __all__:
+    if name not in _HOME_OF:
         raise AttributeError(f"module 'handofftax' has no attribute {name!r}")
-    home = next((home for home, names in _HOMES.items() if name in names), f"app.api.{name}")
-    return getattr(importlib.import_module(f"handofftax.{home}"), name)
+    return getattr(importlib.import_module(f"handofftax.{_HOME_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "theory"]
+    return [*_HOME_OF, "theory"]
 
 
 def _render(result: Any, medium: Any) -> object:

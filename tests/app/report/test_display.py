@@ -23,8 +23,7 @@ from handofftax.app.report.blocks import (
     Verbatim,
 )
 from handofftax.app.report.console import to_text
-from handofftax.app.report.display import blocks_of
-from handofftax.app.report.notebook import to_html
+from handofftax.app.report.display import blocks_of, to_html
 from handofftax.core.display import Displayable
 from tests.app.report.pages import HOSTILE, sections, words
 

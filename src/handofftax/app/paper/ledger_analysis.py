@@ -109,7 +109,7 @@ def _in_pool(calls: Columns) -> Columns:
 
 
 def _forecasts(
-    paired: Paired, curve: CurveDraws, tax: PairedTax, workload: MeasuredSizes, resampling: Resampling
+    paired: PairedLedgers, curve: CurveDraws, tax: PairedTax, workload: MeasuredSizes, resampling: Resampling
 ) -> Floats:
     """Draws, by one agent, the chain and the chain under `h_joint`, by depth."""
     base, step = workload.base_tokens, workload.step_tokens
@@ -157,7 +157,7 @@ def _tax_row(tax: PairedTax, workload: MeasuredSizes) -> Tax:
     )
 
 
-def _depth_row(paired: Paired, forecasts: Floats, resampling: Resampling) -> Depth:
+def _depth_row(paired: PairedLedgers, forecasts: Floats, resampling: Resampling) -> Depth:
     single, chain, joint = (interval(draws) for draws in forecasts[:, :, -1].T)
     return Depth(
         depth=paired.depth,
@@ -191,7 +191,7 @@ def _caveats(runs: LedgerRuns, tax: PairedTax) -> list[Caveat]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Paired:
+class PairedLedgers:
     """The ledgers of one depth that both systems ended. Of two things, one agent's comes first."""
 
     depth: int
@@ -238,7 +238,7 @@ class LedgerRuns:
         }
         self.unfinished = sum(map(len, self._systems)) - len(self._ended)
 
-    def paired(self, group: int) -> Paired | None:
+    def paired(self, group: int) -> PairedLedgers | None:
         """None with fewer than two such ledgers."""
         steps, depth = self.steps["stationary"], design.DEPTHS[group]
         begun = np.unique(steps.episode[steps.episode % design.GROUPS == group]).tolist()
@@ -251,7 +251,7 @@ class LedgerRuns:
         scored = np.ones((len(episodes), depth))
         scored[np.searchsorted(episodes, both.episode), both.step - 1] = both.failed != UNSCORED
         truncated = np.concatenate([calls.run[calls.capped == 1] for calls in (both, self.notes)])
-        return Paired(
+        return PairedLedgers(
             depth=depth,
             episodes=episodes,
             scored=scored,
