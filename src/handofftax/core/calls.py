@@ -1,7 +1,5 @@
 """A call to a model: what is asked, what comes back, and how the model is reached."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Generic, Literal, Protocol, TypeVar

@@ -1,7 +1,5 @@
 """The ways a job can stop. Each carries one message that a user can act on."""
 
-from __future__ import annotations
-
 import importlib
 import reprlib
 from numbers import Number

@@ -1,7 +1,5 @@
 """A measured value with its interval, and what is being aimed at."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 import msgspec

@@ -1,7 +1,5 @@
 """Keeps Python's cycle collector out of the way of work that makes many objects and few cycles."""
 
-from __future__ import annotations
-
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager

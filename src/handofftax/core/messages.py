@@ -1,7 +1,5 @@
 """The one message: text, tool calls and tool results, whichever protocol or transcript it came from."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Numbers and yes-or-no values as people type them."""
 
-from __future__ import annotations
-
 import math
 import re
 import unicodedata

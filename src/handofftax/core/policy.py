@@ -1,7 +1,5 @@
 """A design to run, and an assignment of one to an episode."""
 
-from __future__ import annotations
-
 from types import NoneType
 from typing import Any, Literal, get_args
 

@@ -1,7 +1,5 @@
 """How long jobs say where they are, without knowing who listens."""
 
-from __future__ import annotations
-
 from handofftax.core.calls import Spent
 
 

@@ -1,7 +1,5 @@
 """Blocking work that must not hold up the event loop, or Ctrl-C."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import threading

@@ -1,7 +1,5 @@
 """Graded calls as columns, under one failure definition: what the estimators read."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Self

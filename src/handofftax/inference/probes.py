@@ -1,7 +1,5 @@
 """What a probe found. A study keeps one of these a probe, and a profile carries them to the planner."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 import msgspec

@@ -1,7 +1,5 @@
 """Profile files: a few typed numbers taken as exact, or an export that carries every draw."""
 
-from __future__ import annotations
-
 import base64
 import dataclasses
 import math

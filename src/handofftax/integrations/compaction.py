@@ -1,7 +1,5 @@
 """The engine in production: it tells conversations apart, survives a failed note, and keeps count."""
 
-from __future__ import annotations
-
 import json
 import logging
 import threading

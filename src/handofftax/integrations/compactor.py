@@ -1,7 +1,5 @@
 """A policy for an agent loop of your own."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

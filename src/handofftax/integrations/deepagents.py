@@ -1,7 +1,5 @@
 """A policy in place of deepagents' own summarisation."""
 
-from __future__ import annotations
-
 from handofftax.integrations import langchain
 
 __all__ = ["HandoffMiddleware"]

@@ -1,7 +1,5 @@
 """A policy as LangChain middleware."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, cast
 

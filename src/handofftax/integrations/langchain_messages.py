@@ -1,7 +1,5 @@
 """What the LangChain, LangGraph and deepagents adapters share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A policy around the chat model of a plain LangGraph graph."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

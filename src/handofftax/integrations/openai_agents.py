@@ -1,7 +1,5 @@
 """A policy around a model of the OpenAI Agents SDK."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 from typing import Any

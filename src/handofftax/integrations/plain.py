@@ -1,7 +1,5 @@
 """Messages and replies as the providers' own APIs have them: Chat Completions, Responses and Messages."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any

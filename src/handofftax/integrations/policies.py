@@ -1,7 +1,5 @@
 """Where an adapter's policy comes from, and which parts of it compaction can apply."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The lines to paste, for each framework. Whatever a policy holds is written as a literal, never as code."""
 
-from __future__ import annotations
-
 from textwrap import wrap
 
 from handofftax.core.errors import BadInput

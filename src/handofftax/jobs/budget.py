@@ -1,7 +1,5 @@
 """A budget is a ceiling: a call reserves the most that it can cost before it is sent."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 import re

@@ -1,7 +1,5 @@
 """A study's named configurations. Calls made under different settings are never pooled."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec

@@ -1,7 +1,5 @@
 """What assignments are expected to cost, before any is run."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Which episodes serve calibration, and which are set aside for trials."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from random import Random
 

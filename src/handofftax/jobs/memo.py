@@ -1,7 +1,5 @@
 """The study as a memo of the model: a stored call is replayed, and only a missing one is bought."""
 
-from __future__ import annotations
-
 import asyncio
 import sqlite3
 from collections.abc import Callable

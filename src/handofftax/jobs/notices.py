@@ -1,7 +1,5 @@
 """Warnings about how a job's calls went, as opposed to what they measured."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import cast
 

@@ -1,7 +1,5 @@
 """Doing a task's work under a policy."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Sequence
 

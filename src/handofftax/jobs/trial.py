@@ -1,7 +1,5 @@
 """A trial: freeze the forecast, then run every arm on the same episodes, which calibration never saw."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace

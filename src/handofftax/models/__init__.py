@@ -3,8 +3,6 @@
 A call passes through `retry`, `window`, `endpoint` (with its provider's `api`), `replicas` and `transport`.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager

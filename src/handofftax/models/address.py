@@ -1,7 +1,5 @@
 """Where a model is, and which key may go there. Nothing here uses the network."""
 
-from __future__ import annotations
-
 import ipaddress
 import os
 import re

@@ -1,7 +1,5 @@
 """Anthropic's messages protocol."""
 
-from __future__ import annotations
-
 from msgspec.structs import replace
 
 from handofftax.core.calls import Fault, Reply, Request, WindowReached

@@ -1,7 +1,5 @@
 """What the providers' APIs have in common: their contract, and the rules for judging a reply."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b

@@ -1,7 +1,5 @@
 """Safetensors to GGUF Q8_0, without torch, for the Llama architecture with the SmolLM tokenizer."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """The embedded model: llama.cpp in this process."""
 
-from __future__ import annotations
-
 import os
 import secrets
 from collections.abc import AsyncIterator

@@ -1,7 +1,5 @@
 """A model behind HTTP: its protocol, its replicas, and the fields that its server refuses."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager

@@ -1,7 +1,5 @@
 """Sorts what went wrong with a call: worth retrying, over the window, or rejected for good."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

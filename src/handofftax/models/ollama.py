@@ -1,7 +1,5 @@
 """Ollama's own protocol. Its OpenAI-style one can neither set the window nor turn truncation off."""
 
-from __future__ import annotations
-
 import re
 
 from msgspec.structs import replace

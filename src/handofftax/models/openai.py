@@ -1,7 +1,5 @@
 """OpenAI's two protocols, also spoken by Azure, OpenRouter, Gemini, vLLM, llama.cpp and their like."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Retries faults, so that a caller sees an answer, the window, or one reason to stop."""
 
-from __future__ import annotations
-
 import asyncio
 import random
 from collections import Counter

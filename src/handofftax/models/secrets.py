@@ -1,7 +1,5 @@
 """Takes credentials out of whatever a server sends back, before anything else sees it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from typing import Any

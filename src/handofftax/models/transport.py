@@ -1,7 +1,5 @@
 """HTTP to one server: JSON out, JSON back, with credentials kept to that server."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 from collections.abc import Mapping

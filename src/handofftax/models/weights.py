@@ -1,7 +1,5 @@
 """From the name after `local/` to a GGUF file: found, downloaded or converted, once."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

@@ -4,8 +4,6 @@ A server that cuts a prompt in silence still counts what it read. So a prompt wa
 small for its text, or when a conversation grew and its count did not.
 """
 
-from __future__ import annotations
-
 from msgspec import Struct
 from msgspec.structs import replace
 

@@ -1,7 +1,5 @@
 """The contract between tasks and agents."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 
@@ -73,7 +71,7 @@ class Episode:
     """Takes a step's number, from 1. With explicit state, it lets a probe sample all of a long job."""
 
     def __post_init__(self) -> None:
-        _check_fields(self, texts=("system",), optional=("note",), calls=("note_form", "step_at"))
+        _check_fields(self, texts=(), optional=("system", "note"), calls=("note_form", "step_at"))
         for name, kind in (("steps", Step), ("tools", Tool), ("examples", Message)):
             given = getattr(self, name)
             fits = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)

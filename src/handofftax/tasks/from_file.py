@@ -1,7 +1,5 @@
 """A user's task file: one episode a line, or flat records that need nothing from each other."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from hashlib import blake2b

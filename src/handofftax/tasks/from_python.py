@@ -1,7 +1,5 @@
 """A user's Python task: a function from a seed to an `Episode`, or a list of episodes."""
 
-from __future__ import annotations
-
 import importlib.util
 import inspect
 import sys

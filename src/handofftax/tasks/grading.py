@@ -1,7 +1,5 @@
 """The default grader: the last `ANSWER:` line, or else the whole reply, against the target."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Mapping

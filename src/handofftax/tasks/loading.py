@@ -1,7 +1,5 @@
 """From what a user types for TASK to a `Task`."""
 
-from __future__ import annotations
-
 import importlib
 import inspect
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Argument checks. Each returns the value as numbers, or raises an error that names the argument."""
 
-from __future__ import annotations
-
 from typing import Any, TypeAlias
 
 import numpy as np

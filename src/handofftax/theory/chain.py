@@ -1,7 +1,5 @@
 """One agent against a chain of them, on any curve: Equations 4, 5 and 7 to 9, and Section 4.2's branches."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

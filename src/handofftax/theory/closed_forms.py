@@ -1,7 +1,5 @@
 """Section 4.1: closed forms for linear and knee-shaped curves. Every argument may be an array."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

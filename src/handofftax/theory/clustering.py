@@ -4,8 +4,6 @@ Each episode's losses are scaled by a gamma variable of mean 1. Success then fal
 `exp(-G)`, but still falls with G: when the tax scales too, every winner and best chunk stays as it was.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import ArrayLike
 

@@ -1,7 +1,5 @@
 """The depths at which a chain starts to win, by exact search on any curve."""
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Degradation curves: the loss of one step, in nats, against its load in tokens."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Laws of the latent failure rate p. Given p, samples fail independently (Section 3.4)."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Protocol

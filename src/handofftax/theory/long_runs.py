@@ -1,7 +1,5 @@
 """Chains that also vote: the million-step condition (Corollary 4), and votes on whole chunks (4.1)."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

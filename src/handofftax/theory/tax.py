@@ -1,7 +1,5 @@
 """The handoff tax: its definition, and how it may depend on the chunk and on the note."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The thinking budget: its curve, what writing a note takes from it, and how to share a total."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Verifiers: Equation 6, verified boundaries (Corollary 2) and where to place them (Proposition 3)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple

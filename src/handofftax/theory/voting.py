@@ -3,8 +3,6 @@
 `law` is a `Law`, or a bare probability of failure for samples that are independent.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """`advise`: measure, then plan, then report."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from handofftax.app.api.arguments import public

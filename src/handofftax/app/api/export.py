@@ -1,7 +1,5 @@
 """`export`: a study's policy, profile or calls, or the lines to paste into a framework."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass

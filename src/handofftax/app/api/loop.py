@@ -1,7 +1,5 @@
 """Running a job from ordinary code, or from a notebook whose own event loop is already running."""
 
-from __future__ import annotations
-
 import asyncio
 import threading
 from collections.abc import Coroutine

@@ -1,7 +1,5 @@
 """`measure`: calibrate into a study."""
 
-from __future__ import annotations
-
 import os
 import shlex
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """`paper`: the paper's numbers and figures, recomputed."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from handofftax.app.api.arguments import public

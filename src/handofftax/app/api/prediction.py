@@ -1,7 +1,5 @@
 """`trial --prediction`: put one of the paper's six predictions to the test."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """`measure --probe`: votes, thinking, a verifier or batches, measured into a study."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any

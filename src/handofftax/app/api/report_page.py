@@ -1,7 +1,5 @@
 """What a study's report holds: the planner's answers, and a section for each kind of data that there is."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace

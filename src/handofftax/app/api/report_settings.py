@@ -1,7 +1,5 @@
 """The report's last section: what was measured, how, and the commands that do it again."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from textwrap import shorten

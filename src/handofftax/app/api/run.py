@@ -1,7 +1,5 @@
 """`run`: do a task's work under a policy."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 

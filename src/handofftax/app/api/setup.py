@@ -1,7 +1,5 @@
 """From a command's options to what a job runs on."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """What a study knows, ready for planning."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast

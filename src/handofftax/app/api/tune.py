@@ -1,7 +1,5 @@
 """`tune`: the policy for a user's own agent; and the trial that confirms it."""
 
-from __future__ import annotations
-
 import json
 import re
 from hashlib import blake2b

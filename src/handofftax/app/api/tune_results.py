@@ -1,7 +1,5 @@
 """A tuned plan as the public functions return it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from handofftax.app.api.options import PlanOptions

@@ -1,7 +1,5 @@
 """Files that a command writes: whole or not at all, and never over its own input."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """The commands. Each imports its function only when it runs, so that help comes at once."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """One number of the paper's, beside ours."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from decimal import Decimal

@@ -1,7 +1,5 @@
 """Figures 2 to 6, as far as the printed numbers allow. Importing this needs the `figures` extra."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from io import BytesIO
 

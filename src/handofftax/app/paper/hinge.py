@@ -1,7 +1,5 @@
 """Section 9's fits to a curve measured at a few loads: a weighted line, and a weighted hinge."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

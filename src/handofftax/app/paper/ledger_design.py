@@ -1,7 +1,5 @@
 """The layout of Section 10's experiment, and its forecast."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from handofftax.core.policy import Policy

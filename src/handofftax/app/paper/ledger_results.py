@@ -1,7 +1,5 @@
 """What Section 10's analysis finds. Losses are nats, and every interval resamples whole ledgers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec

@@ -1,7 +1,5 @@
 """The numbers of Sections 9 and 10 that follow from what the paper prints."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Section 9's analysis of a study that ran the pilot. Intervals resample problems."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

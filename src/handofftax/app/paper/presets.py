@@ -1,7 +1,5 @@
 """The paper's two protocols: what to run, with which settings, and how to analyse it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any

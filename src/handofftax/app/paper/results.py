@@ -1,7 +1,5 @@
 """Every check, gathered, and set beside the paper's number."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby

@@ -1,7 +1,5 @@
 """The numbers of Sections 4 and 5 and Appendix B, and the reductions of Table 3."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from itertools import product

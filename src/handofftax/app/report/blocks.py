@@ -1,7 +1,5 @@
 """What a result is made of when it is shown. The terminal, the notebook and the page each render these."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """A study's calls as JSON Lines or CSV."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json

@@ -1,7 +1,5 @@
 """Blocks as a terminal shows them. Whatever a model, a file or a user wrote stays text."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from io import StringIO

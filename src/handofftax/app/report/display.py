@@ -1,7 +1,5 @@
 """A result into its blocks, and those into what a terminal, `print` or a notebook takes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from typing import Any

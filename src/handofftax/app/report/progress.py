@@ -1,7 +1,5 @@
 """Progress on standard error: a live line in a terminal, and a plain one now and then in a log."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager

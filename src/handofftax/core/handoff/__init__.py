@@ -5,8 +5,6 @@ to the unchanged conversation, which keeps the prompt cache warm. A note that is
 used: the agent keeps its history, and asks again later.
 """
 
-from __future__ import annotations
-
 from handofftax.core.messages import Message
 
 WORDS_PER_TOKEN = 0.75

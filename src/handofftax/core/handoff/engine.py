@@ -1,7 +1,5 @@
 """The one engine: trigger, cut, note, splice. Measuring and every adapter drive it, and it calls nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeAlias

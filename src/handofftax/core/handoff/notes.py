@@ -1,7 +1,5 @@
 """Getting a usable note out of a model, or the reason why there is none."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
 from typing import Any, Generic, NamedTuple
 

@@ -1,7 +1,5 @@
 """When to hand off, in numbers alone. The engine and a workload's replay both decide by these rules."""
 
-from __future__ import annotations
-
 from handofftax.core.policy import Policy
 
 FEWEST_STEPS_BETWEEN = 2

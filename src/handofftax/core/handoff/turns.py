@@ -1,7 +1,5 @@
 """What compaction needs to know of a message, in whichever framework's class it comes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from hashlib import blake2b

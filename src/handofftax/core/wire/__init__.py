@@ -4,8 +4,6 @@ Each has `encode_messages`, `decode_messages`, `encode_tools` and `decode_reply`
 leaves thinking out, names media by a placeholder, and reads a field of the wrong type as absent.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Anthropic's Messages."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 

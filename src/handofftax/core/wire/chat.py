@@ -1,7 +1,5 @@
 """Chat Completions."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from handofftax.core.calls import Reply

@@ -1,7 +1,5 @@
 """What the protocols share: content blocks, tools and their arguments, reasoning, and why a reply ended."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """Ollama's own protocol: Chat Completions, but for its arguments, which are objects, and its reply."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from handofftax.core.calls import Reply

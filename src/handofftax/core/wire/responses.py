@@ -1,7 +1,5 @@
 """OpenAI's Responses, in which a turn is several items: reasoning, a message, and one for each call."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from handofftax.core.calls import Reply

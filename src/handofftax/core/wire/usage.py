@@ -1,7 +1,5 @@
 """Token counts under their many names. Some formats count cached tokens within the input, some beside it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

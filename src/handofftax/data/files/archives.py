@@ -1,7 +1,5 @@
 """gzip, zstd and ZIP, never expanded past the limits and never written to disk."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import struct

@@ -1,7 +1,5 @@
 """JSON and JSON Lines, forgiving what editors and Python's own writer leave in them."""
 
-from __future__ import annotations
-
 import io
 import json
 import re

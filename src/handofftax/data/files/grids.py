@@ -1,7 +1,5 @@
 """Cells in rows, from delimited text or a workbook, with the header found among titles and remarks."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections import Counter

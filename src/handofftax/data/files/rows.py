@@ -1,7 +1,5 @@
 """Any file of records, as rows with their line numbers. The content decides the format, never the name."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from itertools import chain, islice, repeat
 from typing import Any

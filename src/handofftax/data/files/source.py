@@ -1,7 +1,5 @@
 """A file's bytes, uncompressed, and its text as UTF-8 with plain line ends."""
 
-from __future__ import annotations
-
 import codecs
 import io
 import math

@@ -1,7 +1,5 @@
 """Small typed files, such as profiles and policies. A message names the field at fault."""
 
-from __future__ import annotations
-
 import difflib
 import math
 import re

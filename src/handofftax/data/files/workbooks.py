@@ -1,7 +1,5 @@
 """xlsx and Parquet, through the `tables` extra."""
 
-from __future__ import annotations
-
 import io
 import re
 import subprocess

@@ -1,7 +1,5 @@
 """Claude Code's transcripts, and what it prints with `--output-format stream-json`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from handofftax.core.wire import decode_usage

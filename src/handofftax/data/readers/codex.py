@@ -1,7 +1,5 @@
 """The Codex CLI's `rollout-*.jsonl` sessions."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from handofftax.core.wire import decode_usage

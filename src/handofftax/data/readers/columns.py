@@ -1,7 +1,5 @@
 """Which column of a table plays which part."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

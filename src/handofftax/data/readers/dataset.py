@@ -1,7 +1,5 @@
 """Any number of files, as one set of graded trials and one set of runs."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

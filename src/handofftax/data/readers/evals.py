@@ -1,7 +1,5 @@
 """The results of evaluation harnesses."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """Spans, as each tracing tool exports them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from handofftax.core.usage import Usage

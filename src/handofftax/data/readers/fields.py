@@ -1,7 +1,5 @@
 """Others' JSON, taken as it comes: a field of the wrong type reads as absent."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Which format a file has, told from its content."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice

@@ -1,7 +1,5 @@
 """Inspect AI logs: `.json`, and `.eval`, which is a ZIP archive with one file a sample."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 

@@ -1,7 +1,5 @@
 """mini-swe-agent's `.traj.json`. It holds no outcome: `Submitted` does not mean solved."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import PurePath
 

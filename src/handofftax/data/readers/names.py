@@ -1,7 +1,5 @@
 """The column names that are recognised, for each part that a column can play. Earlier names win."""
 
-from __future__ import annotations
-
 
 def _names(words: str) -> tuple[str, ...]:
     return tuple(words.split())

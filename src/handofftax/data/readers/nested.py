@@ -1,7 +1,5 @@
 """JSON that holds a table without being one: rows inside a wrapper, or several trials inside a row."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any

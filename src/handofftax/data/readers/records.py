@@ -1,7 +1,5 @@
 """What every reader gives."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any

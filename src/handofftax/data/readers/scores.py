@@ -1,7 +1,5 @@
 """Outcomes that were exported apart from their traces, joined to them by id."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """What the user says about the data: which column plays which part, and which rows to keep."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections import defaultdict

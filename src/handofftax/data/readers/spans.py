@@ -1,7 +1,5 @@
 """Spans into calls. Several spans may report one call, and a span above several may report their sum."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator

@@ -4,8 +4,6 @@ The tax is that of Definition 1: the same steps from a note and from their histo
 Arrays are draws, with the data as they are in row 0.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

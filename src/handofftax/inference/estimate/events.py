@@ -5,8 +5,6 @@ A call of loss x passes with chance exp(-x): no event, and an exposure of 1. It 
 curvature somewhere near x. For a rare failure that is one event and half an exposure.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from handofftax.inference.profile import Floats, Ints

@@ -3,8 +3,6 @@
 The rules were tried side by side on the same steps. The episode is the unit of every interval.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass

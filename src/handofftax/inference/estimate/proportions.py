@@ -1,7 +1,5 @@
 """The clustered rate and the paired comparison. A cluster is an episode, a problem or a case."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

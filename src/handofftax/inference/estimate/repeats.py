@@ -1,7 +1,5 @@
 """Several samples of each problem: how their failures hang together, and what a vote can reach."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 

@@ -3,8 +3,6 @@
 Every array of draws here has the data as they are in row 0, and resamples in the rows after it.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import ArrayLike
 

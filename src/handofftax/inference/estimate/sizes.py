@@ -1,7 +1,5 @@
 """The sizes of a task, read from the server's own token counts. Both estimators share them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

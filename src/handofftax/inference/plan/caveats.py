@@ -1,7 +1,5 @@
 """Warnings that depend on the job: the window, loads never measured, a model too weak, a missed target."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from handofftax.core.caveats import Caveat

@@ -1,7 +1,5 @@
 """Several plans for one job, side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The first depth at which some chain considered beats one agent."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -4,8 +4,6 @@
 above its depth is one agent. The `first` agent may take more steps, as it does under a threshold.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

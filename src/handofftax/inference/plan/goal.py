@@ -1,7 +1,5 @@
 """The job being planned for, and what counts as doing it well."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import get_args

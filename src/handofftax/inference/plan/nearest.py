@@ -1,7 +1,5 @@
 """The forecast for a policy that someone names: that of the nearest design that was measured."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Forecast every design, choose one, and say how sure the choice is."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache

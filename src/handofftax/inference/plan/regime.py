@@ -1,7 +1,5 @@
 """For exact numbers: the regime that they are in (Section 8.3), and what would change the answer."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Which chunk sizes to forecast: all of them where that is quick, and else a grid refined around its best."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

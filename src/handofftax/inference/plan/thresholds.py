@@ -1,7 +1,5 @@
 """Designs for a job whose real runs are known: thresholds, each replayed over every run."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

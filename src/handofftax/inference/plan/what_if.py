@@ -1,7 +1,5 @@
 """A profile carried over to other sizes, or given a tax that was not measured."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real

@@ -1,7 +1,5 @@
 """The paper's schedule: whole single-agent runs for the curve, and forked pairs for the tax."""
 
-from __future__ import annotations
-
 from msgspec.structs import replace
 
 from handofftax.core.policy import Assignment

@@ -1,7 +1,5 @@
 """Calibration in rounds. Each is stored before it runs, so that resuming makes the same choices."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

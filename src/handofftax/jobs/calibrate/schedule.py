@@ -1,7 +1,5 @@
 """The contract between the calibration loop and the schedules that choose its rounds."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 

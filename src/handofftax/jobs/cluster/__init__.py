@@ -4,8 +4,6 @@ So there is still one writer of the study, one budget and one pace, and keys sta
 that is not stored: when one dies, its episodes start again elsewhere and replay what they had bought.
 """
 
-from __future__ import annotations
-
 import asyncio
 import itertools
 from collections.abc import AsyncIterator

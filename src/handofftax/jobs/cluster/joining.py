@@ -1,7 +1,5 @@
 """Reaching a Ray cluster, and packing a task for workers that need not share this machine's files."""
 
-from __future__ import annotations
-
 import logging
 import socket
 import sys

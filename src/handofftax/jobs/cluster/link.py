@@ -1,7 +1,5 @@
 """Calls in both directions between two processes, over anything that carries batches of bytes in order."""
 
-from __future__ import annotations
-
 import asyncio
 import itertools
 import pickle

@@ -1,7 +1,5 @@
 """Keeps one worker alive on each of a Ray cluster's processors."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """A Ray actor that runs episodes and embedded models. It has no study, no budget and no key."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import pickle

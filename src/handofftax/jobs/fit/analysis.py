@@ -1,7 +1,5 @@
 """A dataset into a `FitResult`, and into the parts that it can lend to a plan."""
 
-from __future__ import annotations
-
 from msgspec import structs
 
 from handofftax.core.caveats import Caveat

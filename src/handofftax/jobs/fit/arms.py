@@ -1,7 +1,5 @@
 """Trials by model and by treatment, and each treatment against its baseline on the same problems."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Graded trials into curves and the dependence among samples, with what each cannot show."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import pairwise
 

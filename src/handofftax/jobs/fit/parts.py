@@ -1,7 +1,5 @@
 """A curve, a workload and a tax, wherever each came from, set against one another."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """What `fit` hands back. docs/reference.md defines each field."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec

@@ -1,7 +1,5 @@
 """Fits kept in a study."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec

@@ -1,7 +1,5 @@
 """Runs into a workload, and into the bill under each threshold."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The calls of each probe. They are the agents' own, so what is measured is what would run."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Hashable, Iterable, Sequence
 from statistics import fmean

@@ -1,7 +1,5 @@
 """One probe, from its design to the document that the study keeps."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Which agent's steps are probed: a rule is measured in the contexts where it would be used."""
 
-from __future__ import annotations
-
 from msgspec.structs import replace
 
 from handofftax.core.policy import ONE_AGENT, Policy

@@ -1,7 +1,5 @@
 """Probes as documents in a study."""
 
-from __future__ import annotations
-
 import msgspec
 
 from handofftax.core.errors import BadInput

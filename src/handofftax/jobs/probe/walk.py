@@ -1,7 +1,5 @@
 """Run episodes under a setting, stopping at some steps to ask them again."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator

@@ -1,7 +1,5 @@
 """One job's calls: each reply under its key, and each message once."""
 
-from __future__ import annotations
-
 import json
 import sqlite3
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Opening the file: one writer at a time, migrations, and SQLite's errors in plain words."""
 
-from __future__ import annotations
-
 import errno
 import sqlite3
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """One job's runs and their grades. Every named check is kept, so another failure definition costs nothing."""
 
-from __future__ import annotations
-
 import json
 import sqlite3
 from collections.abc import Iterator

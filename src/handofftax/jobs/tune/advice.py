@@ -1,7 +1,5 @@
 """A tuned study's runs into a plan."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """A user's agent, run once: as a command or as a Python function."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import inspect

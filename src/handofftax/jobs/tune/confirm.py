@@ -1,7 +1,5 @@
 """A trial of a tuned policy: the forecast is stored, then every arm runs afresh on the same cases."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from datetime import UTC, datetime
 

@@ -1,7 +1,5 @@
 """A user's cases and policies, read."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """Whether an agent does what its policy says. If it does not, every arm is the same arm."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 

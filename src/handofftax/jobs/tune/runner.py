@@ -1,7 +1,5 @@
 """Running open slots: several at once, within the limits, each stored as it ends."""
 
-from __future__ import annotations
-
 import asyncio
 import signal
 import threading

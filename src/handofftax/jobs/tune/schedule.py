@@ -1,7 +1,5 @@
 """Which cases run under which policies next. It is a pure function of the runs so far."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What a user is looking for, the policies worth trying for it, and the choice among them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, Literal

@@ -1,7 +1,5 @@
 """A tuning's place in a study: what was set up, each round before it runs, and each run as it ends."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

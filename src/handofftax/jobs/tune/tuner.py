@@ -1,7 +1,5 @@
 """The loop: a pilot, then rounds, each stored before it runs."""
 
-from __future__ import annotations
-
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.inference.estimate.outcomes.costs import spent_on
 from handofftax.inference.estimate.outcomes.runs import AgentRun, results_of

@@ -3,8 +3,6 @@
 The model learns the right reply from the request's tag, and fails as its world says.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Mapping

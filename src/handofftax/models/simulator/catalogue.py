@@ -1,7 +1,5 @@
 """The named worlds. Their curves suit steps of about 400 tokens and jobs of about 50 steps."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """A world: the true loss of every step and note, and what follows from them for any design."""
 
-from __future__ import annotations
-
 import math
 import random
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """An episode under a policy. One agent is the chain that never hands off."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Iterator
 
 from handofftax.core import handoff

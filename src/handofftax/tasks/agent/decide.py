@@ -1,7 +1,5 @@
 """How a step gets its reply, alone or in a batch: a call, a vote or a race, and then a verifier."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """The handoff engine while measuring: its notes are the study's calls, and each is graded."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from copy import copy
 

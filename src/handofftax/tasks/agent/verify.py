@@ -1,7 +1,5 @@
 """Check a step's reply, and try once more if the check rejects it."""
 
-from __future__ import annotations
-
 import re
 from typing import Literal, NamedTuple
 

@@ -3,8 +3,6 @@
 Only a reply that arrived can be a ballot: a fault of transport is retried or raised below this layer.
 """
 
-from __future__ import annotations
-
 import asyncio
 import re
 from collections import Counter

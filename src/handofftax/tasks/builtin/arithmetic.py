@@ -10,8 +10,6 @@ With `loads`, as in the paper, an episode is one call behind that much padding. 
 conversation of problems, which rotate between episodes so that each is met at every load.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from functools import cache, partial

@@ -3,8 +3,6 @@
 A step is graded on its change from what the model last reported, so one slip is one failure.
 """
 
-from __future__ import annotations
-
 from collections.abc import Generator
 from functools import partial
 from random import Random

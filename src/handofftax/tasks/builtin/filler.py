@@ -1,7 +1,5 @@
 """Digit-free office prose that makes a step as long as asked, and tells nothing."""
 
-from __future__ import annotations
-
 from functools import cache
 from itertools import product
 from random import Random

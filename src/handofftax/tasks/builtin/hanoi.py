@@ -4,8 +4,6 @@ A step is right when it is the move of the shortest solution. After a wrong one 
 move, which is made in its place: the puzzle is lost, but later steps can still be measured.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Generator
 from functools import lru_cache, partial

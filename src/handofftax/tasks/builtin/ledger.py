@@ -8,8 +8,6 @@ Its failure definitions:
 - `format`: there is an answer line. `strict`: that, and the increment.
 """
 
-from __future__ import annotations
-
 import re
 from collections import deque
 from collections.abc import Generator, Iterator

@@ -4,8 +4,6 @@ Each step puts someone in a room, and asks for the room of the person named two 
 recur, and a small model's failures rise more with stale facts about the same person than with length.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial

@@ -4,8 +4,6 @@ The planner's model is richer, since its tax may grow with the chunk or with eac
 here on purpose: it is the paper that is on trial.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Two designs on the same held-out episodes, one of which is predicted to fail less."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Predictions 5 and 6: votes against thinking, and where a verifier does best."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A prediction's claims, and the verdict that they add up to."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 

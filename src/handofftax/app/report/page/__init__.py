@@ -1,7 +1,5 @@
 """The report: one HTML file that needs nothing beside it."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from base64 import b64encode

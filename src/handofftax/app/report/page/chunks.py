@@ -1,7 +1,5 @@
 """What each design gets and costs: against its chunk size, and its tax against its note's length."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace

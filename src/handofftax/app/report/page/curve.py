@@ -1,7 +1,5 @@
 """Failure against load: the fitted curve, the steps behind it, and each failure definition."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 

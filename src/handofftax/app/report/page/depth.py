@@ -1,7 +1,5 @@
 """Success against depth, with the crossover."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from handofftax.app.report.charts import Chart, Dot, Dots, Line, Marker, linear, logarithmic, share_axis

@@ -1,7 +1,5 @@
 """A few failed steps and a few notes, as the model wrote them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

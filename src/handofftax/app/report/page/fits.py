@@ -1,7 +1,5 @@
 """What `fit` made of a user's own files."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """A report is sent to others, so a path in it keeps only its last part."""
 
-from __future__ import annotations
-
 import re
 import shlex
 

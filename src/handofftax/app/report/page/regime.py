@@ -1,7 +1,5 @@
 """The regime map of Section 8.3, with a study's draws on it."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

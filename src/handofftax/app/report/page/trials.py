@@ -1,7 +1,5 @@
 """Each trial's forecast beside what happened."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

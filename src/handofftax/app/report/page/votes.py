@@ -1,7 +1,5 @@
 """Votes against thinking: what each way of deciding a step buys for its tokens."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from handofftax.app.report.charts import Chart, Dot, Dots, Line, logarithmic, share_axis, tone

@@ -1,7 +1,5 @@
 """A policy in a few words."""
 
-from __future__ import annotations
-
 from handofftax.core.policy import Policy
 
 VERIFIERS = {"self": "a self-check", "fresh": "a fresh verifier"}

@@ -1,7 +1,5 @@
 """A probe's findings in plain words and a few rows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What runs cost: each one's bill, each policy's mean, and the steps that a handoff adds."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import lru_cache

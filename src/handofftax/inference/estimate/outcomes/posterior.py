@@ -6,8 +6,6 @@ that world's own forecast, so the posterior is a mixture with exact weights. Wit
 strength between policies; with many, each policy's own runs prevail, whether or not any world fits.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -5,8 +5,6 @@ changes, what long prompts add, and what handoffs add. Only the proportions are 
 level.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache

@@ -1,7 +1,5 @@
 """What tuning asks of an agent, and keeps of its answer. Studies store these, so fields only grow."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Annotated
 

@@ -1,7 +1,5 @@
 """The default estimator: one likelihood over every graded call, kept as draws."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -4,8 +4,6 @@ A call's loss is linear in the model's *terms*: the curve at each load knot, the
 knot, and the tax of each class of call, once as it is and once for each earlier handoff.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """One fit of the model to a set of graded calls."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -4,8 +4,6 @@ A call of loss x in an episode of difficulty z has likelihood (z·x)^events·exp
 events and exposure that `events` gives it. The gamma integral over z then has a closed form.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

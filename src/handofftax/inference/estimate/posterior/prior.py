@@ -7,8 +7,6 @@ prior holds at any failure rate and any size of step. Every part but the level i
 chance, which is how a flat curve or a tax of nothing can be found, and not merely approached.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist

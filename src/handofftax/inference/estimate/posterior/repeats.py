@@ -4,8 +4,6 @@ A short task file is gone through many times, and at temperature 0 a repeat may 
 call is weighted by the design effect of its repeats, from how alike they are seen to be.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from handofftax.inference.observations import Columns

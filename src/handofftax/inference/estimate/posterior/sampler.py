@@ -4,8 +4,6 @@ The likelihood is brought in by powers. Shapes that the data refute die out, and
 weight, which a single chain cannot promise when a curve may be flat or may have a knee anywhere.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

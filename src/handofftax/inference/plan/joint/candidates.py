@@ -4,8 +4,6 @@ A probe of a design that calibration does not cover (explicit state, branches, f
 its own failure rate. Any other is carried onto the calibrated curve, for designs no heavier than its own.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """What no amount of voting or thinking removes: Theorem 6, and Corollary 4 for a long job."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """The plan over chunks and notes, widened by whatever the study's probes measured."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The default schedule: a small pilot, then growing rounds that spend where the choice is still open."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from dataclasses import replace

@@ -5,8 +5,6 @@ compares with the one now chosen. Where the two move together across the draws, 
 A round is filled in slices, each given to the best run once the earlier slices have had their say.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import replace
 

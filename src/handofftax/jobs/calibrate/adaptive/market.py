@@ -1,7 +1,5 @@
 """The runs that a round can buy, and what each costs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The first look at a note length: a few short chunk sizes, before anything is known."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 from handofftax.inference.observations import UNSCORED, Observations
