@@ -91,7 +91,7 @@ def test_a_wrong_positional_is_named(name, value):
         (lambda: Policy(chunk=True), "chunk must be a whole number"),
         (lambda: Step(3), "input must be text, not 3"),
         (lambda: Step("a", grade="exact"), "grade must be a function"),
-        (lambda: Episode(None, []), "system must be text"),
+        (lambda: Episode(3, []), "system must be text"),
         (lambda: Episode("a", Step("b")), "steps must be a list of Steps"),
         (lambda: Episode("a", ["b"]), "steps must be a list of Steps"),
         (lambda: Compactor(3), "A policy is"),
