@@ -1,6 +1,5 @@
 import json
 import os
-from itertools import count
 
 import pytest
 
@@ -34,9 +33,9 @@ def hostile(tmp_path_factory):
     episodes = [{"system": f"Episode {n}.", "note": HOSTILE, "steps": steps} for n in range(12)]
     task = folder / f"{HOSTILE_NAME}.jsonl"
     task.write_text("\n".join(map(json.dumps, episodes)))
-    calls = count()
+    # Long conversations fail, so that the choice is a chain and its policy holds the note's prompt.
     with ChatServer(
-        lambda _: f"{HOSTILE}\nANSWER: {1 if next(calls) % 7 else '<b>0</b>'}", latency=0
+        lambda call: f"{HOSTILE}\nANSWER: {1 if len(call.messages) < 10 else '<b>0</b>'}", latency=0
     ) as server:
         advice = handofftax.advise(
             task,
