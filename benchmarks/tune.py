@@ -11,7 +11,7 @@ from handofftax.inference.estimate.outcomes.costs import AgentPrices, mean_costs
 from handofftax.inference.estimate.outcomes.posterior import fit
 from handofftax.inference.estimate.outcomes.runs import AgentRun, ObservedRun, results_of
 from handofftax.inference.estimate.outcomes.typical import TypicalRun
-from handofftax.jobs.tune import schedule
+from handofftax.jobs.tune import tuner
 from handofftax.jobs.tune.search import Search, candidates_of, choose, policies_to_try
 
 CASES = 200
@@ -27,15 +27,11 @@ def tuned(agent, total, search, seed):
         for slot, outcome in zip(slots, outcomes, strict=True):
             runs.append(AgentRun(round=0, place=len(runs), slot=slot, outcome=outcome))
 
-    play(schedule.pilot(search, order, total))
+    play(tuner.pilot(search, order, total))
     while len(runs) < total:
         policies = policies_to_try(search, TypicalRun.of(results_of(runs)), runs)
         left = total - len(runs)
-        play(
-            schedule.next_round(
-                runs, search, policies, order, runs_left=left, tariff=AgentPrices(), seed=seed
-            )
-        )
+        play(tuner.next_round(runs, search, policies, order, runs_left=left, tariff=AgentPrices(), seed=seed))
     results = results_of(runs)
     posterior = fit(results, policies, seed)
     cost = mean_costs(results, posterior, AgentPrices()).cost

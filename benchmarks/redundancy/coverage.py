@@ -18,8 +18,7 @@ from handofftax.core.estimates import Estimate
 from handofftax.inference.estimate import probes
 from handofftax.inference.estimate.repeats import estimate_repeats
 from handofftax.jobs.budget import Budget
-from handofftax.jobs.probe import Design, usual_setting
-from handofftax.jobs.probe.probe import walk_through
+from handofftax.jobs.probe import Design, usual_setting, walk_through
 from handofftax.jobs.session import open_session
 from handofftax.jobs.study import Study
 from handofftax.models.simulator.catalogue import figure_3

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,6 +89,12 @@ class HandoffCost:
     shape: TaxShape | None = None
     """None puts the tax on a chunk's first step, so that any chunk pays all of it, as in Equation 5."""
 
+    @classmethod
+    def stated(cls, size: int, tax: Floats, added_tokens: float | None = None) -> HandoffCost:
+        """Where no note was measured, each is taken to fill its allowance."""
+        added = size if added_tokens is None else added_tokens
+        return cls(note_tokens=size, note_tokens_produced=size, added_tokens=added, tax=tax)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RecordedRuns:
@@ -139,3 +146,8 @@ class Profile:
     @property
     def draws(self) -> int:
         return len(self.difficulty_variance)
+
+    def changed(self, **changes: Any) -> Profile:
+        """Here and in `before_errors` alike."""
+        inner = self.before_errors and self.before_errors.changed(**changes)
+        return replace(self, before_errors=inner, **changes)

@@ -3,7 +3,7 @@
 import base64
 import dataclasses
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from os import PathLike
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
@@ -170,12 +170,7 @@ def _exact(given: _File) -> Profile:
         base_tokens=given.base_tokens,
         step_tokens=given.step_tokens,
         handoffs=tuple(
-            HandoffCost(
-                note_tokens=handoff.note_tokens,
-                note_tokens_produced=handoff.note_tokens,
-                added_tokens=handoff.note_tokens if handoff.added_tokens is None else handoff.added_tokens,
-                tax=np.array([handoff.tax]),
-            )
+            HandoffCost.stated(handoff.note_tokens, np.array([handoff.tax]), handoff.added_tokens)
             for handoff in given.handoffs
         ),
         difficulty_variance=np.array([given.difficulty_variance]),
@@ -205,9 +200,7 @@ def _measured(given: _File, draws: dict[str, Any]) -> Profile:
     edited: dict[str, Any] = {name: size for name, size in sizes.items() if size != getattr(profile, name)}
     if edited.keys() & {"base_tokens", "step_tokens"}:
         edited["recorded"] = None
-    return replace(
-        profile, **edited, before_errors=profile.before_errors and replace(profile.before_errors, **edited)
-    )
+    return profile.changed(**edited)
 
 
 def _check_draws(profile: Profile) -> None:

@@ -18,7 +18,7 @@ from handofftax.tasks.base import Task
 
 _TEMPLATE_TOKENS = 2
 _EPISODES_SAMPLED = 10
-_STANDARD_ERRORS_TO_DETECT = 2.8  # 1.96 for 95% confidence, and 0.84 for 80% power
+STANDARD_ERRORS_TO_DETECT = 2.8  # 1.96 for 95% confidence, and 0.84 for 80% power
 
 
 def guess_sizes(task: Task) -> EqualSteps:
@@ -36,7 +36,7 @@ def guess_sizes(task: Task) -> EqualSteps:
 
 
 def detectable_difference(rate: float, per_arm: float) -> float:
-    return min(1.0, _STANDARD_ERRORS_TO_DETECT * math.sqrt(2 * rate * (1 - rate) / max(per_arm, 1)))
+    return min(1.0, STANDARD_ERRORS_TO_DETECT * math.sqrt(2 * rate * (1 - rate) / max(per_arm, 1)))
 
 
 def expected_outlay(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -70,7 +70,7 @@ def summarise(
     frozen: Frozen,
     episodes: Sequence[Sequence[ArmRun]],
     spent: Spent,
-    warnings: Sequence[Caveat],
+    warnings: Iterable[Caveat],
     cases: Sequence[int] | None = None,
 ) -> TrialResult:
     """`episodes` holds, for each, its run on every arm. Episodes of one case are one cluster."""

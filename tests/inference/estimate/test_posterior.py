@@ -8,10 +8,9 @@ from scipy.special import logsumexp
 from benchmarks.advice.cases import SMALL
 from handofftax.core.errors import CannotFinish
 from handofftax.inference.estimate import posterior
-from handofftax.inference.estimate.posterior.cells import gather
-from handofftax.inference.estimate.posterior.likelihood import Likelihood, log_likelihood
+from handofftax.inference.estimate.posterior import Likelihood, log_likelihood
+from handofftax.inference.estimate.posterior.cells import gather, repeat_weights
 from handofftax.inference.estimate.posterior.prior import Prior
-from handofftax.inference.estimate.posterior.repeats import repeat_weights
 from handofftax.inference.estimate.posterior.sampler import Effort, sample
 from handofftax.inference.estimate.sizes import measure_sizes
 from handofftax.inference.observations import UNSCORED, Columns, Observations

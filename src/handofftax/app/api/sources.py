@@ -19,7 +19,7 @@ from handofftax.jobs.configuration import Configuration, load_configuration, sto
 from handofftax.jobs.fit import saved
 from handofftax.jobs.fit.parts import combined, latest
 from handofftax.jobs.notices import calibration_notices
-from handofftax.jobs.probe.stored import stored_probes
+from handofftax.jobs.probe import stored_probes
 from handofftax.jobs.study import DEFAULT_CONFIG, Study
 
 

@@ -6,14 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from handofftax.core.caveats import Caveat, WarningCode
 from handofftax.inference.estimate.events import as_events
 from handofftax.inference.observations import Columns, Observations
-from handofftax.inference.profile import CurveDraws, Floats, Ints, Profile
-
-Flags = NDArray[np.bool_]
+from handofftax.inference.profile import CurveDraws, Flags, Floats, Ints, Profile
 
 _LIKELY = 0.8
 """The share of draws that must show a thing before it is reported. The prior gives each a third or less."""

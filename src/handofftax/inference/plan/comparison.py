@@ -10,8 +10,8 @@ import numpy as np
 from handofftax.core.caveats import Caveat
 from handofftax.core.display import Displayable
 from handofftax.inference.plan.choice import Candidates
-from handofftax.inference.plan.nearest import designs_for
 from handofftax.inference.plan.results import Plan
+from handofftax.inference.plan.what_if import designs_for
 
 _PAIRINGS = 4000
 

@@ -126,10 +126,6 @@ class Designs:
         return log_mean(self.log_worth)
 
     @cached_property
-    def log_mean_rate(self) -> Floats:
-        return log_mean(self.log_rate)
-
-    @cached_property
     def options(self) -> list[Option]:
         success, accuracy = estimates(np.exp(self.log_success)), estimates(self.step_accuracy)
         usd, uncached = self.bill.usd, self._billed(self.goal.tariff(cache=False)).usd
@@ -191,9 +187,7 @@ def considered_handoffs(profile: Profile, goal: Goal) -> list[HandoffCost]:
     known = {handoff.note_tokens: handoff for handoff in profile.handoffs}
     if goal.independent and 0 not in known:
         # An agent that starts afresh on independent records is the first agent over again.
-        known[0] = HandoffCost(
-            note_tokens=0, note_tokens_produced=0, added_tokens=0, tax=np.zeros(profile.draws)
-        )
+        known[0] = HandoffCost.stated(0, np.zeros(profile.draws))
     if missing := sorted(set(goal.note_tokens or ()) - set(known)):
         have = f"only for {', '.join(map(str, sorted(known)))}" if known else "nor for any other"
         raise BadInput(

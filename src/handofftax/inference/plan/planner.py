@@ -13,20 +13,12 @@ from handofftax.core.policy import Policy
 from handofftax.inference.plan import forecast, search
 from handofftax.inference.plan.caveats import caveats, is_hopeless
 from handofftax.inference.plan.choice import Candidates, Lead, tokens_to_settle
-from handofftax.inference.plan.crossover import crossover
+from handofftax.inference.plan.crossover import crossover, regime
 from handofftax.inference.plan.designs import Designs, considered_handoffs
 from handofftax.inference.plan.goal import Goal
-from handofftax.inference.plan.nearest import designs_for
-from handofftax.inference.plan.regime import regime
-from handofftax.inference.plan.results import (
-    Alternative,
-    CurvePoint,
-    Option,
-    Plan,
-    Target,
-    estimates,
-)
+from handofftax.inference.plan.results import Alternative, CurvePoint, Option, Plan, Target, estimates
 from handofftax.inference.plan.thresholds import SLACK, ThresholdDesigns
+from handofftax.inference.plan.what_if import designs_for
 from handofftax.inference.profile import CurveDraws, Profile
 
 USUAL_THRESHOLD = 0.85
@@ -34,16 +26,10 @@ MOST_OPTIONS = 200
 WORTHWHILE_SAVING = 0.1
 
 _CURVE_POINTS = 16
-_NOTHING_SPENT = Spent()
 
 
-def make_plan(
-    profile: Profile, goal: Goal, spent: Spent = _NOTHING_SPENT, label: str = "", *, brief: bool = False
-) -> Plan:
-    """`spent` is what the profile took to measure, and `label` names it among others.
-
-    A `brief` plan is several times quicker: it has no options, curve, crossover or regime.
-    """
+def make_plan(profile: Profile, goal: Goal, spent: Spent, label: str, *, brief: bool) -> Plan:
+    """Over chunks and notes alone. `joint.make_plan` widens it."""
     single, chains = search.single(profile, goal), search.chains(profile, goal)
     if not (chains or single.fits[0]):
         raise BadInput(_why_nothing_fits(profile, goal), "window")

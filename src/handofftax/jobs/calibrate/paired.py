@@ -1,10 +1,12 @@
 """The paper's schedule: whole single-agent runs for the curve, and forked pairs for the tax."""
 
+import itertools
+
 from msgspec.structs import replace
 
 from handofftax.core.policy import Assignment
 from handofftax.inference.observations import Observations
-from handofftax.jobs.calibrate.schedule import CalibrationState
+from handofftax.jobs.calibrate.schedule import GUESSED_OUTPUT_TOKENS, CalibrationState
 
 HISTORY_STEPS = 12
 PAIRED_STEPS = 5
@@ -13,7 +15,6 @@ PAIRED_STEPS = 5
 _FEWEST_EPISODES = 4
 _FIRST_ROUND_SHARE = 0.25
 _HEADROOM = 0.95
-_GUESSED_OUTPUT_TOKENS = 50
 
 
 def next_round(observations: Observations, state: CalibrationState) -> list[Assignment]:
@@ -33,18 +34,15 @@ def next_round(observations: Observations, state: CalibrationState) -> list[Assi
     if state.round == 0:
         blocks = max(1, int(blocks * _FIRST_ROUND_SHARE))
     assignments: list[Assignment] = []
-    episode = state.next_episode
+    episodes = itertools.count(state.next_episode)
     for _ in range(blocks):
         for _ in range(pairs_per_run or 1):
-            assignments += _pair(state, episode, history, paired)
-            episode += 1
+            assignments += _pair(state, next(episodes), history, paired)
         if pairs_per_run:
-            assignments.append(Assignment(episode=episode, depth=depth))
-            episode += 1
+            assignments.append(Assignment(episode=next(episodes), depth=depth))
     # Once no whole run fits, what is left goes on pairs.
     for _ in range(0 if blocks else int(_HEADROOM * state.tokens_left / pair_cost)):
-        assignments += _pair(state, episode, history, paired)
-        episode += 1
+        assignments += _pair(state, next(episodes), history, paired)
     return assignments
 
 
@@ -88,7 +86,7 @@ def _sizes(observations: Observations, state: CalibrationState) -> tuple[float, 
     steps = observations.steps
     first = steps.where(steps.generation == 0)
     if not len(first) or first.step.min() == first.step.max():
-        return state.base_tokens, state.step_tokens, _GUESSED_OUTPUT_TOKENS
+        return state.base_tokens, state.step_tokens, GUESSED_OUTPUT_TOKENS
     centred = first.step - first.step.mean()
     step = max(0.0, float(centred @ first.load / (centred @ centred)))
     return float(first.load.mean() - step * first.step.mean()), step, float(steps.output_tokens.mean())

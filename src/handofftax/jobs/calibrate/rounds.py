@@ -15,7 +15,7 @@ from handofftax.jobs.budget import Budget
 from handofftax.jobs.calibrate.schedule import CalibrationState, Schedule
 from handofftax.jobs.configuration import Aim, Configuration
 from handofftax.jobs.dry_run import detectable_difference, expected_outlay, guess_sizes
-from handofftax.jobs.episodes import calibration_episodes, calibration_size
+from handofftax.jobs.episodes import calibration_episodes
 from handofftax.jobs.results import DryRun
 from handofftax.jobs.session import Session, Setup
 from handofftax.jobs.study import Study
@@ -137,7 +137,6 @@ def _first_state(setup: Setup, aim: Aim) -> CalibrationState:
         next_episode=0,
         base_tokens=sizes.base_tokens,
         step_tokens=sizes.step_tokens,
-        distinct_episodes=calibration_size(setup.task),
         template=aim.template,
         seed=setup.configuration.recipe.seed,
     )

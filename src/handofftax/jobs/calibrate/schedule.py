@@ -7,6 +7,8 @@ from handofftax.core.estimates import Objective
 from handofftax.core.policy import Assignment, Policy
 from handofftax.inference.observations import Observations
 
+GUESSED_OUTPUT_TOKENS = 50
+
 
 @dataclass(frozen=True, kw_only=True)
 class CalibrationState:
@@ -33,8 +35,6 @@ class CalibrationState:
     prefix_reuse: float = 0.0
     """How much of a re-read prefix is free of the budget: near 1 when the budget is time on a server that
     caches, so that a long context costs little more a step than a short one; 0 when it is tokens."""
-    distinct_episodes: int | None = None
-    """How many a finite task has for calibration."""
     within: float | None = None
     """The widest half-interval that the user will take on a headline forecast, as a share."""
     template: Policy = field(default_factory=Policy)

@@ -6,12 +6,18 @@ that is not stored: when one dies, its episodes start again elsewhere and replay
 
 import asyncio
 import itertools
+import logging
+import socket
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from pathlib import Path
+from types import ModuleType
 from typing import Any
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
@@ -25,10 +31,9 @@ from handofftax.core.calls import (
     Request,
     WindowReached,
 )
-from handofftax.core.errors import BudgetSpent, CannotFinish, import_extra
+from handofftax.core.errors import BadInput, BudgetSpent, CannotFinish, import_extra
 from handofftax.core.progress import Progress
 from handofftax.core.threads import in_background, threads_asked
-from handofftax.jobs.cluster.joining import connect, pack
 from handofftax.jobs.cluster.link import LinkBroken
 from handofftax.jobs.cluster.pool import Member, Pool
 from handofftax.jobs.runner import Executor, Run
@@ -40,6 +45,7 @@ from handofftax.tasks.loading import TaskRecipe
 _MOST_DEATHS = 4
 _asking: ContextVar[Member | None] = ContextVar("asking", default=None)
 """The worker whose episode made the call in hand. Its embedded model holds that conversation's cache."""
+_CONNECT_SECONDS = 5
 
 
 @dataclass
@@ -166,3 +172,61 @@ async def open_cluster(
     finally:
         if joined:
             ray.shutdown()
+
+
+def connect(ray: ModuleType, address: str) -> None:
+    if address != "auto":
+        _require_listener(address)
+    try:
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except Exception as error:
+        raise _cannot_join(address, str(error).strip().partition("\n")[0]) from error
+
+
+def _require_listener(address: str) -> None:
+    """Ray itself would go on trying for minutes."""
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host = port = None
+    if not host or not port:
+        raise BadInput(f"--ray takes HOST:PORT, ray://HOST:PORT or auto, not {address!r}.")
+    try:
+        socket.create_connection((host, port), _CONNECT_SECONDS).close()
+    except OSError as error:
+        raise _cannot_join(address, f"{error.strerror or error}; `ray start --head` starts one") from None
+
+
+def _cannot_join(address: str, why: str) -> CannotFinish:
+    return CannotFinish(f"Cannot join a Ray cluster at {address} ({why.rstrip('.')}).", "unreachable")
+
+
+def pack(ray: ModuleType, task: Task, recipe: TaskRecipe) -> bytes | TaskRecipe:
+    """The task with its data and the user's own modules; or, if that cannot be, how to load it there."""
+    own = _users_modules(Path(recipe.source.rpartition(":")[0]).parent.resolve())
+    for module in own:
+        ray.cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(ray.cloudpickle.dumps(task))
+    except Exception as error:
+        if recipe.source:
+            return recipe
+        raise BadInput(
+            f"The task cannot be sent to Ray's workers ({error}). Give it as file.py:name."
+        ) from error
+    finally:
+        for module in own:
+            ray.cloudpickle.unregister_pickle_by_value(module)
+
+
+def _users_modules(folder: Path) -> list[ModuleType]:
+    """Those in the task's folder that are not installed there."""
+    found = []
+    for name, module in list(sys.modules.items()):
+        file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+        ours = name.partition(".")[0] in ("handofftax", "__main__") or name != getattr(module, "__name__", "")
+        installed = "site-packages" in file.parts or file.is_relative_to(Path(logging.__file__).parents[1])
+        if file.suffix == ".py" and file.is_relative_to(folder) and not (ours or installed):
+            found.append(module)
+    return found

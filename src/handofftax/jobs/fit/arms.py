@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import replace
-from itertools import takewhile
+from os.path import commonprefix
 
 import numpy as np
 
@@ -45,14 +45,7 @@ def with_files_as_arms(trials: Trials, warnings: list[Caveat]) -> Trials:
 def _short_names(files: list[Cell]) -> list[Cell]:
     """Without the words that all the names start or end with."""
     words = [re.split(r"(?<=[/\\_.-])", str(file)) for file in files]
-    start, end = (
-        len(
-            list(
-                takewhile(lambda column: len(set(column)) == 1, zip(*(w[::way] for w in words), strict=False))
-            )
-        )
-        for way in (1, -1)
-    )
+    start, end = (len(commonprefix([name[::way] for name in words])) for way in (1, -1))  # noqa: RUF071
     short: list[Cell] = ["".join(name[start : len(name) - end]).rstrip("/\\_.-") for name in words]
     return short if all(short) and len(set(short)) == len(short) else files
 

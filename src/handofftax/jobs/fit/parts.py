@@ -145,11 +145,8 @@ def _with_tax(profile: Profile, parts: FitParts, rng: np.random.Generator) -> Pr
     else:
         tax = np.full(profile.draws, parts.tax)
         caveat = Caveat("stated_tax", f"The tax of {parts.tax:g} nats was stated, and is taken as exact.")
-    handoffs = (HandoffCost(note_tokens=note, note_tokens_produced=note, added_tokens=note, tax=tax),)
-    before_errors = profile.before_errors and replace(profile.before_errors, handoffs=handoffs)
-    return replace(
-        profile, handoffs=handoffs, before_errors=before_errors, caveats=(*profile.caveats, caveat)
-    )
+    taxed = profile.changed(handoffs=(HandoffCost.stated(note, tax),))
+    return replace(taxed, caveats=(*profile.caveats, caveat))
 
 
 def _with_workload(profile: Profile, parts: FitParts, rng: np.random.Generator) -> Profile:

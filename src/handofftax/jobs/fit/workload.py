@@ -65,9 +65,8 @@ def add_workload(
     for size in [*sizes, None] if sizes else []:
         fit.thresholds.append(_threshold(histories, tariff, size, fit.note_tokens, workload))
     fit.warnings += _caveats(fit, workload)
-    return histories, tariff.prices[
-        int(np.bincount(np.ravel(tariff.model)).argmax())
-    ] if tariff.prices else None
+    commonest = int(np.bincount(np.ravel(tariff.model)).argmax())
+    return histories, tariff.prices[commonest] if tariff.prices else None
 
 
 def _threshold(

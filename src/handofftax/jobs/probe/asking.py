@@ -22,10 +22,8 @@ def _outcome(failed: bool, calls: Sequence[Reply]) -> Outcome:
 
 
 def _each(failed: Sequence[bool], replies: Sequence[Reply]) -> Outcome:
-    prompt, output = (
-        fmean(each.usage.prompt_tokens for each in replies),
-        fmean(each.usage.output_tokens for each in replies),
-    )
+    prompt = fmean(each.usage.prompt_tokens for each in replies)
+    output = fmean(each.usage.output_tokens for each in replies)
     return Outcome(sum(failed), 1, prompt, output, tries=len(replies))
 
 

@@ -21,13 +21,13 @@ from handofftax.inference.plan.choice import tokens_to_settle
 from handofftax.inference.plan.crossover import crossover
 from handofftax.inference.plan.results import Alternative, CurvePoint, estimates
 from handofftax.inference.profile import CurveDraws, HandoffCost, Profile
+from handofftax.jobs.dry_run import STANDARD_ERRORS_TO_DETECT
 from handofftax.jobs.study import Study
 from handofftax.jobs.tune.search import candidates_of, choose, fault_prone, policies_to_try
 from handofftax.jobs.tune.store import Log, TuningSetup, load_setup
 
 USUAL_MARGIN = 5.0
 _PROFILE_DRAWS = 400
-_STANDARD_ERRORS_TO_DETECT = 2.8
 _TOO_WEAK = 0.05
 _FEW_CASES = 20
 
@@ -124,21 +124,14 @@ def advise(setup: TuningSetup, runs: Sequence[AgentRun], folder: str) -> TunedPl
         depth=posterior.workload.depth, objective=search.objective, margin=margin, window=search.window
     )
     unsettled = verdict == "undecided" and tried[0]
+    shown = [options[n] for n, policy in enumerate(policies) if tried[n] or n == baseline or policy in prone]
+    shown.sort(key=lambda option: (not option.policy.hands_off, option.chunk, str(option.policy.to_dict())))
     return TunedPlan(
         verdict=verdict,
         choice=options[choice],
         single=options[0],
         best_chain=None if chain is None else options[chain],
-        options=tuple(
-            sorted(
-                (
-                    options[place]
-                    for place in {*np.flatnonzero(tried).tolist(), baseline}
-                    | {policies.index(policy) for policy in prone}
-                ),
-                key=lambda option: (not option.policy.hands_off, option.chunk, str(option.policy.to_dict())),
-            )
-        ),
+        options=tuple(shown),
         gain=estimates(lead.gain[:, None])[0] if lead else None,
         chain_probability=lead.probability if lead else None,
         crossover=None if chain is None else crossover(profile, goal, options[chain].chunk),
@@ -155,7 +148,7 @@ def advise(setup: TuningSetup, runs: Sequence[AgentRun], folder: str) -> TunedPl
         against_baseline=against_baseline(choice),
         margin=search.margin,
         extra_steps=extra_steps(results, posterior),
-        detectable=min(1.0, _STANDARD_ERRORS_TO_DETECT * spread),
+        detectable=min(1.0, STANDARD_ERRORS_TO_DETECT * spread),
         episodes=len(results),
         cases=len({result.case for result in results}),
     )
@@ -191,19 +184,13 @@ def _option(place: int, posterior: Posterior, means: MeanCosts, runs: Sequence[A
 
 def _profile(posterior: Posterior, chains: Sequence[int], largest_load: int) -> Profile:
     """The worlds that fit, without each policy's departure from them: only close to the plan."""
-    workload, best_first = (
-        posterior.workload,
-        sorted(chains, key=lambda place: -posterior.success[:, place].mean()),
-    )
+    workload = posterior.workload
     handoffs: dict[int, HandoffCost] = {}
-    for place in best_first:
+    for place in sorted(chains, key=lambda place: -posterior.success[:, place].mean()):
         policy = posterior.policies[place]
         note = policy.note_tokens if policy.handoff == "note" else 0
         added = workload.restart_load(policy, workload.chunk(policy) + 1) - workload.first_load
-        tax = posterior.tax[:_PROFILE_DRAWS, place]
-        handoffs.setdefault(
-            note, HandoffCost(note_tokens=note, note_tokens_produced=note, added_tokens=added, tax=tax)
-        )
+        handoffs.setdefault(note, HandoffCost.stated(note, posterior.tax[:_PROFILE_DRAWS, place], added))
     return Profile(
         curve=CurveDraws(workload.knots, posterior.curve[:_PROFILE_DRAWS]),
         base_tokens=max(0.0, workload.first_load - workload.step_tokens),

@@ -1,13 +1,13 @@
 """A trial of a tuned policy: the forecast is stored, then every arm runs afresh on the same cases."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 import msgspec
 import numpy as np
 from msgspec import Struct
 
-from handofftax.core.caveats import Caveat, WarningCode
+from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import Policy
@@ -64,10 +64,8 @@ def freeze(study: Study, setup: TuningSetup, baseline: Policy | None, given: Seq
 
     results = results_of(runs)
     posterior = fit(results, [*(option.policy for option in plan.options), *policies], setup.seed)
-    places, means = (
-        list(map(posterior.policies.index, policies)),
-        mean_costs(results, posterior, setup.tariff),
-    )
+    places = list(map(posterior.policies.index, policies))
+    means = mean_costs(results, posterior, setup.tariff)
     shown = {option.policy: option.success for option in plan.options}
     return Forecast(
         number=len(earlier) + 1,
@@ -140,23 +138,12 @@ async def run_trial(study: Study, runner: Runner, forecast: Forecast, episodes: 
     return trial
 
 
-def _caveats(whole: list[list[AgentRun]], episodes: int, seen: set[int]) -> tuple[Caveat, ...]:
-    reused = sum(group[0].slot.case in seen for group in whole)
-    possible: tuple[tuple[object, WarningCode, str], ...] = (
-        (
-            any(run.outcome and run.outcome.simulated for run in whole[0]),
-            "simulated",
-            "The agent is simulated.",
-        ),
-        (
-            len(whole) < episodes,
-            "incomplete",
-            f"Faults or the budget left {len(whole)} of {episodes} episodes with an outcome on every arm.",
-        ),
-        (
-            reused,
-            "reused_cases",
-            f"{reused} of {len(whole)} episodes are new runs of cases that tuning had used.",
-        ),
-    )
-    return tuple(Caveat(code, message) for applies, code, message in possible if applies)
+def _caveats(whole: list[list[AgentRun]], episodes: int, seen: set[int]) -> Iterator[Caveat]:
+    if any(run.outcome and run.outcome.simulated for run in whole[0]):
+        yield Caveat("simulated", "The agent is simulated.")
+    if len(whole) < episodes:
+        left = f"{len(whole)} of {episodes} episodes"
+        yield Caveat("incomplete", f"Faults or the budget left {left} with an outcome on every arm.")
+    if reused := sum(group[0].slot.case in seen for group in whole):
+        message = f"{reused} of {len(whole)} episodes are new runs of cases that tuning had used."
+        yield Caveat("reused_cases", message)

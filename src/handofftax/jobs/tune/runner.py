@@ -35,7 +35,7 @@ class Allowance:
         self.budget, self._tariff = budget, tariff
         self._limit = budget.tokens or budget.usd or budget.seconds
         self._started = time.monotonic()
-        self._total = self._dearest = 0.0
+        self._total = self._costliest = 0.0
         self._priced = self._unpriced = 0
         for run in earlier:
             self.add(run)
@@ -54,7 +54,7 @@ class Allowance:
         else:
             self._priced += 1
             self._total += cost
-            self._dearest = max(self._dearest, cost)
+            self._costliest = max(self._costliest, cost)
 
     @property
     def mean(self) -> float:
@@ -82,7 +82,7 @@ class Allowance:
             return self.used + self.mean < self._limit
         if not self._priced:
             return not in_flight
-        return self.used + (in_flight + 1) * _HEADROOM * self._dearest <= self._limit
+        return self.used + (in_flight + 1) * _HEADROOM * self._costliest <= self._limit
 
     def runs_left(self, concurrency: int) -> int:
         if self._limit is None or not self.mean:

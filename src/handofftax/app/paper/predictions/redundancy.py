@@ -13,7 +13,7 @@ from handofftax.inference.estimate.probes import ProbedSteps
 from handofftax.inference.estimate.proportions import paired_comparison
 from handofftax.inference.plan.joint.floors import floors, vote_floor
 from handofftax.inference.probes import Probe, Rule, Setting
-from handofftax.jobs.probe.probe import Design, walk_through
+from handofftax.jobs.probe import Design, walk_through
 from handofftax.jobs.session import Session, Setup
 
 _SHORTEST_RUN = 10

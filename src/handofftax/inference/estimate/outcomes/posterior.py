@@ -8,13 +8,14 @@ strength between policies; with many, each policy's own runs prevail, whether or
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
+from msgspec.structs import replace
 
-from handofftax.core.policy import ONE_AGENT, Policy
-from handofftax.inference.estimate.outcomes import prior
+from handofftax.core.policy import DEFAULT_NOTE_TOKENS, ONE_AGENT, Policy
 from handofftax.inference.estimate.outcomes.runs import ObservedRun
-from handofftax.inference.estimate.outcomes.typical import Exposure, TypicalRun
+from handofftax.inference.estimate.outcomes.typical import KNOTS, Exposure, TypicalRun
 from handofftax.inference.profile import Floats
 
 DRAWS = 2000
@@ -22,6 +23,18 @@ _PASSES = 2
 _USUAL_CORRELATION = 0.3
 _PAIRS_OF_PRIOR = 10
 _CASES_OF_DOUBT = 6
+WORLDS = 2500
+_FLAT_SHARE = 0.25
+_FREE_HANDOFF_SHARE = 0.1
+_RESET_TAX = 4.0
+
+# How far the truth may lie from any such world, on the arcsine scale, where 0.02 is at most a point.
+_LEVEL_MISFIT = 0.5
+_SMOOTH_MISFIT = 0.05
+_OWN_MISFIT = 0.018
+_KIND_MISFIT = 0.04
+_BEYOND_COMPACTION_MISFIT = 0.4
+MISFIT_SCALES = {0.5: 0.3, 1.2: 0.4, 3.0: 0.22, 8.0: 0.07, 30.0: 0.01}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,15 +61,14 @@ def fit(results: Sequence[ObservedRun], wanted: Sequence[Policy], seed: int = 0)
     exposures = tuple(map(workload.exposure, policies))
     runs, wins = tabulate(results, policies, [result.outcome.success for result in results])
 
-    curves, taxes = prior.curves(exposures[0]), prior.taxes(policies)
-    shapes = curves @ np.column_stack([e.steps_at for e in exposures]) + taxes * [
-        e.handoffs for e in exposures
-    ]
+    curves, taxes = _curves(exposures[0]), _taxes(policies)
+    shapes = curves @ np.column_stack([e.steps_at for e in exposures])
+    shapes += taxes * [e.handoffs for e in exposures]
     share = runs.sum(axis=0) / runs.sum()
     level = _level(shapes, share, (wins.sum() + 0.5) / (runs.sum() + 1))
     forecasts = np.exp(-level[:, None] * shapes)
     centres = _to_arcsine(forecasts)
-    always, scaled = prior.misfit(policies, exposures)
+    always, scaled = _misfit(policies, exposures)
 
     rng = np.random.default_rng(seed)
     rates = (wins.sum(axis=0) + 4 * forecasts.mean(axis=0)) / (runs.sum(axis=0) + 4)
@@ -150,7 +162,7 @@ def _draw(
     gaps = pull - centres @ precision
     at_centre = ((gaps + pull) * centres).sum(axis=1) / 2
     roots, evidence = [], []
-    for scale, weight in prior.MISFIT_SCALES.items():
+    for scale, weight in MISFIT_SCALES.items():
         before = np.linalg.cholesky(always + scale**2 * scaled)
         update = np.linalg.cholesky(np.eye(len(pull)) + before.T @ precision @ before)
         root = np.linalg.solve(update, before.T)
@@ -164,3 +176,83 @@ def _draw(
         own = scales == index
         angles[own] += (gaps[chosen[own]] @ root.T + rng.standard_normal((own.sum(), len(pull)))) @ root
     return chosen, angles
+
+
+@dataclass(frozen=True)
+class Worlds:
+    """Those that an agent might live in, before any run. Only proportions are drawn; the data set the level.
+
+    In each, a run's loss in nats is in proportion to `1 + attention + tax * handoffs`: what no policy
+    changes, what long prompts add, and what handoffs add.
+    """
+
+    rise: Floats
+    """Worlds by knots: the shape of the curve above its floor."""
+    attention: Floats
+    """What that adds to one agent's run."""
+    tax: Floats
+    note_exponent: Floats
+    """The tax falls with this power of the note's length."""
+
+
+@cache
+def worlds() -> Worlds:
+    rng = np.random.default_rng(0)
+
+    def spread(low: float, high: float, zero_share: float) -> Floats:
+        return np.exp(rng.uniform(np.log(low), np.log(high), WORLDS)) * (rng.random(WORLDS) >= zero_share)
+
+    knee = np.maximum(rng.uniform(-0.3, 0.75, (WORLDS, 1)), 0)
+    power = np.exp(rng.normal(0.1, 0.4, (WORLDS, 1)))
+    return Worlds(
+        rise=np.maximum(np.linspace(0, 1, KNOTS) - knee, 0) ** power,
+        attention=spread(0.05, 100, _FLAT_SHARE),
+        tax=spread(0.003, 4, _FREE_HANDOFF_SHARE),
+        note_exponent=np.maximum(rng.uniform(-0.3, 0.9, WORLDS), 0),
+    )
+
+
+def kind_of(policy: Policy) -> tuple[object, ...]:
+    """Policies of one kind differ only in when they hand off and how long the note is."""
+    return (policy.handoff, policy.note_model, policy.note_prompt, policy.keep_recent)
+
+
+def _taxes(policies: Sequence[Policy]) -> Floats:
+    """Worlds by policies: the cost of one handoff."""
+    drawn = worlds()
+    kinds = list(dict.fromkeys(kind_of(policy) for policy in policies if policy.hands_off))
+    factors = np.exp(np.random.default_rng(1).normal(0, 0.8, (len(kinds), WORLDS)))
+    columns = []
+    for policy in policies:
+        tax = drawn.tax * factors[kinds.index(kind_of(policy))] if policy.hands_off else 0 * drawn.tax
+        if policy.handoff == "note":
+            tax = tax * (DEFAULT_NOTE_TOKENS / policy.note_tokens) ** drawn.note_exponent
+        columns.append(tax * (_RESET_TAX if policy.handoff == "reset" else 1))
+    return np.column_stack(columns)
+
+
+def _curves(single: Exposure) -> Floats:
+    """Worlds by knots: the loss of one step."""
+    drawn = worlds()
+    height = drawn.attention / np.maximum(drawn.rise @ single.steps_at, 1e-9)
+    return np.asarray(1 / single.steps_at.sum() + height[:, None] * drawn.rise)
+
+
+def _misfit(policies: Sequence[Policy], exposures: Sequence[Exposure]) -> tuple[Floats, Floats]:
+    """Covariances of what the worlds leave out: a part that is always there, and one of unknown scale."""
+    busy = np.log1p([exposure.handoffs for exposure in exposures])
+    reached = np.array([exposure.reached for exposure in exposures])
+    near = np.exp(-0.5 * (busy[:, None] - busy) ** 2)
+    both_reach = np.outer(reached, reached)
+    scaled = (
+        _SMOOTH_MISFIT**2 * near
+        + _KIND_MISFIT**2 * _same([kind_of(policy) for policy in policies]) * both_reach * (0.5 + 0.5 * near)
+        + _OWN_MISFIT**2 * (np.eye(len(busy)) + _same([p.note_tokens for p in policies]) * both_reach)
+    )
+    timeless = {"chunk": None, "compact_at_tokens": None, "note_tokens": 0, "keep_recent": 0}
+    others = [replace(p, **timeless, strategy=None, note_model=None, note_prompt=None) for p in policies]
+    return _LEVEL_MISFIT**2 + _BEYOND_COMPACTION_MISFIT**2 * _same(others), scaled
+
+
+def _same(items: Sequence[object]) -> Floats:
+    return np.array([[first == second for second in items] for first in items], dtype=float)

@@ -1,24 +1,29 @@
 """The default estimator: one likelihood over every graded call, kept as draws."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from handofftax.inference.estimate import checks
-from handofftax.inference.estimate.posterior.fit import fit
-from handofftax.inference.estimate.posterior.sampler import Effort
-from handofftax.inference.estimate.sizes import measure_sizes
+from handofftax.inference.estimate.posterior.cells import Cells, gather
+from handofftax.inference.estimate.posterior.prior import Prior
+from handofftax.inference.estimate.posterior.sampler import Array, Effort, sample
+from handofftax.inference.estimate.sizes import MeasuredSizes, measure_sizes
 from handofftax.inference.observations import UNSCORED, Observations
-from handofftax.inference.profile import Profile
-
-__all__ = ["FULL", "QUICK", "estimate"]
+from handofftax.inference.profile import CurveDraws, Floats, HandoffCost, Profile, TaxShape
 
 FULL = Effort(particles=400, moves=6, copies=2)
 QUICK = Effort(particles=250, moves=4, copies=1)
 """Enough to choose what to measure next."""
 
 _THREADS = ThreadpoolController()
+_BEYOND = np.geomspace(1.15, 4000, 32)
+"""Loads beyond those measured, as multiples of their span. The curve there is the prior's continuation."""
+_MOST_LOSS = 30.0
+_LEAST_LOSS = 1e-7
+_PRIOR_FAILURES = 0.5
 
 
 def estimate(observations: Observations, *, seed: int = 0, effort: Effort = FULL) -> Profile:
@@ -35,3 +40,116 @@ def estimate(observations: Observations, *, seed: int = 0, effort: Effort = FULL
             clean = replace(observations, steps=steps.where(~cascade.tainted))
             profile = replace(profile, before_errors=fit(clean, workload, effort, rng).profile)
     return replace(profile, caveats=checks.caveats(profile, observations, residuals, cascade))
+
+
+@dataclass(frozen=True)
+class Fit:
+    profile: Profile
+    step_losses: Floats
+    """Of each scored step, in an episode of mean difficulty."""
+
+
+def fit(observations: Observations, workload: MeasuredSizes, effort: Effort, rng: np.random.Generator) -> Fit:
+    cells = gather(observations, workload)
+    prior = Prior(cells, workload, independent=observations.independent)
+    likelihood = Likelihood(prior)
+    points = sample(likelihood, prior.dimensions, effort, rng)
+
+    lowest = cells.load_knots[0]
+    knots = np.append(cells.load_knots, lowest + (cells.load_knots[-1] - lowest) * _BEYOND)
+    parts = prior.parts(points, knots)
+    terms = prior.terms(parts)
+    scale = likelihood.scale(parts.level, terms)
+    handoffs = tuple(
+        HandoffCost(
+            note_tokens=allowance,
+            note_tokens_produced=size.produced,
+            added_tokens=size.added,
+            tax=_by_draw(parts.tax[note] * scale) * workload.scored_share,
+            note_loss=_by_draw(parts.check_loss[note] * scale) if prior.checked[note] else None,
+            shape=TaxShape(
+                weights=_by_draw(parts.weights[note]),
+                whole=_by_draw(parts.whole[note]),
+                chunk_exponent=_by_draw(parts.chunk_exponent[note]),
+                decay=_by_draw(parts.decay[note]),
+                generations=cells.generations,
+            ),
+        )
+        for note, (allowance, size) in enumerate(workload.notes.items())
+    )
+    profile = Profile(
+        curve=CurveDraws(knots, np.minimum(_by_draw(parts.curve * scale), _MOST_LOSS)),
+        by_step=CurveDraws(cells.step_knots, _by_draw(parts.by_step * scale)),
+        base_tokens=workload.base_tokens,
+        step_tokens=workload.step_tokens,
+        handoffs=handoffs,
+        difficulty_variance=_by_draw(parts.difficulty_variance),
+        scored_share=workload.scored_share,
+        output_tokens=workload.output_tokens,
+        window=observations.window,
+        measured_loads=workload.measured_loads,
+        check=observations.check,
+        method="posterior",
+    )
+    mean_terms = (terms * scale).mean(axis=1, dtype=np.float64)
+    step_losses = np.maximum((mean_terms[cells.step_terms] * cells.step_shares).sum(axis=1), 1e-6)
+    return Fit(profile, step_losses)
+
+
+def _by_draw(values: Array) -> Floats:
+    return np.ascontiguousarray(values.T, dtype=np.float64)
+
+
+class Likelihood:
+    """A function of the prior's coordinates.
+
+    The overall level is sampled as its distance from the level that would give the failures seen, since
+    that is the one thing that the data pin down whatever the shape. Its own prior is Jeffreys'.
+    """
+
+    def __init__(self, prior: Prior) -> None:
+        self.prior, self.cells = prior, prior.cells
+        failures = self.cells.failures + _PRIOR_FAILURES
+        self.rate = failures / (self.cells.calls + 1)
+        self.level_error = math.sqrt(
+            1 / failures / (1 - self.rate) + 0.4 / float(self.cells.group_sizes.sum())
+        )
+
+    def __call__(self, points: Array) -> Array:
+        parts = self.prior.parts(points)
+        terms = self.prior.terms(parts)
+        terms *= self.scale(parts.level, terms)
+        fit = log_likelihood(self.cells, terms, parts.difficulty_variance)
+        # Above a mean loss of a few nats every call fails, and the data no longer bound the level.
+        mean_loss = self._mean_loss(parts.level)
+        jeffreys = _PRIOR_FAILURES * np.log(mean_loss) - 0.3 * mean_loss
+        return np.asarray(fit + jeffreys + parts.level**2 / 2)
+
+    def scale(self, level: Array, terms: Array) -> Array:
+        """What turns relative losses into nats."""
+        total = np.maximum(self.cells.all_terms @ terms, 1e-3)
+        return np.asarray(self._mean_loss(level) * self.cells.calls / total)
+
+    def _mean_loss(self, level: Array) -> Array:
+        return np.asarray(-math.log1p(-self.rate) * np.exp(np.clip(self.level_error * level, -20, 8)))
+
+
+def log_likelihood(cells: Cells, terms: Array, difficulty_variance: Array) -> Array:
+    """The chance of every grade, up to a constant, with each episode's difficulty integrated out.
+
+    A call of loss x in an episode of difficulty z has likelihood (z·x)^events·exp(-z·x·exposure), with the
+    events and exposure that `events` gives it. The gamma integral over z then has a closed form.
+    """
+    shape = np.reciprocal(difficulty_variance)
+    after = shape + cells.group_events[:, None]
+    exposure = shape + np.abs(cells.group_exposure @ terms)
+    # ln Γ(after) - ln Γ(shape) + shape·ln(shape) - after·ln(exposure), with the large terms cancelled.
+    episode = after * np.log(after / exposure) - 0.5 * np.log(after * difficulty_variance)
+    episode += _stirling_rest(after) - _stirling_rest(shape)
+    failures = np.log(np.maximum(cells.event_terms @ terms, _LEAST_LOSS))
+    return np.asarray(cells.events @ failures + cells.group_sizes @ episode)
+
+
+def _stirling_rest(x: Array) -> Array:
+    """What Stirling's formula leaves of ln Γ(x), within 0.003 from x = 1/6 up."""
+    return np.asarray(1 / (12 * x + 0.5 / (x + 0.5)))

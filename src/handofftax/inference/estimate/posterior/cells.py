@@ -7,14 +7,12 @@ knot, and the tax of each class of call, once as it is and once for each earlier
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from handofftax.inference.estimate.events import as_events, rough_losses
-from handofftax.inference.estimate.posterior.repeats import repeat_weights
 from handofftax.inference.estimate.posterior.sampler import Array
 from handofftax.inference.estimate.sizes import MeasuredSizes
-from handofftax.inference.observations import UNSCORED, Observations
-from handofftax.inference.profile import BAND_STARTS, Floats, Ints
+from handofftax.inference.observations import UNSCORED, Columns, Observations
+from handofftax.inference.profile import BAND_STARTS, Flags, Floats, Ints
 
 NOTE_BAND = len(BAND_STARTS)
 """A note's own check is treated as one more position in a chunk."""
@@ -87,7 +85,7 @@ def gather(observations: Observations, workload: MeasuredSizes) -> Cells:
     shares = np.stack([*on_steps, taxed, taxed * (generation - 1)], axis=1)
     weight = np.append(repeat_weights(steps), repeat_weights(notes))
 
-    def totals(rows: NDArray[np.bool_] | slice, bins: Ints, size: int, amounts: Floats) -> Floats:
+    def totals(rows: Flags | slice, bins: Ints, size: int, amounts: Floats) -> Floats:
         places = (bins[:, None] * starts[-1] + terms[rows]).ravel()
         sums = np.bincount(places, (shares[rows] * amounts[rows, None]).ravel(), size * starts[-1])
         return np.asarray(sums.reshape(size, starts[-1]), dtype=float)
@@ -122,7 +120,7 @@ def _single(values: Floats | Ints) -> Array:
     return values.astype(np.float32)
 
 
-def _number(*keys: Ints | NDArray[np.bool_]) -> tuple[Ints, int]:
+def _number(*keys: Ints | Flags) -> tuple[Ints, int]:
     """A number from 0 for each distinct mix of the keys, and how many there are."""
     combined = np.zeros(len(keys[0]), dtype=np.int64)
     for key in keys:
@@ -137,7 +135,7 @@ def _coarse(values: Floats | Ints, exact: int) -> Ints:
     return np.asarray(np.rint(np.minimum(values, beyond)), dtype=np.int64)
 
 
-def _classes(note: Ints, chunk: Ints, band: Ints, taxed: NDArray[np.bool_]) -> tuple[TaxClasses, Ints]:
+def _classes(note: Ints, chunk: Ints, band: Ints, taxed: Flags) -> tuple[TaxClasses, Ints]:
     note, chunk, band = note[taxed], np.maximum(chunk[taxed], 1), band[taxed]
     numbers, count = _number(note, _coarse(chunk, 10), band)
     sizes = np.bincount(numbers, minlength=count)
@@ -166,7 +164,7 @@ def _between(values: Ints, knots: Floats) -> tuple[Ints, Floats]:
 
 
 def _groups(
-    episode: Ints, position: Ints, allowance: Ints, weight: Floats, wrong: NDArray[np.bool_]
+    episode: Ints, position: Ints, allowance: Ints, weight: Floats, wrong: Flags
 ) -> tuple[Ints, Ints]:
     """The group of each call, and the episodes in each group."""
     member, count = _number(episode - episode.min())
@@ -176,3 +174,33 @@ def _groups(
     calls, failures = np.bincount(member, weight), np.bincount(member, weight * wrong)
     group, _ = _number(_coarse(longest, 3), note, _coarse(calls, 3), _coarse(failures, 4))
     return group[member], np.bincount(group)
+
+
+def repeat_weights(calls: Columns) -> Floats:
+    """How much each scored call tells, from 0 to 1. A step that was run once has weight 1.
+
+    A short task file is gone through many times, and at temperature 0 a repeat may tell nothing new. Each
+    call is weighted by the design effect of its repeats, from how alike they are seen to be.
+    """
+    same_step, _ = _number(calls.episode, calls.step)
+    if len(calls) == 0 or same_step.max() == len(calls) - 1:
+        return np.ones(len(calls))
+    later = calls.generation > 0
+    setting, _ = _number(calls.position, calls.chunk * later, calls.note_tokens * later)
+    rate = (np.bincount(setting, calls.failed) + calls.failed.mean()) / (np.bincount(setting) + 1)
+    residual = calls.failed - rate[setting]
+    variance = float(np.mean(residual**2))
+    if variance == 0:
+        return np.ones(len(calls))
+
+    # Each level holds the one before it. What an episode's calls share is the difficulty's to explain.
+    levels = (_number(same_step, setting)[0], same_step, _number(calls.episode)[0])
+    sizes = [np.bincount(level)[level] for level in levels]
+    pairs = np.diff([0, *(np.sum(size - 1) for size in sizes)])
+    products = np.diff(
+        [0, *(np.sum(np.bincount(level, residual) ** 2) - np.sum(residual**2) for level in levels)]
+    )
+    likeness = products / np.maximum(pairs, 1) / variance
+    noise = np.sqrt(2 / np.maximum(pairs, 1))
+    in_setting, across = np.clip(likeness - max(likeness[2], 0) - noise, 0, 1)[:2]
+    return np.asarray(1 / (1 + (sizes[0] - 1) * in_setting + (sizes[1] - sizes[0]) * across))

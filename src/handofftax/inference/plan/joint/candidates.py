@@ -19,7 +19,7 @@ from handofftax.inference.plan.designs import Designs, considered_handoffs
 from handofftax.inference.plan.goal import Goal
 from handofftax.inference.plan.results import Option, estimates
 from handofftax.inference.probes import Family, Probe, Rule
-from handofftax.inference.profile import CurveDraws, Floats, HandoffCost, Profile
+from handofftax.inference.profile import CurveDraws, Flags, Floats, HandoffCost, Profile
 
 RULE_FIELDS = ("votes", "vote_rule", "ahead_by", "ensemble", "verify", "batch", "thinking")
 FEWEST_FOR_INDEPENDENCE = 1000
@@ -145,9 +145,8 @@ def under_rule(profile: Profile, probe: Probe, rule: Rule) -> Profile:
     whole = replace(profile, before_errors=None)
     on_steps = handoff and replace(handoff, note_loss=None)
     total = forecast.loss(whole, setting.steps, chunk, on_steps)[:, 0]
-    by_load = forecast.loss(
-        whole, setting.steps, chunk, on_steps and replace(on_steps, tax=0 * on_steps.tax)
-    )[:, 0]
+    untaxed = on_steps and replace(on_steps, tax=0 * on_steps.tax)
+    by_load = forecast.loss(whole, setting.steps, chunk, untaxed)[:, 0]
     tax = np.maximum(total - by_load, 1e-12)
     left = kept * (by_load + tax)
     of_curve, of_tax = np.maximum(left - tax, 0) / np.maximum(by_load, 1e-12), np.minimum(left / tax, 1)
@@ -190,12 +189,11 @@ def carried(designs: Designs, ruled: Profile, probe: Probe, rule: Rule) -> Itera
         return bill((each for calls in made for each in _ruled(sampled, calls, growth)), tariff)
 
     paid, uncached = billed(goal.tariff(cache=goal.cache)), billed(goal.tariff(cache=False))
+    decision = {name: getattr(rule.policy, name) for name in RULE_FIELDS}
     for n, (before, after) in enumerate(zip(designs.options, changed.options, strict=True)):
         option = structs.replace(
             before,
-            policy=structs.replace(
-                before.policy, **{name: getattr(rule.policy, name) for name in RULE_FIELDS}
-            ),
+            policy=structs.replace(before.policy, **decision),
             success=after.success,
             step_accuracy=after.step_accuracy,
             prompt_tokens=round(paid.prompt_tokens[n]),
@@ -206,7 +204,7 @@ def carried(designs: Designs, ruled: Profile, probe: Probe, rule: Rule) -> Itera
         yield JointOption(rule.family, option, changed.log_rate[:, n])
 
 
-def within_probe(designs: Designs, probe: Probe) -> np.typing.NDArray[np.bool_]:
+def within_probe(designs: Designs, probe: Probe) -> Flags:
     longest = probe.setting.policy.chunk or probe.setting.steps
     return np.asarray((designs.layout.chunk <= longest) & (designs.peak_load <= _LOAD_SLACK * probe.loads[1]))
 

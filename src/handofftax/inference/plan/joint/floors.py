@@ -41,10 +41,8 @@ def shared_failures(probes: Sequence[Probe], goal: Goal, rate: float) -> Iterato
     ]
     if not sampled or len(sampled) < sum(probe.name == "samples" for probe in probes):
         return
-    floor, allowed = (
-        min(map(vote_floor, sampled), key=lambda each: each.low or 0),
-        allowed_failure(goal, rate),
-    )
+    floor = min(map(vote_floor, sampled), key=lambda each: each.low or 0)
+    allowed = allowed_failure(goal, rate)
     if (floor.low or 0) > allowed:
         yield Caveat(
             "shared_failures",

@@ -8,16 +8,12 @@ import numpy as np
 
 from handofftax.core.policy import Assignment
 from handofftax.inference.estimate import posterior
-from handofftax.inference.estimate.posterior.repeats import repeat_weights
+from handofftax.inference.estimate.posterior.cells import repeat_weights
 from handofftax.inference.observations import UNSCORED, Observations
 from handofftax.inference.plan.choice import tokens_to_settle
-from handofftax.jobs.calibrate.adaptive.information import allocate
 from handofftax.jobs.calibrate.adaptive.market import CandidateRun, Market
-from handofftax.jobs.calibrate.adaptive.pilot import pilot
-from handofftax.jobs.calibrate.adaptive.stakes import Stakes
+from handofftax.jobs.calibrate.adaptive.stakes import Stakes, allocate
 from handofftax.jobs.calibrate.schedule import CalibrationState
-
-__all__ = ["next_round"]
 
 SMALL_REGRET = 0.003
 """Measuring stops once choosing now is expected to lose less than this share of jobs, or of steps."""
@@ -39,6 +35,10 @@ _PATIENCE = 3
 _SHARPENING_AIM = 0.9
 """Of the width asked for, since the final fit has draws of its own."""
 _LEAST_SHARPENING = 0.2
+_PILOT_STEPS = 600
+_PILOT_SHARE = 0.15
+_PILOT_CHUNKS = (2, 4, 8, 16)
+_MOST_PILOTS = 3
 
 
 def next_round(observations: Observations, state: CalibrationState) -> list[Assignment]:
@@ -126,10 +126,7 @@ def _candidates(stakes: Stakes, market: Market, most: float) -> list[CandidateRu
         market.single(most, steps)
         for steps in (*ladder[len(ladder) // 2 :], market.longest_run * 3 // 4, None)
     }
-    return sorted(
-        (run for run in chains | singles if run),
-        key=lambda run: (market.cost(run), run),
-    )
+    return sorted(filter(None, chains | singles), key=lambda run: (market.cost(run), run))
 
 
 def _sharpen(stakes: Stakes, market: Market, most: float) -> Counter[CandidateRun]:
@@ -150,3 +147,36 @@ def _sharpen(stakes: Stakes, market: Market, most: float) -> Counter[CandidateRu
         if run and (cost := market.cost(run)) <= most:
             bought[run] += max(int(tokens * over / total / cost), 1)
     return bought
+
+
+def pilot(observations: Observations, market: Market) -> Counter[CandidateRun]:
+    """Chains for each note length not yet tried, or plain runs if no chain can be run. Empty once done."""
+    state, steps = market.state, observations.steps
+    graded = (steps.failed != UNSCORED).any()
+    tried = {*observations.notes.note_tokens.tolist(), *steps.note_tokens[steps.generation > 0].tolist()}
+    untried = [allowance for allowance in state.note_tokens if allowance not in tried]
+    # Episodes may end before any handoff is due, and then no pilot will ever try one.
+    if graded and not tried and state.round >= _MOST_PILOTS:
+        return Counter()
+    # A small budget gives the pilot a larger share, or it would see nothing.
+    tokens = max(_PILOT_SHARE * market.left, min(0.5 * market.left, 10 * market.cost(CandidateRun(4, 4))))
+    bought: Counter[CandidateRun] = Counter()
+    for allowance in untried:
+        chains = _pilot_chains(market, allowance, tokens / len(untried), market.left / len(untried))
+        for chain in chains:
+            part = 1 / len(untried) / len(chains)
+            count = min(part * _PILOT_STEPS / chain.depth, part * tokens // market.cost(chain))
+            bought[chain] = max(1, round(count))
+    if not bought and not graded and market.cost(single := market.single(tokens)) <= market.left:
+        bought[single] = max(1, int(min(_PILOT_STEPS / single.depth, tokens / market.cost(single))))
+    return bought
+
+
+def _pilot_chains(market: Market, allowance: int, tokens: float, most: float) -> list[CandidateRun]:
+    """Those that `tokens` pays for together; failing that, the smallest if `most` pays for it."""
+    named = sorted(set(market.state.chunks or ()))
+    longest = min(market.longest_chunk(allowance), -(-market.longest_run // 2))
+    chunks = named[: len(_PILOT_CHUNKS)] or sorted({min(chunk, longest) for chunk in _PILOT_CHUNKS})
+    chains = [chain for chunk in chunks if (chain := market.chain(chunk, allowance, tokens / len(chunks)))]
+    smallest = market.chain(min(named or [1]), allowance, most)
+    return chains or ([smallest] if smallest else [])

@@ -11,11 +11,10 @@ from handofftax.inference.bill import Bill, Calls, PromptCache, Tariff, bill
 from handofftax.inference.estimate.sizes import measure_sizes
 from handofftax.inference.observations import Observations
 from handofftax.inference.workload import Carryover, EqualReplay, EqualSteps, Layout
-from handofftax.jobs.calibrate.schedule import CalibrationState
+from handofftax.jobs.calibrate.schedule import GUESSED_OUTPUT_TOKENS, CalibrationState
 
 _USUAL_DEPTH = 60
 _LEAST_CHUNKS = 4
-_GUESSED_OUTPUT_TOKENS = 50
 _WRITING_COST = 5
 """Against the clock, a token written takes about as long as this many read."""
 _ASKING_TOKENS = Carryover.of(Policy()).asking
@@ -48,11 +47,8 @@ class Market:
 
     def __init__(self, observations: Observations, state: CalibrationState) -> None:
         self.state, self.window = state, observations.window
-        self.base, self.step, self.output = (
-            state.base_tokens,
-            max(state.step_tokens, 1),
-            _GUESSED_OUTPUT_TOKENS * 1.0,
-        )
+        self.base, self.step = state.base_tokens, max(state.step_tokens, 1)
+        self.output: float = GUESSED_OUTPUT_TOKENS
         self.added = {allowance: float(allowance) for allowance in state.note_tokens}
         self.written = dict(self.added)
         self.longest_run = min(state.depth, state.max_depth or state.depth)
