@@ -8,8 +8,9 @@ from dataclasses import replace
 from tempfile import TemporaryDirectory
 
 import handofftax
-from handofftax.app.api.sources import from_study
+from handofftax.app.api.sources import read_source
 from handofftax.inference.plan import make_plan
+from handofftax.jobs.study import Study
 
 DEPTHS = (50, 1000, 1_000_000)
 
@@ -28,7 +29,8 @@ def main():
     for world in ("ledger", "flat"):
         with TemporaryDirectory() as folder:
             handofftax.measure("ledger", model=f"sim/{world}", study=folder, budget="2M")
-            source = from_study(folder)
+            with Study.open(folder) as study:
+                source = read_source(study)
         for objective in ("success", "step-accuracy"):
             goals = [replace(source.goal, depth=depth, objective=objective) for depth in DEPTHS]
             name = f"sim/{world}, {source.profile.draws} draws, {objective}"

@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from handofftax.app.api.report import Report as Report
     from handofftax.app.api.report import report as report
     from handofftax.app.api.run import run as run
+    from handofftax.app.api.sources import TunedAdvice as TunedAdvice
     from handofftax.app.api.trial import trial as trial
     from handofftax.app.api.tune import tune as tune
-    from handofftax.app.api.tune_results import TunedAdvice as TunedAdvice
     from handofftax.app.paper.predictions.results import PredictionResult as PredictionResult
     from handofftax.app.paper.results import Reproduction as Reproduction
     from handofftax.core.caveats import Caveat as Caveat
@@ -53,7 +53,7 @@ _HOMES = {
     "app.api.export": ["Export"],
     "app.api.plan_results": ["Advice"],
     "app.api.report": ["Report"],
-    "app.api.tune_results": ["TunedAdvice"],
+    "app.api.sources": ["TunedAdvice"],
     "app.paper.predictions.results": ["PredictionResult"],
     "app.paper.results": ["Reproduction"],
     "core.caveats": ["Caveat"],

@@ -208,3 +208,13 @@ class Spent(Struct, frozen=True, kw_only=True):
     @property
     def tokens(self) -> int:
         return self.prompt_tokens + self.output_tokens
+
+    def __add__(self, other: "Spent") -> "Spent":
+        return Spent(
+            calls=self.calls + other.calls,
+            prompt_tokens=self.prompt_tokens + other.prompt_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            faults=self.faults + other.faults,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+            usd=None if self.usd is None or other.usd is None else self.usd + other.usd,
+        )

@@ -8,11 +8,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
+from msgspec.structs import replace
+
 from handofftax.core.calls import LastPrompts, Model, Reply, Request, Spent, WindowReached
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.messages import tools_text
 from handofftax.core.numbers import parse_number
 from handofftax.core.prices import Prices
+from handofftax.core.usage import Usage
 
 _SECONDS = {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hr": 3600, "hour": 3600}
 _AMOUNT = re.compile(
@@ -77,13 +80,10 @@ class Ceiling:
     ) -> None:
         self._model, self.budget, self._prices_of = model, budget, cache(prices_of)
         self.prices = prices = prices_of(None)
-        self.calls, self.faults, self.cached_tokens = spent.calls, spent.faults, spent.cached_tokens
-        self.prompt_tokens, self.output_tokens = spent.prompt_tokens, spent.output_tokens
-        # Calls from before a price was known are charged in full, never as free.
-        unpriced = (
-            prices.worst_cost(spent.prompt_tokens, spent.output_tokens) if prices and spent.calls else 0
-        )
-        self.usd = unpriced if spent.usd is None else spent.usd
+        self.spent = replace(spent, usd=(spent.usd or 0.0) if prices else None)
+        if prices and spent.calls and spent.usd is None:
+            # Calls from before a price was known are charged in full, never as free.
+            self.spent = replace(spent, usd=prices.worst_cost(spent.prompt_tokens, spent.output_tokens))
         self._started = time.monotonic()
         self._slowest = 0.0
         self._reserved = 0.0
@@ -92,17 +92,6 @@ class Ceiling:
         self._loads = LastPrompts()
         # What a server bills beyond our bound, for a hidden prompt say. Unknown until one reply is in.
         self._surcharge: int | None = None
-
-    @property
-    def spent(self) -> Spent:
-        return Spent(
-            calls=self.calls,
-            prompt_tokens=self.prompt_tokens,
-            output_tokens=self.output_tokens,
-            faults=self.faults,
-            cached_tokens=self.cached_tokens,
-            usd=self.usd if self.prices else None,
-        )
 
     @property
     def elapsed(self) -> float:
@@ -127,7 +116,7 @@ class Ceiling:
     def _used(self) -> float:
         if self.budget.seconds is not None:
             return self.elapsed
-        return self.usd if self.budget.usd is not None else self.prompt_tokens + self.output_tokens
+        return self.spent.tokens if self.budget.usd is None else self.spent.usd or 0.0
 
     async def __call__(self, request: Request) -> Reply:
         if self.budget.seconds is not None:
@@ -188,12 +177,14 @@ class Ceiling:
         return reply
 
     def _tally(self, request: Request, reply: Reply | None) -> None:
-        self.calls += 1
-        if reply is not None:
-            self.prompt_tokens += reply.usage.prompt_tokens
-            self.output_tokens += reply.usage.output_tokens
-            self.cached_tokens += reply.usage.cached_tokens or 0
-            self.usd += self.cost(request, reply) or 0.0
+        usage = reply.usage if reply else Usage()
+        self.spent += Spent(
+            calls=1,
+            prompt_tokens=usage.prompt_tokens,
+            output_tokens=usage.output_tokens,
+            cached_tokens=usage.cached_tokens or 0,
+            usd=self.cost(request, reply) or 0.0,
+        )
 
     def _prompt_bound(self, request: Request) -> int:
         known_load, counted = self._loads.recall(request) if request.model is None else (None, 0)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from handofftax.core.caveats import SIMULATED, Caveat
 from handofftax.core.policy import Assignment, Policy
+from handofftax.jobs.notices import call_notices
 from handofftax.jobs.results import RunResult
 from handofftax.jobs.runner import design_name
 from handofftax.jobs.session import Session
@@ -24,6 +25,14 @@ def assignments_of(task: Task, policy: Policy, depth: int | None, episodes: int 
     return [Assignment(episode=index, depth=steps, policy=policy) for index in range(count)]
 
 
+async def run_all(session: Session, assignments: Sequence[Assignment]) -> bool:
+    """Returns whether all finished."""
+    setup = session.setup
+    session.steps_expected = sum(setup.task.steps_in(each.episode, each.depth) for each in assignments)
+    setup.progress.stage("Running")
+    return await session.run(assignments)
+
+
 def check_of(session: Session) -> str:
     return session.setup.check or next(
         iter(session.setup.task.checks or session.grades.check_names()), "answer"
@@ -34,9 +43,7 @@ def summarise(session: Session, assignments: Sequence[Assignment]) -> RunResult:
     check = check_of(session)
     outcomes = [session.grades.outcome(session.begin(assignment), check) for assignment in assignments]
     scored = sum(outcome.scored for outcome in outcomes)
-    warnings = []
-    if session.configuration.simulated:
-        warnings.append(SIMULATED)
+    warnings = [SIMULATED] if session.configuration.simulated else []
     if overflowed := sum(outcome.ending == "window" for outcome in outcomes):
         message = f"{overflowed} episodes met the model's window and stopped there. Hand off sooner."
         warnings.append(Caveat("window", message))
@@ -49,7 +56,7 @@ def summarise(session: Session, assignments: Sequence[Assignment]) -> RunResult:
         policy=assignments[0].policy,
         spent=session.ceiling.spent,
         study=str(session.study.folder),
-        warnings=tuple(warnings),
+        warnings=(*warnings, *call_notices(session.study, session.configuration, session.job)),
     )
 
 

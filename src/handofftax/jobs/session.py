@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 from msgspec.structs import replace
 
 from handofftax import models
-from handofftax.core.calls import Connection, Fault, GradedCall, Model, ModelInfo, Reply, Request
+from handofftax.core.calls import Connection, Fault, GradedCall, Model, ModelInfo, Reply, Request, Spent
 from handofftax.core.errors import BadInput
 from handofftax.core.garbage import collected_after
 from handofftax.core.handoff.engine import ENGINE_VERSION
@@ -212,7 +212,7 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
 
     def on_fault(request: Request, fault: Fault) -> None:
         calls.count_fault(request, fault)
-        ceiling.faults += 1
+        ceiling.spent += Spent(faults=1, usd=0.0)
 
     async with AsyncExitStack() as stack:
         # A collection stalls every call in flight, and by default there is one every few calls.

@@ -12,7 +12,7 @@ from handofftax.app.report.charts import linear, logarithmic, share_axis
 from handofftax.app.report.page.chunks import chunk_section
 from handofftax.app.report.page.curve import graded_steps
 from handofftax.app.report.page.depth import depth_section
-from handofftax.app.report.page.paths import last_part, short_command, without_paths
+from handofftax.app.report.page.parts import last_part, short_command, without_paths
 from handofftax.app.report.page.regime import attention_tax, break_even_ratio, regime_section
 from handofftax.jobs.configuration import load_configuration
 from handofftax.jobs.study import Study

@@ -7,8 +7,10 @@ from handofftax.app.api.measure import measure_with
 from handofftax.app.api.options import AdviseOptions, ChoiceOptions, MeasureOptions, PlanOptions
 from handofftax.app.api.plan import goal_for, plan_for
 from handofftax.app.api.plan_results import Advice
-from handofftax.app.api.report import write_report
+from handofftax.app.api.report import FILE_NAME
+from handofftax.app.api.report_page import EXAMPLES, page_of_plan
 from handofftax.app.api.sources import read_source
+from handofftax.app.api.writing import write_lines
 from handofftax.inference.plan import Goal
 from handofftax.jobs.results import DryRun
 from handofftax.jobs.study import Study
@@ -31,7 +33,8 @@ def advise_with(options: AdviseOptions) -> Advice | DryRun:
         if lengths := [each.note_tokens for each in source.profile.handoffs if each.note_tokens in asked]:
             choice = choice.changed(note_tokens=lengths)
         advice = replace(plan_for(source, choice), study=measured.study)
-        return replace(advice, report=write_report(study, source, advice, options=choice))
+        page = page_of_plan(study, source, advice, choice, EXAMPLES)
+        return replace(advice, report=write_lines(study.folder / FILE_NAME, [page.html()]))
 
 
 advise = public(AdviseOptions, advise_with)

@@ -93,9 +93,8 @@ class Options:
                 self.given.pop(name, None)
                 self._values.pop(name, None)
             elif option is None:
-                hint = "".join(
-                    f" Did you mean {n}?" for n in difflib.get_close_matches(name, self.declared, 1)
-                )
+                near = difflib.get_close_matches(name, self.declared, 1)
+                hint = f" Did you mean {near[0]}?" if near else ""
                 raise BadArgument(f"There is no option {name!r}.{hint}")
             else:
                 self.given[name], self._values[name] = value, option.parse(name, value)

@@ -1,7 +1,9 @@
 """`export`: a study's policy, profile or calls, or the lines to paste into a framework."""
 
+import csv
+import io
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,6 @@ from handofftax.app.api.arguments import as_path, public
 from handofftax.app.api.options import ExportOptions, PlanOptions
 from handofftax.app.api.plan import advice_for
 from handofftax.app.api.writing import require_writable, write_lines
-from handofftax.app.report import calls_file
 from handofftax.app.report.blocks import Block, Verbatim, cautions
 from handofftax.core.caveats import Caveat
 from handofftax.core.display import Displayable
@@ -21,6 +22,7 @@ from handofftax.jobs.configuration import load_configuration
 from handofftax.jobs.study import Study
 
 _WORTH_REPEATING = ("simulated", "borrowed", "too_weak", "extrapolated")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,9 +81,9 @@ def _calls(folder: str | Path, config: str | None, target: Path | None) -> Expor
     with Study.open(folder) as study:
         calls = _records(study, config)
         if target is None:
-            return Export(to="calls", text="".join(calls_file.json_lines(calls)))
+            return Export(to="calls", text="".join(_json_lines(calls)))
         as_table = target.suffix.lower() == ".csv"
-        lines = calls_file.csv_lines(calls) if as_table else calls_file.json_lines(calls)
+        lines = _csv_lines(calls) if as_table else _json_lines(calls)
         return Export(to="calls", text="", out=write_lines(target, lines))
 
 
@@ -92,3 +94,30 @@ def _records(study: Study, config: str | None) -> Iterable[dict[str, Any]]:
     configuration = load_configuration(study, config)
     model = configuration.settings.model.name
     return ({"model": model, **call} for call in study.every_call(configuration.name))
+
+
+def _json_lines(calls: Iterable[Mapping[str, object]]) -> Iterator[str]:
+    return (json.dumps(call) + "\n" for call in calls)
+
+
+def _csv_lines(calls: Iterable[Mapping[str, object]]) -> Iterator[str]:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC)
+    for number, call in enumerate(calls):
+        if number == 0:
+            yield "\ufeff"  # Without it, Excel reads UTF-8 as something else.
+            writer.writerow(call)
+        writer.writerow(map(_inert, call.values()))
+        yield buffer.getvalue()
+        buffer.seek(0)
+        buffer.truncate()
+
+
+def _inert(value: object) -> object:
+    if isinstance(value, Mapping | list | tuple):
+        return json.dumps(value)
+    risky = isinstance(value, str) and (
+        value.startswith(_FORMULA_STARTS) or value.lstrip().startswith(_FORMULA_STARTS)
+    )
+    return f"'{value}" if risky else value

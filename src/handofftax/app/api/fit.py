@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from handofftax.app.api.arguments import public
-from handofftax.app.api.options import FitOptions
+from handofftax.app.api.options import COLUMNS, FitOptions
 from handofftax.app.api.sources import measured_in
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadArgument, BadInput
@@ -15,10 +15,7 @@ from handofftax.jobs.fit.parts import FitParts, guide, latest
 from handofftax.jobs.fit.results import FitResult
 from handofftax.jobs.study import Study
 
-_PARTS = (
-    *("load", "success", "failure", "count", "problem", "answer", "thinking", "arm", "cost"),
-    *("conversation", "step"),
-)
+_PARTS = [name for name, option in FitOptions.declared.items() if option.group == COLUMNS]
 _MARKS: dict[str | None, DecimalMark] = {"point": ".", "comma": ","}
 _MOST_BINS = 200
 _MOST_STEPS = 200_000

@@ -2,10 +2,29 @@
 
 import asyncio
 import threading
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import replace
 from typing import Any, TypeVar
 
+from handofftax.app.report.progress import shown_progress
+from handofftax.jobs.budget import Budget
+from handofftax.jobs.session import Session, Setup, open_session
+from handofftax.jobs.study import Study
+
 T = TypeVar("T")
+
+
+def run_job(
+    study: Study, setup: Setup, job: str, budget: Budget, show: bool, work: Callable[[Session], Awaitable[T]]
+) -> tuple[Session, T]:
+    """Do `work` in a session, with progress if `show`. The session comes back closed, to be read."""
+
+    async def in_session(shown: Setup) -> tuple[Session, T]:
+        async with open_session(study, shown, job, budget) as session:
+            return session, await work(session)
+
+    with shown_progress(show) as progress:
+        return run_sync(in_session(replace(setup, progress=progress)))
 
 
 def run_sync(job: Coroutine[Any, Any, T]) -> T:

@@ -8,20 +8,24 @@ from pathlib import Path
 from msgspec import structs
 
 from handofftax.app.api.arguments import public
-from handofftax.app.api.loop import run_sync
+from handofftax.app.api.loop import run_job
 from handofftax.app.api.options import MeasureOptions
-from handofftax.app.api.setup import make_setup, model_names, spent_so_far, study_folder, task_options
-from handofftax.app.report.progress import shown_progress
+from handofftax.app.api.setup import (
+    model_names,
+    setup_to_measure,
+    spent_so_far,
+    study_folder,
+    task_options,
+)
 from handofftax.core import handoff
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
 from handofftax.jobs.budget import DEFAULT_BUDGET, QUICK_BUDGET, Budget
 from handofftax.jobs.calibrate.rounds import calibrate, dry_run, fixed_schedule, observe, schedule_for
-from handofftax.jobs.calibrate.schedule import Schedule
 from handofftax.jobs.configuration import Aim
 from handofftax.jobs.notices import calibration_notices
 from handofftax.jobs.results import DryRun, Measurement
-from handofftax.jobs.session import Setup, open_session
+from handofftax.jobs.session import Setup
 from handofftax.jobs.study import CALIBRATION, Study
 from handofftax.tasks.base import Task
 
@@ -57,9 +61,7 @@ def measure_with(options: MeasureOptions) -> Measurement | DryRun:
             "Several models make an ensemble for --probe samples. To compare models, measure each."
         )
 
-    setup = make_setup(task, options)
-    if not setup.task.labelled:
-        raise BadInput(f"{setup.task.name} has no targets, so nothing can be measured. `run` needs none.")
+    setup = setup_to_measure(task, options)
     aim = _aim(setup, options)
     setup = replace(setup, configuration=structs.replace(setup.configuration, aim=aim))
     schedule = fixed_schedule(protocol.assignments) if protocol else schedule_for(aim)
@@ -72,34 +74,27 @@ def measure_with(options: MeasureOptions) -> Measurement | DryRun:
 
     setup.require_ready(budget, [aim.template.note_model])
     with Study.open(folder, write=True) as study:
-        with shown_progress(options.progress) as progress:
-            measurement = run_sync(_measure(study, replace(setup, progress=progress), aim, schedule, budget))
-        if protocol is None:
-            return measurement
-        return replace(measurement, analysis=protocol.analyse(study, setup.configuration.name))
+        session, calibration = run_job(
+            study, setup, CALIBRATION, budget, options.progress, lambda own: calibrate(own, aim, schedule)
+        )
+        measured = session.configuration
+        return Measurement(
+            study=study.folder,
+            config=measured.name,
+            rounds=calibration.rounds,
+            budget=str(budget),
+            budget_reached=calibration.budget_reached,
+            spent=study.spent(measured.name),
+            warnings=tuple(calibration_notices(study, measured, observe(study, measured, aim.check))),
+            analysis=protocol.analyse(study, measured.name) if protocol else None,
+        )
 
 
 measure = public(MeasureOptions, measure_with)
 
 
-async def _measure(study: Study, setup: Setup, aim: Aim, schedule: Schedule, budget: Budget) -> Measurement:
-    async with open_session(study, setup, CALIBRATION, budget) as session:
-        calibration = await calibrate(session, aim, schedule)
-    configuration = session.configuration
-    return Measurement(
-        study=study.folder,
-        config=configuration.name,
-        rounds=calibration.rounds,
-        budget=str(budget),
-        budget_reached=calibration.budget_reached,
-        spent=study.spent(configuration.name),
-        warnings=tuple(calibration_notices(study, configuration, observe(study, configuration, aim.check))),
-    )
-
-
 def _aim(setup: Setup, options: MeasureOptions) -> Aim:
     task = setup.task
-    setup.configuration.require_step_check(setup.check)
     if options.within is not None and options.method == "paper":
         raise BadInput("--within steers the default method. The paper's is sized by --budget alone.")
     return Aim(

@@ -42,6 +42,7 @@ MOST_SAMPLES = 256
 _FILE: Any = str | os.PathLike
 _TASK = "A built-in name (ledger, rooms, ...), a task file, or file.py:name."
 _POINTS = "of points from 0 to 100", lambda points: 0 <= points <= 100
+_file_or_list = kinds.a(_FILE | Iterable, "a file or a list")
 _policy = kinds.a(Policy | Mapping | _FILE | None, "a Policy, a dict, JSON text or a file")
 
 
@@ -217,12 +218,7 @@ class _OnAgent(Options, kw_only=False):
         _agent, JOB, "Runs your agent once, without a shell.", "CMD", flag="--command", required=True
     )
     cases: Arg[FilePath | Iterable[Any], FilePath | Iterable[Any]] = Arg(
-        kinds.a(_FILE | Iterable, "a file or a list"),
-        JOB,
-        "One a line.",
-        "FILE",
-        flag="--cases",
-        required=True,
+        _file_or_list, JOB, "One a line.", "FILE", flag="--cases", required=True
     )
 
 
@@ -391,7 +387,7 @@ class TuneOptions(_OnAgent, _Noted, _Saving, SpendOptions):
     concurrency: Whole = kinds.whole(JOB, "Runs at once. By default, 4.")
     timeout: Number = kinds.number(JOB, "Seconds before a run is ended, as a fault. By default, 1800.")
     policies: Arg[FilePath | Iterable[PolicySource], FilePath | Iterable[PolicySource] | None] = Arg(
-        kinds.a(_FILE | Iterable, "a file or a list"), DESIGNS, "Compare these, and no others.", "FILE"
+        _file_or_list, DESIGNS, "Compare these, and no others.", "FILE"
     )
     baseline: Arg[PolicySource, PolicySource] = Arg(
         _policy, DESIGNS, "Today's policy. By default, one agent.", "POLICY"

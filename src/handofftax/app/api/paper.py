@@ -4,9 +4,9 @@ from pathlib import Path
 
 from handofftax.app.api.arguments import public
 from handofftax.app.api.options import PaperOptions
-from handofftax.app.api.writing import require_writable
+from handofftax.app.api.writing import write_image
 from handofftax.app.paper.results import Reproduction, reproduce
-from handofftax.core.errors import CannotFinish, import_extra
+from handofftax.core.errors import import_extra
 
 
 def paper_with(options: PaperOptions) -> Reproduction:
@@ -21,12 +21,4 @@ def _draw(folder: Path) -> tuple[Path, ...]:
     import_extra("matplotlib", "figures")
     from handofftax.app.paper.figures import pictures
 
-    written = []
-    for name, picture in pictures():
-        target = require_writable(folder / name)
-        try:
-            target.write_bytes(picture)
-        except OSError as error:
-            raise CannotFinish(f"Cannot write {target}: {error.strerror}.", "cannot_write") from error
-        written.append(target)
-    return tuple(written)
+    return tuple(write_image(folder / name, picture) for name, picture in pictures())

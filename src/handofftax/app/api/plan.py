@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import stat
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast, overload
@@ -13,8 +13,7 @@ import msgspec
 
 from handofftax.app.api.arguments import public
 from handofftax.app.api.options import PlanCall, PlanOptions
-from handofftax.app.api.plan_results import Advice
-from handofftax.core.calls import Spent
+from handofftax.app.api.plan_results import Advice, Source
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
 from handofftax.data import files
@@ -26,22 +25,10 @@ from handofftax.inference.profile import Profile
 
 if TYPE_CHECKING:
     from handofftax.app.api.options import PlanSource
-    from handofftax.app.api.sources import Source
 
 
 DEFAULT_DEPTH = 50
 """For a typed profile, which has no task to take a depth from."""
-
-
-@dataclass(frozen=True)
-class _Saved:
-    """A source that is not a study. Planning from one loads nothing of studies, and so starts at once."""
-
-    profile: Profile
-    goal: Goal
-    spent: Spent
-    label: str
-    configuration: None = None
 
 
 class _Planner(Protocol):
@@ -73,7 +60,7 @@ def plan_with(options: PlanCall) -> Advice | PlanRanking:
 plan = cast("_Planner", public(PlanCall, plan_with))
 
 
-def plan_for(source: Source | _Saved, options: PlanOptions, *, brief: bool = False) -> Advice:
+def plan_for(source: Source, options: PlanOptions, *, brief: bool = False) -> Advice:
     """`brief` is as for `make_plan`."""
     goal = goal_for(source.goal, options)
     profile = what_if(
@@ -126,15 +113,15 @@ def advice_for(source: PlanSource, options: PlanOptions) -> Advice:
 
 
 def _plan_study(folder: Path, options: PlanOptions) -> Advice:
-    from handofftax.app.api.sources import from_study
-    from handofftax.app.api.tune_results import advice_of
+    # Planning from a profile loads nothing of studies, and so starts at once.
+    from handofftax.app.api.sources import advice_of, read_source
     from handofftax.jobs.study import Study
     from handofftax.jobs.tune import is_tuned
 
     with Study.open(folder) as study:
         if is_tuned(study):
             return advice_of(study, options)
-    source = from_study(folder, config=options.config, check=options.check, method=options.method)
+        source = read_source(study, config=options.config, check=options.check, method=options.method)
     return replace(plan_for(source, options), study=folder)
 
 
@@ -150,7 +137,7 @@ def _plan_saved(saved: profile_file.SavedProfile, name: str, options: PlanOption
         goal = msgspec.convert({"depth": DEFAULT_DEPTH, **saved.job}, Goal)
     except msgspec.ValidationError as error:
         raise BadInput(f"{name}: job: {error}") from None
-    return plan_for(_Saved(profile, goal, saved.spent, saved.label), options)
+    return plan_for(Source(profile=profile, goal=goal, spent=saved.spent, label=saved.label), options)
 
 
 def _name(source: PlanSource, number: int) -> str:

@@ -1,4 +1,4 @@
-"""A plan as the public functions return it, which knows where it came from."""
+"""What a plan is made from, and the plan as the public functions return it. Neither loads a study."""
 
 from __future__ import annotations
 
@@ -6,10 +6,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from handofftax.inference.plan import Plan
+from handofftax.core.calls import Spent
+from handofftax.inference.plan import Goal, Plan
+from handofftax.inference.profile import Profile
 
 if TYPE_CHECKING:
+    from handofftax.inference.observations import Observations
     from handofftax.jobs.configuration import Configuration
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    profile: Profile
+    goal: Goal
+    """What the study was last measured for."""
+    spent: Spent
+    label: str
+    configuration: Configuration | None = None
+    observations: Observations | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

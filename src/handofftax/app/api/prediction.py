@@ -1,59 +1,47 @@
 """`trial --prediction`: put one of the paper's six predictions to the test."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from msgspec import structs
 
-from handofftax.app.api.loop import run_sync
+from handofftax.app.api.loop import run_job, run_sync
 from handofftax.app.api.options import ChoiceOptions, TrialOptions
 from handofftax.app.api.probe import default_budget
+from handofftax.app.api.setup import resume_setup
 from handofftax.app.api.sources import read_source
-from handofftax.app.paper.predictions.chains import (
-    Calibrated,
-    chunk_size,
-    crossover,
-    models_differ,
-    note_length,
-)
+from handofftax.app.paper.predictions import chains
 from handofftax.app.paper.predictions.contest import Contest, Untestable, dry_run, run_contests
 from handofftax.app.paper.predictions.redundancy import run_verifiers, verifier_design, votes_or_thinking
-from handofftax.app.paper.predictions.results import STATEMENTS, Claim, PredictionResult, judge
+from handofftax.app.paper.predictions.results import STATEMENTS, PredictionResult, judge
 from handofftax.app.report.progress import shown_progress
-from handofftax.core.calls import Spent
 from handofftax.core.caveats import SIMULATED
 from handofftax.core.errors import BadInput
 from handofftax.jobs import probe as probing
 from handofftax.jobs.budget import Budget
 from handofftax.jobs.configuration import Configuration, load_configuration, stored_configurations
 from handofftax.jobs.results import DryRun
-from handofftax.jobs.session import Setup, open_session
+from handofftax.jobs.session import Setup
 from handofftax.jobs.study import DEFAULT_CONFIG, Study
 
 DEFAULT_EPISODES = 400
-
-Resume = Callable[[Configuration], Setup]
 
 _VERIFIER_JOB = "prediction-6"
 _NOT_FOR_PREDICTIONS = ("chunk", "note_tokens", "objective", "ray", *ChoiceOptions.declared)
 
 
-def try_prediction(
-    study: Study, number: int, resume: Resume, options: TrialOptions
-) -> PredictionResult | DryRun:
-    """`resume` gives a stored configuration its task and its connection."""
+def try_prediction(study: Study, number: int, options: TrialOptions) -> PredictionResult | DryRun:
     if number not in STATEMENTS:
         raise BadInput(f"The predictions are numbered 1 to 6, not {number!r}.")
     options.refuse(_NOT_FOR_PREDICTIONS, "{} does not apply to a prediction, which sets its own designs.")
     name = options.config
     if number == 2 and name is None and DEFAULT_CONFIG not in (stored := stored_configurations(study)):
         name = next((each for each in stored if each != options.against), None)
-    setup, episodes = resume(load_configuration(study, name)), options.episodes or DEFAULT_EPISODES
+    setup, episodes = _resume(load_configuration(study, name), options), options.episodes or DEFAULT_EPISODES
     try:
         if number == 6:
             result = _verifiers(study, setup, episodes, options)
         else:
-            contests = _contests(study, number, setup, resume, options)
+            contests = _contests(study, number, setup, options)
             result = _contested(study, number, contests, episodes, options)
     except Untestable as why:
         result = PredictionResult(
@@ -68,9 +56,11 @@ def try_prediction(
     return result
 
 
-def _contests(
-    study: Study, number: int, setup: Setup, resume: Resume, options: TrialOptions
-) -> list[Contest]:
+def _resume(stored: Configuration, options: TrialOptions) -> Setup:
+    return resume_setup(stored, options, options.check or (stored.aim.check if stored.aim else None))
+
+
+def _contests(study: Study, number: int, setup: Setup, options: TrialOptions) -> list[Contest]:
     if number == 5:
         probes = probing.stored_probes(study, setup.configuration.name)
         return votes_or_thinking(setup, [probe for probe in probes if setup.check in (None, probe.check)])
@@ -82,14 +72,14 @@ def _contests(
                 "Each model is reached and priced as it was measured, so prediction 2 takes no --base-url, "
                 "--header or --prices."
             )
-        return models_differ(own, _calibrated(study, resume(other), options))
-    return {1: crossover, 3: chunk_size, 4: note_length}[number](own)
+        return chains.models_differ(own, _calibrated(study, _resume(other, options), options))
+    return {1: chains.crossover, 3: chains.chunk_size, 4: chains.note_length}[number](own)
 
 
-def _calibrated(study: Study, setup: Setup, options: TrialOptions) -> Calibrated:
+def _calibrated(study: Study, setup: Setup, options: TrialOptions) -> chains.Calibrated:
     source = read_source(study, config=setup.configuration.name, check=setup.check, method=options.method)
     goal = replace(source.goal, depth=options.depth or source.goal.depth)
-    return Calibrated(replace(setup, check=source.profile.check), source.profile, goal)
+    return chains.Calibrated(replace(setup, check=source.profile.check), source.profile, goal)
 
 
 def _other(study: Study, setup: Setup, name: str | None) -> Configuration:
@@ -138,10 +128,7 @@ def _verifiers(study: Study, setup: Setup, episodes: int, options: TrialOptions)
     if options.dry_run:
         return probing.dry_run(setup, design, budget, study.spent(setup.configuration.name, _VERIFIER_JOB))
     setup.require_ready(budget)
-
-    async def run(shown: Setup) -> tuple[list[Claim], Spent]:
-        async with open_session(study, shown, _VERIFIER_JOB, budget) as session:
-            return await run_verifiers(session, design), session.ceiling.spent
-
-    with shown_progress(options.progress) as progress:
-        return judge(6, *run_sync(run(replace(setup, progress=progress))))
+    session, claims = run_job(
+        study, setup, _VERIFIER_JOB, budget, options.progress, lambda own: run_verifiers(own, design)
+    )
+    return judge(6, claims, session.ceiling.spent)

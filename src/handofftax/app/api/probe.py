@@ -7,12 +7,11 @@ from typing import Any
 from msgspec import structs
 
 from handofftax.app.api.arguments import as_size
-from handofftax.app.api.loop import run_sync
+from handofftax.app.api.loop import run_job
 from handofftax.app.api.options import MOST_SAMPLES, ConnectionOptions, MeasureOptions
-from handofftax.app.api.setup import make_setup, model_names, spent_so_far, study_folder
+from handofftax.app.api.setup import model_names, setup_to_measure, spent_so_far, study_folder
 from handofftax.app.api.sources import read_source
 from handofftax.app.report.blocks import Block
-from handofftax.app.report.progress import shown_progress
 from handofftax.app.report.words import probe as probe_words
 from handofftax.core.display import Displayable
 from handofftax.core.errors import BadInput, CannotFinish
@@ -23,7 +22,7 @@ from handofftax.jobs import probe as probing
 from handofftax.jobs.budget import DEFAULT_BUDGET, QUICK_BUDGET, Budget
 from handofftax.jobs.configuration import Aim, stored_configurations
 from handofftax.jobs.results import DryRun, Measurement
-from handofftax.jobs.session import Setup, open_session
+from handofftax.jobs.session import Setup
 from handofftax.jobs.study import Study
 
 USUAL_SAMPLES = 9
@@ -49,10 +48,7 @@ class ProbeAnalysis(Displayable):
 def measure_probe(name: ProbeName, options: MeasureOptions) -> Measurement | DryRun:
     models = model_names(options)
     _refuse_what_does_not_apply(name, options, models)
-    setup = make_setup(options.task, options)
-    if not setup.task.labelled:
-        raise BadInput(f"{setup.task.name} has no targets, so nothing can be measured. `run` needs none.")
-    setup.configuration.require_step_check(setup.check)
+    setup = setup_to_measure(options.task, options)
     if name == "batch" and not setup.task.independent:
         raise BadInput("--probe batch is for a file of flat records: this task's steps depend on each other.")
 
@@ -62,13 +58,14 @@ def measure_probe(name: ProbeName, options: MeasureOptions) -> Measurement | Dry
         setup = replace(setup, check=aim.check)
     depth = options.depth or (aim.depth if aim else setup.task.depth)
     usual = MANY_PROBLEMS if options.budget is not None or depth > USUAL_PROBLEMS else USUAL_PROBLEMS
+    samples = options.samples or max(USUAL_SAMPLES, 2 * len(models))
     design = probing.Design(
         name=name,
         setting=setting,
         problems=options.problems or usual,
         depth=depth,
         objective=options.objective or (aim.objective if aim else setup.task.objective),
-        samples=_samples(options.samples, models),
+        samples=as_size("samples", samples, len(models), MOST_SAMPLES),
         ensemble=models if len(models) > 1 else (),
         levels=_thinking_levels(options.levels, setup) if name == "thinking" else (),
         sizes=_batch_sizes(options.levels, setting.steps) if name == "batch" else (),
@@ -78,13 +75,10 @@ def measure_probe(name: ProbeName, options: MeasureOptions) -> Measurement | Dry
         return probing.dry_run(setup, design, budget, spent_so_far(folder, setup, design.job))
 
     setup.require_ready(budget, [*setting.policy.other_models, *design.ensemble])
-    with Study.open(folder, write=True) as study, shown_progress(options.progress) as progress:
-        return run_sync(_probe(study, replace(setup, progress=progress), design, budget))
-
-
-async def _probe(study: Study, setup: Setup, design: probing.Design, budget: Budget) -> Measurement:
-    async with open_session(study, setup, design.job, budget) as session:
-        probe, budget_reached = await probing.run_probe(session, design)
+    with Study.open(folder, write=True) as study:
+        session, (probe, budget_reached) = run_job(
+            study, setup, design.job, budget, options.progress, lambda own: probing.run_probe(own, design)
+        )
     return Measurement(
         study=study.folder,
         config=session.configuration.name,
@@ -144,12 +138,8 @@ def _planned(study: Study, config: str) -> Policy | None:
 
 def _asked_policy(setup: Setup, options: MeasureOptions, aim: Aim | None, depth: int) -> Policy | None:
     chunks, notes = options.chunk, options.note_tokens
-    stated = {
-        "note_prompt": options.note_prompt,
-        "note_model": options.note_model,
-        "keep_recent": options.keep_recent,
-    }
-    shape = {name: value for name, value in stated.items() if value is not None}
+    stated = ("note_prompt", "note_model", "keep_recent")
+    shape = {name: getattr(options, name) for name in stated if name in options.given}
     if max(len(chunks or ()), len(notes or ())) > 1:
         raise BadInput("A probe runs under one design: give one --chunk, and one --note-tokens.")
     if chunks is None:
@@ -166,10 +156,6 @@ def _asked_policy(setup: Setup, options: MeasureOptions, aim: Aim | None, depth:
     )
 
 
-def _samples(given: int | None, models: tuple[str, ...]) -> int:
-    return as_size("samples", given or max(USUAL_SAMPLES, 2 * len(models)), len(models), MOST_SAMPLES)
-
-
 def _thinking_levels(given: tuple[int | str, ...] | None, setup: Setup) -> tuple[int | str, ...]:
     """By default, the study's own budget once, three and five times; or the efforts that most models take."""
     if given:
@@ -181,10 +167,8 @@ def _thinking_levels(given: tuple[int | str, ...] | None, setup: Setup) -> tuple
 
 
 def _batch_sizes(given: tuple[int | str, ...] | None, records: int) -> tuple[int, ...]:
-    sizes = tuple(sorted(as_size("levels", size) for size in given or ())) or (
-        *(size for size in _BATCH_SIZES if size < records),
-        records,
-    )
+    usual = (*(size for size in _BATCH_SIZES if size < records), records)
+    sizes = tuple(sorted(as_size("levels", size) for size in given or usual))
     if max(sizes) > records:
         raise BadInput(
             f"A batch of {max(sizes)} is more than the {records} records of an episode. "

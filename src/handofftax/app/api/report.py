@@ -1,27 +1,20 @@
 """`report`: a study as one HTML file."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from handofftax.app.api.arguments import public
 from handofftax.app.api.options import PlanOptions, ReportOptions
-from handofftax.app.api.report_page import EXAMPLES, page_of_plan, page_of_study
-from handofftax.app.api.writing import require_writable, write_lines
+from handofftax.app.api.report_page import EXAMPLES, page_of_study
+from handofftax.app.api.writing import require_writable, write_image, write_lines
 from handofftax.app.report import chart_files
 from handofftax.app.report.blocks import Block, Verbatim
 from handofftax.core.display import Displayable
-from handofftax.core.errors import BadInput, CannotFinish
+from handofftax.core.errors import BadInput
 from handofftax.jobs.study import Study
-
-if TYPE_CHECKING:
-    from handofftax.app.api.sources import Source
-    from handofftax.app.report.page import Page
-    from handofftax.inference.plan import Plan
 
 FILE_NAME = "report.html"
 
@@ -75,26 +68,12 @@ def report_with(options: ReportOptions) -> Report:
         page = page_of_study(opened, PlanOptions.of(options), quoted)
     html = page.html()
     write_lines(target, [html])
-    drawn = () if figures is None else _write_figures(page, figures)
-    return Report(path=target, figures=drawn, html=html)
+    drawn = []
+    if figures is not None:
+        for chart in page.charts:
+            images = chart_files.images(chart, page.footnote).items()
+            drawn += [write_image(figures / f"{chart.name}.{kind}", image) for kind, image in images]
+    return Report(path=target, figures=tuple(drawn), html=html)
 
 
 report = public(ReportOptions, report_with)
-
-
-def write_report(study: Study, source: Source, plan: Plan, options: PlanOptions) -> Path:
-    """The page for a plan that is already made, from `source` with these `options`."""
-    page = page_of_plan(study, source, plan, options, EXAMPLES)
-    return write_lines(study.folder / FILE_NAME, [page.html()])
-
-
-def _write_figures(page: Page, folder: Path) -> tuple[Path, ...]:
-    written = []
-    for chart in page.charts:
-        for kind, image in chart_files.images(chart, page.footnote).items():
-            written.append(target := require_writable(folder / f"{chart.name}.{kind}"))
-            try:
-                target.write_bytes(image)
-            except OSError as error:
-                raise CannotFinish(f"Cannot write {target}: {error.strerror}.", "cannot_write") from error
-    return tuple(written)

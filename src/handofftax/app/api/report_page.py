@@ -1,19 +1,21 @@
 """What a study's report holds: the planner's answers, and a section for each kind of data that there is."""
 
+import json
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from textwrap import shorten
 
 import msgspec
 
 from handofftax.app.api.options import PlanOptions
 from handofftax.app.api.plan import plan_for
-from handofftax.app.api.report_settings import settings_section, shortened, tuned_settings
-from handofftax.app.api.sources import Source, read_source
-from handofftax.app.api.tune_results import advice_of
+from handofftax.app.api.plan_results import Source
+from handofftax.app.api.sources import advice_of, read_source
 from handofftax.app.paper.predictions.results import PredictionResult
 from handofftax.app.report.display import blocks_of
+from handofftax.app.report.numbers import spending
 from handofftax.app.report.page import Page
 from handofftax.app.report.page.answer import Answer, answer, controls
 from handofftax.app.report.page.chunks import chunk_section, tax_section
@@ -21,8 +23,7 @@ from handofftax.app.report.page.curve import Graded, curve_section, graded_steps
 from handofftax.app.report.page.depth import depth_section
 from handofftax.app.report.page.examples import example_sections
 from handofftax.app.report.page.fits import fit_sections
-from handofftax.app.report.page.parts import Section
-from handofftax.app.report.page.paths import short_command
+from handofftax.app.report.page.parts import Code, Facts, Section, last_part, short_command
 from handofftax.app.report.page.regime import regime_section
 from handofftax.app.report.page.trials import trial_sections
 from handofftax.app.report.page.tuned import tuned_parts
@@ -37,8 +38,18 @@ from handofftax.jobs.fit import saved
 from handofftax.jobs.fit.results import FitResult
 from handofftax.jobs.study import Study
 from handofftax.jobs.trial_results import stored_trials
+from handofftax.jobs.tune import TunedPlan
+from handofftax.jobs.tune.store import load_setup
 
 EXAMPLES = 3
+
+_LONGEST_FACT = 400
+_METHODS = {
+    "posterior": "one likelihood over every graded call",
+    "probes": "the probes' own rates, with no curve",
+    "fit": "fitted to your files",
+    "paper": "the paper's: bins and a cluster bootstrap",
+}
 
 
 def page_of_study(study: Study, options: PlanOptions, examples: int) -> Page:
@@ -51,7 +62,7 @@ def page_of_study(study: Study, options: PlanOptions, examples: int) -> Page:
             raise
         words = Answer(
             headline="What your data show, short of a recommendation.",
-            sentences=[shortened(study, error.message)],
+            sentences=[_shortened(study, error.message)],
         )
         return Page(subject="your data", answer=words, sections=sections)
     return page_of_plan(study, source, plan_for(source, options), options, examples)
@@ -72,9 +83,9 @@ def page_of_plan(study: Study, source: Source, plan: Plan, options: PlanOptions,
             return Answer(headline="No design fits this job.", sentences=[error.message], command=command)
 
     own = answer(plan, _command("plan", study, options))
-    settings = settings_section(source, plan, _command("report", study, options))
+    settings = _settings_section(source, plan, _command("report", study, options))
     return Page(
-        subject=shortened(study, plan.label),
+        subject=_shortened(study, plan.label),
         answer=own,
         controls=controls(plan, own, answer_for),
         basis=plan_words.basis(plan),
@@ -106,7 +117,7 @@ def _tuned_page(study: Study, options: PlanOptions) -> Page:
     curve = curve_section(plan, Graded())
     inferred = ["No step is graded: this curve is inferred from how whole runs ended under each policy."]
     sections = [policies, *([replace(curve, explanation=inferred)] if curve else [])]
-    settings = tuned_settings(study, plan, _command("report", study, options))
+    settings = _tuned_settings(study, plan, _command("report", study, options))
     return Page(
         subject=short_command(plan.label),
         answer=own,
@@ -143,3 +154,83 @@ def _command(name: str, study: Study, options: PlanOptions) -> str:
     folder, here = study.folder.resolve(), Path.cwd().resolve()
     named = folder.relative_to(here).as_posix() if folder.is_relative_to(here) else folder.name
     return shlex.join(["handofftax", name, named, *options.words()])
+
+
+def _settings_section(source: Source, plan: Plan, command: str) -> Section:
+    """`command` is the one that writes this page."""
+    configuration = source.configuration
+    measured = list(_measured(configuration)) if configuration else []
+    if source.observations is not None:
+        steps, served_by = source.observations.steps, source.observations.served_by
+        measured.append(("Served by", ", ".join(last_part(name) for name in served_by if name)))
+        measured.append(("Episodes", f"{len(set(steps.episode.tolist())):,}"))
+    again = configuration.aim.command if configuration and configuration.aim else ""
+    commands = [Code("To measure it again", short_command(again))] * bool(again)
+    return _settings([*measured, *_planned(plan)], [*commands, Code("To write this page", command)])
+
+
+def _tuned_settings(study: Study, plan: TunedPlan, command: str) -> Section:
+    setup = load_setup(study)
+    facts = [
+        ("Agent", short_command(setup.agent)),
+        ("Cases", f"{len(setup.cases):,}, of which {plan.cases:,} were run"),
+        ("Runs", f"{plan.episodes:,}"),
+        ("Seed", setup.seed),
+        ("Baseline", json.dumps(plan.baseline.policy.to_dict(), ensure_ascii=False)),
+        ("Objective", plan.goal.objective),
+        ("Spent", spending(plan.spent)),
+    ]
+    return _settings(facts, [Code("To write this page", command)])
+
+
+def _shortened(study: Study, text: str) -> str:
+    """With the study's own paths cut to their last part, whatever spaces they hold."""
+    values = [str(study.folder)]
+    for own in stored_configurations(study).values():
+        values += [own.settings.model.name, own.settings.task]
+    for value in values:
+        text = text.replace(value, last_part(value))
+    return text
+
+
+def _settings(facts: list[tuple[str, object]], commands: list[Code]) -> Section:
+    known = [(name, shorten(str(value), _LONGEST_FACT)) for name, value in facts if value not in (None, "")]
+    return Section(
+        name="settings",
+        title="Settings",
+        finding="The advice holds for these settings.",
+        explanation=[
+            "Another model, prompt or temperature has another curve. Paths are cut to their last part."
+        ],
+        blocks=[Facts(known), *commands],
+    )
+
+
+def _measured(configuration: Configuration) -> Iterator[tuple[str, object]]:
+    settings, model = configuration.settings, configuration.settings.model
+    yield "Model", last_part(model.name)
+    yield "Server", ", ".join(configuration.base_urls)
+    yield "Task", last_part(settings.task)
+    options = (f"{name} = {last_part(value)}" for name, value in settings.task_settings.items())
+    yield "Task settings", ", ".join(options)
+    yield "Temperature", "the server's own" if model.temperature is None else f"{model.temperature:g}"
+    yield "Thinking", model.thinking
+    yield "Output cap", f"{settings.max_output_tokens:,} tokens a step"
+    if configuration.aim is not None:
+        template = configuration.aim.template
+        yield "Notes written by", template.note_model and last_part(template.note_model)
+        yield "Messages kept", template.keep_recent or None
+
+
+def _planned(plan: Plan) -> Iterator[tuple[str, object]]:
+    profile, goal = plan.profile, plan.goal
+    yield (
+        "Job",
+        f"{goal.depth:,} steps of {profile.step_tokens:,.0f} tokens, on a base of {profile.base_tokens:,.0f}",
+    )
+    yield "Objective", goal.objective
+    yield "Check", profile.check
+    yield "Estimator", _METHODS.get(profile.method, profile.method)
+    yield "Window", f"{plan.window:,} tokens" if plan.window else "unknown"
+    yield "Prices", goal.prices.source if goal.prices else "unknown, so cost is in tokens"
+    yield "Spent on measuring", spending(plan.spent) if plan.spent.calls else None

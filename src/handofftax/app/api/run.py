@@ -1,25 +1,16 @@
 """`run`: do a task's work under a policy."""
 
-from dataclasses import replace
-from pathlib import Path
-
-from msgspec import structs
-
 from handofftax.app.api.arguments import public
-from handofftax.app.api.loop import run_sync
+from handofftax.app.api.loop import run_job
 from handofftax.app.api.options import RunOptions
 from handofftax.app.api.setup import make_setup, study_folder
 from handofftax.app.api.writing import require_writable, write_lines
-from handofftax.app.report.progress import shown_progress
 from handofftax.core.errors import BadInput, BudgetSpent
-from handofftax.core.policy import Assignment
 from handofftax.integrations.policies import load_policy
 from handofftax.jobs import run as work
 from handofftax.jobs.budget import Budget
 from handofftax.jobs.dry_run import expected_outlay, guess_sizes
-from handofftax.jobs.notices import call_notices
 from handofftax.jobs.results import DryRun, RunResult
-from handofftax.jobs.session import Setup, open_session
 from handofftax.jobs.study import Study
 
 
@@ -35,32 +26,23 @@ def run_with(options: RunOptions) -> RunResult | DryRun:
     setup.require_ready(budget, chosen.other_models)
     if (out := options.out) is not None:
         require_writable(out, unless=[setup.configuration.recipe.source, options.policy])
-    with (
-        Study.open(study_folder(setup, options), write=True) as study,
-        shown_progress(options.progress) as progress,
-    ):
-        return run_sync(_run(study, replace(setup, progress=progress), assignments, budget, out))
-
-
-run = public(RunOptions, run_with)
-
-
-async def _run(
-    study: Study, setup: Setup, assignments: list[Assignment], budget: Budget, out: Path | None
-) -> RunResult:
-    job = work.job_name(assignments[0].policy, assignments[0].depth)
-    async with open_session(study, setup, job, budget) as session:
-        session.steps_expected = sum(setup.task.steps_in(each.episode, each.depth) for each in assignments)
-        setup.progress.stage("Running")
-        finished = await session.run(assignments)
-    if out is not None:
-        write_lines(out, work.answer_lines(session, assignments))
-    done = work.summarise(session, assignments)
+    job = work.job_name(chosen, assignments[0].depth)
+    with Study.open(study_folder(setup, options), write=True) as study:
+        session, finished = run_job(
+            study, setup, job, budget, options.progress, lambda own: work.run_all(own, assignments)
+        )
+        if out is not None:
+            write_lines(out, work.answer_lines(session, assignments))
+        done = work.summarise(session, assignments)
+        names = session.grades.check_names()
     if not finished:
         raise BudgetSpent(
             f"The budget of {budget} ran out with {done.episodes} of {len(assignments)} episodes done. "
             "What was bought is kept: the same command with a larger --budget carries on."
         )
-    if (names := session.grades.check_names()) and done.check not in names:
+    if names and done.check not in names:
         raise BadInput(f"This task has no check {done.check!r}. It has: {', '.join(names)}.")
-    return structs.replace(done, warnings=(*done.warnings, *call_notices(study, session.configuration, job)))
+    return done
+
+
+run = public(RunOptions, run_with)

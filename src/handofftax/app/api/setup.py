@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from handofftax.app.api.options import ConnectionOptions, SetupOptions
+from msgspec import structs
+
+from handofftax.app.api.options import ConnectionOptions, SetupOptions, TrialOptions
 from handofftax.core import prices
 from handofftax.core.calls import Connection, ModelSettings, Spent
 from handofftax.core.errors import BadInput
@@ -31,7 +33,7 @@ def make_setup(source: TaskSource | None, options: SetupOptions) -> Setup:
         options=task_options(options),
     )
     task = load_task(recipe, source)
-    connection = make_connection(options)
+    connection = _connection(options)
     model = ModelSettings(
         name=name,
         temperature=task.temperature if options.temperature is None else options.temperature,
@@ -40,7 +42,7 @@ def make_setup(source: TaskSource | None, options: SetupOptions) -> Setup:
         seed=recipe.seed,
         extra_body=options.extra_body or {},
     )
-    base_urls = public_urls(connection)
+    base_urls = _public_urls(connection)
     configuration = Configuration(
         name=options.config or DEFAULT_CONFIG,
         settings=Settings(
@@ -54,13 +56,29 @@ def make_setup(source: TaskSource | None, options: SetupOptions) -> Setup:
         episode_checks=task.episode_checks,
         prices=options.prices or prices.lookup(name, *base_urls[:1]),
     )
-    return Setup(
-        configuration=configuration,
-        task=task,
-        connection=connection,
-        check=_check(task, options.check),
-        ray=options.ray,
+    check = _check(task, options.check)
+    return Setup(configuration=configuration, task=task, connection=connection, check=check, ray=options.ray)
+
+
+def setup_to_measure(source: TaskSource | None, options: SetupOptions) -> Setup:
+    setup = make_setup(source, options)
+    if not setup.task.labelled:
+        raise BadInput(f"{setup.task.name} has no targets, so nothing can be measured. `run` needs none.")
+    setup.configuration.require_step_check(setup.check)
+    return setup
+
+
+def resume_setup(stored: Configuration, options: TrialOptions, check: str | None) -> Setup:
+    """A study's own task and model, reached as the options say, or as they were before."""
+    task = load_task(stored.recipe, options.task)
+    connection = _connection(options, stored.base_urls)
+    configuration = structs.replace(
+        stored,
+        settings=structs.replace(stored.settings, task_settings=dict(task.settings)),
+        base_urls=_public_urls(connection),
+        prices=options.prices or stored.prices,
     )
+    return Setup(configuration=configuration, task=task, connection=connection, check=check, ray=options.ray)
 
 
 def model_names(options: SetupOptions) -> tuple[str, ...]:
@@ -75,7 +93,7 @@ def _absolute(model: str) -> str:
     return f"local/{path.resolve()}" if model.startswith("local/") and path.name and path.exists() else model
 
 
-def make_connection(options: ConnectionOptions, remembered: tuple[str, ...] = ()) -> Connection:
+def _connection(options: ConnectionOptions, remembered: tuple[str, ...] = ()) -> Connection:
     return Connection(
         base_urls=options.base_url or remembered,
         headers=options.header or {},
@@ -87,7 +105,7 @@ def make_connection(options: ConnectionOptions, remembered: tuple[str, ...] = ()
     )
 
 
-def public_urls(connection: Connection) -> tuple[str, ...]:
+def _public_urls(connection: Connection) -> tuple[str, ...]:
     """Without the user name, password and query, any of which may be a key."""
     try:
         parts = [urlsplit(url) for url in connection.base_urls]

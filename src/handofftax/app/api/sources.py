@@ -1,15 +1,15 @@
-"""What a study knows, ready for planning."""
+"""What a study knows: a source to plan from, or for a tuned study the plan itself."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import cast
 
+from handofftax.app.api.options import PlanOptions
+from handofftax.app.api.plan_results import Advice, Source
 from handofftax.core import prices
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.inference import estimate as estimation
-from handofftax.inference.observations import Observations
 from handofftax.inference.plan import Goal
 from handofftax.inference.plan.joint import profile_of_probes
 from handofftax.inference.probes import Probe
@@ -21,24 +21,7 @@ from handofftax.jobs.fit.parts import combined, latest
 from handofftax.jobs.notices import calibration_notices
 from handofftax.jobs.probe import stored_probes
 from handofftax.jobs.study import DEFAULT_CONFIG, Study
-
-
-@dataclass(frozen=True, kw_only=True)
-class Source:
-    profile: Profile
-    goal: Goal
-    """What the study was last measured for."""
-    spent: Spent
-    label: str
-    configuration: Configuration | None = None
-    observations: Observations | None = None
-
-
-def from_study(
-    folder: str | Path, *, config: str | None = None, check: str | None = None, method: str | None = None
-) -> Source:
-    with Study.open(folder) as study:
-        return read_source(study, config=config, check=check, method=method)
+from handofftax.jobs.tune import TunedPlan, tuned_plan
 
 
 def read_source(
@@ -93,9 +76,10 @@ def _measured(study: Study, config: str | None, check: str | None, method: str |
         observations, method=cast("estimation.Method", method or aim.method), seed=configuration.recipe.seed
     )
     notices = calibration_notices(study, configuration, observations)
+    probes, left_out = _under(profile.check, stored_probes(study, configuration.name))
     host = configuration.base_urls[:1]
     return Source(
-        profile=_with_probes(replace(profile, caveats=(*notices, *profile.caveats)), study, configuration),
+        profile=replace(profile, probes=probes, caveats=(*notices, *profile.caveats, *left_out)),
         goal=Goal(
             depth=aim.depth,
             objective=aim.objective,
@@ -111,11 +95,6 @@ def _measured(study: Study, config: str | None, check: str | None, method: str |
         configuration=configuration,
         observations=observations,
     )
-
-
-def _with_probes(profile: Profile, study: Study, configuration: Configuration) -> Profile:
-    probes, caveats = _under(profile.check, stored_probes(study, configuration.name))
-    return replace(profile, probes=probes, caveats=(*profile.caveats, *caveats))
 
 
 def _from_probes_alone(study: Study, configuration: Configuration, check: str | None) -> tuple[Profile, Goal]:
@@ -147,3 +126,32 @@ def _under(check: str, probes: tuple[Probe, ...]) -> tuple[tuple[Probe, ...], li
         if probe.check != check
     ]
     return tuple(probe for probe in probes if probe.check == check), caveats
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class TunedAdvice(TunedPlan, Advice):
+    """The `Advice` for a user's own agent, from `tune`, or from `plan` on its study.
+
+    Attributes:
+        baseline: The option for today's policy. `cheaper` is set against it.
+        against_baseline: The choice's `gain` in success over it, and its `saving`.
+        margin: The points of success that the choice was allowed to lose, if it was sought by cost.
+        extra_steps: The steps that one handoff adds to a run.
+        detectable: The difference from the baseline that these runs would detect four times in five.
+        episodes: The runs that it rests on.
+        cases: The different cases among them.
+    """
+
+    __repr__ = Advice.__repr__
+
+
+def advice_of(study: Study, options: PlanOptions) -> TunedAdvice:
+    """`options` are those of `plan`, of which few apply."""
+    options.refuse(
+        [name for name in options.given if name not in ("objective", "margin")],
+        "A study made by `tune` is of one agent's own job, so it takes no {}. "
+        "For a what-if, export it --to profile and plan from that.",
+    )
+    return TunedAdvice(
+        **vars(tuned_plan(study, objective=options.objective, margin=options.margin)), study=study.folder
+    )

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from handofftax.app.api.arguments import public
-from handofftax.app.api.loop import run_sync
+from handofftax.app.api.loop import run_job
 from handofftax.app.api.options import PlanOptions, TrialOptions
 from handofftax.app.api.plan import plan_for
-from handofftax.app.api.setup import make_connection, public_urls
+from handofftax.app.api.setup import resume_setup
 from handofftax.app.api.sources import read_source
-from handofftax.app.report.progress import shown_progress
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import ONE_AGENT
 from handofftax.inference.plan import forecast_policy
@@ -22,13 +20,9 @@ from handofftax.integrations.policies import load_policy
 from handofftax.jobs import trial as trials
 from handofftax.jobs import tune as tuning
 from handofftax.jobs.budget import Budget
-from handofftax.jobs.configuration import Configuration
 from handofftax.jobs.notices import call_notices
 from handofftax.jobs.results import DryRun, TrialResult
-from handofftax.jobs.session import Setup, open_session
 from handofftax.jobs.study import Study
-from handofftax.jobs.trial_results import Frozen
-from handofftax.tasks.loading import load_task
 
 if TYPE_CHECKING:
     from handofftax.app.paper.predictions.results import PredictionResult
@@ -62,11 +56,7 @@ def trial_with(options: TrialOptions) -> TrialResult | PredictionResult | DryRun
         if prediction is not None:
             from handofftax.app.api.prediction import try_prediction
 
-            def resume(stored: Configuration) -> Setup:
-                measured = stored.aim.check if stored.aim else None
-                return resume_setup(stored, options, options.check or measured)
-
-            return try_prediction(opened, prediction, resume, options)
+            return try_prediction(opened, prediction, options)
 
         source = read_source(opened, config=options.config, check=options.check, method=options.method)
         if source.configuration is None:
@@ -84,34 +74,12 @@ def trial_with(options: TrialOptions) -> TrialResult | PredictionResult | DryRun
 
         budget = options.budget or Budget()
         setup.require_ready(budget, [model for policy in arms for model in policy.other_models])
-        with shown_progress(options.progress) as progress:
-            return run_sync(_trial(opened, replace(setup, progress=progress), frozen, episodes, budget))
+        job = trials.store(opened, setup, frozen)
+        session, result = run_job(
+            opened, setup, job, budget, options.progress, lambda own: trials.run_trial(own, frozen, episodes)
+        )
+        notices = call_notices(opened, session.configuration, job)
+        return structs.replace(result, warnings=(*result.warnings, *notices))
 
 
 trial = public(TrialOptions, trial_with)
-
-
-def resume_setup(stored: Configuration, options: TrialOptions, check: str | None) -> Setup:
-    """A study's own task and model, reached as the options say, or as they were before."""
-    loaded = load_task(stored.recipe, options.task)
-    connection = make_connection(options, stored.base_urls)
-    configuration = structs.replace(
-        stored,
-        settings=structs.replace(stored.settings, task_settings=dict(loaded.settings)),
-        base_urls=public_urls(connection),
-        prices=options.prices or stored.prices,
-    )
-    return Setup(
-        configuration=configuration, task=loaded, connection=connection, check=check, ray=options.ray
-    )
-
-
-async def _trial(
-    study: Study, setup: Setup, frozen: Frozen, episodes: int | None, budget: Budget
-) -> TrialResult:
-    job = trials.store(study, setup, frozen)
-    async with open_session(study, setup, job, budget) as session:
-        result = await trials.run_trial(session, frozen, episodes)
-    return structs.replace(
-        result, warnings=(*result.warnings, *call_notices(study, session.configuration, job))
-    )

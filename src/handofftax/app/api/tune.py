@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from handofftax.app.api.arguments import public
 from handofftax.app.api.loop import run_sync
 from handofftax.app.api.options import PlanOptions, SpendOptions, TrialOptions, TuneOptions
-from handofftax.app.api.tune_results import TunedAdvice, advice_of
+from handofftax.app.api.sources import TunedAdvice, advice_of
 from handofftax.app.report.progress import shown_progress
 from handofftax.core import prices
 from handofftax.core.errors import BadInput
@@ -31,16 +31,7 @@ DEFAULT_CONCURRENCY = 4
 DEFAULT_TIMEOUT = 1800.0
 
 _SHAPING = ("threshold", "chunk", "note_tokens", "strategy", "note_model", "note_prompt", "keep_recent")
-_TRIAL_OPTIONS = (
-    "study",
-    "task",
-    "baseline",
-    "policies",
-    "episodes",
-    "concurrency",
-    "timeout",
-    *SpendOptions.declared,
-)
+_FOR_TRIALS = ("study", "task", "baseline", "policies", "episodes", "concurrency", "timeout")
 
 
 def tune_with(options: TuneOptions) -> TunedAdvice | DryRun:
@@ -93,7 +84,7 @@ tune = public(TuneOptions, tune_with)
 
 def confirm(options: TrialOptions) -> TrialResult | DryRun:
     """`trial` on a tuned study. `task` is needed where the study's agent was a Python function."""
-    unused = [name for name in options.given if name not in _TRIAL_OPTIONS]
+    unused = [name for name in options.given if name not in (*_FOR_TRIALS, *SpendOptions.declared)]
     options.refuse(unused, "This study runs your own agent, so {} does not apply.")
     agent, baseline = options.task, options.baseline
     budget = options.budget or Budget()

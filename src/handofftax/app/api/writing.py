@@ -41,3 +41,12 @@ def write_lines(path: str | Path, lines: Iterable[str]) -> Path:
             with suppress(OSError):
                 draft.unlink()
     return target
+
+
+def write_image(path: Path, image: bytes) -> Path:
+    target = require_writable(path)
+    try:
+        target.write_bytes(image)
+    except OSError as error:
+        raise CannotFinish(f"Cannot write {target}: {error.strerror}.", "cannot_write") from error
+    return target

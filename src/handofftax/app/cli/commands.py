@@ -57,14 +57,9 @@ def _command(kind: type[Parsed]) -> Callable[[Callable[[Parsed], None]], Callabl
 def advise(options: declared.AdviseOptions) -> None:
     """Measure, plan and report. With no arguments, the quick task on the embedded model."""
     from handofftax.app.api.advise import advise_with
-    from handofftax.jobs.results import DryRun
 
-    if isinstance(result := advise_with(options), DryRun):
-        output.show(result)
-        return
     # The study remembers the other options, so the next commands need not repeat them.
-    show_advice(result, PlanOptions.of(options, ChoiceOptions.declared))
-    output.show_lines([f"The report is at {result.report}"])
+    show_advice(advise_with(options), PlanOptions.of(options, ChoiceOptions.declared))
 
 
 @_command(declared.MeasureOptions)
@@ -83,12 +78,8 @@ def measure(options: declared.MeasureOptions) -> None:
 def plan(options: declared.PlanCall) -> None:
     """Forecast every design and choose one, with no model call."""
     from handofftax.app.api.plan import plan_with
-    from handofftax.app.api.plan_results import Advice
 
-    if isinstance(result := plan_with(options), Advice):
-        show_advice(result, PlanOptions.of(options))
-    else:
-        output.show(result)
+    show_advice(plan_with(options), PlanOptions.of(options))
 
 
 @_command(declared.TrialOptions)
@@ -133,12 +124,8 @@ def tune(options: declared.TuneOptions) -> None:
     and usage. The same command again resumes; a larger limit adds to the study.
     """
     from handofftax.app.api.tune import tune_with
-    from handofftax.jobs.results import DryRun
 
-    if isinstance(result := tune_with(options), DryRun):
-        output.show(result)
-    else:
-        show_advice(result, PlanOptions())
+    show_advice(tune_with(options), PlanOptions())
 
 
 @_command(declared.ReportOptions)
@@ -163,7 +150,7 @@ def export(options: declared.ExportOptions) -> None:
     elif exported.out is None:
         sys.stdout.write(exported.text)
     else:
-        output.show_lines([f"Wrote {exported.out}"])
+        output.show_line(f"Wrote {exported.out}")
 
 
 class _PaperFlags(declared.PaperOptions):

@@ -14,6 +14,7 @@ from handofftax.app.cli import output
 
 if TYPE_CHECKING:
     from handofftax.app.api.plan_results import Advice
+    from handofftax.core.display import Displayable
     from handofftax.jobs.configuration import Configuration
 
 _SHARED_WITH_TRIAL = ("depth", "objective", "chunk", "note_tokens", "method", "check", "target", "job_budget")
@@ -33,24 +34,22 @@ def on_study(command: str, study: str | Path, config: str | None = None, *more: 
     return shlex.join(["handofftax", command, str(study), *named, *more])
 
 
-def show_advice(advice: Advice, options: PlanOptions) -> None:
-    """The plan, and what to type next. `options` are those that shaped it."""
-    output.show(advice)
-    output.show_commands(_next_commands(advice, options))
+def show_advice(result: Displayable, options: PlanOptions) -> None:
+    """A result, and after a plan what to type next. `options` are those that shaped it."""
+    from handofftax.app.api.plan_results import Advice
+
+    output.show(result)
+    if isinstance(result, Advice):
+        output.show_commands(_next_commands(result, options))
+        if result.report:
+            output.show_line(f"The report is at {result.report}")
 
 
 def _next_commands(advice: Advice, options: PlanOptions) -> Iterator[tuple[str, str]]:
     configuration, study = advice.configuration, advice.study
     if study is not None and advice.profile.method == "outcomes":
-        yield (
-            "To confirm it",
-            on_study(
-                "trial",
-                study,
-                None,
-                *(["--policy", json.dumps(advice.policy.to_dict())] if options.given else []),
-            ),
-        )
+        chosen = ["--policy", json.dumps(advice.policy.to_dict())] if options.given else []
+        yield "To confirm it", on_study("trial", study, None, *chosen)
         yield "To use it", on_study("export", study, None, *options.words(), "--to", "policy")
         return
     if study is None or configuration is None:

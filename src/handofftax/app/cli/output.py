@@ -65,9 +65,9 @@ def show_error(code: str, message: str) -> None:
     print(harmless(message if code == "interrupted" else f"Error: {message}"), file=sys.stderr)
 
 
-def show_lines(lines: Iterable[str]) -> None:
+def show_line(line: str) -> None:
     """Words for a person, unwrapped so that a path can be copied."""
     if not wants_json():
         from handofftax.app.report.console import harmless
 
-        print("\n".join(map(harmless, lines)))
+        print(harmless(line))

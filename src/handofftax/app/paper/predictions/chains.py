@@ -77,18 +77,12 @@ class Calibrated:
     def contest(self, words: str, depth: int, better: tuple[int, int], worse: tuple[int, int]) -> Contest:
         """A design is a chunk and a note length. It binds if the draws are sure of it."""
         known = {note.note_tokens: note for note in self.profile.handoffs}
-        measured = all(length in known for _, length in (better, worse))
-        sure = (
-            measured
-            and np.mean(
-                self.loss(depth, better[0], known[better[1]]) < self.loss(depth, worse[0], known[worse[1]])
-            )
-            >= SURE
-        )
+        sure = False
+        if all(length in known for _, length in (better, worse)):
+            less, more = (self.loss(depth, chunk, known[length]) for chunk, length in (better, worse))
+            sure = bool(np.mean(less < more) >= SURE)
         ours, theirs = (self._policy(depth, *design) for design in (better, worse))
-        return Contest(
-            words=words, setup=self.setup, depth=depth, better=ours, worse=theirs, binding=bool(sure)
-        )
+        return Contest(words=words, setup=self.setup, depth=depth, better=ours, worse=theirs, binding=sure)
 
     def one_agent_wins(self, depth: int, where: str = "") -> Contest:
         note = self.best[0].note_tokens

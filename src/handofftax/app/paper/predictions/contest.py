@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from handofftax.app.paper.predictions.results import Claim
 from handofftax.core.calls import Spent
@@ -38,14 +39,9 @@ class Contest:
     binding: bool = True
 
     def pairs(self, number: int, place: int, episodes: int) -> list[tuple[Assignment, Assignment]]:
+        run = partial(Assignment, depth=self.depth)
         pool = held_out(self.setup, number, place)[:episodes]
-        return [
-            (
-                Assignment(episode=n, depth=self.depth, policy=self.better),
-                Assignment(episode=n, depth=self.depth, policy=self.worse),
-            )
-            for n in pool
-        ]
+        return [(run(episode=n, policy=self.better), run(episode=n, policy=self.worse)) for n in pool]
 
 
 def held_out(setup: Setup, number: int, place: int = 0) -> Sequence[int]:
@@ -62,16 +58,14 @@ async def run_contests(
         usd=budget.usd and budget.usd / parts,
         seconds=budget.seconds and budget.seconds / parts,
     )
-    claims, spent = [], []
+    claims, spent = [], Spent(usd=0.0)
     for place, contest in enumerate(contests):
         job = f"prediction-{number}.{place + 1} depth={contest.depth}"
         async with open_session(study, contest.setup, job, share) as session:
             contest.setup.progress.stage(f"Claim {place + 1} of {parts}")
             claims.append(await _claim(session, contest, contest.pairs(number, place, episodes)))
-        spent.append(session.ceiling.spent)
-    counts = ("calls", "prompt_tokens", "output_tokens", "faults", "cached_tokens")
-    usd = None if any(each.usd is None for each in spent) else sum(each.usd or 0 for each in spent)
-    return claims, Spent(usd=usd, **{name: sum(getattr(each, name) for each in spent) for name in counts})
+        spent += session.ceiling.spent
+    return claims, spent
 
 
 async def _claim(session: Session, contest: Contest, pairs: Sequence[tuple[Assignment, Assignment]]) -> Claim:

@@ -1,5 +1,6 @@
 """Predictions 5 and 6: votes against thinking, and where a verifier does best."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -35,10 +36,8 @@ def votes_or_thinking(setup: Setup, probes: Sequence[Probe]) -> list[Contest]:
     if not votes:
         raise Untestable("The probe took too few samples for a vote. Probe with --samples 3 or more.")
     vote, level = _equal_budgets(votes, thinking.rules[1:])
-    voting, thinker = (
-        replace(vote.policy, vote_rule="majority"),
-        replace(samples.setting.policy, thinking=level),
-    )
+    voting = replace(vote.policy, vote_rule="majority")
+    thinker = replace(samples.setting.policy, thinking=level)
     depth = setup.task.steps_in(0, max(samples.setting.steps, min(_SHORTEST_RUN, samples.depth)))
     names = f"a majority of {voting.votes}", f"one call at thinking {level}"
     if known.votes.value < known.thinking.value:
@@ -48,19 +47,16 @@ def votes_or_thinking(setup: Setup, probes: Sequence[Probe]) -> list[Contest]:
     else:
         sure = known.winner == "thinking"
         words, better, worse = " beats ".join(reversed(names)), thinker, voting
-    contests = [Contest(words=words, setup=setup, depth=depth, better=better, worse=worse, binding=sure)]
+    own = Contest(words=words, setup=setup, depth=depth, better=better, worse=worse, binding=sure)
+    contests = [own]
     for mixed in (probe for probe in probes if probe.ensemble and probe.setting == samples.setting):
-        if vote_floor(mixed).value < known.votes.value:
-            contests.append(
-                Contest(
-                    words=f"{names[0]} from {' and '.join(mixed.ensemble)} beats one model's",
-                    setup=setup,
-                    depth=depth,
-                    better=replace(voting, ensemble=mixed.ensemble),
-                    worse=voting,
-                    binding=(vote_floor(mixed).high or 0) < (known.votes.low or 0),
-                )
+        if (floor := vote_floor(mixed)).value < known.votes.value:
+            words = f"{names[0]} from {' and '.join(mixed.ensemble)} beats one model's"
+            better, sure = (
+                replace(voting, ensemble=mixed.ensemble),
+                (floor.high or 0) < (known.votes.low or 0),
             )
+            contests.append(dataclasses.replace(own, words=words, better=better, worse=voting, binding=sure))
     return contests
 
 
@@ -95,15 +91,8 @@ async def run_verifiers(session: Session, design: Design) -> list[Claim]:
         growth = paired_comparison(
             tally.by_episode(gap * np.where(heavy, 1 / heavy.mean(), -1 / (~heavy).mean())), sizes
         ).gain
-    return [
-        Claim(
-            words="a fresh verifier beats a self-check",
-            gain=tally.saving("fresh", "self"),
-            episodes=len(sizes),
-        ),
-        Claim(
-            words=f"its lead is larger above {np.median(loads):,.0f} tokens than below",
-            gain=growth,
-            episodes=len(sizes),
-        ),
-    ]
+    leads = {
+        "a fresh verifier beats a self-check": tally.saving("fresh", "self"),
+        f"its lead is larger above {np.median(loads):,.0f} tokens than below": growth,
+    }
+    return [Claim(words=words, gain=gain, episodes=len(sizes)) for words, gain in leads.items()]

@@ -15,8 +15,7 @@ from markupsafe import Markup
 from handofftax.app.report.charts import PALETTE, Chart, Point
 from handofftax.app.report.console import harmless
 from handofftax.app.report.page.answer import Answer, Controls
-from handofftax.app.report.page.parts import Section
-from handofftax.app.report.page.paths import without_paths
+from handofftax.app.report.page.parts import Section, without_paths
 
 _INTERVAL = re.compile(r"(?<= )([(\[][-+\d][-+\d.,%e to]*[)\]])$")
 _HYPHENATED = re.compile(r"(?<= )(--[a-z-]{1,24}|[\d,]{1,12}-token)\b")

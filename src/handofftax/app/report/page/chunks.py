@@ -4,24 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from handofftax.app.report.charts import (
-    Axis,
-    Chart,
-    Dot,
-    Dots,
-    Label,
-    Line,
-    Marker,
-    linear,
-    logarithmic,
-    rows,
-    share_axis,
-    short,
-    tone,
-)
+from handofftax.app.report import charts
+from handofftax.app.report.charts import Axis, Chart, Dot, Dots, Line, Marker, linear, logarithmic, tone
 from handofftax.app.report.numbers import cost, counted, nats, rate_words, share
 from handofftax.app.report.page.answer import is_plain, measure_words
-from handofftax.app.report.page.parts import Section, extent
+from handofftax.app.report.page.parts import Section, extent, listing
 from handofftax.app.report.words.plan import designs
 from handofftax.app.report.words.policy import describe
 from handofftax.core.estimates import Estimate
@@ -51,7 +38,7 @@ def chunk_section(plan: Plan) -> Section | None:
         *extent([plan.rate(option) for option in (plan.single, *families[0])]),
         *(plan.rate(option).value for option in chains),
     ]
-    rate_axis = share_axis(measure_words(plan), rates, near_one=True)
+    rate_axis = charts.share_axis(measure_words(plan), rates, near_one=True)
 
     def bill(option: Option) -> Estimate:
         return Estimate(option.cost, None, None)
@@ -141,19 +128,10 @@ def tax_section(plan: Plan) -> Section | None:
         return None
     x = linear("Nats lost at each handoff", extent(taxes))
     others = iter(range(1, len(handoffs)))
-    dots, labels = [], []
-    for row, (handoff, tax) in enumerate(zip(handoffs, taxes, strict=True)):
+    entries = []
+    for handoff, tax in zip(handoffs, taxes, strict=True):
         colour = tone(0 if handoff.note_tokens == best.policy.note_tokens else next(others))
-        dots.append(Dots("", colour, [Dot.level(tax, row + 0.68, nats(tax))]))
-        labels.append(Label((x.low, row + 0.28), f"{_written(handoff)}: {nats(tax)}"))
-    chart = Chart(
-        name="tax",
-        title="Handoff tax, against note length",
-        x=x,
-        y=rows(len(handoffs)),
-        dots=dots,
-        labels=labels,
-    )
+        entries.append((f"{_written(handoff)}: {nats(tax)}", colour, tax, nats(tax)))
     return Section(
         name="tax",
         title="Handoff tax",
@@ -165,7 +143,7 @@ def tax_section(plan: Plan) -> Section | None:
             *["To compare other lengths, measure with --note-tokens 150,300,600."]
             * (len(plan.profile.handoffs) == 1 and plan.spent.calls > 0),
         ],
-        charts=[chart],
+        charts=[listing("tax", "Handoff tax, against note length", x, entries)],
     )
 
 
@@ -190,5 +168,5 @@ def _written(handoff: HandoffCost) -> str:
 
 def _dollars(usd: float) -> str:
     if usd.is_integer():
-        return f"${short(usd)}"
+        return f"${charts.short(usd)}"
     return f"${usd:.2f}" if round(usd, 2) == usd else f"${usd:.10f}".rstrip("0")

@@ -125,15 +125,10 @@ def _distinct(by_check: Mapping[str, Sequence[Point]], first: str) -> dict[str, 
 
 
 def _by_definition(distinct: Mapping[str, Sequence[Point]], beside: Chart) -> Chart:
-    lines = [
-        Line(
-            name,
-            tone(number) if number else "ink",
-            [(point.load, point.failure.value) for point in points],
-            tips=[_tip(point) for point in points],
-        )
-        for number, (name, points) in enumerate(distinct.items())
-    ]
+    lines = []
+    for number, (name, points) in enumerate(distinct.items()):
+        heights = [(point.load, point.failure.value) for point in points]
+        lines.append(Line(name, tone(number) if number else "ink", heights, tips=[*map(_tip, points)]))
     y = share_axis("Steps that fail", [height for line in lines for _, height in line.points])
     return Chart(name="checks", title="The same steps, under each check", x=beside.x, y=y, lines=lines)
 

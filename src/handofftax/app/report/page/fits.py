@@ -6,22 +6,10 @@ from dataclasses import replace
 from msgspec import structs
 
 from handofftax.app.report.blocks import GAP, Aside, Headline
-from handofftax.app.report.charts import (
-    Chart,
-    Dot,
-    Dots,
-    Label,
-    Line,
-    linear,
-    logarithmic,
-    rows,
-    share_axis,
-    tone,
-)
+from handofftax.app.report.charts import Chart, Dots, Line, linear, logarithmic, share_axis, tone
 from handofftax.app.report.numbers import rate_words
 from handofftax.app.report.page.curve import LOAD, dots
-from handofftax.app.report.page.parts import Section, extent
-from handofftax.app.report.page.paths import last_part
+from handofftax.app.report.page.parts import Section, extent, last_part, listing
 from handofftax.app.report.words import fit as fit_words
 from handofftax.core.estimates import Estimate
 from handofftax.jobs.fit.results import FitResult
@@ -74,16 +62,10 @@ def _votes(fit: FitResult, name: str) -> Iterator[Chart]:
         "Plurality": samples.plurality,
         "Best possible pick": samples.pass_at,
     }
-    lines = [
-        Line(
-            rule,
-            tone(n),
-            [(k, 1 - right) for k, right in by_k.items()],
-            tips=[f"{k}: {1 - r:.1%}" for k, r in by_k.items()],
-        )
-        for n, (rule, by_k) in enumerate(rules.items())
-        if by_k
-    ]
+    lines = []
+    for number, (rule, by_k) in enumerate(rules.items()):
+        if points := [(k, 1 - right) for k, right in (by_k or {}).items()]:
+            lines.append(Line(rule, tone(number), points, tips=[f"{k}: {wrong:.1%}" for k, wrong in points]))
     x = logarithmic("Samples of each problem", [1, max(2, *samples.pass_at)])
     floor = Line.through("Floor of a majority", "grey", [x.low, x.high], [samples.vote_floor] * 2)
     heights = [height for line in (*lines, floor) for _, height in (*line.points, *line.band)]
@@ -101,12 +83,8 @@ def _thinking(fit: FitResult, name: str) -> Iterator[Chart]:
     if len(points) > 1:
         words = [f"{p.budget:,} tokens" if isinstance(p.budget, int) else p.budget for p in points]
         title = "Failure, had thinking been cut off" if fit.cutoffs else "Failure, against thinking"
-        yield _listed(
-            f"{name}-thinking",
-            title,
-            "Trials that fail",
-            [*zip(words, [p.failure for p in points], strict=True)],
-        )
+        rates = [(budget, point.failure) for budget, point in zip(words, points, strict=True)]
+        yield _listed(f"{name}-thinking", title, "Trials that fail", rates)
 
 
 def _arms(fit: FitResult, name: str) -> Iterator[Chart]:
@@ -119,31 +97,17 @@ def _thresholds(fit: FitResult, name: str) -> Iterator[Chart]:
     limited = [(each.compact_at_tokens, each) for each in fit.thresholds if each.compact_at_tokens]
     if len(limited) > 1:
         points = sorted((float(size), each.saving) for size, each in limited)
+        tips = [f"{size:,.0f} tokens: {saving:.0%}" for size, saving in points]
         yield Chart(
             name=f"{name}-saving",
             title="Saving, had the runs compacted",
             x=logarithmic("Compacting at, in tokens", [size for size, _ in points]),
             y=linear("Saved", [saving for _, saving in points], lambda saving: f"{100 * saving:.4g}%"),
-            lines=[
-                Line(
-                    "", "blue", points, tips=[f"{size:,.0f} tokens: {saving:.0%}" for size, saving in points]
-                )
-            ],
+            lines=[Line("", "blue", points, tips=tips)],
         )
 
 
 def _listed(name: str, title: str, measure: str, rates: list[tuple[str, Estimate]]) -> Chart:
     """One row for each named rate."""
     x = share_axis(measure, extent([rate for _, rate in rates]))
-    return Chart(
-        name=name,
-        title=title,
-        x=x,
-        y=rows(len(rates)),
-        dots=[
-            Dots(
-                "", "blue", [Dot.level(rate, n + 0.68, rate_words(rate)) for n, (_, rate) in enumerate(rates)]
-            )
-        ],
-        labels=[Label((x.low, n + 0.28), words) for n, (words, _) in enumerate(rates)],
-    )
+    return listing(name, title, x, [(words, "blue", rate, rate_words(rate)) for words, rate in rates])

@@ -1,10 +1,7 @@
 """A study of the user's own agent. Its policies were run whole, so there is no other job to forecast."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -17,9 +14,7 @@ from handofftax.app.report.words import tuned
 from handofftax.app.report.words.policy import describe
 from handofftax.core.policy import Policy
 from handofftax.inference.plan import Option
-
-if TYPE_CHECKING:
-    from handofftax.jobs.tune import TunedPlan
+from handofftax.jobs.tune import TunedPlan
 
 _MEASURE = "Runs that succeed"
 
@@ -32,7 +27,7 @@ def tuned_parts(plan: TunedPlan, command: str) -> tuple[Answer, Section]:
         title="Policies",
         finding=f"Policies tried: {len(tried):,}, in {counted(plan.episodes, 'run')}.",
         explanation=[tuned.basis(plan)],
-        charts=[*_by_threshold(plan), _value(plan)],
+        charts=[*_by_threshold(plan), _value(plan, tried)],
         blocks=[tuned.policies(plan)],
     )
     return replace(answer, measure=_MEASURE, remark=""), section
@@ -64,10 +59,9 @@ def _by_threshold(plan: TunedPlan) -> Iterator[Chart]:
         name = describe(shape).partition(", ")[2] or shape.handoff
         lines.append(Line(name, tone(number), sorted((size, o.success.value) for size, o in family)))
         dots.append(Dots("", tone(number), [Dot.upright(size, o.success, _tip(o)) for size, o in family]))
-    alone = plan.single.success.value
-    lines += [Line("One agent", "orange", [(x.low, alone), (x.high, alone)], dashed=True)] * bool(
-        plan.single.episodes
-    )
+    if plan.single.episodes:
+        alone = plan.single.success.value
+        lines.append(Line("One agent", "orange", [(x.low, alone), (x.high, alone)], dashed=True))
     y = share_axis(_MEASURE, extent([option.success for option in plan.options]))
     yield Chart(name="thresholds", title="Success, against the threshold", x=x, y=y, lines=lines, dots=dots)
 
@@ -76,19 +70,13 @@ def _tip(option: Option) -> str:
     return f"{describe(option.policy)}: {rate_words(option.success)}"
 
 
-def _value(plan: TunedPlan) -> Chart:
-    tried = [option for option in plan.options if option.episodes]
-
+def _value(plan: TunedPlan, tried: Sequence[Option]) -> Chart:
     def dots(options: list[Option]) -> list[Dot]:
         return [Dot.upright(o.cost, o.success, _tip(o)) for o in options]
 
+    others = [option for option in tried if option not in (plan.choice, plan.baseline)]
     groups = [
-        Dots(
-            "Other policies",
-            "grey",
-            dots([o for o in tried if o not in (plan.choice, plan.baseline)]),
-            "hollow",
-        ),
+        Dots("Other policies", "grey", dots(others), "hollow"),
         Dots("Baseline", "orange", dots([plan.baseline] * (plan.baseline != plan.choice))),
         Dots("The choice", "blue", dots([plan.choice]), "large"),
     ]

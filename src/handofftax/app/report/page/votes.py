@@ -33,8 +33,8 @@ def votes_section(probes: Sequence[Probe]) -> Section | None:
             for n, rules in enumerate(ordered.values())
         ],
         dots=[
-            *(Dots(name, tone(n), _dots(rules)) for n, (name, rules) in enumerate(ordered.items())),
-            Dots("One plain call", "ink", _dots(plain), "hollow"),
+            *(Dots(name, tone(n), [*map(_dot, rules)]) for n, (name, rules) in enumerate(ordered.items())),
+            Dots("One plain call", "ink", [*map(_dot, plain)], "hollow"),
         ],
     )
     least = min(rule.failure.value for rule in every)
@@ -65,12 +65,6 @@ def _tokens(rule: Rule) -> float:
     return rule.prompt_tokens + rule.output_tokens
 
 
-def _dots(rules: Sequence[Rule]) -> list[Dot]:
-    return [
-        Dot.upright(
-            _tokens(r),
-            r.failure,
-            f"{rule_name(r.policy)}: {rate_words(r.failure)}, {amount(_tokens(r))} tokens",
-        )
-        for r in rules
-    ]
+def _dot(rule: Rule) -> Dot:
+    tip = f"{rule_name(rule.policy)}: {rate_words(rule.failure)}, {amount(_tokens(rule))} tokens"
+    return Dot.upright(_tokens(rule), rule.failure, tip)
