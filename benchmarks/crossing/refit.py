@@ -12,7 +12,7 @@ from handofftax.inference.estimate import estimate
 from handofftax.inference.plan import Goal, forecast_policy
 from handofftax.integrations.policies import load_policy
 from handofftax.jobs.study import DEFAULT_CONFIG, Study
-from handofftax.jobs.trial_results import stored_trials
+from handofftax.jobs.trial import stored_trials
 
 
 def misses(study):

@@ -11,8 +11,14 @@ from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.policy import Assignment, Policy
 from handofftax.inference import estimate as estimation
 from handofftax.inference.estimate import bootstrap
-from handofftax.inference.estimate.bootstrap import bin_starts, binned_curve, paired_tax, single_agent_steps
-from handofftax.inference.estimate.resampling import Resampling, interval
+from handofftax.inference.estimate.bootstrap import (
+    Resampling,
+    bin_starts,
+    binned_curve,
+    interval,
+    paired_tax,
+    single_agent_steps,
+)
 from handofftax.inference.plan import Goal, make_plan
 from tests.inference.estimate.paired_runs import Truth, paper_design, play
 

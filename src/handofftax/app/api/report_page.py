@@ -37,7 +37,7 @@ from handofftax.jobs.configuration import Configuration, stored_configurations
 from handofftax.jobs.fit import saved
 from handofftax.jobs.fit.results import FitResult
 from handofftax.jobs.study import Study
-from handofftax.jobs.trial_results import stored_trials
+from handofftax.jobs.trial import stored_trials
 from handofftax.jobs.tune import TunedPlan
 from handofftax.jobs.tune.store import load_setup
 

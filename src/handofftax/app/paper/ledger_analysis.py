@@ -31,9 +31,15 @@ from handofftax.core.caveats import Caveat
 from handofftax.core.errors import CannotFinish
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import ONE_AGENT
-from handofftax.inference.estimate.bootstrap import PairedTax, binned_curve, paired_tax, single_agent_steps
+from handofftax.inference.estimate.bootstrap import (
+    PairedTax,
+    Resampling,
+    binned_curve,
+    interval,
+    paired_tax,
+    single_agent_steps,
+)
 from handofftax.inference.estimate.proportions import paired_comparison, wilson
-from handofftax.inference.estimate.resampling import Resampling, interval
 from handofftax.inference.estimate.sizes import MeasuredSizes, measure_sizes
 from handofftax.inference.observations import UNSCORED, Columns, Ints, Observations
 from handofftax.inference.profile import CurveDraws, Floats

@@ -15,7 +15,7 @@ from handofftax.core.caveats import Caveat
 from handofftax.core.display import Displayable
 from handofftax.core.errors import CannotFinish
 from handofftax.core.estimates import Estimate
-from handofftax.inference.estimate.resampling import Resampling, interval, ratio
+from handofftax.inference.estimate.bootstrap import Resampling, interval, ratio
 from handofftax.inference.observations import Ints
 from handofftax.inference.profile import Floats
 from handofftax.jobs.configuration import load_configuration

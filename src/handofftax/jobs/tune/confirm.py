@@ -18,7 +18,7 @@ from handofftax.inference.plan.results import estimates
 from handofftax.jobs.dry_run import detectable_difference
 from handofftax.jobs.results import DryRun, TrialResult
 from handofftax.jobs.study import Study
-from handofftax.jobs.trial_results import ArmRun, Frozen, rates_of_success, summarise
+from handofftax.jobs.trial import ArmRun, Frozen, rates_of_success, summarise
 from handofftax.jobs.tune.advice import advise
 from handofftax.jobs.tune.runner import MOST_RUNS, Runner
 from handofftax.jobs.tune.store import KIND, Log, TuningSetup
