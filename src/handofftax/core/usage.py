@@ -20,6 +20,8 @@ class Usage(Struct, frozen=True, gc=False):
     cached_tokens: Count | None = None
     cache_write_tokens: Count | None = None
     reasoning_tokens: Count | None = None
+    cache_write_1h_tokens: Count | None = None
+    """The part of `cache_write_tokens` that is kept for an hour, at a higher price."""
 
     @property
     def tokens(self) -> int:
@@ -32,6 +34,7 @@ class Usage(Struct, frozen=True, gc=False):
             _sum(self.cached_tokens, other.cached_tokens),
             _sum(self.cache_write_tokens, other.cache_write_tokens),
             _sum(self.reasoning_tokens, other.reasoning_tokens),
+            _sum(self.cache_write_1h_tokens, other.cache_write_1h_tokens),
         )
 
 

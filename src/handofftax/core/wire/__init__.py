@@ -10,9 +10,9 @@ from typing import Any
 from handofftax.core.calls import Reply
 from handofftax.core.wire import anthropic, chat, ollama, responses
 from handofftax.core.wire.content import decode_tools, finish_of, objects, without_reasoning
-from handofftax.core.wire.usage import decode_usage
+from handofftax.core.wire.usage import decode_billed, decode_usage
 
-__all__ = ["decode_reply", "decode_tools", "decode_usage", "finish_of", "without_reasoning"]
+__all__ = ["decode_billed", "decode_reply", "decode_tools", "decode_usage", "finish_of", "without_reasoning"]
 
 
 def decode_reply(payload: Mapping[str, Any]) -> Reply:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from handofftax.core.wire import decode_usage
 from handofftax.core.wire.content import Json
 from handofftax.data.readers.fields import as_object, as_text, as_time, first
-from handofftax.data.readers.records import Call, Reading
+from handofftax.data.readers.records import Call, Compaction, Reading
 
 FORMAT = "Claude Code"
 
@@ -42,7 +42,9 @@ def read(values: Iterable[Json], into: Reading) -> None:
                 # Each block of a reply has a line of its own, and a resumed session copies its past.
                 key=as_text(message.get("id") or entry.get("requestId")),
                 usage=decode_usage(as_object(message.get("usage")), cache_apart=True),
-                after_compaction=(conversation, agent) in compacted,
+                compaction=Compaction() if (conversation, agent) in compacted else None,
+                program="claude-code",
+                side=bool(agent),
             )
         )
         compacted.discard((conversation, agent))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from handofftax.core.wire import decode_usage
 from handofftax.core.wire.content import Json
 from handofftax.data.readers.fields import as_object, as_text, at
-from handofftax.data.readers.records import Call, Reading
+from handofftax.data.readers.records import Call, Compaction, Reading
 
 FORMAT = "Codex CLI"
 
@@ -31,6 +31,12 @@ def read(values: Iterable[Json], into: Reading) -> None:
             # The count is sent again whenever the rate limits change.
             if usage.prompt_tokens and (total is None or total != running_total):
                 into.calls.append(
-                    Call(conversation=conversation, model=model, usage=usage, after_compaction=compacted)
+                    Call(
+                        conversation=conversation,
+                        model=model,
+                        usage=usage,
+                        program="codex",
+                        compaction=Compaction() if compacted else None,
+                    )
                 )
                 running_total, compacted = total, False

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from handofftax.core.usage import Usage
 from handofftax.core.wire import decode_usage
 from handofftax.core.wire.content import Json, objects
-from handofftax.core.wire.usage import dotted
+from handofftax.core.wire.usage import decode_buckets, dotted
 from handofftax.data.files import field_name
 from handofftax.data.readers.fields import as_object, as_text, as_time, first
 from handofftax.data.readers.records import Reading, Score
@@ -138,7 +138,7 @@ def _read_observation(given: Json, trace: Json, into: Reading) -> None:
 def _usage(observation: Json) -> Usage:
     """Langfuse keeps each kind of token in a bucket of its own, so that cached ones lie outside `input`."""
     if buckets := as_object(observation.get("usage_details")):
-        return decode_usage(buckets, cache_apart=True)
+        return decode_buckets(buckets)
     return decode_usage(
         as_object(observation.get("usage"))
         or {

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,9 +13,9 @@ from handofftax.core.wire.content import Json
 from handofftax.data.files import field_name, workbooks
 from handofftax.data.files import table as tables
 from handofftax.data.files.archives import Archive
-from handofftax.data.files.documents import json_values
+from handofftax.data.files.documents import is_json, json_values
 from handofftax.data.files.rows import Record, json_records, open_grid
-from handofftax.data.files.source import FileContent, PathLike
+from handofftax.data.files.source import FileContent, PathLike, load
 from handofftax.data.files.table import Table
 from handofftax.data.readers import (
     claude_code,
@@ -48,6 +49,25 @@ FORMATS = (
     Format("promptfoo", evals.is_promptfoo, evals.read_promptfoo),
     Format("Langfuse", exporters.is_langfuse, exporters.read_langfuse),
 )
+
+
+_NO_TRANSCRIPTS = ("lm-evaluation-harness", "SWE-bench report", "promptfoo")
+
+
+def is_transcripts(path: PathLike) -> bool:
+    """Whether this file, or any file in this folder, holds agents' runs. A pipe is left unread."""
+    with suppress(BadInput):
+        return any(_holds_runs(name) for name, _ in expand([path]))
+    return False
+
+
+def _holds_runs(name: str) -> bool:
+    with suppress(BadInput):
+        if os.path.isfile(os.path.expanduser(name)) and is_json(source := load(name)):  # noqa: PTH111, PTH113
+            head = islice(_json_records(source, Reading(name)), _RECORDS_TO_TELL_BY)
+            known = _format_of([record for _, record in head])
+            return known is not None and known.name not in _NO_TRANSCRIPTS
+    return False
 
 
 def expand(paths: Sequence[PathLike]) -> Iterator[tuple[str, bool]]:

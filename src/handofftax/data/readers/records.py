@@ -11,6 +11,25 @@ from handofftax.core.usage import Usage
 from handofftax.data.files.rows import Record
 
 
+class Result(Struct, frozen=True, gc=False):
+    """What a tool returned, without its text."""
+
+    tokens: int
+    of: int
+    """A hash of the file that the tool named, or else of the whole call."""
+    reads: bool
+    """It fetched something, where an edit, a test run or a plan does not."""
+
+
+class Compaction(Struct, gc=False):
+    """One that the transcript marks. A size that it does not show is None."""
+
+    manual: bool = False
+    note_tokens: int | None = None
+    load: int | None = None
+    """At which it fired."""
+
+
 class Call(Struct, kw_only=True, gc=False):
     """One request that an agent made."""
 
@@ -26,7 +45,23 @@ class Call(Struct, kw_only=True, gc=False):
     """Two reports with one key are the same call."""
     scored_as: tuple[str, ...] = ()
     """Ids besides the conversation's that a score may name: the span, the trace, the problem."""
-    after_compaction: bool = False
+    compaction: Compaction | None = None
+    """The one that came just before it."""
+    program: str = ""
+    """The coding agent that wrote the transcript."""
+    summary: bool = False
+    """It wrote a compaction's summary, and is no step of the work."""
+    side: bool = False
+    forked: bool = False
+    """Its history began as a copy of another run's."""
+    estimated: bool = False
+    visible_output: int = 0
+    window: int | None = None
+    threshold: int | None = None
+    extra: tuple[tuple[str, Usage], ...] = ()
+    """What else was billed with it, each with its model if that is another."""
+    results: tuple[Result, ...] = ()
+    """Those that this call is the first to see."""
 
 
 class Span(Struct, kw_only=True, gc=False):

@@ -4,42 +4,181 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
+from operator import attrgetter
+from typing import Any, TypeVar, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
+from handofftax.core.usage import Usage
 from handofftax.data.files.table import Column, Flags, Floats, Table
-from handofftax.data.readers.records import Call
+from handofftax.data.readers.records import Call, Compaction
 from handofftax.data.readers.selection import label
 from handofftax.data.readers.trials import read_loads
 
 SHRUNK = 0.75
 """A prompt below this share of the one before it has lost its history. Less is thinking being dropped."""
+MARK_COMPACTIONS = ("claude-code", "codex", "opencode", "pi", "openhands")
+"""Where these mark none, a smaller prompt is a rewind or old tool results being cleared."""
+
+T = TypeVar("T")
+Rows = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Results:
+    """One row a tool result, in order. Sizes and hashes only."""
+
+    call: Rows
+    """The row of the first call that saw it."""
+    tokens: Floats
+    """Estimated from its length."""
+    of: Rows
+    """A hash of the file that the tool named, whichever tool and lines, or else of the whole tool call."""
+    reads: Flags
+    """It fetched something, where an edit, a test run or a plan does not."""
+
+    @classmethod
+    def of_calls(cls, calls: Sequence[Call]) -> Results:
+        rows = [(n, r.tokens, r.of, r.reads) for n, call in enumerate(calls) for r in call.results]
+        call, tokens, of, reads = np.array(rows, dtype=np.int64).reshape(-1, 4).T
+        return cls(call, tokens.astype(np.float64), of, reads.astype(np.bool_))
+
+
+@dataclass(frozen=True)
+class Extra:
+    """One row for each prompt that was billed with a call and is not its load: a server's tool loop."""
+
+    call: Rows
+    load: Floats
+    output: Floats
+    cached: Floats
+    cache_written: Floats
+    cache_written_1h: Floats
+    model: Column
+
+    @classmethod
+    def of_calls(cls, calls: Sequence[Call]) -> Extra:
+        rows = [(n, model or c.model, usage) for n, c in enumerate(calls) for model, usage in c.extra]
+        return cls(
+            call=np.array([n for n, _, _ in rows], dtype=np.int64),
+            model=Column.of(model for _, model, _ in rows),
+            **_counts([usage for _, _, usage in rows]),
+        )
 
 
 @dataclass(frozen=True)
 class Runs:
-    """One row a call, in order within each run."""
+    """One row a call, in order within each run. A number that the trace does not give is NaN."""
 
     starts: Flags
     """True at each run's first call."""
     load: Floats
     output: Floats
     cached: Floats
-    """NaN where the trace does not say."""
     cache_written: Floats
+    cache_written_1h: Floats
+    """A part of `cache_written`."""
+    visible_output: Floats
+    """The reply's size by its text, or 0. Claude Code often logs less `output` than that."""
+    time: Floats
+    """Seconds since 1970."""
+    summary: Flags
+    """The call wrote a compaction's summary. It is billed, and is no step."""
     compacted: Flags
+    """The first step after a compaction: a marked one, or where a format marks none, a lasting fall."""
+    marked: Flags
+    manual: Flags
+    note_tokens: Floats
+    fired_at: Floats
+    """These four describe that compaction: the last two are its summary's size and its stated load."""
+    side: Flags
+    """Of a sub-agent or an aside."""
+    forked: Flags
+    """Its run began with a copy of another's history, so the first load is no fresh start."""
+    estimated: Flags
+    """Its counts come from its text, since none were logged."""
+    window: Floats
+    threshold: Floats
     model: Column
     agent: Column
+    program: Column
+    """The coding agent that wrote the transcript, such as `claude-code`, or empty."""
+    session: Column
+    results: Results
+    extra: Extra
+
+    @classmethod
+    def of(cls, starts: Flags, load: Floats, **known: Any) -> Runs:
+        """Every other column is false, empty or unknown, and the output and cache writes are 0."""
+        rows = len(load)
+        blank = {
+            "Flags": np.zeros(rows, np.bool_),
+            "Floats": np.full(rows, np.nan),
+            "Column": Column.constant("", rows),
+            "Results": Results.of_calls([]),
+            "Extra": Extra.of_calls([]),
+        }
+        columns: dict[str, Any] = {each.name: blank[str(each.type)] for each in fields(cls)}
+        columns |= dict.fromkeys(("output", "cache_written", "cache_written_1h", "visible_output"), 0 * load)
+        return cls(**columns | {"starts": starts, "load": load} | known)
 
     @classmethod
     def joined(cls, parts: Sequence[Runs]) -> Runs:
-        arrays = ("starts", "load", "output", "cached", "cache_written", "compacted")
-        return cls(
-            **{name: np.concatenate([getattr(part, name) for part in parts]) for name in arrays},
-            model=Column.joined([part.model for part in parts]),
-            agent=Column.joined([part.agent for part in parts]),
+        firsts = np.cumsum([0, *(len(part.load) for part in parts)])
+        return _joined(
+            [
+                part._renumbered(first + np.arange(len(part.load)))
+                for part, first in zip(parts, firsts, strict=False)
+            ]
         )
+
+    def take(self, rows: Flags) -> Runs:
+        """These calls, with their results and extras. A run starts at the first of its calls that is kept."""
+        kept = _taken(self._renumbered(np.where(rows, np.cumsum(rows) - 1, -1)), rows)
+        return replace(kept, starts=np.diff(np.cumsum(self.starts)[rows], prepend=0) > 0)
+
+    def _renumbered(self, numbers: Rows) -> Runs:
+        return replace(
+            self,
+            results=replace(self.results, call=numbers[self.results.call]),
+            extra=replace(self.extra, call=numbers[self.extra.call]),
+        )
+
+
+def _joined(parts: Sequence[T]) -> T:
+    first: Any = parts[0]
+    if isinstance(first, np.ndarray | Column):
+        join: Any = Column.joined if isinstance(first, Column) else np.concatenate
+        return cast(T, join(parts))
+    return cast(
+        T, replace(first, **{name: _joined([getattr(p, name) for p in parts]) for name in vars(first)})
+    )
+
+
+def _taken(table: T, rows: Flags) -> T:
+    def take(column: Any) -> Any:
+        if isinstance(column, Results | Extra):
+            return _taken(column, column.call >= 0)
+        return column.take(rows) if isinstance(column, Column) else column[rows]
+
+    return type(table)(**{name: take(column) for name, column in vars(table).items()})
+
+
+def _counts(usages: Sequence[Usage]) -> dict[str, Any]:
+    rows = [
+        (
+            u.prompt_tokens,
+            u.output_tokens,
+            u.cached_tokens,
+            u.cache_write_tokens or 0,
+            u.cache_write_1h_tokens or 0,
+        )
+        for u in usages
+    ]
+    names = ("load", "output", "cached", "cache_written", "cache_written_1h")
+    return dict(zip(names, np.array(rows, dtype=np.float64).reshape(-1, len(names)).T, strict=True))
 
 
 def distinct(calls: Iterable[Call], left_out: Counter[str]) -> list[Call]:
@@ -60,15 +199,35 @@ def from_calls(calls: Iterable[Call]) -> Runs:
         threads[call.conversation, call.agent].append(call)
     runs = [run for thread in threads.values() for run in _split(_in_order(thread))]
     ordered = [call for run in runs for call in run]
-    counts = [
-        (c.usage.prompt_tokens, c.usage.output_tokens, c.usage.cached_tokens, c.usage.cache_write_tokens or 0)
-        for c in ordered
-    ]
-    load, output, cached, written = np.array(counts, dtype=np.float64).T
+
+    def column(name: str, kind: type = np.float64, among: Sequence[object] = ordered) -> Any:
+        return np.array(list(map(attrgetter(name), among)), dtype=kind)
+
+    counts, time = _counts([call.usage for call in ordered]), column("time")
     starts = np.array([not n for run in runs for n in range(len(run))])
-    marked = np.array([call.after_compaction for call in ordered])
-    models, agents = Column.of(call.model for call in ordered), Column.of(call.agent for call in ordered)
-    return Runs(starts, load, output, cached, written, (marked | _shrinks(load)) & ~starts, models, agents)
+    marked = np.array([call.compaction is not None for call in ordered]) & ~starts
+    unmarked = Compaction()
+    cuts = [call.compaction or unmarked for call in ordered]
+    program = Column.of(call.program for call in ordered)
+    return Runs(
+        starts=starts,
+        time=np.where(time > 0, time, np.nan),
+        compacted=marked
+        | (_shrinks(counts["load"]) & ~starts & ~program.holds(MARK_COMPACTIONS.__contains__)),
+        marked=marked,
+        manual=column("manual", np.bool_, cuts),
+        note_tokens=column("note_tokens", among=cuts),
+        fired_at=column("load", among=cuts),
+        model=Column.of(call.model for call in ordered),
+        agent=Column.of(call.agent for call in ordered),
+        program=program,
+        session=Column.of(call.conversation for call in ordered),
+        results=Results.of_calls(ordered),
+        extra=Extra.of_calls(ordered),
+        **counts,
+        **{name: column(name) for name in ("visible_output", "window", "threshold")},
+        **{name: column(name, np.bool_) for name in ("summary", "side", "forked", "estimated")},
+    )
 
 
 def from_table(table: Table, chosen: Mapping[str, str]) -> Runs | None:
@@ -97,9 +256,15 @@ def from_table(table: Table, chosen: Mapping[str, str]) -> Runs | None:
         np.nan_to_num(numbers("output"))[order].clip(0, 1e12),
         numbers("cached")[order].clip(0, load),
     )
-    compacted = _shrinks(load) & ~starts
-    return Runs(
-        starts, load, output, cached, 0 * load, compacted, labels("model").take(order), agent.take(order)
+    return Runs.of(
+        starts,
+        load,
+        output=output,
+        cached=cached,
+        compacted=_shrinks(load) & ~starts,
+        model=labels("model").take(order),
+        agent=agent.take(order),
+        session=conversation.take(order),
     )
 
 
@@ -109,11 +274,14 @@ def _in_order(thread: list[Call]) -> list[Call]:
 
 def _split(thread: list[Call]) -> Iterator[list[Call]]:
     """Not every smaller prompt is a compaction: it may be an aside, or the agent started afresh."""
+    if thread[0].program in MARK_COMPACTIONS:
+        yield thread
+        return
     run = [thread[0]]
     for call, following in zip(thread[1:], [*thread[2:], None], strict=False):
         before, load = run[-1].usage.prompt_tokens, call.usage.prompt_tokens
-        if call.after_compaction or load >= SHRUNK * before:
-            fresh = call.invocation != run[-1].invocation and load <= before and not call.after_compaction
+        if call.compaction or load >= SHRUNK * before:
+            fresh = call.invocation != run[-1].invocation and load <= before and not call.compaction
         elif (
             following
             and following.usage.prompt_tokens >= before

@@ -101,7 +101,7 @@ class CallLog:
         row = (
             *(self._job, *astuple(key), _request_hash(request)),
             *(parent, kept, b"".join([message.digest for message in added])),
-            *(*ending, reply.text, *astuple(reply.usage)),
+            *(*ending, reply.text, *astuple(reply.usage)[: len(_USAGE)]),
             *(storable(reply.served_by), " ".join(reply.flags), usd),
             self._store_tools(request.tools) if request.tools else None,
             json.dumps([*map(astuple, reply.tool_calls)]) if reply.tool_calls else None,
