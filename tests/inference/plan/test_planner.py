@@ -281,3 +281,25 @@ def test_the_json_has_the_promised_keys_and_only_finite_numbers():
             assert 0 <= estimate["low"] <= estimate["value"] <= estimate["high"] <= 1
     assert content["curve"][0]["load"] == 1400
     assert content["curve"][0]["failure"]["value"] == pytest.approx(1 - math.exp(-0.009), rel=0.01)
+
+
+def test_a_plan_says_what_it_rests_on_what_it_saves_and_what_it_may_lose():
+    profile = measured(slope=(4e-7, 3e-7))
+    plan = make_plan(profile, Goal(depth=20))
+    rates = np.array(
+        [[walk(profile, 20, m, profile.handoffs[0], draw)[0] for m in range(1, 21)] for draw in range(400)]
+    )
+    lost = rates.max(axis=1) - rates[:, plan.choice.chunk - 1]
+    assert lost.mean() > 0.001
+    assert (plan.regret.value, plan.regret.high) == pytest.approx((lost.mean(), np.quantile(lost, 0.975)))
+
+    content = make_plan(typed(), Goal(depth=20)).to_dict()
+    choice, single = (
+        content[name]["prompt_tokens"] + content[name]["output_tokens"] for name in ("choice", "single")
+    )
+    assert content["choice"]["saving"]["value"] == pytest.approx(1 - choice / single)
+    assert (content["basis"], content["regret"]["high"], content["single"]["saving"]["value"]) == (
+        "steps",
+        0,
+        0,
+    )

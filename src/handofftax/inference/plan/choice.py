@@ -8,7 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from handofftax.inference.plan.results import Verdict
+from handofftax.core.estimates import Estimate
+from handofftax.inference.plan.results import Verdict, estimates
 from handofftax.inference.profile import Flags, Floats
 
 SURE = 0.95
@@ -87,6 +88,12 @@ class Candidates:
         if choice is not None:
             safe &= mean >= least[:, choice].mean()
         return self.cheapest(safe) if safe.any() else None
+
+    def regret(self, choice: int, among: Flags | bool = True) -> Estimate:
+        """What the choice loses against whichever candidate is truly the best."""
+        worth = self.worth(choice)
+        best = np.where(among, worth, 0.0).max(axis=1, keepdims=True)
+        return estimates(np.maximum(best - worth[:, [choice]], 0.0))[0]
 
     def lead(self, chain: int, single: int) -> Lead:
         worth, ours, theirs = self.worth(single), self.log_worth[:, chain], self.log_worth[:, single]

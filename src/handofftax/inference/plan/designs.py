@@ -125,8 +125,14 @@ class Designs:
         """One a design: the log of its worth averaged over the draws."""
         return log_mean(self.log_worth)
 
+    def one_agent(self) -> Designs:
+        return Designs.single(self.profile, self.goal)
+
     @cached_property
     def options(self) -> list[Option]:
+        whole = self.one_agent().bill
+        usual = float(whole.usd[0]) if whole.usd is not None else 0.0
+        usual = usual or round(whole.prompt_tokens[0]) + round(whole.output_tokens[0])
         success, accuracy = estimates(np.exp(self.log_success)), estimates(self.step_accuracy)
         usd, uncached = self.bill.usd, self._billed(self.goal.tariff(cache=False)).usd
         return [
@@ -143,7 +149,7 @@ class Designs:
                 usd=None if usd is None else float(usd[n]),
                 usd_uncached=None if uncached is None else float(uncached[n]),
                 fits=bool(self.fits[n]),
-            )
+            ).saving_on(usual)
             for n, chunk in enumerate(self.layout.chunk.tolist())
         ]
 

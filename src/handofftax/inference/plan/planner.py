@@ -47,6 +47,7 @@ def make_plan(profile: Profile, goal: Goal, spent: Spent, label: str, *, brief: 
     plan = Plan(
         verdict="undecided" if profile.borrowed or _could_hand_off(profile, goal) else "single",
         choice=choice.options[0],
+        regret=candidates.regret(chosen, fitting),
         single=single.options[0],
         options=(),
         curve=(),

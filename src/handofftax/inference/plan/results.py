@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import msgspec
 import numpy as np
@@ -19,6 +19,7 @@ from handofftax.inference.probes import Family, ProbeName
 from handofftax.inference.profile import Floats, Profile
 
 Verdict = Literal["chain", "single", "undecided"]
+Basis = Literal["cost", "replay", "steps", "outcomes"]
 
 
 class Option(Struct, frozen=True, kw_only=True):
@@ -41,11 +42,18 @@ class Option(Struct, frozen=True, kw_only=True):
     """False when a prompt would pass the window. The job then fails, and so does every later step."""
     approximate: str | None = None
     """How the design that was forecast differs from a policy that was never measured."""
+    saving: Estimate | None = None
+    """The share of the bill that it saves against today's policy, or else against one agent."""
 
     @property
     def cost(self) -> float:
         """Money where it is known, and else tokens."""
         return self.usd or self.prompt_tokens + self.output_tokens
+
+    def saving_on(self, cost: float) -> Self:
+        """With its `saving` against this `cost`. A bill follows from the sizes, so it is taken as exact."""
+        saved = 1 - self.cost / cost if cost else 0.0
+        return msgspec.structs.replace(self, saving=Estimate(saved, saved, saved))
 
     def to_dict(self) -> dict[str, Any]:
         return {**msgspec.to_builtins(self), "policy": self.policy.to_dict()}
@@ -130,7 +138,9 @@ class Plan(Displayable):
 
     Attributes:
         verdict: `chain`, `single` or `undecided`.
-        choice: The design to use, with its forecast and cost. `policy` is its policy.
+        basis: The evidence that it rests on: `cost`, `replay`, `steps` or `outcomes`.
+        choice: The design to use, with its forecast, its cost and its `saving`. `policy` is its policy.
+        regret: What the choice loses against the best design considered.
         single: One agent throughout.
         best_chain: None if no chain is possible.
         options: The designs worth seeing, those three among them.
@@ -154,7 +164,9 @@ class Plan(Displayable):
     """
 
     verdict: Verdict
+    basis: Basis = "steps"
     choice: Option
+    regret: Estimate | None = None
     single: Option
     best_chain: Option | None = None
     options: tuple[Option, ...] = field(repr=False)

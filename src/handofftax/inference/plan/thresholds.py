@@ -87,6 +87,9 @@ class ThresholdDesigns(Designs):
     def step_accuracy(self) -> Floats:
         return np.asarray(self._forecasts[1])
 
+    def one_agent(self) -> Designs:
+        return replayed(self.profile, self.goal)
+
     def _trigger(self, place: int) -> tuple[None, int]:
         return None, self.thresholds[place] or 0
 

@@ -91,6 +91,7 @@ def advise(setup: TuningSetup, runs: Sequence[AgentRun], folder: str) -> TunedPl
     policies, means = posterior.policies, mean_costs(results, posterior, setup.tariff)
     options = [_option(place, posterior, means, runs) for place in range(len(policies))]
     baseline, prone = policies.index(search.baseline), fault_prone(runs)
+    options = [option.saving_on(options[baseline].cost) for option in options]
     # Only what has run is ever advised.
     tried = np.array([option.episodes > 0 for option in options])
     allowed = tried & [policy in wanted and policy not in prone for policy in policies]
@@ -128,7 +129,9 @@ def advise(setup: TuningSetup, runs: Sequence[AgentRun], folder: str) -> TunedPl
     shown.sort(key=lambda option: (not option.policy.hands_off, option.chunk, str(option.policy.to_dict())))
     return TunedPlan(
         verdict=verdict,
+        basis="outcomes",
         choice=options[choice],
+        regret=candidates.regret(choice, allowed),
         single=options[0],
         best_chain=None if chain is None else options[chain],
         options=tuple(shown),

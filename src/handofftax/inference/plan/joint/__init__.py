@@ -55,7 +55,9 @@ def make_plan(
         return plan
 
     every = _candidates(plan)
-    chosen = _choose(_within_budget(every, goal), goal)
+    affordable = _within_budget(every, goal)
+    chosen = _choose(affordable, goal)
+    rates = replace(_side_by_side(affordable), per_cost=goal.objective == "cost-per-success")
     joint = Joint(
         family=chosen.family,
         rivals=tuple(_rivals(every, chosen, goal)),
@@ -74,6 +76,7 @@ def make_plan(
     widened = replace(
         plan,
         choice=chosen.option,
+        regret=rates.regret(affordable.index(chosen)) if joint.changed else plan.regret,
         single=single,
         target=Target.of(goal.target, chosen.rate),
         joint=joint,
@@ -108,7 +111,9 @@ def _candidates(plan: Plan) -> list[JointOption]:
         for each in forecasts.candidates(profile, goal, probe):
             found.setdefault(each.option.policy, each)
     if fitting := [each for each in found.values() if each.option.fits]:
-        return fitting
+        probed = found.get(plan.single.policy)
+        usual = (probed.option if probed else plan.single).cost
+        return [replace(each, option=each.option.saving_on(usual)) for each in fitting]
     raise CannotFinish(
         f"No design that was probed covers a job of {goal.depth:,} steps within the window. Calibrate with "
         "`measure`, or probe at a --chunk that does.",

@@ -199,6 +199,7 @@ def carried(designs: Designs, ruled: Profile, probe: Probe, rule: Rule) -> Itera
             prompt_tokens=round(paid.prompt_tokens[n]),
             output_tokens=round(paid.output_tokens[n]),
             usd=None if paid.usd is None else float(paid.usd[n]),
+            saving=None,
             usd_uncached=None if uncached.usd is None else float(uncached.usd[n]),
         )
         yield JointOption(rule.family, option, changed.log_rate[:, n])
