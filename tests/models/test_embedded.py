@@ -78,11 +78,24 @@ def test_rotary_rows_are_interleaved_within_each_head():
     assert _interleave_rotary_halves(rows, heads=2).ravel().tolist() == [0, 2, 1, 3, 4, 6, 5, 7]
 
 
-def test_an_unknown_architecture_is_refused(tmp_path, monkeypatch):
+GRANITE, LLAMA = ({"architectures": [name]} for name in ("GraniteMoeHybridForCausalLM", "LlamaForCausalLM"))
+
+
+@pytest.mark.parametrize(
+    ("config", "problem"),
+    [
+        ({"architectures": ["GPT2LMHeadModel"]}, "its architecture is GPT2LMHeadModel"),
+        (GRANITE | {"layer_types": ["attention", "mamba"]}, "layers other than attention"),
+        (GRANITE | {"num_local_experts": 8}, "it has experts"),
+        (LLAMA | {"rope_scaling": {"type": "linear", "factor": 2}}, "rope scaling"),
+        (LLAMA | {"rope_parameters": {"rope_type": "llama3", "factor": 8}}, "rope scaling"),
+    ],
+)
+def test_a_model_that_would_convert_to_nonsense_is_refused(tmp_path, monkeypatch, config, problem):
     monkeypatch.setenv("HANDOFFTAX_CACHE", str(tmp_path / "cache"))
-    (tmp_path / "config.json").write_text(json.dumps({"architectures": ["GPT2LMHeadModel"]}))
+    (tmp_path / "config.json").write_text(json.dumps(config))
     (tmp_path / "tokenizer.json").write_text("{}")
-    with pytest.raises(BadInput, match="its architecture is GPT2LMHeadModel"):
+    with pytest.raises(BadInput, match=problem):
         weights.resolve_gguf(str(tmp_path))
     assert not list((tmp_path / "cache").glob("*.gguf"))
 

@@ -1,6 +1,7 @@
-"""Safetensors to GGUF Q8_0, without torch, for the Llama architecture with the SmolLM tokenizer."""
+"""Safetensors to GGUF Q8_0, without torch, for Llama with the SmolLM tokenizer and for dense Granite 4."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,60 +16,88 @@ from handofftax.core.progress import Progress
 
 _QUANTISED = gguf.GGMLQuantizationType.Q8_0
 _BLOCK = gguf.GGML_QUANT_SIZES[_QUANTISED][0]
+_ARCHITECTURES = {"LlamaForCausalLM": "llama", "GraniteMoeHybridForCausalLM": "granite"}
+_SPLITTERS = {"llama": (["Digits", "ByteLevel"], "smollm"), "granite": (["Split", "ByteLevel"], "dbrx")}
+"""Each architecture's pre-tokenizers, and llama.cpp's name for them."""
 
 
-def check_convertible(folder: Path) -> None:
-    """Refuse what would convert without complaint and then speak nonsense."""
+def check_convertible(folder: Path) -> str:
+    """Gives llama.cpp's name for the architecture. Refuses what would convert and then speak nonsense."""
     config = _read(folder, "config.json")
+    stated = ", ".join(config.get("architectures") or ["not stated"])
     splitter = _read(folder, "tokenizer.json").get("pre_tokenizer") or {}
-    if config.get("architectures") != ["LlamaForCausalLM"]:
-        problem = f"its architecture is {', '.join(config.get('architectures') or ['not stated'])}"
-    elif config.get("rope_scaling") or config.get("attention_bias") or config.get("mlp_bias"):
-        problem = "it uses rope scaling or biases"
-    elif [part.get("type") for part in splitter.get("pretokenizers", [])] != ["Digits", "ByteLevel"]:
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    if (architecture := _ARCHITECTURES.get(stated)) is None:
+        problem = f"its architecture is {stated}"
+    elif config.get("num_local_experts") or set(config.get("layer_types") or ()) - {
+        "attention",
+        "full_attention",
+    }:
+        problem = "it has experts, or layers other than attention"
+    elif rope.get("rope_type", rope.get("type", "default")) != "default":
+        problem = "it uses rope scaling"
+    elif config.get("position_embedding_type", "rope") != "rope":
+        problem = "its positions are not rotary"
+    elif config.get("attention_bias") or config.get("mlp_bias"):
+        problem = "it uses biases"
+    elif [part.get("type") for part in splitter.get("pretokenizers", [])] != _SPLITTERS[architecture][0]:
         problem = "its tokenizer is of another kind"
     elif not _chat_template(folder):
         problem = "it has no chat template"
     else:
-        return
+        return architecture
     raise BadInput(
-        f"Cannot convert this model: {problem}. The converter knows LlamaForCausalLM with the SmolLM "
-        "tokenizer. For any other, name a GGUF file or a hub repository that has one.",
+        f"Cannot convert this model: {problem}. The converter knows Llama with the SmolLM tokenizer, and "
+        "Granite 4 without Mamba layers. For any other, name a GGUF file or a hub repository that has one.",
         "unknown_architecture",
     )
 
 
 def convert(folder: Path, target: Path, progress: Progress) -> None:
-    check_convertible(folder)
-    config = _read(folder, "config.json")
+    architecture, config = check_convertible(folder), _read(folder, "config.json")
     shards = sorted(folder.glob("*.safetensors"))
     if not shards:
         raise BadInput(f"{folder} has no .safetensors or .gguf file.")
-    writer = gguf.GGUFWriter(target, "llama", use_temp_file=True)
+    writer = gguf.GGUFWriter(target, architecture, use_temp_file=True)
     _describe_model(writer, config)
-    _describe_tokenizer(writer, folder, config)
+    if architecture == "granite":
+        writer.add_attention_scale(config["attention_multiplier"])
+        writer.add_embedding_scale(config["embedding_multiplier"])
+        writer.add_residual_scale(config["residual_multiplier"])
+        writer.add_logit_scale(config["logits_scaling"])
+    _describe_tokenizer(writer, folder, config, _SPLITTERS[architecture][1])
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": _key_heads(config)}
+    for source, weights in _tensors(shards, progress):
+        name = names.get_name(source, try_suffixes=(".weight",))
+        if name is None:
+            raise BadInput(f"Cannot convert this model: it has an unknown tensor, {source}.")
+        if head_count := heads.get(source.split(".")[-2]):
+            weights = _interleave_rotary_halves(weights, head_count)
+        if weights.ndim == 2 and weights.shape[1] % _BLOCK == 0:
+            writer.add_tensor(name, gguf.quantize(weights, _QUANTISED), raw_dtype=_QUANTISED)
+        else:
+            writer.add_tensor(name, weights)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def _tensors(shards: list[Path], progress: Progress) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """Under Llama's names. Granite stacks the gate on the up projection."""
     for done, shard in enumerate(shards):
         with safe_open(shard, framework="numpy") as tensors:
             sources = tensors.keys()
             for count, source in enumerate(sources):
                 progress.advance((done + count / len(sources)) / len(shards))
-                name = names.get_name(source, try_suffixes=(".weight",))
-                if name is None:
-                    raise BadInput(f"Cannot convert this model: it has an unknown tensor, {source}.")
                 weights = tensors.get_tensor(source).astype(np.float32)
-                if head_count := heads.get(source.split(".")[-2]):
-                    weights = _interleave_rotary_halves(weights, head_count)
-                if weights.ndim == 2 and weights.shape[1] % _BLOCK == 0:
-                    writer.add_tensor(name, gguf.quantize(weights, _QUANTISED), raw_dtype=_QUANTISED)
+                if "shared_mlp.input_linear" in source:
+                    for part, half in zip(("gate", "up"), np.split(weights, 2), strict=True):
+                        yield source.replace("shared_mlp.input_linear", f"mlp.{part}_proj"), half
                 else:
-                    writer.add_tensor(name, weights)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+                    yield source.replace("shared_mlp.output_linear", "mlp.down_proj"), weights
 
 
 def _interleave_rotary_halves(weights: NDArray[np.float32], heads: int) -> NDArray[np.float32]:
@@ -89,7 +118,7 @@ def _describe_model(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_feed_forward_length(config.get("shared_intermediate_size") or config["intermediate_size"])
     writer.add_head_count(config["num_attention_heads"])
     writer.add_head_count_kv(_key_heads(config))
     writer.add_key_length(head_size)
@@ -100,7 +129,7 @@ def _describe_model(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_vocab_size(config["vocab_size"])
 
 
-def _describe_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]) -> None:
+def _describe_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any], splitter: str) -> None:
     tokenizer = _read(folder, "tokenizer.json")
     tokens = [f"[unused {number}]" for number in range(config["vocab_size"])]
     kinds = [gguf.TokenType.UNUSED] * len(tokens)
@@ -111,7 +140,7 @@ def _describe_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: dict[str,
         kinds[added["id"]] = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
     merges = [merge if isinstance(merge, str) else " ".join(merge) for merge in tokenizer["model"]["merges"]]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(splitter)
     writer.add_token_list(tokens)
     writer.add_token_types(kinds)
     writer.add_token_merges(merges)
