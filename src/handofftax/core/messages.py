@@ -11,6 +11,7 @@ from msgspec import Struct
 Role = Literal["system", "user", "assistant", "tool"]
 
 CHARACTERS_PER_TOKEN = 4
+CALL_LABEL = "CALL: "
 
 
 def estimate_tokens(text: str) -> int:
@@ -41,6 +42,11 @@ class ToolCall(Struct, frozen=True, gc=False):
     arguments: str = "{}"
     """JSON as the model wrote it, so it may be malformed."""
 
+    @property
+    def line(self) -> str:
+        """For a reader, or a model that is asked about the call."""
+        return f"{CALL_LABEL}{self.name} {self.arguments}"
+
 
 @dataclass(frozen=True, slots=True)
 class Message:
@@ -70,6 +76,11 @@ class Message:
         if not self.tool_calls:
             return self.tool_call_id + self.content
         return self.content + "".join(call.id + call.name + call.arguments for call in self.tool_calls)
+
+    @property
+    def shown(self) -> str:
+        """Its words, and a line for each call."""
+        return "\n".join(filter(None, (self.content, *(call.line for call in self.tool_calls))))
 
     @property
     def characters(self) -> int:

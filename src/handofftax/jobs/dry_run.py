@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from handofftax.core.messages import estimate_tokens
+from handofftax.core.messages import estimate_tokens, tools_text
 from handofftax.core.policy import Assignment, Policy
 from handofftax.core.prices import Prices
 from handofftax.inference.bill import Bill, Calls, Tariff, bill
@@ -26,11 +26,13 @@ def guess_sizes(task: Task) -> EqualSteps:
     base = step = output = 0.0
     for index in range(_EPISODES_SAMPLED):
         episode = task.episode(index, task.depth)
-        opening = [episode.system, *(message.content for message in episode.examples)]
+        opening = [episode.system, *(message.text for message in episode.examples)]
+        base += estimate_tokens(tools_text(episode.tools))
         base += sum(estimate_tokens(text) + _TEMPLATE_TOKENS for text in opening)
         if (first := next(iter(episode.steps), None)) is not None:
             reply = estimate_tokens(grading.samples(first)[0])
             step += estimate_tokens(first.input) + reply + _TEMPLATE_TOKENS
+            step += estimate_tokens(first.result) if first.call and isinstance(first.result, str) else 0
             output += reply
     return EqualSteps(*(total / _EPISODES_SAMPLED for total in (base, step, output)))
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 from handofftax.core.calls import Checks
 from handofftax.core.errors import require
 from handofftax.core.estimates import Objective
-from handofftax.core.messages import Message, Tool
+from handofftax.core.messages import Message, Tool, ToolCall
+from handofftax.tasks.tools import as_call, as_tools
 
 
 @dataclass(frozen=True)
@@ -20,8 +22,10 @@ class Step:
     """Takes the reply, and returns whether it is right, or named checks."""
     answer: Callable[[str], str | None] | None = None
     """Takes the reply, and returns its answer in a canonical form, or None if it is malformed."""
-    result: str = ""
-    """What a tool returns, if the reply calls one."""
+    call: Mapping[str, Any] | None = None
+    """The tool call that is right, in place of `target`: its `name` and `arguments`."""
+    result: str | Callable[[ToolCall], object] = "Done."
+    """What a tool returns, if the reply calls one. A function gets each call, and so can play the tools."""
     prefix: str = ""
     """How the reply must begin. Models that take no assistant prefix are asked for it in words."""
     prefix_output_tokens: int | None = None
@@ -34,9 +38,13 @@ class Step:
     """A right and a wrong reply, for the simulator. By default they are made from `target`."""
 
     def __post_init__(self) -> None:
-        _check_fields(
-            self, texts=("input", "result", "prefix"), optional=("state",), calls=("grade", "answer")
+        _check_fields(self, texts=("input", "prefix"), optional=("state",), calls=("grade", "answer"))
+        require(
+            isinstance(self.result, str) or callable(self.result), "result", "text or a function", self.result
         )
+        if self.call is not None:
+            require(self.target is None, "target", "left out of a step that has a call", self.target)
+            object.__setattr__(self, "call", as_call(self.call))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,13 +62,17 @@ class NoteForm:
 
 @dataclass(frozen=True)
 class Episode:
-    """One job. If `steps` is a generator, each `yield` evaluates to the model's reply to that step."""
+    """One job. If `steps` is a generator, each `yield` evaluates to the model's reply to that step.
+
+    The reply is text, and has the model's calls as `tool_calls`.
+    """
 
     system: str
     steps: Iterable[Step] | Generator[Step, str, None]
     _: KW_ONLY
     id: str | None = None
     tools: tuple[Tool, ...] = ()
+    """Definitions in any provider's form are taken too."""
     note: str | None = None
     """What a handoff note must carry."""
     examples: tuple[Message, ...] = ()
@@ -72,7 +84,8 @@ class Episode:
 
     def __post_init__(self) -> None:
         _check_fields(self, texts=(), optional=("system", "note"), calls=("note_form", "step_at"))
-        for name, kind in (("steps", Step), ("tools", Tool), ("examples", Message)):
+        object.__setattr__(self, "tools", as_tools(self.tools))
+        for name, kind in (("steps", Step), ("examples", Message)):
             given = getattr(self, name)
             fits = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
             # A generator's steps are checked as they are drawn.

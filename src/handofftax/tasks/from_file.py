@@ -1,7 +1,8 @@
 """A user's task file: one episode a line, or flat records that need nothing from each other."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from hashlib import blake2b
 from itertools import chain
 from pathlib import Path
@@ -13,6 +14,7 @@ from handofftax.core.errors import BadInput
 from handofftax.data import files
 from handofftax.tasks.base import Episode, Step, Task
 from handofftax.tasks.grading import as_text
+from handofftax.tasks.tools import as_tools
 
 RECORDS_PER_EPISODE = 20
 _FEWEST_EPISODES = 10
@@ -32,6 +34,10 @@ def task_from_file(path: Path, *, system: str | None = None, depth: int | None =
     if any("steps" in row for _, row in rows):
         return _episodes(path, [_episode(row, system, f"{path}, line {line}") for line, row in rows])
     steps = [_step(row, f"{path}, line {line}") for line, row in rows]
+    if any(step.call for step in steps):
+        raise BadInput(
+            f'{path}: a "call" needs an episode with its tools, as {{"tools": [...], "steps": [...]}}.'
+        )
     stated = {str(row["system"]) for _, row in rows if row.get("system")}
     if system is None and len(stated) > 1:
         raise BadInput(f"{path}: the records have different system prompts. Give one for all with --system.")
@@ -47,7 +53,7 @@ def _episodes(path: Path, episodes: list[tuple[Episode, list[Step]]]) -> Task:
         settings={"content": _digest([(e.system, e.note, _contents(steps)) for e, steps in episodes])},
         size=len(episodes),
         lengths=lengths,
-        labelled=any(step.target is not None for _, steps in episodes for step in steps),
+        labelled=any(step.target is not None or step.call for _, steps in episodes for step in steps),
     )
 
 
@@ -82,12 +88,21 @@ def _episode(row: dict[str, Any], system: str | None, where: str) -> tuple[Episo
     for key in ("system", "note"):
         if not isinstance(row.get(key), str | None):
             raise BadInput(f'{where}: "{key}" must be text.')
-    steps = [_step(step, f"{where}, step {number}") for number, step in enumerate(given, 1)]
+    steps: list[Step] = []
+    for number, step in enumerate(given, 1):
+        steps.append(_step(step, f"{where}, step {number}", after_call=bool(steps and steps[-1].call)))
+    with _at(where):
+        tools = as_tools(row.get("tools") or ())
+    if unknown := {step.call["name"] for step in steps if step.call} - {tool.name for tool in tools}:
+        raise BadInput(f'{where}: a step calls {min(unknown)!r}, which is not among the episode\'s "tools".')
     name = None if row.get("id") in (None, "") else str(row["id"])
-    return Episode(row.get("system") or system or "", steps, id=name, note=row.get("note") or None), steps
+    return Episode(
+        row.get("system") or system or "", steps, id=name, tools=tools, note=row.get("note") or None
+    ), steps
 
 
-def _step(given: object, where: str) -> Step:
+def _step(given: object, where: str, *, after_call: bool = False) -> Step:
+    """A step `after_call` may have no input: it answers the tool's result."""
     if not isinstance(given, dict):
         raise BadInput(f'{where}: a step must be an object, like {{"input": ..., "target": ...}}.')
     fields = {files.field_name(key): value for key, value in given.items()}
@@ -98,7 +113,9 @@ def _step(given: object, where: str) -> Step:
             'episode as {"steps": [{"input": ..., "target": ...}]}.'
         )
     text = fields.get(input_name)
-    if text is None or not str(text).strip():
+    if after_call and not text:
+        text = ""
+    elif text is None or not str(text).strip():
         found = f" It has: {', '.join(fields)}." if fields and input_name not in fields else ""
         raise BadInput(f'{where}: "{input_name}" is missing or empty.{found}')
     if isinstance(text, dict | list):
@@ -112,7 +129,19 @@ def _step(given: object, where: str) -> Step:
         None if fields.get(key) in (None, "") else as_text(fields[key]) for key in ("state", "branch")
     )
     is_blank = isinstance(target, str) and not target.strip()
-    return Step(str(text), None if is_blank else target, state=state, branch=branch)
+    tool: dict[str, Any] = {"call": fields.get("call") or None}
+    if fields.get("result") is not None:
+        tool["result"] = as_text(fields["result"])
+    with _at(where):
+        return Step(str(text), None if is_blank else target, state=state, branch=branch, **tool)
+
+
+@contextmanager
+def _at(where: str) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        raise BadInput(f"{where}: {error.message}") from None
 
 
 def _name_of(field: str, fields: dict[str, Any], where: str) -> str:

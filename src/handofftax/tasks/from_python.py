@@ -123,6 +123,8 @@ def _guarded(episode: Episode, name: str) -> Episode:
                     return
                 if not isinstance(step, Step):
                     raise BadInput(f"{name} gave {step!r:.60} where a handofftax.Step with text belongs.")
+                if callable(step.result):
+                    step = replace(step, result=_blamed_on(name)(step.result))
                 if step.grade or step.answer:
                     step = replace(step, grade=guard(step.grade), answer=guard(step.answer))
                 reply = yield step

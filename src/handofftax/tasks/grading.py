@@ -2,12 +2,16 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
+from typing import Any
 
 from handofftax.core.calls import Checks
+from handofftax.core.messages import ToolCall
+from handofftax.core.wire.content import encode_arguments
 from handofftax.tasks.base import Step
+from handofftax.tasks.tools import call_of
 
 _LABEL = re.compile(r"^[ \t>#*_`-]*answer[*_` \t]*:(?:[*_]+(?=\s))?|\bANSWER:", re.MULTILINE | re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:,\d{3})+|\d+|(?=\.\d))(?:\.\d*)?(?:e[-+]?\d{1,4})?", re.ASCII)
@@ -112,16 +116,32 @@ def grade(step: Step, reply: str) -> Checks:
         if isinstance(verdict, Mapping):
             return {name: None if passed is None else bool(passed) for name, passed in verdict.items()}
         return standard_checks(bool(verdict), reply)
+    if step.call is not None:
+        return _call_checks(step.call, getattr(reply, "tool_calls", ()))
     if step.target is None:
         return {}
     given = _structure_in(reply) if _is_structured(step.target) else answer_in(reply)
     return standard_checks(matches(given, step.target), reply)
 
 
+def _call_checks(right: Mapping[str, Any], calls: Sequence[ToolCall]) -> Checks:
+    """The right call is among those made; some call was made; the right call was the only one."""
+    made = any(
+        call.name == right["name"] and matches(encode_arguments(call), right["arguments"]) for call in calls
+    )
+    return {"answer": made, "format": bool(calls), "strict": made and len(calls) == 1}
+
+
 def answer_of(step: Step, reply: str) -> str | None:
     """The reply's answer as it is shown to the user, or None if the reply is malformed."""
     if step.answer is not None:
         return step.answer(reply)
+    if (calls := getattr(reply, "tool_calls", ())) or step.call is not None:
+        shown = (
+            f"{call.name} {json.dumps(encode_arguments(call), sort_keys=True, ensure_ascii=False)}"
+            for call in calls
+        )
+        return "\n".join(sorted(shown)) or None
     if _is_structured(step.target):
         structure = _structure_in(reply)
         return None if structure is None else json.dumps(structure, sort_keys=True, ensure_ascii=False)
@@ -130,4 +150,6 @@ def answer_of(step: Step, reply: str) -> str | None:
 
 def samples(step: Step) -> tuple[str, str]:
     """A right and a wrong reply, for the simulator."""
+    if step.call is not None and not step.samples:
+        return call_of(step.call).line, ToolCall("", step.call["name"] + "_by_mistake").line
     return step.samples or (f"ANSWER: {as_text(step.target)}", "ANSWER: (a simulated mistake)")

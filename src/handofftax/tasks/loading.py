@@ -13,7 +13,7 @@ from handofftax.tasks.base import Task
 from handofftax.tasks.from_file import task_from_file
 from handofftax.tasks.from_python import PythonTask, import_task, task_from_python
 
-BUILT_IN = ("ledger", "rooms", "arithmetic", "hanoi", "branches")
+BUILT_IN = ("ledger", "rooms", "orders", "arithmetic", "hanoi", "branches")
 """Each is a function of that name, in a module of that name, that takes its options as keywords."""
 
 TaskSource = str | Path | PythonTask

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from handofftax.core.calls import ModelInfo, ModelSettings, Reply, Request, Tag, WindowReached
 from handofftax.core.errors import BadInput
-from handofftax.core.messages import CHARACTERS_PER_TOKEN, estimate_tokens
+from handofftax.core.messages import CALL_LABEL, CHARACTERS_PER_TOKEN, ToolCall, estimate_tokens, tools_text
 from handofftax.core.usage import Usage
 from handofftax.models.simulator.catalogue import REDUNDANT_WORLDS, WORLDS
 from handofftax.models.simulator.world import EFFORTS, Traits, World, difficulty, luck
@@ -36,7 +36,8 @@ class Simulator:
         return self.reply(request, load, right=chance < math.exp(-self.loss(request, load)))
 
     def load(self, request: Request) -> int:
-        load = sum(estimate_tokens(message.content) for message in request.messages)
+        load = sum(estimate_tokens(message.text) for message in request.messages)
+        load += estimate_tokens(tools_text(request.tools))
         if self.window is not None and load > self.window:
             raise WindowReached(self.window)
         return load
@@ -95,6 +96,14 @@ class RedundantSimulator:
     _last: tuple[object, tuple[float, float]] = field(default=(None, (0.0, 0.0)), init=False, repr=False)
 
     async def __call__(self, request: Request, /) -> Reply:
+        reply = await self._in_words(request)
+        if not request.tools or CALL_LABEL not in reply.text:
+            return reply
+        words, *lines = f"\n{reply.text}".split(f"\n{CALL_LABEL}")
+        calls = (ToolCall(f"c{request.key.step}_{n}", *line.split(" ", 1)) for n, line in enumerate(lines))
+        return replace(reply, text=words.strip(), tool_calls=tuple(calls))
+
+    async def _in_words(self, request: Request) -> Reply:
         key, tag = request.key, request.tag
         if tag is None or key.kind == "note":
             return await self.plain(request)

@@ -12,6 +12,7 @@ from handofftax.tasks.agent.conversation import Caller, Conversation
 from handofftax.tasks.agent.decide import Decider, decide, decide_batch, records_of
 from handofftax.tasks.agent.handoffs import Handoffs, Record, state_turns
 from handofftax.tasks.base import Episode, Step
+from handofftax.tasks.tools import said
 
 
 async def run_chain(
@@ -53,18 +54,18 @@ async def run_chain(
                     load=reply.usage.prompt_tokens,
                     output_tokens=reply.usage.output_tokens,
                     capped=agent.cut_off(step, reply),
-                    answer=grading.answer_of(step, reply.text) or "",
+                    answer=grading.answer_of(step, said(reply)) or "",
                     checks=checks,
                 )
             )
         agent.add(step, reply, wrong=checks.get(caller.check) is False)
-        step = _next_step(steps, reply.text) if done < depth else None
+        step = _next_step(steps, said(reply)) if done < depth else None
     return done
 
 
 def checks_of(agent: Conversation, step: Step, reply: Reply) -> Checks:
     """A reply that was cut off fails every check that scores it."""
-    checks = grading.grade(step, reply.text)
+    checks = grading.grade(step, said(reply))
     if agent.cut_off(step, reply):
         return {name: None if passed is None else False for name, passed in checks.items()}
     return checks

@@ -13,6 +13,7 @@ from handofftax.core.handoff.splice import Memory
 from handofftax.core.messages import Message, Tool
 from handofftax.tasks import grading
 from handofftax.tasks.base import Step
+from handofftax.tasks.tools import call_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,10 +125,19 @@ class Conversation:
         return reply.finish == "capped" and not (self.caller.prefill and step.prefix_output_tokens)
 
     def add(self, step: Step, reply: Reply, *, wrong: bool) -> None:
+        calls = reply.tool_calls
+        if step.call is not None and not calls:
+            # A call that was due is made in the model's place, so that later steps have its result.
+            calls = (call_of(step.call, f"c{self.generation:03d}{self.steps:05d}"),)
+        results = [
+            Message(
+                "tool", str(step.result(call)) if callable(step.result) else step.result, tool_call_id=call.id
+            )
+            for call in calls
+        ]
         # Some endpoints refuse an empty turn in the history.
-        words = reply.text.strip() or ("" if reply.tool_calls else "(no reply)")
-        results = [Message("tool", step.result, tool_call_id=call.id) for call in reply.tool_calls]
-        self.messages = (*self.prompt(step), Message("assistant", words, reply.tool_calls), *results)
+        words = reply.text.strip() or ("" if calls else "(no reply)")
+        self.messages = (*self.prompt(step), Message("assistant", words, calls), *results)
         self.steps += 1
         self.errors += wrong
         self.last_load = reply.usage.prompt_tokens
@@ -169,6 +179,7 @@ async def ask_about(
         Request(
             key=CallKey(caller.design, caller.episode, number, kind),
             messages=messages,
+            tools=agent.tools if messages[0] in agent.messages[:1] else (),
             max_output_tokens=(_TOKENS_AFTER_PREFIX if prefix else caller.max_output_tokens)
             + caller.thinking_tokens,
             prefix=prefix,

@@ -10,6 +10,7 @@ from handofftax.core.messages import Message
 from handofftax.tasks.agent.conversation import Conversation, ask_about
 from handofftax.tasks.agent.votes import billed
 from handofftax.tasks.base import Step
+from handofftax.tasks.tools import said
 
 Position = Literal["self", "fresh"]
 POSITIONS: tuple[Position, ...] = ("self", "fresh")
@@ -20,7 +21,7 @@ VERIFIER_PROMPT = (
 )
 _REVIEWER = "You review the work of another agent."
 _RETRY = "A check found that reply wrong. Answer this again, in the same form:\n\n"
-_SPEAKERS = {"system": "Instructions", "user": "Request", "assistant": "Reply"}
+_SPEAKERS = {"system": "Instructions", "user": "Request", "assistant": "Reply", "tool": "Result"}
 _VERDICT = re.compile(r"verdict\W*(?:is\W+)?(?:(right|correct)|wrong|incorrect)", re.IGNORECASE)
 
 
@@ -40,9 +41,9 @@ async def review(agent: Conversation, number: int, step: Step, reply: Reply, pos
     if position == "self":
         messages = (*messages, Message("user", VERIFIER_PROMPT))
     else:
-        quoted = "\n\n".join(f"{_SPEAKERS[said.role]}:\n{said.content}" for said in messages)
+        quoted = "\n\n".join(f"{_SPEAKERS[turn.role]}:\n{turn.shown}" for turn in messages)
         messages = (Message("system", _REVIEWER), Message("user", f"{quoted}\n\n{VERIFIER_PROMPT}"))
-    facts = {"reviewed": reply.text, "position": position}
+    facts = {"reviewed": said(reply), "position": position}
     call = await ask_about(agent, number, step, f"verify {position}", messages, "VERDICT:", facts)
     verdicts = list(_VERDICT.finditer(call.text))
     return Review(call, rejects=bool(verdicts) and not verdicts[-1][1], readable=bool(verdicts))
@@ -52,8 +53,8 @@ async def retry(
     agent: Conversation, number: int, step: Step, rejected: Reply, thinking: int | str | None = None
 ) -> Reply:
     request = agent.request(number, step, kind="retry", thinking=thinking)
-    messages = (*_exchange(agent, step, rejected), Message("user", _RETRY + request.messages[-1].content))
-    tag = request.tag and replace(request.tag, facts={"reviewed": rejected.text})
+    messages = (*_exchange(agent, step, rejected), Message("user", _RETRY + agent.turn(step).content))
+    tag = request.tag and replace(request.tag, facts={"reviewed": said(rejected)})
     return await agent.caller.model(replace(request, messages=messages, tag=tag))
 
 
@@ -69,4 +70,4 @@ async def verified(
 
 
 def _exchange(agent: Conversation, step: Step, reply: Reply) -> tuple[Message, ...]:
-    return (*agent.prompt(step), Message("assistant", reply.text.strip() or "(no reply)"))
+    return (*agent.prompt(step), Message("assistant", said(reply).strip() or "(no reply)"))

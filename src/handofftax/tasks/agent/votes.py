@@ -19,6 +19,7 @@ from handofftax.core.usage import Usage
 from handofftax.tasks import grading
 from handofftax.tasks.agent.conversation import Conversation, ask_about
 from handofftax.tasks.base import Step
+from handofftax.tasks.tools import said
 
 Draw = Callable[[int], Awaitable[Reply]]
 """Takes a sample's number, from 0."""
@@ -42,7 +43,7 @@ class Ballot(NamedTuple):
 def ballot(agent: Conversation, step: Step, reply: Reply) -> Ballot:
     """Answers that the grader would take as equal, such as `1,000` and `1000.0`, are one answer."""
     spoilt = reply.finish == "refused" or agent.cut_off(step, reply)
-    answer = None if spoilt else grading.answer_of(step, reply.text)
+    answer = None if spoilt else grading.answer_of(step, said(reply))
     if answer is None:
         return Ballot(reply, None)
     number = grading.as_number(answer)
@@ -98,7 +99,7 @@ def majority(ballots: Sequence[Ballot]) -> Reply:
     """The answer of more than half of all the samples. Without one, the step has no reply, and fails."""
     if 2 * max(_count(ballots).values(), default=0) > len(ballots):
         return plurality(ballots)
-    return replace(ballots[0].reply, text="", finish="stop")
+    return replace(ballots[0].reply, text="", tool_calls=(), finish="stop")
 
 
 async def select(
@@ -115,7 +116,7 @@ async def select(
     candidates = [
         distinct[answer] for answer in Random(seed).sample(sorted(distinct, key=str), len(distinct))
     ]
-    texts = [candidate.text.strip() for candidate in candidates]
+    texts = [said(candidate).strip() for candidate in candidates]
     listed = "\n\n".join(f"Candidate {place}:\n{text}" for place, text in enumerate(texts, 1))
     words = f"{agent.turn(step).content}\n\n{_SELECT.format(candidates=listed)}"
     messages = (*agent.messages, Message("user", words))
