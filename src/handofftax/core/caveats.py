@@ -10,6 +10,7 @@ if TYPE_CHECKING:
         "already_compacted",  # The recorded runs had compacted, so their steps were joined up again.
         "answer_in_reasoning",  # Replies had reasoning but no answer.
         "approximate",  # A policy on trial is forecast by the nearest one that was measured.
+        "beyond_lookahead",  # Replayed actions were still changing at the last one asked for.
         "borrowed",  # The curve and the workload come from different sources.
         "budget",  # The budget ended a trial early.
         "cached_counted_twice",  # The server seems to count cached tokens twice.
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
         "left_out",  # Rows or files were left out.
         "many_arms",  # There are too many arms to compare.
         "model_changed",  # The model or the episodes changed during the study.
+        "noisy_replay",  # Most replayed actions differ from the recording even with the full history.
         "never_reached",  # No run handed off.
         "no_cache_counts",  # The traces do not say which tokens were cached.
         "no_curve",  # The loads are too few or too alike to show a curve.

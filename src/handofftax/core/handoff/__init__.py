@@ -16,6 +16,21 @@ _REQUEST = (
     "tokens ({words} words) at most. {carry} Reply with the note alone."
 )
 _CARRY = "Give the current state, and every fact, with exact values, that later steps may need."
+_FRAME = (
+    "Stop here, and write a note for the agent that takes over. It sees the instructions and your note, and "
+    "nothing else. {keep} Do not call a tool. Write about {tokens} tokens ({words} words) at most, and reply "
+    "with the note alone."
+)
+_KEEP = {
+    "facts": "List every name, id, path, number and tool result that a later step may need, exactly as it "
+    "was written. Then say what is still to be done.",
+    "decisions": "Say what the user wants and has ruled out, what was decided and why, what was tried and "
+    "failed, and what you were about to do next. Give exact values where they matter.",
+    "state": "Describe how things stand now, and not how they came to be, under these headings: Goal; Done, "
+    "with what must not be repeated; Known, with exact ids, paths and values; Open; Next action.",
+}
+NOTE_PROMPTS = {name: _FRAME.replace("{keep}", keep) for name, keep in _KEEP.items()}
+"""The candidates that are compared where the user names none. Each bets on another kind of thing to keep."""
 _INTRODUCTION = "Handoff note from the agent that did the earlier steps:\n\n"
 _ACKNOWLEDGEMENT = "Understood. I will carry on from this note."
 
