@@ -7,6 +7,7 @@ from msgspec import Struct
 if TYPE_CHECKING:
     # The registry. mypy refuses any other code, and the reference is written from these lines.
     WarningCode = Literal[
+        "agent_limit",  # A coding agent cannot be set quite as the policy asks.
         "already_compacted",  # The recorded runs had compacted, so their steps were joined up again.
         "answer_in_reasoning",  # Replies had reasoning but no answer.
         "approximate",  # A policy on trial is forecast by the nearest one that was measured.
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
         "no_price",  # A model has no list price.
         "no_tax",  # No handoff was measured, so a range of taxes is allowed.
         "no_thinking",  # The model's output did not grow with the thinking setting.
+        "not_applied",  # A coding agent has no setting for part of the policy.
         "not_monotone",  # Failure falls with load in places.
         "note_beats_history",  # A note does better than its history, so its tax is negative.
         "notes_decay",  # Handoffs get worse as they pile up.

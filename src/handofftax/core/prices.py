@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 Tokens = TypeVar("Tokens", float, "NDArray[np.float64]")
 
 MILLION = 1_000_000
+_AN_HOUR = 2.0
+"""What a write that the cache keeps for an hour costs, in inputs. Only Anthropic sells one."""
 _RATES = ("input", "output", "cache_read", "cache_write")
 _UNLISTED = ("local", "ollama", "sim")
 _FORM = (
@@ -42,10 +44,14 @@ class Rates(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknow
             if rate is not None and not (math.isfinite(rate) and rate >= 0):
                 raise BadInput(f"The {name} price must be a number of at least 0, not {rate!r}.")
 
-    def dollars(self, plain: Tokens, read: Tokens, written: Tokens, output: Tokens) -> Tokens:
-        """The one place where rates are applied."""
+    def dollars(
+        self, plain: Tokens, read: Tokens, written: Tokens, output: Tokens, for_an_hour: Any = None
+    ) -> Tokens:
+        """The one place where rates are applied. `for_an_hour` is a part of `written`."""
         from_cache = read * (self.input if self.cache_read is None else self.cache_read)
         to_cache = written * (self.input if self.cache_write is None else self.cache_write)
+        if for_an_hour is not None and self.cache_write is not None:
+            to_cache = to_cache + for_an_hour * (_AN_HOUR * self.input - self.cache_write)
         return (plain * self.input + from_cache + to_cache + output * self.output) / MILLION
 
 
@@ -75,11 +81,12 @@ class Prices(Rates, frozen=True, kw_only=True):
         output_tokens: Tokens,
         cached_tokens: Tokens | None = None,
         cache_write_tokens: Tokens | None = None,
+        cache_write_1h_tokens: Tokens | None = None,
     ) -> Tokens:
         """Dollars for one call, or for each of an array. The prompt includes what is read or written."""
         read = _at_most(cached_tokens, prompt_tokens)
         written = _at_most(cache_write_tokens, prompt_tokens - read)
-        tokens = (prompt_tokens - read - written, read, written, output_tokens)
+        tokens = (prompt_tokens - read - written, read, written, output_tokens, cache_write_1h_tokens)
         usd = self.dollars(*tokens)
         for tier in self.tiers:
             usd = usd * (prompt_tokens <= tier.above) + tier.dollars(*tokens) * (prompt_tokens > tier.above)

@@ -37,6 +37,8 @@ class PromptCache:
     """Tokens read from it that this run never sent."""
     written: Amounts = 1.0
     """The share of the other tokens that is written to it."""
+    for_an_hour: Amounts | None = None
+    """The share of those that is kept for an hour, at a higher price."""
     shortest: int = 0
     """It holds no shorter prompt."""
 
@@ -72,8 +74,10 @@ class Tariff:
         read = np.minimum(cache.reuse * calls.seen * (calls.seen >= cache.shortest) + cache.warm, prompt)
         read = read * (prompt >= cache.shortest)
         written = cache.written * (prompt - read) * (prompt >= cache.shortest)
+        hourly = None if cache.for_an_hour is None else cache.for_an_hour * written
+        output = np.asarray(calls.output, dtype=float)
         each = (
-            prices.cost(prompt, np.asarray(calls.output, dtype=float), read, written) * (self.model == place)
+            prices.cost(prompt, output, read, written, hourly) * (self.model == place)
             for place, prices in enumerate(self.prices)
         )
         return np.asarray(calls.count * sum(each))

@@ -23,6 +23,31 @@ NoteFails = Callable[[int, int], bool]
 """Given a run's number, and how many notes it has asked for before this one."""
 
 
+REREAD_STEPS = 8
+"""What is read again comes evenly over these. On public runs, two thirds of it came in five."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForeignHandoff:
+    """Where a recorded agent's way of compacting differs from the engine's."""
+
+    eager: bool = False
+    """It compacts whether or not that leaves room."""
+    late: bool = False
+    """It compacts after a call has passed the threshold, not before one would."""
+    reread: float = 0.0
+    """The tokens by which its next steps grow more than they would have."""
+    opening_cached: float = 1.0
+    """The share of its opening that a fresh agent finds in the cache."""
+    opening_shown: float = 1.0
+    history_shown: float = 1.0
+    """The shares of the opening and of the rest that the note's call is sent."""
+    note_hits: float = 1.0
+    """The share of those calls that find the conversation in the cache."""
+    note_prefix: float = 0.0
+    """What the others find there: tokens that an earlier note of the run had sent."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Carryover:
     """What a handoff adds, in tokens."""
@@ -34,6 +59,7 @@ class Carryover:
     """The note call's output, and the words that ask for it. With no such words, no call is made."""
     mask: float = estimate_tokens(MASK)
     """What is left of an input once it is masked."""
+    foreign: ForeignHandoff | None = None
 
     @classmethod
     def of(
@@ -64,6 +90,8 @@ class Workload:
     outputs: Floats
     weights: Floats
     """One a run: how many such runs there are."""
+    openings: Floats | None = None
+    """One a run: what every handoff keeps, where that is not its first prompt."""
 
     @classmethod
     def of_conversation(
@@ -147,11 +175,21 @@ class Workload:
         handoffs, notes, sheds = np.zeros_like(self.starts), *np.zeros((2, len(self.loads)))
         handoffs[made], sheds[made] = True, shed[done > 0]
         sheds = sheds[np.maximum.accumulate(np.where(handoffs | self.starts, np.arange(len(sheds)), 0))]
+        if carryover.foreign and carryover.foreign.reread:
+            calls = np.arange(len(sheds))
+            since = np.maximum.accumulate(np.where(handoffs | self.starts, calls, 0))
+            read = carryover.foreign.reread / REREAD_STEPS * np.minimum(calls - since, REREAD_STEPS)
+            sheds = sheds - read * handoffs[since]
         loads = np.maximum(self.loads - sheds, 1.0)
         seen = np.where(self.starts, 0.0, np.roll(loads, 1))
         seen[made] = unchanged[done > 0]
         if policy.handoff == "note":
             notes[asked] = (self.loads - self.pending)[asked] - sheds[asked - 1] + carryover.asking
+        if foreign := carryover.foreign:
+            history = notes[made] - carryover.asking - seen[made]
+            shown = foreign.opening_shown * seen[made] + foreign.history_shown * history
+            notes[made] = np.maximum(shown, 0.0) + carryover.asking
+            seen[made] *= foreign.opening_cached
         return Replay(self, carryover, loads, handoffs, notes, seen)
 
     def _tries(
@@ -169,23 +207,32 @@ class Workload:
         saved = np.cumsum(np.append(0.0, self.inputs - left if masks else ()))
         # A view gives plain floats, which are quicker one at a time.
         loads, pending, peaks = self.loads.data, self.pending.data, self._peaks.data
+        foreign = carryover.foreign or ForeignHandoff()
+        late, reread = int(foreign.late), foreign.reread
         for run, (first, depth) in enumerate(zip(self.firsts.tolist(), self.depths.tolist(), strict=True)):
-            opening, end = loads[first] - pending[first], first + depth
+            opening = loads[first] - pending[first] if self.openings is None else float(self.openings[run])
+            end = first + depth
             since = cut = first
             at, shed, tries, failures = first + 1, 0.0, 0, 0
             while at < end:
                 if policy.chunk is None:
-                    at = bisect_left(peaks, threshold + shed, at, end)
+                    at = (
+                        bisect_left(peaks, threshold + shed - reread * (since > first), at - late, end) + late
+                    )
                 else:
                     at = max(at, since + policy.chunk)
                 if at >= end:
                     break
-                load, tail = loads[at] - shed, at
+                load, tail = loads[at - late] - shed, at
+                if reread and since > first:
+                    load += reread * min((at - late - since) / REREAD_STEPS, 1.0)
                 if policy.keep_recent:
                     tail = max(bisect_right(sent, sent[at] - policy.keep_recent, cut, at) - 1, cut)
                 history = loads[tail] - pending[tail] - opening
                 dropped = blanked[tail] - blanked[cut] if masks else history - shed
-                if policy.chunk is None:
+                if foreign.eager:
+                    worth = True
+                elif policy.chunk is None:
                     lighter = dropped - allowance
                     worth = trigger.sheds_enough(threshold, kept=load - lighter - pending[at], shed=lighter)
                 else:
@@ -233,6 +280,11 @@ class Replay:
     def calls(self) -> tuple[Calls, Calls]:
         """The steps, and the notes before them."""
         count, before = self.workload.weights[self.workload.run], np.roll(self.loads, 1)
+        if (foreign := self.carryover.foreign) and foreign.note_hits < 1:
+            made = np.flatnonzero(self.handoffs)
+            again = np.diff(self.workload.run[made], prepend=-1) == 0
+            hit, missed = np.minimum(before[made], self.note_loads[made]), foreign.note_prefix * again
+            before[made] = foreign.note_hits * hit + (1 - foreign.note_hits) * missed
         return (
             Calls(self.loads, self.workload.outputs, self.seen, count),
             Calls(self.note_loads, self.carryover.written, before, count * (self.note_loads > 0), note=True),

@@ -85,6 +85,13 @@ def compact_if_due(client, messages, last_reply, **request):
 {measure}
         return messages
     compaction = {{"type": "summarize", "instructions": instructions}}
+    # A compaction request refuses whatever only shapes a reply.
+    for name in ("context_management", "stop_sequences", "output_format"):
+        request.pop(name, None)
+    if request.get("tool_choice", {{}}).get("type") in ("any", "tool"):
+        del request["tool_choice"]
+    if "output_config" in request:
+        request["output_config"] = {{k: v for k, v in request["output_config"].items() if k != "format"}}
     reply = client.beta.messages.create(messages=messages, betas=betas, compaction=compaction, **request)
     if any(block.type == "compaction" and block.content for block in reply.content):
         return [reply.to_param()]
