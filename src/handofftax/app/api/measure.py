@@ -11,6 +11,7 @@ from handofftax.app.api.arguments import public
 from handofftax.app.api.loop import run_job
 from handofftax.app.api.options import MeasureOptions
 from handofftax.app.api.setup import (
+    default_budget,
     model_names,
     setup_to_measure,
     spent_so_far,
@@ -20,7 +21,7 @@ from handofftax.app.api.setup import (
 from handofftax.core import handoff
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
-from handofftax.jobs.budget import DEFAULT_BUDGET, QUICK_BUDGET, Budget
+from handofftax.jobs.budget import Budget
 from handofftax.jobs.calibrate.rounds import calibrate, dry_run, fixed_schedule, observe, schedule_for
 from handofftax.jobs.configuration import Aim
 from handofftax.jobs.notices import calibration_notices
@@ -66,9 +67,8 @@ def measure_with(options: MeasureOptions) -> Measurement | DryRun:
     setup = replace(setup, configuration=structs.replace(setup.configuration, aim=aim))
     schedule = fixed_schedule(protocol.assignments) if protocol else schedule_for(aim)
     folder, budget = study_folder(setup, options, options.preset), options.budget or Budget()
-    if budget == Budget() and not protocol and (options.dry_run or not setup.is_remote):
-        is_slow = setup.configuration.settings.model.name.startswith("local/") or setup.task.name == "rooms"
-        budget = QUICK_BUDGET if is_slow and not setup.configuration.simulated else DEFAULT_BUDGET
+    if budget == Budget() and not protocol:
+        budget = default_budget(setup, dry_run=options.dry_run)
     if options.dry_run:
         return dry_run(setup, aim, schedule, budget, spent_so_far(folder, setup, CALIBRATION))
 
@@ -94,7 +94,8 @@ measure = public(MeasureOptions, measure_with)
 
 
 def _aim(setup: Setup, options: MeasureOptions) -> Aim:
-    task = setup.task
+    task, shape = setup.task, options.note_shape()
+    shape["note_prompt"] = _note_prompt(task, shape.get("note_prompt"))
     if options.within is not None and options.method == "paper":
         raise BadInput("--within steers the default method. The paper's is sized by --budget alone.")
     return Aim(
@@ -105,11 +106,7 @@ def _aim(setup: Setup, options: MeasureOptions) -> Aim:
         chunks=options.chunk,
         within=options.within / 100 if options.within is not None else None,
         method=options.method or "posterior",
-        template=Policy(
-            note_prompt=_note_prompt(task, options.note_prompt),
-            note_model=options.note_model,
-            keep_recent=options.keep_recent or 0,
-        ),
+        template=Policy(**shape),
         independent=task.independent,
         preset=options.preset,
         command=_command(setup, options),

@@ -239,11 +239,6 @@ class _Configured(Options):
     depth: Whole = kinds.whole(JOB, "The steps in the job. By default, the task's own.")
 
 
-class _Noted(Options):
-    note_prompt: Text = kinds.text(DESIGNS, "Your own request for a note; may use {tokens}.", "TEXT")
-    keep_recent: Whole = kinds.whole(DESIGNS, "Messages kept verbatim across a handoff.", least=0)
-
-
 class GoalOptions(_Configured):
     objective: Arg[Objective, Objective | None] = kinds.choice(
         JOB, "Every step right, the share of steps right, or value for money.", *get_args(Objective)
@@ -288,7 +283,9 @@ class ConnectionOptions(SpendOptions):
 class SetupOptions(ConnectionOptions, _Saving, _Configured):
     """A task and a model."""
 
-    system: Text = kinds.text(JOB, "The instructions, for a file of flat records.", "TEXT")
+    system: Text = kinds.text(
+        JOB, "The instructions, for flat records or transcripts that omit them.", "TEXT"
+    )
     step_tokens: Size = kinds.size(JOB, "The size of a built-in task's steps.", least=0)
     set: Arg[str | Sequence[str] | Mapping[str, object], dict[str, Any] | None] = Arg(
         _assignments, JOB, "An option of a built-in or Python task.", "NAME=VALUE", hint=list[str]
@@ -324,7 +321,7 @@ class PlanCall(_OnSources, PlanOptions):
     main = ("depth", "objective", "target", "prices")
 
 
-class _Calibrating(_MaybeTask, _Noted, GoalOptions, SetupOptions):
+class _Calibrating(_MaybeTask, GoalOptions, SetupOptions):
     main = ("model", "base_url", "budget", "dry_run", "depth", "study")
     within: Number = kinds.number(
         JOB,
@@ -332,7 +329,28 @@ class _Calibrating(_MaybeTask, _Noted, GoalOptions, SetupOptions):
         "of points between 0 and 50",
         lambda points: 0 < points < 50,
     )
-    note_model: Text = kinds.text(DESIGNS, "Another model to write the notes.", "MODEL")
+    note_prompt: Texts = kinds.texts(
+        DESIGNS, "Your own request for a note; may use {tokens}. A replay compares several.", "TEXT"
+    )
+    note_model: Texts = kinds.texts(
+        DESIGNS, "Another model to write the notes; a replay takes several.", "MODEL"
+    )
+    keep_recent: Sizes = kinds.sizes(DESIGNS, "Messages kept verbatim across a handoff.", "N[,N]", least=0)
+    strategy: Arg[str | Sequence[str], tuple[Strategy, ...]] = Arg(
+        _strategies, DESIGNS, "For a replay: note, mask or reset. By default, note and mask.", "S[,S]", ()
+    )
+    lookahead: Whole = kinds.whole(JOB, "Actions that a replay asks for after each cut; by default 5.")
+    tools: Arg[FilePath | Iterable[Any], Any] = Arg(
+        _file_or_list, JOB, "The tools' definitions, as JSON, for transcripts that omit them.", "FILE"
+    )
+
+    def note_shape(self) -> dict[str, Any]:
+        """The fields of a policy that were given, for a task, which is measured under one kind of note."""
+        self.refuse(("strategy", "lookahead", "tools"), "{} is for transcripts, and this is a task.")
+        shape = {name: getattr(self, name) or () for name in ("note_prompt", "note_model", "keep_recent")}
+        several = [name for name, values in shape.items() if len(values) > 1]
+        self.refuse(several, "A task is measured under one {}. Give each its own --config to compare them.")
+        return {name: values[0] for name, values in shape.items() if values}
 
 
 class AdviseOptions(_Calibrating, ChoiceOptions):
@@ -378,7 +396,7 @@ class TrialOptions(_OnStudy, ConnectionOptions, ChoiceOptions, GoalOptions):
     )
 
 
-class TuneOptions(_OnAgent, _Noted, _Saving, SpendOptions):
+class TuneOptions(_OnAgent, _Saving, SpendOptions):
     main = ("command", "cases", "episodes", "budget", "dry_run", "baseline", "margin")
     episodes: Whole = kinds.whole(JOB, "The most runs in all.")
     objective: Arg[RunObjective, RunObjective | None] = kinds.choice(
@@ -401,7 +419,9 @@ class TuneOptions(_OnAgent, _Noted, _Saving, SpendOptions):
     strategy: Arg[str | Sequence[str], tuple[Strategy, ...]] = Arg(
         _strategies, DESIGNS, "Of note, mask and reset. By default note, and mask with --margin.", "S[,S]", ()
     )
+    note_prompt: Text = kinds.text(DESIGNS, "Your own request for a note; may use {tokens}.", "TEXT")
     note_model: Texts = kinds.texts(DESIGNS, "Also try this note-writer.", "MODEL")
+    keep_recent: Whole = kinds.whole(DESIGNS, "Messages kept verbatim across a handoff.", least=0)
     model: Text = kinds.text(MODEL, "The agent's model, to price the usage that it reports.", "MODEL")
     window: Size = kinds.size(MODEL, "The context window, which thresholds stay under.")
 

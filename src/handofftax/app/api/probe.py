@@ -138,8 +138,7 @@ def _planned(study: Study, config: str) -> Policy | None:
 
 def _asked_policy(setup: Setup, options: MeasureOptions, aim: Aim | None, depth: int) -> Policy | None:
     chunks, notes = options.chunk, options.note_tokens
-    stated = ("note_prompt", "note_model", "keep_recent")
-    shape = {name: getattr(options, name) for name in stated if name in options.given}
+    shape = options.note_shape()
     if max(len(chunks or ()), len(notes or ())) > 1:
         raise BadInput("A probe runs under one design: give one --chunk, and one --note-tokens.")
     if chunks is None:

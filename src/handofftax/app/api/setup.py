@@ -11,6 +11,7 @@ from handofftax.app.api.options import ConnectionOptions, SetupOptions, TrialOpt
 from handofftax.core import prices
 from handofftax.core.calls import Connection, ModelSettings, Spent
 from handofftax.core.errors import BadInput
+from handofftax.jobs.budget import DEFAULT_BUDGET, QUICK_BUDGET, Budget
 from handofftax.jobs.configuration import Configuration, Settings
 from handofftax.jobs.session import Setup
 from handofftax.jobs.study import DEFAULT_CONFIG, Study
@@ -22,9 +23,8 @@ EMBEDDED_MODEL = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
 
 def make_setup(source: TaskSource | None, options: SetupOptions) -> Setup:
     """With no task: the quick one for the smallest models, and the ledger for a user's own."""
-    name = model_names(options)[0]
     if source is None:
-        source = "rooms" if "smollm" in name.lower() else "ledger"
+        source = "rooms" if "smollm" in model_names(options)[0].lower() else "ledger"
     recipe = TaskRecipe(
         source=locate(source),
         seed=options.seed or 0,
@@ -32,8 +32,11 @@ def make_setup(source: TaskSource | None, options: SetupOptions) -> Setup:
         system=options.system,
         options=task_options(options),
     )
-    task = load_task(recipe, source)
-    connection = _connection(options)
+    return setup_on(load_task(recipe, source), recipe, options)
+
+
+def setup_on(task: Task, recipe: TaskRecipe, options: SetupOptions) -> Setup:
+    name, connection = model_names(options)[0], _connection(options)
     model = ModelSettings(
         name=name,
         temperature=task.temperature if options.temperature is None else options.temperature,
@@ -79,6 +82,14 @@ def resume_setup(stored: Configuration, options: TrialOptions, check: str | None
         prices=options.prices or stored.prices,
     )
     return Setup(configuration=configuration, task=task, connection=connection, check=check, ray=options.ray)
+
+
+def default_budget(setup: Setup, *, dry_run: bool = False) -> Budget:
+    """None for a remote model, to which nothing is sent without the user's own ceiling."""
+    if setup.is_remote and not dry_run:
+        return Budget()
+    is_slow = setup.configuration.settings.model.name.startswith("local/") or setup.task.name == "rooms"
+    return QUICK_BUDGET if is_slow and not setup.configuration.simulated else DEFAULT_BUDGET
 
 
 def model_names(options: SetupOptions) -> tuple[str, ...]:

@@ -70,7 +70,7 @@ def _step(study: Study, config: str, steps: Columns, row: int, *, unfolded: bool
     if steps.capped[row]:
         remarks.append("cut off")
     title = f"Episode {steps.episode[row]:,}, step {steps.step[row]:,}"
-    return Example(title, ", ".join(remarks), [(name, _clipped(text)) for name, text in texts], unfolded)
+    return Example(title, ", ".join(remarks), [(name, clipped(text)) for name, text in texts], unfolded)
 
 
 def _note(study: Study, config: str, notes: Columns, row: int, *, unfolded: bool) -> Example:
@@ -81,10 +81,10 @@ def _note(study: Study, config: str, notes: Columns, row: int, *, unfolded: bool
     elif notes.failed[row] == 1:
         remark += ", failed its check"
     title = f"Episode {notes.episode[row]:,}, after step {notes.step[row]:,}"
-    return Example(title, remark, [("", _clipped(note))], unfolded)
+    return Example(title, remark, [("", clipped(note))], unfolded)
 
 
-def _clipped(text: str) -> str:
+def clipped(text: str) -> str:
     """Both ends are kept: a question or an answer is usually at one of them."""
     if len(text) <= LONGEST_TEXT + 100:
         return text

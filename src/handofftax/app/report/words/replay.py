@@ -1,0 +1,63 @@
+"""What a replay found, in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from handofftax.app.report.blocks import GAP, Aside, Block, Paragraph, ResultTable
+from handofftax.app.report.numbers import amount, counted, percent, points, spending
+from handofftax.core.estimates import Estimate
+from handofftax.core.handoff import NOTE_PROMPTS
+from handofftax.core.policy import Policy
+
+if TYPE_CHECKING:
+    from handofftax.inference.replayed import ReplayFindings
+
+_OUR_PROMPTS = {prompt: name for name, prompt in NOTE_PROMPTS.items()}
+_QUOTED = 32
+
+
+def way_name(way: Policy) -> str:
+    """How a handoff is made, whenever it comes."""
+    name = {"mask": "masking", "reset": "no note"}.get(way.handoff)
+    if name is None:
+        prompt = " ".join((way.note_prompt or "").split())
+        start = prompt if len(prompt) <= _QUOTED else f"{prompt[:_QUOTED]}..."
+        asked = _OUR_PROMPTS.get(way.note_prompt or "", f'"{start}"')
+        name = f"{way.note_tokens:,}-token {asked} note" + (f" by {way.note_model}" if way.note_model else "")
+    return f"{name}, {way.keep_recent} kept" if way.keep_recent else name
+
+
+def actions(count: Estimate) -> str:
+    return f"{count.value:z.2f} ({count.low:z.2f} to {count.high:z.2f})"
+
+
+def blocks(found: ReplayFindings, chosen: Policy | None = None) -> Iterator[Block]:
+    """`chosen` is the way to mark."""
+    if found.handoffs:
+        yield Paragraph(f"What one handoff changes, of the {counted(found.lookahead, 'action')} after it:")
+        rows = [
+            [
+                way_name(each.policy) + " (dropped early)" * each.dropped,
+                actions(each.changed),
+                f"{each.reread.value:z.2f}",
+                amount(each.tokens_shed),
+                each.cuts,
+            ]
+            for each in found.handoffs
+        ]
+        ways = [each.policy for each in found.handoffs]
+        headers = ["Way", "Actions changed", "Fetched again", "Tokens shed", "Cuts"]
+        yield from (ResultTable(headers, rows, ways.index(chosen) if chosen in ways else None), GAP)
+    for load in found.loads:
+        yield Paragraph(
+            f"Padded from {amount(load.unpadded_load)} tokens to {amount(load.load)}, the share of actions "
+            f"that differ moved by {points(load.changed)}."
+        )
+    yield Aside(
+        f"From {counted(found.cuts, 'cut')} in {counted(found.runs, 'run')}. With the full history "
+        f"{percent(found.noise)} of actions differ from the recording, and these figures are net of that. "
+        f"A loss that falls due more than {counted(found.lookahead, 'action')} after a cut is not seen. "
+        f"A changed action need not be a worse one. Spent: {spending(found.spent)}."
+    )
