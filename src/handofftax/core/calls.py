@@ -60,7 +60,7 @@ class Request(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def estimated_load(self) -> int:
-        characters = sum([message.characters for message in self.messages])
+        characters = sum([message.weighted_length for message in self.messages])
         return (characters + len(self.prefix) + len(tools_text(self.tools))) // CHARACTERS_PER_TOKEN + 1
 
 
@@ -126,6 +126,8 @@ class Fault(Exception):
         super().__init__(reason)
         self.reason = reason
         self.retry_after = retry_after
+        self.billed = Usage()
+        """What the server counted for a reply that had to be discarded."""
 
 
 class WindowReached(Exception):

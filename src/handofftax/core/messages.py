@@ -14,9 +14,23 @@ CHARACTERS_PER_TOKEN = 4
 CALL_LABEL = "CALL: "
 
 
+def weighted_length(text: str) -> int:
+    """The length of English text that takes as many tokens.
+
+    A character that is two bytes in UTF-8 (Cyrillic, Greek, Arabic) counts as 1.5, one of three (Chinese,
+    Japanese, Korean, Thai) as 3.5, and one of four (emoji) as 6.
+    """
+    if text.isascii():
+        return len(text)
+    two_or_more = len(text) - len(text.encode("ascii", "ignore"))
+    four = len(text.encode("utf-16-le", "surrogatepass")) // 2 - len(text)
+    three_or_more = len(text.encode("utf-8", "surrogatepass")) - len(text) - two_or_more - four
+    return len(text) + (two_or_more + 4 * three_or_more + 5 * four) // 2
+
+
 def estimate_tokens(text: str) -> int:
     """A rough size, for when no server has counted the text."""
-    return -(-len(text) // CHARACTERS_PER_TOKEN)
+    return -(-weighted_length(text) // CHARACTERS_PER_TOKEN)
 
 
 class Tool(Struct, frozen=True):
@@ -59,6 +73,7 @@ class Message:
     is_error: bool = False
     """The tool failed, and `content` says how."""
     digest: bytes = field(init=False, repr=False, compare=False)
+    weighted_length: int = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         # Hashed once here, because every later prompt of the conversation carries this message again.
@@ -69,6 +84,7 @@ class Message:
             text = ascii((text, calls, self.tool_call_id, self.is_error))
         digest = blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
         object.__setattr__(self, "digest", digest)
+        object.__setattr__(self, "weighted_length", weighted_length(self.text))
 
     @property
     def text(self) -> str:

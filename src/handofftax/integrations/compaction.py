@@ -5,10 +5,11 @@ import logging
 import threading
 import warnings
 from collections import OrderedDict, deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from hashlib import blake2b
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Generic
 
+import msgspec
 from msgspec.structs import replace
 
 from handofftax.core.calls import Reply
@@ -16,12 +17,17 @@ from handofftax.core.errors import BadInput, require
 from handofftax.core.handoff.engine import Engine, Preparing, Prompt, drive, drive_async
 from handofftax.core.handoff.notes import NoteCall
 from handofftax.core.handoff.splice import Memory
-from handofftax.core.handoff.turns import M, MessageFormat, Turn, rough_tokens
+from handofftax.core.handoff.turns import M, MessageFormat, rough_tokens
 from handofftax.core.policy import Policy
 from handofftax.core.usage import Usage
+from handofftax.integrations import overflow
 from handofftax.integrations.policies import PolicySource, PolicyWarning, left_out, load_policy
+from handofftax.integrations.reading import Reader, digest_of, fields_of
 
 logger = logging.getLogger("handofftax")
+
+METADATA_KEY = "handofftax"
+"""Under it, a reply carries its conversation's memory into whatever stores the framework's messages."""
 
 _MOST_MEMORIES = 10_000
 _MOST_LOADS = 100_000
@@ -41,6 +47,7 @@ class Compaction(Generic[M]):
         policy: PolicySource,
         keep_first: int | None,
         note_models: Mapping[str, Any] | None,
+        fields: Callable[[M], object],
     ) -> None:
         self.policy = policy = load_policy(policy)
         is_count = keep_first is None or (type(keep_first) is int and keep_first >= 0)
@@ -54,6 +61,9 @@ class Compaction(Generic[M]):
         self._note_model = writers[writer] if writer else None
         self._form, self._engine = form, Engine(form, policy, keep_first)
         self._memories: OrderedDict[str, Memory] = OrderedDict()
+        self._reader = Reader(form, fields)
+        self._superseded: set[str] = set()
+        self.last_load = 0
         self._lock = threading.Lock()
         self._warned_of_room = False
         self.loads: deque[int] = deque(maxlen=_MOST_LOADS)
@@ -105,20 +115,43 @@ class Compaction(Generic[M]):
             self._memories[memory.digest] = memory
             self._memories.move_to_end(memory.digest)
             if len(self._memories) > _MOST_MEMORIES:
-                self._memories.popitem(last=False)
+                self._superseded.discard(self._memories.popitem(last=False)[0])
 
-    def adopt(self, prompt: Prompt[M]) -> None:
+    def adopt(self, prompt: Prompt[M]) -> Memory:
         """Know the messages sent as a history too, for callers who keep them in place of their own."""
-        digest = _digests([self._form.read(message) for message in prompt.messages])[-1]
-        if digest != prompt.memory.digest:
-            self.remember(replace(prompt.memory_of_messages, digest=digest))
+        if (digest := digest_of(prompt.turns)) == prompt.memory.digest:
+            return prompt.memory
+        self.remember(memory := replace(prompt.memory_of_messages, digest=digest))
+        return memory
+
+    def latest_memories(self) -> list[Memory]:
+        """One for each conversation that has handed off."""
+        with self._lock:
+            return [m for digest, m in self._memories.items() if m.since and digest not in self._superseded]
+
+    def resume(self, carried: Iterable[object]) -> None:
+        """From what a history's messages have under `METADATA_KEY`, the newest first."""
+        if isinstance(stored := next(filter(None, carried), None), str):
+            with suppress(msgspec.DecodeError):  # Without it, the history is summarised afresh.
+                self.remember(msgspec.json.decode(stored, type=Memory))
 
     def _preparing(self, history: Sequence[M], beside: object) -> Preparing[M]:
-        turns = [self._form.read(message) for message in history]
-        digests = _digests(turns)
+        reading = self._reader.take(history)
+        turns, digests = reading.turns, reading.digests
         with self._lock:
-            known = next((self._memories[d] for d in reversed(digests) if d in self._memories), Memory())
-        return self._engine.prepare(history, turns, replace(known, digest=digests[-1]), rough_tokens(beside))
+            length = next((n for n in range(len(turns), -1, -1) if digests[n] in self._memories), 0)
+            known = self._memories.get(digests[length], Memory())
+            if 0 < length < len(turns):
+                self._superseded.add(known.digest)
+        if known.failures and not any(turn.role == "assistant" for turn in turns[length:]):
+            # The history that was kept got no reply, so waiting for more steps could mean for ever.
+            known = replace(known, failures=0, retry_at=0)
+        memory = replace(known, digest=digests[-1])
+        prompt = yield from self._engine.prepare(
+            history, turns, memory, rough_tokens(beside), reading.rewritten
+        )
+        self._reader.keep(reading)
+        return prompt
 
     def _counted(self, call: NoteCall[M], reply: Reply) -> Reply:
         usage = reply.usage
@@ -132,6 +165,7 @@ class Compaction(Generic[M]):
     def _noted(self, prompt: Prompt[M]) -> Prompt[M]:
         self.remember(prompt.memory)
         with self._lock:
+            self.last_load = prompt.memory.load(prompt.estimate)
             self.handoffs += prompt.tail is not None
             self.failed_notes += prompt.note_failure is not None
         if prompt.note_failure:
@@ -149,14 +183,9 @@ class Compaction(Generic[M]):
         return prompt
 
 
-def _digests(turns: Sequence[Turn]) -> list[str]:
-    """One for each beginning of the history, the empty one included."""
-    running = blake2b(digest_size=16)
-    digests = [running.hexdigest()]
-    for turn in turns:
-        running.update(turn.digest)
-        digests.append(running.hexdigest())
-    return digests
+def to_carry(prompt: Prompt[Any]) -> str:
+    """What its reply is to have under `METADATA_KEY`."""
+    return msgspec.json.encode(prompt.memory).decode()
 
 
 class Adapter(Generic[M]):
@@ -170,9 +199,32 @@ class Adapter(Generic[M]):
         policy: PolicySource,
         keep_first: int | None,
         note_models: Mapping[str, Any] | None,
+        fields: Callable[[M], object] = fields_of,
     ) -> None:
-        self._compaction = Compaction(form, policy, keep_first, note_models)
+        self._compaction = Compaction(form, policy, keep_first, note_models, fields)
         self.policy = self._compaction.policy
+        overflow.watch(self._failure)
+
+    def _failure(self) -> dict[str, Any]:
+        refused = [self._compaction.last_load] if self._compaction.last_load else []
+        return self.outcome(False) | {"loads": self.loads or refused}
+
+    def save_notes(self) -> str:
+        """JSON text from which `restore_notes` carries on in another process, with no note bought again."""
+        return msgspec.json.encode(self._to_save()).decode()
+
+    def _to_save(self) -> list[Memory]:
+        return self._compaction.latest_memories()
+
+    def restore_notes(self, saved: str) -> None:
+        """Take up what `save_notes` gave. A note applies only to the history that it was written for."""
+        require(isinstance(saved, str | bytes), "saved", "the text that save_notes() gave", saved)
+        try:
+            memories = msgspec.json.decode(saved, type=list[Memory])
+        except msgspec.DecodeError as error:
+            raise BadInput(f"This is not what save_notes() gave: {error}.") from None
+        for memory in memories:
+            self._compaction.remember(memory)
 
     @property
     def loads(self) -> list[int]:

@@ -8,6 +8,7 @@ from handofftax.core.calls import Reply
 from handofftax.core.errors import BadInput, require
 from handofftax.core.handoff.engine import Prompt
 from handofftax.core.handoff.notes import NoteCall
+from handofftax.core.handoff.splice import Memory
 from handofftax.core.usage import Usage
 from handofftax.integrations.compaction import Adapter
 from handofftax.integrations.plain import PlainMessages, read_note, read_usage
@@ -41,6 +42,7 @@ class Compactor(Adapter[Any]):
         require(write_note is None or callable(write_note), "write_note", "a function", write_note)
         self._write_note = write_note
         self._prompt: Prompt[Any] | None = None
+        self._memories: list[Memory] = []
         policy = self.policy
         if policy.hands_off and policy.handoff == "note" and not (write_note or policy.note_model):
             raise BadInput("This policy hands off with a note: pass write_note(messages, max_tokens).")
@@ -82,13 +84,18 @@ class Compactor(Adapter[Any]):
         if self._prompt is None:
             raise BadInput("record() follows a model call on the messages that compact() returned.")
         self._compaction.loads.pop()
-        self._compaction.record(self._prompt, read_usage(reply))
-        self._compaction.adopt(self._prompt)
+        self._record(self._prompt, read_usage(reply))
+
+    def _record(self, prompt: Prompt[Any], usage: Usage) -> None:
+        self._compaction.record(prompt, usage)
+        self._memories = [prompt.memory, self._compaction.adopt(prompt)]
+
+    def _to_save(self) -> list[Memory]:
+        return self._memories or super()._to_save()
 
     def _ready(self, prompt: Prompt[Any]) -> list[Any]:
         self._prompt = prompt
-        self._compaction.record(prompt, Usage())  # An estimate stands until `record` replaces it.
-        self._compaction.adopt(prompt)
+        self._record(prompt, Usage())  # An estimate stands until `record` replaces it.
         return list(prompt.messages)
 
     def _send(self, call: NoteCall[Any], tools: object) -> Any:

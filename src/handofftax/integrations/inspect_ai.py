@@ -9,7 +9,7 @@ from handofftax.core.handoff.notes import NoteCall
 from handofftax.core.handoff.turns import Turn, make_turn
 from handofftax.core.messages import Message, ToolCall
 from handofftax.core.usage import Usage
-from handofftax.integrations.compaction import Adapter
+from handofftax.integrations.compaction import METADATA_KEY, Adapter, to_carry
 from handofftax.integrations.policies import PolicySource
 
 try:
@@ -75,10 +75,15 @@ class Handoff(Adapter[ChatMessage]):
                 )
 
             beside = [(tool.name, tool.description, tool.parameters) for tool in map(ToolDef, tools)]
+            self._compaction.resume(
+                (message.metadata or {}).get(METADATA_KEY) for message in reversed(state.messages)
+            )
             call = await self._compaction.aprepare(state.messages, write, beside)
             state.output = await get_model(model).generate(call.messages, tools)
-            state.messages.append(state.output.message)
             self._compaction.record(call, _usage(state.output))
+            reply = state.output.message
+            reply.metadata = {**(reply.metadata or {}), METADATA_KEY: to_carry(call)}
+            state.messages.append(reply)
             return state
 
         return generate

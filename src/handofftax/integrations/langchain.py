@@ -12,6 +12,8 @@ from handofftax.integrations.policies import PolicySource
 
 try:
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+    from langchain.agents import factory
+    from langchain.agents.structured_output import AutoStrategy, OutputToolBinding, ToolStrategy
     from langchain_core.language_models import BaseChatModel
     from langchain_core.messages import AnyMessage, BaseMessage
     from langchain_core.runnables import RunnableLambda
@@ -47,7 +49,7 @@ class HandoffMiddleware(AgentMiddleware[Any, Any, Any], Adapter[BaseMessage]):
             def send(_: None) -> ModelResponse[Any]:
                 return handler(_note_request(request, call))
 
-            return shared.read_note(RunnableLambda(send).invoke(None, shared.UNSTREAMED).result[0])
+            return shared.read_note(RunnableLambda(send).invoke(None, shared.unheard()).result[0])
 
         shared.restore(self._compaction, request.messages)
         call = self._compaction.prepare(request.messages, write, _beside(request))
@@ -62,7 +64,7 @@ class HandoffMiddleware(AgentMiddleware[Any, Any, Any], Adapter[BaseMessage]):
             async def send(_: None) -> ModelResponse[Any]:
                 return await handler(_note_request(request, call))
 
-            return shared.read_note((await RunnableLambda(send).ainvoke(None, shared.UNSTREAMED)).result[0])
+            return shared.read_note((await RunnableLambda(send).ainvoke(None, shared.unheard())).result[0])
 
         shared.restore(self._compaction, request.messages)
         call = await self._compaction.aprepare(request.messages, write, _beside(request))
@@ -81,10 +83,20 @@ def _with_messages(request: ModelRequest[Any], messages: list[BaseMessage]) -> M
     return request.override(messages=cast("list[AnyMessage]", messages))
 
 
+def _output_tools(request: ModelRequest[Any]) -> list[Any]:
+    """The tools that stand for a response format. They are part of the cached prefix."""
+    form = request.response_format
+    if isinstance(form, AutoStrategy):
+        is_native = getattr(factory, "_supports_provider_strategy", lambda *_, **__: True)
+        form = None if is_native(request.model, tools=request.tools) else ToolStrategy(form.schema)
+    specs = form.schema_specs if isinstance(form, ToolStrategy) else []
+    return shared.describe_tools([OutputToolBinding.from_schema_spec(spec).tool for spec in specs])
+
+
 def _note_request(request: ModelRequest[Any], call: NoteCall[BaseMessage]) -> ModelRequest[Any]:
     return _with_messages(request, call.messages).override(
         model=shared.capped(call.model or request.model, call.max_tokens),
-        tools=request.tools if call.with_tools else [],
+        tools=[*request.tools, *_output_tools(request)] if call.with_tools else [],
         model_settings={} if call.model else request.model_settings,
         tool_choice=None,
         response_format=None,

@@ -3,25 +3,25 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import msgspec
+from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler, BaseCallbackManager
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import ensure_config, merge_configs
+from langchain_core.tracers.base import AsyncBaseTracer, BaseTracer
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from handofftax.core import wire
 from handofftax.core.calls import Reply
 from handofftax.core.handoff.engine import Prompt
-from handofftax.core.handoff.splice import Memory
 from handofftax.core.handoff.turns import Turn, make_turn, text_of
 from handofftax.core.messages import Message, ToolCall
 from handofftax.core.usage import Usage
-from handofftax.integrations.compaction import Compaction
+from handofftax.core.wire.content import SIGNED_THINKING
+from handofftax.integrations.compaction import METADATA_KEY, Compaction, to_carry
 from handofftax.integrations.plain import without_thinking_blocks
 
-UNSTREAMED: RunnableConfig = {"tags": ["nostream"], "run_name": "handoff_note"}
-"""LangGraph would otherwise stream the note to the user as the agent's words."""
-
-_METADATA_KEY = "handofftax"
+_NOTE_RUN: RunnableConfig = {"tags": ["nostream"], "run_name": "handoff_note"}
+_CLAUDES_THINKING = (*SIGNED_THINKING, "reasoning", "reasoning_content")
 _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "status", "done_reason")
 _CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict")
 
@@ -42,21 +42,54 @@ class LangChainMessages:
         return message.model_copy(update={"content": edit(text_of(message.content))})
 
     def without_thinking(self, message: BaseMessage) -> BaseMessage:
-        return message.model_copy(update={"content": without_thinking_blocks(message.content)})
+        names = (str(message.response_metadata.get(key)) for key in ("model_provider", "model_name", "model"))
+        # Other models' reasoning has the same type in LangChain's own format, and must be sent back.
+        by_claude = any("anthropic" in name or "claude" in name for name in names)
+        rest = without_thinking_blocks(message.content, _CLAUDES_THINKING if by_claude else SIGNED_THINKING)
+        return message if rest is message.content else message.model_copy(update={"content": rest})
+
+
+class _SilentStream(BaseCallbackHandler):
+    """A model streams when a handler has these methods, and some endpoints answer in no other way."""
+
+    def tap_output_iter(self, run_id: object, output: Any) -> Any:
+        return output
+
+    tap_output_aiter = tap_output_iter
+
+
+def unheard(config: RunnableConfig | None = None) -> RunnableConfig:
+    """For a note's call: it is traced, and streamed if the run is, but reaches nobody's stream."""
+    merged = merge_configs(ensure_config(config), _NOTE_RUN)
+    merged["callbacks"] = _without_listeners(merged.get("callbacks"))
+    return merged
+
+
+def _without_listeners(callbacks: Any) -> Any:
+    if isinstance(callbacks, BaseCallbackManager):
+        manager = callbacks.copy()
+        manager.handlers = _without_listeners(manager.handlers)
+        manager.inheritable_handlers = _without_listeners(manager.inheritable_handlers)
+        return manager
+    silent = [_SilentStream()] if any(hasattr(each, "tap_output_iter") for each in callbacks or ()) else []
+    return [each for each in callbacks or () if not _listens(each)] + silent
+
+
+def _listens(handler: BaseCallbackHandler) -> bool:
+    deaf = (BaseCallbackHandler, AsyncCallbackHandler, BaseTracer, AsyncBaseTracer)
+    hears_tokens = all(type(handler).on_llm_new_token is not kind.on_llm_new_token for kind in deaf)
+    return hears_tokens or hasattr(handler, "tap_output_iter")
 
 
 def restore(compaction: Compaction[BaseMessage], history: Sequence[BaseMessage]) -> None:
     """Take up a conversation from a checkpoint, which another process may have written."""
-    for message in reversed(history):
-        if stored := message.response_metadata.get(_METADATA_KEY):
-            compaction.remember(msgspec.json.decode(stored, type=Memory))
-            return
+    compaction.resume(message.response_metadata.get(METADATA_KEY) for message in reversed(history))
 
 
 def record(compaction: Compaction[BaseMessage], call: Prompt[BaseMessage], reply: BaseMessage) -> None:
     """Count the reply, and have it carry the memory into the checkpoint, so that no graph needs a new key."""
     compaction.record(call, _usage(reply))
-    reply.response_metadata[_METADATA_KEY] = msgspec.json.encode(call.memory).decode()
+    reply.response_metadata[METADATA_KEY] = to_carry(call)
 
 
 def read_note(reply: BaseMessage) -> Reply:
@@ -72,6 +105,8 @@ def read_note(reply: BaseMessage) -> Reply:
 
 def capped(model: Any, max_tokens: int) -> Any:
     """The model with a cap on its output, under whichever name its provider has for that."""
+    if getattr(model, "callbacks", None):
+        model = model.model_copy(update={"callbacks": _without_listeners(model.callbacks)})
     thinking = getattr(model, "thinking", None)
     if isinstance(thinking, dict):  # Claude refuses a cap below its thinking budget.
         max_tokens += thinking.get("budget_tokens") or 0

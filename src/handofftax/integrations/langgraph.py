@@ -14,7 +14,6 @@ try:
     from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages
     from langchain_core.prompt_values import PromptValue
     from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
-    from langchain_core.runnables.config import ensure_config, merge_configs
 
     from handofftax.integrations import langchain_messages as shared
 except ImportError:
@@ -47,10 +46,12 @@ class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessag
     def invoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> BaseMessage:
-        def write(call: NoteCall[BaseMessage]) -> Reply:
-            return shared.read_note(self._writer(call).invoke(call.messages, _unstreamed(config)))
+        tools = (self._bound | kwargs).get("tools")
 
-        call = self._compaction.prepare(self._history(input), write, self._bound.get("tools"))
+        def write(call: NoteCall[BaseMessage]) -> Reply:
+            return shared.read_note(self._writer(call, tools).invoke(call.messages, shared.unheard(config)))
+
+        call = self._compaction.prepare(self._history(input), write, tools)
         reply: BaseMessage = self._model.invoke(call.messages, config, **kwargs)
         shared.record(self._compaction, call, reply)
         return reply
@@ -58,10 +59,14 @@ class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessag
     async def ainvoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> BaseMessage:
-        async def write(call: NoteCall[BaseMessage]) -> Reply:
-            return shared.read_note(await self._writer(call).ainvoke(call.messages, _unstreamed(config)))
+        tools = (self._bound | kwargs).get("tools")
 
-        call = await self._compaction.aprepare(self._history(input), write, self._bound.get("tools"))
+        async def write(call: NoteCall[BaseMessage]) -> Reply:
+            return shared.read_note(
+                await self._writer(call, tools).ainvoke(call.messages, shared.unheard(config))
+            )
+
+        call = await self._compaction.aprepare(self._history(input), write, tools)
         reply: BaseMessage = await self._model.ainvoke(call.messages, config, **kwargs)
         shared.record(self._compaction, call, reply)
         return reply
@@ -73,13 +78,9 @@ class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessag
         shared.restore(self._compaction, history)
         return history
 
-    def _writer(self, call: NoteCall[BaseMessage]) -> Any:
+    def _writer(self, call: NoteCall[BaseMessage], tools: object) -> Any:
         own = self._model.bound if isinstance(self._model, RunnableBinding) else self._model
         model = shared.capped(call.model or own, call.max_tokens)
-        if call.with_tools and not call.model and "tools" in self._bound:
-            return model.bind(tools=self._bound["tools"])
+        if call.with_tools and not call.model and tools:
+            return model.bind(tools=tools)
         return model
-
-
-def _unstreamed(config: RunnableConfig | None) -> RunnableConfig:
-    return merge_configs(ensure_config(config), shared.UNSTREAMED)

@@ -55,7 +55,7 @@ class HandoffModel(Adapter[Any], Model):
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
         request = dict(zip(_ARGUMENTS, args, strict=False), **kwargs)
-        call = await self._prepare(request)
+        call = await self._prepare(request, streaming=False)
         request["input"] = call.messages
         response = await self._model.get_response(**request)
         self._compaction.record(call, _usage(response))
@@ -63,14 +63,14 @@ class HandoffModel(Adapter[Any], Model):
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         request = dict(zip(_ARGUMENTS, args, strict=False), **kwargs)
-        call = await self._prepare(request)
+        call = await self._prepare(request, streaming=True)
         request["input"] = call.messages
         async for event in self._model.stream_response(**request):
             if event.type == "response.completed":
                 self._compaction.record(call, read_usage(event.response.usage))
             yield event
 
-    async def _prepare(self, request: dict[str, Any]) -> Prompt[Any]:
+    async def _prepare(self, request: dict[str, Any], *, streaming: bool) -> Prompt[Any]:
         if request.get("previous_response_id") or request.get("conversation_id"):
             raise BadInput(
                 "With previous_response_id or conversation_id the server holds the history, so it cannot be "
@@ -85,11 +85,11 @@ class HandoffModel(Adapter[Any], Model):
                 "output_schema": None,
                 **({} if call.with_tools else {"tools": [], "handoffs": []}),
             }
-            response = await (call.model or self._model).get_response(**request | changes)
-            note = read_note({"output": response.to_input_items()})
+            model = call.model or self._model
+            note = await (_streamed_note if streaming else _note)(model, request | changes)
             # The SDK does not pass on why a completion ended.
-            capped = response.usage.output_tokens >= call.max_tokens
-            return structs.replace(note, finish="capped" if capped else note.finish, usage=_usage(response))
+            capped = note.usage.output_tokens >= call.max_tokens
+            return structs.replace(note, finish="capped" if capped else note.finish)
 
         tools = [
             [getattr(tool, field, None) for field in ("name", "description", "params_json_schema")]
@@ -118,6 +118,20 @@ class HandoffModel(Adapter[Any], Model):
         if name == "_model":
             raise AttributeError(name)
         return getattr(self._model, name)
+
+
+async def _note(model: Model, request: dict[str, Any]) -> Reply:
+    response = await model.get_response(**request)
+    return structs.replace(read_note({"output": response.to_input_items()}), usage=_usage(response))
+
+
+async def _streamed_note(model: Model, request: dict[str, Any]) -> Reply:
+    """Some endpoints answer in no other way. Its events go no further than here."""
+    note = Reply(text="", finish="capped")
+    async for event in model.stream_response(**request):
+        if event.type in ("response.completed", "response.incomplete"):
+            note = read_note(getattr(event, "response", None))
+    return note
 
 
 def _resolve(model: Model | str | None) -> Model:

@@ -7,16 +7,22 @@ from typing import Any
 from handofftax.core import wire
 from handofftax.core.calls import Reply
 from handofftax.core.errors import BadInput
-from handofftax.core.handoff.turns import Turn, as_data, make_turn, text_of
+from handofftax.core.handoff.media import BLANK_PICTURE
+from handofftax.core.handoff.turns import Turn, as_data, is_media, make_turn, text_of
 from handofftax.core.messages import Message, Role
 from handofftax.core.usage import Usage
+from handofftax.core.wire.anthropic import NOTHING_SAID
 from handofftax.core.wire.content import ROLES, SIGNED_THINKING
 
 
 class PlainMessages:
     def read(self, message: Any) -> Turn:
         data = as_data(message)
-        return make_turn(_role(data), data.get("content"), {k: v for k, v in data.items() if k != "content"})
+        role, said = _role(data), None
+        if role == "tool" and data.get("role") == "user":
+            said = [block.get("text") for block in _blocks(data) if block.get("type") == "text"]
+        rest = {key: value for key, value in data.items() if key != "content"}
+        return make_turn(role, data.get("content"), rest, said=said)
 
     def write(self, message: Message) -> Any:
         return {"role": message.role, "content": message.content}
@@ -31,26 +37,49 @@ class PlainMessages:
                     if block.get("type") == "tool_result"
                     else block
                     for block in _blocks(data)
+                    if not is_media(block)
                 ],
             }
         if "role" in data:
-            return {**data, "content": edit(text_of(data.get("content")))}
-        if data["type"] in ("function_call_output", "custom_tool_call_output"):
+            rest = {key: value for key, value in data.items() if key != "images"}
+            return {**rest, "content": edit(text_of(data.get("content")))}
+        if data["type"] == "computer_call_output":
+            return {**data, "output": {"type": "computer_screenshot", "image_url": BLANK_PICTURE}}
+        if data["type"] in ("function_call_output", "custom_tool_call_output", "local_shell_call_output"):
             return {**data, "output": edit(text_of(data.get("output")))}
         return message  # The results of hosted tools have shapes of their own.
 
     def without_thinking(self, message: Any) -> Any:
         data = as_data(message)
+        signed = _signed_fields(data)
         content = without_thinking_blocks(data.get("content"))
-        return message if content is data.get("content") else {**data, "content": content}
+        if content is data.get("content") and not signed:
+            return message
+        rest = {key: value for key, value in data.items() if key not in signed}
+        return rest | {"content": content} if "content" in rest else rest
 
 
-def without_thinking_blocks(content: Any) -> Any:
-    """The same object if there is nothing to take out, or if nothing would be left."""
+def _signed_fields(data: Mapping[str, Any]) -> list[str]:
+    """Where gateways put Claude's thinking. Other models' must be sent back, so it stays."""
+    if data.get("type") == "reasoning" and "claude" in str(data.get("provider_data")):
+        return ["content", "encrypted_content"]
+    details = data.get("reasoning_details")
+    if isinstance(details, list) and any("claude" in str(as_data(each).get("format")) for each in details):
+        return ["reasoning_details", "reasoning"]
+    return ["thinking_blocks"] if data.get("thinking_blocks") else []
+
+
+def without_thinking_blocks(content: Any, kinds: tuple[str, ...] = SIGNED_THINKING) -> Any:
+    """The same object if there is nothing to take out."""
     if not isinstance(content, list):
         return content
-    rest = [b for b in content if isinstance(b, str) or as_data(b).get("type") not in SIGNED_THINKING]
-    return rest if 0 < len(rest) < len(content) else content
+    rest = [block for block in content if isinstance(block, str) or _kind(as_data(block)) not in kinds]
+    return content if len(rest) == len(content) else rest or [{"type": "text", "text": NOTHING_SAID}]
+
+
+def _kind(block: Mapping[str, Any]) -> object:
+    """LangChain wraps the blocks that it has no type for."""
+    return (block.get("value", {}) if block.get("type") == "non_standard" else block).get("type")
 
 
 def read_usage(reply: Any) -> Usage:

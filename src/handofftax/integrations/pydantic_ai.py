@@ -15,7 +15,8 @@ from handofftax.core.handoff.notes import NoteCall
 from handofftax.core.handoff.turns import Turn, make_turn
 from handofftax.core.messages import Message, ToolCall
 from handofftax.core.usage import Usage
-from handofftax.integrations.compaction import Adapter, writers_of
+from handofftax.core.wire.anthropic import NOTHING_SAID
+from handofftax.integrations.compaction import METADATA_KEY, Adapter, to_carry, writers_of
 from handofftax.integrations.policies import PolicySource
 
 try:
@@ -54,7 +55,7 @@ class HandoffCapability(AbstractCapability[Any], Adapter[ModelMessage]):
     ) -> None:
         super().__init__()
         writers = {name: infer_model(writer) for name, writer in writers_of(note_models).items()}
-        self._start(_PydanticMessages(), policy, keep_first, writers)
+        self._start(_PydanticMessages(), policy, keep_first, writers, _fields)
         self._prompt: Prompt[ModelMessage] | None = None
 
     async def for_run(self, ctx: RunContext[Any]) -> HandoffCapability:
@@ -73,16 +74,25 @@ class HandoffCapability(AbstractCapability[Any], Adapter[ModelMessage]):
             settings["max_tokens"] = call.max_tokens + settings.get("anthropic_thinking", {}).get(
                 "budget_tokens", 0
             )
+            # The output tools open the cached prefix with the others, so they stay, and text is allowed.
+            output_tools = parameters.output_tools if call.with_tools else []
             for_text = replace(
                 parameters,
                 function_tools=parameters.function_tools if call.with_tools else [],
-                output_mode="text",
+                output_mode="tool" if output_tools else "text",
                 output_object=None,
-                output_tools=[],
+                output_tools=output_tools,
                 allow_text_output=True,
             )
             model = call.model or request_context.model
-            reply = await model.request(model.prepare_messages(_joined(call.messages)), settings, for_text)
+            asked = (model.prepare_messages(_joined(call.messages)), settings, for_text)
+            if request_context.streaming:  # Some endpoints answer in no other way.
+                async with model.request_stream(*asked) as stream:
+                    async for _ in stream:
+                        pass
+                reply = stream.get()
+            else:
+                reply = await model.request(*asked)
             ctx.usage.incr(reply.usage)
             return Reply(
                 text=wire.without_reasoning(reply.text or ""),
@@ -96,6 +106,9 @@ class HandoffCapability(AbstractCapability[Any], Adapter[ModelMessage]):
             [part.content for part in parameters.instruction_parts or ()],
             [(tool.name, tool.description, tool.parameters_json_schema) for tool in tools],
         )
+        self._compaction.resume(
+            (message.metadata or {}).get(METADATA_KEY) for message in reversed(request_context.messages)
+        )
         self._prompt = await self._compaction.aprepare(
             _one_part_each(request_context.messages), write, beside
         )
@@ -106,6 +119,7 @@ class HandoffCapability(AbstractCapability[Any], Adapter[ModelMessage]):
     ) -> ModelResponse:
         if self._prompt is not None:
             self._compaction.record(self._prompt, _usage(response))
+            response.metadata = {**(response.metadata or {}), METADATA_KEY: to_carry(self._prompt)}
         return response
 
 
@@ -123,7 +137,10 @@ class _PydanticMessages:
         part = message.parts[0]
         if isinstance(part, SystemPromptPart):
             return make_turn("system", content)
-        return make_turn("tool" if getattr(part, "tool_name", None) else "user", content)
+        if getattr(part, "tool_name", None):
+            return make_turn("tool", content)
+        # A request to retry is the framework's, and not the user's words.
+        return make_turn("user", content, said=content if isinstance(part, UserPromptPart) else "")
 
     def write(self, message: Message) -> ModelMessage:
         if message.role == "assistant":
@@ -140,16 +157,20 @@ class _PydanticMessages:
     def without_thinking(self, message: ModelMessage) -> ModelMessage:
         if not isinstance(message, ModelResponse):
             return message
-        rest = [
-            p for p in message.parts if not (isinstance(p, ThinkingPart) and p.provider_name == "anthropic")
-        ]
-        return replace(message, parts=rest or message.parts)
+        if message.provider_name != "anthropic" and "claude" not in (message.model_name or ""):
+            return message
+        rest = [part for part in message.parts if not isinstance(part, ThinkingPart)]
+        return replace(message, parts=rest or [TextPart(NOTHING_SAID)])
+
+
+def _fields(message: ModelMessage) -> object:
+    return [*map(vars, message.parts)]
 
 
 def _one_part_each(messages: Sequence[ModelMessage]) -> list[ModelMessage]:
     split: list[ModelMessage] = []
     for message in messages:
-        if isinstance(message, ModelRequest):
+        if isinstance(message, ModelRequest) and len(message.parts) != 1:
             split += (replace(message, parts=[part]) for part in message.parts)
         else:
             split.append(message)

@@ -101,7 +101,8 @@ _BY_STEPS = """\
     if sum(message["role"] == "assistant" for message in messages[1:]) < {}:"""
 
 _BY_TOKENS = """\
-    usage = last_reply.usage
+    passes = [each for each in last_reply.usage.iterations or () if each.type == "message"]
+    usage = passes[-1] if passes else last_reply.usage  # The total sums the passes of a server's tool loop.
     cached = (usage.cache_read_input_tokens or 0) + (usage.cache_creation_input_tokens or 0)
     steps = sum(message["role"] == "assistant" for message in messages[1:])
     if steps < 2 or usage.input_tokens + cached + usage.output_tokens <= {}:"""

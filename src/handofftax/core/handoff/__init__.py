@@ -9,6 +9,8 @@ from handofftax.core.messages import Message
 
 WORDS_PER_TOKEN = 0.75
 MASK = "[Old output omitted.]"
+QUOTATION = "This came with the result of an earlier step:\n\n"
+"""Opens the user's words where a handoff keeps them and drops what they came with."""
 
 _REQUEST = (
     "Stop here. Another agent will carry on with this work. It will have the original instructions and "

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from handofftax.core.calls import Reply
 from handofftax.core.handoff import splice, trigger
+from handofftax.core.handoff.cut import Cut, count_steps, find_cut, opening_length
 from handofftax.core.handoff.notes import NoteAsker, NoteCall, NoteFailed
-from handofftax.core.handoff.splice import Cut, Memory, Shown
+from handofftax.core.handoff.splice import History, Memory, Origin, Shown
 from handofftax.core.handoff.turns import M, MessageFormat, Turn
 from handofftax.core.policy import Policy
 
@@ -22,6 +23,7 @@ class Prompt(Generic[M]):
     """What to send now, and what happened on the way."""
 
     messages: list[M]
+    turns: list[Turn]
     memory: Memory
     estimate: int
     tail: int | None = None
@@ -52,16 +54,25 @@ class Engine(Generic[M]):
         self._takes_note = policy.handoff in ("note", "state")
 
     def prepare(
-        self, history: Sequence[M], turns: Sequence[Turn], memory: Memory, beside: int
+        self,
+        messages: Sequence[M],
+        turns: Sequence[Turn],
+        memory: Memory,
+        beside: int,
+        rewritten: dict[Origin, tuple[M, Turn]] | None = None,
     ) -> Preparing[M]:
         """`beside` is the size of what a request holds beside its messages: instructions and tools."""
-        shown = splice.show(history, turns, memory, self._form)
+        history = History(messages, turns, self._form, {} if rewritten is None else rewritten)
+        shown = history.show(memory)
         prompt = _prompt(shown, memory, beside)
-        steps = splice.count_steps(turns[memory.since or splice.opening_length(turns, self._keep_first) :])
-        if (cut := self._cut(shown, prompt, steps)) is None:
+        steps = count_steps(turns[memory.since or opening_length(turns, self._keep_first) :])
+        if (found := self._cut(history, shown, prompt, steps)) is None:
             return prompt
+        cut, places = found
         try:
-            note = (yield from self._notes.ask(shown[: cut.pending])) if self._takes_note else None
+            overdue = trigger.is_overdue(self._policy, load=memory.load(prompt.estimate), steps=steps)
+            untried = overdue and memory.anchor is None and not memory.failures
+            note = (yield from self._notes.ask(shown, cut, untried)) if self._takes_note else None
         except NoteFailed as failure:
             failures = memory.failures + 1
             prompt.memory = replace(
@@ -69,33 +80,37 @@ class Engine(Generic[M]):
             )
             prompt.note_failure = str(failure)
             return prompt
-        memory = replace(memory, since=len(history), failures=0, retry_at=0)
+        memory = replace(memory, since=len(messages), failures=0, retry_at=0, opening=cut.opening)
         if self._policy.handoff == "mask":
-            memory = splice.mask(shown, cut, self._form, memory)
+            memory = splice.mask(shown, cut, places, memory)
         else:
             memory = replace(memory, kept=splice.splice(shown, cut, note))
-        fresh = _prompt(splice.show(history, turns, memory, self._form), memory, beside)
-        fresh.tail, fresh.no_room = len(shown) - cut.tail, prompt.no_room
+        fresh = _prompt(history.show(memory), memory, beside)
+        fresh.tail, fresh.no_room = len(shown.turns) - cut.tail, prompt.no_room
         return fresh
 
-    def _cut(self, shown: list[Shown[M]], prompt: Prompt[M], steps: int) -> Cut | None:
-        """Where to hand off, if now is the time."""
+    def _cut(
+        self, history: History[M], shown: Shown[M], prompt: Prompt[M], steps: int
+    ) -> tuple[Cut, list[int]] | None:
+        """Where to hand off and what that sheds, if now is the time."""
         policy, memory = self._policy, prompt.memory
         load = memory.load(prompt.estimate)
         due = trigger.is_due(policy, load=load, steps=steps, handed_off=memory.since > 0)
         if not due or steps < memory.retry_at:
             return None
-        turns = [item.turn for item in shown]
-        cut = splice.find_cut(turns, keep_recent=policy.keep_recent, keep_first=self._keep_first)
-        places = splice.to_mask(shown, cut, self._form) if policy.handoff == "mask" else cut.dropped
+        turns = shown.turns
+        cut = find_cut(
+            turns, keep_recent=policy.keep_recent, keep_first=self._keep_first, opening=memory.opening
+        )
+        places = splice.to_mask(history, shown, cut) if policy.handoff == "mask" else cut.dropped
         if policy.chunk is not None or policy.compact_at_tokens is None:
-            return cut if places else None
+            return (cut, places) if places else None
         allowance = policy.note_tokens if policy.handoff == "note" else 0
         shed = memory.scale * sum(turns[place].tokens for place in places) - allowance
         kept = load - shed - memory.scale * sum(turn.tokens for turn in turns[cut.pending :])
         if not trigger.has_room(policy.compact_at_tokens, kept=kept):
             prompt.no_room = round(kept)
-        return cut if trigger.sheds_enough(policy.compact_at_tokens, kept=kept, shed=shed) else None
+        return (cut, places) if trigger.sheds_enough(policy.compact_at_tokens, kept=kept, shed=shed) else None
 
 
 def drive(preparing: Preparing[M], write: Callable[[NoteCall[M]], Reply | Exception]) -> Prompt[M]:
@@ -120,5 +135,5 @@ async def drive_async(
         return prompt
 
 
-def _prompt(shown: Sequence[Shown[M]], memory: Memory, beside: int) -> Prompt[M]:
-    return Prompt([item.message for item in shown], memory, beside + sum(item.turn.tokens for item in shown))
+def _prompt(shown: Shown[M], memory: Memory, beside: int) -> Prompt[M]:
+    return Prompt(shown.messages, shown.turns, memory, beside + sum([turn.tokens for turn in shown.turns]))

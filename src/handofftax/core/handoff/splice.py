@@ -1,14 +1,16 @@
-"""Which messages a handoff keeps. The history is never edited: a `Memory` says how to show it."""
+"""What the model is shown after a handoff. The history is never edited: a `Memory` says how to show it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from handofftax.core.handoff import MASK, note_turns
+from handofftax.core.handoff import MASK, QUOTATION, note_turns
+from handofftax.core.handoff.cut import Cut
 from handofftax.core.handoff.turns import M, MessageFormat, Turn
 from handofftax.core.messages import Message, Role
 
@@ -39,6 +41,8 @@ class Memory(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Our estimate of a prompt, and the server's count of it."""
     growth: tuple[int, int] = (0, 0)
     """How much those two have grown, over all the steps between handoffs."""
+    opening: int | None = None
+    """How many messages opened the conversation at its first handoff."""
 
     @property
     def scale(self) -> float:
@@ -59,138 +63,118 @@ class Memory(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Shown(NamedTuple, Generic[M]):
-    source: Origin
-    message: M
-    turn: Turn
-
-
-def show(
-    history: Sequence[M], turns: Sequence[Turn], memory: Memory, form: MessageFormat[M]
-) -> list[Shown[M]]:
     """The messages that the model receives."""
-    shown = []
-    kept = range(memory.since) if memory.kept is None else memory.kept
-    for source in (*kept, *range(memory.since, len(history))):
-        if isinstance(source, tuple):
-            message = form.write(Message(*source))
-        else:
-            message, turn = history[source], turns[source]
-            if turn.role == "tool" and source < memory.masked:
-                message = _masked(message, form)
-            elif turn.role == "assistant" and source < memory.since:
-                message = form.without_thinking(message)
+
+    sources: list[Origin]
+    messages: list[M]
+    turns: list[Turn]
+
+
+@dataclass
+class History(Generic[M]):
+    messages: Sequence[M]
+    turns: Sequence[Turn]
+    form: MessageFormat[M]
+    rewritten: dict[Origin, tuple[M, Turn]]
+    """What `rewrite` has made so far. A caller may keep it for as long as those messages stand."""
+
+    def rewrite(self, source: Origin) -> tuple[M, Turn]:
+        """A result masked, a reply without its thinking, or a message of our own."""
+        if (made := self.rewritten.get(source)) is None:
+            if isinstance(source, tuple):
+                message = self.form.write(Message(*source))
+            elif self.turns[source].role == "tool":
+                message = self.form.edit_result(self.messages[source], _masked)
+            elif (message := self.form.without_thinking(self.messages[source])) is self.messages[source]:
+                made = message, self.turns[source]
+            made = self.rewritten[source] = made or (message, self.form.read(message))
+        return made
+
+    def show(self, memory: Memory) -> Shown[M]:
+        since, masked, made = memory.since, memory.masked, self.rewritten.get
+        sources: list[Origin] = [*(range(since) if memory.kept is None else memory.kept)]
+        messages, turns = [], []
+        for source in sources:
+            if (
+                isinstance(source, tuple)
+                or (role := (turn := self.turns[source]).role) == "assistant"
+                or (role == "tool" and source < masked)
+            ):
+                message, turn = made(source) or self.rewrite(source)
             else:
-                shown.append(Shown(source, message, turn))
-                continue
-        shown.append(Shown(source, message, form.read(message)))
-    return shown
+                message = self.messages[source]
+            messages.append(message)
+            turns.append(turn)
+        sources += range(since, len(self.messages))
+        return Shown(sources, [*messages, *self.messages[since:]], [*turns, *self.turns[since:]])
 
 
-def _masked(message: M, form: MessageFormat[M]) -> M:
+def _masked(text: str) -> str:
     """A result no longer than the mask is left as it is."""
-    return form.edit_result(message, lambda text: text if 0 < len(text) <= len(MASK) else MASK)
+    return text if 0 < len(text) <= len(MASK) else MASK
 
 
-def count_steps(turns: Sequence[Turn]) -> int:
-    """Replies of the model. One reply may be several items: reasoning, words and tool calls."""
-    return sum(turn.role == "assistant" and _opens_group(turns, place) for place, turn in enumerate(turns))
-
-
-class Cut(NamedTuple):
-    """Places in the shown messages."""
-
-    pinned: list[int]
-    """Kept ahead of the note: instructions, the task, and the request that tools are being called for."""
-    tail: int
-    """From here on, all is kept as it is."""
-    pending: int
-    """From here on, the model has yet to answer. The note is written over what comes before."""
-
-    @property
-    def dropped(self) -> list[int]:
-        return sorted(set(range(self.tail)) - set(self.pinned))
-
-
-def opening_length(turns: Sequence[Turn], keep_first: int | None) -> int:
-    """How many messages hold the instructions, the task and any worked examples."""
-    if keep_first is None:
-        ends = (place for place, turn in enumerate(turns) if turn.role == "assistant" or turn.is_note)
-    else:
-        spoken = [place for place, turn in enumerate(turns) if turn.role != "system"]
-        ends = (place for place in spoken[keep_first:] if turns[place].role != "tool")
-    return next(ends, len(turns))
-
-
-def find_cut(turns: Sequence[Turn], *, keep_recent: int, keep_first: int | None) -> Cut:
-    pending = _group_start(turns, len(turns) - 1)
-    tail = _group_start(turns, pending - keep_recent) if keep_recent else pending
-    pinned = {*range(opening_length(turns, keep_first))}
-    pinned.update(place for place, turn in enumerate(turns) if turn.role == "system")
-    requests = [place for place, turn in enumerate(turns) if turn.role == "user" and not turn.is_note]
-    pinned.update(requests[-1:])
-    return Cut(sorted(place for place in pinned if place < tail), tail, pending)
-
-
-def splice(shown: Sequence[Shown[M]], cut: Cut, note: str | None) -> tuple[Origin, ...]:
-    """What stands for the history after a note, or after a reset."""
-    pieces: list[Origin] = []
-    user_spoke_last = False
-    for place in cut.pinned:
-        role = shown[place].turn.role
-        if user_spoke_last and role == "user" and place - 1 not in cut.pinned:
-            pieces.append(_source(_BETWEEN_USER_TURNS))
-        pieces.append(shown[place].source)
-        user_spoke_last = user_spoke_last if role == "system" else role == "user"
-    user_speaks_next = shown[cut.tail].turn.role != "assistant"
+def lead_in(turns: Sequence[Turn], cut: Cut, note: str | None) -> list[int | Message]:
+    """What goes before the tail after a note, or after a reset: places, and messages of our own."""
+    pieces: list[int | Message] = []
+    user_spoke_last, gap, last = False, False, -1
+    for place in sorted((*cut.pinned, *cut.quoted)):
+        quoted = place in cut.quoted
+        role = "user" if quoted else turns[place].role
+        gap = gap or quoted or place > last + 1
+        if user_spoke_last and role == "user" and gap:
+            pieces.append(_BETWEEN_USER_TURNS)
+        pieces.append(Message("user", QUOTATION + turns[place].words) if quoted else place)
+        if role != "system":
+            user_spoke_last, gap = role == "user", quoted
+        last = place
+    user_speaks_next = turns[cut.tail].role != "assistant"
     if user_spoke_last and (note is not None or user_speaks_next):
-        pieces.append(_source(_BETWEEN_USER_TURNS))
-    if note is not None:
-        pieces += map(_source, note_turns(note, user_speaks_next=user_speaks_next))
-    return (*pieces, *(item.source for item in shown[cut.tail :]))
+        pieces.append(_BETWEEN_USER_TURNS)
+    return pieces if note is None else [*pieces, *note_turns(note, user_speaks_next=user_speaks_next)]
 
 
-def to_mask(shown: Sequence[Shown[M]], cut: Cut, form: MessageFormat[M]) -> list[int]:
-    """Old tool results; or old user turns, where the world answers through those and there are no tools."""
-    if any(item.turn.role == "tool" for item in shown):
-        return [
-            place
-            for place in cut.dropped
-            if shown[place].turn.role == "tool"
-            and form.read(_masked(shown[place].message, form)).tokens < shown[place].turn.tokens
-        ]
-    blank = form.read(form.write(Message("user", MASK)))
-    return [place for place in cut.dropped if shown[place].turn.role == "user" and shown[place].turn != blank]
+def splice(shown: Shown[M], cut: Cut, note: str | None) -> tuple[Origin, ...]:
+    """What stands for the history after a note, or after a reset."""
+    lead = (
+        shown.sources[piece] if isinstance(piece, int) else (piece.role, piece.content)
+        for piece in lead_in(shown.turns, cut, note)
+    )
+    return (*lead, *shown.sources[cut.tail :])
 
 
-def mask(shown: Sequence[Shown[M]], cut: Cut, form: MessageFormat[M], memory: Memory) -> Memory:
-    inputs = {place for place in to_mask(shown, cut, form) if shown[place].turn.role == "user"}
-    if not inputs and memory.kept is None:
-        return replace(memory, masked=cut.tail)
-    blank = _source(Message("user", MASK))
-    kept = tuple(blank if place in inputs else item.source for place, item in enumerate(shown))
-    return replace(memory, masked=cut.tail, kept=kept)
+def to_mask(history: History[M], shown: Shown[M], cut: Cut) -> list[int]:
+    """Old tool results, old pictures and repeated instructions. Without tools, the world answers in user
+    turns, so all the old ones."""
+    sources, turns, made = shown.sources, shown.turns, history.rewritten.get
+    has_tools = any(turn.role == "tool" for turn in turns)
+    blank = history.rewrite(("user", MASK))[1]
+    places = []
+    for place in cut.dropped:
+        turn = turns[place]
+        if turn.role == "tool":
+            sheds = (made(sources[place]) or history.rewrite(sources[place]))[1].tokens < turn.tokens
+        elif turn.role == "user":
+            sheds = turn.has_media if has_tools else turn.digest != blank.digest
+        else:
+            sheds = turn.role == "system"
+        if sheds:
+            places.append(place)
+    return places
 
 
-def _source(message: Message) -> Origin:
-    return (message.role, message.content)
-
-
-def _opens_group(turns: Sequence[Turn], place: int) -> bool:
-    return place == 0 or turns[place - 1].role != "assistant"
-
-
-def _group_start(turns: Sequence[Turn], place: int) -> int:
-    """The nearest place at or before this one where a cut parts no result from its call.
-
-    A reply also stays with the user turn that it answers.
-    """
-    place = max(place, 0)
-    while place > 0 and turns[place].role == "system":
-        place -= 1
-    while place > 0 and (
-        turns[place].role == "tool" or turns[place].role == turns[place - 1].role == "assistant"
-    ):
-        place -= 1
-    while place > 0 and turns[place - 1].role == "user" and not turns[place - 1].is_note:
-        place -= 1
-    return place
+def mask(shown: Shown[M], cut: Cut, places: list[int], memory: Memory) -> Memory:
+    sources, turns = shown.sources, shown.turns
+    masked = next(source for source in (*sources[cut.tail :], memory.since) if isinstance(source, int))
+    others = [place for place in places if turns[place].role != "tool"]
+    if not others and memory.kept is None:
+        return replace(memory, masked=masked)
+    has_tools = any(turn.role == "tool" for turn in turns)
+    kept = list(sources)
+    for place in reversed(others):
+        if turns[place].role == "system":
+            del kept[place]
+        else:
+            words = turns[place].words if has_tools or place in cut.quoted else ""
+            kept[place] = ("user", f"{words}\n{MASK}" if words else MASK)
+    return replace(memory, masked=masked, kept=tuple(kept))

@@ -14,6 +14,13 @@ def is_due(policy: Policy, *, load: float, steps: int, handed_off: bool) -> bool
     return policy.compact_at_tokens is not None and load > policy.compact_at_tokens and rested
 
 
+def is_overdue(policy: Policy, *, load: float, steps: int) -> bool:
+    """Far past where a handoff was due, as a whole history is after a restart."""
+    if policy.chunk is not None:
+        return steps >= 2 * policy.chunk
+    return policy.compact_at_tokens is not None and load > 1.5 * policy.compact_at_tokens
+
+
 def has_room(threshold: int, *, kept: float) -> bool:
     """`kept` is what a handoff would leave of the prompt, without the input that awaits its reply."""
     return round(kept) < threshold

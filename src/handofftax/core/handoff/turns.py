@@ -1,21 +1,25 @@
 """What compaction needs to know of a message, in whichever framework's class it comes."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from hashlib import blake2b
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from handofftax.core.handoff import note_turns
-from handofftax.core.messages import CHARACTERS_PER_TOKEN, Message, Role
+from handofftax.core.handoff import MASK, QUOTATION, note_turns
+from handofftax.core.handoff.media import PICTURE_TOKENS, is_data_url, media_tokens
+from handofftax.core.messages import CHARACTERS_PER_TOKEN, Message, Role, weighted_length
 
 M = TypeVar("M")
 
 _FRAMING_TOKENS = 4
-_MEDIA_TOKENS = 1000
 _MEDIA = ("image", "audio", "video", "document", "file", "binary")
 # These differ between two sendings of one message, or are long without being text that the model reads.
 _NOT_CONTENT = frozenset({"cache_control", "signature", "encrypted_content", "status", "role", "type"})
 _NOTE_OPENING = note_turns("", user_speaks_next=False)[0].content.strip()
+_REMINDER = re.compile(r"<system[-_]reminder>.*?</system[-_]reminder>", re.DOTALL)
+_NOT_A_LETTER = re.compile(r"[\W\d]+")
+_GIST_LETTERS = 16
 
 
 class Turn(NamedTuple):
@@ -24,6 +28,18 @@ class Turn(NamedTuple):
     """An estimate."""
     digest: bytes
     is_note: bool
+    words: str = ""
+    """The user's own, if it holds any."""
+    gist: int | None = None
+    """Alike in the repeats of an instruction, or of words that come with a result or a picture."""
+    has_media: bool = False
+
+
+class _Piece(NamedTuple):
+    identity: str
+    """Checkpoints hold digests of these, so they never change."""
+    length: int
+    is_text: bool = True
 
 
 class MessageFormat(Protocol[M]):
@@ -34,7 +50,7 @@ class MessageFormat(Protocol[M]):
     def write(self, message: Message, /) -> M: ...
 
     def edit_result(self, message: M, edit: Callable[[str], str], /) -> M:
-        """A tool result with other text."""
+        """A tool result with other text, and without its pictures."""
 
     def without_thinking(self, message: M, /) -> M:
         """Signed thinking is refused by Claude once the messages before it have changed."""
@@ -42,9 +58,13 @@ class MessageFormat(Protocol[M]):
 
 class _OwnMessages:
     def read(self, message: Message) -> Turn:
-        is_note = message.role == "user" and message.content.startswith(_NOTE_OPENING)
-        tokens = _FRAMING_TOKENS + message.characters // CHARACTERS_PER_TOKEN
-        return Turn(message.role, tokens, message.digest, is_note)
+        role, content = message.role, message.content
+        tokens = _FRAMING_TOKENS + message.weighted_length // CHARACTERS_PER_TOKEN
+        if role == "user":
+            is_note = content.startswith(_NOTE_OPENING)
+            words = "" if is_note or content == MASK else content or " "
+            return Turn(role, tokens, message.digest, is_note, words)
+        return Turn(role, tokens, message.digest, False, "", _gist(content) if role == "system" else None)
 
     def write(self, message: Message) -> Message:
         return message
@@ -59,26 +79,43 @@ class _OwnMessages:
 OWN_MESSAGES: MessageFormat[Message] = _OwnMessages()
 
 
-def make_turn(role: Role, *content: object) -> Turn:
+def make_turn(role: Role, *content: object, said: object = None) -> Turn:
+    """`said` is the part of the content that a user may have written, if that is not its first."""
     pieces = list(_pieces(content))
-    characters = sum(size for _, size in pieces)
-    # A system prompt may carry the time of day, and is never compacted, so its words identify nothing.
-    words = "" if role == "system" else "\0".join(text for text, _ in pieces)
-    return Turn(
+    identity = "\0".join([piece.identity for piece in pieces])
+    # A system prompt may carry the time of day, so its words identify nothing.
+    named = f"{role}:{'' if role == 'system' else identity}"
+    turn = Turn(
         role,
-        _FRAMING_TOKENS + characters // CHARACTERS_PER_TOKEN,
-        blake2b(f"{role}:{words}".encode(errors="surrogatepass"), digest_size=16).digest(),
-        role == "user" and words.startswith(_NOTE_OPENING),
+        _FRAMING_TOKENS + sum([piece.length for piece in pieces]) // CHARACTERS_PER_TOKEN,
+        blake2b(named.encode(errors="surrogatepass"), digest_size=16).digest(),
+        role == "user" and identity.startswith(_NOTE_OPENING),
+        gist=_gist(identity) if role == "system" else None,
+        has_media=not all(piece.is_text for piece in pieces),
     )
+    if turn.is_note or (role != "user" and not said):
+        return turn
+    text = _REMINDER.sub("", text_of(content[0] if said is None else said)).strip()
+    words = "" if text.endswith(MASK) else text.removeprefix(QUOTATION)
+    alone = role == "user" and not turn.has_media and words == text
+    return turn._replace(words=words, gist=None if alone else hash(_NOT_A_LETTER.sub("", words)))
+
+
+def _gist(instruction: str) -> int:
+    return hash(_NOT_A_LETTER.sub("", instruction[: 4 * _GIST_LETTERS])[:_GIST_LETTERS])
 
 
 def rough_tokens(*content: object) -> int:
-    return sum(size for _, size in _pieces(content)) // CHARACTERS_PER_TOKEN
+    return sum(piece.length for piece in _pieces(content)) // CHARACTERS_PER_TOKEN
 
 
 def text_of(content: object) -> str:
     """The words of a string, a list of content blocks or a structured value."""
-    return "\n".join(text for text, size in _pieces(content) if size == len(text))
+    return "\n".join(piece.identity for piece in _pieces(content) if piece.is_text)
+
+
+def is_media(block: Mapping[str, Any]) -> bool:
+    return str(block.get("type", "")).removeprefix("input_").startswith(_MEDIA)
 
 
 def as_data(value: Any) -> Any:
@@ -86,29 +123,32 @@ def as_data(value: Any) -> Any:
     return value.model_dump(exclude_none=True) if hasattr(value, "model_dump") else value
 
 
-def _pieces(value: Any) -> Iterator[tuple[str, int]]:
-    """Each text in a nested value, with the characters that it counts as."""
-    value = as_data(value)
+def _pieces(value: Any) -> Iterator[_Piece]:
+    """Each text and each file in a nested value."""
     if isinstance(value, str):
-        if value:
-            yield value, len(value)
-    elif isinstance(value, Mapping):
-        if str(value.get("type", "")).removeprefix("input_").startswith(_MEDIA):
-            yield _media({key: part for key, part in value.items() if key not in _NOT_CONTENT})
-        else:
-            for key, part in value.items():
-                if key not in _NOT_CONTENT:
-                    yield from _pieces(part)
+        if is_data_url(value):
+            yield _Piece(value, media_tokens(value) * CHARACTERS_PER_TOKEN, False)
+        elif value:
+            yield _Piece(value, weighted_length(value))
+    elif isinstance(value := as_data(value), Mapping):
+        if is_media(value):
+            yield _media({key: part for key, part in value.items() if key not in _NOT_CONTENT}, value)
+            return
+        for key, part in value.items():
+            if key == "images" and "role" in value:  # Ollama's are bare base64, bytes or paths.
+                picture = PICTURE_TOKENS * CHARACTERS_PER_TOKEN
+                yield from (_Piece(piece.identity, picture, False) for piece in _pieces(part))
+            elif key not in _NOT_CONTENT:
+                yield from _pieces(part)
     elif isinstance(value, list | tuple):
         for part in value:
             yield from _pieces(part)
     elif isinstance(value, bytes) or str(getattr(value, "kind", "")).startswith(_MEDIA):
-        yield _media(value)
+        yield _media(value, value)
     elif value is not None:
         yield from _pieces(str(value))
 
 
-def _media(value: object) -> tuple[str, int]:
-    # The length of its encoding says nothing about what a picture costs.
-    name = blake2b(repr(value).encode(errors="surrogatepass"), digest_size=16).hexdigest()
-    return name, _MEDIA_TOKENS * CHARACTERS_PER_TOKEN
+def _media(named: object, whole: object) -> _Piece:
+    name = blake2b(repr(named).encode(errors="surrogatepass"), digest_size=16).hexdigest()
+    return _Piece(name, media_tokens(whole) * CHARACTERS_PER_TOKEN, False)

@@ -9,7 +9,7 @@ from handofftax.core.wire import content
 from handofftax.core.wire.content import Json, objects, string
 from handofftax.core.wire.usage import decode_usage
 
-_NOTHING_SAID = "(no reply)"
+NOTHING_SAID = "(no reply)"
 """Stands for an empty turn, which the protocol does not allow."""
 _NOT_IN_AN_ID = re.compile(r"[^a-zA-Z0-9_-]")
 
@@ -36,7 +36,7 @@ def encode_messages(messages: Iterable[Message]) -> list[Json]:
                 {"role": "assistant", "content": blocks + [_use(call) for call in message.tool_calls]}
             )
         elif message.role != "system":
-            turns.append({"role": message.role, "content": text or _NOTHING_SAID})
+            turns.append({"role": message.role, "content": text or NOTHING_SAID})
     return turns
 
 

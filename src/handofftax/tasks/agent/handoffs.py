@@ -156,9 +156,6 @@ def _due_in_version_1(agent: Conversation, policy: Policy, step: Step) -> bool:
     """A job begun under that version finishes under it, or its stored calls would be of no use."""
     if policy.chunk is not None or policy.compact_at_tokens is None:
         return True
-    sizes = [estimate_tokens(message.content) for message in agent.messages]
+    *sizes, added = (-(-len(text) // 4) for text in (*(each.content for each in agent.messages), step.input))
     scale = agent.last_load / max(1, sum(sizes[:-1])) if agent.last_load else 1.0
-    return (
-        agent.steps > 0
-        and round(scale * (sum(sizes) + estimate_tokens(step.input))) > policy.compact_at_tokens
-    )
+    return agent.steps > 0 and round(scale * (sum(sizes) + added)) > policy.compact_at_tokens

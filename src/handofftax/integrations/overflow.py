@@ -1,0 +1,75 @@
+"""To `tune`, a run that outgrew the window is a failure of its policy, and not a fault of the agent."""
+
+import atexit
+import inspect
+import json
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
+
+from handofftax.core.wire.errors import is_overflow
+
+Failure = Callable[[], dict[str, Any]]
+"""Gives an adapter's outcome, were its run to fail now."""
+
+_in_function: ContextVar[list[Failure] | None] = ContextVar("handofftax_adapters", default=None)
+
+
+def watch(failure: Failure) -> None:
+    """Every adapter calls it when it is made. Outside `tune` it does nothing."""
+    if (adapters := _in_function.get()) is not None:
+        adapters.append(failure)
+    elif "HANDOFFTAX_RUN" in os.environ:
+        _in_command().append(failure)
+
+
+def failing_on_overflow(agent: Callable[..., Any]) -> Callable[..., Any]:
+    """The agent, which now returns its adapter's outcome where an overflow would have escaped it."""
+
+    def run(*arguments: Any) -> Any:
+        token = _in_function.set(adapters := [])
+        try:
+            returned = agent(*arguments)
+        except Exception as error:
+            if outcome := _outcome(adapters, error):
+                return outcome
+            raise
+        finally:
+            _in_function.reset(token)
+        return finish(returned, adapters) if inspect.isawaitable(returned) else returned
+
+    async def finish(running: Awaitable[Any], adapters: list[Failure]) -> Any:
+        token = _in_function.set(adapters)
+        try:
+            return await running
+        except Exception as error:
+            if outcome := _outcome(adapters, error):
+                return outcome
+            raise
+        finally:
+            _in_function.reset(token)
+
+    return run
+
+
+@cache
+def _in_command() -> list[Failure]:
+    adapters: list[Failure] = []
+
+    @atexit.register
+    def report() -> None:
+        if outcome := _outcome(adapters, getattr(sys, "last_value", None)):
+            print(f"\n{json.dumps(outcome)}", flush=True)
+
+    return adapters
+
+
+def _outcome(adapters: list[Failure], error: BaseException | None) -> dict[str, Any] | None:
+    """Where subagents have adapters too, that of the one which carried the most."""
+    if not is_overflow(error):
+        return None
+    outcomes = [outcome for failure in adapters if (outcome := failure())["loads"]]
+    return max(outcomes, key=lambda outcome: sum(outcome["loads"]), default=None)
