@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         "answer_in_reasoning",  # Replies had reasoning but no answer.
         "approximate",  # A policy on trial is forecast by the nearest one that was measured.
         "beyond_lookahead",  # Replayed actions were still changing at the last one asked for.
+        "billed_past_cap",  # The server bills reasoning outside the output cap.
         "borrowed",  # The curve and the workload come from different sources.
         "budget",  # The budget ended a trial early.
         "cached_counted_twice",  # The server seems to count cached tokens twice.
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
         "noisy_replay",  # Most replayed actions differ from the recording even with the full history.
         "never_reached",  # No run handed off.
         "no_cache_counts",  # The traces do not say which tokens were cached.
+        "no_cache_price",  # The prices given have no cache rate, so cached tokens cost the full rate.
         "no_curve",  # The loads are too few or too alike to show a curve.
         "no_handoff",  # No handoff was measured, so only one agent is forecast.
         "no_load",  # No column holds the load.
@@ -74,6 +76,7 @@ if TYPE_CHECKING:
         "shared_failures",  # Samples fail together, so no vote reaches the goal.
         "simulated",  # The results say nothing of a real model.
         "stated_tax",  # The tax was stated, and is taken as exact.
+        "still_thinking",  # The model thought, though thinking was to be off.
         "target_missed",  # No design reaches the target.
         "tax_clipped",  # The estimated tax is negative, and forecasts use 0.
         "tax_grows",  # The tax grows with the steps that a note replaces.

@@ -11,8 +11,8 @@ from handofftax.integrations.compaction import Adapter
 from handofftax.integrations.policies import PolicySource
 
 try:
-    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
     from langchain.agents import factory
+    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
     from langchain.agents.structured_output import AutoStrategy, OutputToolBinding, ToolStrategy
     from langchain_core.language_models import BaseChatModel
     from langchain_core.messages import AnyMessage, BaseMessage

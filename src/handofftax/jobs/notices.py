@@ -7,14 +7,16 @@ from handofftax.core.caveats import SIMULATED, Caveat, WarningCode
 from handofftax.inference.observations import Observations
 from handofftax.jobs.configuration import Configuration
 from handofftax.jobs.study import CALIBRATION, Study
-from handofftax.models.api import FLAGS
+from handofftax.models.api import FLAGS, in_words
 
 _NOTABLE_SHARE = 0.02
 
 
 def call_notices(study: Study, configuration: Configuration, job: str = CALIBRATION) -> list[Caveat]:
     settled = configuration.info.settled if configuration.info else {}
-    notices = [Caveat("settled", f"The parameter {name} was {how}.") for name, how in settled.items()]
+    notices = [
+        Caveat("settled", f"The parameter {name} was {in_words(name, how)}.") for name, how in settled.items()
+    ]
     oddities = study.oddities(configuration.name, job)
     notices += [
         Caveat(cast("WarningCode", flag), f"{FLAGS[flag]} Calls: {count:,}.")

@@ -5,12 +5,13 @@ from msgspec.structs import replace
 from handofftax.core.calls import Fault, Reply, Request, WindowReached
 from handofftax.core.errors import BadInput
 from handofftax.core.wire import anthropic as codec
-from handofftax.core.wire.content import Json, part
+from handofftax.core.wire.content import WINDOW_FULL, Json, part
 from handofftax.core.wire.usage import as_count
 from handofftax.models.api import COUNTED_TWICE, ModelApi, judged, merged, model_name, thinking_of
 from handofftax.models.faults import Rejected
 
 SMALLEST_THINKING_BUDGET = 1024
+_WAY_OFF = "thinking.type"
 
 
 class AnthropicApi(ModelApi):
@@ -51,7 +52,7 @@ class AnthropicApi(ModelApi):
             usage = replace(reply.usage, prompt_tokens=fresh)
             reply = replace(reply, usage=usage, flags=(*reply.flags, COUNTED_TWICE))
         reply = judged(reply, request)
-        if reason == "model_context_window_exceeded":
+        if reason in WINDOW_FULL:
             raise WindowReached(reply.usage.tokens, reply)
         return reply
 
@@ -60,6 +61,11 @@ class AnthropicApi(ModelApi):
             return "thinking", "refused as adaptive by the server, so the effort is sent alone"
         if "output_config" in body and not request.thinking and rejected.names("effort"):
             return "output_config", "refused by the server, so no effort is set"
+        is_off = (
+            part(body, "thinking").get("type") == "disabled" and "thinking" not in self.settings.extra_body
+        )
+        if is_off and rejected.names("thinking"):
+            return _WAY_OFF, "refused as disabled, so sent as between_tools, which also turns thinking off"
         return super().concede(rejected, body, request)
 
     def _counts_twice(self, fresh: int, cached: int, estimate: int) -> bool:
@@ -75,7 +81,7 @@ class AnthropicApi(ModelApi):
         if thinking is None:
             return {}
         if thinking == "none":
-            return {"thinking": {"type": "disabled"}}
+            return {"thinking": {"type": "between_tools" if _WAY_OFF in self.settled else "disabled"}}
         if isinstance(thinking, str):
             return {"thinking": {"type": "adaptive"}, "output_config": {"effort": thinking}}
         if not SMALLEST_THINKING_BUDGET <= thinking < request.max_output_tokens:

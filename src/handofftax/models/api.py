@@ -17,19 +17,25 @@ Ask = Callable[[str, Json | None], Awaitable[Json]]
 """Sends a request that costs nothing (a GET when there is no body); gives {} if the server has no answer."""
 
 BACKEND = "provider"
-"""The field that holds a gateway to one backend."""
+"""The field that holds a gateway to one backend. It is settled as that backend's name."""
+_HELD_TO = "held to the backend that answered first: "
 
 CAP_IGNORED = "cap_ignored"
 COUNTED_TWICE = "cached_counted_twice"
+BILLED_PAST_CAP = "billed_past_cap"
+STILL_THINKING = "still_thinking"
 FLAGS = {
     ESTIMATED_USAGE: "The server gave no believable token count, so loads and spend are estimates.",
     CAP_IGNORED: "The server wrote past the output cap. Such replies count as cut off.",
     "reasoning_used_cap": "Reasoning used up the output cap before any answer. Raise --max-output-tokens.",
     ANSWER_IN_REASONING: "Replies had reasoning but no answer. Check the server's reasoning parser.",
     COUNTED_TWICE: "The server seems to count cached tokens twice. Loads count them once.",
+    BILLED_PAST_CAP: "The server bills reasoning outside the output cap, so a budget keeps a margin for it.",
+    STILL_THINKING: "Thinking was to be off, but the model thought all the same. The results are with thinking.",
     "repetition": "The server stopped a reply that repeated itself. Such replies count as cut off.",
 }
 """What each of `Reply.flags` means, for a warning."""
+CANNOT_TURN_OFF = "refused by the server, so left out: thinking cannot be turned off, and the model may think"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +82,12 @@ class ModelApi:
         # A call that compares amounts of thinking would be wrong without it.
         spare = (*self.optional, *(() if request.thinking else self.thinking_fields))
         for name in spare:
-            if name in body and name not in self.settings.extra_body and rejected.names(name):
+            if name not in body or name in self.settings.extra_body:
+                continue
+            if name in self.thinking_fields and thinking_of(request, self.settings) == "none":
+                if any(map(rejected.names, (name, "thinking", "reasoning"))):
+                    return name, CANNOT_TURN_OFF
+            elif rejected.names(name):
                 return name, "refused by the server, so left out: its own default applies"
         return None
 
@@ -87,6 +98,15 @@ class ModelApi:
     def for_other_thinking(self) -> Self:
         """A copy that settles its fields afresh, on the same backend."""
         return replace(self, settled={name: self.settled[name] for name in {BACKEND} & set(self.settled)})
+
+
+def backend_of(settled: str) -> str:
+    """The first release stored it in a sentence."""
+    return settled.removeprefix(_HELD_TO)
+
+
+def in_words(field: str, settled: str) -> str:
+    return _HELD_TO + backend_of(settled) if field.partition(" ")[0] == BACKEND else settled
 
 
 def model_name(settings: ModelSettings) -> str:
@@ -146,6 +166,8 @@ def judged(reply: Reply, request: Request, capped_tokens: int | None = None) -> 
     elif (written := usage.output_tokens if capped_tokens is None else capped_tokens) >= cap:
         finish = "capped" if finish == "stop" else finish
         flags += (CAP_IGNORED,) if written > cap + 1 else ()
+    if usage.output_tokens > cap + 1 and CAP_IGNORED not in flags:
+        flags += (BILLED_PAST_CAP,)
     if finish == "capped":
         flags = tuple("reasoning_used_cap" if flag == ANSWER_IN_REASONING else flag for flag in flags)
     if not usage.prompt_tokens:

@@ -4,13 +4,18 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from handofftax.core.calls import Connection, Model, ModelInfo, ModelSettings, Reply, Request
+from msgspec.structs import replace
+
+from handofftax.core.calls import Connection, Fault, Model, ModelInfo, ModelSettings, Reply, Request
 from handofftax.core.errors import BadInput, CannotFinish, HandoffTaxError
 from handofftax.core.progress import Progress
+from handofftax.core.usage import Usage
+from handofftax.core.wire import decode_usage
+from handofftax.core.wire.content import ANSWER_IN_REASONING, Json
 from handofftax.models.address import BY_RESPONSES, PROVIDERS, Address, key_advice
 from handofftax.models.anthropic import AnthropicApi
-from handofftax.models.api import ModelApi, Server, judged, model_name
-from handofftax.models.faults import Rejected, Unreachable
+from handofftax.models.api import STILL_THINKING, ModelApi, Server, in_words, judged, model_name, thinking_of
+from handofftax.models.faults import CapUsed, Filtered, Rejected, Unreachable
 from handofftax.models.ollama import OllamaApi
 from handofftax.models.openai import ChatCompletionsApi, ResponsesApi, wants_responses
 from handofftax.models.replicas import Gate, Replica, Replicas
@@ -87,6 +92,17 @@ def _gate(server: Server, connection: Connection) -> Gate:
     return Gate(known or DEFAULT_CONCURRENCY, start_full=known is not None)
 
 
+def _read(api: ModelApi, payload: Json, request: Request) -> Reply:
+    try:
+        reply = api.read(payload, request)
+    except Fault as fault:
+        fault.billed = decode_usage(payload)
+        raise
+    if reply.usage.reasoning_tokens and thinking_of(request, api.settings) == "none":
+        return replace(reply, flags=(*reply.flags, STILL_THINKING))
+    return reply
+
+
 class Endpoint:
     """Refusals are settled on real requests, which cost nothing when refused: no probe is ever billed.
 
@@ -109,11 +125,16 @@ class Endpoint:
             data, settled = encode(api.body(request)), len(api.settled)
             try:
                 payload = await self._replicas.send(replica, request, api.path, data)
-                reply = api.read(payload, request)
+                reply = _read(api, payload, request)
                 break
+            except RecursionError:
+                raise Fault("a reply nested too deeply to read") from None
+            except Filtered:
+                return judged(Reply(text="", finish="refused"), request)
+            except CapUsed:
+                spent = Usage(0, request.max_output_tokens, reasoning_tokens=request.max_output_tokens)
+                return judged(Reply(text="", usage=spent, flags=(ANSWER_IN_REASONING,)), request)
             except Rejected as rejected:
-                if "content_filter" in rejected.kind or "content_policy" in rejected.kind:
-                    return judged(Reply(text="", finish="refused"), request)
                 if len(api.settled) > settled:
                     continue
                 if not self._answered and wants_responses(api, rejected):
@@ -147,7 +168,7 @@ class Endpoint:
         if self._info.settled.get(field) != instead:
             label = field if request.thinking is None else f"{field} (thinking {request.thinking})"
             self._info.settled[label] = instead
-            self._progress.tell(f"{api.settings.name}: '{label}' is {instead}.")
+            self._progress.tell(f"{api.settings.name}: '{label}' is {in_words(field, instead)}.")
 
     def _explain(self, rejected: Rejected, address: Address) -> HandoffTaxError:
         # What worked a moment ago was not bad input.

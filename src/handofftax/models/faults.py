@@ -10,6 +10,8 @@ from typing import Any
 
 from handofftax.core.calls import Fault, WindowReached
 from handofftax.core.errors import CannotFinish
+from handofftax.core.wire.errors import says_cap_used, says_filtered, says_overflow
+from handofftax.core.wire.usage import as_count
 
 
 class Busy(Fault):
@@ -44,16 +46,18 @@ class Rejected(CannotFinish):
         return self.status == 402 or "insufficient_quota" in self.kind or "credit balance" in self.words
 
 
-_OVERFLOW = re.compile(
-    r"context_length_exceeded|exceed_context_size|maximum context length|maximum (prompt|model) length"
-    r"|(prompt|input) (is )?too long|exceeds? (the )?(model's |available |maximum )*context"
-    r"|exceeds the maximum number of tokens|(longer|greater|larger) than the (max(imum)? )?context"
-    r"|longer than the model's context|context length of only",
-    re.IGNORECASE,
-)
+class Filtered(Rejected):
+    """A refusal that arrived as an error."""
+
+
+class CapUsed(Rejected):
+    """A reply that was cut off before its first word, and arrived as an error."""
+
+
 _WINDOW_SIZE = re.compile(
     r"(?:context (?:length|size|window)(?: is| of(?: only)?)?|maximum (?:prompt|model) length (?:is|of)"
-    r"|tokens allowed|n_ctx\W*|>) ?\(?(\d[\d,]+)",
+    r"|tokens allowed|n_ctx\W*|>|<=|allowed input length of|should be \[1,|token limit:|the limit of)"
+    r" ?\(?(\d[\d,]{1,12})",
     re.IGNORECASE,
 )
 _SHARED_CONTEXT_FULL = "context size has been exceeded"
@@ -61,7 +65,6 @@ _BUSY_STATUSES = (429, 503, 529)
 _STATUS_OF_KIND = {
     "invalid_request_error": 400,
     "invalid_prompt": 400,
-    "content_filter": 400,
     "authentication_error": 401,
     "invalid_api_key": 401,
     "permission_error": 403,
@@ -95,8 +98,13 @@ def classify(status: int, payload: Any, headers: Mapping[str, str] | None = None
 
     if _SHARED_CONTEXT_FULL in said.lower():
         return Busy(reason)
-    if status != 429 and _OVERFLOW.search(f"{kind} {said}"):
+    if says_overflow(f"{kind} {said}", status):
         return WindowReached(_window(error, said))
+    if status not in (401, 402, 404, 429):
+        if says_filtered(f"{kind} {said}"):
+            return Filtered(status, words)
+        if says_cap_used(said):
+            return CapUsed(status, words)
     rejected = Rejected(status, words, kind, str(error.get("param") or ""))
     # One request that is larger than a whole minute's allowance can never go through.
     if rejected.is_out_of_credit or (status == 429 and said.startswith("Request too large")):
@@ -147,7 +155,7 @@ def _words(error: dict[str, Any]) -> str:
 
 
 def _window(error: dict[str, Any], words: str) -> int | None:
-    if isinstance(error.get("n_ctx"), int):
-        return int(error["n_ctx"])
+    if window := as_count(error.get("n_ctx")):
+        return window
     stated = _WINDOW_SIZE.search(words)
     return int(stated[1].replace(",", "")) if stated else None

@@ -68,5 +68,5 @@ class OllamaApi(ModelApi):
 
     def concede(self, rejected: Rejected, body: Json, request: Request) -> tuple[str, str] | None:
         if "think" in body and not request.thinking and "think" in rejected.words:
-            return "think", "refused by the server, so left out: its own default applies"
+            return super().concede(Rejected(rejected.status, "think"), body, request)
         return None

@@ -3,19 +3,17 @@
 import re
 from dataclasses import replace
 
-from handofftax.core.calls import Fault, ModelSettings, Reply, Request
+from handofftax.core.calls import Fault, ModelSettings, Reply, Request, WindowReached
 from handofftax.core.errors import BadInput
 from handofftax.core.messages import Tool
 from handofftax.core.wire import chat, responses
-from handofftax.core.wire.content import BROKEN_OFF, Json, objects, part, string
+from handofftax.core.wire.content import BROKEN_OFF, WINDOW_FULL, Json, objects, part, reason_of, string
 from handofftax.core.wire.usage import as_count
 from handofftax.models import api
 from handofftax.models.api import BACKEND, CAP_IGNORED, Ask, ModelApi, Server
 from handofftax.models.faults import Rejected, classify, is_error
 
 _OLD_CAP, _NEW_CAP = "max_tokens", "max_completion_tokens"
-_PINNED = "held to the backend that answered first: "
-"""Stored studies depend on these words."""
 _CONTINUE_THIS = "The next word is"
 SAMPLE_TOOL = Tool("tell_the_time")
 _WANTS_RESPONSES = re.compile(r"v1/responses|responses api|not a chat model", re.IGNORECASE)
@@ -25,7 +23,7 @@ _OURS_IN_RESPONSES = ("input", "max_output_tokens", "previous_response_id", "con
 
 class ChatCompletionsApi(ModelApi):
     path = "/chat/completions"
-    optional = ("temperature", "seed")
+    optional = ("temperature", "seed", "cache_control")
     thinking_fields = ("reasoning_effort", "reasoning", "chat_template_kwargs", "thinking_token_budget")
 
     @classmethod
@@ -70,6 +68,8 @@ class ChatCompletionsApi(ModelApi):
             )
         if self.settings.temperature is not None:
             body["temperature"] = self.settings.temperature
+        if self.server.flavour == "openrouter" and "anthropic/" in body["model"]:
+            body["cache_control"] = {"type": "ephemeral"}  # Claude caches only when asked to.
         for name in self.settled:
             body.pop(name, None)
         if self.server.flavour == "openrouter":
@@ -77,7 +77,7 @@ class ChatCompletionsApi(ModelApi):
             body["plugins"] = [{"id": "context-compression", "enabled": False}]
         body = api.merged(body, self.settings.extra_body)
         if BACKEND in self.settled and BACKEND in body:
-            body[BACKEND]["only"] = [self.settled[BACKEND].removeprefix(_PINNED)]
+            body[BACKEND]["only"] = [api.backend_of(self.settled[BACKEND])]
         return body
 
     def read(self, payload: Json, request: Request) -> Reply:
@@ -90,13 +90,21 @@ class ChatCompletionsApi(ModelApi):
             raise classify(200, choice)
         # A few servers never name a reason. A null one, though, is a stream that a gateway saw end early.
         reason = choice.get("finish_reason", "stop" if usage else None)
-        if not reason or reason in BROKEN_OFF or not isinstance(choice.get("message"), dict):
+        reply, ended = chat.decode_reply(payload), reason_of(reason)
+        # A reply that is stopped before its first word may come without a message.
+        has_message = isinstance(choice.get("message"), dict) or reply.finish != "stop"
+        if not reason or ended in BROKEN_OFF or not has_message:
             raise Fault("a reply that broke off")
-        return api.judged(chat.decode_reply(payload), request, as_count(usage.get("completion_tokens")) or 0)
+        reply = api.judged(reply, request, as_count(usage.get("completion_tokens")) or 0)
+        if ended in WINDOW_FULL or choice.get("native_finish_reason") in WINDOW_FULL:
+            raise WindowReached(reply.usage.tokens, reply)
+        return reply
 
     def concede(self, rejected: Rejected, body: Json, request: Request) -> tuple[str, str] | None:
         if "can handle the requested parameters" in rejected.words and "temperature" in body:
             return "temperature", "taken by no backend, so left out: the model's own default applies"
+        if "cache_control" in body and rejected.names("caching"):
+            return "cache_control", "taken by no backend, so left out: prompts are not cached"
         if conceded := super().concede(rejected, body, request):
             return conceded
         cap = _OLD_CAP if _OLD_CAP in body else _NEW_CAP
@@ -108,7 +116,7 @@ class ChatCompletionsApi(ModelApi):
         if self.server.flavour == "openrouter" and BACKEND not in self.settled:
             backend, chosen = payload.get("provider"), self.settings.extra_body.get("provider", {})
             if isinstance(backend, str) and isinstance(chosen, dict) and not {"only", "order"} & set(chosen):
-                return BACKEND, _PINNED + backend
+                return BACKEND, backend
         return None
 
     def _rename_cap(self, cap: str, why: str) -> tuple[str, str] | None:
@@ -121,7 +129,7 @@ class ResponsesApi(ChatCompletionsApi):
     """Used without state: the whole conversation is sent each time, and the server is to keep nothing."""
 
     path = "/responses"
-    optional = ("temperature", "truncation")
+    optional = ("temperature", "truncation", "cache_control")
 
     @classmethod
     async def discover(cls, settings: ModelSettings, provider: str, hosted: bool, ask: Ask) -> Server:
@@ -148,7 +156,10 @@ class ResponsesApi(ChatCompletionsApi):
         ended = payload.get("status") in ("completed", "incomplete", None)
         if not ended or not isinstance(payload.get("output"), list):
             raise Fault("a reply that broke off")
-        return api.judged(responses.decode_reply(payload), request)
+        reply = api.judged(responses.decode_reply(payload), request)
+        if part(payload, "incomplete_details").get("reason") in WINDOW_FULL:
+            raise WindowReached(reply.usage.tokens, reply)
+        return reply
 
     def _rename_cap(self, cap: str, why: str) -> None:
         """The cap has one name here."""

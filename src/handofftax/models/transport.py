@@ -12,6 +12,7 @@ from yarl import URL
 
 from handofftax.core.calls import Fault, WindowReached
 from handofftax.core.errors import BadInput, CannotFinish
+from handofftax.core.wire import decode_usage
 from handofftax.core.wire.content import Json
 from handofftax.models.address import Address, origin_of
 from handofftax.models.faults import Rejected, TimedOut, Unreachable, classify, is_error
@@ -24,6 +25,7 @@ _QUESTION_SECONDS = 10.0
 _QUESTION_PAUSES = (0.1, 0.3, 0.6)
 _LOADING_SECONDS = 600
 _MOST_REDIRECTS = 3
+_LONGEST_HEADER = 2**20
 _OUR_HEADERS = {"user-agent": "handofftax", "content-type": "application/json", "accept": "application/json"}
 
 
@@ -38,6 +40,8 @@ class Transport:
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
+            max_line_size=_LONGEST_HEADER,
+            max_field_size=_LONGEST_HEADER,
         )
         self._timeout = timeout
         self._secrets = Secrets(address.credentials)
@@ -59,11 +63,22 @@ class Transport:
                     url = self._redirected(url, headers.get("location", ""), status)
         except TimeoutError:
             raise TimedOut(f"no reply in {timeout:g} s; --timeout allows longer") from None
-        payload = _decode(content)
-        if is_error(status, payload):
-            raise classify(status, self._secrets.hide_in_error(payload), headers)
-        answer: Json = self._secrets.hide_in_answer(payload)
-        return answer
+        try:
+            return self._answer(status, headers, _decode(content))
+        except RecursionError:
+            raise Fault("a reply nested too deeply to read") from None
+
+    def _answer(self, status: int, headers: Mapping[str, str], payload: Any) -> Json:
+        if not is_error(status, payload):
+            answer: Json = self._secrets.hide_in_answer(payload)
+            return answer
+        if status == 200 and isinstance(payload, str) and payload.lstrip().startswith(("data:", "event:")):
+            # It may have been billed, and would be again.
+            raise Rejected(status, "it streams its replies though not asked to. Turn that off on the server")
+        error = classify(status, self._secrets.hide_in_error(payload), headers)
+        if isinstance(error, Fault) and isinstance(payload, dict):
+            error.billed = decode_usage(payload)
+        raise error
 
     async def ask(self, path: str, body: Json | None) -> Json:
         """Put a free question that the server need not understand."""

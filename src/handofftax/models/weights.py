@@ -100,8 +100,11 @@ def _choose_gguf(files: list[str], variant: str | None, where: str) -> str:
     if len(models) == 1 and variant is None:
         return models[0]
     for wanted in (variant.lower(),) if variant else _PREFERRED_QUANTISATIONS:
-        if len(matching := [file for file in models if wanted in file.lower()]) == 1:
-            return matching[0]
+        # Tags nest: F16 is in BF16, and Q6_K in Q6_K_L. So the whole tag first, and then the start of one.
+        for ending in (r"(\.gguf)?$", r"(?![a-z\d_])", ""):
+            tag = re.compile(rf"(?<![a-z\d]){re.escape(wanted)}{ending}")
+            if len(matching := [file for file in models if tag.search(file.lower())]) == 1:
+                return matching[0]
     raise BadInput(f"Name one of the models in {where} (on the hub, as REPO:FILE): {', '.join(models)}.")
 
 

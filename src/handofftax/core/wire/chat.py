@@ -74,11 +74,16 @@ def decode_tool_calls(message: Json, stem: str = "call") -> tuple[ToolCall, ...]
 def decode_reply(payload: Json) -> Reply:
     choice = next(iter(objects(payload.get("choices"))), {})
     message, usage = part(choice, "message"), decode_usage(payload)
+    # A gateway may pass off a backend's reason that it does not know as "stop".
+    if (
+        finish := content.finish_of(choice.get("finish_reason"))
+    ) == "stop" and "native_finish_reason" in choice:
+        finish = content.finish_of(choice["native_finish_reason"])
     names = (payload.get(name) for name in ("model", "provider", "system_fingerprint"))
     return content.make_reply(
         content.said_in(message.get("content")),
         decode_tool_calls(message),
-        "refused" if message.get("refusal") else content.finish_of(choice.get("finish_reason")),
+        "refused" if message.get("refusal") else finish,
         usage,
         " ".join([name for name in names if name and isinstance(name, str)]),
         reasoned=bool(usage.reasoning_tokens or message.get("reasoning") or message.get("reasoning_content")),

@@ -26,12 +26,26 @@ ROLES: dict[str, Role] = {
 SIGNED_THINKING = ("thinking", "redacted_thinking")
 THINKING = (*SIGNED_THINKING, "reasoning")
 BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource", "failed", "cancelled")
-_CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded")
-_REFUSED = ("content_filter", "content_filtered", "refusal", "safety", "recitation", "guardrail_intervened")
+WINDOW_FULL = ("model_length", "model_context_window_exceeded", "context_length_exceeded", "context_length")
+_CUT_OFF = (
+    *("length", "max_tokens", "max_output_tokens", "max_completion_tokens", "token_limit", "time_limit"),
+    *("repetition", "malformed_function_call", "malformed_model_output", *WINDOW_FULL),
+)
+_REFUSED = (
+    *("content_filter", "content_filtered", "refusal", "safety", "recitation", "guardrail_intervened"),
+    *("sensitive", "prohibited_content", "blocklist", "spii", "image_safety", "error_toxic", "model_armor"),
+)
 _FINISHES: dict[str, Finish] = {
     **dict.fromkeys((*_CUT_OFF, *BROKEN_OFF, "incomplete"), "capped"),
     **dict.fromkeys(_REFUSED, "refused"),
 }
+_REASONING_TAGS = (
+    *((f"<{tag}>", f"</{tag}>") for tag in ("think", "thinking", "thought", "seed:think")),
+    ("[THINK]", "[/THINK]"),
+    ("◁think▷", "◁/think▷"),
+    ("<|channel|>analysis", "<|channel|>final<|message|>"),
+)
+_OPENINGS = tuple(opening for opening, _ in _REASONING_TAGS)
 _TEXT = ("text", "input_text", "output_text", None)
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
@@ -56,16 +70,22 @@ def role_of(message: Json) -> Role:
     return role
 
 
+def reason_of(reason: object) -> str:
+    """Why a reply ended, in one word. Gemini adds a detail after a colon."""
+    return str(getattr(reason, "value", reason)).partition(":")[0].strip().lower()
+
+
 def finish_of(reason: object) -> Finish:
     """From any provider's or framework's word for it. A reply that broke off counts as cut off."""
-    return _FINISHES.get(str(getattr(reason, "value", reason)).lower(), "stop")
+    return _FINISHES.get(reason_of(reason), "stop")
 
 
 def without_reasoning(text: str) -> str:
-    """What follows the last `</think>`. Reasoning that never closes leaves no answer."""
+    """What follows the last `</think>`, or its like. Reasoning that never closes leaves no answer."""
     _, closed, answer = text.rpartition("</think>")
-    if answer.lstrip().startswith("<think>"):
-        return ""
+    if (said := answer.lstrip()).startswith(_OPENINGS):
+        closing = next(closing for opening, closing in _REASONING_TAGS if said.startswith(opening))
+        _, closed, answer = said.partition(closing)
     return answer.lstrip() if closed else answer
 
 
@@ -143,7 +163,7 @@ def make_reply(
     content: str, calls: tuple[ToolCall, ...], finish: Finish, usage: Usage, served_by: str, reasoned: bool
 ) -> Reply:
     """Takes inline reasoning out, after estimating the output from it if the server gave no count."""
-    text = without_reasoning(content) if "think>" in content else content
+    text = without_reasoning(content)
     flags: tuple[str, ...] = ()
     if (reasoned or text != content) and finish != "refused" and not calls and not text.strip():
         flags += (ANSWER_IN_REASONING,)
