@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct
 
+from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
 from handofftax.core.numbers import parse_number
 
@@ -23,6 +24,7 @@ MILLION = 1_000_000
 _AN_HOUR = 2.0
 """What a write that the cache keeps for an hour costs, in inputs. Only Anthropic sells one."""
 _RATES = ("input", "output", "cache_read", "cache_write")
+_YOURS = "your prices"
 _UNLISTED = ("local", "ollama", "sim")
 _FORM = (
     "Give dollars per million tokens, as '3,15' or 'input=3,output=15,cache_read=0.3,cache_write=3.75'. "
@@ -67,7 +69,7 @@ class Prices(Rates, frozen=True, kw_only=True):
     tiers: tuple[Tier, ...] = ()
     per_call: float = 0.0
     """Dollars, whatever the call's size."""
-    source: str = "your prices"
+    source: str = _YOURS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -91,6 +93,18 @@ class Prices(Rates, frozen=True, kw_only=True):
         for tier in self.tiers:
             usd = usd * (prompt_tokens <= tier.above) + tier.dollars(*tokens) * (prompt_tokens > tier.above)
         return self.per_call + usd
+
+    @property
+    def cache_caveats(self) -> list[Caveat]:
+        """For a result in which tokens were read from the cache, or would be."""
+        if self.cache_read is not None or self.source != _YOURS or not self.input:
+            return []
+        message = (
+            "Your prices have no cache rate, so cached tokens are charged in full, which overstates both "
+            "the cost and what a handoff saves. Most providers charge a tenth: --prices "
+            f"{self.input:g},{self.output:g},cache_read={self.input / 10:g}"
+        )
+        return [Caveat("no_cache_price", message)]
 
     def worst_cost(self, prompt_tokens: float, output_tokens: float) -> float:
         """The most that a call of at most this size can cost, however the cache treats it."""

@@ -20,6 +20,7 @@ from handofftax.core.handoff.splice import Memory
 from handofftax.core.handoff.turns import M, MessageFormat, rough_tokens
 from handofftax.core.policy import Policy
 from handofftax.core.usage import Usage
+from handofftax.core.wire.content import without_musing
 from handofftax.integrations import overflow
 from handofftax.integrations.policies import PolicySource, PolicyWarning, left_out, load_policy
 from handofftax.integrations.reading import Reader, digest_of, fields_of
@@ -100,13 +101,14 @@ class Compaction(Generic[M]):
 
         return self._noted(await drive_async(self._preparing(history, beside), attempt))
 
-    def record(self, prompt: Prompt[M], usage: Usage) -> None:
-        """The prompt was answered, and the server counted this."""
+    def record(self, prompt: Prompt[M], usage: Usage, billed: Usage | None = None) -> None:
+        """`usage` is the server's count of this prompt. If it ran tools of its own, it `billed` more."""
         with self._lock:
             self.loads.append(usage.prompt_tokens or prompt.memory.load(prompt.estimate))
-            if not usage.prompt_tokens:
-                return
-            self.step_usage += usage
+            if (billed := billed or usage).prompt_tokens:
+                self.step_usage += billed
+        if not usage.prompt_tokens:
+            return
         prompt.memory = prompt.memory.counted(prompt.estimate, usage.prompt_tokens)
         self.remember(prompt.memory)
 
@@ -160,7 +162,7 @@ class Compaction(Generic[M]):
             usage = Usage(asked, rough_tokens(reply.text))
         with self._lock:
             self.note_usage += usage
-        return reply
+        return replace(reply, text=without_musing(reply.text))
 
     def _noted(self, prompt: Prompt[M]) -> Prompt[M]:
         self.remember(prompt.memory)
@@ -257,7 +259,8 @@ class Adapter(Generic[M]):
 
 
 def _counts(usage: Usage) -> dict[str, int]:
-    written = {"cache_write_tokens": usage.cache_write_tokens} if usage.cache_write_tokens else {}
+    names = ("cache_write_tokens", "cache_write_1h_tokens")
+    written = {name: count for name in names if (count := getattr(usage, name))}
     return {
         "prompt_tokens": usage.prompt_tokens,
         "output_tokens": usage.output_tokens,

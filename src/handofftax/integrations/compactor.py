@@ -84,10 +84,10 @@ class Compactor(Adapter[Any]):
         if self._prompt is None:
             raise BadInput("record() follows a model call on the messages that compact() returned.")
         self._compaction.loads.pop()
-        self._record(self._prompt, read_usage(reply))
+        self._record(self._prompt, *read_usage(reply))
 
-    def _record(self, prompt: Prompt[Any], usage: Usage) -> None:
-        self._compaction.record(prompt, usage)
+    def _record(self, prompt: Prompt[Any], usage: Usage, billed: Usage | None = None) -> None:
+        self._compaction.record(prompt, usage, billed)
         self._memories = [prompt.memory, self._compaction.adopt(prompt)]
 
     def _to_save(self) -> list[Memory]:

@@ -80,7 +80,10 @@ class Handoff(Adapter[ChatMessage]):
             )
             call = await self._compaction.aprepare(state.messages, write, beside)
             state.output = await get_model(model).generate(call.messages, tools)
-            self._compaction.record(call, _usage(state.output))
+            billed = _usage(state.output)
+            self._compaction.record(
+                call, Usage(state.output.input_context_tokens or billed.prompt_tokens), billed
+            )
             reply = state.output.message
             reply.metadata = {**(reply.metadata or {}), METADATA_KEY: to_carry(call)}
             state.messages.append(reply)

@@ -16,9 +16,9 @@ from handofftax.core.handoff.engine import Prompt
 from handofftax.core.handoff.turns import Turn, make_turn, text_of
 from handofftax.core.messages import Message, ToolCall
 from handofftax.core.usage import Usage
-from handofftax.core.wire.content import SIGNED_THINKING
+from handofftax.core.wire.content import SIGNED_THINKING, part
 from handofftax.integrations.compaction import METADATA_KEY, Compaction, to_carry
-from handofftax.integrations.plain import without_thinking_blocks
+from handofftax.integrations.plain import has_hosted_calls, without_thinking_blocks
 
 _NOTE_RUN: RunnableConfig = {"tags": ["nostream"], "run_name": "handoff_note"}
 _CLAUDES_THINKING = (*SIGNED_THINKING, "reasoning", "reasoning_content")
@@ -88,7 +88,12 @@ def restore(compaction: Compaction[BaseMessage], history: Sequence[BaseMessage])
 
 def record(compaction: Compaction[BaseMessage], call: Prompt[BaseMessage], reply: BaseMessage) -> None:
     """Count the reply, and have it carry the memory into the checkpoint, so that no graph needs a new key."""
-    compaction.record(call, _usage(reply))
+    counted = billed = _usage(reply)
+    if part(reply.response_metadata, "usage").get("iterations"):
+        counted = wire.decode_usage(reply.response_metadata)
+    elif isinstance(reply.content, list) and has_hosted_calls(reply.content):
+        counted = Usage()
+    compaction.record(call, counted, billed)
     reply.response_metadata[METADATA_KEY] = to_carry(call)
 
 

@@ -12,7 +12,7 @@ from handofftax.core.handoff.engine import Prompt
 from handofftax.core.handoff.notes import NoteCall
 from handofftax.core.usage import Usage
 from handofftax.integrations.compaction import Adapter, writers_of
-from handofftax.integrations.plain import PlainMessages, read_note, read_usage
+from handofftax.integrations.plain import PlainMessages, has_hosted_calls, read_note, read_usage
 from handofftax.integrations.policies import PolicySource
 
 try:
@@ -58,7 +58,8 @@ class HandoffModel(Adapter[Any], Model):
         call = await self._prepare(request, streaming=False)
         request["input"] = call.messages
         response = await self._model.get_response(**request)
-        self._compaction.record(call, _usage(response))
+        billed = _usage(response)
+        self._compaction.record(call, Usage() if has_hosted_calls(response.output) else billed, billed)
         return response
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
@@ -67,7 +68,7 @@ class HandoffModel(Adapter[Any], Model):
         request["input"] = call.messages
         async for event in self._model.stream_response(**request):
             if event.type == "response.completed":
-                self._compaction.record(call, read_usage(event.response.usage))
+                self._compaction.record(call, *read_usage(event.response))
             yield event
 
     async def _prepare(self, request: dict[str, Any], *, streaming: bool) -> Prompt[Any]:

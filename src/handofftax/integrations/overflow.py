@@ -30,7 +30,8 @@ def failing_on_overflow(agent: Callable[..., Any]) -> Callable[..., Any]:
     """The agent, which now returns its adapter's outcome where an overflow would have escaped it."""
 
     def run(*arguments: Any) -> Any:
-        token = _in_function.set(adapters := [])
+        adapters: list[Failure] = []
+        token = _in_function.set(adapters)
         try:
             returned = agent(*arguments)
         except Exception as error:

@@ -1,6 +1,6 @@
 """Messages and replies as the providers' own APIs have them: Chat Completions, Responses and Messages."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +12,12 @@ from handofftax.core.handoff.turns import Turn, as_data, is_media, make_turn, te
 from handofftax.core.messages import Message, Role
 from handofftax.core.usage import Usage
 from handofftax.core.wire.anthropic import NOTHING_SAID
-from handofftax.core.wire.content import ROLES, SIGNED_THINKING
+from handofftax.core.wire.content import ROLES, SIGNED_THINKING, objects, part
+
+_HOSTED_CALLS = (
+    *("server_tool_use", "mcp_tool_use", "server_tool_call", "mcp_call"),
+    *("web_search_call", "file_search_call", "code_interpreter_call"),
+)
 
 
 class PlainMessages:
@@ -82,12 +87,26 @@ def _kind(block: Mapping[str, Any]) -> object:
     return (block.get("value", {}) if block.get("type") == "non_standard" else block).get("type")
 
 
-def read_usage(reply: Any) -> Usage:
-    """From a whole reply, its `usage`, or a count of prompt tokens."""
+def read_usage(reply: Any) -> tuple[Usage, Usage]:
+    """The count of one prompt, and all that was billed. From a whole reply, its `usage`, or a number."""
     if isinstance(reply, int):
-        return Usage(max(reply, 0))
-    data = as_data(reply)
-    return wire.decode_usage(data) if isinstance(data, Mapping) else Usage()
+        return Usage(max(reply, 0)), Usage(max(reply, 0))
+    if not isinstance(data := as_data(reply), Mapping):
+        return Usage(), Usage()
+    counts = part(dict(data), "usage") or dict(data)
+    ran_tools = any(part(counts, "server_tool_use").values()) or has_hosted_calls(
+        [*objects(data.get("output")), *objects(data.get("content"))]
+    )
+    is_a_sum = ran_tools and not counts.get("iterations")
+    return Usage() if is_a_sum else wire.decode_usage(data), wire.decode_billed(data)
+
+
+def has_hosted_calls(items: Iterable[Any]) -> bool:
+    """A server that runs tools itself reads the prompt again after each, and reports the sum."""
+    return any(
+        (item.get("type") if isinstance(item, Mapping) else getattr(item, "type", None)) in _HOSTED_CALLS
+        for item in items
+    )
 
 
 def read_note(reply: Any) -> Reply:

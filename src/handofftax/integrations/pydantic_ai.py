@@ -118,7 +118,9 @@ class HandoffCapability(AbstractCapability[Any], Adapter[ModelMessage]):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
         if self._prompt is not None:
-            self._compaction.record(self._prompt, _usage(response))
+            # A server that runs tools itself reports the sum of several prompts.
+            is_a_sum = any(part.part_kind == "builtin-tool-call" for part in response.parts)
+            self._compaction.record(self._prompt, Usage() if is_a_sum else _usage(response), _usage(response))
             response.metadata = {**(response.metadata or {}), METADATA_KEY: to_carry(self._prompt)}
         return response
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from handofftax.core.calls import LastPrompts, Model, Reply, Request, Spent, WindowReached
@@ -29,6 +30,10 @@ _TOKENS_PER_TOOL = 64
 """Around a definition, a call or a result."""
 _TOKENS_FOR_TOOL_USE = 1024
 """The instructions that a provider adds to a prompt with tools."""
+_FIRST_REPLIES = 32
+"""So few say little of how long a model may reason, so calls in flight leave more room until then."""
+_TAIL = 12
+"""Reasoning outside the cap has no bound, and a heavy tail. So many of the longest yet are held back."""
 
 
 @dataclass(frozen=True)
@@ -72,11 +77,28 @@ def parse_budget(given: str | int) -> Budget:
     raise BadInput(f"{given!r} is not a budget. Give tokens (10M, 500k), money (5usd) or time (5min).")
 
 
+class Overbilling(Struct, frozen=True, kw_only=True):
+    """What a server has billed beyond a job's stored calls and their bounds. The study keeps it."""
+
+    prompt_tokens: int = 0
+    """The most that a prompt counted above our bound: a hidden prompt, say."""
+    output_tokens: int = 0
+    """The most that a reply was billed above its cap."""
+    discarded: Spent = Spent(usd=0.0)
+    """Replies that broke off, and were asked for again."""
+
+
 class Ceiling:
     """A model that tallies what it spends, and stays within its budget, counting calls in flight."""
 
     def __init__(
-        self, model: Model, budget: Budget, spent: Spent, prices_of: Callable[[str | None], Prices | None]
+        self,
+        model: Model,
+        budget: Budget,
+        spent: Spent,
+        prices_of: Callable[[str | None], Prices | None],
+        over: Overbilling | None = None,
+        keep: Callable[[Overbilling], None] = lambda _: None,
     ) -> None:
         self._model, self.budget, self._prices_of = model, budget, cache(prices_of)
         self.prices = prices = prices_of(None)
@@ -90,8 +112,8 @@ class Ceiling:
         self._in_flight = 0
         self._settled = asyncio.Event()
         self._loads = LastPrompts()
-        # What a server bills beyond our bound, for a hidden prompt say. Unknown until one reply is in.
-        self._surcharge: int | None = None
+        self._over, self._keep = over or Overbilling(), keep
+        self._replies, self._reasons = 0, self._over.output_tokens > 0
 
     @property
     def elapsed(self) -> float:
@@ -127,10 +149,16 @@ class Ceiling:
 
         prompt_bound = self._prompt_bound(request)
         while True:
-            worst = self._worst_cost(request, prompt_bound + (self._surcharge or 0))
-            if self._used() + worst > limit:
+            over = self._over
+            most = (prompt_bound + 2 * over.prompt_tokens, request.max_output_tokens + 2 * over.output_tokens)
+            worst, room = self._worst_cost(request, *most), self._room(request, limit)
+            if worst > room:
                 raise self._spent_error()
-            may_join = self._surcharge is not None and self._used() + self._reserved + worst <= limit
+            # Where replies get discarded, each call in flight also leaves room to be sent again.
+            margin = max(
+                _FIRST_REPLIES * self._reasons / (self._replies or 1), 1 + bool(over.discarded.tokens)
+            )
+            may_join = self._replies and margin * (self._reserved + worst) <= room
             if may_join or not self._in_flight:
                 break
             self._settled.clear()
@@ -144,13 +172,38 @@ class Ceiling:
             self._reserved -= worst
             self._in_flight -= 1
             self._settled.set()
-        excess = max(0, reply.usage.prompt_tokens - prompt_bound) + max(
-            0, reply.usage.output_tokens - request.max_output_tokens
-        )
-        self._surcharge = max(self._surcharge or 0, 2 * excess)
+        self._replies += 1
+        usage, over = reply.usage, self._over
+        above = (usage.prompt_tokens - prompt_bound, usage.output_tokens - request.max_output_tokens)
+        self._reasons = self._reasons or above[1] > 0 or bool(usage.reasoning_tokens)
+        if above[0] > over.prompt_tokens or above[1] > over.output_tokens:
+            self._learn(
+                prompt_tokens=max(above[0], over.prompt_tokens),
+                output_tokens=max(above[1], over.output_tokens),
+            )
         if request.model is None:
             self._loads.remember(request, reply.usage.prompt_tokens)
         return reply
+
+    def count_fault(self, request: Request, billed: Usage) -> None:
+        """Raises `BudgetSpent` if what the fault was billed leaves no room to ask again."""
+        self.spent += Spent(faults=1, usd=0.0)
+        if not billed.tokens:
+            return
+        discarded = replace(self._charge(request, Reply(text="", usage=billed)), calls=0)
+        self.spent += discarded
+        self._learn(discarded=self._over.discarded + discarded)
+        limit = self.budget.tokens or self.budget.usd
+        if limit and self._reserved > self._room(request, limit):
+            raise self._spent_error()
+
+    def _learn(self, **changes: object) -> None:
+        self._over = replace(self._over, **changes)
+        self._keep(self._over)
+
+    def _room(self, request: Request, limit: float) -> float:
+        tail = self._over.output_tokens and self._worst_cost(request, 0, _TAIL * self._over.output_tokens)
+        return limit - self._used() - min(tail, limit / 4)
 
     async def _in_time(self, request: Request, seconds: float) -> Reply:
         sent = self.elapsed
@@ -171,14 +224,14 @@ class Ceiling:
         try:
             reply = await self._model(request)
         except WindowReached as overflow:
-            self._tally(request, overflow.billed)
+            self.spent += self._charge(request, overflow.billed)
             raise
-        self._tally(request, reply)
+        self.spent += self._charge(request, reply)
         return reply
 
-    def _tally(self, request: Request, reply: Reply | None) -> None:
+    def _charge(self, request: Request, reply: Reply | None) -> Spent:
         usage = reply.usage if reply else Usage()
-        self.spent += Spent(
+        return Spent(
             calls=1,
             prompt_tokens=usage.prompt_tokens,
             output_tokens=usage.output_tokens,
@@ -198,10 +251,10 @@ class Ceiling:
         framing = _TOKENS_PER_MESSAGE * len(texts) + _TOKENS_PER_TOOL * tools
         return (known_load or _TOKENS_PER_PROMPT) + size + framing
 
-    def _worst_cost(self, request: Request, prompt_tokens: int) -> float:
+    def _worst_cost(self, request: Request, prompt_tokens: int, output_tokens: int) -> float:
         if self.budget.usd is not None and (prices := self._prices_of(request.model)):
-            return prices.worst_cost(prompt_tokens, request.max_output_tokens)
-        return prompt_tokens + request.max_output_tokens
+            return prices.worst_cost(prompt_tokens, output_tokens)
+        return prompt_tokens + output_tokens
 
     def _spent_error(self) -> BudgetSpent:
         more = "The same command again" if self.budget.seconds else "A larger --budget"

@@ -27,6 +27,8 @@ def call_notices(study: Study, configuration: Configuration, job: str = CALIBRAT
         notices.append(
             Caveat("refused", f"{refused:,} calls were refused or filtered. Such a step counts as failed.")
         )
+    if configuration.prices and study.spent(configuration.name, job).cached_tokens:
+        notices += configuration.prices.cache_caveats
     if faults := study.faults(configuration.name, job):
         middle = faults[len(faults) // 2][0]
         commonest = Counter(reason for _, reason in faults).most_common(1)[0][0]

@@ -10,22 +10,23 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import TYPE_CHECKING, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from handofftax import models
-from handofftax.core.calls import Connection, Fault, GradedCall, Model, ModelInfo, Reply, Request, Spent
+from handofftax.core.calls import Connection, Fault, GradedCall, Model, ModelInfo, Reply, Request
 from handofftax.core.errors import BadInput
 from handofftax.core.garbage import collected_after
 from handofftax.core.handoff.engine import ENGINE_VERSION
 from handofftax.core.policy import Assignment
 from handofftax.core.prices import Prices, lookup
 from handofftax.core.progress import SILENT, Progress
-from handofftax.jobs.budget import Budget, Ceiling
+from handofftax.jobs.budget import Budget, Ceiling, Overbilling
 from handofftax.jobs.configuration import Configuration, register
 from handofftax.jobs.dry_run import expected_outlay, guess_sizes
 from handofftax.jobs.memo import Memo
 from handofftax.jobs.runner import Executor, Run, in_sequence
-from handofftax.jobs.study import Study
+from handofftax.jobs.study import OVERBILLING, Study
 from handofftax.jobs.study.grades import GradeLog
 from handofftax.tasks.agent.conversation import CallSettings
 from handofftax.tasks.base import Task
@@ -212,7 +213,7 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
 
     def on_fault(request: Request, fault: Fault) -> None:
         calls.count_fault(request, fault)
-        ceiling.spent += Spent(faults=1, usd=0.0)
+        ceiling.count_fault(request, fault.billed)
 
     async with AsyncExitStack() as stack:
         # A collection stalls every call in flight, and by default there is one every few calls.
@@ -233,7 +234,10 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
             )
             model, info = await stack.enter_async_context(opening)
         configuration = register(study, replace(configuration, info=info))
-        ceiling = Ceiling(model, budget, study.spent(configuration.name, job), setup.prices_of)
+        document = (OVERBILLING, f"{configuration.name}/{job}")
+        over = msgspec.convert(study.get(*document) or {}, Overbilling)
+        spent = study.spent(configuration.name, job)
+        ceiling = Ceiling(model, budget, spent, setup.prices_of, over, partial(study.put, *document))
         try:
             call_settings = CallSettings(
                 max_output_tokens=settings.max_output_tokens,

@@ -31,7 +31,7 @@ FLAGS = {
     ANSWER_IN_REASONING: "Replies had reasoning but no answer. Check the server's reasoning parser.",
     COUNTED_TWICE: "The server seems to count cached tokens twice. Loads count them once.",
     BILLED_PAST_CAP: "The server bills reasoning outside the output cap, so a budget keeps a margin for it.",
-    STILL_THINKING: "Thinking was to be off, but the model thought all the same. The results are with thinking.",
+    STILL_THINKING: "Thinking was to be off, but the model thought anyway. The results are with thinking.",
     "repetition": "The server stopped a reply that repeated itself. Such replies count as cut off.",
 }
 """What each of `Reply.flags` means, for a warning."""

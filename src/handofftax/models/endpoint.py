@@ -10,7 +10,7 @@ from handofftax.core.calls import Connection, Fault, Model, ModelInfo, ModelSett
 from handofftax.core.errors import BadInput, CannotFinish, HandoffTaxError
 from handofftax.core.progress import Progress
 from handofftax.core.usage import Usage
-from handofftax.core.wire import decode_usage
+from handofftax.core.wire import decode_billed
 from handofftax.core.wire.content import ANSWER_IN_REASONING, Json
 from handofftax.models.address import BY_RESPONSES, PROVIDERS, Address, key_advice
 from handofftax.models.anthropic import AnthropicApi
@@ -96,7 +96,7 @@ def _read(api: ModelApi, payload: Json, request: Request) -> Reply:
     try:
         reply = api.read(payload, request)
     except Fault as fault:
-        fault.billed = decode_usage(payload)
+        fault.billed = decode_billed(payload)
         raise
     if reply.usage.reasoning_tokens and thinking_of(request, api.settings) == "none":
         return replace(reply, flags=(*reply.flags, STILL_THINKING))

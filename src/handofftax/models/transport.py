@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urljoin, urlsplit
@@ -12,7 +13,7 @@ from yarl import URL
 
 from handofftax.core.calls import Fault, WindowReached
 from handofftax.core.errors import BadInput, CannotFinish
-from handofftax.core.wire import decode_usage
+from handofftax.core.wire import decode_billed
 from handofftax.core.wire.content import Json
 from handofftax.models.address import Address, origin_of
 from handofftax.models.faults import Rejected, TimedOut, Unreachable, classify, is_error
@@ -26,6 +27,7 @@ _QUESTION_PAUSES = (0.1, 0.3, 0.6)
 _LOADING_SECONDS = 600
 _MOST_REDIRECTS = 3
 _LONGEST_HEADER = 2**20
+_WHOLE_STREAM = re.compile(r"^(data: ?\[DONE\]|event: ?message_stop)", re.MULTILINE)
 _OUR_HEADERS = {"user-agent": "handofftax", "content-type": "application/json", "accept": "application/json"}
 
 
@@ -72,12 +74,12 @@ class Transport:
         if not is_error(status, payload):
             answer: Json = self._secrets.hide_in_answer(payload)
             return answer
-        if status == 200 and isinstance(payload, str) and payload.lstrip().startswith(("data:", "event:")):
+        if status == 200 and isinstance(payload, str) and _WHOLE_STREAM.search(payload[-200:]):
             # It may have been billed, and would be again.
             raise Rejected(status, "it streams its replies though not asked to. Turn that off on the server")
         error = classify(status, self._secrets.hide_in_error(payload), headers)
         if isinstance(error, Fault) and isinstance(payload, dict):
-            error.billed = decode_usage(payload)
+            error.billed = decode_billed(payload)
         raise error
 
     async def ask(self, path: str, body: Json | None) -> Json:

@@ -1,6 +1,7 @@
 """What the protocols share: content blocks, tools and their arguments, reasoning, and why a reply ended."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -40,12 +41,14 @@ _FINISHES: dict[str, Finish] = {
     **dict.fromkeys(_REFUSED, "refused"),
 }
 _REASONING_TAGS = (
-    *((f"<{tag}>", f"</{tag}>") for tag in ("think", "thinking", "thought", "seed:think")),
+    ("<think>", "</think>"),
+    ("<seed:think>", "</seed:think>"),
     ("[THINK]", "[/THINK]"),
     ("◁think▷", "◁/think▷"),
     ("<|channel|>analysis", "<|channel|>final<|message|>"),
 )
 _OPENINGS = tuple(opening for opening, _ in _REASONING_TAGS)
+_MUSING = re.compile(r"\s*<(thinking|thought|reasoning|scratchpad)>.*?(</\1>\s*|\Z)", re.DOTALL)
 _TEXT = ("text", "input_text", "output_text", None)
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
@@ -87,6 +90,11 @@ def without_reasoning(text: str) -> str:
         closing = next(closing for opening, closing in _REASONING_TAGS if said.startswith(opening))
         _, closed, answer = said.partition(closing)
     return answer.lstrip() if closed else answer
+
+
+def without_musing(note: str) -> str:
+    """Models also think aloud in these tags. A task may ask for them, so only a note loses them."""
+    return note[found.end() :] if (found := _MUSING.match(note)) else note
 
 
 def said_in(content: object) -> str:

@@ -112,6 +112,10 @@ def _decode(counts: Mapping[str, Any], cache_apart: bool | None) -> Usage:
     load = given + cache if cache_apart else given
     # Gemini's thinking shows only in the total, and is billed as output.
     unlisted = max(0, total - load - output) if total and given and "prompt_tokens" in flat else 0
+    if (
+        not total and reasoning and reasoning > output
+    ):  # It cannot be a part of the output, so it is beside it.
+        unlisted = reasoning
     hour = _first(flat, _WRITTEN_FOR_AN_HOUR)
     hour = hour and min(hour, written or 0)
     return Usage(load, output + unlisted, read, written, reasoning or unlisted or reasoning, hour)

@@ -15,6 +15,8 @@ def caveats(plan: Plan, best: Option) -> tuple[Caveat, ...]:
     found = [*_too_weak(plan, best), *_window(plan), *_extrapolated(plan), *_missed_target(plan)]
     if plan.best_chain is None and plan.verdict == "undecided":
         found.append(Caveat("no_handoff", "No handoff has been measured, so only one agent can be forecast."))
+    if plan.goal.prices and plan.goal.cache:
+        found += plan.goal.prices.cache_caveats
     return tuple(dict.fromkeys([*plan.profile.caveats, *found]))
 
 

@@ -112,6 +112,7 @@ def _tariff(runs: Runs, prices: list[Prices] | None) -> Tariff:
 def _prices_by_model(runs: Runs, given: Prices | None, warnings: list[Caveat]) -> list[Prices] | None:
     models = [str(model) for model in runs.model.values]
     if given:
+        warnings += given.cache_caveats if np.nansum(runs.cached) else []
         return [given]
     found = []
     for model in models:

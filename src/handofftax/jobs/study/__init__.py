@@ -20,6 +20,7 @@ from handofftax.jobs.study.grades import GradeLog
 
 DEFAULT_CONFIG = "default"
 CALIBRATION = "calibration"
+OVERBILLING = "overbilling"
 _NO_JOB = -1
 
 
@@ -104,7 +105,7 @@ class Study:
             (number,),
         ).fetchone()
         (faults,) = self._db.execute("SELECT count(*) FROM faults WHERE job = ?", (number,)).fetchone()
-        return Spent(
+        stored = Spent(
             calls=calls,
             prompt_tokens=int(prompt),
             output_tokens=int(output),
@@ -112,6 +113,10 @@ class Study:
             cached_tokens=int(cached),
             usd=usd,
         )
+        if not (over := self.get(OVERBILLING, f"{config}/{job}")):
+            return stored
+        discarded = msgspec.convert(over["discarded"], Spent)
+        return stored + discarded if calls else msgspec.structs.replace(discarded, faults=faults)
 
     def faults(self, config: str = DEFAULT_CONFIG, job: str = CALIBRATION) -> list[tuple[int, str]]:
         """The estimated load and the reason of each."""

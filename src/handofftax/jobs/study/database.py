@@ -1,6 +1,7 @@
 """Opening the file: one writer at a time, migrations, and SQLite's errors in plain words."""
 
 import errno
+import json
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -12,6 +13,7 @@ from handofftax.core.errors import BadInput, CannotFinish, HandoffTaxError
 from handofftax.jobs.study.migrations import APPLICATION_ID, MIGRATIONS
 
 FILE_NAME = "study.sqlite"
+_JSON_VALUES = ("SELECT body FROM documents", "SELECT checks FROM verdicts", "SELECT policy FROM runs")
 
 
 @contextmanager
@@ -46,8 +48,18 @@ def connect(
                 stack.callback(_settle, db)
             else:
                 db.execute("BEGIN")  # One snapshot, while a writer goes on.
-            yield db
+            try:
+                yield db
+            except (HandoffTaxError, sqlite3.Error, OSError):
+                raise
+            except Exception as error:
+                # SQLite keeps no checksums, so damage may first show as a value that makes no sense.
+                if not _is_sound(db):
+                    raise _damaged(file, "it holds values that cannot be read") from error
+                raise
             db.commit()
+    except UnicodeDecodeError as error:  # SQLite's complaint quotes the damaged schema.
+        raise _damaged(file, "its schema cannot be read") from error
     except sqlite3.Error as error:
         explained = _explain(error, file)
         if explained is None:
@@ -96,12 +108,34 @@ def _disk_full(folder: Path) -> CannotFinish:
     )
 
 
+def _is_sound(db: sqlite3.Connection) -> bool:
+    if db.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
+        return False
+    try:
+        for query in _JSON_VALUES:
+            for (text,) in db.execute(query):
+                json.loads(text)
+        digests = b"".join(added for (added,) in db.execute("SELECT DISTINCT added FROM calls"))
+    except (ValueError, TypeError):
+        return False
+    known = {digest for (digest,) in db.execute("SELECT digest FROM messages")}
+    return all(digests[at : at + 8] in known for at in range(0, len(digests), 8))
+
+
+def _damaged(file: Path, how: str) -> BadInput:
+    return BadInput(f"{file} is damaged, or is not a study: {how}. Restore it from a copy.", "no_study")
+
+
 def _explain(error: sqlite3.Error, file: Path) -> HandoffTaxError | None:
     name: str = getattr(error, "sqlite_errorname", "")
     if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
         return _disk_full(file.parent)
     if name.startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
-        return BadInput(f"{file} is damaged, or is not a study: {error}.", "no_study")
+        return _damaged(file, str(error) if str(error).isprintable() else "its schema cannot be read")
+    if str(error).startswith(
+        ("Could not decode", "no such", "unsupported file format", "string or blob too")
+    ):
+        return _damaged(file, "it holds values that cannot be read")
     if name.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN")):
         return CannotFinish(f"Cannot open {file} for writing: check its folder's space and permissions.")
     if name.startswith("SQLITE_BUSY"):

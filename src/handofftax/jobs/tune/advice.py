@@ -143,7 +143,10 @@ def advise(setup: TuningSetup, runs: Sequence[AgentRun], folder: str) -> TunedPl
         tokens_to_settle=tokens_to_settle(lead.gain, spent.tokens) if lead and unsettled else None,
         cheaper=None if cheaper is None else against_baseline(cheaper),
         spent=spent,
-        warnings=tuple(_caveats(runs, options, options[choice], prone, len(wanted))),
+        warnings=(
+            *_caveats(runs, options, options[choice], prone, len(wanted)),
+            *(prices.cache_caveats if (prices := setup.tariff.prices) and _used_cache(runs) else ()),
+        ),
         label=setup.agent,
         profile=profile,
         goal=goal,
@@ -211,6 +214,10 @@ def _curve(posterior: Posterior, profile: Profile) -> tuple[CurvePoint, ...]:
     loads = np.unique(np.linspace(*profile.measured_loads, 12).round())
     failures = estimates(-np.expm1(-CurveDraws(posterior.workload.knots, posterior.curve)(loads)))
     return tuple(CurvePoint(int(load), failure) for load, failure in zip(loads, failures, strict=True))
+
+
+def _used_cache(runs: Sequence[AgentRun]) -> bool:
+    return any(run.outcome and run.outcome.usage and run.outcome.usage.cached_tokens for run in runs)
 
 
 def _caveats(

@@ -26,6 +26,7 @@ from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
 from handofftax.core.wire import decode_usage
 from handofftax.inference.estimate.outcomes.runs import AgentOutcome
+from handofftax.integrations.overflow import failing_on_overflow
 from handofftax.integrations.policies import POLICY_VARIABLE
 from handofftax.jobs.tune.inputs import case_text
 from handofftax.models.secrets import HIDDEN, Secrets
@@ -137,7 +138,7 @@ def _last_line(file: IO[bytes]) -> str:
 
 class Function:
     def __init__(self, function: Callable[[Any, Policy], Any]) -> None:
-        self._function = function
+        self._function = failing_on_overflow(function)
         named = function if hasattr(function, "__qualname__") else type(function)
         self.name = f"{named.__module__}.{named.__qualname__}()"
         self._hide = _hider([])
