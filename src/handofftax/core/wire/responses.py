@@ -35,7 +35,7 @@ def decode_messages(items: Iterable[Json], instructions: object = None) -> list[
     history = [Message("system", content.shown_in(instructions))] if instructions else []
     for item in items:
         kind = string(item.get("type")) or "message"
-        if call := _call(item):
+        if call := decode_call(item):
             content.add_assistant(history, "", [call])
         elif kind.endswith("_call_output"):
             output = item.get("output")
@@ -62,7 +62,7 @@ def decode_reply(payload: Json) -> Reply:
         finish = "refused"
     return content.make_reply(
         "".join(map(content.said_in, said)),
-        tuple(filter(None, map(_call, items))),
+        tuple(filter(None, map(decode_call, items))),
         content.finish_of(payload.get("status")) if finish == "stop" else finish,
         usage,
         string(payload.get("model")),
@@ -70,7 +70,7 @@ def decode_reply(payload: Json) -> Reply:
     )
 
 
-def _call(item: Json) -> ToolCall | None:
+def decode_call(item: Json) -> ToolCall | None:
     """A call that the client must answer. A built-in tool's, such as `local_shell`, is named by its type."""
     kind = string(item.get("type"))
     if not kind.endswith("_call") or not (item.get("call_id") or kind == "function_call"):

@@ -41,7 +41,7 @@ def decompress(data: bytes, name: str) -> bytes:
         else:
             return data
     if plain is None:
-        raise _expands_too_far(name)
+        raise expands_too_far(name)
     return plain
 
 
@@ -56,7 +56,7 @@ class Archive:
         if len(self._members) > limits.MAX_MEMBERS:
             raise BadInput(f"{name} holds over {limits.MAX_MEMBERS:,} files, the limit.", "too_large")
         if sum(member.file_size for member in self._members.values()) > allowed:
-            raise _expands_too_far(name)
+            raise expands_too_far(name)
 
     @property
     def names(self) -> list[str]:
@@ -101,7 +101,7 @@ def _unzstd(data: bytes, limit: int) -> bytes | None:
     return plain
 
 
-def _expands_too_far(name: str) -> BadInput:
+def expands_too_far(name: str) -> BadInput:
     return BadInput(
         f"{name} expands past the limit of {limits.MAX_EXPANSION} times its size or "
         f"{limits.MAX_BYTES >> 30} GiB.",

@@ -5,6 +5,8 @@ MAX_BYTES = 2 * 1024**3
 MAX_EXPANSION = 300
 """Bytes out for each byte of an archive, once it has expanded past FREE_EXPANSION."""
 FREE_EXPANSION = 128 * 1024**2
+MAX_LINE = 128 * 1024**2
+"""Of a transcript, which is read as a stream and may be of any size."""
 MAX_MEMBERS = 1_000_000
 MAX_NESTING = 200
 MAX_COLUMNS = 10_000

@@ -4,14 +4,16 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
 from handofftax.core.numbers import DecimalMark
 from handofftax.data.files import field_name
 from handofftax.data.files import table as tables
-from handofftax.data.files.source import PathLike, load
+from handofftax.data.files.source import PathLike
 from handofftax.data.files.table import Table
-from handofftax.data.readers import columns, formats, runs, scores, spans
+from handofftax.data.readers import columns, formats, names, runs, scores, spans
 from handofftax.data.readers.records import Call, Reading
 from handofftax.data.readers.runs import Runs
 from handofftax.data.readers.selection import Condition, find_column, label, listed, named_column, rows_where
@@ -49,6 +51,12 @@ def read_dataset(paths: Sequence[PathLike], request: ReadOptions) -> Dataset:
     return _Gathering(request).read(paths)
 
 
+def _has_score(table: Table, name: str) -> bool:
+    return any(
+        find_column(table, ".".join(map(field_name, own.split(".")))) for own in (name, f"scores.{name}")
+    )
+
+
 class _Gathering:
     def __init__(self, request: ReadOptions) -> None:
         self.request, self.data = request, Dataset(may_compare_files="arm" not in request.columns)
@@ -57,6 +65,9 @@ class _Gathering:
         self.offered: dict[str, dict[str, None]] = {}
         """The values that each --where column has, for the message when nothing matches."""
         self.in_folders: set[str] = set()
+        self.skipped: dict[str, BadInput] = {}
+        self.graded: set[str] = set()
+        """The runs whose outcome has been read."""
 
     def read(self, paths: Sequence[PathLike]) -> Dataset:
         data, read = self.data, self._read_files(paths)
@@ -69,11 +80,20 @@ class _Gathering:
         calls = self._calls_where(runs.distinct(calls, data.left_out), read)
         exported = [score for reading in readings for score in reading.scores]
         name = self.request.score
+        named_once = scores.ids_of_one_run(calls) if any(len(table) for _, table in read) else set()
         for reading, table in read:
             if name and calls and reading.format == "table" and (found := scores.from_table(table, name)):
                 exported += found
-            elif len(table):
-                self._add_table(table, reading)
+            elif len(table) and not (name and reading.is_transcript and not _has_score(table, name)):
+                try:
+                    self._add_table(self._graded_once(table, reading, named_once), reading)
+                except BadInput as error:
+                    if not calls:
+                        raise
+                    self._skip_or_raise(table.name, error)
+        if self.skipped and self.request.columns and not self.trials and not self.runs:
+            raise next(iter(self.skipped.values()))
+        self._name_what_was_missed(readings, calls)
         if name and (exported or not self.trials):
             rows = scores.joined(exported, name, calls, data.left_out)
             self._add_table(tables.from_records(rows, f"the {name} scores"), Reading("", "scores"))
@@ -93,24 +113,28 @@ class _Gathering:
         return data
 
     def _read_files(self, paths: Sequence[PathLike]) -> list[tuple[Reading, Table]]:
-        read, seen = [], set()
-        for path, in_folder in formats.expand(paths):
-            source = load(path)
-            if (digest := (len(source.data), hash(source.data))) in seen:
+        read, seen, files = [], set(), list(formats.expand(paths))
+        self.in_folders = {path for path, in_folder in files if in_folder}
+        unread: dict[str, BadInput] = {}
+        for path, _ in files:
+            try:
+                reading, table = formats.read(path)
+            except BadInput as error:
+                unread[path] = error
+                continue
+            if reading.digest in seen:
                 self.data.left_out["files that repeat another"] += 1
                 continue
-            seen.add(digest)
-            if in_folder:
-                self.in_folders.add(source.name)
-            try:
-                reading, table = formats.read(source)
-            except BadInput as error:
-                self._skip_or_raise(source.name, error)
-                continue
-            self.data.formats[source.name] = reading.format
-            self.data.left_out += reading.left_out
+            seen.add(reading.digest)
+            self.data.formats[path] = reading.format
+            self.data.left_out.update(reading.left_out)
             self.data.warnings += reading.warnings
             read.append((reading, replace(table, decimal_mark=self.request.decimal_mark)))
+        # The shell turns `sessions/*` into many names, and one damaged file among them stops nothing either.
+        if sum(reading.is_transcript for reading, _ in read) > 1:
+            self.in_folders |= {path for path, error in unread.items() if error.code != "no_file"}
+        for path, problem in unread.items():
+            self._skip_or_raise(path, problem)
         return read
 
     def _skip_or_raise(self, name: str, error: BadInput) -> None:
@@ -118,9 +142,38 @@ class _Gathering:
         if name not in self.in_folders:
             raise error
         self.data.formats.pop(name, None)
-        if not self.data.left_out["unusable files in a folder"]:
-            self.data.warnings.append(Caveat("file_skipped", f"A file was skipped. {error.message}"))
+        self.skipped[name] = error
         self.data.left_out["unusable files in a folder"] += 1
+
+    def _name_what_was_missed(self, readings: list[Reading], calls: list[Call]) -> None:
+        warnings = self.data.warnings
+        if self.skipped:
+            # The reason may quote a file, and what lies beside transcripts may hold their text.
+            private = any(reading.is_transcript for reading in readings)
+            reason = "Give one alone to see why." if private else next(iter(self.skipped.values())).message
+            warnings.insert(0, Caveat("file_skipped", f"Passed over: {listed(self.skipped, 5)}. {reason}"))
+        if damaged := [
+            r.name for r in readings if any(n and "damaged" in what for what, n in r.left_out.items())
+        ]:
+            warnings.append(Caveat("unreadable", f"Damaged, and read only in part: {listed(damaged, 5)}."))
+        if estimated := sum(call.estimated for call in calls):
+            message = (
+                f"{estimated:,} of {len(calls):,} calls log no usage, so their tokens were estimated from "
+                "their text, at four characters each. A prompt or tools that the file lacks are not counted."
+            )
+            warnings.append(Caveat("estimated_usage", message))
+
+    def _graded_once(self, table: Table, reading: Reading, named_once: set[str]) -> Table:
+        """Without the rows of runs whose outcome another file gave."""
+        ids = reading.graded
+        if not ids and named_once and not names.OUTCOMES.isdisjoint(table.columns):
+            ids = [id if id in named_once else "" for id in scores.ids_in(table)]
+            # Several rows for one run are its steps or its samples.
+            ids = ids if len(set(ids) - {""}) == len(ids) - ids.count("") else []
+        repeated = np.array([id in self.graded for id in ids], dtype=np.bool_)
+        self.graded.update(filter(None, ids))
+        self.data.left_out["outcomes that repeat another"] += int(repeated.sum())
+        return table.take(~repeated) if repeated.any() else table
 
     def _calls_where(self, calls: list[Call], read: list[tuple[Reading, Table]]) -> list[Call]:
         for condition in self.request.where if calls else ():
@@ -176,7 +229,7 @@ class _Gathering:
             trials = read_trials(table, chosen, self.request.pass_mark, data.left_out, data.warnings)
             self.trials += [trials] if len(trials) else []
             data.outcomes_of_runs |= bool(its_runs or reading.calls or reading.format == "scores")
-        elif not its_runs and not reading.calls:
+        elif not its_runs and not reading.calls and not reading.is_transcript:
             message = (
                 f"{table.name} has no column that was recognised as an outcome, nor the calls of "
                 "conversations. Name one with --success, --failure or --conversation. Its columns are "

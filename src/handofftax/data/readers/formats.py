@@ -1,8 +1,10 @@
 """Which format a file has, told from its content."""
 
+import io
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,22 +16,38 @@ from handofftax.data.files import field_name, workbooks
 from handofftax.data.files import table as tables
 from handofftax.data.files.archives import Archive
 from handofftax.data.files.documents import is_json, json_values
+from handofftax.data.files.limits import MAX_NESTING
 from handofftax.data.files.rows import Record, json_records, open_grid
 from handofftax.data.files.source import FileContent, PathLike, load
+from handofftax.data.files.streams import json_object, json_objects, lines_of
 from handofftax.data.files.table import Table
-from handofftax.data.readers import (
+from handofftax.data.readers import evals, exporters, inspect_log, names, nested
+from handofftax.data.readers.records import Reading
+from handofftax.data.readers.transcripts import (
+    atif,
     claude_code,
     codex,
-    evals,
-    exporters,
-    inspect_log,
-    mini_swe_agent,
-    names,
-    nested,
+    conversations,
+    gemini_cli,
+    opencode,
+    openhands,
+    pi,
 )
-from handofftax.data.readers.records import Reading
 
-_SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".eval", ".parquet", ".xlsx", ".gz", ".zst"}
+_SUFFIXES = {
+    ".csv",
+    ".tsv",
+    ".json",
+    ".jsonl",
+    ".ndjson",
+    ".eval",
+    ".parquet",
+    ".xlsx",
+    ".gz",
+    ".zst",
+    ".traj",
+    ".db",
+}
 _RECORDS_TO_TELL_BY = 200
 
 
@@ -37,21 +55,35 @@ class Format(NamedTuple):
     name: str
     matches: Callable[[Json], bool]
     read: Callable[[Iterable[Json], Reading], None]
+    fields: tuple[str, ...] = ()
+    """If given, the only ones of a line that its reader needs."""
 
 
-FORMATS = (
-    *(Format(own.FORMAT, own.matches, own.read) for own in (inspect_log, mini_swe_agent, claude_code, codex)),
+TRANSCRIPTS = (
+    Format(claude_code.FORMAT, claude_code.matches, claude_code.read, claude_code.FIELDS),
+    *(
+        Format(own.FORMAT, own.matches, own.read)
+        for own in (codex, opencode, pi, gemini_cli, atif, openhands)
+    ),
+    Format("mini-swe-agent", conversations.is_mini_swe_agent, conversations.read_mini_swe_agent),
+    Format("SWE-agent", conversations.is_swe_agent, conversations.read_swe_agent),
+    Format("tau2-bench", conversations.is_tau2, conversations.read_tau2),
+    Format("chat messages", conversations.is_chat, conversations.read_chat),
+)
+_RESULTS = (
     Format("lm-evaluation-harness", evals.is_lm_eval, evals.read_lm_eval),
     Format("SWE-bench report", evals.is_swe_bench, evals.read_swe_bench),
+    Format("promptfoo", evals.is_promptfoo, evals.read_promptfoo),
+)
+FORMATS = (
+    Format(inspect_log.FORMAT, inspect_log.matches, inspect_log.read),
+    *_RESULTS,
     Format("OTLP", exporters.is_otlp, exporters.read_otlp),
     Format("Jaeger", exporters.is_jaeger, exporters.read_jaeger),
     Format("OpenInference or OpenTelemetry spans", exporters.is_openinference, exporters.read_openinference),
-    Format("promptfoo", evals.is_promptfoo, evals.read_promptfoo),
     Format("Langfuse", exporters.is_langfuse, exporters.read_langfuse),
+    *TRANSCRIPTS,
 )
-
-
-_NO_TRANSCRIPTS = ("lm-evaluation-harness", "SWE-bench report", "promptfoo")
 
 
 def is_transcripts(path: PathLike) -> bool:
@@ -62,11 +94,19 @@ def is_transcripts(path: PathLike) -> bool:
 
 
 def _holds_runs(name: str) -> bool:
+    if (path := _regular_file(name)) is None:
+        return False
+    if _is_database(path):
+        return opencode.is_database(path)
     with suppress(BadInput):
-        if os.path.isfile(os.path.expanduser(name)) and is_json(source := load(name)):  # noqa: PTH111, PTH113
+        with closing(lines_of(path, Counter())) as lines:
+            known, _ = _told_by_lines(lines)
+        if known is None and (source := load(name)).is_zip:
+            return inspect_log.matches_archive(Archive(source.data, name))
+        if known is None and not source.is_parquet and is_json(source):
             head = islice(_json_records(source, Reading(name)), _RECORDS_TO_TELL_BY)
             known = _format_of([record for _, record in head])
-            return known is not None and known.name not in _NO_TRANSCRIPTS
+        return known is not None and known not in _RESULTS
     return False
 
 
@@ -77,9 +117,8 @@ def expand(paths: Sequence[PathLike]) -> Iterator[tuple[str, bool]]:
         if not os.path.isdir(folder):  # noqa: PTH112 (Path's own raises on a name that is too long)
             yield os.fspath(path), False
             continue
-        found = sorted(
-            file for file in folder.rglob("*") if file.suffix.lower() in _SUFFIXES and file.is_file()
-        )
+        named = (file for file in folder.rglob("*") if file.suffix.lower() in _SUFFIXES)
+        found = sorted(file for file in named if file.is_file() and not openhands.is_part_of_state(file))
         if not found:
             raise BadInput(f"The folder {path} holds no table or trace ({', '.join(sorted(_SUFFIXES))}).")
         yield from ((str(file), True) for file in found)
@@ -87,9 +126,63 @@ def expand(paths: Sequence[PathLike]) -> Iterator[tuple[str, bool]]:
 
 # Parsed files hold no cycles, and looking for some takes a third of the time.
 @collected_after(10**9)
-def read(source: FileContent) -> tuple[Reading, Table]:
+def read(name: str, *, content: bool = False) -> tuple[Reading, Table]:
     """A file's traces, and its rows: the table that it is, or the graded runs of an evaluation log."""
-    reading = Reading(source.name)
+    reading, path = Reading(name, content=content), _regular_file(name)
+    try:
+        if path and _is_database(path):
+            reading.format, reading.is_transcript, reading.digest = opencode.FORMAT, True, path.resolve()
+            opencode.read_database(path, reading)
+        elif not (path and _streamed(lines_of(path, reading.left_out), reading)):
+            source = load(name)
+            return _read_whole(
+                source, Reading(name, content=content, digest=(len(source.data), hash(source.data)))
+            )
+        return reading, tables.from_records(reading.outcomes, name)
+    except RecursionError:
+        raise BadInput(f"{name} nests more than {MAX_NESTING} levels deep, the limit.", "too_large") from None
+
+
+def _regular_file(name: str) -> Path | None:
+    path = os.path.expanduser(name)  # noqa: PTH111
+    return Path(path) if os.path.isfile(path) else None  # noqa: PTH113
+
+
+def _is_database(path: Path) -> bool:
+    with suppress(OSError), path.open("rb", buffering=0) as file:
+        return file.read(16) == b"SQLite format 3\0"
+    return False
+
+
+def _told_by_lines(lines: Iterator[bytes]) -> tuple[Format | None, list[bytes]]:
+    """The format of a file of one object a line, whose first may be torn, and the lines that told it."""
+    head, objects = [], 0
+    for line in islice(lines, _RECORDS_TO_TELL_BY):
+        head.append(line)
+        if (value := json_object(line)) is not None:
+            objects += 1
+            if known := _format_of([value]):
+                return known, head
+        elif (
+            not objects and line.strip() and (len(head) > 1 or b'"' not in line or line.lstrip()[:1] == b"[")
+        ):
+            break
+    return None, head
+
+
+def _streamed(lines: Iterator[bytes], reading: Reading) -> bool:
+    """Reads a transcript line by line. False if these lines are anything else."""
+    known, head = _told_by_lines(lines)
+    if known is None or known not in TRANSCRIPTS:
+        return False
+    reading.format, reading.is_transcript = known.name, True
+    known.read(json_objects(chain(head, lines), known.fields, reading.left_out), reading)
+    calls = tuple((call.key, call.time, call.usage) for call in reading.calls)
+    reading.digest = (hash(tuple(head)), hash(calls), hash(repr(reading.outcomes)))
+    return True
+
+
+def _read_whole(source: FileContent, reading: Reading) -> tuple[Reading, Table]:
     if source.is_zip and inspect_log.matches_archive(archive := Archive(source.data, source.name)):
         reading.format = inspect_log.FORMAT
         inspect_log.read_archive(archive, reading)
@@ -102,7 +195,7 @@ def read(source: FileContent) -> tuple[Reading, Table]:
         return reading, tables.from_grid(grid, source.name)
     elif source.is_parquet:
         return reading, _read_parquet(source, reading)
-    else:
+    elif source.utf8.count(b"\n", 0, -1) == 0 or not _streamed(io.BytesIO(source.utf8), reading):
         return reading, _read_records(_json_records(source, reading), reading)
     return reading, tables.from_records(reading.outcomes, source.name)
 
@@ -134,7 +227,7 @@ def _read_records(records: Iterator[Record], reading: Reading) -> Table:
     head = list(islice(records, _RECORDS_TO_TELL_BY))
     records = chain(head, records)
     if known := _format_of([record for _, record in head]):
-        reading.format = known.name
+        reading.format, reading.is_transcript = known.name, known in TRANSCRIPTS
         known.read((record for _, record in records), reading)
         return tables.from_records(reading.outcomes, reading.name)
     reading.format = "table"

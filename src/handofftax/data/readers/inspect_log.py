@@ -48,8 +48,10 @@ def _read_samples(spec: Json, samples: Iterable[Json], into: Reading) -> None:
         name = as_text(sample.get("id"))
         conversation = f"{log}/{name}/{as_text(sample.get('epoch'))}"
         calls = list(_calls(objects(sample.get("events")), conversation, "", into))
-        for call in calls:
-            call.scored_as = (name,)
+        # A log may be there twice, as `.eval` and as `.json`.
+        run = conversation if spec.get("eval_id") else ""
+        for place, call in enumerate(calls):
+            call.scored_as, call.key = (name,), run and f"{run}/{place}"
         into.calls += calls
         grades = dict(_grades(as_object(sample.get("scores"))))
         if not grades:
@@ -68,6 +70,7 @@ def _read_samples(spec: Json, samples: Iterable[Json], into: Reading) -> None:
             "turns": len(calls),
             "thinking": settings.get("reasoning_tokens") or settings.get("reasoning_effort"),
         }
+        into.graded.append(run)
         into.outcomes.append(
             (number, row | {"scores": grades, "metadata": as_object(sample.get("metadata"))})
         )

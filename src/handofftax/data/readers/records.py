@@ -1,14 +1,21 @@
 """What every reader gives."""
 
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec import Struct
 
 from handofftax.core.caveats import Caveat
+from handofftax.core.messages import Message, Tool
 from handofftax.core.usage import Usage
 from handofftax.data.files.rows import Record
+
+SHRUNK = 0.75
+"""A prompt below this share of the one before it has lost its history. Less is thinking being dropped."""
+MARK_COMPACTIONS = ("claude-code", "codex", "opencode", "pi", "openhands")
+"""Where these mark none, a smaller prompt is a rewind or old tool results being cleared."""
 
 
 class Result(Struct, frozen=True, gc=False):
@@ -88,17 +95,38 @@ class Score(Struct, frozen=True, gc=False):
     value: Any
 
 
+@dataclass(frozen=True)
+class Context:
+    """The messages between two compactions."""
+
+    messages: list[Message]
+    turns: list[tuple[int, Call]]
+    """Each call, with the place of its reply among them."""
+    tools: tuple[Tool, ...] = ()
+    succeeded: bool | None = None
+
+
 @dataclass
 class Reading:
     """One file's content."""
 
     name: str
     format: str = ""
+    is_transcript: bool = False
+    digest: Hashable = None
+    """Equal for two copies of a file."""
+    content: bool = False
+    """Whether a transcript's messages are wanted, in `contexts`."""
+    contexts: list[Context] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
     """Turned into calls once every file is read, since a trace can be spread over several."""
     outcomes: list[Record] = field(default_factory=list)
     """One a graded run, as the rows of a table."""
+    graded: list[str] = field(default_factory=list)
+    """Where the format names its runs, the one that each outcome is of."""
+    repeats: Counter[str] = field(default_factory=Counter)
+    """The runs of each problem so far."""
     scores: list[Score] = field(default_factory=list)
     first_of: str = ""
     """A column whose values each grade the same runs again: one is used, by default the first."""

@@ -13,14 +13,9 @@ from numpy.typing import NDArray
 
 from handofftax.core.usage import Usage
 from handofftax.data.files.table import Column, Flags, Floats, Table
-from handofftax.data.readers.records import Call, Compaction
+from handofftax.data.readers.records import MARK_COMPACTIONS, SHRUNK, Call, Compaction
 from handofftax.data.readers.selection import label
 from handofftax.data.readers.trials import read_loads
-
-SHRUNK = 0.75
-"""A prompt below this share of the one before it has lost its history. Less is thinking being dropped."""
-MARK_COMPACTIONS = ("claude-code", "codex", "opencode", "pi", "openhands")
-"""Where these mark none, a smaller prompt is a rewind or old tool results being cleared."""
 
 T = TypeVar("T")
 Rows = NDArray[np.int64]
@@ -31,7 +26,7 @@ class Results:
     """One row a tool result, in order. Sizes and hashes only."""
 
     call: Rows
-    """The row of the first call that saw it."""
+    """The row of the first call that saw it, or if a compaction came first, of the step before that."""
     tokens: Floats
     """Estimated from its length."""
     of: Rows
@@ -181,15 +176,40 @@ def _counts(usages: Sequence[Usage]) -> dict[str, Any]:
     return dict(zip(names, np.array(rows, dtype=np.float64).reshape(-1, len(names)).T, strict=True))
 
 
-def distinct(calls: Iterable[Call], left_out: Counter[str]) -> list[Call]:
-    """Each call with a known load, once. Of several reports the last has the whole reply counted."""
-    seen: dict[object, Call] = {}
-    for number, call in enumerate(calls):
-        kept = seen.setdefault(call.key or number, call)
-        if call.usage.prompt_tokens and call.usage.output_tokens >= kept.usage.output_tokens:
-            kept.usage = call.usage
-    known = [call for call in seen.values() if call.usage.prompt_tokens]
-    left_out["calls with no token count"] += len(seen) - len(known)
+def distinct(calls: Sequence[Call], left_out: Counter[str]) -> list[Call]:
+    """Each call with a known load, once. Of several reports the last has the whole reply counted.
+
+    A call that forks share belongs to the longest of them that is no side run.
+    """
+    lengths = Counter((call.conversation, call.agent) for call in calls)
+
+    def claim(call: Call) -> tuple[bool, int]:
+        return not call.side, lengths[call.conversation, call.agent]
+
+    owners: dict[str, Call] = {}
+    for call in calls:
+        if call.key and (kept := owners.setdefault(call.key, call)) is not call:
+            if claim(call) > claim(kept):
+                owners[call.key] = call
+                kept.scored_as, call.scored_as = (), (*call.scored_as, *kept.scored_as, kept.conversation)
+            whole = (
+                call
+                if call.usage.prompt_tokens and call.usage.output_tokens >= kept.usage.output_tokens
+                else kept
+            )
+            # A copy may be stamped with the time of the fork.
+            owner, time = owners[call.key], min(call.time or kept.time, kept.time or call.time)
+            owner.usage, owner.extra, owner.time = whole.usage, whole.extra, time
+    known, forks = [], set()
+    for call in calls:
+        thread, owner = (call.conversation, call.agent), owners.get(call.key, call)
+        if (owner.conversation, owner.agent) != thread:
+            forks.add(thread)
+        elif owner is call and call.usage.prompt_tokens:
+            call.forked |= thread in forks
+            known.append(call)
+        elif owner is call:
+            left_out["calls with no token count"] += 1
     return known
 
 

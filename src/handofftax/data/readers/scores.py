@@ -12,16 +12,28 @@ from handofftax.data.readers.records import Call, Score
 from handofftax.data.readers.selection import find_column, label, listed
 
 
+def ids_in(table: Table) -> list[str]:
+    """What each row is of. Empty if no column says."""
+    ids = [table.columns[column] for column in (*names.SCORED, *names.PROBLEM) if column in table.columns]
+    return [
+        next(filter(None, (label(column[row]) for column in ids)), "")
+        for row in range(len(table) if ids else 0)
+    ]
+
+
+def ids_of_one_run(calls: Iterable[Call]) -> set[str]:
+    named = Counter(
+        id for id, _ in {(id, c.conversation) for c in calls for id in (*c.scored_as, c.conversation)}
+    )
+    return {id for id, runs in named.items() if id and runs == 1}
+
+
 def from_table(table: Table, name: str) -> list[Score]:
     """One row a score (`name`, `value`), or one column a score. Empty if the table is neither."""
-    ids = [table.columns[column] for column in (*names.SCORED, *names.PROBLEM) if column in table.columns]
-    rows = range(len(table) if ids else 0)
-
-    def scored(row: int) -> str:
-        return next(filter(None, (label(column[row]) for column in ids)), "")
-
+    scored = ids_in(table)
+    rows = range(len(scored))
     if own := find_column(table, field_name(name)):
-        return [Score(scored(row), name, table.columns[own][row]) for row in rows]
+        return [Score(scored[row], name, table.columns[own][row]) for row in rows]
     values = [
         table.columns[column] for column in ("string_value", "value", "score") if column in table.columns
     ]
@@ -29,7 +41,7 @@ def from_table(table: Table, name: str) -> list[Score]:
         return []
     return [
         Score(
-            scored(row),
+            scored[row],
             label(table.columns["name"][row]),
             next((v[row] for v in values if label(v[row])), None),
         )

@@ -1,0 +1,161 @@
+"""Runs that are saved as a list of chat messages, most of them by a benchmark's harness."""
+
+import re
+from collections.abc import Iterable
+from pathlib import PurePath
+
+from handofftax.core.numbers import parse_flag
+from handofftax.core.wire import decode_tools
+from handofftax.core.wire.content import Json, objects, shown_in, string
+from handofftax.core.wire.usage import decode_extra, decode_usage
+from handofftax.data.files import field_name
+from handofftax.data.readers import names
+from handofftax.data.readers.fields import as_list, as_object, as_text, as_time, at, first
+from handofftax.data.readers.records import Reading
+from handofftax.data.readers.transcripts.codex import take_item
+from handofftax.data.readers.transcripts.thread import Thread
+
+_COMMAND = re.compile(r"```\w*bash\w*\s*\n(.*?)\n```", re.DOTALL)
+_LONGEST_LABEL = 200
+
+
+def is_chat(value: Json) -> bool:
+    """A prompt alone, with no reply, is not a transcript."""
+    return any(message.get("role") == "assistant" for message in _messages(value))
+
+
+def read_chat(values: Iterable[Json], into: Reading) -> None:
+    """`{"messages": [...], "tools": [...]}`, or tau-bench's `traj`. Other fields are a table's columns."""
+    for number, run in enumerate(values, 1):
+        ids = tuple(as_text(run[name]) for name in (*names.SCORED, "task_id") if name in run)
+        thread = Thread(into, f"{into.name}#{number}", model=as_text(run.get("model")), scored_as=ids)
+        thread.offer(decode_tools(run.get("tools")))
+        thread.say("system", run.get("system"))
+        _take_all(thread, _messages(run))
+        add_outcome(thread, run, number, into)
+
+
+def is_mini_swe_agent(value: Json) -> bool:
+    return as_text(value.get("trajectory_format")).startswith("mini-swe-agent")
+
+
+def read_mini_swe_agent(values: Iterable[Json], into: Reading) -> None:
+    """It holds no outcome: `Submitted` does not mean solved."""
+    for number, run in enumerate(values, 1):
+        instance = as_text(run.get("instance_id")) or _instance(into)
+        model = as_text(at(run, "info", "config", "model", "model_name"))
+        thread = Thread(into, f"{into.name}#{number}", model=model, scored_as=(instance,))
+        _take_all(thread, objects(run.get("messages")))
+        thread.finish(estimate=True)
+
+
+def is_swe_agent(value: Json) -> bool:
+    return isinstance(value.get("trajectory"), list) and any(
+        "role" in m for m in objects(value.get("history"))
+    )
+
+
+def read_swe_agent(values: Iterable[Json], into: Reading) -> None:
+    """SWE-agent's `.traj`. It has a run's total tokens only, and the history before any is trimmed."""
+    for number, run in enumerate(values, 1):
+        model = as_text(at(as_object(run.get("replay_config")), "agent", "model", "name"))
+        thread = Thread(into, f"{into.name}#{number}", model=model, scored_as=(_instance(into),))
+        for message in objects(run.get("history")):
+            message["tool_call_id"] = next(iter(as_list(message.get("tool_call_ids"))), "")
+            if message.get("is_demo") and message.get("role") != "system":
+                message |= {"role": "user"}
+        _take_all(thread, objects(run.get("history")))
+        thread.finish(estimate=True)
+
+
+def is_tau2(value: Json) -> bool:
+    return any("task_id" in run and "messages" in run for run in objects(value.get("simulations"))[:1])
+
+
+def read_tau2(values: Iterable[Json], into: Reading) -> None:
+    """The user is a model too. Its calls, and the tools that it uses, are not the agent's."""
+    runs = ((value, run) for value in values for run in objects(value.get("simulations")))
+    for number, (results, run) in enumerate(runs, 1):
+        model = as_text(at(results, "info", "agent_info", "llm"))
+        thread = Thread(into, f"{into.name}#{number}", model=model, scored_as=(as_text(run.get("id")),))
+        thread.say("system", run.get("policy") or at(results, "info", "environment_info", "policy"))
+        messages = [message for message in objects(run.get("messages")) if message.get("requestor") != "user"]
+        for message in messages:
+            message["tool_call_id"] = message.get("id")
+            message["tool_calls"] = [call | {"function": call} for call in objects(message.get("tool_calls"))]
+        if messages and messages[0].get("role") == "assistant" and not messages[0].get("usage"):
+            thread.say("assistant", messages.pop(0).get("content"))  # A fixed greeting.
+        _take_all(thread, messages)
+        row = {name: run.get(name) for name in ("task_id", "trial")} | {"cost": run.get("agent_cost")}
+        id = as_text(run.get("id")) and f"{run['id']}/{as_text(run.get('start_time'))}"
+        for place, call in enumerate(thread.calls if "start_time" in run else ()):
+            call.key = f"{id}/{place}"
+        add_outcome(thread, row | {"reward": at(run, "reward_info", "reward")}, number, into)
+        into.graded.append(id if "start_time" in run else "")
+
+
+def add_outcome(thread: Thread, run: Json, number: int, into: Reading) -> None:
+    """Finishes a run, and keeps its short fields as a row, in case they hold its outcome."""
+    row = {field_name(name): value for name, value in _labels(run).items()}
+    flags = (
+        parse_flag(row[name])
+        for name in (*names.SUCCESS, "reward")
+        if isinstance(row.get(name), str | int | float)
+    )
+    thread.succeeded = next(flags, None)
+    thread.finish(estimate=True)
+    if thread.calls and row.keys().isdisjoint(names.LOAD) and "usage" not in row:
+        row["load"] = max(call.usage.prompt_tokens for call in thread.calls) or None
+        if row.keys().isdisjoint(names.SAMPLE):
+            # Numbered, so that runs of one problem stay repeats although their loads differ.
+            into.repeats[problem := as_text(first(row, *names.PROBLEM))] += 1
+            row["sample"] = into.repeats[problem]
+    if row.keys().isdisjoint(names.TURNS):
+        row["turns"] = len(thread.calls)
+    into.outcomes.append(
+        (number, row | {"model": row.get("model") or (thread.calls and thread.calls[0].model) or None})
+    )
+
+
+def _labels(value: Json, levels: int = 2) -> Json:
+    kept: Json = {}
+    for name, item in value.items():
+        if isinstance(item, dict):
+            kept |= {name: _labels(item, levels - 1)} if levels else {}
+        elif not isinstance(item, list) and not (isinstance(item, str) and len(item) > _LONGEST_LABEL):
+            kept[name] = item
+    return kept
+
+
+def _messages(run: Json) -> list[Json]:
+    return objects(run.get("messages") or run.get("traj"))
+
+
+def _instance(into: Reading) -> str:
+    return PurePath(into.name).name.partition(".traj")[0]
+
+
+def _take_all(thread: Thread, messages: list[Json]) -> None:
+    command = ""
+    for message in messages:
+        # A reply of the Responses protocol is kept as the message itself.
+        response, items = (
+            as_object(at(message, "extra", "response")) or message,
+            objects(message.get("output")),
+        )
+        if message.get("role") == "assistant" or ("role" not in message and "usage" in response):
+            counts = as_object(response.get("usage"))
+            thread.call(
+                decode_usage(counts, cache_apart=True),
+                extra=tuple(decode_extra(counts)),
+                model=thread.facts["model"] or as_text(response.get("model")),
+                time=as_time(first(response, "created", "created_at", "timestamp")),
+            )
+            written = _COMMAND.search(shown_in(message.get("content")))
+            command = string(message.get("action")) or (written[1] if written else "")
+        elif command:
+            if message.get("role") == "user":
+                thread.ran(command, message.get("content"))
+            command = ""
+        for item in items if items and "type" not in message and "role" not in message else [message]:
+            take_item(thread, item)

@@ -1,0 +1,57 @@
+"""What a tool call was about, as a hash, so that fetching a thing again shows without keeping any text."""
+
+import posixpath
+import re
+from functools import lru_cache
+from zlib import crc32
+
+from handofftax.core.wire.content import Json
+
+_PATHS = ("file_path", "filePath", "path", "absolute_path", "notebook_path")
+_KINDS = {
+    "read": re.compile(r"read|view|open|cat$"),
+    "edit": re.compile(r"edit|write|replace|create|patch"),
+    "search": re.compile(r"grep|glob|search|find|fetch|list|^ls$|get"),
+}
+_PRELUDE = re.compile(r"\s*(?:cd\s+(\S+)\s*(?:&&|;)\s*)?([^|;&\n]*)")
+_SHOWS_A_FILE = frozenset(("cat", "sed", "nl", "head", "tail", "less", "bat", "awk", "open"))
+_SEARCHES = re.compile(r"(?:rg|grep|find|fd|ls|tree|git (?:show|log|grep|blame|ls-files))\b")
+
+
+def fetched(name: str, arguments: Json, folder: str) -> tuple[int, bool]:
+    """The hash, and whether the call reads. A file has one hash, whichever tool or lines were used."""
+    kind, command = _kind(name), arguments.get("command") or arguments.get("cmd")
+    if kind in ("read", "edit"):
+        for key in _PATHS:
+            if isinstance(path := arguments.get(key), str):
+                return _file(folder, path), kind == "read" or command == "view"
+    if isinstance(command, list) and command:
+        command = command[-1] if command[1:2] in (["-c"], ["-lc"]) else " ".join(map(str, command))
+    if isinstance(command, str):
+        within = arguments.get("workdir")
+        return _shell(command, within if isinstance(within, str) else folder)
+    return _hash(f"{name}{sorted(arguments.items())}"), kind in ("read", "search")
+
+
+@lru_cache(maxsize=1024)
+def _kind(name: str) -> str:
+    return next((kind for kind, words in _KINDS.items() if words.search(name.lower())), "")
+
+
+def _shell(command: str, folder: str) -> tuple[int, bool]:
+    match = _PRELUDE.match(command)
+    assert match
+    words = match[2].removesuffix("2>").replace("2>/dev/null", "").split()
+    writes = "-i" in words or any(word.startswith((">", "<<")) for word in words)
+    if len(words) > 1 and words[0] in _SHOWS_A_FILE and not writes:
+        return _file(posixpath.join(folder, (match[1] or "").strip("'\"")), words[-1].strip("'\"")), True
+    return _hash(command), _SEARCHES.match(match[2]) is not None
+
+
+@lru_cache(maxsize=4096)
+def _file(folder: str, path: str) -> int:
+    return _hash(posixpath.normpath(posixpath.join(folder, path)))
+
+
+def _hash(text: str) -> int:
+    return crc32(text.encode(errors="replace"))
