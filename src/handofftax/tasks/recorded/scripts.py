@@ -12,7 +12,7 @@ from itertools import accumulate
 from typing import Any
 
 from handofftax.core.errors import BadInput
-from handofftax.core.handoff.splice import opening_length
+from handofftax.core.handoff.cut import opening_length
 from handofftax.core.handoff.turns import OWN_MESSAGES
 from handofftax.core.messages import Message, Tool, ToolCall, tools_text
 from handofftax.core.wire.content import encode_arguments
