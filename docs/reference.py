@@ -98,6 +98,7 @@ is for, and `study` and `report` where it is.
 | `rising`, `steep` | Repays handoffs; if `steep`, after every step |
 | `window` | One agent cannot finish |""",
     ),
+    ("`advise` and `plan`, for transcripts", "TranscriptAdvice", ""),
     ("`plan` with several sources", "PlanRanking", "In JSON, `best` is that plan's label."),
     (
         "`tune`",
@@ -147,7 +148,7 @@ share of problems that fail more often than not. `floor_bound`: the most that it
         "`report` and `export`",
         None,
         "`report` gives the paths `report` and `figures`. `export` gives the policy or the profile itself, "
-        "`calls`, or `to` and `out` with the `code` for a framework.",
+        "`calls`, or `to` and `out` with the `code` for a framework or an agent.",
     ),
 ]
 NOT_IN_TABLES = ("profile", "goal", "spent", "warnings")

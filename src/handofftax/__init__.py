@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from handofftax.inference.plan.comparison import PlanRanking as PlanRanking
     from handofftax.integrations import Compactor as Compactor
     from handofftax.jobs.fit.results import FitResult as FitResult
+    from handofftax.jobs.fit.results import TranscriptAdvice as TranscriptAdvice
     from handofftax.jobs.results import DryRun as DryRun
     from handofftax.jobs.results import Measurement as Measurement
     from handofftax.jobs.results import RunResult as RunResult
@@ -65,7 +66,7 @@ _HOMES = {
     "inference.plan": ["Plan"],
     "inference.plan.comparison": ["PlanRanking"],
     "integrations": ["Compactor"],
-    "jobs.fit.results": ["FitResult"],
+    "jobs.fit.results": ["FitResult", "TranscriptAdvice"],
     "jobs.results": ["DryRun", "Measurement", "RunResult", "TrialResult"],
     "tasks.base": ["Episode", "Step"],
 }

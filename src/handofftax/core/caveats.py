@@ -15,12 +15,14 @@ if TYPE_CHECKING:
         "billed_past_cap",  # The server bills reasoning outside the output cap.
         "borrowed",  # The curve and the workload come from different sources.
         "budget",  # The budget ended a trial early.
+        "cache_unpriced",  # The prices given have no cache rate, so cached tokens are billed in full.
         "cached_counted_twice",  # The server seems to count cached tokens twice.
         "cap_ignored",  # The server wrote past the output cap.
         "capped",  # Many replies were cut off by the output cap.
         "cascade",  # Steps fail more often after an earlier error.
         "column_assumed",  # The meaning of a column was guessed.
         "constant_column",  # A column that might hold the load never changes.
+        "cost_only",  # Only the bill was forecast. Quality was not measured.
         "default_depth",  # No depth was given, so a usual one was taken.
         "different_checks",  # The plans compared define failure differently.
         "drift",  # Later steps are harder at any load.
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
         "fault_prone",  # One policy often gave no outcome.
         "faults",  # Some calls or runs gave no result, and count as neither right nor wrong.
         "few_cases",  # The runs repeat only a few cases.
+        "few_compactions",  # Few compactions were seen, so their cost leans on defaults.
         "few_episodes",  # Fewer episodes were set aside than were asked for.
         "few_failures",  # Too few steps failed to show where failures fall.
         "few_problems",  # The votes rest on few problems.
@@ -44,7 +47,6 @@ if TYPE_CHECKING:
         "left_out",  # Rows or files were left out.
         "many_arms",  # There are too many arms to compare.
         "model_changed",  # The model or the episodes changed during the study.
-        "noisy_replay",  # Most replayed actions differ from the recording even with the full history.
         "never_reached",  # No run handed off.
         "no_cache_counts",  # The traces do not say which tokens were cached.
         "no_cache_price",  # The prices given have no cache rate, so cached tokens cost the full rate.
@@ -55,6 +57,7 @@ if TYPE_CHECKING:
         "no_price",  # A model has no list price.
         "no_tax",  # No handoff was measured, so a range of taxes is allowed.
         "no_thinking",  # The model's output did not grow with the thinking setting.
+        "noisy_replay",  # Most replayed actions differ from the recording even with the full history.
         "not_applied",  # A coding agent has no setting for part of the policy.
         "not_monotone",  # Failure falls with load in places.
         "note_beats_history",  # A note does better than its history, so its tax is negative.
@@ -82,6 +85,7 @@ if TYPE_CHECKING:
         "tax_grows",  # The tax grows with the steps that a note replaces.
         "thresholds",  # The runs were also replayed at their own step sizes.
         "tokens_spent",  # A column holds thinking tokens spent, not a budget that was set.
+        "too_low",  # A threshold leaves no room to work after a compaction.
         "too_short",  # The runs leave no room for a handoff.
         "too_weak",  # The model fails too often for any design to help.
         "two_levels",  # There are only two levels of load.

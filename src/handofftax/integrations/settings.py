@@ -49,7 +49,10 @@ class CodingAgent:
         """The policy's fields that its setting cannot carry."""
         applied = {"version", "compact_at_tokens", "name", "options"}
         if policy.handoff == "note":
-            applied |= {"strategy", *("note_prompt", "note_tokens") * self.takes_prompt}
+            applied |= {
+                "strategy",
+                *("note_prompt", "note_tokens") * bool(self.takes_prompt and policy.note_prompt),
+            }
         if not policy.hands_off or policy.note_tokens == DEFAULT_NOTE_TOKENS:
             applied.add("note_tokens")
         return [name for name, value in policy.to_dict().items() if value is not None and name not in applied]
@@ -95,7 +98,7 @@ def setting(name: str, policy: Policy, window: int | None = None, model: str | N
         )
         warnings.append(Caveat("agent_limit", message))
     prompt = None
-    if agent.takes_prompt and policy.hands_off and policy.handoff == "note" and _shapes_note(policy):
+    if agent.takes_prompt and policy.hands_off and policy.handoff == "note" and policy.note_prompt:
         prompt = note_request(policy.note_tokens, prompt=policy.note_prompt)
         if name == "codex":
             message = (
@@ -105,11 +108,6 @@ def setting(name: str, policy: Policy, window: int | None = None, model: str | N
     return Setting(
         agent.write(_Wanted(threshold, prompt, window or 0, model)) + "\n", threshold, (*warnings,)
     )
-
-
-def _shapes_note(policy: Policy) -> bool:
-    """A policy that says nothing of its note leaves the agent's own prompt alone."""
-    return policy.note_prompt is not None or policy.note_tokens != DEFAULT_NOTE_TOKENS
 
 
 def _json(content: object) -> str:

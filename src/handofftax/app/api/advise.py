@@ -2,25 +2,33 @@
 
 from dataclasses import replace
 
+from msgspec import structs
+
 from handofftax.app.api.arguments import public
 from handofftax.app.api.measure import measure_with
 from handofftax.app.api.options import AdviseOptions, ChoiceOptions, MeasureOptions, PlanOptions
 from handofftax.app.api.plan import goal_for, plan_for
 from handofftax.app.api.plan_results import Advice
 from handofftax.app.api.report import FILE_NAME
-from handofftax.app.api.report_page import EXAMPLES, page_of_plan
+from handofftax.app.api.report_page import EXAMPLES, page_of_plan, page_of_transcripts
 from handofftax.app.api.sources import read_source
+from handofftax.app.api.transcripts import ONLY_FOR_TRANSCRIPTS, advise_on_transcripts, transcripts_named
 from handofftax.app.api.writing import write_lines
 from handofftax.inference.plan import Goal
+from handofftax.jobs.fit.results import TranscriptAdvice
 from handofftax.jobs.results import DryRun
 from handofftax.jobs.study import Study
 
 
-def advise_with(options: AdviseOptions) -> Advice | DryRun:
+def advise_with(options: AdviseOptions) -> Advice | TranscriptAdvice | DryRun:
     """One agent or a chain, where to hand off, how long a note, and how sure.
 
     With no arguments it runs the quick task on the embedded model. The same call again resumes.
+    Given transcripts, it finds the threshold with the lowest bill, and needs no model.
     """
+    if paths := transcripts_named(options):
+        return _with_report(advise_on_transcripts(paths, options))
+    options.refuse(ONLY_FOR_TRANSCRIPTS, "{} is for transcripts, and this is a task.")
     choice = PlanOptions.of(options, ChoiceOptions.declared)
     goal_for(Goal(depth=options.depth or 1), choice)  # A bad goal is refused before anything is spent.
     measured = measure_with(MeasureOptions.of(options))
@@ -35,6 +43,12 @@ def advise_with(options: AdviseOptions) -> Advice | DryRun:
         advice = replace(plan_for(source, choice), study=measured.study)
         page = page_of_plan(study, source, advice, choice, EXAMPLES)
         return replace(advice, report=write_lines(study.folder / FILE_NAME, [page.html()]))
+
+
+def _with_report(advice: TranscriptAdvice) -> TranscriptAdvice:
+    with Study.open(str(advice.study)) as study:
+        page = page_of_transcripts(study, advice)
+        return structs.replace(advice, report=str(write_lines(study.folder / FILE_NAME, [page.html()])))
 
 
 advise = public(AdviseOptions, advise_with)

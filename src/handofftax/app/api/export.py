@@ -1,8 +1,9 @@
-"""`export`: a study's policy, profile or calls, or the lines to paste into a framework."""
+"""`export`: a study's policy, profile or calls, or the lines to paste into a framework or an agent."""
 
 import csv
 import io
 import json
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,17 +12,26 @@ from typing import Any
 from handofftax.app.api.arguments import as_path, public
 from handofftax.app.api.options import ExportOptions, PlanOptions
 from handofftax.app.api.plan import advice_for
+from handofftax.app.api.plan_results import Advice
 from handofftax.app.api.writing import require_writable, write_lines
 from handofftax.app.report.blocks import Block, Verbatim, cautions
 from handofftax.core.caveats import Caveat
 from handofftax.core.display import Displayable
+from handofftax.core.errors import BadInput
+from handofftax.core.policy import Policy
+from handofftax.core.prices import listed_window
+from handofftax.data import files
 from handofftax.inference.profile_file import profile_to_dict
+from handofftax.integrations.policies import load_policy
+from handofftax.integrations.settings import AGENTS, setting
 from handofftax.integrations.snippets import snippet
 from handofftax.jobs import tune as tuning
 from handofftax.jobs.configuration import load_configuration
+from handofftax.jobs.fit.results import TranscriptAdvice
+from handofftax.jobs.fit.tariffs import spellings
 from handofftax.jobs.study import Study
 
-_WORTH_REPEATING = ("simulated", "borrowed", "too_weak", "extrapolated")
+_WORTH_REPEATING = ("simulated", "borrowed", "too_weak", "extrapolated", "cost_only")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
 
 
@@ -54,24 +64,84 @@ class Export(Displayable):
 
 
 def export_with(options: ExportOptions) -> Export:
-    """`study` may also be a profile file. Calls are JSON Lines, or CSV where `out` ends in `.csv`."""
+    """`study` may also be a profile or a policy. Calls are JSON Lines, or CSV where `out` ends in `.csv`."""
     study, to, out = options.study, options.to, options.out
     target = None if out is None else require_writable(out, unless=[study])
     if to == "calls":
         return _calls(as_path("study", study), options.config, target)
 
-    advice = advice_for(study, PlanOptions.of(options))
-    if to == "policy":
-        text = json.dumps(advice.policy.to_dict(), indent=2)
-    elif to == "profile":
-        text = json.dumps(profile_to_dict(advice.profile, advice.goal, advice.spent, advice.label), indent=1)
+    shaping = PlanOptions.of(options).changed(window=None)
+    if policy := _as_policy(study):
+        shaping.refuse(shaping.given, "A policy is exported as it is, so it takes no {}.")
+        text, warnings = _text(options, policy, None)
     else:
-        text = snippet(to, advice.policy, advice.window)
+        assert not isinstance(study, Policy)
+        text, warnings = _from_advice(options, advice_for(study, PlanOptions.of(options)))
     text = text.rstrip("\n") + "\n"
     if target is not None:
         write_lines(target, [text])
-    warnings = tuple(caveat for caveat in advice.warnings if caveat.code in _WORTH_REPEATING)
     return Export(to=to, text=text, out=target, warnings=warnings)
+
+
+def _as_policy(source: object) -> Policy | None:
+    """A profile has a curve, and a policy has none."""
+    if isinstance(source, Policy):
+        return source
+    content = source
+    if isinstance(source, str | os.PathLike):
+        typed = isinstance(source, str) and source.lstrip().startswith("{")
+        try:
+            content = (
+                files.parse_json(str(source), "")
+                if typed
+                else files.read_struct(Path(source), dict[str, Any])
+            )
+        except (BadInput, OSError, ValueError, RuntimeError):
+            return None  # It is a study, or else reading it as a profile says what is wrong.
+    if not isinstance(content, Mapping):
+        return None
+    names = {files.field_name(str(name)) for name in content}
+    is_policy = not names & {"curve", "draws"} and (
+        not names or names & (set(Policy.__struct_fields__) - {"version"})
+    )
+    return load_policy(content) if is_policy else None
+
+
+def _from_advice(options: ExportOptions, advice: Advice | TranscriptAdvice) -> tuple[str, tuple[Caveat, ...]]:
+    kept = tuple(caveat for caveat in advice.warnings if caveat.code in _WORTH_REPEATING)
+    if isinstance(advice, Advice):
+        if options.to == "profile":
+            content = profile_to_dict(advice.profile, advice.goal, advice.spent, advice.label)
+            return json.dumps(content, indent=1), kept
+        text, warnings = _text(options, advice.policy, advice.window)
+        return text, (*kept, *warnings)
+    own = next((each for each in advice.agents if each.agent == options.to), advice)
+    policy = own.choice.policy
+    if options.to in AGENTS:  # The note's length was only observed.
+        policy = Policy(compact_at_tokens=policy.compact_at_tokens)
+        if own.agent != options.to:
+            message = (
+                f"The saving was forecast for another agent. For this one, advise with --agent {options.to}."
+            )
+            kept += (Caveat("borrowed", message),)
+    models = (each.model for each in advice.agents if each.agent == options.to and each.model)
+    text, warnings = _text(options, policy, own.window, next(models, None))
+    return text, (*kept, *warnings)
+
+
+def _text(
+    options: ExportOptions, policy: Policy, window: int | None, model: str | None = None
+) -> tuple[str, tuple[Caveat, ...]]:
+    if options.to == "profile":
+        raise BadInput("A profile holds a curve, and this source has none. Export it --to policy.")
+    if options.to == "policy":
+        return json.dumps(policy.to_dict(), indent=2), ()
+    listed = (listed_window(name) for name in spellings(options.model or ""))
+    window = options.window or next(filter(None, listed), window)
+    if options.to not in AGENTS:
+        return snippet(options.to, policy, window), ()
+    made = setting(options.to, policy, window, options.model or model)
+    return made.text, made.warnings
 
 
 export = public(ExportOptions, export_with)

@@ -13,6 +13,7 @@ from handofftax.jobs.fit import saved
 from handofftax.jobs.fit.analysis import analyse
 from handofftax.jobs.fit.parts import FitParts, guide, latest
 from handofftax.jobs.fit.results import FitResult
+from handofftax.jobs.fit.workload import Replaying
 from handofftax.jobs.study import Study
 
 _PARTS = [name for name, option in FitOptions.declared.items() if option.group == COLUMNS]
@@ -67,7 +68,10 @@ def _analyse(paths: Sequence[str], options: FitOptions, stated: FitParts) -> tup
     )
     bins = options.bins and min(options.bins, _MOST_BINS)
     data = read_dataset(paths, request) if paths else None
-    return analyse(data, stated, bins=bins, baseline=options.baseline, seed=options.seed or 0)
+    asked = Replaying(
+        agent=options.agent, restart_tokens=options.restart_tokens, reread_tokens=options.reread_tokens
+    )
+    return analyse(data, stated, asked, paths=paths, bins=bins, baseline=options.baseline)
 
 
 def _stated(options: FitOptions) -> FitParts:

@@ -174,11 +174,24 @@ def _where(name: str, value: object) -> list[Any]:
 
 
 def _target(name: str, value: object) -> str:
+    from handofftax.integrations.settings import AGENTS
     from handofftax.integrations.snippets import FRAMEWORKS
 
-    targets, to = ("policy", "profile", "calls", *FRAMEWORKS), str(value).lower().replace("_", "-")
+    targets, to = ("policy", "profile", "calls", *FRAMEWORKS, *AGENTS), str(value).lower().replace("_", "-")
     require(to in targets, name, f"one of {', '.join(targets)}", value)
     return to
+
+
+def _coding_agent(name: str, value: object) -> str:
+    from handofftax.integrations.settings import AGENTS
+
+    agent = str(value).lower().replace("_", "-")
+    require(agent in AGENTS, name, f"one of {', '.join(AGENTS)}", value)
+    return agent
+
+
+def _source_or_policy(name: str, value: object) -> Any:
+    return value if isinstance(value, Policy) else _source(name, value)
 
 
 def _column(help: str) -> Text:
@@ -198,7 +211,9 @@ class _OnStudy(Options, kw_only=False):
 
 
 class _OnProfile(Options, kw_only=False):
-    study: Arg[PlanSource, PlanSource] = Arg(_source, JOB, "A study, or a profile.", required=True)
+    study: Arg[PlanSource | Policy, PlanSource | Policy] = Arg(
+        _source_or_policy, JOB, "A study, a profile or a policy.", required=True
+    )
 
 
 class _OnSources(Options, kw_only=False):
@@ -353,7 +368,25 @@ class _Calibrating(_MaybeTask, GoalOptions, SetupOptions):
         return {name: values[0] for name, values in shape.items() if values}
 
 
-class AdviseOptions(_Calibrating, ChoiceOptions):
+class _Transcribed(Options):
+    agent: Text = Arg(
+        _coding_agent, DESIGNS, "Whose way of compacting to replay. By default, from the files.", "NAME"
+    )
+    restart_tokens: Size = kinds.size(
+        DESIGNS, "The first load after a compaction, if not as recorded.", most=10**8
+    )
+    reread_tokens: Size = kinds.size(
+        DESIGNS, "What is read again after one, if not as recorded.", least=0, most=10**8
+    )
+    thresholds: Sizes = kinds.sizes(DESIGNS, "Replay traces under these, as in 32k,64k.", "T[,T]")
+
+
+class _TaskOrTranscripts(Options, kw_only=False):
+    task: Arg[TaskSource, TaskSource | None] = Arg(_task, JOB, f"{_TASK} Or transcripts: a file or a folder.")
+    more: Arg[Any, Sequence[str]] = Arg(_paths, JOB, "More transcripts.", default=())
+
+
+class AdviseOptions(_TaskOrTranscripts, _Calibrating, ChoiceOptions, _Transcribed):
     pass
 
 
@@ -426,7 +459,7 @@ class TuneOptions(_OnAgent, _Saving, SpendOptions):
     window: Size = kinds.size(MODEL, "The context window, which thresholds stay under.")
 
 
-class FitOptions(_OnFiles, _Saving, _Priced):
+class FitOptions(_OnFiles, _Transcribed, _Saving, _Priced):
     main = ("load", "success", "where", "tax", "study")
     load: Text = _column("The column of tokens in the prompt.")
     success: Text = _column("The column of whether the trial was right; with --count, how many were.")
@@ -450,8 +483,9 @@ class FitOptions(_OnFiles, _Saving, _Priced):
     bins: Size = kinds.size(JOB, "Points on the curve. By default, what the data can fill.", "N")
     decimal_mark: Text = kinds.choice(JOB, "Where 1.234 could be read either way.", "point", "comma")
     study: Place = kinds.place(JOB, "Save the fit here, beside others, for plan and report.", "DIR")
-    thresholds: Sizes = kinds.sizes(DESIGNS, "Replay traces under these, as in 32k,64k.", "T[,T]")
-    note_tokens: Size = kinds.size(DESIGNS, "The length of a note. By default 300.", least=0, most=10**8)
+    note_tokens: Size = kinds.size(
+        DESIGNS, "The length of a note. By default as recorded, or 300.", least=0, most=10**8
+    )
     tax: Number = kinds.number(
         DESIGNS, "Nats lost to a handoff; 0.03 is about 3 points.", "from -50 to 50", lambda x: abs(x) <= 50
     )
@@ -474,11 +508,13 @@ class ExportOptions(_OnProfile, PlanOptions):
         _target,
         JOB,
         "policy (the default), profile, calls; or code for python, langchain, langgraph, deepagents, "
-        "openai-agents, pydantic-ai, inspect or anthropic.",
+        "openai-agents, pydantic-ai, inspect or anthropic; or the setting of claude-code, codex, opencode, "
+        "gemini-cli, goose, pi, openhands or openai.",
         "WHAT",
         default="policy",
     )
     out: Place = kinds.place(JOB, "Write here, not to standard output.", "FILE")
+    model: Text = kinds.text(MODEL, "The agent's model, for its window and for opencode's limits.", "MODEL")
 
 
 class PaperOptions(Options):

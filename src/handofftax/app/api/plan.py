@@ -25,6 +25,7 @@ from handofftax.inference.profile import Profile
 
 if TYPE_CHECKING:
     from handofftax.app.api.options import PlanSource
+    from handofftax.jobs.fit.results import TranscriptAdvice
 
 
 DEFAULT_DEPTH = 50
@@ -38,17 +39,17 @@ class _Planner(Protocol):
     def __call__(self, source: PlanSource, /, *more: PlanSource, **options: Any) -> PlanRanking: ...
 
 
-def plan_with(options: PlanCall) -> Advice | PlanRanking:
+def plan_with(options: PlanCall) -> Advice | TranscriptAdvice | PlanRanking:
     """One agent or a chain, from a study folder, a profile file, or a profile as a dict or JSON.
 
     Several sources are set side by side, each planned for the first one's depth and objective.
     """
     shaping = PlanOptions.of(options)
-    first = advice_for(options.source, shaping)
     if not options.more:
-        return first
+        return advice_for(options.source, shaping)
+    first = _forecast_of(options.source, shaping)
     same_job = shaping.changed(depth=first.goal.depth, objective=first.goal.objective)
-    plans = [first, *(advice_for(other, same_job) for other in options.more)]
+    plans = [first, *(_forecast_of(other, same_job) for other in options.more)]
     labels = [each.label for each in plans]
     plans = [
         each if each.label and labels.count(each.label) == 1 else replace(each, label=_name(origin, number))
@@ -94,7 +95,13 @@ def goal_for(goal: Goal, options: PlanOptions) -> Goal:
     )
 
 
-def advice_for(source: PlanSource, options: PlanOptions) -> Advice:
+def _forecast_of(source: PlanSource, options: PlanOptions) -> Advice:
+    if not isinstance(advice := advice_for(source, options), Advice):
+        raise BadInput(f"{source} holds only what transcripts cost, so it has no success to compare.")
+    return advice
+
+
+def advice_for(source: PlanSource, options: PlanOptions) -> Advice | TranscriptAdvice:
     if isinstance(source, Profile):
         return _plan_saved(profile_file.SavedProfile(source), "The profile", options)
     if isinstance(source, Mapping):
@@ -112,15 +119,18 @@ def advice_for(source: PlanSource, options: PlanOptions) -> Advice:
     return _plan_saved(profile_file.read_profile(path), str(path), options)
 
 
-def _plan_study(folder: Path, options: PlanOptions) -> Advice:
+def _plan_study(folder: Path, options: PlanOptions) -> Advice | TranscriptAdvice:
     # Planning from a profile loads nothing of studies, and so starts at once.
     from handofftax.app.api.sources import advice_of, read_source
+    from handofftax.app.api.transcripts import stored_advice
     from handofftax.jobs.study import Study
     from handofftax.jobs.tune import is_tuned
 
     with Study.open(folder) as study:
         if is_tuned(study):
             return advice_of(study, options)
+        if by_the_bill := stored_advice(study, options):
+            return by_the_bill
         source = read_source(study, config=options.config, check=options.check, method=options.method)
     return replace(plan_for(source, options), study=folder)
 

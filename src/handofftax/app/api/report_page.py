@@ -13,6 +13,7 @@ from handofftax.app.api.options import PlanOptions
 from handofftax.app.api.plan import plan_for
 from handofftax.app.api.plan_results import Source
 from handofftax.app.api.sources import advice_of, read_source
+from handofftax.app.api.transcripts import stored_advice
 from handofftax.app.paper.predictions.results import PredictionResult
 from handofftax.app.report.display import blocks_of
 from handofftax.app.report.numbers import spending
@@ -25,17 +26,19 @@ from handofftax.app.report.page.examples import example_sections
 from handofftax.app.report.page.fits import fit_sections
 from handofftax.app.report.page.parts import Code, Facts, Section, last_part, short_command
 from handofftax.app.report.page.regime import regime_section
+from handofftax.app.report.page.transcripts import transcript_answer, transcript_sections
 from handofftax.app.report.page.trials import trial_sections
 from handofftax.app.report.page.tuned import tuned_parts
 from handofftax.app.report.page.votes import votes_section
 from handofftax.app.report.words import plan as plan_words
+from handofftax.app.report.words import transcripts as transcript_words
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.inference.plan import Plan
 from handofftax.inference.plan.joint import PROBES_ONLY
 from handofftax.jobs import tune as tuning
 from handofftax.jobs.configuration import Configuration, stored_configurations
 from handofftax.jobs.fit import saved
-from handofftax.jobs.fit.results import FitResult
+from handofftax.jobs.fit.results import FitResult, TranscriptAdvice
 from handofftax.jobs.study import Study
 from handofftax.jobs.trial import stored_trials
 from handofftax.jobs.tune import TunedPlan
@@ -55,6 +58,8 @@ _METHODS = {
 def page_of_study(study: Study, options: PlanOptions, examples: int) -> Page:
     if tuning.is_tuned(study):
         return _tuned_page(study, options)
+    if by_the_bill := stored_advice(study, options):
+        return page_of_transcripts(study, by_the_bill)
     try:
         source = read_source(study, config=options.config, check=options.check, method=options.method)
     except BadInput as error:
@@ -111,6 +116,15 @@ def _sections(study: Study, source: Source, plan: Plan, examples: int) -> Iterat
         yield from example_sections(study, configuration.name, observations, examples)
 
 
+def page_of_transcripts(study: Study, advice: TranscriptAdvice) -> Page:
+    return Page(
+        subject="your transcripts",
+        answer=transcript_answer(advice, _command("plan", study, PlanOptions())),
+        basis=transcript_words.basis(advice),
+        sections=[*transcript_sections(advice), *_fits(study, only_outcomes=True)],
+    )
+
+
 def _tuned_page(study: Study, options: PlanOptions) -> Page:
     plan = advice_of(study, options)
     own, policies = tuned_parts(plan, _command("plan", study, options))
@@ -125,8 +139,9 @@ def _tuned_page(study: Study, options: PlanOptions) -> Page:
     )
 
 
-def _fits(study: Study) -> list[Section]:
-    return fit_sections(msgspec.convert(saved.summaries(study), dict[str, FitResult], str_keys=True))
+def _fits(study: Study, *, only_outcomes: bool = False) -> list[Section]:
+    fits = msgspec.convert(saved.summaries(study), dict[str, FitResult], str_keys=True)
+    return fit_sections({name: fit for name, fit in fits.items() if fit.observations or not only_outcomes})
 
 
 def _protocol(study: Study, configuration: Configuration) -> Section | None:

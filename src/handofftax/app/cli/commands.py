@@ -55,7 +55,10 @@ def _command(kind: type[Parsed]) -> Callable[[Callable[[Parsed], None]], Callabl
 
 @_command(declared.AdviseOptions)
 def advise(options: declared.AdviseOptions) -> None:
-    """Measure, plan and report. With no arguments, the quick task on the embedded model."""
+    """Measure, plan and report. With no arguments, the quick task on the embedded model.
+
+    Given a coding agent's transcripts, it finds the threshold with the lowest bill, and needs no model.
+    """
     from handofftax.app.api.advise import advise_with
 
     # The study remembers the other options, so the next commands need not repeat them.
@@ -138,7 +141,7 @@ def report(options: declared.ReportOptions) -> None:
 
 @_command(declared.ExportOptions)
 def export(options: declared.ExportOptions) -> None:
-    """Write a study's policy, profile or calls, or code for a framework."""
+    """Write a study's policy, profile or calls, code for a framework, or a coding agent's setting."""
     from handofftax.app.api.export import export_with
     from handofftax.app.report.blocks import cautions
     from handofftax.app.report.console import console, to_rich

@@ -7,7 +7,7 @@ import os
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from handofftax.app.api.options import PlanOptions
 from handofftax.app.cli import output
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from handofftax.app.api.plan_results import Advice
     from handofftax.core.display import Displayable
     from handofftax.jobs.configuration import Configuration
+    from handofftax.jobs.fit.results import TranscriptAdvice
 
 _SHARED_WITH_TRIAL = ("depth", "objective", "chunk", "note_tokens", "method", "check", "target", "job_budget")
 _HEADROOM = 1.2
@@ -43,6 +44,19 @@ def show_advice(result: Displayable, options: PlanOptions) -> None:
         output.show_commands(_next_commands(result, options))
         if result.report:
             output.show_line(f"The report is at {result.report}")
+    elif type(result).__name__ == "TranscriptAdvice":
+        _after_transcripts(cast("TranscriptAdvice", result))
+
+
+def _after_transcripts(advice: TranscriptAdvice) -> None:
+    from handofftax.app.report.words.transcripts import quality_command
+
+    commands = [("To measure quality", quality_command(advice))] * (advice.basis == "cost")
+    if advice.study and advice.choice.changes and not advice.setting:
+        commands.append(("To use it", on_study("export", advice.study, None, "--to", "policy")))
+    output.show_commands(commands)
+    if advice.report:
+        output.show_line(f"The report is at {advice.report}")
 
 
 def _next_commands(advice: Advice, options: PlanOptions) -> Iterator[tuple[str, str]]:

@@ -16,7 +16,7 @@ from handofftax.app.report.blocks import (
     spaced,
 )
 from handofftax.app.report.console import harmless, to_rich, to_text
-from handofftax.app.report.words import fit, jobs, plan, tuned
+from handofftax.app.report.words import fit, jobs, plan, transcripts, tuned
 from handofftax.core.display import Displayable, Medium
 
 # By the name of the class, so that showing one result imports no other job.
@@ -24,6 +24,7 @@ _WORDS: dict[str, Callable[[Any], Iterable[Block]]] = {
     "Plan": plan.blocks,
     "PlanRanking": plan.ranking_blocks,
     "TunedPlan": tuned.blocks,
+    "TranscriptAdvice": transcripts.blocks,
     "FitResult": fit.blocks,
     "TrialResult": jobs.trial_blocks,
     "RunResult": jobs.run_blocks,

@@ -1,5 +1,7 @@
 """A dataset into a `FitResult`, and into the parts that it can lend to a plan."""
 
+from collections.abc import Sequence
+
 from msgspec import structs
 
 from handofftax.core.caveats import Caveat
@@ -8,15 +10,21 @@ from handofftax.core.policy import DEFAULT_NOTE_TOKENS
 from handofftax.data.readers.dataset import Dataset
 from handofftax.jobs.fit.arms import add_arms, with_files_as_arms
 from handofftax.jobs.fit.outcomes import add_outcomes
-from handofftax.jobs.fit.parts import FitParts, as_lists
+from handofftax.jobs.fit.parts import FitParts
 from handofftax.jobs.fit.results import FitResult
-from handofftax.jobs.fit.workload import add_workload
+from handofftax.jobs.fit.workload import Replaying, add_workload
 
 _ABOUT_THE_CURVE = ("observational", "not_monotone", "two_levels", "pooled")
 
 
 def analyse(
-    data: Dataset | None, stated: FitParts, *, bins: int | None, baseline: str | None, seed: int
+    data: Dataset | None,
+    stated: FitParts,
+    asked: Replaying,
+    *,
+    paths: Sequence[str],
+    bins: int | None = None,
+    baseline: str | None = None,
 ) -> tuple[FitResult, FitParts]:
     fit = FitResult(note_tokens=DEFAULT_NOTE_TOKENS if stated.note_tokens is None else stated.note_tokens)
     parts = structs.replace(stated)
@@ -32,7 +40,7 @@ def analyse(
     if trials := data.trials:
         if data.may_compare_files:
             trials = with_files_as_arms(trials, fit.warnings)
-        of_steps = add_outcomes(fit, trials, bins, seed)
+        of_steps = add_outcomes(fit, trials, bins, stated.seed)
         add_arms(fit, trials, baseline)
         one_model = len(trials.labels["model"].values) == 1
         if one_model and of_steps:
@@ -48,11 +56,14 @@ def analyse(
             raise BadInput(
                 "The traces give the workload: leave out --base-tokens, --step-tokens and --depth."
             )
-        histories, parts.prices = add_workload(fit, data.runs, stated.thresholds, stated.prices)
-        parts.runs, parts.output_tokens = as_lists(histories), float(data.runs.output.mean())
+        add_workload(fit, parts, data.runs, asked)
         parts.same_task |= bool(parts.curve) and data.outcomes_of_runs
+    of_reading = list(data.warnings)
     if fit.left_out:
         counted = "; ".join(f"{what}: {number:,}" for what, number in fit.left_out.items())
-        fit.warnings.append(Caveat("left_out", f"Left out were {counted}."))
-    fit.warnings = list(dict.fromkeys(fit.warnings))
+        of_reading.append(Caveat("left_out", f"Left out were {counted}."))
+    fit.warnings = list(dict.fromkeys([*fit.warnings, *of_reading]))
+    if parts.advice:
+        warnings = list(dict.fromkeys([*parts.advice.warnings, *of_reading]))
+        parts.advice = structs.replace(parts.advice, warnings=warnings, paths=list(paths))
     return fit, parts

@@ -14,7 +14,7 @@ from handofftax.inference.plan import Goal, make_plan
 from handofftax.inference.plan.thresholds import ThresholdRule, averaged_over_steps, replayed, rules_by_tax
 from handofftax.inference.profile import CurveDraws, HandoffCost, Profile, RecordedRuns
 from handofftax.inference.workload import Workload
-from handofftax.jobs.fit.results import Guidance, ThresholdForecast
+from handofftax.jobs.fit.results import Guidance, ThresholdForecast, TranscriptAdvice
 
 _DRAWS = 1000
 _UNKNOWN_TAX = (0.003, 0.3)
@@ -45,6 +45,8 @@ class FitParts(Struct, kw_only=True, omit_defaults=True):
     same_task: bool = False
     """The curve is known, or was said, to be of the task that the runs did."""
     seed: int = 0
+    advice: TranscriptAdvice | None = None
+    """What the recorded runs support by their bill alone."""
 
 
 def as_lists(workload: Workload) -> list[list[int]]:
@@ -66,6 +68,8 @@ def latest(fits: Sequence[FitParts]) -> FitParts:
         if fit.runs:
             parts.runs, parts.prices, parts.thresholds = fit.runs, fit.prices, fit.thresholds
             parts.output_tokens = fit.output_tokens
+        if fit.runs or fit.advice:
+            parts.advice = fit.advice
         parts.seed = fit.seed
         parts.tax = parts.tax if fit.tax is None else fit.tax
         parts.note_tokens = parts.note_tokens if fit.note_tokens is None else fit.note_tokens

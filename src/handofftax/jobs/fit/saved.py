@@ -6,11 +6,13 @@ import msgspec
 
 from handofftax.core.errors import BadInput
 from handofftax.jobs.fit.parts import FitParts
-from handofftax.jobs.fit.results import FitResult
+from handofftax.jobs.fit.results import FitResult, TranscriptAdvice
+from handofftax.jobs.fit.workload import advise_on_loads
 from handofftax.jobs.study import Study
 
 FIT_VERSION = 1
 _KIND = "fit"
+_AGENT_OF_FORMAT = {"Claude Code": "claude-code", "Codex CLI": "codex"}
 
 
 class _SavedFit(msgspec.Struct):
@@ -33,6 +35,17 @@ def saved_parts(study: Study, without: str | None = None) -> list[FitParts]:
 def summaries(study: Study) -> dict[str, dict[str, Any]]:
     """Each fit's JSON output by name, the latest last."""
     return {name: saved.summary for name, saved in _all(study).items()}
+
+
+def advice_of_first_release(study: Study) -> TranscriptAdvice | None:
+    """It saved a sample of the runs' loads, with their compactions joined up, and no advice."""
+    traced = [saved for saved in _all(study).values() if saved.parts.runs and saved.summary.get("workload")]
+    if not traced:
+        return None
+    parts, fit = traced[-1].parts, msgspec.convert(traced[-1].summary, FitResult, str_keys=True)
+    assert fit.workload is not None
+    agent = _AGENT_OF_FORMAT.get(fit.files[0]["format"], "")
+    return advise_on_loads(parts, fit.workload, agent)
 
 
 def _all(study: Study) -> dict[str, _SavedFit]:

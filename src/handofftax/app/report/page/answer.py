@@ -59,6 +59,7 @@ class Answer:
     remark: str = ""
     warnings: Sequence[Caveat] = ()
     policy: str = ""
+    policy_title: str = "The policy file"
     command: str = ""
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from handofftax.app.report.blocks import GAP, Aside, Block, Headline, Paragraph, ResultTable, cautions, spaced
 from handofftax.app.report.numbers import amount, counted, money, percent
+from handofftax.app.report.words import transcripts
 
 if TYPE_CHECKING:
     from handofftax.core.estimates import Estimate
@@ -174,11 +175,14 @@ def _thresholds(fit: FitResult) -> Iterator[Block]:
             f"{each.handoffs:,}",
             amount(each.prompt_tokens),
             *([money(each.usd or 0)] * priced),
-            f"{round(100 * each.saving)}%",
+            transcripts.row_saving(each),
         )
         for each in fit.thresholds
     ]
-    yield Paragraph(f"Had they compacted, with notes of {fit.note_tokens:,} tokens:")
+    if fit.restart:
+        yield Paragraph(f"{transcripts.tax(fit.restart)} Had they compacted:")
+    else:
+        yield Paragraph(f"Had they compacted, with notes of {fit.note_tokens:,} tokens:")
     yield ResultTable(
         ("At", "Runs compacting", "Handoffs", "Prompt tokens", *(["Bill"] * priced), "Saving"), rows
     )

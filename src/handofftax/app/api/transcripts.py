@@ -1,0 +1,100 @@
+"""`advise` on transcripts, and the advice that a study of them holds."""
+
+import os
+import re
+from pathlib import Path
+
+from msgspec import structs
+
+from handofftax.app.api.options import AdviseOptions, PlanOptions
+from handofftax.core.errors import BadArgument, BadInput
+from handofftax.data.readers.dataset import ReadOptions, read_dataset
+from handofftax.data.readers.formats import is_transcripts
+from handofftax.jobs.configuration import stored_configurations
+from handofftax.jobs.fit import saved
+from handofftax.jobs.fit.analysis import analyse
+from handofftax.jobs.fit.parts import FitParts, latest
+from handofftax.jobs.fit.results import TranscriptAdvice
+from handofftax.jobs.fit.workload import Replaying
+from handofftax.jobs.study import Study
+from handofftax.tasks.loading import BUILT_IN
+
+ONLY_FOR_TRANSCRIPTS = ("agent", "restart_tokens", "reread_tokens", "thresholds")
+_WITHOUT_A_MODEL = (
+    *ONLY_FOR_TRANSCRIPTS,
+    *("task", "more", "study", "seed", "prices", "window", "note_tokens", "progress", "budget"),
+)
+
+
+def transcripts_named(options: AdviseOptions) -> list[str]:
+    """Empty where a task is named. A task is never a folder, nor several files."""
+    first = options.task
+    if not isinstance(first, str | Path) or first in BUILT_IN:
+        options.refuse(["more"], "Only task can be given by position, or several transcripts.")
+        return []
+    are_transcripts = options.more or os.path.isdir(os.path.expanduser(first)) or is_transcripts(first)  # noqa: PTH111, PTH112
+    return [str(first), *options.more] if are_transcripts else []
+
+
+def advise_on_transcripts(paths: list[str], options: AdviseOptions) -> TranscriptAdvice:
+    options.refuse(["model"], "Transcripts cannot be replayed to a model yet. Leave out {}.")
+    options.refuse(
+        [name for name in options.given if name not in _WITHOUT_A_MODEL],
+        "Transcripts alone are advised on by their bill, with no model call, so {} does not apply.",
+    )
+    return _by_the_bill(paths, options, options.study or _folder(paths[0]))
+
+
+def _by_the_bill(paths: list[str], options: AdviseOptions, folder: Path) -> TranscriptAdvice:
+    """It is saved as a fit, so that a curve can be added to its study."""
+    note, *others = options.note_tokens or (None,)
+    if others:
+        raise BadArgument("Give one --note-tokens: the length of the summaries that the agent writes.")
+    data = read_dataset(paths, ReadOptions())
+    if data.runs is None:
+        raise BadInput(
+            f"There is no agent's run in {paths[0]}. For a table of outcomes, use `handofftax fit`.",
+            "no_data",
+        )
+    data.trials = None
+    stated = FitParts(
+        note_tokens=note,
+        thresholds=list(options.thresholds or ()),
+        prices=options.prices,
+        seed=options.seed or 0,
+    )
+    asked = Replaying(
+        agent=options.agent,
+        window=options.window,
+        restart_tokens=options.restart_tokens,
+        reread_tokens=options.reread_tokens,
+    )
+    fit, parts = analyse(data, stated, asked, paths=paths)
+    assert parts.advice is not None
+    with Study.open(folder, write=True) as study:
+        saved.save(study, " ".join(paths), parts, fit)
+        return structs.replace(parts.advice, study=str(study.folder))
+
+
+def _folder(path: str) -> Path:
+    name = Path(path).expanduser().resolve().name.partition(".json")[0]
+    return Path("studies") / re.sub(r"[^\w-]+", "-", f"transcripts-{name}").lower()[:120]
+
+
+def stored_advice(study: Study, options: PlanOptions) -> TranscriptAdvice | None:
+    """None unless the study holds runs and nothing that speaks of success."""
+    parts = latest(saved.saved_parts(study))
+    if parts.curve or options.config or stored_configurations(study):
+        return None
+    if (advice := parts.advice or saved.advice_of_first_release(study)) is None:
+        return None
+    options.refuse(
+        [name for name in options.given if name != "window"],
+        "This study holds only what transcripts cost, so it takes no {}. Give that to `handofftax advise`.",
+    )
+    size, window = advice.policy.compact_at_tokens or 0, options.window or advice.window
+    if window and size > window:
+        raise BadInput(
+            f"The advised {size:,} tokens pass that window. Run `handofftax advise` again, with it."
+        )
+    return structs.replace(advice, study=str(study.folder), window=window)

@@ -1,0 +1,176 @@
+"""The advice for some transcripts, in words."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from handofftax.app.report.blocks import (
+    Aside,
+    Block,
+    Headline,
+    Paragraph,
+    ResultTable,
+    Verbatim,
+    cautions,
+    spaced,
+)
+from handofftax.app.report.numbers import amount, counted, money
+from handofftax.integrations.settings import AGENTS
+
+if TYPE_CHECKING:
+    from handofftax.core.estimates import Estimate
+    from handofftax.jobs.fit.results import (
+        AgentAdvice,
+        Restart,
+        Threshold,
+        ThresholdChoice,
+        Today,
+        TranscriptAdvice,
+    )
+
+
+def blocks(advice: TranscriptAdvice) -> list[Block]:
+    others = [each for each in advice.agents if each.agent != advice.agent]
+    leading = {each.agent: each for each in reversed(others)}.values()
+    return spaced(
+        [headline(advice)],
+        [Paragraph(words) for words in reasons(advice)],
+        _setting(advice),
+        [thresholds(advice)] * (len(advice.thresholds) > 1),
+        by_model(advice),
+        *(_setting(each) for each in leading),
+        [Aside(basis(advice))],
+        cautions(warning for warning in advice.warnings if warning.code != "cost_only"),
+    )
+
+
+def title(advice: AgentAdvice) -> str:
+    return AGENTS[advice.agent].title if advice.agent else "the agent"
+
+
+def headline(advice: AgentAdvice) -> Headline:
+    choice, size = advice.choice, advice.choice.policy.compact_at_tokens
+    if not choice.changes:
+        return Headline(f"Leave {title(advice)} as it is: no other threshold is clearly cheaper.")
+    action = (
+        f"Have {title(advice)} compact at {size:,} tokens"
+        if size
+        else f"Let {title(advice)} run without compacting"
+    )
+    return Headline(f"{action}: it saves {saving(choice.saving)} of the bill.")
+
+
+def reasons(advice: TranscriptAdvice) -> Iterator[str]:
+    today, choice = advice.today, advice.choice
+    now = (
+        f"compacts near {today.compact_at_tokens:,}"
+        if today.compact_at_tokens
+        else "never reached its threshold"
+    )
+    spent = f"Your {counted(advice.runs, 'run')} cost {cost(today)} under today's setting, which {now}."
+    if choice.changes:
+        more = choice.handoffs - today.compactions
+        spent += (
+            f" At this one they come to {cost(choice)}, with {counted(choice.handoffs, 'compaction')} "
+            f"in place of {today.compactions:,} ({abs(more):,} {'more' if more >= 0 else 'fewer'})."
+        )
+    yield spent
+    yield tax(advice.restart)
+    yield from (warning.message for warning in advice.warnings if warning.code == "cost_only")
+
+
+def tax(restart: Restart) -> str:
+    source = (
+        f"After the {counted(restart.compactions, 'compaction')} seen"
+        if restart.compactions
+        else "By default"
+    )
+    words = f"{source}, a run restarts at {amount(restart.tokens)} tokens"
+    words += f", with a summary of about {restart.note_tokens:,}."
+    reread, regrowth = restart.reread_tokens, restart.regrowth_tokens
+    if regrowth.value or reread.value:
+        words += f" It then reads {_tokens(reread)} again"
+        words += "." if reread == regrowth else f", and grows by {_tokens(regrowth)} more in all."
+    return words
+
+
+def _tokens(size: Estimate) -> str:
+    spread = "" if size.low == size.high else f" ({amount(size.low or 0)} to {amount(size.high or 0)})"
+    return amount(size.value) + spread
+
+
+def cost(bill: Today | ThresholdChoice | Threshold) -> str:
+    return (
+        f"{amount(bill.prompt_tokens + bill.output_tokens)} tokens" if bill.usd is None else money(bill.usd)
+    )
+
+
+def saving(share: Estimate) -> str:
+    low, high = (100 * (end or 0) for end in (share.low, share.high))
+    digits = int(max(abs(low), abs(high)) < 10)
+    spread = "" if high - low < 0.05 else f" ({low:z.{digits}f} to {high:z.{digits}f})"
+    return f"{100 * share.value:z.{digits}f}%{spread}"
+
+
+def row_saving(row: Threshold) -> str:
+    return "too low" if row.too_low else saving(row.estimate)
+
+
+def _setting(advice: AgentAdvice) -> Iterator[Block]:
+    if advice.setting and advice.choice.changes and advice.choice.policy.hands_off:
+        yield Paragraph(f"For {title(advice)}, put this in {advice.setting.place}:")
+        yield Verbatim(advice.setting.text.rstrip())
+
+
+def reachable(advice: AgentAdvice) -> list[Threshold]:
+    """Never compacting is left out where the runs would pass the window."""
+    at_highest = any(row.compact_at_tokens == advice.highest and row.handoffs for row in advice.thresholds)
+    return [row for row in advice.thresholds if row.compact_at_tokens or not at_highest]
+
+
+def thresholds(advice: AgentAdvice) -> ResultTable:
+    shown, chosen = reachable(advice), advice.choice.policy.compact_at_tokens
+    rows = [(_size(row.compact_at_tokens), f"{row.handoffs:,}", cost(row), row_saving(row)) for row in shown]
+    rows.append(("as recorded", f"{advice.today.compactions:,}", cost(advice.today), ""))
+    sizes = [row.compact_at_tokens for row in shown]
+    marked = sizes.index(chosen) if advice.choice.changes and chosen in sizes else len(shown)
+    return ResultTable(("Compacting at", "Compactions", "Bill", "Saving (95%)"), rows, marked, pointer=True)
+
+
+def by_model(advice: TranscriptAdvice) -> Iterator[Block]:
+    rows = [
+        (
+            f"{title(each)}, {each.model or 'all models'}",
+            f"{each.runs:,}",
+            _size(each.choice.policy.compact_at_tokens) if each.choice.changes else "as today",
+            f"{each.choice.handoffs - each.today.compactions:+,}",
+            saving(each.choice.saving),
+        )
+        for each in advice.agents
+    ]
+    if len(rows) > 1:
+        yield ResultTable(("Agent and model", "Runs", "Best at", "Compactions", "Saving (95%)"), rows)
+
+
+def basis(advice: TranscriptAdvice) -> str:
+    priced = f", at {advice.prices}" if advice.prices else ""
+    return (
+        f"From {counted(advice.calls, 'step')}{priced}. Brackets hold 95% intervals. Of thresholds that are "
+        "about equally cheap, the highest is advised."
+    )
+
+
+def quality_command(advice: TranscriptAdvice) -> str:
+    named = [each.model for each in advice.agents if each.agent == advice.agent and each.model]
+    model = named[0] if named else "openai/NAME"
+    if "/" not in model:
+        model = f"{'anthropic' if model.startswith('claude') else 'openai'}/{model}"
+    return shlex.join(
+        ["handofftax", "advise", *(advice.paths or ["PATH"]), "--model", model, "--budget", "5usd"]
+    )
+
+
+def _size(tokens: int | None) -> str:
+    return "never" if tokens is None else f"{tokens:,}"

@@ -1,0 +1,245 @@
+"""The threshold to use for each agent and model in some transcripts. It rests on the bill alone."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec import structs
+
+from handofftax.core.caveats import Caveat
+from handofftax.core.estimates import Estimate
+from handofftax.core.policy import ONE_AGENT, Policy
+from handofftax.core.prices import listed_window
+from handofftax.inference.bill import Calls, PromptCache, bill
+from handofftax.inference.plan.choice import SURE, Candidates
+from handofftax.inference.plan.thresholds import round_thresholds
+from handofftax.inference.profile import Flags
+from handofftax.integrations.settings import AGENTS, setting
+from handofftax.jobs.fit.restart import ENOUGH_COMPACTIONS
+from handofftax.jobs.fit.results import (
+    AgentAdvice,
+    AgentSetting,
+    LoadHistory,
+    ThresholdChoice,
+    Today,
+    TranscriptAdvice,
+)
+from handofftax.jobs.fit.savings import COST, HANDOFFS, OUTPUT, PROMPT, USD, Bills, Recording
+from handofftax.jobs.fit.tariffs import spellings
+
+EQUALLY_CHEAP = 0.02
+"""Of thresholds within this share of the cheapest bill, the highest is advised. It loses least history."""
+
+_THOUSANDS = (8, 12, 16, 20, 24, 32, 40, 48, 64, 80, 96, 112, 128, 144, 160, 200, 250, 300, 400, 600, 800)
+_CLAUDE_WINDOWS = (200_000, 1_000_000)
+_MOST_MODELS = 8
+_MOST_POINTS = 400
+_COST_ONLY = Caveat(
+    "cost_only",
+    "Quality was not measured. Transcripts show what compacting costs, not what it does to the work, and the "
+    "bills take each run to need the same steps.",
+)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    recording: Recording
+    window: int | None
+    limits: tuple[int, int]
+    """Of the thresholds that its agent can be set to, and that fit the window."""
+    bills: Bills
+
+
+def forecast(
+    recording: Recording, sizes: Sequence[int] = (), window: int | None = None, largest_load: float = 0
+) -> Forecast:
+    """`largest_load` is the longest prompt that was really sent, where that is not the recording's."""
+    largest_load = largest_load or recording.steps.peak
+    window = window or _window(recording, largest_load)
+    agent, peak = AGENTS.get(recording.agent), recording.uncompacted.loads.max()
+    lowest, highest = agent.limits(window) if agent and window else (agent.lowest if agent else 1, window)
+    limits = lowest, highest or round(largest_load)
+    if not sizes and agent:
+        rounds = {*(1000 * size for size in _THOUSANDS), limits[1], *[lowest] * (lowest > 1)}
+        sizes = [size for size in rounds if lowest <= size <= min(limits[1], peak - 1)]
+        sizes = [size for size in sizes if not recording.too_low(size)]
+    elif not sizes:
+        sizes = round_thresholds(recording.uncompacted, recording.tax.added.value)
+    return Forecast(recording, window, limits, recording.under([*sorted(set(sizes)), None]))
+
+
+def _window(recording: Recording, largest_load: float) -> int | None:
+    runs = recording.runs
+    if len(logged := runs.window[runs.window > 0]):
+        return round(float(np.median(logged)))
+    if recording.agent == "claude-code":
+        return _CLAUDE_WINDOWS[largest_load > _CLAUDE_WINDOWS[0]]
+    listed = next(filter(None, map(listed_window, spellings(_main_model(recording)))), 0)
+    return listed if listed >= largest_load else None
+
+
+def _main_model(recording: Recording) -> str:
+    return str(recording.runs.model.values[int(np.bincount(recording.runs.model.codes).argmax())])
+
+
+def advise_on(forecasts: Sequence[Forecast], caveats: Sequence[Caveat], seed: int) -> TranscriptAdvice:
+    """The first is the agent that the advice leads with."""
+    main, groups = forecasts[0], [list(_by_model(each, seed)) for each in forecasts]
+    return TranscriptAdvice(
+        **structs.asdict(groups[0][0]),
+        agents=[advice for group in groups for advice in group],
+        spending=_spending(main.recording),
+        typical_run=_typical_run(main.recording, groups[0][0].choice.policy.compact_at_tokens),
+        prices=main.recording.prices.sources,
+        warnings=[_COST_ONLY, *caveats],
+    )
+
+
+def _by_model(forecast: Forecast, seed: int) -> Iterator[AgentAdvice]:
+    """All of an agent's runs, and where it has several models, those in which each made most calls."""
+    steps = forecast.recording.steps
+    models, count = steps.runs.model, len(steps.firsts)
+    codes = np.arange(len(models.values))[np.argsort(-np.bincount(models.codes), kind="stable")][
+        :_MOST_MODELS
+    ]
+    calls = np.array([np.bincount(steps.run, models.codes == code, count) for code in codes])
+    owner = codes[calls.argmax(axis=0)]
+    found = [code for code in codes if (owner == code).any()]
+    alone = str(models.values[found[0]]) if len(models.values) == 1 else None
+    yield _advice(forecast, np.ones(count, bool), alone, seed)
+    for code in found if len(found) > 1 else ():
+        yield _advice(forecast, owner == code, str(models.values[code]), seed)
+
+
+def _advice(forecast: Forecast, runs: Flags, model: str | None, seed: int) -> AgentAdvice:
+    recording, bills = forecast.recording, forecast.bills.of_runs(runs)
+    today, draws = _today(recording, bills, runs), bills.draws(seed)
+    rows, (lowest, highest) = bills.thresholds(seed), forecast.limits
+    peak = recording.uncompacted.loads[runs[recording.steps.run]].max()
+    allowed = [
+        lowest <= size <= highest if size else peak <= highest for size in bills.sizes
+    ] & ~bills.too_low
+    # Today's setting is the last candidate, and stays unless another is surely and clearly cheaper.
+    shares = np.append(1 - bills.saving, 1.0)
+    candidates = Candidates(
+        log_rate=np.zeros((1, len(shares))),
+        cost=shares,
+        per_cost=True,
+        slack=EQUALLY_CHEAP,
+        preference=-np.arange(len(shares), dtype=float),
+    )
+    best = candidates.best(np.append(allowed & ((draws > 0).mean(axis=0) >= SURE), True))
+    draws = np.column_stack([draws, np.zeros(len(draws))])
+    lost = draws[:, np.append(allowed, True)].max(axis=1) - draws[:, best]
+    low, high = np.quantile(lost, [0.025, 0.975]).tolist()
+    changes = best < len(rows)
+    size = bills.sizes[best] if changes else today.compact_at_tokens
+    policy = (
+        Policy(compact_at_tokens=size, note_tokens=recording.tax.restart.note_tokens) if size else ONE_AGENT
+    )
+    row, calls = rows[best] if changes else None, int(recording.steps.depths[runs].sum())
+    handoffs = row.handoffs if row else today.compactions
+    return AgentAdvice(
+        agent=recording.agent or None,
+        model=model,
+        runs=int(runs.sum()),
+        calls=calls,
+        window=forecast.window,
+        today=today,
+        choice=ThresholdChoice(
+            policy=policy,
+            changes=changes,
+            chunk=round(calls / (handoffs + runs.sum())),
+            saving=Estimate(row.saving, row.saving_low, row.saving_high) if row else Estimate(0.0, 0.0, 0.0),
+            handoffs=handoffs,
+            prompt_tokens=(row or today).prompt_tokens,
+            output_tokens=(row or today).output_tokens,
+            usd=(row or today).usd,
+        ),
+        regret=Estimate(float(lost.mean()), min(low, float(lost.mean())), max(high, float(lost.mean()))),
+        restart=recording.tax.restart,
+        thresholds=rows,
+        highest=highest,
+        setting=_setting(recording, size, forecast.window, model),
+    )
+
+
+def _today(recording: Recording, bills: Bills, runs: Flags) -> Today:
+    steps, totals = recording.steps, bills.today.sum(axis=1)
+    cuts = steps.cuts[runs[steps.run[steps.cuts]] & ~steps.runs.manual[steps.cuts]]
+    stated = steps.runs.threshold[runs[steps.run] & (steps.runs.threshold > 0)]
+    between = steps.runs.load[cuts - 1] + (0 if recording.tax.handoff.late else steps.mean_growth / 4)
+    fired = stated if len(stated) else np.fmin(steps.runs.fired_at[cuts], between)
+    return Today(
+        compact_at_tokens=round(float(f"{np.median(fired):.3g}")) if len(fired) else None,
+        compactions=round(totals[HANDOFFS]),
+        prompt_tokens=round(totals[PROMPT]),
+        output_tokens=round(totals[OUTPUT]),
+        usd=float(totals[USD]) if bills.in_dollars else None,
+    )
+
+
+def _setting(
+    recording: Recording, size: int | None, window: int | None, model: str | None
+) -> AgentSetting | None:
+    agent = AGENTS.get(recording.agent)
+    if agent is None or (agent.needs_window and not (window or agent.usual_window)):
+        return None
+    made = setting(recording.agent, Policy(compact_at_tokens=size), window, model or _main_model(recording))
+    return AgentSetting(agent=recording.agent, text=made.text, place=agent.place)
+
+
+def _spending(recording: Recording) -> dict[str, float]:
+    """Shares of today's bill."""
+    runs, prices = recording.steps.runs, recording.prices
+    cached = np.nan_to_num(runs.cached)
+    whole, prompts = prices.as_logged(runs).usd, prices.as_logged(runs, output=False).usd
+    read = bill([Calls(cached, 0.0)], prices.tariff(runs.model, PromptCache(warm=cached))).usd
+    assert whole is not None
+    assert prompts is not None
+    assert read is not None
+    sent = np.where(recording.steps.plain, np.minimum(np.roll(runs.load, 1), runs.load), 0)
+    missed = np.maximum(sent - cached, 0) / np.maximum(runs.load - cached, 1)
+    fresh, total = prompts - read, recording.today[COST].sum()
+    parts = {
+        "cached_history": read.sum(),
+        "uncached_history": (fresh * missed).sum(),
+        "new_input": (fresh * (1 - missed)).sum(),
+        "output": (whole - prompts).sum(),
+        "summaries": max(total - whole.sum(), 0),
+    }
+    return {name: round(float(part / total), 6) for name, part in parts.items()} if total else {}
+
+
+def _typical_run(recording: Recording, size: int | None) -> LoadHistory:
+    """The run at which half of the bill is reached, from the cheapest up. Most runs cost little."""
+    steps, costs = recording.steps, recording.today[COST] * recording.steps.typical
+    order = np.argsort(costs)
+    run = order[np.searchsorted(np.cumsum(costs[order]), costs.sum() / 2)]
+    shown = np.unique(np.linspace(0, steps.depths[run] - 1, _MOST_POINTS).round().astype(int))
+    recorded, advised = (
+        loads[steps.firsts[run] + shown].round().astype(int).tolist()
+        for loads in (steps.runs.load, recording.replay(size).loads)
+    )
+    return LoadHistory(steps=(shown + 1).tolist(), recorded=recorded, advised=advised)
+
+
+def tax_caveats(forecast: Forecast) -> Iterator[Caveat]:
+    recording, bills = forecast.recording, forecast.bills
+    agent, restart, stated = AGENTS.get(recording.agent), recording.tax.restart, recording.stated
+    given = stated.restart_tokens is not None and stated.reread_tokens is not None
+    if restart.compactions < ENOUGH_COMPACTIONS and not given:
+        seen = {0: "No compaction was", 1: "Only one compaction was"}.get(restart.compactions)
+        usual = f"what is known of {agent.title}" if agent else "public runs of coding agents"
+        message = (
+            f"{seen or f'Only {restart.compactions} compactions were'} seen, so what one costs leans on "
+            f"{usual}, and the intervals are wider. If you know better, "
+            "give --restart-tokens and --reread-tokens."
+        )
+        yield Caveat("few_compactions", message)
+    if low := [size for size, too_low in zip(bills.sizes, bills.too_low, strict=True) if size and too_low]:
+        message = (
+            f"A threshold of {max(low):,} tokens or less leaves no room to work, since a run restarts near "
+            f"{recording.tax.restart_at(max(low)):,.0f}. No saving is claimed for it."
+        )
+        yield Caveat("too_low", message)

@@ -1,0 +1,74 @@
+"""What agents read again after a compaction, over what they read again anyway.
+
+A placebo cut is a step of the same run, at half the real cut's load or more, with no real cut near it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from handofftax.inference.profile import Floats
+from handofftax.inference.workload import REREAD_STEPS
+from handofftax.jobs.fit.steps import WATCHED_STEPS, Steps
+
+_PLACEBO_WEIGHT = 3
+"""The spread of placebo cuts counts as that of so many real ones, so that one real cut has an error too."""
+
+
+@dataclass(frozen=True)
+class Excess:
+    """Tokens a compaction."""
+
+    mean: float
+    variance: float
+    """Of that mean."""
+    cuts: int
+
+
+def excess_after_cuts(steps: Steps) -> tuple[Excess | None, Excess | None]:
+    """In what is fetched a second time, and in all growth. None where no cut has a placebo."""
+    if not len(steps.cuts):
+        return None, None
+    grown, places = np.cumsum(steps.growth), np.arange(len(steps.run))
+    return _excess(steps, _fetched_again(steps)), _excess(steps, grown[places + steps.steps_after] - grown)
+
+
+def _fetched_again(steps: Steps) -> Floats:
+    """For a cut before each step: what the watched steps then fetch that was in the history at the cut."""
+    results = steps.runs.results
+    order = np.lexsort((results.call, results.of, steps.run[results.call]))
+    call, of = results.call[order], results.of[order]
+    again = (np.diff(of) == 0) & (np.diff(steps.run[call]) == 0) & results.reads[order][1:]
+    earlier, call, tokens = call[:-1][again], call[1:][again], results.tokens[order][1:][again]
+    breaks = np.maximum.accumulate(np.where(steps.plain, 0, np.arange(len(steps.run))))
+    edges = np.zeros(len(steps.run) + 1)
+    np.add.at(edges, np.maximum.reduce([earlier, call - WATCHED_STEPS, breaks[call]]), tokens)
+    np.add.at(edges, call, -tokens)
+    return np.cumsum(edges)[:-1]
+
+
+def _excess(steps: Steps, watched: Floats) -> Excess | None:
+    """`watched` is, for a cut before each step, the total over the steps that follow it."""
+    following, load = steps.steps_after, steps.runs.load
+    rate = watched / np.maximum(following, 1)
+    far = ~steps.after_a_cut & ~steps.runs.compacted & (following > 0)
+    anywhere = np.flatnonzero(far & (following >= following[far].max(initial=0)))
+    if not len(anywhere):
+        return None
+    usual, rows = rate[anywhere].mean(), []
+    for cut in steps.cuts[following[steps.cuts] > 0]:
+        first = steps.firsts[steps.run[cut]]
+        own = slice(first, first + steps.depths[steps.run[cut]])
+        placebos = rate[own][far[own] & (following[own] >= following[cut]) & (load[own] >= load[cut - 1] / 2)]
+        expected = following[cut] * (placebos.mean() if len(placebos) else usual)
+        rows.append((watched[cut] - expected, min(following[cut] / REREAD_STEPS, 1), steps.run[cut]))
+    if not rows:
+        return None
+    excess, exposure, run = np.array(rows).T
+    mean, count = excess.sum() / exposure.sum(), len(rows)
+    # The cuts of one run share their placebos, and so their errors.
+    by_run = np.bincount(np.unique(run, return_inverse=True)[1], excess - mean * exposure)
+    # A real cut and its placebos each bring an error.
+    anyway = 2 * watched[anywhere].var() * count / len(by_run)
+    spread = ((by_run**2).sum() + _PLACEBO_WEIGHT * anyway) / (len(by_run) - 1 + _PLACEBO_WEIGHT)
+    return Excess(float(mean), float(spread * len(by_run) / exposure.sum() ** 2), count)
