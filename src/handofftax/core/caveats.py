@@ -15,7 +15,6 @@ if TYPE_CHECKING:
         "billed_past_cap",  # The server bills reasoning outside the output cap.
         "borrowed",  # The curve and the workload come from different sources.
         "budget",  # The budget ended a trial early.
-        "cache_unpriced",  # The prices given have no cache rate, so cached tokens are billed in full.
         "cached_counted_twice",  # The server seems to count cached tokens twice.
         "cap_ignored",  # The server wrote past the output cap.
         "capped",  # Many replies were cut off by the output cap.

@@ -24,7 +24,7 @@ from handofftax.jobs.fit.results import (
     Today,
     TranscriptAdvice,
 )
-from handofftax.jobs.fit.savings import COST, HANDOFFS, OUTPUT, PROMPT, USD, Bills, Recording
+from handofftax.jobs.fit.savings import COST, HANDOFFS, OUTPUT, PROMPT, USD, AgentRuns, Bills
 from handofftax.jobs.fit.tariffs import spellings
 
 EQUALLY_CHEAP = 0.02
@@ -43,7 +43,7 @@ _COST_ONLY = Caveat(
 
 @dataclass(frozen=True)
 class Forecast:
-    recording: Recording
+    recording: AgentRuns
     window: int | None
     limits: tuple[int, int]
     """Of the thresholds that its agent can be set to, and that fit the window."""
@@ -51,7 +51,7 @@ class Forecast:
 
 
 def forecast(
-    recording: Recording, sizes: Sequence[int] = (), window: int | None = None, largest_load: float = 0
+    recording: AgentRuns, sizes: Sequence[int] = (), window: int | None = None, largest_load: float = 0
 ) -> Forecast:
     """`largest_load` is the longest prompt that was really sent, where that is not the recording's."""
     largest_load = largest_load or recording.steps.peak
@@ -68,7 +68,7 @@ def forecast(
     return Forecast(recording, window, limits, recording.under([*sorted(set(sizes)), None]))
 
 
-def _window(recording: Recording, largest_load: float) -> int | None:
+def _window(recording: AgentRuns, largest_load: float) -> int | None:
     runs = recording.runs
     if len(logged := runs.window[runs.window > 0]):
         return round(float(np.median(logged)))
@@ -78,7 +78,7 @@ def _window(recording: Recording, largest_load: float) -> int | None:
     return listed if listed >= largest_load else None
 
 
-def _main_model(recording: Recording) -> str:
+def _main_model(recording: AgentRuns) -> str:
     return str(recording.runs.model.values[int(np.bincount(recording.runs.model.codes).argmax())])
 
 
@@ -164,7 +164,7 @@ def _advice(forecast: Forecast, runs: Flags, model: str | None, seed: int) -> Ag
     )
 
 
-def _today(recording: Recording, bills: Bills, runs: Flags) -> Today:
+def _today(recording: AgentRuns, bills: Bills, runs: Flags) -> Today:
     steps, totals = recording.steps, bills.today.sum(axis=1)
     cuts = steps.cuts[runs[steps.run[steps.cuts]] & ~steps.runs.manual[steps.cuts]]
     stated = steps.runs.threshold[runs[steps.run] & (steps.runs.threshold > 0)]
@@ -180,7 +180,7 @@ def _today(recording: Recording, bills: Bills, runs: Flags) -> Today:
 
 
 def _setting(
-    recording: Recording, size: int | None, window: int | None, model: str | None
+    recording: AgentRuns, size: int | None, window: int | None, model: str | None
 ) -> AgentSetting | None:
     agent = AGENTS.get(recording.agent)
     if agent is None or (agent.needs_window and not (window or agent.usual_window)):
@@ -189,7 +189,7 @@ def _setting(
     return AgentSetting(agent=recording.agent, text=made.text, place=agent.place)
 
 
-def _spending(recording: Recording) -> dict[str, float]:
+def _spending(recording: AgentRuns) -> dict[str, float]:
     """Shares of today's bill."""
     runs, prices = recording.steps.runs, recording.prices
     cached = np.nan_to_num(runs.cached)
@@ -211,7 +211,7 @@ def _spending(recording: Recording) -> dict[str, float]:
     return {name: round(float(part / total), 6) for name, part in parts.items()} if total else {}
 
 
-def _typical_run(recording: Recording, size: int | None) -> LoadHistory:
+def _typical_run(recording: AgentRuns, size: int | None) -> LoadHistory:
     """The run at which half of the bill is reached, from the cheapest up. Most runs cost little."""
     steps, costs = recording.steps, recording.today[COST] * recording.steps.typical
     order = np.argsort(costs)

@@ -38,7 +38,7 @@ def _fetched_again(steps: Steps) -> Floats:
     results = steps.runs.results
     order = np.lexsort((results.call, results.of, steps.run[results.call]))
     call, of = results.call[order], results.of[order]
-    again = (np.diff(of) == 0) & (np.diff(steps.run[call]) == 0) & results.reads[order][1:]
+    again = (np.diff(of) == 0) & (np.diff(steps.run[call]) == 0) & (results.reads[order] & (of != 0))[1:]
     earlier, call, tokens = call[:-1][again], call[1:][again], results.tokens[order][1:][again]
     breaks = np.maximum.accumulate(np.where(steps.plain, 0, np.arange(len(steps.run))))
     edges = np.zeros(len(steps.run) + 1)

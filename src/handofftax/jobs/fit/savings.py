@@ -29,7 +29,7 @@ _MOST_CLUSTERS = 2000
 
 
 @dataclass(frozen=True, eq=False)
-class Recording:
+class AgentRuns:
     """All that one coding agent did, or all the calls of unknown agents."""
 
     agent: str

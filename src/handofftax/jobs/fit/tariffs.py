@@ -82,13 +82,8 @@ def price_list_for(runs: Runs, given: Prices | None) -> tuple[PriceList, list[Ca
             f"No price is known for {listed(unpriced, 3)}, so {effect}.{weighed} Give one with --prices."
         )
         caveats.append(Caveat("no_price", message))
-    if given and given.cache_read is None and any_cached:
-        message = (
-            "These prices have no cache rate, so cached tokens were billed in full. That overstates the bill "
-            f"and the savings. Add the rates, as --prices input={given.input:g},output={given.output:g},"
-            f"cache_read={given.input / 10:g},cache_write={given.input * 1.25:g}."
-        )
-        caveats.append(Caveat("cache_unpriced", message))
+    if given and any_cached:
+        caveats += given.cache_caveats
     return prices, caveats
 
 

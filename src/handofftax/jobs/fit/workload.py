@@ -14,7 +14,7 @@ from handofftax.jobs.fit.advice import advise_on, forecast, tax_caveats
 from handofftax.jobs.fit.parts import FitParts, as_lists
 from handofftax.jobs.fit.restart import StatedTax
 from handofftax.jobs.fit.results import FitResult, ShownRun, TranscriptAdvice, WorkloadSummary
-from handofftax.jobs.fit.savings import COST, Bills, Recording
+from handofftax.jobs.fit.savings import COST, AgentRuns, Bills
 from handofftax.jobs.fit.steps import Steps
 from handofftax.jobs.fit.tariffs import PriceList, price_list_for
 
@@ -37,7 +37,7 @@ def add_workload(fit: FitResult, parts: FitParts, runs: Runs, asked: Replaying) 
     """`parts` gains the runs of the agent that spent most, as they would have grown, and the advice."""
     prices, caveats = price_list_for(runs, parts.prices)
     stated = StatedTax(asked.restart_tokens, asked.reread_tokens, parts.note_tokens)
-    recordings = [Recording(agent, own, prices, stated) for agent, own in _by_agent(runs, asked.agent)]
+    recordings = [AgentRuns(agent, own, prices, stated) for agent, own in _by_agent(runs, asked.agent)]
     recordings.sort(key=lambda recording: -recording.today[COST].sum())
     forecasts = [forecast(recording, parts.thresholds, asked.window) for recording in recordings]
     main, sizes = recordings[0], forecasts[0].bills.sizes
@@ -69,7 +69,7 @@ def advise_on_loads(parts: FitParts, workload: WorkloadSummary, agent: str) -> T
         model=Column.constant(next(iter(workload.models), ""), len(sent)),
     )
     prices, _ = price_list_for(runs, parts.prices)
-    recorded = Recording(agent, runs, prices, StatedTax(note_tokens=parts.note_tokens))
+    recorded = AgentRuns(agent, runs, prices, StatedTax(note_tokens=parts.note_tokens))
     made = forecast(recorded, parts.thresholds, largest_load=workload.max_load)
     if workload.compactions:
         today = recorded.under([workload.max_load]).usual[:, 0]
