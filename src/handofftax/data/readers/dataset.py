@@ -57,6 +57,18 @@ def _has_score(table: Table, name: str) -> bool:
     )
 
 
+def _no_outcome(table: Table) -> BadInput:
+    gold, reply = (next(filter(table.columns.get, known), None) for known in (names.GOLD, names.REPLY))
+    if gold and reply:
+        problem = f"is not graded. Grade `{reply}` against `{gold}` first, in a column `correct`."
+    else:
+        problem = (
+            "has no column that was recognised as an outcome, nor the calls of conversations. Name one with "
+            f"--success, --failure or --conversation. Its columns are {listed(table.columns)}."
+        )
+    return BadInput(f"{table.name} {problem}", "no_outcome")
+
+
 class _Gathering:
     def __init__(self, request: ReadOptions) -> None:
         self.request, self.data = request, Dataset(may_compare_files="arm" not in request.columns)
@@ -230,12 +242,7 @@ class _Gathering:
             self.trials += [trials] if len(trials) else []
             data.outcomes_of_runs |= bool(its_runs or reading.calls or reading.format == "scores")
         elif not its_runs and not reading.calls and not reading.is_transcript:
-            message = (
-                f"{table.name} has no column that was recognised as an outcome, nor the calls of "
-                "conversations. Name one with --success, --failure or --conversation. Its columns are "
-                f"{listed(table.columns)}."
-            )
-            self._skip_or_raise(table.name, BadInput(message, "no_outcome"))
+            self._skip_or_raise(table.name, _no_outcome(table))
             return
         if is_log:
             # A log's other columns are this package's own, and would mean nothing to the user.

@@ -40,13 +40,19 @@ THINKING = _names(
 PROBLEM = _names(
     "problem problem_id problem_num task_id instance_id question_id custom_id case case_id item item_id "
     "example_id doc_id qid prompt_id test_id episode id prefix"
+) + tuple(
+    f"{thing}_{number}"
+    for thing in _names("problem question task puzzle query challenge exercise scenario example")
+    for number in _names("id idx index number name")
 )
 SAMPLE = _names("sample trial epoch repeat repetition attempt sample_index sample_idx sample_id seed")
 ANSWER = _names("predicted_answer extracted_answer model_answer prediction predicted answer")
+GOLD = _names("gold_answer target gold reference expected")
+REPLY = ANSWER + _names("output response completion generation")
 MODEL = _names("model model_name model_id")
 ARM = _names("arm strategy condition variant treatment policy")
 BASELINES = _names("raw baseline control full full_history none single default")
-COST = _names("cost cost_usd usd total_cost")
+COST = _names("cost cost_usd usd avg_cost mean_cost total_cost total_cost_usd")
 NOTE_COST = _names("summary_cost note_cost compaction_cost")
 HANDOFFS = _names("handoffs summary_count compactions")
 TURNS = _names("turns turn_count n_turns num_turns steps n_steps num_steps")

@@ -10,7 +10,6 @@ from handofftax.data.files.rows import Record
 from handofftax.data.readers import names
 from handofftax.data.readers.fields import as_list, as_object, as_text
 
-_GOLD = ("gold_answer", "target", "gold", "reference", "expected")
 _ANSWERS = ("all_answers", "answers", "predictions", "samples")
 
 
@@ -27,7 +26,22 @@ def unwrapped(document: Json) -> list[Json]:
             return [{name: cells.get(row) for name, cells in document.items()} for row in values[0]]
     elif values and all(isinstance(value, dict) and _has_outcome(value) for value in values):
         return [{"id": key} | value for key, value in document.items()]
-    return max(_lists(document), key=len, default=None) or [document]
+    return max(_lists(document), key=len, default=None) or _by_problem(document) or [document]
+
+
+def _by_problem(document: Json) -> list[Json]:
+    """`{"scored": {"p1": [true, false], ...}, "answer": {"p1": ["4", "5"], ...}}`, or the first alone."""
+    parts = {"correct": document} | {name: part for name, part in document.items() if isinstance(part, dict)}
+    parts = {
+        name: part for name, part in parts.items() if part and all(isinstance(v, list) for v in part.values())
+    }
+    graded = [name for name, part in parts.items() if {type(x) for v in part.values() for x in v} == {bool}]
+    graded = [name for name in graded if field_name(name) in names.OUTCOMES] or graded
+    if len(graded) != 1:
+        return []
+    if field_name(graded[0]) not in names.OUTCOMES:
+        parts["correct"] = parts[graded[0]]
+    return [{"problem": id} | {name: part.get(id) for name, part in parts.items()} for id in parts[graded[0]]]
 
 
 def one_row_a_trial(records: Iterator[Record]) -> Iterable[Record]:
@@ -38,7 +52,7 @@ def one_row_a_trial(records: Iterator[Record]) -> Iterable[Record]:
     if outcomes := [key for key in row if field_name(key) in names.OUTCOMES]:
         key = min(outcomes, key=lambda key: field_name(key) not in names.SUCCESS + names.FAILURE)
         return _from_lists(records, key) if isinstance(row[key], list) else records
-    gold = next((key for key in row if field_name(key) in _GOLD), None)
+    gold = next((key for key in row if field_name(key) in names.GOLD), None)
     for key, value in row.items():
         if any(map(_has_outcome, objects(value))):
             return _from_objects(records, key)

@@ -21,6 +21,7 @@ MOST_TRIALS = 10**9 - 1
 NUMBERS = ("load", "output", "cost", "note_cost", "handoffs", "turns")
 LABELS = ("file", "problem", "sample", "step", "answer", "model", "arm", "thinking")
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|average|mean|overall):?")
+_SUM = re.compile(r"(^|[._])(total|sum)(_|$)")
 _SERVER_COUNT = re.compile(r"(prompt|input)_token")
 
 
@@ -30,7 +31,7 @@ class Trials:
     count: Floats
     """The trials that each row stands for."""
     numbers: dict[str, Floats]
-    """By the parts in NUMBERS; NaN where unknown."""
+    """By the parts in NUMBERS, for one trial; NaN where unknown."""
     labels: dict[str, Column]
     """By the parts in LABELS; empty text where unknown."""
 
@@ -109,6 +110,9 @@ def read_trials(
         part: np.where(np.abs(v) > MOST_TOKENS, np.nan, v) if part in chosen else v
         for part, v in numbers.items()
     }
+    for part in numbers.keys() & chosen.keys():
+        if _SUM.search(chosen[part]) and part != "handoffs":
+            numbers[part] = numbers[part] / np.maximum(count, 1)
     numbers["load"] = read_loads(table, chosen["load"]) if "load" in chosen else unknown
     for part in filter(chosen.__contains__, NUMBERS):
         fate = "kept off the curve" if part == "load" else "read without it"

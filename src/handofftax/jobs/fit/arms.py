@@ -82,8 +82,8 @@ def add_arms(fit: FitResult, trials: Trials, baseline: str | None) -> None:
                 observations=int(count.sum()),
                 failures=int(failures.sum()),
                 success=Estimate(1 - failure.value, 1 - (failure.high or 0), 1 - (failure.low or 0)),
-                cost=_mean(trials.numbers["cost"][rows]),
-                note_cost=_mean(trials.numbers["note_cost"][rows]),
+                cost=_mean(trials.numbers["cost"][rows], count),
+                note_cost=_mean(trials.numbers["note_cost"][rows], count),
                 handed_off=None if np.isnan(handoffs).all() else int(count[handoffs > 0].sum()),
             )
         )
@@ -111,8 +111,9 @@ def _baseline_of(arms: list[str], given: str | None) -> str | None:
     return next(usual, arms[0])
 
 
-def _mean(values: Floats) -> float | None:
-    return None if np.isnan(values).all() else float(np.nanmean(values))
+def _mean(values: Floats, trials: Floats) -> float | None:
+    known = ~np.isnan(values)
+    return float(np.average(values[known], weights=trials[known])) if known.any() else None
 
 
 def _caveats(fit: FitResult) -> list[Caveat]:
