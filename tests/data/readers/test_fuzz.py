@@ -9,7 +9,8 @@ import pytest
 
 from handofftax import BadInput, Policy, fit
 from handofftax.data import files
-from tests.data.readers import samples, test_tables
+from handofftax.data.readers.replayable import read_recordings
+from tests.data.readers import samples, sessions, test_tables
 from tests.data.readers.samples import write
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "25"))
@@ -19,6 +20,7 @@ WIDE = "problem,sample,model,arm,budget,load,answer,correct,cost,output_tokens\n
 )
 SEEDS = {
     **samples.TWO_CALLS,
+    **sessions.ONE_JOB,
     "harness.jsonl": samples.lm_eval(),
     "promptfoo.json": samples.promptfoo(),
     "wide.csv": WIDE,
@@ -111,6 +113,8 @@ def test_a_damaged_file_is_read_or_refused_clearly(tmp_path, name):
     # Each Parquet file costs a process. Seed 215 gives one on which polars aborts.
     for seed in [*range(ROUNDS // 12), 215] if name.endswith("parquet") else range(ROUNDS):
         path = damaged(tmp_path, name, content, random.Random(f"{name}{seed}"))
+        if name in sessions.ONE_JOB:
+            assert all(recording.messages for recording in read_recordings([path])), seed
         try:
             found = fit(path, prices="1,2")
         except BadInput as error:

@@ -207,3 +207,31 @@ def test_the_thinking_curve_is_in_order_of_budget(tmp_path):
     assert [(point.budget, point.failure.value) for point in sized.thinking] == [(512, 0.6), (8000, 0.2)]
     named = fit(write(tmp_path, "b.csv", "effort,n,correct\nHigh,10,9\nlow,10,4\nmedium,10,7\n"))
     assert [point.budget for point in named.thinking] == ["low", "medium", "high"]
+
+
+def test_a_total_cost_is_shared_among_a_rows_trials(tmp_path):
+    path = write(tmp_path, "t.csv", "model,correct,total,totalCost\nbig,9,10,2\nbig,4,30,18\ntiny,6,10,0.2\n")
+    assert [arm.cost for arm in fit(path).arms] == pytest.approx([0.5, 0.02])
+
+
+def test_samples_keyed_by_problem(tmp_path):
+    scored = {"a": [True] * 3, "b": [False] * 3, "c": [True, False, True], "d": [False, False, True]}
+    texts = {problem: ["1", "2", "1"] for problem in scored}
+    path = write(tmp_path, "t.json", {"generations": texts, "scored": scored, "pass_at_1": 50.0})
+    for found in (fit(path), fit(path, success="scored"), fit(write(tmp_path, "bare.json", scored))):
+        assert (found.observations, found.failures, found.samples.never_right) == (12, 6, 1)
+
+
+def test_tokens_that_differ_among_a_puzzles_samples_are_no_load(tmp_path):
+    rows = [
+        {"puzzleId": f"p{n // 2}", "correct": n % 2 == 1, "tokens": 50 + n + 6000 * (n % 2)}
+        for n in range(12)
+    ]
+    found = fit(write(tmp_path, "t.json", {"runs": rows}))
+    assert (found.curve, found.columns["problem"], found.columns["output"]) == ([], "puzzle_id", "tokens")
+
+
+def test_answers_that_are_not_graded_are_to_be_graded_first(tmp_path):
+    write(tmp_path, "qa_4k.csv", ",target,output\n0,porch,porch\n1,shed,attic\n")
+    with pytest.raises(BadInput, match="Grade `output` against `target` first"):
+        fit(tmp_path)

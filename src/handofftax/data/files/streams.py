@@ -3,12 +3,13 @@
 import codecs
 import gzip
 import io
+import json
 import zlib
 from collections import Counter
-from collections.abc import Collection, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -16,7 +17,10 @@ from handofftax.core.errors import BadInput
 from handofftax.data.files import archives, limits
 from handofftax.data.files.documents import parse_json
 
+T = TypeVar("T")
+
 _BUFFER = 1 << 18
+_GZIP_BUFFER = 1 << 16
 _REMARKS = (b"//", b"#", b"```")
 _UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
 
@@ -24,11 +28,11 @@ _UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
 def lines_of(path: Path, left_out: Counter[str]) -> Generator[bytes, None, None]:
     """A file's lines, with gzip undone. Where it is damaged they end, and that is counted."""
     try:
-        with path.open("rb", buffering=_BUFFER) as file:
+        with io.BufferedReader(io.FileIO(path), _BUFFER) as file:
             if not file.peek(2).startswith(b"\x1f\x8b"):
                 yield from iter(partial(file.readline, limits.MAX_LINE), b"")
                 return
-            plain, size = io.BufferedReader(gzip.GzipFile(fileobj=file)), 0
+            plain, size = io.BufferedReader(gzip.GzipFile(fileobj=file), _GZIP_BUFFER), 0
             while line := plain.readline(limits.MAX_LINE):
                 size += len(line)
                 if size >= limits.FREE_EXPANSION and size > limits.MAX_EXPANSION * file.tell():
@@ -38,25 +42,39 @@ def lines_of(path: Path, left_out: Counter[str]) -> Generator[bytes, None, None]
         left_out["ends of damaged files"] += 1
 
 
-def json_objects(
-    lines: Iterable[bytes], fields: Collection[str], left_out: Counter[str]
-) -> Iterator[dict[str, Any]]:
-    """Each line's object. Given `fields`, the others are skipped without being decoded."""
-    decode = _decoder(tuple(fields)).decode
+def json_objects(lines: Iterable[bytes], kind: type[T], left_out: Counter[str]) -> Iterator[T]:
+    """Each line's object, as a `dict`, or as a `Struct`, which skips the fields that it lacks."""
+    decode = _decoder(kind).decode
     for line in lines:
         try:
             yield decode(line)
         except _UNREADABLE:
-            if (value := json_object(line)) is not None:
-                yield value
-            elif line.strip() and not line.startswith(_REMARKS):
-                left_out["damaged lines" if line.endswith(b"\n") else "last lines that were cut off"] += 1
+            try:
+                yield decode(as_line(json_object(line)))
+            except _UNREADABLE:
+                if line.strip() and not line.startswith(_REMARKS):
+                    left_out["damaged lines" if line.endswith(b"\n") else "last lines that were cut off"] += 1
+
+
+def as_line(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value) + b"\n"
+    except (msgspec.MsgspecError, ValueError, TypeError):
+        return json.dumps(value, ensure_ascii=False, default=str).encode(errors="replace") + b"\n"
+
+
+def unpacked(raw: msgspec.Raw) -> Any:
+    """A field that was skipped. Only now are its bytes checked."""
+    try:
+        return _decoder(Any).decode(str(raw, errors="replace"))
+    except _UNREADABLE:
+        return None
 
 
 def json_object(line: bytes) -> dict[str, Any] | None:
     """None if it holds none. Half of an emoji, which a clipped text may end in, is let through."""
     try:
-        value = _decoder(()).decode(line)
+        value = _decoder(dict).decode(line)
     except _UNREADABLE:
         line = line.removeprefix(codecs.BOM_UTF8).strip()
         try:
@@ -67,6 +85,5 @@ def json_object(line: bytes) -> dict[str, Any] | None:
 
 
 @cache
-def _decoder(fields: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
-    define: Any = TypedDict
-    return msgspec.json.Decoder(define("Line", dict.fromkeys(fields, Any), total=False) if fields else dict)
+def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind, strict=False)

@@ -8,6 +8,7 @@ import numpy as np
 
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
+from handofftax.core.garbage import collected_after
 from handofftax.core.numbers import DecimalMark
 from handofftax.data.files import field_name
 from handofftax.data.files import table as tables
@@ -47,6 +48,7 @@ class Dataset:
     warnings: list[Caveat] = field(default_factory=list)
 
 
+@collected_after(10**9)
 def read_dataset(paths: Sequence[PathLike], request: ReadOptions) -> Dataset:
     return _Gathering(request).read(paths)
 
@@ -142,9 +144,11 @@ class _Gathering:
             self.data.left_out.update(reading.left_out)
             self.data.warnings += reading.warnings
             read.append((reading, replace(table, decimal_mark=self.request.decimal_mark)))
-        # The shell turns `sessions/*` into many names, and one damaged file among them stops nothing either.
+        # The shell turns `sessions/*` into many names, and a damaged or stray one among them stops nothing.
         if sum(reading.is_transcript for reading, _ in read) > 1:
-            self.in_folders |= {path for path, error in unread.items() if error.code != "no_file"}
+            self.in_folders = {
+                path for path, _ in files if path not in unread or unread[path].code != "no_file"
+            }
         for path, problem in unread.items():
             self._skip_or_raise(path, problem)
         return read

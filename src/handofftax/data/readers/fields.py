@@ -41,12 +41,9 @@ def as_time(value: Any) -> float:
     """Seconds since 1970, from ISO 8601 or from a count of seconds, milli-, micro- or nanoseconds."""
     if isinstance(value, str):
         try:
-            value = float(value)
+            value = datetime.fromisoformat(value.strip()) if "-" in value or ":" in value else float(value)
         except ValueError:
-            try:
-                value = datetime.fromisoformat(value.strip())
-            except ValueError:
-                return 0.0
+            return 0.0
     if isinstance(value, datetime):
         return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
     if not isinstance(value, int | float) or not 0 <= value < 1e30:

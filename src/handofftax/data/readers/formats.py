@@ -19,7 +19,7 @@ from handofftax.data.files.documents import is_json, json_values
 from handofftax.data.files.limits import MAX_NESTING
 from handofftax.data.files.rows import Record, json_records, open_grid
 from handofftax.data.files.source import FileContent, PathLike, load
-from handofftax.data.files.streams import json_object, json_objects, lines_of
+from handofftax.data.files.streams import as_line, json_object, json_objects, lines_of
 from handofftax.data.files.table import Table
 from handofftax.data.readers import evals, exporters, inspect_log, names, nested
 from handofftax.data.readers.records import Reading
@@ -54,17 +54,15 @@ _RECORDS_TO_TELL_BY = 200
 class Format(NamedTuple):
     name: str
     matches: Callable[[Json], bool]
-    read: Callable[[Iterable[Json], Reading], None]
-    fields: tuple[str, ...] = ()
-    """If given, the only ones of a line that its reader needs."""
+    read: Callable[[Iterable[Any], Reading], None]
+    line: type = dict
+    """What its reader takes each record as."""
 
 
 TRANSCRIPTS = (
-    Format(claude_code.FORMAT, claude_code.matches, claude_code.read, claude_code.FIELDS),
-    *(
-        Format(own.FORMAT, own.matches, own.read)
-        for own in (codex, opencode, pi, gemini_cli, atif, openhands)
-    ),
+    Format(claude_code.FORMAT, claude_code.matches, claude_code.read, claude_code.Entry),
+    Format(codex.FORMAT, codex.matches, codex.read, codex.Entry),
+    *(Format(own.FORMAT, own.matches, own.read) for own in (opencode, pi, gemini_cli, atif, openhands)),
     Format("mini-swe-agent", conversations.is_mini_swe_agent, conversations.read_mini_swe_agent),
     Format("SWE-agent", conversations.is_swe_agent, conversations.read_swe_agent),
     Format("tau2-bench", conversations.is_tau2, conversations.read_tau2),
@@ -176,7 +174,7 @@ def _streamed(lines: Iterator[bytes], reading: Reading) -> bool:
     if known is None or known not in TRANSCRIPTS:
         return False
     reading.format, reading.is_transcript = known.name, True
-    known.read(json_objects(chain(head, lines), known.fields, reading.left_out), reading)
+    known.read(json_objects(chain(head, lines), known.line, reading.left_out), reading)
     calls = tuple((call.key, call.time, call.usage) for call in reading.calls)
     reading.digest = (hash(tuple(head)), hash(calls), hash(repr(reading.outcomes)))
     return True
@@ -228,7 +226,10 @@ def _read_records(records: Iterator[Record], reading: Reading) -> Table:
     records = chain(head, records)
     if known := _format_of([record for _, record in head]):
         reading.format, reading.is_transcript = known.name, known in TRANSCRIPTS
-        known.read((record for _, record in records), reading)
+        values: Iterable[Any] = (record for _, record in records)
+        if known.line is not dict:
+            values = json_objects(map(as_line, values), known.line, reading.left_out)
+        known.read(values, reading)
         return tables.from_records(reading.outcomes, reading.name)
     reading.format = "table"
     return tables.from_records(nested.one_row_a_trial(records), reading.name)

@@ -39,7 +39,8 @@ def read_recordings(paths: Sequence[PathLike]) -> Iterator[Recording]:
 
 def _survey(paths: Sequence[PathLike]) -> tuple[list[str], dict[str, bool]]:
     """The transcripts, in the order in which they claim shared turns, and the outcomes beside them."""
-    files, outcomes = {}, {}
+    files = {}
+    outcomes: dict[str, bool] = {}
     for path, _ in formats.expand(paths):
         with suppress(BadInput):
             reading, table = formats.read(path)

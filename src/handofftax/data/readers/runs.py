@@ -117,7 +117,8 @@ class Runs:
         }
         columns: dict[str, Any] = {each.name: blank[str(each.type)] for each in fields(cls)}
         columns |= dict.fromkeys(("output", "cache_written", "cache_written_1h", "visible_output"), 0 * load)
-        return cls(**columns | {"starts": starts, "load": load} | known)
+        columns.update(starts=starts, load=load, **known)
+        return cls(**columns)
 
     @classmethod
     def joined(cls, parts: Sequence[Runs]) -> Runs:

@@ -1,20 +1,74 @@
 """Claude Code's transcripts, and what it prints with `--output-format stream-json`."""
 
 from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Raw, Struct, field
 
 from handofftax.core.messages import estimate_tokens
-from handofftax.core.wire.content import Json, objects, shown_in, string
+from handofftax.core.usage import Count, Usage
+from handofftax.core.wire.content import THINKING, Json, shown_in
 from handofftax.core.wire.usage import as_count, decode_extra, decode_usage
-from handofftax.data.readers.fields import as_object, as_text, as_time, first
+from handofftax.data.files.streams import unpacked
+from handofftax.data.readers.fields import as_object, as_time, first
 from handofftax.data.readers.records import Compaction, Reading
-from handofftax.data.readers.transcripts.thread import Thread
+from handofftax.data.readers.transcripts.thread import NOTHING, Thread
 
 FORMAT = "Claude Code"
-FIELDS = (
-    *("type", "subtype", "message", "timestamp", "cwd", "sessionId", "session_id", "requestId"),
-    *("uuid", "parentUuid", "isSidechain", "agentId", "parent_tool_use_id", "isApiErrorMessage"),
-    *("isCompactSummary", "compactMetadata", "compact_metadata"),
-)
+
+
+class _Block(Struct, gc=False):
+    type: str = "text"
+    text: Raw = NOTHING
+    thinking: Raw = NOTHING
+    id: str = ""
+    name: str = ""
+    input: Any = None
+    tool_use_id: str = ""
+    content: Raw = NOTHING
+    is_error: bool | None = None
+
+
+class _Writes(Struct, gc=False):
+    ephemeral_1h_input_tokens: Count | None = None
+
+
+class _Counts(Struct, gc=False):
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    cache_read_input_tokens: Count | None = None
+    cache_creation_input_tokens: Count | None = None
+    cache_creation: _Writes | None = None
+    iterations: list[Raw] | None = None
+
+
+class _Message(Struct, gc=False):
+    id: str | None = None
+    model: str | None = None
+    usage: _Counts | None = None
+    content: list[_Block] | str | None = None
+
+
+class Entry(Struct, gc=False, rename="camel"):
+    """A line. Gigabytes of them are read, so all else is skipped, and so is text until it is wanted."""
+
+    type: str = ""
+    subtype: str | None = None
+    message: _Message | str | None = None
+    timestamp: Any = None
+    cwd: str | None = None
+    session_id: str | None = None
+    request_id: str | None = None
+    uuid: str | None = None
+    parent_uuid: str | None = None
+    agent_id: str | None = None
+    is_sidechain: bool | None = None
+    is_api_error_message: bool | None = None
+    is_compact_summary: bool | None = None
+    compact_metadata: Any = None
+    printed_session_id: str | None = field(default=None, name="session_id")
+    printed_agent_id: str | None = field(default=None, name="parent_tool_use_id")
+    printed_compact_metadata: Any = field(default=None, name="compact_metadata")
 
 
 def matches(value: Json) -> bool:
@@ -25,31 +79,28 @@ def matches(value: Json) -> bool:
     return {"parentUuid", "sessionId", "isSidechain"} <= value.keys()
 
 
-def read(values: Iterable[Json], into: Reading) -> None:
+def read(entries: Iterable[Entry], into: Reading) -> None:
     threads: dict[tuple[str, str], _Session] = {}
     # Older transcripts give a subagent no id: it is known by the first entry of its side chain.
-    roots: dict[str, str] = {}
-    for entry in values:
-        agent = entry.get("agentId") or entry.get("parent_tool_use_id") or ""
-        if entry.get("isSidechain") and not agent:
-            own = as_text(entry.get("uuid"))
-            agent = roots[own] = roots.get(as_text(entry.get("parentUuid")), own or "subagent")
-        kind = entry.get("type")
-        if kind not in ("user", "assistant", "system") and not into.content:
-            continue
-        name = (as_text(entry.get("sessionId") or entry.get("session_id")) or into.name, as_text(agent))
+    roots: dict[str | None, str] = {}
+    for entry in entries:
+        agent = entry.agent_id or entry.printed_agent_id or ""
+        if entry.is_sidechain and not agent:
+            agent = roots[entry.uuid or ""] = roots.get(entry.parent_uuid, entry.uuid or "subagent")
+        name = (entry.session_id or entry.printed_session_id or into.name, agent)
         if (thread := threads.get(name)) is None:
             thread = threads[name] = _Session(into, *name)
-        if kind == "assistant":
-            thread.read_reply(entry)
-        elif kind == "user":
-            thread.read_user(entry)
-        elif entry.get("subtype") == "compact_boundary":
-            how = as_object(first(entry, "compactMetadata", "compact_metadata"))
+        if isinstance(message := entry.message, _Message):
+            if entry.type == "assistant":
+                thread.read_reply(entry, message)
+            elif entry.type == "user":
+                thread.read_user(entry, message.content or "")
+        elif entry.subtype == "compact_boundary":
+            how = as_object(entry.compact_metadata or entry.printed_compact_metadata)
             load = as_count(first(how, "preTokens", "pre_tokens"))
             thread.compact(Compaction(manual=how.get("trigger") == "manual", load=load))
-        if into.content:
-            thread.calls_before[as_text(entry.get("uuid"))] = len(thread.calls)
+        if into.content and entry.uuid:
+            thread.calls_before[entry.uuid] = len(thread.calls)
     for thread in threads.values():
         thread.finish()
 
@@ -57,37 +108,63 @@ def read(values: Iterable[Json], into: Reading) -> None:
 class _Session(Thread):
     def __init__(self, into: Reading, conversation: str, agent: str) -> None:
         super().__init__(into, conversation, agent=agent, side=bool(agent), program="claude-code")
-        self.calls_before: dict[str, int] = {}
-        self._counts: object = None
+        self.calls_before: dict[str | None, int] = {}
+        self._key = ""
+        self._counts: _Counts | None = None
 
-    def read_reply(self, entry: Json) -> None:
-        if not (message := as_object(entry.get("message"))):
-            return
-        if entry.get("isApiErrorMessage") or message.get("model") == "<synthetic>":
+    def read_reply(self, entry: Entry, message: _Message) -> None:
+        if entry.is_api_error_message or message.model == "<synthetic>":
             self._into.left_out["calls that ended in an error"] += 1
             return
         # Each block of a reply has a line of its own, and a resumed session copies its past.
-        key, counts = as_text(message.get("id") or entry.get("requestId")), as_object(message.get("usage"))
-        if not (key and self.calls and self.calls[-1].key == key):
-            self.folder, self._counts = string(entry.get("cwd")), None
-            self.call(key=key, model=as_text(message.get("model")), time=as_time(entry.get("timestamp")))
-        if counts != self._counts:
-            call, usage, self._counts = self.calls[-1], decode_usage(counts, cache_apart=True), counts
-            if usage.prompt_tokens and (
-                usage.output_tokens >= call.usage.output_tokens or counts.get("iterations")
-            ):
-                call.usage, call.extra = usage, tuple(decode_extra(counts)) if "iterations" in counts else ()
-        self.take({"role": "assistant", "content": message.get("content")})
+        key = message.id or entry.request_id or ""
+        if not key or key != self._key:
+            self.folder, self._key, self._counts = entry.cwd or "", key, None
+            self.call(key=key, model=message.model or "", time=as_time(entry.timestamp))
+        if message.usage and message.usage != self._counts:
+            self._count(message.usage)
+        if isinstance(message.content, str):
+            self.reply(message.content)
+            return
+        for block in message.content or ():
+            if block.type == "tool_use":
+                self.ask(block.id, block.name, block.input)
+            elif block.type in THINKING:
+                self.think(len(block.thinking))
+            else:
+                self.reply(block.text if block.type == "text" else [{"type": block.type}])
 
-    def read_user(self, entry: Json) -> None:
-        content = as_object(entry.get("message")).get("content")
-        if entry.get("isCompactSummary"):
+    def read_user(self, entry: Entry, content: list[_Block] | str) -> None:
+        said: list[object] = [content] if isinstance(content, str) else []
+        for block in () if isinstance(content, str) else content:
+            if block.type == "tool_result":
+                self.answer(block.tool_use_id, block.content, is_error=bool(block.is_error))
+            else:
+                said.append({"type": block.type, "text": unpacked(block.text)})
+        if not said:
+            return
+        if entry.is_compact_summary:
             how = self.compaction or Compaction()
             if how is not self.compaction:
                 self.compact(how)
-            how.note_tokens = estimate_tokens(shown_in(content))
-        elif self.calls_before and not any(block.get("type") == "tool_result" for block in objects(content)):
-            parent = as_text(entry.get("parentUuid")) or "-"
-            if self.calls_before.get(parent, len(self.calls)) < len(self.calls):  # The user went back.
-                self.restart()
-        self.take({"role": "user", "content": content})
+            how.note_tokens = estimate_tokens(shown_in(said))
+        elif len(said) >= len(content) or isinstance(content, str):
+            self._follow(entry.parent_uuid)
+        self.say("user", said)
+
+    def _follow(self, parent: str | None) -> None:
+        """A prompt that answers an earlier reply than the last: the user went back."""
+        if self.calls_before.get(parent, len(self.calls)) < len(self.calls):
+            self.restart()
+
+    def _count(self, counts: _Counts) -> None:
+        call, self._counts = self.calls[-1], counts
+        read, written = counts.cache_read_input_tokens, counts.cache_creation_input_tokens
+        hour = counts.cache_creation.ephemeral_1h_input_tokens if counts.cache_creation else None
+        load = (counts.input_tokens or 0) + (read or 0) + (written or 0)
+        if load and (output := counts.output_tokens or 0) >= call.usage.output_tokens:
+            call.usage = Usage(load, output, read, written, None, hour and min(hour, written or 0))
+        if counts.iterations and len(counts.iterations) > 1:
+            loop = {"iterations": list(map(unpacked, counts.iterations))}
+            if (last := decode_usage(loop, cache_apart=True)).prompt_tokens:
+                call.usage, call.extra = last, tuple(decode_extra(loop))

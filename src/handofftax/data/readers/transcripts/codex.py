@@ -1,16 +1,63 @@
 """The Codex CLI's `rollout-*.jsonl` sessions."""
 
 from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Raw, Struct
 
 from handofftax.core.messages import estimate_tokens
-from handofftax.core.wire import decode_usage, responses
+from handofftax.core.usage import Count, Usage
+from handofftax.core.wire import responses
 from handofftax.core.wire.content import ROLES, Json, objects, string
-from handofftax.core.wire.usage import as_count
-from handofftax.data.readers.fields import as_object, as_text, as_time, at
+from handofftax.data.readers.fields import as_text, as_time, at
 from handofftax.data.readers.records import Call, Compaction, Reading
-from handofftax.data.readers.transcripts.thread import Thread
+from handofftax.data.readers.transcripts.thread import NOTHING, Thread
 
 FORMAT = "Codex CLI"
+
+
+class _Counts(Struct, gc=False):
+    input_tokens: Count = 0
+    output_tokens: Count = 0
+    cached_input_tokens: Count | None = None
+    cache_write_input_tokens: Count | None = None
+    reasoning_output_tokens: Count | None = None
+
+
+class _Info(Struct, gc=False):
+    total_token_usage: _Counts | None = None
+    last_token_usage: _Counts | None = None
+    model_context_window: Count | None = None
+
+
+class _Payload(Struct, gc=False):
+    """The fields that are needed of every kind of line."""
+
+    type: str = ""
+    info: _Info | None = None
+    role: Any = None
+    content: Raw = NOTHING
+    call_id: str | None = None
+    name: Any = None
+    arguments: Any = None
+    input: Any = None
+    action: Any = None
+    output: Raw = NOTHING
+    model: Any = None
+    cwd: Any = None
+    message: Any = None
+    replacement_history: Any = None
+    id: Any = None
+    forked_from_id: Any = None
+    source: Any = None
+    base_instructions: Any = None
+    instructions: Any = None
+
+
+class Entry(Struct, gc=False):
+    type: str = ""
+    timestamp: Any = None
+    payload: _Payload | None = None
 
 
 def matches(value: Json) -> bool:
@@ -18,114 +65,98 @@ def matches(value: Json) -> bool:
     return value.get("type") in kinds and "payload" in value
 
 
-def read(values: Iterable[Json], into: Reading) -> None:
+def read(entries: Iterable[Entry], into: Reading) -> None:
     session = _Session(into)
-    for entry in values:
-        kind, payload = entry.get("type"), as_object(entry.get("payload"))
-        if kind == "response_item":
+    for entry in entries:
+        if (payload := entry.payload) is None:
+            continue
+        if entry.type == "response_item":
             session.read_item(payload)
-        elif kind == "event_msg":
-            session.read_event(payload, entry.get("timestamp"))
-        elif kind == "turn_context":
-            session.read_settings(payload)
-        elif kind == "compacted":
+        elif entry.type == "event_msg":
+            if payload.info:
+                session.read_count(payload.info, entry.timestamp)
+            elif payload.type in ("task_started", "task_complete", "user_message"):
+                session.read_turn(ended=payload.type == "task_complete")
+        elif entry.type == "turn_context":
+            session.folder, session.model = string(payload.cwd), as_text(payload.model) or session.model
+        elif entry.type == "compacted":
             session.read_compaction(payload)
-        elif kind == "session_meta":
+        elif entry.type == "session_meta":
             # Files that were joined end to end hold several sessions.
-            if session.calls and session.is_stranger(payload):
+            if session.calls and as_text(payload.id) not in session.family_ids:
                 session.finish()
                 session = _Session(into)
             session.read_meta(payload)
     session.finish()
 
 
-def take_item(thread: Thread, item: Json) -> None:
-    """An item of the Responses protocol, for the turn that is open."""
-    if call := responses.decode_call(item):
-        thread.ask(call.id, call.name, call.arguments)
-    elif string(item.get("type")).endswith("_call_output"):
-        output = item.get("output")
-        output = output.get("content", output) if isinstance(output, dict) else output
-        thread.answer(string(item.get("call_id")), output, is_error=item.get("status") == "failed")
-    elif "role" in item:
-        thread.take(item)
-
-
 class _Session(Thread):
     def __init__(self, into: Reading) -> None:
         super().__init__(into, into.name, program="codex")
+        self.model = ""
+        self.family_ids: set[str] = set()
         self._family = into.name
-        self._known: set[str] = set()
         self._open: Call | None = None
         """A call's items are logged before its count."""
-        self._total: object = None
+        self._total: _Counts | None = None
         self._spoke = self._may_be_summary = self._asked_tools = False
 
-    def is_stranger(self, meta: Json) -> bool:
-        return as_text(meta.get("id")) not in self._known
-
-    def read_meta(self, meta: Json) -> None:
+    def read_meta(self, meta: _Payload) -> None:
         """A fork opens with its own, and then copies its parent's and all of its history."""
-        own, parent = as_text(meta.get("id")), as_text(meta.get("forked_from_id"))
-        if not self._known:
-            side = at(meta, "source", "subagent") is not None
+        own, parent = as_text(meta.id), as_text(meta.forked_from_id)
+        if not self.family_ids:
+            side = at(meta.source, "subagent") is not None
             self.facts |= {"conversation": own or self._family, "side": side, "agent": "subagent" * side}
-            self.say("system", at(meta, "base_instructions", "text") or string(meta.get("instructions")))
+            self.say("system", at(meta.base_instructions, "text") or string(meta.instructions))
         if not self.calls:
             self._family = parent or own or self._family
-        self._known |= {own, parent}
+        self.family_ids |= {own, parent}
 
-    def read_settings(self, context: Json) -> None:
-        self.folder = string(context.get("cwd"))
-        if model := as_text(context.get("model")):
-            self.facts["model"] = model
-
-    def read_item(self, item: Json) -> None:
-        kind = string(item.get("type"))
-        if kind == "reasoning" or kind.endswith("_call") or item.get("role") == "assistant":
+    def read_item(self, item: _Payload) -> None:
+        if item.type.endswith("_call_output"):
+            self.answer(item.call_id or "", item.output)
+        elif (asks := item.type.endswith("_call")) or item.type == "reasoning" or item.role == "assistant":
             if self._open is None:
                 self._open, self._asked_tools = self.call(), False
-            self._asked_tools |= kind.endswith("_call")
-        elif item.get("role") == "user":
-            self._may_be_summary = False
-        take_item(self, item)
+            self._asked_tools |= asks
+            if item.role:
+                self.reply(item.content)
+            elif asks and item.call_id:
+                arguments = item.arguments or item.action or {"input": item.input}
+                self.ask(item.call_id, string(item.name) or item.type.removesuffix("_call"), arguments)
+        elif role := ROLES.get(string(item.role)):
+            self._may_be_summary &= role != "user"
+            self.say(role, item.content)
 
-    def read_event(self, event: Json, time: object) -> None:
-        if (kind := event.get("type")) == "token_count":
-            self._read_count(as_object(event.get("info")), time)
-        elif kind in ("task_started", "task_complete", "user_message"):
-            self._may_be_summary = False
-            if kind == "task_complete" and self.compaction:
-                self.compaction.manual = True
+    def read_turn(self, *, ended: bool) -> None:
+        self._may_be_summary = False
+        if ended and self.compaction:
+            self.compaction.manual = True
 
-    def read_compaction(self, payload: Json) -> None:
+    def read_compaction(self, payload: _Payload) -> None:
         """A summary that the server wrote is unreadable, and the count before it is an ordinary step's."""
-        summary, how = string(payload.get("message")), Compaction()
-        if self._may_be_summary and (summary or not self._spoke):
+        summary, how = string(payload.message), Compaction()
+        if self._may_be_summary and self._open is None and (summary or not self._spoke):
             self.summarised()
             how.note_tokens = self.calls[-1].usage.output_tokens
         how.note_tokens = how.note_tokens or estimate_tokens(summary)
-        kept = [
-            item for item in objects(payload.get("replacement_history")) if string(item.get("role")) in ROLES
-        ]
+        kept = [item for item in objects(payload.replacement_history) if string(item.get("role")) in ROLES]
         self.compact(how, None if kept else summary)
         self._open, self._may_be_summary = None, False
         if self._into.content:
             self.resume(responses.decode_messages(kept))
 
-    def _read_count(self, info: Json, time: object) -> None:
-        total = info.get("total_token_usage")
+    def read_count(self, info: _Info, time: object) -> None:
+        last, total = info.last_token_usage, info.total_token_usage
         # The count is sent again whenever the rate limits change.
-        if not info or (total is not None and total == self._total):
-            return
-        usage = decode_usage(as_object(info.get("last_token_usage")))
-        if not usage.prompt_tokens:
+        if not last or not last.input_tokens or (total and total == self._total):
             return
         self._spoke = self._open is not None
         self._may_be_summary = not (self._spoke and self._asked_tools)
         call, self._open, self._total = self._open or self.call(), None, total
-        call.usage, call.time, call.model = usage, as_time(time), self.facts.get("model", "")
-        call.window = as_count(info.get("model_context_window"))
-        if isinstance(total, dict):
-            sums = (total.get("input_tokens"), total.get("output_tokens"), usage.tokens)
-            call.key = f"{self._family}/{sums}"
+        read, written = last.cached_input_tokens, last.cache_write_input_tokens
+        load = max(last.input_tokens, (read or 0) + (written or 0))
+        call.usage = Usage(load, last.output_tokens, read, written, last.reasoning_output_tokens)
+        call.time, call.model, call.window = as_time(time), self.model, info.model_context_window
+        if total:
+            call.key = f"{self._family}/{total.input_tokens}/{total.output_tokens}/{call.usage.tokens}"

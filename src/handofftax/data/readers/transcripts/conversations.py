@@ -5,14 +5,13 @@ from collections.abc import Iterable
 from pathlib import PurePath
 
 from handofftax.core.numbers import parse_flag
-from handofftax.core.wire import decode_tools
+from handofftax.core.wire import decode_tools, responses
 from handofftax.core.wire.content import Json, objects, shown_in, string
 from handofftax.core.wire.usage import decode_extra, decode_usage
 from handofftax.data.files import field_name
 from handofftax.data.readers import names
 from handofftax.data.readers.fields import as_list, as_object, as_text, as_time, at, first
 from handofftax.data.readers.records import Reading
-from handofftax.data.readers.transcripts.codex import take_item
 from handofftax.data.readers.transcripts.thread import Thread
 
 _COMMAND = re.compile(r"```\w*bash\w*\s*\n(.*?)\n```", re.DOTALL)
@@ -158,4 +157,14 @@ def _take_all(thread: Thread, messages: list[Json]) -> None:
                 thread.ran(command, message.get("content"))
             command = ""
         for item in items if items and "type" not in message and "role" not in message else [message]:
-            take_item(thread, item)
+            _take_item(thread, item)
+
+
+def _take_item(thread: Thread, item: Json) -> None:
+    """A message, or an item of the Responses protocol."""
+    if call := responses.decode_call(item):
+        thread.ask(call.id, call.name, call.arguments)
+    elif string(item.get("type")).endswith("_call_output"):
+        thread.answer(string(item.get("call_id")), item.get("output"))
+    else:
+        thread.take(item)

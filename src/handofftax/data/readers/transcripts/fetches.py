@@ -13,9 +13,9 @@ _KINDS = {
     "edit": re.compile(r"edit|write|replace|create|patch"),
     "search": re.compile(r"grep|glob|search|find|fetch|list|^ls$|get"),
 }
-_PRELUDE = re.compile(r"\s*(?:cd\s+(\S+)\s*(?:&&|;)\s*)?([^|;&\n]*)")
-_SHOWS_A_FILE = frozenset(("cat", "sed", "nl", "head", "tail", "less", "bat", "awk", "open"))
-_SEARCHES = re.compile(r"(?:rg|grep|find|fd|ls|tree|git (?:show|log|grep|blame|ls-files))\b")
+_CD = r"\s*(?:cd\s+(\S+)\s*(?:&&|;)\s*)?"
+_SHOWS_A_FILE = re.compile(_CD + r"(?:cat|sed|nl|head|tail|less|bat|awk|open) ((?:'[^']*'|[^|;&\n])*+)")
+_SEARCHES = re.compile(_CD + r"(?:rg|grep|find|fd|ls|tree|git (?:show|log|grep|blame|ls-files))\b")
 
 
 def fetched(name: str, arguments: Json, folder: str) -> tuple[int, bool]:
@@ -39,18 +39,16 @@ def _kind(name: str) -> str:
 
 
 def _shell(command: str, folder: str) -> tuple[int, bool]:
-    match = _PRELUDE.match(command)
-    assert match
-    words = match[2].removesuffix("2>").replace("2>/dev/null", "").split()
-    writes = "-i" in words or any(word.startswith((">", "<<")) for word in words)
-    if len(words) > 1 and words[0] in _SHOWS_A_FILE and not writes:
-        return _file(posixpath.join(folder, (match[1] or "").strip("'\"")), words[-1].strip("'\"")), True
-    return _hash(command), _SEARCHES.match(match[2]) is not None
+    if shown := _SHOWS_A_FILE.match(command):
+        words = shown[2].replace("2>/dev/null", "").removesuffix("2>").split()
+        if words and "-i" not in words and not any(word.startswith((">", "<<")) for word in words):
+            return _file(folder, (shown[1] or "").strip("'\""), words[-1].strip("'\"")), True
+    return _hash(command), _SEARCHES.match(command) is not None
 
 
 @lru_cache(maxsize=4096)
-def _file(folder: str, path: str) -> int:
-    return _hash(posixpath.normpath(posixpath.join(folder, path)))
+def _file(*path: str) -> int:
+    return _hash(posixpath.normpath(posixpath.join(*path)))
 
 
 def _hash(text: str) -> int:

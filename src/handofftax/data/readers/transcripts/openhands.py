@@ -170,6 +170,6 @@ class _Conversation(Thread):
         self.call(usage, key=key, model=as_text(counts.get("model")), time=time, window=window)
         return True
 
-    def _condense(self, summary: object, forgotten: list[object]) -> None:
+    def _condense(self, summary: object, forgotten: Iterable[object]) -> None:
         gone = {self._numbers.get(as_text(id)) for id in forgotten}
         self.compact(Compaction(), summary, lambda place: place not in gone)

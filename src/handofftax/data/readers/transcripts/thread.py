@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
+from msgspec import Raw
+
 from handofftax.core.messages import (
     CHARACTERS_PER_TOKEN,
     Message,
@@ -24,7 +26,8 @@ from handofftax.core.wire.content import (
     shown_in,
     string,
 )
-from handofftax.data.readers.fields import as_object, as_text
+from handofftax.data.files.streams import json_object, unpacked
+from handofftax.data.readers.fields import as_text
 from handofftax.data.readers.records import (
     MARK_COMPACTIONS,
     SHRUNK,
@@ -37,6 +40,8 @@ from handofftax.data.readers.records import (
 from handofftax.data.readers.transcripts.fetches import fetched
 
 _UNKNOWN = Usage()
+_QUOTE = ord('"')
+NOTHING = Raw(b'""')
 
 
 class Thread:
@@ -55,7 +60,7 @@ class Thread:
         self._into = into
         self._tools: tuple[Tool, ...] = ()
         self._asked: dict[str, tuple[int, bool]] = {}
-        self._results: list[Result] = []
+        self._results: tuple[Result, ...] = ()
         self._size = self._opening = 0
         self._estimates: list[int] = []
         self._history: list[Message] = []
@@ -70,51 +75,60 @@ class Thread:
 
     def say(self, role: Role, content: object) -> None:
         """A message that is no call's reply and no tool's result."""
-        if text := shown_in(content):
-            self._size += (size := estimate_tokens(text))
+        text, size = self._read(content)
+        if size:
+            self._size += size
             self._opening += size if role == "system" else 0
             if self._into.content:
                 self._add(Message(role, text))
 
     def call(self, usage: Usage = _UNKNOWN, **own: Any) -> Call:
         """Opens the model's turn, which `reply` and `ask` then fill."""
-        if self._into.content and self._fell(usage):
-            self.restart()
-        call = Call(usage=usage, compaction=self.compaction, results=tuple(self._results), **self.facts | own)
-        self.calls.append(call)
-        self._estimates.append(self._size)
-        self.compaction, self._results = None, []
+        call = Call(usage=usage, compaction=self.compaction, results=self._results, **self.facts | own)
         if self._into.content:
+            if self._fell(usage):
+                self.restart()
             self._turns.append((len(self._history), call))
             self._add(Message("assistant", ""))
+        self.calls.append(call)
+        self._estimates.append(self._size)
+        self.compaction, self._results = None, ()
         return call
 
     def reply(self, content: object) -> None:
-        if text := shown_in(content):
-            self._wrote(len(text))
-            if self._into.content:
-                self._extend(text, ())
+        text, size = self._read(content)
+        self._wrote(size)
+        if text and self._into.content:
+            self._extend(text, ())
+
+    def think(self, characters: int) -> None:
+        if self.calls:
+            self.calls[-1].visible_output += characters // CHARACTERS_PER_TOKEN
 
     def ask(self, id: str, name: str, arguments: object) -> None:
-        given = as_object(arguments)
+        given = (
+            arguments if isinstance(arguments, dict) else json_object(str(arguments).encode(errors="replace"))
+        )
         self._asked[id] = fetched(name, given or {"input": arguments}, self.folder)
-        sizes = [len(arguments)] if isinstance(arguments, str) else [len(str(v)) for v in given.values()]
-        self._wrote(len(name) + sum(sizes))
+        size = (
+            len(arguments) if isinstance(arguments, str) else sum(map(len, map(str, (given or {}).values())))
+        )
+        self._wrote(1 + (len(name) + size) // CHARACTERS_PER_TOKEN)
         if self._into.content:
             self._extend("", (ToolCall(id, name, decode_arguments(arguments)),))
 
     def answer(self, id: str, content: object, *, is_error: bool = False) -> None:
         """A result that names no call answers the first that is open."""
-        id, text = id or next(iter(self._asked), ""), shown_in(content)
-        self._size += (size := estimate_tokens(text))
-        self._results.append(Result(size, *self._asked.pop(id, (0, False))))
+        id, (text, size) = id or next(iter(self._asked), ""), self._read(content)
+        self._size += size
+        self._results += (Result(size, *self._asked.pop(id, (0, False))),)
         if self._into.content:
             self._add(Message("tool", text, tool_call_id=id, is_error=is_error))
 
     def ran(self, command: str, output: object) -> None:
         """For agents that write commands in their text, and get the output as a user's message."""
         size = estimate_tokens(shown_in(output))
-        self._results.append(Result(size, *fetched("", {"command": command}, self.folder)))
+        self._results += (Result(size, *fetched("", {"command": command}, self.folder)),)
 
     def take(self, message: Json) -> None:
         """A message of Chat Completions or of Anthropic. An assistant's adds to the open turn."""
@@ -150,8 +164,8 @@ class Thread:
         kept = [pair for pair in zip(self._history, self._places, strict=True) if keeps and keeps(pair[1])]
         if steps := [call for call in self.calls[-2:] if not call.summary]:
             # No step saw these, but they were fetched before the cut and not after it.
-            steps[-1].results += tuple(self._results)
-        self.compaction, self._results, self._size = how, [], self._opening
+            steps[-1].results += self._results
+        self.compaction, self._results, self._size = how, (), self._opening
         self.restart()
         self.say("user", summary)
         how.note_tokens = how.note_tokens or self._size - self._opening or None
@@ -194,16 +208,25 @@ class Thread:
             self.answer(string(block.get("tool_use_id")), block.get("content"), is_error=failed)
         elif kind == "tool_use":
             self.ask(string(block.get("id")), string(block.get("name")), block.get("input"))
-        elif kind not in THINKING:
+        elif kind in THINKING:
+            self.think(len(string(block.get("thinking"))))
+        else:
             return False
-        elif self.calls:
-            self.calls[-1].visible_output += estimate_tokens(string(block.get("thinking")))
         return True
 
-    def _wrote(self, characters: int) -> None:
-        self._size += (size := -(-characters // CHARACTERS_PER_TOKEN))
+    def _read(self, content: object) -> tuple[str, int]:
+        """Its text and its tokens. A skipped string is sized by its bytes, unless its text is wanted."""
+        if isinstance(content, Raw):
+            if not self._into.content and memoryview(content)[0] == _QUOTE:
+                return "", (len(content) + 1) // CHARACTERS_PER_TOKEN
+            content = unpacked(content)
+        text = shown_in(content)
+        return text, estimate_tokens(text)
+
+    def _wrote(self, tokens: int) -> None:
+        self._size += tokens
         if self.calls:
-            self.calls[-1].visible_output += size
+            self.calls[-1].visible_output += tokens
 
     def _fell(self, usage: Usage) -> bool:
         if not self.calls or self.compaction or self.facts.get("program") in MARK_COMPACTIONS:
