@@ -4,7 +4,7 @@ BIN := .venv/bin
 # uv compiles nothing, so without bytecode each command would compile scipy again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-servers lock
+.PHONY: demo test lint test-servers test-lowest lock
 
 # The first run: a real model on this machine, with no key.
 demo: .venv/.demo
@@ -22,6 +22,10 @@ lint: .venv/.dev
 # Against real llama-server and ollama, from conda-forge. Needs micromamba.
 test-servers: .venv/.dev .tools/bin/llama-server .tools/ollama/bin/ollama
 	$(BIN)/pytest -m servers
+
+# The core and each extra, alone, at the lowest versions that pyproject.toml allows.
+test-lowest: $(BIN)/uv
+	$(BIN)/python -m tests.lowest
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal \

@@ -95,3 +95,17 @@ def test_the_price_list_is_not_loaded_for_a_local_model():
         "import sys, handofftax.core.prices as p; p.lookup('local/x'); print('genai_prices' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_prices_with_no_cache_rate_say_so_wherever_the_cache_is_assumed(tmp_path):
+    import handofftax
+
+    handofftax.measure("ledger", model="sim/ledger", depth=10, budget="200k", study=tmp_path)
+
+    def warned(**options):
+        return [
+            each.message for each in handofftax.plan(tmp_path, **options).warnings if "cache" in each.code
+        ]
+
+    assert warned(prices="3,15")[0].endswith("--prices 3,15,cache_read=0.3")
+    assert warned(prices="3,15,cache_read=0.3") == warned(prices="3,15", no_cache=True) == []

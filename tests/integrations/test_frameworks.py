@@ -129,3 +129,95 @@ async def test_pydantic_ai_keeps_instructions_history_and_usage_across_runs(serv
     assert len(first.all_messages()) == 2 * 5
     assert (len(server.note_calls), notes_in(server.steps[-1])) == (1, ["NOTE-1"])
     assert all({SYSTEM, "Be brief."} <= set(map(text, sent["messages"])) for sent in server.requests)
+
+
+@pytest.mark.parametrize("framework", ["langchain", "langgraph"])
+async def test_the_note_reaches_no_event_or_callback_but_is_asked_for_as_a_stream(framework, server):
+    from langchain_core.callbacks import BaseCallbackHandler
+
+    class Listener(BaseCallbackHandler):
+        def on_llm_new_token(self, token, **_):
+            heard.append(token)
+
+    server.pages, heard = 4, []
+    events = build(framework, server).astream_events(START, {"callbacks": [Listener()]}, version="v2")
+    heard += [str(event["data"]) async for event in events if event["event"] == "on_chat_model_stream"]
+
+    assert notes_in(server.steps[-1]) == ["NOTE-1"]
+    assert ("All read." in str(heard), "NOTE" in str(heard)) == (True, False)
+    assert all(request["stream"] for request in server.requests)
+
+
+async def test_a_streamed_run_asks_for_its_notes_as_streams(server):
+    import agents
+    import pydantic_ai
+
+    model = paste("openai-agents", {"chunk": 3}, model=frameworks.agents_model(server), tools=[])["handoff"]
+    agent = agents.Agent(name="auditor", model=model, tools=[agents.function_tool(read_page)])
+    events = [str(event) async for event in agents.Runner.run_streamed(agent, TASK).stream_events()]
+    assert (model.handoffs, "NOTE" in str(events)) == (2, False)
+
+    capability = paste("pydantic-ai", {"chunk": 3}, model="test", tools=[])["handoff"]
+    agent = pydantic_ai.Agent(frameworks.pydantic_model(server), tools=[read_page], capabilities=[capability])
+    async with agent.run_stream(TASK) as result:
+        assert await result.get_output() == "All read."
+    assert capability.handoffs == 2
+    assert all(request["stream"] for request in server.requests)
+
+
+async def test_after_a_restart_the_note_comes_from_stored_messages_or_saved_notes(server):
+    import agents
+    from pydantic_ai.messages import ModelMessagesTypeAdapter as Stored
+
+    def pydantic_agent():
+        return paste("pydantic-ai", {"chunk": 3}, model=frameworks.pydantic_model(server), tools=[read_page])
+
+    def openai_agent():
+        tools = [agents.function_tool(read_page)]
+        return paste("openai-agents", {"chunk": 3}, model=frameworks.agents_model(server), tools=tools)
+
+    server.pages = 4
+    stored = (await pydantic_agent()["agent"].run(TASK)).all_messages_json()
+    await pydantic_agent()["agent"].run("Anything odd?", message_history=Stored.validate_json(stored))
+    assert (len(server.note_calls), notes_in(server.steps[-1])) == (1, ["NOTE-1"])
+
+    first, second, session = openai_agent(), openai_agent(), agents.SQLiteSession("s")
+    await agents.Runner.run(first["agent"], TASK, session=session)
+    second["handoff"].restore_notes(saved := first["handoff"].save_notes())
+    await agents.Runner.run(second["agent"], "Anything odd?", session=session)
+    session.close()
+    assert (len(server.note_calls), notes_in(server.steps[-1]), saved.count("NOTE")) == (2, ["NOTE-2"], 1)
+
+
+@pytest.mark.parametrize("framework", ["langchain", "pydantic-ai"])
+def test_the_tools_that_stand_for_an_output_type_are_sent_with_the_note(framework, server):
+    from langchain.agents import create_agent
+    from pydantic import BaseModel
+    from pydantic_ai import Agent, UnexpectedModelBehavior
+
+    class Audit(BaseModel):
+        faults: int
+
+    server.pages = 4
+    if framework == "langchain":
+        handoff = paste(framework, {"chunk": 3}, model=(model := chat_model(server)), tools=[])["handoff"]
+        agent = create_agent(model, [read_page], response_format=Audit, middleware=[handoff])
+        next(state for state in agent.stream(START) if server.note_calls)
+    else:
+        handoff = paste(framework, {"chunk": 3}, model="test", tools=[])["handoff"]
+        model = frameworks.pydantic_model(server)
+        with pytest.raises(UnexpectedModelBehavior):  # This model never gives its answer in that type.
+            asyncio.run(Agent(model, tools=[read_page], output_type=Audit, capabilities=[handoff]).run(TASK))
+    assert len(server.steps[0]["tools"]) == 2
+    assert server.note_calls[0]["tools"] == server.steps[0]["tools"]
+
+
+@pytest.mark.parametrize(("provider", "kept"), [("anthropic", ["text"]), ("openai", ["reasoning", "text"])])
+def test_claudes_thinking_is_known_in_langchains_own_format(provider, kept):
+    from langchain_core.messages import AIMessage
+
+    from handofftax.integrations.langchain_messages import LangChainMessages
+
+    blocks = [{"type": "reasoning", "extras": {"signature": "s"}}, {"type": "text", "text": "Next."}]
+    reply = AIMessage(blocks, response_metadata={"model_provider": provider, "output_version": "v1"})
+    assert [block["type"] for block in LangChainMessages().without_thinking(reply).content] == kept

@@ -109,3 +109,14 @@ def test_below_its_least_threshold_anthropic_is_asked_on_demand(claude, policy):
     assert sizes == [(1, False), (3, False), (5, False), (7, True), (7, False), (9, True), (1, False)]
     assert claude.received[-1]["messages"][0]["content"] == [{"type": "compaction", "content": "The note."}]
     assert "restating the task" in claude.received[3]["compaction"]["instructions"]
+
+
+def test_the_request_for_compaction_leaves_out_what_only_shapes_a_reply(claude):
+    shapes = {"stop_sequences": ["END"], "tool_choice": {"type": "any"}, "context_management": {"edits": []}}
+    config = {"effort": "low", "format": {"type": "json_schema", "schema": {}}}
+    messages = [{"role": role, "content": "Go."} for role in ("user", "assistant", "user")]
+    paste("anthropic", {"chunk": 1})["compact_if_due"](
+        claude, messages, None, output_config=config, **REQUEST, **shapes
+    )
+    (request,) = claude.received
+    assert (shapes.keys() & request.keys(), request["output_config"]) == (set(), {"effort": "low"})

@@ -1,15 +1,19 @@
 import asyncio
+from contextlib import suppress
 from random import Random
 
 import pytest
 
+import handofftax
 from handofftax.core.calls import CallKey, Reply, Request, Spent
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.messages import Message, Tool, ToolCall
 from handofftax.core.prices import Prices
 from handofftax.core.usage import Usage
 from handofftax.jobs.budget import Budget, Ceiling, parse_budget
+from handofftax.models import retry
 from tests.models.calls import TOOLS, with_tools
+from tests.models.server import ChatServer
 
 
 @pytest.mark.parametrize(
@@ -117,3 +121,47 @@ async def test_tools_and_their_calls_count_against_the_ceiling(heavy):
     with pytest.raises(BudgetSpent):
         tools = (*TOOLS, Tool("more", text("tools"))) if heavy == "tools" else TOOLS
         await ceiling(with_tools(call, Message("tool", text("result"), tool_call_id="c"), tools=tools))
+
+
+def reasons_outside_the_cap(tokens, field):
+    def script(call):
+        payload, thought = call.answer("ANSWER: 1"), tokens(Random(call.number))
+        usage = payload["usage"]
+        bill.append((usage["prompt_tokens"], usage["completion_tokens"] + thought))
+        usage["total_tokens"] += thought
+        if field == "completion_tokens":
+            usage[field] += thought
+        elif field == "details":
+            usage |= {"total_tokens": None, "completion_tokens_details": {"reasoning_tokens": thought}}
+        elif field == "broken off" and call.number % 3 == 2:
+            payload["choices"][0]["finish_reason"] = "error"
+        return payload
+
+    bill = []
+    return script, bill
+
+
+@pytest.mark.parametrize("budget", ["1usd", "200k"])
+@pytest.mark.parametrize(
+    ("tokens", "field"),
+    [
+        (lambda _: 4000, "total_tokens"),
+        (lambda rng: int(rng.lognormvariate(7, 1.2)), "completion_tokens"),
+        (lambda rng: int(rng.lognormvariate(6, 0.5)), "details"),
+        (lambda _: 0, "broken off"),
+    ],
+)
+def test_whatever_the_server_bills_stays_under_the_ceiling_on_resuming_too(
+    budget, tokens, field, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(retry, "FIRST_PAUSE", 0.0002)
+    script, bill = reasons_outside_the_cap(tokens, field)
+    job = {"policy": {}, "episodes": 200, "depth": 10, "prices": "3,15", "progress": False}
+    with ChatServer(script, latency=0.005) as server:
+        for _ in range(3):
+            with suppress(BudgetSpent):
+                handofftax.run(
+                    "ledger", model="openai/m", base_url=server.url, study=tmp_path, budget=budget, **job
+                )
+    prompt, output = map(sum, zip(*bill, strict=True))
+    assert 0.5 < ((3 * prompt + 15 * output) / 1e6 if "usd" in budget else (prompt + output) / 200_000) <= 1

@@ -23,7 +23,7 @@ from handofftax.core.usage import Usage
 from handofftax.core.wire.content import without_musing
 from handofftax.integrations import overflow
 from handofftax.integrations.policies import PolicySource, PolicyWarning, left_out, load_policy
-from handofftax.integrations.reading import Reader, digest_of, fields_of
+from handofftax.integrations.reading import Fields, Reader, fields_of
 
 logger = logging.getLogger("handofftax")
 
@@ -48,7 +48,7 @@ class Compaction(Generic[M]):
         policy: PolicySource,
         keep_first: int | None,
         note_models: Mapping[str, Any] | None,
-        fields: Callable[[M], object],
+        fields: Fields[M],
     ) -> None:
         self.policy = policy = load_policy(policy)
         is_count = keep_first is None or (type(keep_first) is int and keep_first >= 0)
@@ -119,9 +119,9 @@ class Compaction(Generic[M]):
             if len(self._memories) > _MOST_MEMORIES:
                 self._superseded.discard(self._memories.popitem(last=False)[0])
 
-    def adopt(self, prompt: Prompt[M]) -> Memory:
+    def adopt(self, prompt: Prompt[M], digest: str) -> Memory:
         """Know the messages sent as a history too, for callers who keep them in place of their own."""
-        if (digest := digest_of(prompt.turns)) == prompt.memory.digest:
+        if digest == prompt.memory.digest:
             return prompt.memory
         self.remember(memory := replace(prompt.memory_of_messages, digest=digest))
         return memory
@@ -150,7 +150,7 @@ class Compaction(Generic[M]):
             known = replace(known, failures=0, retry_at=0)
         memory = replace(known, digest=digests[-1])
         prompt = yield from self._engine.prepare(
-            history, turns, memory, rough_tokens(beside), reading.rewritten
+            history, turns, memory, rough_tokens(beside), reading.rewrites
         )
         self._reader.keep(reading)
         return prompt
@@ -201,7 +201,7 @@ class Adapter(Generic[M]):
         policy: PolicySource,
         keep_first: int | None,
         note_models: Mapping[str, Any] | None,
-        fields: Callable[[M], object] = fields_of,
+        fields: Fields[M] = fields_of,
     ) -> None:
         self._compaction = Compaction(form, policy, keep_first, note_models, fields)
         self.policy = self._compaction.policy

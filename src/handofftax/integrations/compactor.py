@@ -13,6 +13,7 @@ from handofftax.core.usage import Usage
 from handofftax.integrations.compaction import Adapter
 from handofftax.integrations.plain import PlainMessages, read_note, read_usage
 from handofftax.integrations.policies import PolicySource
+from handofftax.integrations.reading import digest_of
 
 NoteWriter = Callable[..., Any]
 
@@ -42,6 +43,7 @@ class Compactor(Adapter[Any]):
         require(write_note is None or callable(write_note), "write_note", "a function", write_note)
         self._write_note = write_note
         self._prompt: Prompt[Any] | None = None
+        self._sent = ""
         self._memories: list[Memory] = []
         policy = self.policy
         if policy.hands_off and policy.handoff == "note" and not (write_note or policy.note_model):
@@ -88,13 +90,14 @@ class Compactor(Adapter[Any]):
 
     def _record(self, prompt: Prompt[Any], usage: Usage, billed: Usage | None = None) -> None:
         self._compaction.record(prompt, usage, billed)
-        self._memories = [prompt.memory, self._compaction.adopt(prompt)]
+        self._memories = [prompt.memory, self._compaction.adopt(prompt, self._sent)]
 
     def _to_save(self) -> list[Memory]:
         return self._memories or super()._to_save()
 
     def _ready(self, prompt: Prompt[Any]) -> list[Any]:
         self._prompt = prompt
+        self._sent = digest_of(prompt.turns) if prompt.memory.since else prompt.memory.digest
         self._record(prompt, Usage())  # An estimate stands until `record` replaces it.
         return list(prompt.messages)
 

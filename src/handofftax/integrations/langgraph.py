@@ -13,7 +13,7 @@ try:
     from langchain_core.language_models import BaseChatModel, LanguageModelInput
     from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages
     from langchain_core.prompt_values import PromptValue
-    from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
+    from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableLambda
 
     from handofftax.integrations import langchain_messages as shared
 except ImportError:
@@ -82,5 +82,6 @@ class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessag
         own = self._model.bound if isinstance(self._model, RunnableBinding) else self._model
         model = shared.capped(call.model or own, call.max_tokens)
         if call.with_tools and not call.model and tools:
-            return model.bind(tools=tools)
-        return model
+            model = model.bind(tools=tools)
+        # A binding would add the node's own listeners again, so it runs under a parent that has none.
+        return RunnableLambda(model.invoke, model.ainvoke)

@@ -127,7 +127,7 @@ def _blocks(data: Mapping[str, Any]) -> list[Any]:
 
 
 def _role(data: object) -> Role:
-    if not isinstance(data, Mapping) or not (data.get("role") in ROLES or "type" in data):
+    if not isinstance(data, (dict, Mapping)) or not (data.get("role") in ROLES or "type" in data):
         raise BadInput(
             f"A message needs a role ({', '.join(ROLES)}) or a type; this {type(data).__name__} has none."
         )

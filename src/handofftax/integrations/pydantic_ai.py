@@ -165,8 +165,8 @@ class _PydanticMessages:
         return replace(message, parts=rest or [TextPart(NOTHING_SAID)])
 
 
-def _fields(message: ModelMessage) -> object:
-    return [*map(vars, message.parts)]
+def _fields(messages: Sequence[ModelMessage]) -> list[object]:
+    return [[*map(vars, message.parts)] for message in messages]
 
 
 def _one_part_each(messages: Sequence[ModelMessage]) -> list[ModelMessage]:

@@ -5,15 +5,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from itertools import compress, count
+from itertools import compress, count, repeat
 from operator import ne
 from typing import Any, Generic
 
-from handofftax.core.handoff.splice import Origin
+from handofftax.core.handoff.splice import Rewrites
 from handofftax.core.handoff.turns import M, MessageFormat, Turn
 
 _MOST_CONVERSATIONS = 32
-_MOST_OWN_MESSAGES = 1000
 
 
 def digest_of(turns: Iterable[Turn]) -> str:
@@ -31,29 +30,31 @@ class Reading(Generic[M]):
     turns: list[Turn] = field(default_factory=list)
     digests: list[str] = field(default_factory=lambda: [digest_of(())])
     """One for each beginning of the history, the empty one included."""
-    rewritten: dict[Origin, tuple[M, Turn]] = field(default_factory=dict)
+    running: blake2b = field(default_factory=lambda: _hasher(()))
+    rewrites: Rewrites[M] = field(default_factory=Rewrites)
 
 
-def fields_of(message: object) -> object:
-    return getattr(message, "__dict__", message)
+Fields = Callable[[Sequence[M]], list[object]]
+"""Gives each message as values that are quick to compare."""
+
+
+def fields_of(messages: Sequence[Any]) -> list[object]:
+    return [*map(getattr, messages, repeat("__dict__"), messages)]
 
 
 class Reader(Generic[M]):
-    def __init__(self, form: MessageFormat[M], fields: Callable[[M], object] = fields_of) -> None:
-        """`fields` gives a message as values that are quick to compare."""
+    def __init__(self, form: MessageFormat[M], fields: Fields[M]) -> None:
         self._form, self._fields = form, fields
         self._readings: deque[Reading[M]] = deque(maxlen=_MOST_CONVERSATIONS)
         self._lock = threading.Lock()
 
     def take(self, history: Sequence[M]) -> Reading[M]:
         """It is the caller's alone, until `keep` has it back."""
-        values = [*map(self._fields, history)]
+        values = self._fields(history)
         reading = self._nearest(values)
         copies, turns, digests = reading.copies, reading.turns, reading.digests
-        if len(reading.rewritten) > len(turns) + _MOST_OWN_MESSAGES:
-            reading.rewritten.clear()
         for place in range(len(values), len(turns)):
-            reading.rewritten.pop(place, None)
+            reading.rewrites.forget(place)
         del copies[len(values) :], turns[len(values) :]
         same = len(turns)
         for place in [*compress(count(), map(ne, values, copies)), *range(same, len(values))]:
@@ -61,12 +62,13 @@ class Reader(Generic[M]):
             if place < same and turn.digest != turns[place].digest:
                 same = place
             copies[place : place + 1], turns[place : place + 1] = [_copy(values[place])], [turn]
-            reading.rewritten.pop(place, None)
-        running = _hasher(turns[:same])
-        del digests[same + 1 :]
+            reading.rewrites.forget(place)
+        if same + 1 < len(digests):
+            reading.running, reading.rewrites.handoff = _hasher(turns[:same]), None
+            del digests[same + 1 :]
         for turn in turns[same:]:
-            running.update(turn.digest)
-            digests.append(running.hexdigest())
+            reading.running.update(turn.digest)
+            digests.append(reading.running.hexdigest())
         return reading
 
     def keep(self, reading: Reading[M]) -> None:
@@ -86,5 +88,5 @@ class Reader(Generic[M]):
 
 def _copy(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _copy(part) for key, part in value.items()}
+        return {key: part if type(part) is str else _copy(part) for key, part in value.items()}
     return [*map(_copy, value)] if isinstance(value, list) else value

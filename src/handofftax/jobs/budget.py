@@ -33,7 +33,8 @@ _TOKENS_FOR_TOOL_USE = 1024
 _FIRST_REPLIES = 32
 """So few say little of how long a model may reason, so calls in flight leave more room until then."""
 _TAIL = 12
-"""Reasoning outside the cap has no bound, and a heavy tail. So many of the longest yet are held back."""
+"""Reasoning outside the cap has no bound, and a heavy tail. So many times the longest yet is held back,
+up to a quarter of the budget."""
 
 
 @dataclass(frozen=True)
@@ -149,11 +150,12 @@ class Ceiling:
 
         prompt_bound = self._prompt_bound(request)
         while True:
-            over = self._over
-            most = (prompt_bound + 2 * over.prompt_tokens, request.max_output_tokens + 2 * over.output_tokens)
-            worst, room = self._worst_cost(request, *most), self._room(request, limit)
-            if worst > room:
+            over, cap = self._over, request.max_output_tokens
+            prompt, room = prompt_bound + 2 * over.prompt_tokens, self._room(request, limit)
+            if (worst := self._worst_cost(request, prompt, cap)) > room:
                 raise self._spent_error()
+            if over.output_tokens:
+                worst = self._worst_cost(request, prompt, cap + 2 * over.output_tokens)
             # Where replies get discarded, each call in flight also leaves room to be sent again.
             margin = max(
                 _FIRST_REPLIES * self._reasons / (self._replies or 1), 1 + bool(over.discarded.tokens)
@@ -202,8 +204,8 @@ class Ceiling:
         self._keep(self._over)
 
     def _room(self, request: Request, limit: float) -> float:
-        tail = self._over.output_tokens and self._worst_cost(request, 0, _TAIL * self._over.output_tokens)
-        return limit - self._used() - min(tail, limit / 4)
+        longest = self._over.output_tokens and self._worst_cost(request, 0, self._over.output_tokens)
+        return limit - self._used() - max(longest, min(_TAIL * longest, limit / 4))
 
     async def _in_time(self, request: Request, seconds: float) -> Reply:
         sent = self.elapsed

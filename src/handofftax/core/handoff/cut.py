@@ -91,14 +91,10 @@ def _latest_words(turns: Sequence[Turn]) -> list[int]:
     """
     request: list[int] = []
     riders: list[int] = []
-    for place in range(len(turns) - 1, -1, -1):
-        turn = turns[place]
-        if turn.words and turn.gist is None:
-            request.append(place)
-        elif request:
+    for place in reversed([place for place, turn in enumerate(turns) if turn.words]):
+        if request and (place + 1 < request[-1] or turns[place].gist is not None):
             break
-        elif turn.words:
-            riders.append(place)
+        (request if turns[place].gist is None else riders).append(place)
     counts = Counter(turns[place].gist for place in riders)
     latest = {
         (turns[p].role, turns[p].has_media, _rides_on_a_result(turns, p), counts[turns[p].gist] > 1): p

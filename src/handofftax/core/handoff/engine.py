@@ -10,7 +10,7 @@ from handofftax.core.calls import Reply
 from handofftax.core.handoff import splice, trigger
 from handofftax.core.handoff.cut import Cut, count_steps, find_cut, opening_length
 from handofftax.core.handoff.notes import NoteAsker, NoteCall, NoteFailed
-from handofftax.core.handoff.splice import History, Memory, Origin, Shown
+from handofftax.core.handoff.splice import History, Memory, Rewrites, Shown
 from handofftax.core.handoff.turns import M, MessageFormat, Turn
 from handofftax.core.policy import Policy
 
@@ -59,10 +59,10 @@ class Engine(Generic[M]):
         turns: Sequence[Turn],
         memory: Memory,
         beside: int,
-        rewritten: dict[Origin, tuple[M, Turn]] | None = None,
+        rewrites: Rewrites[M] | None = None,
     ) -> Preparing[M]:
         """`beside` is the size of what a request holds beside its messages: instructions and tools."""
-        history = History(messages, turns, self._form, {} if rewritten is None else rewritten)
+        history = History(messages, turns, self._form, rewrites or Rewrites())
         shown = history.show(memory)
         prompt = _prompt(shown, memory, beside)
         steps = count_steps(turns[memory.since or opening_length(turns, self._keep_first) :])
@@ -102,7 +102,9 @@ class Engine(Generic[M]):
         cut = find_cut(
             turns, keep_recent=policy.keep_recent, keep_first=self._keep_first, opening=memory.opening
         )
-        places = splice.to_mask(history, shown, cut) if policy.handoff == "mask" else cut.dropped
+        places = (
+            splice.to_mask(history, shown, cut, memory.masked) if policy.handoff == "mask" else cut.dropped
+        )
         if policy.chunk is not None or policy.compact_at_tokens is None:
             return (cut, places) if places else None
         allowance = policy.note_tokens if policy.handoff == "note" else 0

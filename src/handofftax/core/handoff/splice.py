@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, NamedTuple
 
 from msgspec import Struct
@@ -16,6 +16,9 @@ from handofftax.core.messages import Message, Role
 
 # Some chat templates refuse two user turns in a row, as the task and the note would be.
 _BETWEEN_USER_TURNS = Message("assistant", "Understood.")
+
+_LAST_MESSAGES = 8
+"""Callers put cache marks on the last messages of a prompt, so those are made afresh each time."""
 
 Origin = int | tuple[Role, str]
 """A place in the history, or a message of our own."""
@@ -71,42 +74,73 @@ class Shown(NamedTuple, Generic[M]):
 
 
 @dataclass
+class Rewrites(Generic[M]):
+    """What showing a history has made so far. A caller may keep it for as long as those messages stand."""
+
+    made: dict[Origin, tuple[M, Turn]] = field(default_factory=dict)
+    handoff: object = None
+    start: Shown[M] = field(default_factory=lambda: Shown([], [], []))
+    """Of what was shown after that handoff."""
+    untouched: list[tuple[int, int]] = field(default_factory=list)
+    """The places in it of the history's own messages, and their places in the history."""
+
+    def forget(self, place: int) -> None:
+        if self.made.pop(place, None):
+            self.handoff = None
+
+
+@dataclass
 class History(Generic[M]):
     messages: Sequence[M]
     turns: Sequence[Turn]
     form: MessageFormat[M]
-    rewritten: dict[Origin, tuple[M, Turn]]
-    """What `rewrite` has made so far. A caller may keep it for as long as those messages stand."""
+    rewrites: Rewrites[M]
 
     def rewrite(self, source: Origin) -> tuple[M, Turn]:
         """A result masked, a reply without its thinking, or a message of our own."""
-        if (made := self.rewritten.get(source)) is None:
-            if isinstance(source, tuple):
-                message = self.form.write(Message(*source))
-            elif self.turns[source].role == "tool":
-                message = self.form.edit_result(self.messages[source], _masked)
-            elif (message := self.form.without_thinking(self.messages[source])) is self.messages[source]:
-                made = message, self.turns[source]
-            made = self.rewritten[source] = made or (message, self.form.read(message))
+        if made := self.rewrites.made.get(source):
+            return made
+        if isinstance(source, tuple):
+            return (message := self.form.write(Message(*source))), self.form.read(message)
+        message, turn = self.messages[source], self.turns[source]
+        form = self.form
+        edited = form.edit_result(message, _masked) if turn.role == "tool" else form.without_thinking(message)
+        made = edited, turn if edited is message else form.read(edited)
+        if source < len(self.messages) - _LAST_MESSAGES:
+            self.rewrites.made[source] = made
         return made
 
     def show(self, memory: Memory) -> Shown[M]:
-        since, masked, made = memory.since, memory.masked, self.rewritten.get
-        sources: list[Origin] = [*(range(since) if memory.kept is None else memory.kept)]
-        messages, turns = [], []
-        for source in sources:
+        since, kept = memory.since, self.rewrites
+        if not since:
+            return Shown([*range(len(self.messages))], [*self.messages], [*self.turns])
+        if kept.handoff != (handoff := (since, memory.masked, memory.kept)):
+            sources = [*(range(since) if memory.kept is None else memory.kept)]
+            kept.handoff, kept.start, kept.untouched = handoff, Shown(sources, [], []), []
+            self._extend(kept.start, len(sources) - _LAST_MESSAGES, memory.masked, kept.untouched)
+        shown = Shown([*kept.start.sources], [*kept.start.messages], [*kept.start.turns])
+        for place, source in kept.untouched:
+            shown.messages[place], shown.turns[place] = self.messages[source], self.turns[source]
+        self._extend(shown, len(shown.sources), memory.masked, [])
+        shown.sources.extend(range(since, len(self.messages)))
+        shown.messages.extend(self.messages[since:])
+        shown.turns.extend(self.turns[since:])
+        return shown
+
+    def _extend(self, shown: Shown[M], end: int, masked: int, untouched: list[tuple[int, int]]) -> None:
+        (sources, messages, turns), made = shown, self.rewrites.made.get
+        for place in range(len(messages), end):
             if (
-                isinstance(source, tuple)
+                isinstance(source := sources[place], tuple)
                 or (role := (turn := self.turns[source]).role) == "assistant"
                 or (role == "tool" and source < masked)
             ):
                 message, turn = made(source) or self.rewrite(source)
             else:
                 message = self.messages[source]
+                untouched.append((place, source))
             messages.append(message)
             turns.append(turn)
-        sources += range(since, len(self.messages))
-        return Shown(sources, [*messages, *self.messages[since:]], [*turns, *self.turns[since:]])
 
 
 def _masked(text: str) -> str:
@@ -143,24 +177,26 @@ def splice(shown: Shown[M], cut: Cut, note: str | None) -> tuple[Origin, ...]:
     return (*lead, *shown.sources[cut.tail :])
 
 
-def to_mask(history: History[M], shown: Shown[M], cut: Cut) -> list[int]:
+def to_mask(history: History[M], shown: Shown[M], cut: Cut, masked: int) -> list[int]:
     """Old tool results, old pictures and repeated instructions. Without tools, the world answers in user
     turns, so all the old ones."""
-    sources, turns, made = shown.sources, shown.turns, history.rewritten.get
+    sources, turns, pinned = shown.sources, shown.turns, set(cut.pinned)
     has_tools = any(turn.role == "tool" for turn in turns)
     blank = history.rewrite(("user", MASK))[1]
-    places = []
-    for place in cut.dropped:
-        turn = turns[place]
-        if turn.role == "tool":
-            sheds = (made(sources[place]) or history.rewrite(sources[place]))[1].tokens < turn.tokens
-        elif turn.role == "user":
-            sheds = turn.has_media if has_tools else turn.digest != blank.digest
-        else:
-            sheds = turn.role == "system"
-        if sheds:
-            places.append(place)
-    return places
+    # Results are masked in order, so those before this place are done.
+    fresh = cut.tail
+    while fresh and not (isinstance(source := sources[fresh - 1], int) and source < masked):
+        fresh -= 1
+    old = [place for place, turn in enumerate(turns[:fresh]) if turn.role in {"user", "system"}]
+
+    def sheds(place: int) -> bool:
+        if (turn := turns[place]).role == "tool":
+            return history.rewrite(sources[place])[1].tokens < turn.tokens
+        if turn.role == "user":
+            return turn.has_media if has_tools else turn.digest != blank.digest
+        return turn.role == "system"
+
+    return [place for place in (*old, *range(fresh, cut.tail)) if place not in pinned and sheds(place)]
 
 
 def mask(shown: Shown[M], cut: Cut, places: list[int], memory: Memory) -> Memory:

@@ -1,7 +1,7 @@
 """What compaction needs to know of a message, in whichever framework's class it comes."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from hashlib import blake2b
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -35,11 +35,8 @@ class Turn(NamedTuple):
     has_media: bool = False
 
 
-class _Piece(NamedTuple):
-    identity: str
-    """Checkpoints hold digests of these, so they never change."""
-    length: int
-    is_text: bool = True
+_Piece = tuple[str, int, bool]
+"""A text or a file: what identifies it in checkpoints, its weighted length, and whether it is text."""
 
 
 class MessageFormat(Protocol[M]):
@@ -81,17 +78,18 @@ OWN_MESSAGES: MessageFormat[Message] = _OwnMessages()
 
 def make_turn(role: Role, *content: object, said: object = None) -> Turn:
     """`said` is the part of the content that a user may have written, if that is not its first."""
-    pieces = list(_pieces(content))
-    identity = "\0".join([piece.identity for piece in pieces])
+    names, lengths, are_text = [*zip(*_pieces(content), strict=True)] or ((), (), ())
+    identity = "\0".join(names)
     # A system prompt may carry the time of day, so its words identify nothing.
     named = f"{role}:{'' if role == 'system' else identity}"
     turn = Turn(
         role,
-        _FRAMING_TOKENS + sum([piece.length for piece in pieces]) // CHARACTERS_PER_TOKEN,
+        _FRAMING_TOKENS + sum(lengths) // CHARACTERS_PER_TOKEN,
         blake2b(named.encode(errors="surrogatepass"), digest_size=16).digest(),
         role == "user" and identity.startswith(_NOTE_OPENING),
-        gist=_gist(identity) if role == "system" else None,
-        has_media=not all(piece.is_text for piece in pieces),
+        "",
+        _gist(identity) if role == "system" else None,
+        not all(are_text),
     )
     if turn.is_note or (role != "user" and not said):
         return turn
@@ -106,12 +104,12 @@ def _gist(instruction: str) -> int:
 
 
 def rough_tokens(*content: object) -> int:
-    return sum(piece.length for piece in _pieces(content)) // CHARACTERS_PER_TOKEN
+    return sum(length for _, length, _ in _pieces(content)) // CHARACTERS_PER_TOKEN
 
 
 def text_of(content: object) -> str:
     """The words of a string, a list of content blocks or a structured value."""
-    return "\n".join(piece.identity for piece in _pieces(content) if piece.is_text)
+    return "\n".join(text for text, _, is_text in _pieces(content) if is_text)
 
 
 def is_media(block: Mapping[str, Any]) -> bool:
@@ -123,32 +121,41 @@ def as_data(value: Any) -> Any:
     return value.model_dump(exclude_none=True) if hasattr(value, "model_dump") else value
 
 
-def _pieces(value: Any) -> Iterator[_Piece]:
+def _pieces(value: Any) -> list[_Piece]:
     """Each text and each file in a nested value."""
+    pieces: list[_Piece] = []
+    _collect(value, pieces)
+    return pieces
+
+
+def _collect(value: Any, pieces: list[_Piece]) -> None:
     if isinstance(value, str):
-        if is_data_url(value):
-            yield _Piece(value, media_tokens(value) * CHARACTERS_PER_TOKEN, False)
+        if value.startswith("data:") and is_data_url(value):
+            pieces.append((value, media_tokens(value) * CHARACTERS_PER_TOKEN, False))
         elif value:
-            yield _Piece(value, weighted_length(value))
-    elif isinstance(value := as_data(value), Mapping):
-        if is_media(value):
-            yield _media({key: part for key, part in value.items() if key not in _NOT_CONTENT}, value)
+            pieces.append((value, weighted_length(value), True))
+    elif isinstance(value, (list, tuple)):
+        for part in value:
+            _collect(part, pieces)
+    elif isinstance(value, dict) or isinstance(value := as_data(value), Mapping):
+        if "type" in value and is_media(value):
+            pieces.append(
+                _media({key: part for key, part in value.items() if key not in _NOT_CONTENT}, value)
+            )
             return
         for key, part in value.items():
             if key == "images" and "role" in value:  # Ollama's are bare base64, bytes or paths.
-                picture = PICTURE_TOKENS * CHARACTERS_PER_TOKEN
-                yield from (_Piece(piece.identity, picture, False) for piece in _pieces(part))
+                pieces += [
+                    (name, PICTURE_TOKENS * CHARACTERS_PER_TOKEN, False) for name, _, _ in _pieces(part)
+                ]
             elif key not in _NOT_CONTENT:
-                yield from _pieces(part)
-    elif isinstance(value, list | tuple):
-        for part in value:
-            yield from _pieces(part)
+                _collect(part, pieces)
     elif isinstance(value, bytes) or str(getattr(value, "kind", "")).startswith(_MEDIA):
-        yield _media(value, value)
+        pieces.append(_media(value, value))
     elif value is not None:
-        yield from _pieces(str(value))
+        _collect(value if isinstance(value, list) else str(value), pieces)
 
 
 def _media(named: object, whole: object) -> _Piece:
     name = blake2b(repr(named).encode(errors="surrogatepass"), digest_size=16).hexdigest()
-    return _Piece(name, media_tokens(whole) * CHARACTERS_PER_TOKEN, False)
+    return name, media_tokens(whole) * CHARACTERS_PER_TOKEN, False

@@ -61,7 +61,9 @@ def decode_extra(counts: Mapping[str, Any]) -> list[tuple[str, Usage]]:
     """What a server's tool loop billed besides its last turn, each with its model if that is named."""
     counts = part(dict(counts), "usage") or counts
     last = _last_turn(counts)
-    others = [turn for turn in objects(counts.get("iterations")) if turn is not last] if last else []
+    others = objects(counts.get("iterations")) if last else []
+    if last:
+        others.remove(last)
     return [(string(turn.get("model")), _decode(turn, True)) for turn in others]
 
 

@@ -1,0 +1,221 @@
+"""What users of other compactors have reported: lost words, wrong sizes, and stranded conversations."""
+
+import asyncio
+import json
+import sys
+from base64 import b64encode
+
+import pytest
+
+from handofftax import Compactor
+from handofftax.core.calls import Fault
+from handofftax.core.errors import BadInput
+from handofftax.core.handoff import MASK
+from handofftax.core.policy import Policy
+from handofftax.integrations.plain import PlainMessages
+from handofftax.jobs.tune.agents import make_agent
+from tests.integrations.server import TASK, notes_in, pages_in, text, unpaired
+from tests.integrations.test_compactor import OPENING, Writer, chat_step, claude_step, history
+
+PIXELS = "QUJD" * 100_000
+URL = f"data:image/png;base64,{PIXELS}"
+PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+PROSE = "word" * 60_000
+PDF = b"%PDF-1.7 /Type /Pages " + b"<< /Type /Page >> " * 30
+
+
+def user(content, **more):
+    return {"role": "user", "content": content, **more}
+
+
+def encoded(data):
+    return b64encode(data).decode()
+
+
+def sent_last(policy, steps, opening=OPENING, keep_returned=False):
+    compactor, messages = Compactor({"note_tokens": 50} | policy, Writer()), list(opening)
+    loads = []
+    for step in steps:
+        sent = compactor.compact(messages := messages + step)
+        messages = sent if keep_returned else messages
+        loads.append(compactor.loads[-1])
+    return sent, max(loads)
+
+
+@pytest.mark.parametrize(
+    "tags", [("<think>", "</think>"), ("<thinking>", "</thinking>"), ("[THINK]", "[/THINK]")]
+)
+@pytest.mark.parametrize(
+    ("shape", "notes"), [("{}NOTE-1{} NOTE-2", ["NOTE-2"]), ("{}NOTE-1{}", []), ("{}NOTE-1", [])]
+)
+def test_thinking_is_never_a_note(tags, shape, notes):
+    sent = {"messages": Compactor({"chunk": 3}, Writer(shape.format(*tags))).compact(history(3))}
+    assert (notes_in(sent), pages_in(sent)) == (notes, [3] if notes else [1, 2, 3])
+
+
+@pytest.mark.parametrize("keep_returned", [False, True])
+@pytest.mark.parametrize("strategy", ["note", "reset", "mask"])
+@pytest.mark.parametrize("caption", ["", "The screen after step {}:"])
+@pytest.mark.parametrize(
+    "asked", ["Cancel order 4417.", [{"type": "text", "text": "Cancel order 4417."}, PICTURE]]
+)
+def test_screenshots_are_shed_and_the_request_before_them_is_kept(asked, caption, strategy, keep_returned):
+    opening = [user("Hello."), {"role": "assistant", "content": "What shall I do?"}, user(asked)]
+    steps = [
+        [*chat_step(n, "Clicked."), user([{"type": "text", "text": caption.format(n)}, PICTURE])]
+        for n in range(30)
+    ]
+    sent, most = sent_last({"compact_at_tokens": 8000, "strategy": strategy}, steps, opening, keep_returned)
+    assert "4417" in json.dumps(sent)
+    assert (most <= 8000, unpaired(sent)) == (True, False)
+
+
+@pytest.mark.parametrize("keep_returned", [False, True])
+@pytest.mark.parametrize("reminder", ["", "Steps used: {}.", "<system-reminder>Now do {}.</system-reminder>"])
+def test_words_beside_a_result_outlast_many_handoffs_and_displace_no_request(reminder, keep_returned):
+    steps = [claude_step(n) for n in range(12)]
+    for n, (_, result) in enumerate(steps):
+        result["content"].append({"type": "text", "text": "Do not push." if n == 1 else reminder.format(n)})
+    opening = [*OPENING, {"role": "assistant", "content": "Done."}, user("Now Bergen.")]
+    sent, _ = sent_last({"chunk": 3}, steps, opening, keep_returned)
+    assert [str(sent).count(words) for words in (TASK, "Now Bergen.", "Do not push.")] == [1, 1, 1]
+    assert "PAGE-1 " not in json.dumps(sent)
+
+
+@pytest.mark.parametrize("keep_returned", [False, True])
+@pytest.mark.parametrize("strategy", ["note", "mask"])
+@pytest.mark.parametrize(
+    "opens", [lambda n: f"To-do list at turn {n}:", lambda n: "".join(chr(97 + int(d)) for d in f"{n}")]
+)
+def test_a_reminder_sent_each_turn_is_shed_and_a_standing_instruction_is_not(opens, strategy, keep_returned):
+    steps = [
+        [*chat_step(n), {"role": "developer", "content": f"{opens(n)} " + "item " * 100}] for n in range(80)
+    ]
+    steps[3].append({"role": "developer", "content": "Use euros."})
+    sent, most = sent_last(
+        {"compact_at_tokens": 4000, "strategy": strategy}, steps, keep_returned=keep_returned
+    )
+    assert most <= 4000
+    assert {"Use euros.", text(steps[-1][-1])} <= set(map(text, sent))
+
+
+@pytest.mark.parametrize(
+    ("message", "tokens"),
+    [
+        (user("What is this?", images=[PIXELS]), 1000),
+        ({"type": "computer_call_output", "output": {"type": "computer_screenshot", "image_url": URL}}, 1000),
+        (user([{"type": "input_image", "image_url": URL}] * 2), 2000),
+        (user([{"type": "document", "source": {"type": "text", "data": PROSE}}]), 60_000),
+        (user([{"type": "document", "source": {"type": "content", "content": PROSE}}]), 60_000),
+        (
+            user([{"type": "input_file", "file_data": f"data:text/csv;base64,{encoded(PROSE.encode())}"}]),
+            60_000,
+        ),
+        (user([{"type": "document", "source": {"type": "base64", "data": encoded(PDF)}}]), 60_000),
+        (
+            user([{"type": "file", "file": {"file_data": f"data:application/pdf;base64,{encoded(PDF)}"}}]),
+            60_000,
+        ),
+        (user("仓库里有螺栓" * 1000), 5250),
+        (user("привет" * 1000), 2250),
+        (user("🔩" * 1000), 1500),
+    ],
+)
+def test_sizes_before_a_server_has_counted(message, tokens):
+    assert PlainMessages().read(message).tokens == pytest.approx(tokens, abs=20)
+
+
+@pytest.mark.parametrize(
+    ("message", "digest"),
+    [
+        (user("Größe", images=["QUJD"]), "4ec3193a7b6fd27ceae36e25f9c58829"),
+        (user([PICTURE, {"type": "text", "text": "This."}]), "7d47689f8a044ebbdf951f16ebec6594"),
+        (
+            {"type": "computer_call_output", "output": {"image_url": "data:image/png;base64,AAAA"}},
+            "1f43863c94ec79845d9d5410cc9cca31",
+        ),
+        (claude_step(1)[0], "9c4a54f3de50358b18d187e7fdc7493b"),
+        (claude_step(1)[1], "ca81a515521ad1f70844906718d7d90d"),
+    ],
+)
+def test_digests_are_those_that_the_first_release_put_in_checkpoints(message, digest):
+    assert PlainMessages().read(message).digest.hex() == digest
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_servers_tool_loop_is_billed_whole_but_is_not_one_prompt(listed):
+    compactor, messages = Compactor({"compact_at_tokens": 100_000}, Writer()), history(1)
+    compactor.compact(messages)
+    compactor.record(55_000)
+    one = {"type": "message", "input_tokens": 55_000, "output_tokens": 50}
+    loop = {"iterations": [one, one]} if listed else {"server_tool_use": {"web_search_requests": 1}}
+    compactor.compact(messages)
+    compactor.record({"usage": {"input_tokens": 110_000, "output_tokens": 100, **loop}})
+    compactor.compact(history(2))
+    assert (compactor.loads[1], compactor.handoffs) == (55_000, 0)
+    assert compactor.outcome(True)["usage"]["prompt_tokens"] == 165_000
+
+
+@pytest.mark.parametrize("policy", [{"compact_at_tokens": 2000}, {"compact_at_tokens": 10_000}, {"chunk": 5}])
+def test_a_history_larger_than_the_window_is_read_whole_in_pieces(policy):
+    def write(messages, max_tokens):
+        if len(json.dumps(messages)) > 12_000:
+            raise RuntimeError("Please reduce the length of the messages.")
+        assert not unpaired(messages)
+        return " ".join(f"PAGE-{n}" for n in pages_in({"messages": messages}))
+
+    messages = history(60)
+    messages[40:40] = [{"role": "assistant", "content": "Done."}, user("word " * 9000)]
+    messages += [{"role": "assistant", "content": "Done."}, user("Go on.")]
+    sent = Compactor(policy, write).compact(messages)
+    assert (pages_in({"messages": sent}), len(json.dumps(sent)) < 2000) == ([*range(1, 61)], True)
+
+
+def test_a_note_that_failed_is_asked_for_again_though_no_step_could_be_taken():
+    compactor = Compactor({"chunk": 3}, Writer(*[ConnectionError()] * 4))
+    notes = [notes_in({"messages": compactor.compact([*history(3), user("Go on.")])}) for _ in range(5)]
+    assert notes == [[]] * 4 + [["NOTE-5"]]
+
+
+def test_saved_notes_carry_a_conversation_to_another_process():
+    first, writer = Compactor({"chunk": 3}, Writer()), Writer()
+    first.compact(history(3))
+    second = Compactor({"chunk": 3}, writer)
+    second.restore_notes(first.save_notes())
+    assert (second.compact(history(4)), writer.calls) == (first.compact(history(4)), [])
+    with pytest.raises(BadInput, match="save_notes"):
+        second.restore_notes("{}")
+
+
+def test_a_long_history_that_is_edited_in_place_is_read_again():
+    compactor, messages = Compactor({"chunk": 3, "strategy": "mask"}), history(40, claude_step)
+    compactor.compact(messages)
+    messages[1]["content"] = "Another task."
+    messages[5]["content"][0]["content"] = "Short."
+    messages[6]["content"][1]["cache_control"] = {"type": "ephemeral"}
+    assert compactor.compact(messages) == Compactor({"chunk": 3, "strategy": "mask"}).compact(messages)
+    del messages[6]["content"][1]["cache_control"]
+    assert "cache_control" not in json.dumps(sent := compactor.compact(messages))
+    assert json.dumps(sent).count(MASK) == 38
+
+
+AGENT = """
+from handofftax import Compactor
+def agent(case, policy):
+    Compactor(policy).compact([{"role": "user", "content": "word" * 100}])
+    raise RuntimeError("The agent failed.") from ValueError(case)
+async def awaited(case, policy):
+    agent(case, policy)
+"""
+
+
+@pytest.mark.parametrize("kind", ["command", "agent", "awaited"])
+def test_to_tune_an_overflow_is_a_failed_run_and_another_error_is_a_fault(kind):
+    exec(AGENT, names := {})
+    script = AGENT + "import os; agent(os.environ['HANDOFFTAX_CASE'], None)"
+    agent = make_agent(names.get(kind) or [sys.executable, "-c", script])
+
+    outcome = asyncio.run(agent("prompt is too long: 213462 tokens > 200000 maximum", Policy(), 1))
+    assert (outcome.success, outcome.loads) == (False, (104,))
+    with pytest.raises(Fault):
+        asyncio.run(agent("No such file.", Policy(), 1))
