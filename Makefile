@@ -4,7 +4,7 @@ BIN := .venv/bin
 # uv compiles nothing, so without bytecode each command would compile scipy again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-servers test-lowest lock
+.PHONY: demo test lint test-servers test-agents test-lowest lock
 
 # The first run: a real model on this machine, with no key.
 demo: .venv/.demo
@@ -22,6 +22,10 @@ lint: .venv/.dev
 # Against real llama-server and ollama, from conda-forge. Needs micromamba.
 test-servers: .venv/.dev .tools/bin/llama-server .tools/ollama/bin/ollama
 	$(BIN)/pytest -m servers
+
+# The real Codex CLI and opencode, with only loopback, against a scripted model. Needs Linux, npm, unshare and ip.
+test-agents: .venv/.dev .tools/agents/node_modules
+	$(BIN)/python -m benchmarks.agents
 
 # The core and each extra, alone, at the lowest versions that pyproject.toml allows.
 test-lowest: $(BIN)/uv
@@ -50,3 +54,6 @@ $(BIN)/uv:
 # Beside llama.cpp, ollama would load the wrong ggml.
 .tools/ollama/bin/ollama: | .tools/bin/llama-server
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/ollama" --channel conda-forge 'ollama=*=cpu*'
+
+.tools/agents/node_modules:
+	npm install --silent --ignore-scripts --prefix .tools/agents @openai/codex@0.177.3 opencode-ai@1.19.5

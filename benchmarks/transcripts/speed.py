@@ -1,6 +1,6 @@
 """Made-up transcripts through the command line, against a loop that only decodes each line with msgspec.
 
-    python -m benchmarks.transcripts [MEGABYTES] [COMMAND]
+    python -m benchmarks.transcripts.speed [MEGABYTES] [COMMAND]
 
 Four files in five are Claude Code's and the rest Codex's, with lines of the kinds and sizes that public runs
 have. A tenth of the files is read first, and then all. Times are CPU seconds, and the command's include its

@@ -1,0 +1,1 @@
+"""The real Codex CLI and opencode, on loopback against a scripted model: make test-agents"""

@@ -1,0 +1,85 @@
+"""Running Codex and opencode with only loopback, a clean environment and an empty home.
+
+Both reach for their makers' hosts by default.
+"""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+INSTALLED = Path(__file__).parents[2] / ".tools/agents/node_modules"
+MODEL = "gpt-5.3-codex"
+"""The name that the agents are given, so that the scripted model's calls have a list price."""
+WINDOW = 272_000
+PROMPT = "Do the job."
+
+_CODEX = """
+model = "{model}"
+model_provider = "scripted"
+check_for_update_on_startup = false
+web_search = "disabled"
+analytics.enabled = false
+feedback.enabled = false
+features.plugins = false
+features.apps = false
+model_providers.scripted = {{ name = "scripted", base_url = "{url}", wire_api = "responses" }}
+"""
+_OPENCODE_OFF = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "CLAUDE_CODE", "SHARE")
+
+
+def is_isolated() -> bool:
+    return [name for _, name in socket.if_nameindex()] == ["lo"]
+
+
+def isolate() -> None:
+    """Start this program again in a network namespace of its own. It needs Linux, `unshare` and `ip`."""
+    if not is_isolated():
+        if os.environ.get("HANDOFFTAX_ISOLATED"):
+            sys.exit("A new network namespace has more than loopback here, so no agent was run.")
+        os.environ["HANDOFFTAX_ISOLATED"] = "1"
+        inside = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh", sys.executable, *sys.orig_argv[1:]]
+        os.execvp("unshare", ["unshare", "--map-root-user", "--net", *inside])
+
+
+def _run(pattern: str, arguments: list[str], home: Path, **variables: str) -> None:
+    if not is_isolated():
+        raise RuntimeError("Call isolate() before running an agent.")
+    with (home / "output.log").open("w") as log:
+        subprocess.run(
+            [min(INSTALLED.glob(pattern)), *arguments],
+            cwd=home / "work",
+            env={"PATH": "/usr/bin:/bin", "HOME": str(home), **variables},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+            timeout=600,
+            check=True,
+        )
+
+
+def codex(home: Path, url: str, setting: str = "", prompt: str = PROMPT) -> Path:
+    """`home` must not exist yet. `setting` is pasted into its configuration. Gives the transcripts."""
+    (home / "work").mkdir(parents=True)
+    (home / ".codex").mkdir()
+    (home / ".codex/config.toml").write_text(setting + _CODEX.format(model=MODEL, url=url))
+    arguments = ["exec", "--json", "--skip-git-repo-check", "-s", "danger-full-access", prompt]
+    _run("@openai/codex-linux-*/vendor/*/bin/codex", arguments, home)
+    return home / ".codex/sessions"
+
+
+def opencode(home: Path, url: str, setting: str = "", prompt: str = PROMPT) -> Path:
+    """As for `codex`. It merges the setting, which is its `opencode.json`, with the provider."""
+    (home / "work").mkdir(parents=True)
+    (home / "work/opencode.json").write_text(setting or "{}")
+    provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": url}, "models": {MODEL: {}}}
+    own = {"provider": {"scripted": provider}, "model": f"scripted/{MODEL}", "permission": "allow"}
+    off = {f"OPENCODE_DISABLE_{name}": "1" for name in _OPENCODE_OFF}
+    arguments = ["run", "--pure", "--format", "json", "--title", "job", prompt]
+    _run("opencode-linux-*/bin/opencode", arguments, home, OPENCODE_CONFIG_CONTENT=json.dumps(own), **off)
+    return home / ".local/share/opencode/opencode.db"
+
+
+PROGRAMS = {"codex": codex, "opencode": opencode}
