@@ -18,6 +18,8 @@ class HandoffEffect(Struct, frozen=True, kw_only=True):
     changed: Estimate
     reread: Estimate
     """The part of `changed` that fetches something again."""
+    behind: Estimate | None = None
+    """How many more it changes than the least harmful way, at the same cuts. None for that way."""
     leaked: float
     """The part that agreed only because a recorded step gave away a fact that the agent had lacked."""
     by_action: tuple[float, ...]

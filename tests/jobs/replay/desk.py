@@ -6,14 +6,21 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import islice
 from random import Random
+from statistics import mean
 
-from handofftax.core.messages import Message
+from handofftax.core.calls import Reply
+from handofftax.core.messages import Message, ToolCall
+from handofftax.core.usage import Usage
 from handofftax.core.wire import chat
 from handofftax.data.recordings import Recording
+from handofftax.inference.estimate.replays import findings_of
+from handofftax.jobs.replay.cuts import CutReplay
+from handofftax.jobs.replay.design import ReplayDesign
 from handofftax.tasks.builtin.orders import orders
+from handofftax.tasks.recorded.scripts import scripts_of
 from handofftax.tasks.tools import call_of
 
-KEEPS, HALF, DROPS = "NOTE: keep every id.", "NOTE: keep half of the ids.", "NOTE: keep no id."
+KEEPS, HALF, DROPS = (f"NOTE: keep this share of the ids: {share}" for share in (1, 0.5, 0))
 _FOUND = re.compile(r'"customer": "([^"]+)", "order_id": "(\w+)"')
 
 
@@ -57,7 +64,7 @@ class Desk:
         seen, asked = "\n".join(texts), texts[-1]
         known = dict(_FOUND.findall(seen))
         if asked.startswith("NOTE"):
-            share = {KEEPS: 1, HALF: 0.5, DROPS: 0}[asked]
+            share = float(asked.split()[-1])
             kept = [(who, order) for who, order in known.items() if luck(self.seed, order) < share]
             return "Orders so far:" + "".join(f'\n"customer": "{w}", "order_id": "{o}"' for w, o in kept), []
         verb, customer = re.match(r"(\w+) (.+)'s order", asked).groups()
@@ -72,3 +79,32 @@ class Desk:
         """As a script for `ChatServer`."""
         words, calls = self.act([message.get("content") or "" for message in call.messages])
         return call.answer(words, tool_calls=calls)
+
+
+async def replayed(desk, recordings, ways, **design):
+    async def model(request):
+        words, calls = desk.act([message.content for message in request.messages])
+        made = tuple(ToolCall(id, name, json.dumps(arguments)) for id, name, arguments in calls)
+        return Reply(text=words, tool_calls=made, usage=Usage(request.estimated_load, 9))
+
+    design = ReplayDesign(scripts=scripts_of(recordings).each, ways=ways, **design)
+    cuts = [
+        await CutReplay(design, number, cut, model, 100).run(ways)
+        for number, places in design.cuts.items()
+        for cut in places
+    ]
+    findings = findings_of(cuts, ways, ())
+    return design, cuts, findings, {effect.policy: effect for effect in findings.handoffs}
+
+
+def ships_across(design):
+    """By counting: the orders that are found before a cut and shipped within sight of it, for one cut."""
+    counts = []
+    for number, cuts in design.cuts.items():
+        script = design.scripts[number]
+        asked = [script.messages[place - 1].content.split(" ", 1) for place in script.actions]
+        for cut in cuts:
+            counts.append(
+                sum(verb == "Ship" and ["Find", who] in asked[:cut] for verb, who in asked[cut : cut + 5])
+            )
+    return mean(counts)

@@ -3,49 +3,17 @@ from statistics import mean
 
 import pytest
 
-from handofftax.core.calls import Reply
 from handofftax.core.messages import Message, ToolCall
 from handofftax.core.policy import Policy
-from handofftax.core.usage import Usage
 from handofftax.data.recordings import Recording
-from handofftax.inference.estimate.replays import clear_losers, difference, findings_of
-from handofftax.jobs.replay.cuts import CutReplay
+from handofftax.inference.estimate.replays import clear_losers, difference
 from handofftax.jobs.replay.design import ReplayDesign
 from handofftax.tasks.builtin.orders import TOOLS
 from handofftax.tasks.recorded.scripts import scripts_of
-from tests.jobs.replay.desk import DROPS, HALF, KEEPS, Desk, recorded_runs
+from tests.jobs.replay.desk import DROPS, HALF, KEEPS, Desk, recorded_runs, replayed, ships_across
 
 keeps, half, drops = (Policy(note_prompt=prompt) for prompt in (KEEPS, HALF, DROPS))
 mask = Policy(strategy="mask", note_tokens=0)
-
-
-async def replayed(desk, recordings, ways, **design):
-    async def model(request):
-        words, calls = desk.act([message.content for message in request.messages])
-        made = tuple(ToolCall(id, name, json.dumps(arguments)) for id, name, arguments in calls)
-        return Reply(text=words, tool_calls=made, usage=Usage(request.estimated_load, 9))
-
-    design = ReplayDesign(scripts=scripts_of(recordings).each, ways=ways, **design)
-    cuts = [
-        await CutReplay(design, number, cut, model, 100).run(ways)
-        for number, places in design.cuts.items()
-        for cut in places
-    ]
-    findings = findings_of(cuts, ways, ())
-    return design, cuts, findings, {effect.policy: effect for effect in findings.handoffs}
-
-
-def ships_across(design):
-    """By counting: the orders that are found before a cut and shipped within sight of it, for one cut."""
-    counts = []
-    for number, cuts in design.cuts.items():
-        script = design.scripts[number]
-        asked = [script.messages[place - 1].content.split(" ", 1) for place in script.actions]
-        for cut in cuts:
-            counts.append(
-                sum(verb == "Ship" and ["Find", who] in asked[:cut] for verb, who in asked[cut : cut + 5])
-            )
-    return mean(counts)
 
 
 async def test_the_tax_is_the_count_of_lost_facts_and_a_lossless_note_has_none():
@@ -56,6 +24,7 @@ async def test_the_tax_is_the_count_of_lost_facts_and_a_lossless_note_has_none()
     assert effects[drops].changed.low > 0.5 and effects[drops].reread.value == 0
     assert findings.handoffs[0].policy == keeps
     assert clear_losers(cuts, (drops, keeps)) <= {drops} and difference(cuts, drops, keeps).p_value < 0.001
+    assert effects[keeps].behind is None and effects[drops].behind.low > 0.5
     example = next(each for each in findings.examples if each.policy == drops)
     assert (example.note, example.action) == ("Orders so far:", 'CALL: ship_order {"order_id": "X000"}')
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from handofftax.core.estimates import Estimate
@@ -44,6 +45,9 @@ def findings_of(
     differing = np.bincount(runs, [sum(cut.full.differs) for cut in cuts])
     effects = [effect for way in ways if (effect := _handoff_effect(cuts, way, way in dropped))]
     effects.sort(key=lambda effect: (effect.dropped, effect.changed.value))
+    for place, effect in enumerate(effects[1:], 1):
+        if paired := difference(cuts, effect.policy, effects[0].policy):
+            effects[place] = replace(effect, behind=paired.gain)
     examples = [
         [found for cut in cuts if (after := cut.handoffs.get(effect.policy)) and (found := after.example)]
         for effect in effects

@@ -30,6 +30,8 @@ class ReplayDesign:
     lookahead: int = LOOKAHEAD
     window: int | None = None
     seed: int = 0
+    padded: bool = True
+    """Whether the curve is measured too."""
 
     @cached_property
     def cuts(self) -> dict[int, list[int]]:
@@ -77,9 +79,8 @@ class ReplayDesign:
         donors = [
             each for each in reversed(self.scripts) if each.run != script.run and each.tools == script.tools
         ]
-        for size in (
-            times * self.usual_load for times in _PADDINGS if list(self.cuts).index(number) % 2 == 0
-        ):
+        chosen = self.padded and list(self.cuts).index(number) % 2 == 0
+        for size in (times * self.usual_load for times in _PADDINGS if chosen):
             if self._fits(heaviest + size) and (padding := _padding(donors, size)):
                 found[size] = padding
         return found

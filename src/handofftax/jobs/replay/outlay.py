@@ -41,18 +41,26 @@ class _StandIn:
         return Calls(*np.array(list(self._calls.values())).T)
 
 
-async def replay_outlay(design: ReplayDesign, prices: Prices | None) -> DryRun:
+async def replay_calls(design: ReplayDesign) -> Calls:
     """Of every cut, with no way dropped. The stand-in is never cut off, so it needs no cap."""
-    counter = _StandIn()
+    stand_in = _StandIn()
     for number, cuts in design.cuts.items():
         for cut in cuts:
-            await CutReplay(design, number, cut, counter, 1).run(design.ways)
-    cuts_in_all = sum(map(len, design.cuts.values()))
+            await CutReplay(design, number, cut, stand_in, 1).run(design.ways)
+    return stand_in.calls
+
+
+def cached_usd(calls: Calls, prices: Prices) -> float:
+    return float(bill([calls], Tariff.of(prices, USUAL_CACHE)).total().usd or 0)
+
+
+async def replay_outlay(design: ReplayDesign, prices: Prices | None) -> DryRun:
+    calls, cuts = await replay_calls(design), sum(map(len, design.cuts.values()))
     remark = (
-        f"That is all {cuts_in_all:,} cuts of {len(design.cuts):,} runs, each handed off in "
-        f"{len(design.ways)} ways. A replay stops sooner if its answer is sharp or its budget is spent."
+        f"That is all {cuts:,} cuts of {len(design.cuts):,} runs, each handed off in {len(design.ways)} "
+        "ways. A replay stops sooner if its answer is sharp or its budget is spent."
     )
     if prices:
-        cached = float(bill([counter.calls], Tariff.of(prices, USUAL_CACHE)).total().usd or 0)
-        remark += f" With a prompt cache, about ${cached:,.2f}, or ${cached / cuts_in_all:,.2f} a cut."
-    return replace(as_dry_run(total_of([counter.calls], prices)), remark=remark)
+        cached = cached_usd(calls, prices)
+        remark += f" With a prompt cache, about ${cached:,.2f}, or ${cached / cuts:,.2f} a cut."
+    return replace(as_dry_run(total_of([calls], prices)), remark=remark)

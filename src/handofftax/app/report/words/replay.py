@@ -41,14 +41,14 @@ def blocks(found: ReplayFindings, chosen: Policy | None = None) -> Iterator[Bloc
             [
                 way_name(each.policy) + " (dropped early)" * each.dropped,
                 actions(each.changed),
+                actions(each.behind) if each.behind else "",
                 f"{each.reread.value:z.2f}",
                 amount(each.tokens_shed),
-                each.cuts,
             ]
             for each in found.handoffs
         ]
         ways = [each.policy for each in found.handoffs]
-        headers = ["Way", "Actions changed", "Fetched again", "Tokens shed", "Cuts"]
+        headers = ["Way", "Changed", "Over the first", "Refetch", "Shed"]
         yield from (ResultTable(headers, rows, ways.index(chosen) if chosen in ways else None), GAP)
     for load in found.loads:
         yield Paragraph(
@@ -58,6 +58,7 @@ def blocks(found: ReplayFindings, chosen: Policy | None = None) -> Iterator[Bloc
     yield Aside(
         f"From {counted(found.cuts, 'cut')} in {counted(found.runs, 'run')}. With the full history "
         f"{percent(found.noise)} of actions differ from the recording, and these figures are net of that. "
+        "Refetch is the part that looks something up again, and Shed the tokens dropped. "
         f"A loss that falls due more than {counted(found.lookahead, 'action')} after a cut is not seen. "
         f"A changed action need not be a worse one. Spent: {spending(found.spent)}."
     )
