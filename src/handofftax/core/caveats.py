@@ -46,6 +46,10 @@ if TYPE_CHECKING:
         "left_out",  # Rows or files were left out.
         "many_arms",  # There are too many arms to compare.
         "model_changed",  # The model or the episodes changed during the study.
+        "noisy_replay",  # Most replayed actions differ from the recording even with the full history.
+        "proxy",  # Replay counts changed actions, and does not measure success.
+        "unbilled",  # The least harmful way of handing off is one whose bill is not forecast.
+        "rebuilt",  # A replay worked out tools, or stood in for a system prompt, that transcripts omit.
         "never_reached",  # No run handed off.
         "no_cache_counts",  # The traces do not say which tokens were cached.
         "no_cache_price",  # The prices given have no cache rate, so cached tokens cost the full rate.

@@ -14,6 +14,8 @@ from handofftax.jobs.study import DEFAULT_CONFIG, Study
 from handofftax.tasks.loading import TaskRecipe
 
 _KIND = "configuration"
+RECORDED_RUNS = "your recorded runs"
+"""The name of a replay's task."""
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -67,6 +69,11 @@ class Configuration(Struct, frozen=True, kw_only=True):
 
 def stored_configurations(study: Study) -> dict[str, Configuration]:
     return {name: msgspec.convert(body, Configuration) for name, body in study.all(_KIND).items()}
+
+
+def has_measured_task(study: Study) -> bool:
+    """Transcripts that were replayed are none: they have no known answers."""
+    return any(each.settings.task != RECORDED_RUNS for each in stored_configurations(study).values())
 
 
 def load_configuration(study: Study, name: str | None = None) -> Configuration:

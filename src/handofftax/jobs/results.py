@@ -148,7 +148,7 @@ class Measurement(Displayable):
         budget_reached: False when it stopped because measuring more was not worth it.
         spent: The calls, tokens and money that it took.
         warnings: Each has a `code` and a `message`.
-        analysis: What a preset or a probe made of its calls. Its `to_dict` has the figures.
+        analysis: What a preset, a probe or a replay made of its calls. Its `to_dict` has the figures.
     """
 
     study: Path
@@ -162,4 +162,7 @@ class Measurement(Displayable):
 
     def to_dict(self) -> dict[str, Any]:
         analysis = self.analysis.to_dict() if self.analysis else None
-        return dict(as_json({**vars(self), "study": str(self.study), "analysis": analysis}))
+        replayed: dict[str, Any] = {
+            key: analysis[key] for key in ("basis", "replay") if analysis and key in analysis
+        }
+        return dict(as_json({**vars(self), "study": str(self.study), "analysis": analysis, **replayed}))

@@ -9,10 +9,11 @@ from handofftax.app.api.measure import measure_with
 from handofftax.app.api.options import AdviseOptions, ChoiceOptions, MeasureOptions, PlanOptions
 from handofftax.app.api.plan import goal_for, plan_for
 from handofftax.app.api.plan_results import Advice
+from handofftax.app.api.replay import ONLY_FOR_TASKS
 from handofftax.app.api.report import FILE_NAME
 from handofftax.app.api.report_page import EXAMPLES, page_of_plan, page_of_transcripts
 from handofftax.app.api.sources import read_source
-from handofftax.app.api.transcripts import ONLY_FOR_TRANSCRIPTS, advise_on_transcripts, transcripts_named
+from handofftax.app.api.transcripts import advise_on_transcripts, transcripts_named
 from handofftax.app.api.writing import write_lines
 from handofftax.inference.plan import Goal
 from handofftax.jobs.fit.results import TranscriptAdvice
@@ -24,14 +25,17 @@ def advise_with(options: AdviseOptions) -> Advice | TranscriptAdvice | DryRun:
     """One agent or a chain, where to hand off, how long a note, and how sure.
 
     With no arguments it runs the quick task on the embedded model. The same call again resumes.
-    Given transcripts, it finds the threshold with the lowest bill, and needs no model.
+    Given transcripts, it finds the threshold with the lowest bill, and needs no model. With a `model` it
+    also replays them, to see what a handoff changes.
     """
-    if paths := transcripts_named(options):
-        return _with_report(advise_on_transcripts(paths, options))
-    options.refuse(ONLY_FOR_TRANSCRIPTS, "{} is for transcripts, and this is a task.")
+    measuring = MeasureOptions.of(options)
+    if paths := transcripts_named(measuring):
+        options.refuse(ChoiceOptions.declared, ONLY_FOR_TASKS)
+        found = advise_on_transcripts(paths, measuring)
+        return found if isinstance(found, DryRun) else _with_report(found)
     choice = PlanOptions.of(options, ChoiceOptions.declared)
     goal_for(Goal(depth=options.depth or 1), choice)  # A bad goal is refused before anything is spent.
-    measured = measure_with(MeasureOptions.of(options))
+    measured = measure_with(measuring)
     if isinstance(measured, DryRun):
         return measured
     with Study.open(measured.study) as study:
@@ -47,7 +51,7 @@ def advise_with(options: AdviseOptions) -> Advice | TranscriptAdvice | DryRun:
 
 def _with_report(advice: TranscriptAdvice) -> TranscriptAdvice:
     with Study.open(str(advice.study)) as study:
-        page = page_of_transcripts(study, advice)
+        page = page_of_transcripts(study, advice, EXAMPLES)
         return structs.replace(advice, report=str(write_lines(study.folder / FILE_NAME, [page.html()])))
 
 

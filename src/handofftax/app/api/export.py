@@ -31,7 +31,7 @@ from handofftax.jobs.fit.results import TranscriptAdvice
 from handofftax.jobs.fit.tariffs import spellings
 from handofftax.jobs.study import Study
 
-_WORTH_REPEATING = ("simulated", "borrowed", "too_weak", "extrapolated", "cost_only")
+_WORTH_REPEATING = ("simulated", "borrowed", "too_weak", "extrapolated", "cost_only", "proxy")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
 
 
@@ -117,8 +117,9 @@ def _from_advice(options: ExportOptions, advice: Advice | TranscriptAdvice) -> t
         return text, (*kept, *warnings)
     own = next((each for each in advice.agents if each.agent == options.to), advice)
     policy = own.choice.policy
-    if options.to in AGENTS:  # The note's length was only observed.
-        policy = Policy(compact_at_tokens=policy.compact_at_tokens)
+    if options.to in AGENTS:
+        if policy.note_prompt is None:  # The note's length was only observed.
+            policy = Policy(compact_at_tokens=policy.compact_at_tokens)
         if own.agent != options.to:
             message = (
                 f"The saving was forecast for another agent. For this one, advise with --agent {options.to}."

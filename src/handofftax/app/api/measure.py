@@ -18,6 +18,7 @@ from handofftax.app.api.setup import (
     study_folder,
     task_options,
 )
+from handofftax.app.api.transcripts import ONLY_FOR_TRANSCRIPTS, advise_on_transcripts, transcripts_named
 from handofftax.core import handoff
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
@@ -27,7 +28,7 @@ from handofftax.jobs.configuration import Aim
 from handofftax.jobs.notices import calibration_notices
 from handofftax.jobs.results import DryRun, Measurement
 from handofftax.jobs.session import Setup
-from handofftax.jobs.study import CALIBRATION, Study
+from handofftax.jobs.study import CALIBRATION, DEFAULT_CONFIG, Study
 from handofftax.tasks.base import Task
 
 _NEVER_STORED = ("header", "proxy", "base_url", "progress", "dry_run", "study", "ray")
@@ -39,6 +40,9 @@ def measure_with(options: MeasureOptions) -> Measurement | DryRun:
     A `probe` measures votes (`samples`), `thinking`, a `verifier` or a `batch` in place of the curve and
     the tax, on `problems` steps. `levels` are the amounts of thinking, or the batch sizes, to try.
     """
+    if paths := transcripts_named(options):
+        return _of_transcripts(paths, options)
+    options.refuse(ONLY_FOR_TRANSCRIPTS, "{} is for transcripts, and this is a task.")
     if options.probe is not None:
         from handofftax.app.api.probe import measure_probe
 
@@ -91,6 +95,23 @@ def measure_with(options: MeasureOptions) -> Measurement | DryRun:
 
 
 measure = public(MeasureOptions, measure_with)
+
+
+def _of_transcripts(paths: list[str], options: MeasureOptions) -> Measurement | DryRun:
+    if not options.model:
+        raise BadInput("Transcripts are measured by replaying them to a --model. `advise` needs none.")
+    if isinstance(advice := advise_on_transcripts(paths, options), DryRun):
+        return advice
+    return Measurement(
+        study=Path(str(advice.study)),
+        config=DEFAULT_CONFIG,
+        rounds=1,
+        budget=str(options.budget or "the default"),
+        budget_reached=advice.warns("budget"),
+        spent=advice.spent,
+        warnings=(),
+        analysis=advice,
+    )
 
 
 def _aim(setup: Setup, options: MeasureOptions) -> Aim:

@@ -198,10 +198,6 @@ def _column(help: str) -> Text:
     return Arg(lambda name, value: str(kinds.a(str | int, "a name")(name, value)), COLUMNS, help, "COL")
 
 
-class _MaybeTask(Options, kw_only=False):
-    task: Arg[TaskSource, TaskSource | None] = Arg(_task, JOB, _TASK)
-
-
 class _OnTask(Options, kw_only=False):
     task: Arg[TaskSource, TaskSource] = Arg(_task, JOB, _TASK, required=True)
 
@@ -336,7 +332,25 @@ class PlanCall(_OnSources, PlanOptions):
     main = ("depth", "objective", "target", "prices")
 
 
-class _Calibrating(_MaybeTask, GoalOptions, SetupOptions):
+class _Transcribed(Options):
+    agent: Text = Arg(
+        _coding_agent, DESIGNS, "Whose way of compacting to replay. By default, from the files.", "NAME"
+    )
+    restart_tokens: Size = kinds.size(
+        DESIGNS, "The first load after a compaction, if not as recorded.", most=10**8
+    )
+    reread_tokens: Size = kinds.size(
+        DESIGNS, "What is read again after one, if not as recorded.", least=0, most=10**8
+    )
+    thresholds: Sizes = kinds.sizes(DESIGNS, "Replay traces under these, as in 32k,64k.", "T[,T]")
+
+
+class _TaskOrTranscripts(Options, kw_only=False):
+    task: Arg[TaskSource, TaskSource | None] = Arg(_task, JOB, f"{_TASK} Or transcripts: a file or a folder.")
+    more: Arg[Any, Sequence[str]] = Arg(_paths, JOB, "More transcripts.", default=())
+
+
+class _Calibrating(_TaskOrTranscripts, _Transcribed, GoalOptions, SetupOptions):
     main = ("model", "base_url", "budget", "dry_run", "depth", "study")
     within: Number = kinds.number(
         JOB,
@@ -368,25 +382,7 @@ class _Calibrating(_MaybeTask, GoalOptions, SetupOptions):
         return {name: values[0] for name, values in shape.items() if values}
 
 
-class _Transcribed(Options):
-    agent: Text = Arg(
-        _coding_agent, DESIGNS, "Whose way of compacting to replay. By default, from the files.", "NAME"
-    )
-    restart_tokens: Size = kinds.size(
-        DESIGNS, "The first load after a compaction, if not as recorded.", most=10**8
-    )
-    reread_tokens: Size = kinds.size(
-        DESIGNS, "What is read again after one, if not as recorded.", least=0, most=10**8
-    )
-    thresholds: Sizes = kinds.sizes(DESIGNS, "Replay traces under these, as in 32k,64k.", "T[,T]")
-
-
-class _TaskOrTranscripts(Options, kw_only=False):
-    task: Arg[TaskSource, TaskSource | None] = Arg(_task, JOB, f"{_TASK} Or transcripts: a file or a folder.")
-    more: Arg[Any, Sequence[str]] = Arg(_paths, JOB, "More transcripts.", default=())
-
-
-class AdviseOptions(_TaskOrTranscripts, _Calibrating, ChoiceOptions, _Transcribed):
+class AdviseOptions(_Calibrating, ChoiceOptions):
     pass
 
 

@@ -59,7 +59,7 @@ def page_of_study(study: Study, options: PlanOptions, examples: int) -> Page:
     if tuning.is_tuned(study):
         return _tuned_page(study, options)
     if by_the_bill := stored_advice(study, options):
-        return page_of_transcripts(study, by_the_bill)
+        return page_of_transcripts(study, by_the_bill, examples)
     try:
         source = read_source(study, config=options.config, check=options.check, method=options.method)
     except BadInput as error:
@@ -116,12 +116,12 @@ def _sections(study: Study, source: Source, plan: Plan, examples: int) -> Iterat
         yield from example_sections(study, configuration.name, observations, examples)
 
 
-def page_of_transcripts(study: Study, advice: TranscriptAdvice) -> Page:
+def page_of_transcripts(study: Study, advice: TranscriptAdvice, examples: int) -> Page:
     return Page(
         subject="your transcripts",
         answer=transcript_answer(advice, _command("plan", study, PlanOptions())),
         basis=transcript_words.basis(advice),
-        sections=[*transcript_sections(advice), *_fits(study, only_outcomes=True)],
+        sections=[*transcript_sections(advice, examples), *_fits(study, only_outcomes=True)],
     )
 
 

@@ -15,7 +15,7 @@ from handofftax.inference.plan.joint import profile_of_probes
 from handofftax.inference.probes import Probe
 from handofftax.inference.profile import Profile
 from handofftax.jobs.calibrate.rounds import observe
-from handofftax.jobs.configuration import Configuration, load_configuration, stored_configurations
+from handofftax.jobs.configuration import Configuration, has_measured_task, load_configuration
 from handofftax.jobs.fit import saved
 from handofftax.jobs.fit.parts import combined, latest
 from handofftax.jobs.notices import calibration_notices
@@ -32,7 +32,7 @@ def read_source(
     Naming a `config` asks for its measurements alone.
     """
     fits = [] if config else saved.saved_parts(study)
-    measured = _measured(study, config, check, method) if not fits or stored_configurations(study) else None
+    measured = _measured(study, config, check, method) if not fits or has_measured_task(study) else None
     parts, folder = latest(fits), study.folder
     if measured and not (parts.curve or parts.runs or parts.tax is not None):
         return measured
@@ -57,7 +57,7 @@ def read_source(
 def measured_in(study: Study) -> tuple[Profile, Goal] | None:
     """What a fit's parts are combined with. None where nothing has been measured that a plan could use."""
     try:
-        source = _measured(study, None, None, None) if stored_configurations(study) else None
+        source = _measured(study, None, None, None) if has_measured_task(study) else None
     except (BadInput, CannotFinish):
         return None
     return (source.profile, source.goal) if source else None

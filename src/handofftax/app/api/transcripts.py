@@ -1,4 +1,4 @@
-"""`advise` on transcripts, and the advice that a study of them holds."""
+"""`advise` and `measure` on transcripts, and the advice that a study of them holds."""
 
 import os
 import re
@@ -6,16 +6,18 @@ from pathlib import Path
 
 from msgspec import structs
 
-from handofftax.app.api.options import AdviseOptions, PlanOptions
+from handofftax.app.api.options import MeasureOptions, PlanOptions
+from handofftax.app.api.replay import replay_into
 from handofftax.core.errors import BadArgument, BadInput
 from handofftax.data.readers.dataset import ReadOptions, read_dataset
 from handofftax.data.readers.formats import is_transcripts
-from handofftax.jobs.configuration import stored_configurations
+from handofftax.jobs.configuration import has_measured_task
 from handofftax.jobs.fit import saved
 from handofftax.jobs.fit.analysis import analyse
 from handofftax.jobs.fit.parts import FitParts, latest
 from handofftax.jobs.fit.results import TranscriptAdvice
 from handofftax.jobs.fit.workload import Replaying
+from handofftax.jobs.results import DryRun
 from handofftax.jobs.study import Study
 from handofftax.tasks.loading import BUILT_IN
 
@@ -26,7 +28,7 @@ _WITHOUT_A_MODEL = (
 )
 
 
-def transcripts_named(options: AdviseOptions) -> list[str]:
+def transcripts_named(options: MeasureOptions) -> list[str]:
     """Empty where a task is named. A task is never a folder, nor several files."""
     first = options.task
     if not isinstance(first, str | Path) or first in BUILT_IN:
@@ -36,20 +38,18 @@ def transcripts_named(options: AdviseOptions) -> list[str]:
     return [str(first), *options.more] if are_transcripts else []
 
 
-def advise_on_transcripts(paths: list[str], options: AdviseOptions) -> TranscriptAdvice:
-    options.refuse(["model"], "Transcripts cannot be replayed to a model yet. Leave out {}.")
-    options.refuse(
-        [name for name in options.given if name not in _WITHOUT_A_MODEL],
-        "Transcripts alone are advised on by their bill, with no model call, so {} does not apply.",
-    )
-    return _by_the_bill(paths, options, options.study or _folder(paths[0]))
-
-
-def _by_the_bill(paths: list[str], options: AdviseOptions, folder: Path) -> TranscriptAdvice:
+def advise_on_transcripts(paths: list[str], options: MeasureOptions) -> TranscriptAdvice | DryRun:
     """It is saved as a fit, so that a curve can be added to its study."""
-    note, *others = options.note_tokens or (None,)
-    if others:
-        raise BadArgument("Give one --note-tokens: the length of the summaries that the agent writes.")
+    folder, note = options.study or _folder(paths[0]), None
+    if not options.model:
+        options.refuse(
+            [name for name in options.given if name not in _WITHOUT_A_MODEL],
+            "Transcripts alone are advised on by their bill, so {} does not apply. "
+            "To replay them, give --model.",
+        )
+        note, *others = options.note_tokens or (None,)
+        if others:
+            raise BadArgument("Give one --note-tokens: the length of the summaries that the agent writes.")
     data = read_dataset(paths, ReadOptions())
     if data.runs is None:
         raise BadInput(
@@ -57,6 +57,9 @@ def _by_the_bill(paths: list[str], options: AdviseOptions, folder: Path) -> Tran
             "no_data",
         )
     data.trials = None
+    found = replay_into(folder, paths, options) if options.model else None
+    if isinstance(found, DryRun):
+        return found
     stated = FitParts(
         note_tokens=note,
         thresholds=list(options.thresholds or ()),
@@ -68,6 +71,7 @@ def _by_the_bill(paths: list[str], options: AdviseOptions, folder: Path) -> Tran
         window=options.window,
         restart_tokens=options.restart_tokens,
         reread_tokens=options.reread_tokens,
+        found=found,
     )
     fit, parts = analyse(data, stated, asked, paths=paths)
     assert parts.advice is not None
@@ -84,7 +88,7 @@ def _folder(path: str) -> Path:
 def stored_advice(study: Study, options: PlanOptions) -> TranscriptAdvice | None:
     """None unless the study holds runs and nothing that speaks of success."""
     parts = latest(saved.saved_parts(study))
-    if parts.curve or options.config or stored_configurations(study):
+    if parts.curve or options.config or has_measured_task(study):
         return None
     if (advice := parts.advice or saved.advice_of_first_release(study)) is None:
         return None

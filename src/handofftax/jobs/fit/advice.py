@@ -1,4 +1,4 @@
-"""The threshold to use for each agent and model in some transcripts. It rests on the bill alone."""
+"""The threshold to use for each agent and model in transcripts. It rests on the bill and any replay."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import structs
 
+from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import ONE_AGENT, Policy
@@ -13,13 +14,16 @@ from handofftax.core.prices import listed_window
 from handofftax.inference.bill import Calls, PromptCache, bill
 from handofftax.inference.plan.choice import SURE, Candidates
 from handofftax.inference.plan.thresholds import round_thresholds
-from handofftax.inference.profile import Flags
+from handofftax.inference.profile import Flags, Floats
+from handofftax.inference.replayed import ReplayFindings
 from handofftax.integrations.settings import AGENTS, setting
+from handofftax.jobs.fit.quality import ActionTax
 from handofftax.jobs.fit.restart import ENOUGH_COMPACTIONS
 from handofftax.jobs.fit.results import (
     AgentAdvice,
     AgentSetting,
     LoadHistory,
+    Threshold,
     ThresholdChoice,
     Today,
     TranscriptAdvice,
@@ -48,6 +52,7 @@ class Forecast:
     limits: tuple[int, int]
     """Of the thresholds that its agent can be set to, and that fit the window."""
     bills: Bills
+    actions: ActionTax | None = None
 
 
 def forecast(
@@ -82,16 +87,22 @@ def _main_model(recording: AgentRuns) -> str:
     return str(recording.runs.model.values[int(np.bincount(recording.runs.model.codes).argmax())])
 
 
-def advise_on(forecasts: Sequence[Forecast], caveats: Sequence[Caveat], seed: int) -> TranscriptAdvice:
+def advise_on(
+    forecasts: Sequence[Forecast], caveats: Sequence[Caveat], seed: int, found: ReplayFindings | None = None
+) -> TranscriptAdvice:
     """The first is the agent that the advice leads with."""
     main, groups = forecasts[0], [list(_by_model(each, seed)) for each in forecasts]
+    limits = main.actions.caveats(main.recording.agent) if main.actions else [_COST_ONLY]
     return TranscriptAdvice(
+        basis="replay" if found else "cost",
+        replay=found,
+        spent=found.spent if found else Spent(),
         **structs.asdict(groups[0][0]),
         agents=[advice for group in groups for advice in group],
         spending=_spending(main.recording),
         typical_run=_typical_run(main.recording, groups[0][0].choice.policy.compact_at_tokens),
         prices=main.recording.prices.sources,
-        warnings=[_COST_ONLY, *caveats],
+        warnings=[*limits, *(found.warnings if found else ()), *caveats],
     )
 
 
@@ -119,8 +130,12 @@ def _advice(forecast: Forecast, runs: Flags, model: str | None, seed: int) -> Ag
     allowed = [
         lowest <= size <= highest if size else peak <= highest for size in bills.sizes
     ] & ~bills.too_low
+    saving, calls = bills.saving, int(recording.steps.depths[runs].sum())
+    if forecast.actions:
+        rows, wasted = _with_actions(forecast.actions, rows, today, int(runs.sum()), len(draws), seed)
+        saving, draws = saving - wasted[0] / calls, draws - wasted[1:] / calls
     # Today's setting is the last candidate, and stays unless another is surely and clearly cheaper.
-    shares = np.append(1 - bills.saving, 1.0)
+    shares = np.append(1 - saving, 1.0)
     candidates = Candidates(
         log_rate=np.zeros((1, len(shares))),
         cost=shares,
@@ -134,10 +149,10 @@ def _advice(forecast: Forecast, runs: Flags, model: str | None, seed: int) -> Ag
     low, high = np.quantile(lost, [0.025, 0.975]).tolist()
     changes = best < len(rows)
     size = bills.sizes[best] if changes else today.compact_at_tokens
-    policy = (
-        Policy(compact_at_tokens=size, note_tokens=recording.tax.restart.note_tokens) if size else ONE_AGENT
-    )
-    row, calls = rows[best] if changes else None, int(recording.steps.depths[runs].sum())
+    way = forecast.actions and forecast.actions.way
+    noted = way or Policy(note_tokens=recording.tax.restart.note_tokens)
+    policy = structs.replace(noted, compact_at_tokens=size) if size else ONE_AGENT
+    row = rows[best] if changes else None
     handoffs = row.handoffs if row else today.compactions
     return AgentAdvice(
         agent=recording.agent or None,
@@ -160,8 +175,25 @@ def _advice(forecast: Forecast, runs: Flags, model: str | None, seed: int) -> Ag
         restart=recording.tax.restart,
         thresholds=rows,
         highest=highest,
-        setting=_setting(recording, size, forecast.window, model),
+        setting=_setting(
+            recording, structs.replace(way or Policy(), compact_at_tokens=size), forecast.window, model
+        ),
     )
+
+
+def _with_actions(
+    tax: ActionTax, rows: list[Threshold], today: Today, runs: int, draws: int, seed: int
+) -> tuple[list[Threshold], Floats]:
+    """Also the steps that each wastes beyond today's, at their price then: as measured, and in each draw."""
+    deviations = np.random.default_rng([seed % 2**64, 1]).standard_normal((draws + 1, 2))
+    deviations[0] = 0
+    handoffs, tokens = np.array([(row.handoffs, row.prompt_tokens) for row in rows], dtype=float).T
+    changed = tax.changed(handoffs, tokens, deviations)
+    now = tax.changed(np.array([today.compactions]), np.array([today.prompt_tokens]), deviations)
+    low, high = np.quantile(changed / runs, [0.025, 0.975], axis=0).tolist()
+    shown = zip(rows, (changed[0] / runs).tolist(), low, high, strict=True)
+    with_them = [structs.replace(row, changed=Estimate(*ends)) for row, *ends in shown]
+    return with_them, changed * [1 - row.saving for row in rows] - now
 
 
 def _today(recording: AgentRuns, bills: Bills, runs: Flags) -> Today:
@@ -180,12 +212,12 @@ def _today(recording: AgentRuns, bills: Bills, runs: Flags) -> Today:
 
 
 def _setting(
-    recording: AgentRuns, size: int | None, window: int | None, model: str | None
+    recording: AgentRuns, policy: Policy, window: int | None, model: str | None
 ) -> AgentSetting | None:
     agent = AGENTS.get(recording.agent)
     if agent is None or (agent.needs_window and not (window or agent.usual_window)):
         return None
-    made = setting(recording.agent, Policy(compact_at_tokens=size), window, model or _main_model(recording))
+    made = setting(recording.agent, policy, window, model or _main_model(recording))
     return AgentSetting(agent=recording.agent, text=made.text, place=agent.place)
 
 

@@ -13,6 +13,7 @@ from handofftax.core.policy import Policy
 from handofftax.inference.estimate.observed import ObservedComparison, Point, ThinkingPoint
 from handofftax.inference.estimate.repeats import Repeats
 from handofftax.inference.plan.thresholds import ThresholdRule
+from handofftax.inference.replayed import ReplayFindings
 
 
 class Arm(Struct, frozen=True, kw_only=True):
@@ -76,6 +77,8 @@ class Threshold(Struct, frozen=True, kw_only=True):
     saving_high: float = 0.0
     too_low: bool = False
     """It leaves no room to work after a compaction, so no saving is claimed."""
+    changed: Estimate | None = None
+    """After a replay: the actions that its handoffs and loads change, in a mean run."""
 
     @property
     def estimate(self) -> Estimate:
@@ -164,6 +167,7 @@ class TranscriptAdvice(AgentAdvice, Displayable, frozen=True, kw_only=True):
         verdict: Always `undecided`, since success is not measured.
         choice: Its `policy`, whether that `changes` today's, its `saving`, and the `handoffs`, tokens and
             `usd` of all runs under it. `success` and `step_accuracy` are None.
+        replay: With a model: `cuts`, `noise`, `handoffs` and `loads`, as docs/replay.md describes.
         regret: The share of today's bill by which the best threshold may be cheaper.
         setting: The `agent`, the `text` to paste, and its `place`. None where the agent is unknown.
         today: The runs as recorded, with unlogged summary calls: `compact_at_tokens`, `compactions`, `usd`.
@@ -190,6 +194,7 @@ class TranscriptAdvice(AgentAdvice, Displayable, frozen=True, kw_only=True):
 
     basis: Literal["cost", "replay"] = "cost"
     verdict: Literal["undecided"] = "undecided"
+    replay: ReplayFindings | None = None
     agents: list[AgentAdvice]
     spending: dict[str, float]
     typical_run: LoadHistory
@@ -211,7 +216,7 @@ class TranscriptAdvice(AgentAdvice, Displayable, frozen=True, kw_only=True):
         content: dict[str, Any] = msgspec.to_builtins(self)
         for shown, own in zip((content, *content["agents"]), (self, *self.agents), strict=True):
             shown["choice"]["policy"] = own.choice.policy.to_dict()
-        return content
+        return content | {"replay": self.replay.to_dict() if self.replay else None}
 
     def __repr__(self) -> str:
         return f"TranscriptAdvice(agent={self.agent!r}, policy={self.policy.to_dict()})"

@@ -7,7 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from handofftax.data.readers.runs import SHRUNK, Runs
+from handofftax.data.readers.records import SHRUNK
+from handofftax.data.readers.runs import Runs
 from handofftax.inference.profile import Flags, Floats, Ints
 
 WATCHED_STEPS = 20

@@ -8,10 +8,12 @@ import numpy as np
 from handofftax.core.caveats import Caveat
 from handofftax.data.files.table import Column
 from handofftax.data.readers.runs import Runs
+from handofftax.inference.replayed import ReplayFindings
 from handofftax.inference.workload import Workload
 from handofftax.integrations.settings import AGENTS
-from handofftax.jobs.fit.advice import advise_on, forecast, tax_caveats
+from handofftax.jobs.fit.advice import Forecast, advise_on, forecast, tax_caveats
 from handofftax.jobs.fit.parts import FitParts, as_lists
+from handofftax.jobs.fit.quality import ActionTax
 from handofftax.jobs.fit.restart import StatedTax
 from handofftax.jobs.fit.results import FitResult, ShownRun, TranscriptAdvice, WorkloadSummary
 from handofftax.jobs.fit.savings import COST, AgentRuns, Bills
@@ -31,18 +33,22 @@ class Replaying:
     window: int | None = None
     restart_tokens: int | None = None
     reread_tokens: int | None = None
+    found: ReplayFindings | None = None
+    """What replaying them to a model showed."""
 
 
 def add_workload(fit: FitResult, parts: FitParts, runs: Runs, asked: Replaying) -> None:
     """`parts` gains the runs of the agent that spent most, as they would have grown, and the advice."""
     prices, caveats = price_list_for(runs, parts.prices)
     stated = StatedTax(asked.restart_tokens, asked.reread_tokens, parts.note_tokens)
-    recordings = [AgentRuns(agent, own, prices, stated) for agent, own in _by_agent(runs, asked.agent)]
-    recordings.sort(key=lambda recording: -recording.today[COST].sum())
-    forecasts = [forecast(recording, parts.thresholds, asked.window) for recording in recordings]
-    main, sizes = recordings[0], forecasts[0].bills.sizes
+    forecasts = [
+        _forecast(AgentRuns(agent, own, prices, stated), parts, asked)
+        for agent, own in _by_agent(runs, asked.agent)
+    ]
+    forecasts.sort(key=lambda each: -each.recording.today[COST].sum())
+    main, sizes = forecasts[0].recording, forecasts[0].bills.sizes
 
-    fit.workload = workload = _summary(runs, Steps.of(runs) if recordings[1:] else main.steps, prices)
+    fit.workload = workload = _summary(runs, Steps.of(runs) if forecasts[1:] else main.steps, prices)
     fit.restart, fit.note_tokens = main.tax.restart, main.tax.restart.note_tokens
     if len(sizes) > 1:
         others = (
@@ -50,10 +56,17 @@ def add_workload(fit: FitResult, parts: FitParts, runs: Runs, asked: Replaying) 
         )
         fit.thresholds = Bills.joined(list(others)).thresholds(parts.seed)
         caveats += [*(caveat for each in forecasts for caveat in tax_caveats(each)), *_caveats(workload)]
-    parts.advice = advise_on(forecasts, caveats, parts.seed)
+    parts.advice = advise_on(forecasts, caveats, parts.seed, asked.found)
     fit.warnings += caveats + _replay_caveats(workload) * bool(fit.thresholds)
     parts.runs, parts.output_tokens = as_lists(main.uncompacted), float(main.steps.runs.output.mean())
     parts.prices = prices.by_model.get(next(iter(_commonest(main.runs.model))))
+
+
+def _forecast(recording: AgentRuns, parts: FitParts, asked: Replaying) -> Forecast:
+    actions = ActionTax.of(asked.found, recording.agent)
+    if actions and actions.way:
+        recording = replace(recording, stated=replace(recording.stated, note_tokens=actions.way.note_tokens))
+    return replace(forecast(recording, parts.thresholds, asked.window), actions=actions)
 
 
 def advise_on_loads(parts: FitParts, workload: WorkloadSummary, agent: str) -> TranscriptAdvice:

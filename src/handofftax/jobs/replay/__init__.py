@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import msgspec
 from msgspec.structs import replace
 
 from handofftax.core.calls import WindowReached
@@ -13,7 +12,6 @@ from handofftax.inference.replayed import ReplayFindings
 from handofftax.jobs.replay.cuts import CutReplay
 from handofftax.jobs.replay.design import ReplayDesign
 from handofftax.jobs.session import Session
-from handofftax.jobs.study import Study
 
 JOB = "replay"
 
@@ -25,16 +23,11 @@ _NOISY = 0.7
 _FEW_RUNS = 6
 
 
-def stored_replay(study: Study, config: str) -> ReplayFindings | None:
-    body = study.get(f"{config}/{JOB}", "findings")
-    return None if body is None else msgspec.convert(body, ReplayFindings)
-
-
 async def run_replay(
-    session: Session, design: ReplayDesign, warnings: Sequence[Caveat] = (), most_runs: int | None = None
+    session: Session, design: ReplayDesign, warnings: Sequence[Caveat] = ()
 ) -> ReplayFindings:
     """In rounds of runs. Each follows from the stored replies, so a resumed replay makes the same choices."""
-    settings, numbers = session.executor.settings, list(design.cuts)[:most_runs]
+    settings, numbers = session.executor.settings, list(design.cuts)
     done: dict[tuple[int, int], ReplayedCut] = {}
     ways, spent_out = list(design.ways), False
 
@@ -76,9 +69,7 @@ async def run_replay(
             "Every cut of these runs is beyond the model's window. Give --window, or a larger model."
         )
     caveats = (*warnings, *_caveats(findings, design, spent_out))
-    findings = replace(findings, spent=session.ceiling.spent, warnings=caveats)
-    session.study.put(f"{session.configuration.name}/{JOB}", "findings", findings)
-    return findings
+    return replace(findings, spent=session.ceiling.spent, warnings=caveats)
 
 
 def _is_sharp(findings: ReplayFindings) -> bool:

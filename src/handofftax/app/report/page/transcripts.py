@@ -19,6 +19,7 @@ from handofftax.app.report.numbers import amount, counted
 from handofftax.app.report.page.answer import Answer
 from handofftax.app.report.page.curve import LOAD
 from handofftax.app.report.page.parts import Code, Section, extent, short_command
+from handofftax.app.report.page.replay import replay_sections
 from handofftax.app.report.words import transcripts as words
 from handofftax.core.estimates import Estimate
 from handofftax.jobs.fit.results import Threshold, TranscriptAdvice
@@ -47,7 +48,9 @@ def transcript_answer(advice: TranscriptAdvice, command: str) -> Answer:
     )
 
 
-def transcript_sections(advice: TranscriptAdvice) -> Iterator[Section]:
+def transcript_sections(advice: TranscriptAdvice, examples: int) -> Iterator[Section]:
+    if advice.replay:
+        yield from replay_sections(advice.replay, advice.policy, examples)
     if len(advice.thresholds) > 1:
         yield _bill(advice)
     yield _typical_run(advice)

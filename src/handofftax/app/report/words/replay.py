@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from handofftax.app.report.blocks import GAP, Aside, Block, Paragraph, ResultTable
 from handofftax.app.report.numbers import amount, counted, percent, points, spending
 from handofftax.core.estimates import Estimate
@@ -34,7 +36,8 @@ def actions(count: Estimate) -> str:
 
 
 def blocks(found: ReplayFindings, chosen: Policy | None = None) -> Iterator[Block]:
-    """`chosen` is the way to mark."""
+    """`chosen` is the policy whose way is marked."""
+    chosen = chosen and replace(chosen, compact_at_tokens=None)
     if found.handoffs:
         yield Paragraph(f"What one handoff changes, of the {counted(found.lookahead, 'action')} after it:")
         rows = [

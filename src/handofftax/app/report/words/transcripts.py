@@ -17,6 +17,7 @@ from handofftax.app.report.blocks import (
     spaced,
 )
 from handofftax.app.report.numbers import amount, counted, money
+from handofftax.app.report.words import replay
 from handofftax.integrations.settings import AGENTS
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ def blocks(advice: TranscriptAdvice) -> list[Block]:
         [Paragraph(words) for words in reasons(advice)],
         _setting(advice),
         [thresholds(advice)] * (len(advice.thresholds) > 1),
+        replay.blocks(advice.replay, advice.policy) if advice.replay else (),
         by_model(advice),
         *(_setting(each) for each in leading),
         [Aside(basis(advice))],
@@ -53,7 +55,8 @@ def title(advice: AgentAdvice) -> str:
 def headline(advice: AgentAdvice) -> Headline:
     choice, size = advice.choice, advice.choice.policy.compact_at_tokens
     if not choice.changes:
-        return Headline(f"Leave {title(advice)} as it is: no other threshold is clearly cheaper.")
+        better = "better" if any(row.changed for row in advice.thresholds) else "cheaper"
+        return Headline(f"Leave {title(advice)} as it is: no other threshold is clearly {better}.")
     action = (
         f"Have {title(advice)} compact at {size:,} tokens"
         if size
@@ -77,6 +80,13 @@ def reasons(advice: TranscriptAdvice) -> Iterator[str]:
             f"in place of {today.compactions:,} ({abs(more):,} {'more' if more >= 0 else 'fewer'})."
         )
     yield spent
+    if advice.replay and (policy := choice.policy).hands_off:
+        row = next(
+            (row for row in advice.thresholds if row.compact_at_tokens == policy.compact_at_tokens), None
+        )
+        way = f"a {replay.way_name(policy)}" if policy.note_prompt else "its own summaries"
+        if row and row.changed:
+            yield f"With {way}, that changes {replay.actions(row.changed)} actions in a run."
     yield tax(advice.restart)
     yield from (warning.message for warning in advice.warnings if warning.code == "cost_only")
 
@@ -132,11 +142,17 @@ def reachable(advice: AgentAdvice) -> list[Threshold]:
 
 def thresholds(advice: AgentAdvice) -> ResultTable:
     shown, chosen = reachable(advice), advice.choice.policy.compact_at_tokens
-    rows = [(_size(row.compact_at_tokens), f"{row.handoffs:,}", cost(row), row_saving(row)) for row in shown]
+    rows: list[tuple[str, ...]] = [
+        (_size(row.compact_at_tokens), f"{row.handoffs:,}", cost(row), row_saving(row)) for row in shown
+    ]
     rows.append(("as recorded", f"{advice.today.compactions:,}", cost(advice.today), ""))
+    headers: tuple[str, ...] = ("Compacting at", "Compactions", "Bill", "Saving (95%)")
+    if changed := [f"{row.changed.value:.1f}" for row in shown if row.changed]:
+        headers += ("Actions changed a run",)
+        rows = [(*row, count) for row, count in zip(rows, [*changed, ""], strict=True)]
     sizes = [row.compact_at_tokens for row in shown]
     marked = sizes.index(chosen) if advice.choice.changes and chosen in sizes else len(shown)
-    return ResultTable(("Compacting at", "Compactions", "Bill", "Saving (95%)"), rows, marked, pointer=True)
+    return ResultTable(headers, rows, marked, pointer=True)
 
 
 def by_model(advice: TranscriptAdvice) -> Iterator[Block]:
