@@ -41,8 +41,11 @@ if TYPE_CHECKING:
         "few_samples",  # Each problem has few samples.
         "file_skipped",  # A file in a folder could not be used.
         "files_as_arms",  # Files that hold the same problems were taken as arms.
+        "first_handoff",  # The first handoff costs far more than later ones.
         "greedy",  # At temperature 0 a vote buys nothing.
+        "hard_steps",  # Some steps are hard under any design, for their size or their place in the job.
         "incomplete",  # Some episodes lack an outcome on an arm.
+        "late_loss",  # A note loses something that is missed only much later.
         "left_out",  # Rows or files were left out.
         "many_arms",  # There are too many arms to compare.
         "model_changed",  # The model or the episodes changed during the study.
@@ -63,6 +66,7 @@ if TYPE_CHECKING:
         "noisy_replay",  # Most replayed actions differ from the recording even with the full history.
         "not_applied",  # A coding agent has no setting for part of the policy.
         "not_monotone",  # Failure falls with load in places.
+        "not_run_whole",  # The design that leads has hardly run to the end, so there is no verdict.
         "note_beats_history",  # A note does better than its history, so its tax is negative.
         "notes_decay",  # Handoffs get worse as they pile up.
         "nothing_to_plan",  # A workload or a curve is lacking, so no threshold is chosen.
@@ -76,6 +80,7 @@ if TYPE_CHECKING:
         "repetition",  # The server stopped a reply that repeated itself.
         "resized",  # The plan is for other sizes than those measured.
         "reused_cases",  # The trial ran cases that tuning had used.
+        "runs_disagree",  # The runs that went to the end depart from the fit.
         "same_steps",  # The replay takes a run's steps to be the same after a handoff.
         "scores_unused",  # A log's scores were not used as outcomes.
         "settled",  # A request parameter was changed or dropped to suit the server.

@@ -132,3 +132,5 @@ class Assignment(Struct, frozen=True, kw_only=True, omit_defaults=True):
     forked: bool = False
     """The first chunk is the single agent's on this episode, replayed and not bought again, and there
     is one handoff only. Beside that single agent's run, this is the paired design of Definition 1."""
+    branched: bool = False
+    """The first chunk is shared in the same way, and the policy then runs on to the end."""

@@ -1,8 +1,8 @@
 """Graded calls as columns, under one failure definition: what the estimators read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ class Columns:
     episode: Ints
     """The cluster: an episode run twice has one number."""
     run: Ints
-    """One assignment. A forked run has no rows for the steps that it replayed."""
+    """One assignment. A forked or branched run has no rows for the steps that it replayed."""
     forked: Ints
     step: Ints
     position: Ints
@@ -48,6 +48,14 @@ class Columns:
         return cls(**dict(zip(names, np.ascontiguousarray(table.reshape(-1, len(names)).T), strict=True)))
 
 
+class Outline(NamedTuple):
+    """What is known of an episode beside its calls. Sizes are guessed from its text, where that is fixed."""
+
+    steps: int
+    opening: int = 0
+    inputs: Sequence[int] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Observations:
     steps: Columns
@@ -60,3 +68,18 @@ class Observations:
     """The largest prompt that fits, where that is known."""
     served_by: Mapping[str, int] = field(default_factory=dict)
     """Calls by who answered them, in order of first appearance."""
+    depth: int | None = None
+    """The steps at which the job ends, if an episode has not. By default, the most that were run."""
+    outlines: Mapping[int, Outline] = field(default_factory=dict)
+    """By episode, run or not."""
+
+    @property
+    def steps_in_job(self) -> int:
+        return self.depth or int(self.steps.step.max(initial=1))
+
+    def lengths(self, episodes: Ints) -> Ints:
+        """The steps that each has in this job."""
+        distinct, member = np.unique(episodes, return_inverse=True)
+        unknown = Outline(self.steps_in_job)
+        known = np.array([self.outlines.get(each, unknown).steps for each in distinct.tolist()], np.int64)
+        return np.asarray(np.minimum(known, unknown.steps)[member])

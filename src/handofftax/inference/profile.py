@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,11 @@ Ints = NDArray[np.int64]
 REFERENCE_CHUNK = 8
 BAND_STARTS = np.array([1, 2, 4, 8])
 """A step's share of the tax depends on its position in its chunk: 1, 2-3, 4-7, or 8 and later."""
+GENERATIONS = np.array([0.0, 1, 2, 4, 8, 32, 128])
+"""The knots of a loss that falls due later, in handoffs so far."""
+PARTS = 20
+
+Counted = Literal["from the start", "from the end", "in parts"]
 
 
 def steps_by_band(steps: Ints) -> Floats:
@@ -57,6 +63,8 @@ class TaxShape:
     decay: Floats
     """Each further handoff adds this share of the first one's tax, up to `generations` of them."""
     generations: int = 1
+    once: Floats = field(default_factory=lambda: np.zeros(1))
+    """What the first handoff costs beyond the others, as a multiple of the tax: a fact is lost only once."""
 
     def share(self, chunks: Ints) -> Floats:
         """Draws by chunks: the part of the tax that a step of weight 1 pays, before any growth."""
@@ -70,7 +78,36 @@ class TaxShape:
         """Draws by `handoffs`: what so many handoffs in a row cost, in units of the first."""
         measured = np.minimum(handoffs, self.generations)
         additions = measured * (measured - 1) / 2 + (handoffs - measured) * (self.generations - 1)
-        return np.asarray(handoffs + self.decay[:, None] * additions)
+        return np.asarray(handoffs + self.decay[:, None] * additions + self.once[:, None] * (handoffs > 0))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Stretch:
+    """Steps that lose more than their loads explain, known by their places in an episode."""
+
+    counted: Counted
+    places: tuple[int, ...]
+    """From 1: steps, or the PARTS into which an episode is divided."""
+    depth: int
+    """Of the job in which it was found. At another depth it stays at the same steps."""
+    own: Floats = field(default_factory=lambda: np.zeros(1))
+    """One a draw: what each of its steps loses under any design."""
+    scored_share: float = 1.0
+
+    @staticmethod
+    def place(counted: Counted, step: Ints, length: Ints | int) -> Ints:
+        if counted == "in parts":
+            return np.asarray(-(-PARTS * step // length))
+        return np.asarray(step if counted == "from the start" else length + 1 - step)
+
+    def holds(self, step: Ints, length: Ints | int) -> Flags:
+        return np.isin(self.place(self.counted, step, length), self.places)
+
+
+def stretch_of(stretches: Sequence[Stretch], step: Ints, length: Ints | int) -> Ints:
+    """For each step, the first that holds it, or their number if none does."""
+    held = [*(stretch.holds(step, length) for stretch in stretches), np.ones(len(step), dtype=bool)]
+    return np.asarray(np.argmax(held, axis=0))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -88,6 +125,8 @@ class HandoffCost:
     """Nats lost once per handoff to notes that fail their own check. It touches success alone."""
     shape: TaxShape | None = None
     """None puts the tax on a chunk's first step, so that any chunk pays all of it, as in Equation 5."""
+    due: tuple[Floats, ...] = ()
+    """For each of the profile's stretches, draws by GENERATIONS: what a step there loses to earlier notes."""
 
     @classmethod
     def stated(cls, size: int, tax: Floats, added_tokens: float | None = None) -> HandoffCost:
@@ -107,10 +146,32 @@ class RecordedRuns:
     """At real loads. The profile's own is averaged over the sizes that a step may have."""
     thresholds: tuple[int, ...] = ()
     """The only ones to consider."""
+    episodes: tuple[int, ...] = ()
+    bases: Floats | None = None
+    """For a task's episodes, what a fresh agent starts from. Otherwise that is its run's first prompt."""
+    job_depth: int | None = None
+    by_size: CurveDraws | None = None
+    """Loss added by a step's own size, whatever the load before it."""
+    counts_steps: bool = False
+    """The steps are near enough equal for a handoff to go by their number."""
 
     @property
     def depth(self) -> int:
-        return int(np.ceil(np.median(self.depths)))
+        return self.job_depth or int(np.ceil(np.median(self.depths)))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class WholeRuns:
+    """The runs that went to the end, one entry each, and how far they show the fit to be off."""
+
+    depth: int
+    episode: Floats
+    agents: Floats
+    """A run's steps over those of its longest agent: 1 for one agent."""
+    failures: Floats
+    on_steps: CurveDraws
+    on_success: CurveDraws
+    """Against `agents`: the log of what the nats lost are to be multiplied by."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -142,10 +203,27 @@ class Profile:
     recorded: RecordedRuns | None = None
     borrowed: bool = False
     """The curve is of another task than the workload, so a plan is a what-if and gives no verdict."""
+    stretches: tuple[Stretch, ...] = ()
+    whole_runs: WholeRuns | None = None
 
     @property
     def draws(self) -> int:
         return len(self.difficulty_variance)
+
+    def on_episodes(self, wanted: Sequence[int]) -> Profile:
+        """For these of a task's episodes alone, or as it is if none of them is among those recorded."""
+        runs = self.recorded
+        if runs is None or runs.bases is None or not (kept := np.isin(runs.episodes, wanted)).any():
+            return self
+        fewer = replace(
+            runs,
+            loads=runs.loads[kept.repeat(runs.depths)],
+            depths=tuple(compress(runs.depths, kept)),
+            episodes=tuple(compress(runs.episodes, kept)),
+            bases=runs.bases[kept],
+        )
+        inner = self.before_errors and self.before_errors.on_episodes(wanted)
+        return replace(self, recorded=fewer, before_errors=inner)
 
     def changed(self, **changes: Any) -> Profile:
         """Here and in `before_errors` alike."""

@@ -199,7 +199,7 @@ def _measured(given: _File, draws: dict[str, Any]) -> Profile:
     sizes = {name: getattr(given, name) for name in ("base_tokens", "step_tokens", "output_tokens", "window")}
     edited: dict[str, Any] = {name: size for name, size in sizes.items() if size != getattr(profile, name)}
     if edited.keys() & {"base_tokens", "step_tokens"}:
-        edited["recorded"] = None
+        edited["recorded"] = edited["whole_runs"] = None
     return profile.changed(**edited)
 
 

@@ -49,10 +49,9 @@ class Run:
     def of(cls, assignment: Assignment, task: Task) -> Run:
         lap, episode = divmod(assignment.episode, task.size) if task.size else (0, assignment.episode)
         suffix = f" lap={lap}" if lap else ""
-        design = design_name(assignment.policy) + (" forked" if assignment.forked else "") + suffix
-        return cls(
-            assignment, design, episode, design_name(ONE_AGENT) + suffix if assignment.forked else None
-        )
+        shared = " forked" if assignment.forked else " branched" if assignment.branched else ""
+        design = design_name(assignment.policy) + shared + suffix
+        return cls(assignment, design, episode, design_name(ONE_AGENT) + suffix if shared else None)
 
 
 def in_sequence(runs: Iterable[Run]) -> list[list[Run]]:
@@ -72,7 +71,12 @@ class Executor:
 
     def caller(self, run: Run, model: Model) -> Caller:
         return Caller(
-            model=model, design=run.design, episode=run.episode, trunk=run.trunk, **vars(self.settings)
+            model=model,
+            design=run.design,
+            episode=run.episode,
+            trunk=run.trunk,
+            forked=run.assignment.forked,
+            **vars(self.settings),
         )
 
     async def __call__(self, run: Run, model: Model, record: Record) -> Ending | None:

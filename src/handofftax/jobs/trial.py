@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -19,7 +19,7 @@ from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.estimates import Estimate, Objective
 from handofftax.core.policy import Assignment, Policy
 from handofftax.inference.estimate.proportions import clustered_rate, mcnemar, paired_comparison
-from handofftax.inference.plan import Goal, Option, Plan
+from handofftax.inference.plan import Plan, forecast_policy, thresholds
 from handofftax.inference.plan.designs import equal_steps
 from handofftax.inference.profile import Profile
 from handofftax.jobs.calibrate.rounds import tokens_left
@@ -34,8 +34,6 @@ from handofftax.jobs.study.grades import RunGrades
 DEFAULT_EPISODES = 50
 
 _CARRIED_WARNINGS = ("simulated", "extrapolated", "too_weak", "unproven_floor")
-
-Forecaster = Callable[[Policy, Goal], Option]
 
 
 class Frozen(Struct, frozen=True, kw_only=True):
@@ -55,6 +53,8 @@ class Frozen(Struct, frozen=True, kw_only=True):
     warnings: tuple[Caveat, ...] = ()
     early: tuple[Frozen, ...] = ()
     """The forecasts for the same runs' first steps, the fewest first."""
+    named: bool | None = None
+    """Whether the user named the policies, or the plan chose them. The first release did not say."""
 
 
 def arms_to_try(plan: Plan, baseline: Policy, given: Sequence[Policy]) -> tuple[Policy, ...]:
@@ -72,31 +72,59 @@ def freeze(
     setup: Setup,
     plan: Plan,
     policies: tuple[Policy, ...],
-    forecast: Forecaster,
+    profile: Profile,
     early: Sequence[int] = (),
+    *,
+    named: bool,
 ) -> Frozen:
     """The stored forecast of this very trial if there is one; otherwise a new one, not yet stored."""
     goal = plan.goal
     if any(depth >= goal.depth for depth in early):
         raise BadInput(f"--early takes depths below the trial's own, which is {goal.depth}.")
     earlier = [msgspec.convert(body, Frozen) for body in study.all(_kind(setup, "forecast")).values()]
-    wanted = (goal.depth, goal.objective, plan.profile.check, list(map(design_name, policies)))
-    for frozen in earlier:
-        stored = (frozen.depth, frozen.objective, frozen.check, list(map(design_name, frozen.policies)))
-        if stored == wanted and set(early) <= {each.depth for each in frozen.early}:
+    wanted = (goal.depth, goal.objective, plan.profile.check, design_name(policies[0]))
+    alike = [
+        frozen
+        for frozen in earlier
+        if (frozen.depth, frozen.objective, frozen.check, design_name(frozen.policies[0])) == wanted
+        and set(early) <= {each.depth for each in frozen.early}
+    ]
+    for frozen in alike:
+        if list(map(design_name, frozen.policies)) == list(map(design_name, policies)):
             return frozen
-    at = partial(_forecast, setup, plan, policies, forecast, len(earlier))
-    return structs.replace(at(goal.depth), early=tuple(map(at, early)))
+    for frozen in () if named else alike:
+        if _still_stands(frozen, study.get(_kind(setup, "result"), str(frozen.number + 1)), plan):
+            return frozen
+    at = partial(_forecast, setup, plan, policies, profile, len(earlier))
+    return structs.replace(at(goal.depth), early=tuple(map(at, early)), named=named)
+
+
+def _still_stands(frozen: Frozen, result: dict[str, Any] | None, plan: Plan) -> bool:
+    """Whether a trial of an earlier choice is the one meant: it is unfinished, or only the method is new."""
+    unfinished = result is None or any(each["code"] == "budget" for each in result.get("warnings", ()))
+    if frozen.named is not None:
+        return unfinished and not frozen.named
+    # The first release's own choices gave a chunk and a threshold together, or neither.
+    chosen = len(frozen.policies) == 2 and bool(frozen.policies[1].chunk) == bool(
+        frozen.policies[1].compact_at_tokens
+    )
+    return chosen and (unfinished or frozen.calibration_calls == plan.spent.calls)
 
 
 def _forecast(
-    setup: Setup, plan: Plan, policies: tuple[Policy, ...], forecast: Forecaster, number: int, depth: int
+    setup: Setup, plan: Plan, policies: tuple[Policy, ...], profile: Profile, number: int, depth: int
 ) -> Frozen:
     goal = replace(plan.goal, depth=depth)
-    # A file's held-out episodes may be shorter than the depth, so each is forecast at its own length.
     episodes = trial_episodes(setup.task, setup.configuration.recipe.seed, number)[: setup.task.size or 1]
-    lengths = Counter(setup.task.steps_in(episode, goal.depth) for episode in episodes)
-    options = [[forecast(policy, replace(goal, depth=length)) for length in lengths] for policy in policies]
+    if thresholds.applies(profile, goal):
+        profile, lengths = profile.on_episodes(episodes), Counter([depth])
+    else:
+        # A file's held-out episodes may be shorter than the depth, so each is forecast at its own length.
+        lengths = Counter(setup.task.steps_in(episode, depth) for episode in episodes)
+    options = [
+        [forecast_policy(profile, policy, replace(goal, depth=length)) for length in lengths]
+        for policy in policies
+    ]
     steps = [length * count for length, count in lengths.items()]
     caveats = [caveat for caveat in plan.warnings if caveat.code in _CARRIED_WARNINGS]
     caveats += [Caveat("approximate", arm[0].approximate) for arm in options if arm[0].approximate]

@@ -63,7 +63,7 @@ def results(tmp_path_factory):
     study, table = folder / "study", folder / "table.csv"
     rows = [f"{problem},{int((problem + n) % 4 > 0)}" for problem in range(20) for n in range(8)]
     table.write_text("\n".join(["problem,success", *rows]))
-    ledger, paper = {"model": "sim/rising", "depth": 20, "study": study, "budget": "1M"}, {"preset": "paper"}
+    ledger, paper = {"model": "sim/cliff", "depth": 20, "study": study, "budget": "1M"}, {"preset": "paper"}
     tuning = {"cases": [{"n": n} for n in range(12)], "episodes": 24, "study": folder / "tuned"}
     probe = handofftax.measure("hanoi", model="sim/flat", study=folder / "p", probe="samples", problems=20)
     return {

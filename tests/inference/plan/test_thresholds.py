@@ -1,14 +1,14 @@
-from types import SimpleNamespace
-
 import numpy as np
 from pytest import approx
 
 from handofftax import theory
 from handofftax.core.policy import Policy
+from handofftax.data.readers.runs import Runs
 from handofftax.inference.plan import Goal, forecast_policy, make_plan
 from handofftax.inference.plan.thresholds import averaged_over_steps, rules_by_tax
 from handofftax.inference.profile import CurveDraws, HandoffCost, Profile, RecordedRuns
-from handofftax.jobs.fit.workload import uncompacted
+from handofftax.jobs.fit.restart import StatedTax
+from handofftax.jobs.fit.savings import AgentRuns
 
 
 def recorded(runs, curve, tax, note=300, thresholds=()):
@@ -29,9 +29,8 @@ def uneven_runs():
 
 def test_a_history_that_was_compacted_is_joined_up_again():
     loads = np.array([1000.0, 1500, 2000, 1200, 1700, 800, 1300])
-    joined = uncompacted(
-        SimpleNamespace(starts=np.isin(range(7), [0, 5]), load=loads, compacted=np.arange(7) == 3, output=0)
-    )
+    runs = Runs.of(np.isin(range(7), [0, 5]), loads, compacted=np.arange(7) == 3)
+    joined = AgentRuns("", runs, prices=None, stated=StatedTax()).uncompacted
     assert joined.loads.tolist() == [1000, 1500, 2000, 2500, 3000, 800, 1300]
 
 

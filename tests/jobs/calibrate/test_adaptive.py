@@ -44,8 +44,8 @@ def calibrated(case, budget, **limits):
 @pytest.mark.parametrize("budget", [3_000, 100_000, 5_000_000])
 def test_every_round_fits_and_an_open_choice_uses_the_budget(budget):
     study, rounds = calibrated(Case("mild", WORLDS["mild"]), budget)
-    episodes = [assignment.episode for assignments in rounds for assignment in assignments]
-    assert episodes == list(range(study.runs))
+    runs = [(each.episode, each.policy) for assignments in rounds for each in assignments]
+    assert len(set(runs)) == len(runs) == study.runs
     assert 0.7 * budget < study.tokens <= budget
 
 

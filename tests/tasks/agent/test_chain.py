@@ -98,9 +98,15 @@ async def test_a_reply_cut_off_by_its_budget_fails_even_if_it_is_right():
 
 
 async def test_a_fork_replays_the_single_agents_first_chunk_and_hands_off_once():
-    requests, graded = await run(Policy(chunk=2), trunk="single")
+    requests, graded = await run(Policy(chunk=2), trunk="single", forked=True)
     assert [request.key.design for request in requests] == ["single"] * 2 + ["d"] * 6
     assert [(call.kind, call.step) for call in graded] == [("note", 2), *(("step", n) for n in range(3, 8))]
+
+
+async def test_a_branch_shares_the_same_first_chunk_and_then_follows_its_policy_to_the_end():
+    requests, graded = await run(Policy(chunk=2), trunk="single")
+    assert [request.key.design for request in requests] == ["single"] * 2 + ["d"] * 8
+    assert [call.step for call in graded if call.kind == "note"] == [2, 4, 6]
 
 
 @pytest.mark.parametrize("prefill", [True, False])

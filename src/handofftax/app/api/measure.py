@@ -120,7 +120,7 @@ def _aim(setup: Setup, options: MeasureOptions) -> Aim:
     if options.within is not None and options.method == "paper":
         raise BadInput("--within steers the default method. The paper's is sized by --budget alone.")
     return Aim(
-        depth=options.depth or task.depth,
+        depth=options.depth or task.max_depth or task.depth,
         objective=options.objective or task.objective,
         check=setup.check,
         note_tokens=options.note_tokens or task.note_tokens,

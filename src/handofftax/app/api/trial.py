@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import structs
@@ -15,7 +14,6 @@ from handofftax.app.api.setup import resume_setup
 from handofftax.app.api.sources import read_source
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import ONE_AGENT
-from handofftax.inference.plan import forecast_policy
 from handofftax.integrations.policies import load_policy
 from handofftax.jobs import trial as trials
 from handofftax.jobs import tune as tuning
@@ -67,8 +65,9 @@ def trial_with(options: TrialOptions) -> TrialResult | PredictionResult | DryRun
         setup = resume_setup(source.configuration, options, source.profile.check)
         plan = plan_for(source, PlanOptions.of(options), brief=True)
         arms = trials.arms_to_try(plan, first, others)
-        forecast = partial(forecast_policy, source.profile)
-        frozen = trials.freeze(opened, setup, plan, arms, forecast, options.early or ())
+        frozen = trials.freeze(
+            opened, setup, plan, arms, source.profile, options.early or (), named=bool(others)
+        )
         if options.dry_run:
             return trials.dry_run(setup, frozen, episodes, source.profile)
 

@@ -9,12 +9,15 @@ import numpy as np
 
 from handofftax.core.caveats import Caveat, WarningCode
 from handofftax.inference.estimate.events import as_events
+from handofftax.inference.estimate.whole_runs import copied
 from handofftax.inference.observations import Columns, Observations
-from handofftax.inference.profile import CurveDraws, Flags, Floats, Ints, Profile
+from handofftax.inference.profile import PARTS, CurveDraws, Flags, Floats, Ints, Profile, Stretch
 
 _LIKELY = 0.8
 """The share of draws that must show a thing before it is reported. The prior gives each a third or less."""
-_CASCADE_ERRORS = 3.0
+_CASCADE_ERRORS = 2.6
+_CROSSING_ERRORS = 1.5
+"""Lower, since to leave steps out wrongly costs only precision."""
 _CHANGE_ERRORS = 2.0
 """A Brownian bridge strays this far less than once in a thousand times."""
 _LEAST_FAILURES = 6
@@ -35,7 +38,7 @@ class Residuals:
         order = np.argsort(steps.episode, kind="stable")
         starts = np.append(True, np.diff(steps.episode[order]) != 0)
         failed, loss = steps.failed[order], losses[order]
-        events, exposure = as_events(failed, loss)
+        events, exposure = (part * ~copied(steps)[order] for part in as_events(failed, loss))
         shape = 1 / difficulty_variance + _so_far(events, starts)
         rate = 1 / difficulty_variance + _so_far(exposure * loss, starts)
         expected = np.empty(len(steps))
@@ -49,11 +52,39 @@ class Residuals:
 
     def excess(self, rows: Flags) -> float:
         """By how many standard errors these steps fail more than expected, on the scale of root counts."""
-        failures, expected = self.steps.failed[rows].sum(), self.expected[rows]
-        if failures < _LEAST_FAILURES:
-            return 0.0
-        dispersion = max(float(np.sum(expected * (1 - expected)) / expected.sum()), 1e-3)
-        return float(2 * (np.sqrt(failures) - np.sqrt(expected.sum())) / np.sqrt(dispersion))
+        rows = rows & ~copied(self.steps)
+        return _excess(self.steps.failed[rows].sum(), self.expected[rows])
+
+    def bunching(self) -> float:
+        """The same for failures that come together, given how many each run had.
+
+        No difficulty of an episode explains those, so it shows a cascade that the fit has mistaken for one.
+        """
+        steps = self.steps
+        run = np.unique(steps.run, return_inverse=True)[1]
+        failures, scale = np.bincount(run, steps.failed), np.zeros(run.max() + 1)
+        wanted = np.minimum(failures, np.bincount(run) - 0.1)
+        for _ in range(12):
+            passes = np.exp(-scale[run] * self.losses)
+            scale += (wanted - np.bincount(run, 1 - passes)) / (
+                np.bincount(run, self.losses * passes) + 1e-12
+            )
+        chance = -np.expm1(-scale[run] * self.losses)
+        spread = np.bincount(run, chance * (1 - chance))
+        pairs = (np.diff(run) == 0) & (failures[run[1:]] > 1) & ~copied(steps)[1:]
+        # A run's failures are fixed in number, so one leaves the fewer for its neighbour.
+        apart = (1 - chance[1:]) * (1 - chance[:-1]) / np.maximum(spread[run[1:]], 1)
+        return _excess(
+            (steps.failed[1:] * steps.failed[:-1])[pairs].sum(),
+            (chance[1:] * chance[:-1] * (1 - apart))[pairs],
+        )
+
+
+def _excess(failures: float, expected: Floats, least: int = _LEAST_FAILURES) -> float:
+    if failures < least or not expected.sum() > 0:
+        return 0.0
+    dispersion = max(float(np.sum(expected * (1 - expected)) / expected.sum()), 1e-3)
+    return float(2 * (np.sqrt(failures) - np.sqrt(expected.sum())) / np.sqrt(dispersion))
 
 
 @dataclass(frozen=True)
@@ -71,24 +102,37 @@ def find_cascade(residuals: Residuals) -> Cascade | None:
     new_run = np.append(True, np.diff(steps.run) != 0)
     new_context = new_run | np.append(True, np.diff(steps.generation) != 0)
     follows_error = np.append(False, steps.failed[:-1] == 1) & ~new_run
-    in_context = _so_far(steps.failed, new_context) > 0
-    if residuals.excess(follows_error & new_context) > _CASCADE_ERRORS:
-        return Cascade(_so_far(steps.failed, new_run) > 0, crosses_handoffs=True)
-    if max(residuals.excess(follows_error), residuals.excess(in_context)) > _CASCADE_ERRORS:
-        return Cascade(in_context, crosses_handoffs=False)
-    return None
+    in_context, in_run = (_so_far(steps.failed, starts) > 0 for starts in (new_context, new_run))
+    signs = (residuals.bunching(), *map(residuals.excess, (follows_error, in_context, in_run)))
+    if max(signs) <= _CASCADE_ERRORS:
+        return None
+    # The steps that only an error before their agent's handoff can have reached.
+    beyond, untouched = in_run & ~in_context, (steps.generation > 0) & ~in_run
+    usual = (steps.failed[untouched].sum() + 0.5) / (residuals.losses[untouched].sum() + 0.5)
+    first = follows_error & new_context
+    at_once = _excess(steps.failed[first].sum(), -np.expm1(-usual * residuals.losses[first]), least=3)
+    crosses = at_once > _CASCADE_ERRORS or residuals.excess(beyond) > _CROSSING_ERRORS
+    return Cascade(in_run if crosses else in_context, crosses_handoffs=crosses)
 
 
 def caveats(
-    profile: Profile, observations: Observations, residuals: Residuals, cascade: Cascade | None
+    profile: Profile,
+    observations: Observations,
+    residuals: Residuals,
+    cascade: Cascade | None,
+    departs: float,
 ) -> tuple[Caveat, ...]:
+    """`departs` is the chance that the whole runs depart from the fit."""
     clean = profile.before_errors or profile
     return (
-        *_few_failures(residuals.steps),
+        *_few_failures(residuals.steps.where(~copied(residuals.steps))),
         *_falling_curve(profile),
         *_cascade(residuals.steps, cascade),
         *_step_effects(clean),
+        *_hard_steps(clean),
+        *_late_losses(clean),
         *_tax_shapes(clean),
+        *_departure(departs),
         *_changed_model(observations, residuals),
     )
 
@@ -156,6 +200,51 @@ def _step_effects(profile: Profile) -> Iterator[Caveat]:
         )
 
 
+def _hard_steps(profile: Profile) -> Iterator[Caveat]:
+    hard = [_named(stretch) for stretch in profile.stretches if np.mean(stretch.own > 0) >= _LIKELY]
+    by_size = profile.recorded and profile.recorded.by_size
+    if by_size and np.mean(by_size.loss[:, -1] > 0) >= _LIKELY:
+        hard.insert(0, "large steps")
+    if hard:
+        yield Caveat(
+            "hard_steps",
+            f"Some steps are hard in themselves, whatever came before them: {'; '.join(hard)}. No handoff "
+            "wins that back. The forecast includes it, and does not count it against the load.",
+        )
+
+
+def _late_losses(profile: Profile) -> Iterator[Caveat]:
+    late = [
+        _named(stretch)
+        for place, stretch in enumerate(profile.stretches)
+        if any(np.mean(handoff.due[place][:, -1] > 0) >= _LIKELY for handoff in profile.handoffs)
+    ]
+    if late:
+        yield Caveat(
+            "late_loss",
+            f"Notes lose something that is missed only later, at {'; '.join(late)}. The forecast includes "
+            "it. A --note-prompt that names what those steps need may win it back.",
+        )
+
+
+def _named(stretch: Stretch) -> str:
+    places = stretch.places
+    if stretch.counted == "in parts":
+        return f"the steps from {(places[0] - 1) / PARTS:.0%} to {places[-1] / PARTS:.0%} of the way through"
+    if stretch.counted == "from the end":
+        return "the last step" if len(places) == 1 else f"the last {len(places)} steps"
+    return f"step{'s' * (len(places) > 1)} {', '.join(map(str, places[:8]))}{' and more' * (len(places) > 8)}"
+
+
+def _departure(chance: float) -> Iterator[Caveat]:
+    if chance >= _LIKELY:
+        yield Caveat(
+            "runs_disagree",
+            "The runs that went to the end did not go as the fitted curve and tax say. The forecasts follow "
+            "the runs, and are wider for it. The curve, the tax and the crossover are only a rough guide.",
+        )
+
+
 def _tax_shapes(profile: Profile) -> Iterator[Caveat]:
     found: dict[WarningCode, str] = {}
     for handoff in profile.handoffs:
@@ -178,6 +267,11 @@ def _tax_shapes(profile: Profile) -> Iterator[Caveat]:
                 f"{1 + np.median(shape.decay) * (shape.generations - 1):.1f} times the first. The forecast "
                 "includes this, and holds it level from there."
             )
+        if np.mean(shape.once > 0) >= _LIKELY:
+            found["first_handoff"] = (
+                f"With {name}, the first handoff costs about {1 + np.median(shape.once):.0f} times what a "
+                "later one does: what it loses stays lost. The forecast includes this."
+            )
     return (Caveat(code, message) for code, message in found.items())
 
 
@@ -188,20 +282,22 @@ def _changed_model(observations: Observations, residuals: Residuals) -> Iterator
         listed = ", ".join(f"{name} ({calls:,} calls)" for name, calls in list(named.items())[:4])
         yield Caveat("model_changed", f"{len(named)} models or backends answered: {listed}. {advice}")
         return
-    steps, variance = residuals.steps, residuals.difficulty_variance
-    runs, member = np.unique(steps.run, return_inverse=True)
+    bought, variance = ~copied(residuals.steps), residuals.difficulty_variance
+    steps, losses = residuals.steps.where(bought), residuals.losses[bought]
+    # Paired runs share their episode's luck, so they are taken together.
+    member = np.append(0, np.cumsum(np.diff(steps.episode) != 0))
     failures, calls = np.bincount(member, steps.failed), np.bincount(member)
-    expected = np.bincount(member, 1 - (1 + variance * residuals.losses) ** (-1 / variance))
+    expected = np.bincount(member, 1 - (1 + variance * losses) ** (-1 / variance))
     weight = 1 / (1 + variance * expected)
     surprise = weight * (failures - expected * (weight @ failures) / (weight @ expected))
     strayed = np.abs(surprise.cumsum()) / max(float(np.sqrt(surprise @ surprise)), 1e-9)
     if residuals.telling and strayed.max() > _CHANGE_ERRORS:
         split = int(strayed.argmax()) + 1
         early, late = (
-            failures[part].sum() / calls[part].sum() for part in np.split(np.arange(len(runs)), [split])
+            failures[part].sum() / calls[part].sum() for part in np.split(np.arange(len(calls)), [split])
         )
         yield Caveat(
             "model_changed",
             f"The model, or the episodes, changed during the study: {early:.1%} of steps failed in the first "
-            f"{split} runs and {late:.1%} in the rest, which their designs do not explain. {advice}",
+            f"{split} episodes run and {late:.1%} in the rest, which their designs do not explain. {advice}",
         )

@@ -9,7 +9,8 @@ import numpy as np
 
 from handofftax.inference.profile import Floats, Ints
 
-_LEAST_LOSS, _MOST_LOSS = 1e-4, 4.0
+_LEAST_LOSS, _MOST_LOSS = 1e-4, 5.0
+_MOST_RATE = 0.99
 
 
 def as_events(failed: Ints, near: Floats) -> tuple[Floats, Floats]:
@@ -20,12 +21,21 @@ def as_events(failed: Ints, near: Floats) -> tuple[Floats, Floats]:
     return failed * (slope + curvature), np.where(failed, curvature / loss, 1.0)
 
 
-def rough_losses(failed: Ints, setting: Ints, episode: Ints) -> Floats:
-    """The loss of calls in the same setting, scaled by how hard the call's episode was."""
-    rate = (np.bincount(setting, failed) + 2 * failed.mean()) / (np.bincount(setting) + 2.1)
+def rough_rates(failed: Ints, setting: Ints, *others: Ints) -> Floats:
+    """How often calls fail in the same setting, scaled by how each other grouping departs from that."""
+    rate = ((np.bincount(setting, failed) + 2 * failed.mean()) / (np.bincount(setting) + 2.1))[setting]
+    for group in others:
+        usual = failed.mean() / 2 + 1e-9
+        ratio = (np.bincount(group, failed) + usual) / (np.bincount(group, rate) + usual)
+        rate = np.minimum(rate * ratio[group], np.maximum(rate, _MOST_RATE))
+    return np.asarray(rate)
+
+
+def rough_losses(failed: Ints, rate: Floats, episode: Ints) -> Floats:
+    """The loss at a call's rough rate, scaled by how hard its episode was."""
     _, member = np.unique(episode, return_inverse=True)
     calls = np.bincount(member) + 3.0
-    seen = (np.bincount(member, failed) + 3 * rate[setting].mean()) / (calls + 0.1)
-    usual = (np.bincount(member, rate[setting]) + 3 * rate[setting].mean()) / (calls + 0.1)
+    seen = (np.bincount(member, failed) + 3 * rate.mean()) / (calls + 0.1)
+    usual = (np.bincount(member, rate) + 3 * rate.mean()) / (calls + 0.1)
     hardness = np.log1p(-seen) / np.minimum(np.log1p(-usual), -1e-12)
-    return np.asarray(-np.log1p(-rate[setting]) * hardness[member])
+    return np.asarray(-np.log1p(-rate) * hardness[member])

@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from handofftax.core.caveats import Caveat
+from handofftax.inference.plan import thresholds
 from handofftax.inference.plan.designs import steps_within
 from handofftax.inference.plan.results import Option, Plan
+from handofftax.inference.plan.what_if import designs_for
 
 HOPELESS_SUCCESS = 0.05
 HOPELESS_ACCURACY = 0.5
@@ -12,7 +16,13 @@ HOPELESS_ACCURACY = 0.5
 
 def caveats(plan: Plan, best: Option) -> tuple[Caveat, ...]:
     """`best` is the option with the highest rate, which a target or a price may have passed over."""
-    found = [*_too_weak(plan, best), *_window(plan), *_extrapolated(plan), *_missed_target(plan)]
+    found = [
+        *_too_weak(plan, best),
+        *_window(plan),
+        *_window_in_some(plan),
+        *_extrapolated(plan),
+        *_missed_target(plan),
+    ]
     if plan.best_chain is None and plan.verdict == "undecided":
         found.append(Caveat("no_handoff", "No handoff has been measured, so only one agent can be forecast."))
     if plan.goal.prices and plan.goal.cache:
@@ -50,6 +60,22 @@ def _window(plan: Plan) -> Iterator[Caveat]:
             f"window after step {steps_within(plan.profile, plan.window):,}. "
             "Only designs that fit are chosen.",
         )
+
+
+def _window_in_some(plan: Plan) -> Iterator[Caveat]:
+    """Where runs differ, a design may fit the usual one and not the longest."""
+    if plan.window is None or not thresholds.applies(plan.profile, plan.goal):
+        return
+    for name, option in {"One agent": plan.single, "The best chain": plan.best_chain}.items():
+        if option is not None and option.fits:
+            designs = designs_for(plan.profile, option.policy, plan.goal)
+            assert isinstance(designs, thresholds.ThresholdDesigns)
+            if over := np.mean(designs.replays[0].longest_by_run > plan.window):
+                yield Caveat(
+                    "window",
+                    f"{name} meets the {plan.window:,}-token window in {over:.0%} of runs. The forecast "
+                    "counts those as failed.",
+                )
 
 
 def _extrapolated(plan: Plan) -> Iterator[Caveat]:

@@ -18,6 +18,7 @@ NEVER = -1e300
 """The log of a rate of zero. It is finite so that differences stay numbers."""
 
 _SURE_ERRORS = 1.645
+_CLEAR_GAIN = 0.02
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -95,9 +96,12 @@ class Candidates:
         best = np.where(among, worth, 0.0).max(axis=1, keepdims=True)
         return estimates(np.maximum(best - worth[:, [choice]], 0.0))[0]
 
-    def lead(self, chain: int, single: int) -> Lead:
+    def lead(self, chain: int, single: int, others: Flags | bool = False) -> Lead:
+        """`others` are the chains that must not be much better, if one agent is to be called enough."""
         worth, ours, theirs = self.worth(single), self.log_worth[:, chain], self.log_worth[:, single]
-        return Lead(worth[:, chain] - worth[:, single], float(beats(ours, theirs).mean()))
+        most = np.where(others, worth, 0.0).max(axis=1) - worth[:, single]
+        upset = float(np.mean(most > _CLEAR_GAIN))
+        return Lead(worth[:, chain] - worth[:, single], float(beats(ours, theirs).mean()), upset)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,11 +111,14 @@ class Lead:
     gain: Floats
     probability: float
     """That it is the better, however slightly."""
+    upset: float = 0.0
+    """That some chain gains clearly. The best on average may be so like one agent that it cannot."""
 
     def verdict(self, sure: float = SURE) -> Verdict:
         if self.probability >= sure:
             return "chain"
-        return "single" if (self.gain < NEGLIGIBLE_GAIN).mean() >= sure else "undecided"
+        enough = (self.gain < NEGLIGIBLE_GAIN).mean() >= sure and self.upset <= 2 * (1 - sure)
+        return "single" if enough else "undecided"
 
 
 def log_mean(logs: Floats) -> Floats:
@@ -140,7 +147,9 @@ def tokens_to_settle(gain: Floats, tokens_spent: int) -> int | None:
     from above, or of a negligible gain from below. None when the draws give no error to shrink.
     """
     low, high = np.quantile(gain, [1 - SURE, SURE])
-    error = (high - low) / (2 * _SURE_ERRORS)
+    # Only the side that faces the other verdict stands in the way. A long tail on the far side does not.
+    middle = np.median(gain)
+    error = (middle - low if middle > NEGLIGIBLE_GAIN / 2 else high - middle) / _SURE_ERRORS
     if not error > 0 or tokens_spent <= 0:
         return None
     clearance = np.median(np.maximum(gain, NEGLIGIBLE_GAIN - gain))

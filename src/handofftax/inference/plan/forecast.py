@@ -4,19 +4,30 @@
 above its depth is one agent. The `first` agent may take more steps, as it does under a threshold.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from handofftax.inference.plan.choice import NEVER
-from handofftax.inference.profile import BAND_STARTS, Floats, HandoffCost, Ints, Profile, steps_by_band
-from handofftax.inference.workload import Layout, Replay
+from handofftax.inference.profile import (
+    BAND_STARTS,
+    GENERATIONS,
+    CurveDraws,
+    Floats,
+    HandoffCost,
+    Ints,
+    Profile,
+    steps_by_band,
+    stretch_of,
+)
+from handofftax.inference.workload import Layout, Replay, knot_weights
 
 _CERTAIN_FAILURE = 800.0  # exp(-800) is 0, and a finite loss keeps differences of sums finite
 _EXACT_TERMS = 2_000_000
 _EXACT_STEPS = 200
 _GRID_RATIO = 1.02
+_STRETCH_STEPS = 64
 
 
 def log_success(
@@ -28,7 +39,16 @@ def log_success(
 ) -> Floats:
     """The log of the chance that every step is right. It still ranks designs where success underflows."""
     difficulty = (profile.before_errors or profile).difficulty_variance
-    return _log_right(loss(profile, depth, chunks, handoff, first), difficulty)
+    logs = _log_right(loss(profile, depth, chunks, handoff, first), difficulty)
+    if (runs := profile.whole_runs) is None:
+        return logs
+    layout = _layout(depth, chunks, handoff, first)
+    return np.asarray(logs * np.exp(runs.on_success(_agents(runs.depth, layout))))
+
+
+def _agents(depth: int, layout: Layout) -> Floats:
+    """That each design would have in the job that was measured."""
+    return np.where(layout.handoffs > 0, depth / np.maximum(layout.first, layout.chunk), 1.0)
 
 
 def success(profile: Profile, depth: ArrayLike, chunks: ArrayLike, handoff: HandoffCost | None) -> Floats:
@@ -55,17 +75,23 @@ def loss(
     total = profile.scored_share * total
     if handoff is not None:
         total = total + _tax_paid(handoff, layout)
+    for losses, steps in _in_stretches(profile, handoff, layout):
+        total = total + losses @ steps.T
     return np.broadcast_to(np.maximum(total, 0.0), (profile.draws, len(layout.chunk)))
 
 
 def tax(profile: Profile, depth: ArrayLike, chunks: ArrayLike, handoff: HandoffCost) -> Floats:
-    """What a handoff before a full chunk costs, in nats, on average over the job's handoffs."""
-    _, matching = _before_errors(profile, handoff)
+    """What a handoff before a full chunk costs, in nats, on average over the job's handoffs.
+
+    That includes its share of what falls due later.
+    """
+    clean, matching = _before_errors(profile, handoff)
     assert matching is not None
     layout = _layout(depth, chunks, matching)
     handoffs = np.maximum(layout.handoffs, 1)
     even = Layout.of(layout.chunk * (handoffs + 1), layout.chunk)
-    return np.asarray(_tax_paid(matching, even) / handoffs)
+    due = sum((losses - losses[:, :1]) @ steps.T for losses, steps in _in_stretches(clean, matching, layout))
+    return np.asarray((_tax_paid(matching, even) + due) / handoffs)
 
 
 def step_accuracy(
@@ -96,26 +122,125 @@ def step_accuracy(
             profile, lambda steps: np.exp(_log_right(typical + by_step(steps), variance)), layout.depth
         )
         accuracy = accuracy * shifted / layout.depth / np.exp(_log_right(typical, variance))
-    return np.asarray(np.clip(accuracy, 0.0, 1.0))
+    for losses, steps in _in_stretches(profile, handoff, layout):
+        wrong = -np.expm1(_log_right(losses, variance)) @ steps.T
+        accuracy = accuracy * (1 - wrong / (profile.scored_share * layout.depth))
+    runs = profile.whole_runs
+    return np.asarray(
+        np.clip(accuracy, 0.0, 1.0) ** (np.exp(runs.on_steps(_agents(runs.depth, layout))) if runs else 1)
+    )
 
 
-def over_runs(profile: Profile, replay: Replay, taxes: Floats, window: float) -> tuple[Floats, Floats]:
+def over_runs(
+    profile: Profile, replay: Replay, handoff: HandoffCost | None, chunk: int, window: float
+) -> tuple[Floats, Floats]:
     """Runs by draws, the log of success on the recorded runs; and draws of the share of steps right.
 
-    `taxes` are draws of what one handoff costs. A run that meets the window fails.
+    `chunk` is an agent's usual steps. With no `handoff`, there is no tax. A run that meets the window fails.
     """
-    clean, depths = profile.before_errors or profile, replay.workload.depths
-    assert profile.recorded is not None and clean.recorded is not None
-    curve = clean.recorded.curve
-    losses = curve.loss @ replay.steps_at(curve.knots).T
-    if clean.by_step is not None:
-        losses = losses + _running_total(clean, clean.by_step, depths)
-    losses = clean.scored_share * losses + taxes[:, None] * replay.handoffs_by_run
-    logs = np.where(replay.longest_by_run <= window, _log_right(losses, clean.difficulty_variance), NEVER)
-    curve = profile.recorded.curve
-    right = np.exp(_log_right(curve.loss, profile.difficulty_variance)) @ replay.steps_at(curve.knots).sum(0)
-    kept = np.mean(replay.loads <= window) + np.expm1(-taxes) * replay.handoffs.mean()
-    return logs.T, np.clip(kept * right / len(replay.loads), 0.0, 1.0)
+    calls, clean, matching = _Calls(replay), *_before_errors(profile, handoff)
+    parts, taxes = calls.parts(clean, matching), calls.taxes(matching, chunk)
+    logs = _log_right(sum(losses @ steps.T for losses, steps in parts) + taxes, clean.difficulty_variance)
+    if clean is not profile:
+        parts, taxes = calls.parts(profile, handoff), calls.taxes(handoff, chunk)
+    scored, handoffs = profile.scored_share * len(replay.loads), max(replay.handoffs.sum(), 1)
+    right = np.mean(replay.loads <= window) + np.expm1(-taxes.sum(axis=1) / handoffs) * handoffs / scored
+    for losses, steps in parts:
+        eased = np.exp(_log_right(losses, profile.difficulty_variance)) - np.minimum(losses, 0.0)
+        right = right * (1 - (1 - eased) @ steps.sum(axis=0) / scored)
+    right = np.clip(right, 0.0, 1.0)
+    if (runs := profile.whole_runs) is not None:
+        agents = replay.workload.depths / np.maximum.reduceat(calls.position, replay.workload.firsts)
+        logs = logs * np.exp(runs.on_success(agents))
+        right = right ** np.average(np.exp(runs.on_steps(agents)), axis=1, weights=replay.workload.depths)
+    return np.where(replay.longest_by_run <= window, logs, NEVER).T, right
+
+
+class _Calls:
+    """Where each call of a replay stands: in its run, and in its agent's turn."""
+
+    def __init__(self, replay: Replay) -> None:
+        self._replay, workload, rows = replay, replay.workload, np.arange(len(replay.loads))
+        self._run, self._runs, self._first = workload.run, len(workload.firsts), workload.firsts[workload.run]
+        so_far = np.cumsum(replay.handoffs, dtype=np.int64)
+        self._step, self._generation = rows - self._first + 1, so_far - so_far[self._first]
+        self.position = rows + 1 - np.maximum.accumulate(rows * (replay.handoffs | workload.starts))
+
+    def parts(self, profile: Profile, handoff: HandoffCost | None) -> list[tuple[Floats, Floats]]:
+        """Each is draws by knots, of loss; and runs by knots, of scored steps."""
+        recorded, workload = profile.recorded, self._replay.workload
+        assert recorded is not None
+        sizes = np.diff(workload.loads, prepend=0.0)
+        sizes[workload.firsts] = workload.loads[workload.firsts] - (
+            0 if recorded.bases is None else recorded.bases
+        )
+        curves: list[tuple[CurveDraws | None, Floats]] = [
+            (recorded.curve, self._replay.loads),
+            (profile.by_step, self._step.astype(float)),
+            (recorded.by_size, sizes),
+        ]
+        parts = [
+            (curve.loss, profile.scored_share * knot_weights(curve.knots, at, self._run, self._runs))
+            for curve, at in curves
+            if curve is not None
+        ]
+        held = stretch_of(profile.stretches, self._step, workload.depths[self._run])
+        for place, stretch in enumerate(profile.stretches):
+            steps = knot_weights(
+                GENERATIONS, self._generation[held == place], self._run[held == place], self._runs
+            )
+            parts.append((_stretch_loss(profile, handoff, place), stretch.scored_share * steps))
+        return parts
+
+    def taxes(self, handoff: HandoffCost | None, chunk: int) -> Floats:
+        """Draws by runs."""
+        if handoff is None:
+            return np.zeros((1, self._runs))
+        handoffs, shape = self._replay.handoffs_by_run, handoff.shape
+        on_steps, on_notes = (
+            handoff.tax[:, None],
+            0.0 if handoff.note_loss is None else handoff.note_loss[:, None],
+        )
+        if shape is None:
+            return np.asarray((on_steps + on_notes) * handoffs)
+        cell = self._run * len(BAND_STARTS) + np.searchsorted(BAND_STARTS, self.position, side="right") - 1
+        earlier, later = np.minimum(self._generation, shape.generations) - 1, self._generation > 0
+        plain, decayed, first = (
+            shape.weights @ np.bincount(cell, each, self._runs * len(BAND_STARTS)).reshape(self._runs, -1).T
+            for each in (later, later * earlier, self._generation == 1)
+        )
+        usual, weight = (
+            np.array([chunk]),
+            plain + shape.decay[:, None] * decayed + shape.once[:, None] * first,
+        )
+        paid = on_steps * shape.share(usual) * weight + on_notes * shape.generation_total(
+            handoffs.astype(np.int64)
+        )
+        return np.asarray(paid * shape.chunk_growth(usual))
+
+
+def _stretch_loss(profile: Profile, handoff: HandoffCost | None, place: int) -> Floats:
+    """Draws by GENERATIONS."""
+    due = handoff.due[place] if handoff and handoff.due else np.zeros(len(GENERATIONS))
+    return np.asarray(profile.stretches[place].own[:, None] + due)
+
+
+def _in_stretches(
+    profile: Profile, handoff: HandoffCost | None, layout: Layout
+) -> Iterator[tuple[Floats, Floats]]:
+    """For each stretch: draws by GENERATIONS, of loss; and designs by GENERATIONS, of scored steps."""
+    designs = len(layout.chunk)
+    for place, stretch in enumerate(profile.stretches):
+        every = np.arange(1, stretch.depth + 1)
+        every = every[stretch_of(profile.stretches, every, stretch.depth) == place]
+        steps = every[:: max(len(every) // _STRETCH_STEPS, 1)]
+        generation = np.maximum(-((layout.first[:, None] - steps) // layout.chunk[:, None]), 0)
+        design = np.where(steps <= layout.depth[:, None], np.arange(designs)[:, None], designs)
+        counts = knot_weights(GENERATIONS, generation.ravel(), design.ravel(), designs + 1)[:-1]
+        yield (
+            _stretch_loss(profile, handoff, place),
+            counts * stretch.scored_share * len(every) / max(len(steps), 1),
+        )
 
 
 def _layout(

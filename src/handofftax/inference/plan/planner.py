@@ -10,7 +10,7 @@ from msgspec import structs
 from handofftax.core.calls import Spent
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
-from handofftax.inference.plan import forecast, search
+from handofftax.inference.plan import evidence, forecast, search
 from handofftax.inference.plan.caveats import caveats, is_hopeless
 from handofftax.inference.plan.choice import Candidates, Lead, tokens_to_settle
 from handofftax.inference.plan.crossover import crossover, regime
@@ -26,6 +26,7 @@ MOST_OPTIONS = 200
 WORTHWHILE_SAVING = 0.1
 
 _CURVE_POINTS = 16
+_NEARLY_ALWAYS = 0.9
 
 
 def make_plan(profile: Profile, goal: Goal, spent: Spent, label: str, *, brief: bool) -> Plan:
@@ -42,8 +43,19 @@ def make_plan(profile: Profile, goal: Goal, spent: Spent, label: str, *, brief: 
         designs, column = places[place]
         return designs.only(column)
 
-    chosen = candidates.choose(fitting, goal.target)
-    choice, best = design(chosen), design(candidates.best(is_chain)) if chains else None
+    chosen, best, lead = candidates.choose(fitting, goal.target), None, None
+    if chains:
+        best, lead = (
+            design(candidates.best(is_chain)),
+            candidates.lead(candidates.best(is_chain), 0, is_chain),
+        )
+        # One agent that meets the window loses, however many steps it gets right first.
+        lead = lead if single.fits[0] else replace(lead, probability=1.0)
+        # A chain is not worth its trouble for a gain that is negligible, or that no run could show.
+        no_gain = lead.verdict() == "single" or evidence.tells_nothing(profile, goal)
+        if no_gain and single.fits[0] and not (goal.target or goal.independent or candidates.per_cost):
+            chosen = 0
+    choice = design(chosen)
     plan = Plan(
         verdict="undecided" if profile.borrowed or _could_hand_off(profile, goal) else "single",
         choice=choice.options[0],
@@ -58,13 +70,10 @@ def make_plan(profile: Profile, goal: Goal, spent: Spent, label: str, *, brief: 
         profile=profile,
         goal=goal,
     )
-    if best is not None:
-        lead = candidates.lead(candidates.best(is_chain), 0)
-        # One agent that meets the window loses, however many steps it gets right first.
-        lead = lead if single.fits[0] else replace(lead, probability=1.0)
+    if best and lead:
         plan = replace(_judged(plan, best, lead), usual=_usual(choice, best))
     likeliest = design(candidates.likeliest(fitting)).options[0]
-    plan, cheaper = replace(plan, warnings=caveats(plan, likeliest)), None
+    plan, cheaper = replace(plan, warnings=(*caveats(plan, likeliest), *plan.warnings)), None
     if single.fits[0] and not is_hopeless(plan, likeliest):
         worthwhile = is_chain & (candidates.cost <= (1 - WORTHWHILE_SAVING) * candidates.cost[0])
         if (place := candidates.cheapest_within(goal.margin, 0, worthwhile, chosen)) is not None:
@@ -111,10 +120,17 @@ def _judged(plan: Plan, best: Designs, lead: Lead) -> Plan:
     """Add the verdict on the best chain, with what it rests on."""
     profile, goal = plan.profile, plan.goal
     assert best.handoff is not None
-    unsettled = lead.verdict() == "undecided" and not profile.borrowed
+    verdict, objection = "undecided" if profile.borrowed else lead.verdict(), None
+    flawless = evidence.tells_nothing(profile, goal) and goal.objective != "cost-per-success"
+    if flawless and plan.single.fits and not profile.borrowed:
+        verdict = "single" if (plan.rate(plan.single).low or 0) >= _NEARLY_ALWAYS else "undecided"
+    elif plan.single.fits:
+        objection = evidence.objection(profile, goal, verdict, goal.depth / best.chunks[0])
+    unsettled = verdict == "undecided" and not (profile.borrowed or flawless)
     return replace(
         plan,
-        verdict="undecided" if profile.borrowed else lead.verdict(),
+        verdict="undecided" if objection else verdict,
+        warnings=(objection,) if objection else (),
         best_chain=best.options[0],
         gain=estimates(lead.gain[:, None])[0],
         chain_probability=lead.probability,
@@ -166,7 +182,9 @@ def _curve(profile: Profile, goal: Goal) -> tuple[CurvePoint, ...]:
         loads = profile.curve.knots
     points = []
     for load in np.unique(loads.round()).tolist():
-        at_load = replace(profile, base_tokens=load, step_tokens=0.0, by_step=None)
+        at_load = replace(
+            profile, base_tokens=load, step_tokens=0.0, by_step=None, stretches=(), whole_runs=None
+        )
         points.append(CurvePoint(int(load), estimates(1 - forecast.step_accuracy(at_load, 1, 1, None))[0]))
     return tuple(points)
 

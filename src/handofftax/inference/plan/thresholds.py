@@ -1,4 +1,4 @@
-"""Designs for a job whose real runs are known: thresholds, each replayed over every run."""
+"""Designs for a job whose real runs are known: thresholds or chunks, each replayed over every run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Self
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 from numpy.typing import ArrayLike
 
 from handofftax.core.policy import Policy
@@ -16,14 +16,16 @@ from handofftax.inference.plan import forecast
 from handofftax.inference.plan.choice import Candidates, log_mean
 from handofftax.inference.plan.designs import Designs
 from handofftax.inference.plan.goal import Goal
-from handofftax.inference.profile import CurveDraws, Flags, Floats, HandoffCost, Ints, Profile
-from handofftax.inference.workload import Replay, Workload, knot_weights
+from handofftax.inference.profile import CurveDraws, Flags, Floats, HandoffCost, Ints, Profile, RecordedRuns
+from handofftax.inference.workload import Carryover, Replay, Workload, knot_weights
 
 SLACK = 1e-3
 """In log success: more handoffs have to gain a thousandth of the success that there is."""
 
 _ROUND_THOUSANDS = (0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 160, 200, 300, 400, 600, 800)
 _MOST_THRESHOLDS = 14
+_LADDER = 24
+_EVEN_SPLITS = np.arange(2, 7)
 _TAXES = np.geomspace(1e-4, 5.0, 218)
 _PATHS = 1000
 _STEPS_THAT_VARY = 300
@@ -35,15 +37,20 @@ class ThresholdDesigns(Designs):
 
     thresholds: Sequence[int | None] = ()
     replays: Sequence[Replay] = ()
+    counts_steps: bool = False
+    """Whether the thresholds are in steps, and so are chunks."""
 
     def only(self, columns: ArrayLike) -> Self:
         kept = np.arange(len(self.chunks))[np.atleast_1d(columns)]
-        return replace(
+        fewer = replace(
             self,
             chunks=self.chunks[kept],
             thresholds=[self.thresholds[place] for place in kept],
             replays=[self.replays[place] for place in kept],
         )
+        if "_forecasts" in vars(self):
+            vars(fewer)["_forecasts"] = self._forecasts[..., kept]
+        return fewer
 
     @cached_property
     def mean_handoffs(self) -> Floats:
@@ -70,12 +77,9 @@ class ThresholdDesigns(Designs):
 
     @cached_property
     def _forecasts(self) -> Floats:
-        taxes = np.zeros((1, len(self.chunks)))
-        if self.handoff is not None:
-            taxes = forecast.tax(self.profile, self.goal.depth, self.chunks, self.handoff)
         each = (
-            forecast.over_runs(self.profile, replay, tax, self.window)
-            for replay, tax in zip(self.replays, taxes.T, strict=True)
+            forecast.over_runs(self.profile, replay, self.handoff, chunk, self.window)
+            for replay, chunk in zip(self.replays, self.chunks.tolist(), strict=True)
         )
         return np.array([(log_mean(logs), right) for logs, right in each]).transpose(1, 2, 0)
 
@@ -90,28 +94,79 @@ class ThresholdDesigns(Designs):
     def one_agent(self) -> Designs:
         return replayed(self.profile, self.goal)
 
-    def _trigger(self, place: int) -> tuple[None, int]:
-        return None, self.thresholds[place] or 0
+    def _trigger(self, place: int) -> tuple[int | None, int]:
+        return super()._trigger(place) if self.counts_steps else (None, self.thresholds[place] or 0)
 
 
-def applies(profile: Profile, goal: Goal) -> bool:
-    """Another depth, or a named chunk, asks about a job that was not recorded."""
-    return profile.recorded is not None and goal.depth == profile.recorded.depth and not goal.chunks
+def applies(profile: Profile, goal: Goal, *, by_chunk: bool = False) -> bool:
+    """Another depth asks about a job that was not recorded. So does a chunk, except of a task."""
+    recorded = profile.recorded
+    if recorded is None or goal.depth != recorded.depth:
+        return False
+    return recorded.bases is not None or not (goal.chunks or by_chunk)
 
 
 def replayed(
-    profile: Profile, goal: Goal, handoff: HandoffCost | None = None, sizes: Sequence[int | None] = ()
+    profile: Profile,
+    goal: Goal,
+    handoff: HandoffCost | None = None,
+    sizes: Sequence[int | None] = (),
+    *,
+    counts_steps: bool = False,
 ) -> ThresholdDesigns:
-    """With no handoff, one agent."""
+    """With no handoff, one agent. With no `sizes`, the user's, or all that are worth considering."""
     recorded = profile.recorded
     assert recorded is not None
-    runs = Workload.of_runs(np.split(recorded.loads, np.cumsum(recorded.depths)[:-1]), profile.output_tokens)
-    carryover = Designs(profile, goal, np.array([goal.depth]), handoff).carryover
-    sizes = (sizes or recorded.thresholds or round_thresholds(runs, carryover.note)) if handoff else [None]
-    note = handoff.note_tokens if handoff else 0
-    replays = [runs.replay(Policy(compact_at_tokens=size, note_tokens=note), carryover) for size in sizes]
+    runs, equal = (
+        _workload(recorded, profile.output_tokens),
+        Designs(profile, goal, np.array([goal.depth]), handoff),
+    )
+    if handoff is None:
+        sizes = [None]
+    elif not sizes and recorded.bases is None:
+        sizes = recorded.thresholds or round_thresholds(runs, equal.carryover.note)
+    elif not sizes:
+        counts_steps = recorded.counts_steps or bool(goal.chunks)
+        ladder = _chunks(runs) if counts_steps else _thresholds(runs, equal.carryover, equal.window)
+        sizes = sorted(set(goal.chunks or ladder))
+    asked = Policy(note_tokens=handoff.note_tokens if handoff else 0)
+    trigger = "chunk" if counts_steps else "compact_at_tokens"
+    replays = [runs.replay(structs.replace(asked, **{trigger: size}), equal.carryover) for size in sizes]
     chunks = np.array([_usual_steps(replay, goal.depth) for replay in replays], dtype=np.int64)
-    return ThresholdDesigns(profile, goal, chunks, handoff, thresholds=sizes, replays=replays)
+    return ThresholdDesigns(
+        profile, goal, chunks, handoff, thresholds=sizes, replays=replays, counts_steps=counts_steps
+    )
+
+
+def _workload(recorded: RecordedRuns, output_tokens: float) -> Workload:
+    runs = Workload.of_runs(np.split(recorded.loads, np.cumsum(recorded.depths)[:-1]), output_tokens)
+    if recorded.bases is None:
+        return runs
+    # A task's handoff keeps the instructions alone, and awaits the reply to one input.
+    sizes = np.where(runs.starts, runs.loads - recorded.bases[runs.run], runs.pending)
+    inputs = sizes - min(output_tokens, sizes.min())
+    return replace(runs, pending=inputs, inputs=inputs)
+
+
+def _chunks(runs: Workload) -> list[int]:
+    """A ladder, and those that split the usual and the longest episodes evenly."""
+    even = np.ceil(np.quantile(runs.depths, [[0.5], [1.0]]) / _EVEN_SPLITS)
+    ladder = np.geomspace(1, max(runs.depths.max() - 1, 1), _LADDER).round()
+    return [int(chunk) for chunk in (*ladder, *even.ravel())]
+
+
+def _thresholds(runs: Workload, carryover: Carryover, window: float) -> list[int]:
+    """The same in tokens, up to the latest that leaves room to ask for a note."""
+    opening, step = (runs.loads - runs.pending)[runs.firsts], runs.growth.mean()
+    start, ends = np.median(opening) + carryover.note, np.maximum.reduceat(runs.loads, runs.firsts)
+    latest = min(window - carryover.asking - 2 * runs.outputs.max(), ends.max() - step)
+    even = start + step + np.quantile(ends - opening, [[0.5], [0.9]]) / _EVEN_SPLITS
+    ladder = start + np.geomspace(2 * step, max(latest - start, 2 * step), _LADDER)
+    sizes = np.clip(np.append(ladder, even), 1, max(latest, 1))
+    unit = 10.0 ** np.maximum(np.floor(np.log10(sizes / 2)) - 1, 0)
+    return [
+        int(size) for size in np.where(sizes < latest - unit, np.ceil(sizes / unit), sizes // unit) * unit
+    ]
 
 
 def _usual_steps(replay: Replay, depth: int) -> int:
@@ -145,7 +200,7 @@ def rules_by_tax(profile: Profile, goal: Goal, handoff: HandoffCost) -> list[Thr
     """The choice as a function of a tax that is not known."""
     single, chains = replayed(profile, goal), replayed(profile, goal, handoff)
     sizes, replays = (None, *chains.thresholds), (*single.replays, *chains.replays)
-    free = (forecast.over_runs(profile, replay, np.zeros(1), single.window)[0] for replay in replays)
+    free = (forecast.over_runs(profile, replay, None, 1, single.window)[0] for replay in replays)
     untaxed = np.column_stack([log_mean(logs.T) for logs in free])
     handoffs = np.column_stack([replay.handoffs_by_run for replay in replays])
 

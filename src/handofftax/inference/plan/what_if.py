@@ -38,18 +38,18 @@ def what_if(
             f"step. The plan for {base:,.0f} and {step:,.0f} assumes that curve and tax carry over."
         )
         caveats.append(Caveat("resized", message))
-        profile = profile.changed(base_tokens=base, step_tokens=step, recorded=None)
+        profile = profile.changed(base_tokens=base, step_tokens=step, recorded=None, whole_runs=None)
     if tax is not None:
         draws = np.full(profile.draws, _amount("tax", tax, -MAX_TOKENS))
         known = {handoff.note_tokens: handoff for handoff in profile.handoffs}
         stated = tuple(
-            replace(known[size], tax=draws, note_loss=None, shape=None)
+            replace(known[size], tax=draws, note_loss=None, shape=None, due=())
             if size in known
             else HandoffCost.stated(size, draws)
             for size in sorted(set(note_tokens or known or (DEFAULT_NOTE_TOKENS,)))
         )
         caveats.append(Caveat("stated_tax", f"The tax of {tax:g} nats was stated, and is taken as exact."))
-        profile = profile.changed(handoffs=stated)
+        profile = profile.changed(handoffs=stated, whole_runs=None)
     return profile if profile.method == "exact" else replace(profile, caveats=(*profile.caveats, *caveats))
 
 
@@ -62,9 +62,9 @@ def _amount(name: str, value: float, least: float) -> float:
 
 def designs_for(profile: Profile, policy: Policy, goal: Goal) -> Designs:
     """With the policy's own chunk or threshold, and the nearest note length that has a tax."""
-    limit, recorded = policy.compact_at_tokens, thresholds.applies(profile, goal) and not policy.chunk
+    limit, recorded = policy.compact_at_tokens, thresholds.applies(profile, goal, by_chunk=bool(policy.chunk))
     first = policy.chunk or (max(1, steps_within(profile, limit)) if limit else goal.depth)
-    if recorded and not limit:
+    if recorded and (not policy.hands_off or (policy.chunk or 0) >= goal.depth):
         return thresholds.replayed(profile, goal)
     if first >= goal.depth and not recorded:
         return Designs.single(profile, goal)
@@ -74,7 +74,9 @@ def designs_for(profile: Profile, policy: Policy, goal: Goal) -> Designs:
     wanted = _allowance(policy)
     handoff = min(handoffs, key=lambda known: abs(math.log1p(known.note_tokens) - math.log1p(wanted)))
     if recorded:
-        return thresholds.replayed(profile, goal, handoff, [limit])
+        return thresholds.replayed(
+            profile, goal, handoff, [policy.chunk or limit], counts_steps=bool(policy.chunk)
+        )
     designs = Designs(profile, goal, np.array([first]), handoff)
     if policy.chunk or not limit:
         return designs

@@ -10,8 +10,10 @@ from handofftax.core.errors import BadInput
 from handofftax.core.policy import Assignment
 from handofftax.core.prices import Prices
 from handofftax.core.threads import in_background
+from handofftax.inference.bill import NO_CACHE, USUAL_CACHE, Tariff
 from handofftax.inference.observations import Columns, Observations
 from handofftax.jobs.budget import Budget
+from handofftax.jobs.calibrate.outlines import outline_runs, outline_task, stored_outlines
 from handofftax.jobs.calibrate.schedule import CalibrationState, Schedule
 from handofftax.jobs.configuration import Aim, Configuration
 from handofftax.jobs.dry_run import detectable_difference, expected_outlay, guess_sizes
@@ -48,6 +50,8 @@ def observe(study: Study, configuration: Configuration, check: str | None) -> Ob
         observations,
         window=min((size for size in windows if size is not None), default=None),
         independent=bool(configuration.aim and configuration.aim.independent),
+        depth=configuration.aim.depth if configuration.aim else None,
+        outlines=stored_outlines(study, configuration.name),
     )
 
 
@@ -72,10 +76,15 @@ async def calibrate(session: Session, aim: Aim, schedule: Schedule) -> Calibrati
     at_start = ceiling.spent
 
     async def run(assignments: Sequence[Assignment]) -> bool:
-        return await session.run(
-            [msgspec.structs.replace(a, episode=index_of(a.episode)) for a in assignments]
-        )
+        runs = [msgspec.structs.replace(each, episode=index_of(each.episode)) for each in assignments]
+        finished = await session.run(runs)
+        outline_runs(session, runs, aim.depth)
+        return finished
 
+    def episode_of(number: int) -> int:
+        return index_of(number) % setup.task.size if setup.task.size else number
+
+    outline_task(session)
     if rounds:
         setup.progress.stage("Resuming")
         if not await run([assignment for stored in rounds for assignment in stored]):
@@ -88,13 +97,19 @@ async def calibrate(session: Session, aim: Aim, schedule: Schedule) -> Calibrati
             )
         spent = ceiling.spent
         rate = (spent.tokens - at_start.tokens) / ceiling.elapsed if spent.calls > at_start.calls else None
+        caches, in_money = (
+            2 * spent.cached_tokens > spent.prompt_tokens,
+            bool(ceiling.budget.usd and spent.usd),
+        )
         state = replace(
             first_state,
             round=len(rounds),
             tokens_spent=spent.tokens,
             tokens_left=tokens_left(ceiling.budget, spent, ceiling.prices, ceiling.elapsed, rate),
             next_episode=1 + max((each.episode for stored in rounds for each in stored), default=-1),
-            prefix_reuse=_prefix_reuse(ceiling.budget, spent),
+            prefix_reuse=float(ceiling.budget.seconds is not None and caches),
+            tariff=Tariff.of(ceiling.prices, USUAL_CACHE if caches else NO_CACHE) if in_money else None,
+            episode_of=episode_of,
         )
         assignments = await in_background(schedule, observations, state)
         if not assignments:
@@ -116,10 +131,6 @@ def tokens_left(
         per_token = spent.usd / spent.tokens if spent.usd else guess
         return max(0, int((budget.usd - (spent.usd or 0)) / per_token)) if per_token else 10**9
     return max(0, (budget.tokens or 10**12) - spent.tokens)
-
-
-def _prefix_reuse(budget: Budget, spent: Spent) -> float:
-    return 1.0 if budget.seconds is not None and 2 * spent.cached_tokens > spent.prompt_tokens else 0.0
 
 
 def _first_state(setup: Setup, aim: Aim) -> CalibrationState:

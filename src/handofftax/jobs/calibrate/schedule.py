@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from handofftax.core.estimates import Objective
 from handofftax.core.policy import Assignment, Policy
+from handofftax.inference.bill import Tariff
 from handofftax.inference.observations import Observations
 
 GUESSED_OUTPUT_TOKENS = 50
@@ -35,6 +36,10 @@ class CalibrationState:
     prefix_reuse: float = 0.0
     """How much of a re-read prefix is free of the budget: near 1 when the budget is time on a server that
     caches, so that a long context costs little more a step than a short one; 0 when it is tokens."""
+    tariff: Tariff | None = None
+    """Where the budget is money: the prices, with the cache if the server has shown one."""
+    episode_of: Callable[[int], int] = int
+    """From an episode's number to what the observations call it."""
     within: float | None = None
     """The widest half-interval that the user will take on a headline forecast, as a share."""
     template: Policy = field(default_factory=Policy)

@@ -40,7 +40,7 @@ class GradeLog:
         policy = json.dumps(assignment.policy.to_dict())
         self._db.execute(
             "INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?, ?, NULL)",
-            (self._job, design, episode, policy, assignment.forked),
+            (self._job, design, episode, policy, assignment.forked or assignment.branched),
         )
         query = "SELECT id FROM runs WHERE job = ? AND design = ? AND episode = ?"
         return int(self._db.execute(query, (self._job, design, episode)).fetchone()[0])

@@ -41,7 +41,9 @@ class Caller(CallSettings):
     design: str
     episode: int
     trunk: str | None = None
-    """For a forked run, the design whose first chunk it shares."""
+    """For a forked or branched run, the design whose first chunk it shares."""
+    forked: bool = False
+    """It hands off only once."""
 
 
 @dataclass(kw_only=True)

@@ -35,7 +35,7 @@ class Handoffs:
     async def before(self, step: Step, agent: Conversation, steps_done: int) -> Conversation:
         """The agent that takes `step`: a fresh one, or this one with its history."""
         policy, engine, memory = self._policy, self._engine, agent.memory
-        forked_already = agent.caller.trunk is not None and agent.generation > 0
+        forked_already = agent.caller.forked and agent.generation > 0
         if forked_already or not policy.hands_off or agent.steps < (policy.chunk or 0):
             return agent
         if agent.caller.engine_version == 1:

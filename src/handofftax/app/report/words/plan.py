@@ -67,6 +67,10 @@ def basis(plan: Plan) -> str:
         f"For {counted(goal.depth, 'step')} of {profile.step_tokens:,.0f} tokens, on a base of "
         f"{profile.base_tokens:,.0f}."
     )
+    if (runs := profile.recorded) is not None and runs.episodes and runs.depth == goal.depth:
+        least, most = min(runs.depths), max(runs.depths)
+        steps = counted(most, "step") if least == most else f"{least:,} to {most:,} steps"
+        words = f"For {counted(len(runs.depths), 'episode')} of {steps}, each at its own sizes."
     if profile.method == "exact":
         words += " The numbers given are taken as exact."
     else:

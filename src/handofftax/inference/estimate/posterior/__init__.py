@@ -11,8 +11,18 @@ from handofftax.inference.estimate.posterior.cells import Cells, gather
 from handofftax.inference.estimate.posterior.prior import Prior
 from handofftax.inference.estimate.posterior.sampler import Array, Effort, sample
 from handofftax.inference.estimate.sizes import MeasuredSizes, measure_sizes
+from handofftax.inference.estimate.whole_runs import Predicted, rejoined, whole_runs
 from handofftax.inference.observations import UNSCORED, Observations
-from handofftax.inference.profile import CurveDraws, Floats, HandoffCost, Profile, TaxShape
+from handofftax.inference.profile import (
+    CurveDraws,
+    Flags,
+    Floats,
+    HandoffCost,
+    Profile,
+    RecordedRuns,
+    TaxShape,
+)
+from handofftax.inference.workload import knot_weights
 
 FULL = Effort(particles=400, moves=6, copies=2)
 QUICK = Effort(particles=250, moves=4, copies=1)
@@ -27,6 +37,7 @@ _PRIOR_FAILURES = 0.5
 
 
 def estimate(observations: Observations, *, seed: int = 0, effort: Effort = FULL) -> Profile:
+    observations = rejoined(observations)
     workload = measure_sizes(observations)
     steps = observations.steps.where(observations.steps.failed != UNSCORED)
     rng = np.random.default_rng(seed % 2**64)
@@ -36,10 +47,13 @@ def estimate(observations: Observations, *, seed: int = 0, effort: Effort = FULL
         profile = as_run.profile
         residuals = checks.Residuals.of(steps, as_run.step_losses, float(profile.difficulty_variance.mean()))
         cascade = checks.find_cascade(residuals)
-        if cascade is not None:
-            clean = replace(observations, steps=steps.where(~cascade.tainted))
-            profile = replace(profile, before_errors=fit(clean, workload, effort, rng).profile)
-    return replace(profile, caveats=checks.caveats(profile, observations, residuals, cascade))
+        clean = cascade and fit(observations, workload, effort, rng, cascade.tainted)
+        rough = bool(cascade or profile.stretches or profile.recorded)
+        runs, departs = whole_runs(
+            observations, as_run.runs, clean.runs if clean else None, rough=rough, rng=rng
+        )
+    profile = replace(profile, before_errors=clean.profile if clean else None, whole_runs=runs)
+    return replace(profile, caveats=checks.caveats(profile, observations, residuals, cascade, departs))
 
 
 @dataclass(frozen=True)
@@ -47,10 +61,17 @@ class Fit:
     profile: Profile
     step_losses: Floats
     """Of each scored step, in an episode of mean difficulty."""
+    runs: Predicted
 
 
-def fit(observations: Observations, workload: MeasuredSizes, effort: Effort, rng: np.random.Generator) -> Fit:
-    cells = gather(observations, workload)
+def fit(
+    observations: Observations,
+    workload: MeasuredSizes,
+    effort: Effort,
+    rng: np.random.Generator,
+    tainted: Flags | bool = False,
+) -> Fit:
+    cells = gather(observations, workload, tainted)
     prior = Prior(cells, workload, independent=observations.independent)
     likelihood = Likelihood(prior)
     points = sample(likelihood, prior.dimensions, effort, rng)
@@ -59,7 +80,8 @@ def fit(observations: Observations, workload: MeasuredSizes, effort: Effort, rng
     knots = np.append(cells.load_knots, lowest + (cells.load_knots[-1] - lowest) * _BEYOND)
     parts = prior.parts(points, knots)
     terms = prior.terms(parts)
-    scale = likelihood.scale(parts.level, terms)
+    luck = np.exp(math.sqrt(cells.shared_luck) * rng.standard_normal(len(parts.level), np.float32))
+    scale = likelihood.scale(parts.level, terms) * luck
     handoffs = tuple(
         HandoffCost(
             note_tokens=allowance,
@@ -73,12 +95,25 @@ def fit(observations: Observations, workload: MeasuredSizes, effort: Effort, rng
                 chunk_exponent=_by_draw(parts.chunk_exponent[note]),
                 decay=_by_draw(parts.decay[note]),
                 generations=cells.generations,
+                once=_by_draw(parts.once[note]),
             ),
+            due=tuple(_by_draw(due[note] * scale) for due in parts.due),
         )
         for note, (allowance, size) in enumerate(workload.notes.items())
     )
+    curve = CurveDraws(knots, np.minimum(_by_draw(parts.curve * scale), _MOST_LOSS))
+    by_size, on_average = None, np.zeros(1)
+    if workload.own_sizes is not None:
+        by_size = CurveDraws(cells.size_knots, _by_draw(parts.by_size * scale))
+        sizes = workload.own_sizes
+        on_average = (
+            by_size.loss @ knot_weights(by_size.knots, sizes, 0 * sizes.astype(int), 1).T / len(sizes)
+        )
+    stretches = zip(cells.stretches, parts.own * scale, strict=True)
     profile = Profile(
-        curve=CurveDraws(knots, np.minimum(_by_draw(parts.curve * scale), _MOST_LOSS)),
+        curve=CurveDraws(knots, curve.loss + on_average),
+        recorded=_recorded(workload, curve, by_size, observations.steps_in_job),
+        stretches=tuple(replace(stretch, own=_by_draw(own)) for stretch, own in stretches),
         by_step=CurveDraws(cells.step_knots, _by_draw(parts.by_step * scale)),
         base_tokens=workload.base_tokens,
         step_tokens=workload.step_tokens,
@@ -93,7 +128,38 @@ def fit(observations: Observations, workload: MeasuredSizes, effort: Effort, rng
     )
     mean_terms = (terms * scale).mean(axis=1, dtype=np.float64)
     step_losses = np.maximum((mean_terms[cells.step_terms] * cells.step_shares).sum(axis=1), 1e-6)
-    return Fit(profile, step_losses)
+    steps, variance = observations.steps, float(profile.difficulty_variance.mean())
+    run = np.unique(steps.run, return_inverse=True)[1][steps.failed != UNSCORED]
+    on_steps, on_notes = (_by_draw(part.astype(np.float32) @ (terms * scale)) for part in cells.run_terms)
+    runs = Predicted(
+        on_steps=on_steps,
+        on_notes=on_notes,
+        failures=np.bincount(
+            run, 1 - (1 + variance * step_losses) ** (-1 / variance), len(cells.run_weights)
+        ).astype(float),
+        weights=cells.run_weights,
+        difficulty_variance=profile.difficulty_variance,
+    )
+    return Fit(profile, step_losses, runs)
+
+
+def _recorded(
+    workload: MeasuredSizes, curve: CurveDraws, by_size: CurveDraws | None, depth: int
+) -> RecordedRuns | None:
+    if (episodes := workload.episodes) is None:
+        return None
+    return RecordedRuns(
+        loads=np.concatenate(
+            [base + sizes.cumsum() for base, sizes in zip(episodes.bases, episodes.sizes, strict=True)]
+        ),
+        depths=tuple(map(len, episodes.sizes)),
+        curve=curve,
+        episodes=tuple(episodes.ids.tolist()),
+        bases=episodes.bases,
+        job_depth=depth,
+        by_size=by_size,
+        counts_steps=by_size is None,
+    )
 
 
 def _by_draw(values: Array) -> Floats:
@@ -131,7 +197,8 @@ class Likelihood:
         return np.asarray(self._mean_loss(level) * self.cells.calls / total)
 
     def _mean_loss(self, level: Array) -> Array:
-        return np.asarray(-math.log1p(-self.rate) * np.exp(np.clip(self.level_error * level, -20, 8)))
+        usual = -math.log1p(-self.rate) * self.cells.rough_loss
+        return np.asarray(usual * np.exp(np.clip(self.level_error * level, -20, 8)))
 
 
 def log_likelihood(cells: Cells, terms: Array, difficulty_variance: Array) -> Array:

@@ -1,18 +1,21 @@
 """Graded calls gathered into cells, so that the cost of a fit hardly grows with their number.
 
-A call's loss is linear in the model's *terms*: the curve at each load knot, the step effect at each step
-knot, and the tax of each class of call, once as it is and once for each earlier handoff.
+A call's loss is linear in the model's *terms*: the curve at each load knot; the step effect at each step
+knot; the tax of each class of call, as it is, for each earlier handoff, and for being the first; the effect
+of the step's size at each size knot; and each stretch's loss, by note length and by handoffs so far.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from handofftax.inference.estimate.events import as_events, rough_losses
+from handofftax.inference.estimate.events import as_events, rough_losses, rough_rates
 from handofftax.inference.estimate.posterior.sampler import Array
 from handofftax.inference.estimate.sizes import MeasuredSizes
+from handofftax.inference.estimate.stretches import find_stretches
+from handofftax.inference.estimate.whole_runs import copied
 from handofftax.inference.observations import UNSCORED, Columns, Observations
-from handofftax.inference.profile import BAND_STARTS, Flags, Floats, Ints
+from handofftax.inference.profile import BAND_STARTS, GENERATIONS, Flags, Floats, Ints, Stretch, stretch_of
 
 NOTE_BAND = len(BAND_STARTS)
 """A note's own check is treated as one more position in a chunk."""
@@ -20,6 +23,10 @@ EASY_STEPS = 5
 
 _KNOT_RATIO = 1.12
 _STEP_BINS = 3
+_SIZE_KNOTS = 6
+_EPISODES_KEPT_APART = 48
+_PAIRED_REPEATS = 3
+"""So many repeats of a step under other designs count in full, since its luck cancels between them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +43,12 @@ class TaxClasses:
 class Cells:
     load_knots: Floats
     step_knots: Floats
+    size_knots: Floats
+    """There are none where steps are equal."""
+    size_shares: Floats
+    stretches: list[Stretch]
+    stretch_shares: Floats
+    """The shares of the steps that lie at each size knot, and in each stretch."""
     classes: TaxClasses
     generations: int
     event_terms: Array
@@ -49,58 +62,115 @@ class Cells:
     """Summed over every call."""
     calls: float
     failures: float
+    rough_loss: float
+    """Roughly, the mean call's loss over the loss at the mean call's rate of failure."""
+    shared_luck: float
+    """What repeats under other designs add to the variance of the log of the overall level."""
     step_terms: Ints
     step_shares: Floats
     """Scored steps by the few terms that each touches, and how much."""
+    run_terms: Floats
+    """Steps and notes, by runs, by terms."""
+    run_weights: Floats
 
 
-def gather(observations: Observations, workload: MeasuredSizes) -> Cells:
-    steps = observations.steps.where(observations.steps.failed != UNSCORED)
-    allowances = np.array(list(workload.notes), dtype=np.int64)
-    notes = observations.notes
+def gather(observations: Observations, workload: MeasuredSizes, tainted: Flags | bool = False) -> Cells:
+    """The scored steps that are `tainted` get their terms, and are no evidence."""
+    scored, allowances = observations.steps.failed != UNSCORED, np.array(list(workload.notes), dtype=np.int64)
+    steps, notes, runs = (
+        observations.steps.where(scored),
+        observations.notes,
+        np.unique(observations.steps.run),
+    )
     notes = notes.where(
-        (notes.failed != UNSCORED) & (notes.capped == 0) & np.isin(notes.note_tokens, allowances)
+        (notes.failed != UNSCORED)
+        & (notes.capped == 0)
+        & np.isin(notes.note_tokens, allowances)
+        & np.isin(notes.run, runs)
     )
     is_step = np.arange(len(steps) + len(notes)) < len(steps)
-    episode, failed, step, load, allowance, position = (
+    episode, run, failed, step, load, allowance, position = (
         np.append(getattr(steps, name), getattr(notes, name))
-        for name in ("episode", "failed", "step", "load", "note_tokens", "position")
+        for name in ("episode", "run", "failed", "step", "load", "note_tokens", "position")
     )
-    generation = np.append(steps.generation, notes.generation + 1)
+    run, generation = np.searchsorted(runs, run), np.append(steps.generation, notes.generation + 1)
     band = np.where(is_step, np.searchsorted(BAND_STARTS, position, side="right") - 1, NOTE_BAND)
-    taxed = generation > 0
-    classes, tax_class = _classes(
-        np.searchsorted(allowances, allowance), np.append(steps.chunk, notes.position), band, taxed
-    )
+    taxed, note = generation > 0, np.searchsorted(allowances, allowance) * (generation > 0)
+    chunk, size = np.append(steps.chunk, notes.position), np.ones(len(step))
+    if workload.own_sizes is not None:
+        # Under a threshold the agents of one run take any number of steps. The design is their mean.
+        begins, size[is_step] = taxed & (position == 1), workload.own_sizes[scored]
+        usual = np.bincount(run, chunk * begins) / np.maximum(np.bincount(run, begins), 1)
+        chunk = np.where(usual[run] > 0, np.rint(usual[run]), chunk).astype(np.int64)
+    classes, tax_class = _classes(note, chunk, band, taxed)
 
+    counted = np.append(~(copied(steps) | tainted), np.ones(len(notes), dtype=bool))
+    weight, fresh = np.zeros((2, len(step)))
+    fresh[counted], weight[counted] = np.hstack([_repeats(steps.where(counted[is_step])), _repeats(notes)])
     load_knots = _load_knots(workload)
     step_knots = np.append(np.arange(1.0, EASY_STEPS + 2), max(step.max(), EASY_STEPS + 2))
-    load_below, load_part = _between(load, load_knots)
-    step_below, step_part = _between(step, step_knots)
-    starts = np.cumsum([0, len(load_knots), len(step_knots), len(classes.note), len(classes.note)])
-    terms = np.stack(
-        [load_below, load_below + 1, step_below, step_below + 1, tax_class, tax_class], axis=1
-    ) + starts[[0, 0, 1, 1, 2, 3]] * np.stack([is_step] * 4 + [taxed] * 2, axis=1)
-    on_steps = [share * is_step for share in (1 - load_part, load_part, 1 - step_part, step_part)]
-    shares = np.stack([*on_steps, taxed, taxed * (generation - 1)], axis=1)
-    weight = np.append(repeat_weights(steps), repeat_weights(notes))
+    size_knots = np.geomspace(size[is_step].min(), size.max() + 1, _SIZE_KNOTS)
+    (load_below, load_part), (size_below, size_part) = _between(load, load_knots), _between(size, size_knots)
+    load_bin = np.rint(load_below + load_part).astype(np.int64) * is_step
+    size_bin = np.rint(size_below + size_part).astype(np.int64) * is_step
+    setting, _ = _number(is_step, _coarse(position, 3), allowance * taxed, taxed)
+
+    length, seen = observations.lengths(episode), counted & is_step
+    stretches = []
+    if not observations.independent:
+        usual = rough_rates(failed[seen], setting[seen], size_bin[seen], load_bin[seen] // 3)
+        weighted = (weight[seen] * failed[seen], weight[seen] * usual)
+        stretches = find_stretches(step[seen], length[seen], *weighted, observations.steps_in_job)
+    stretch = np.where(is_step, stretch_of(stretches, step, length), len(stretches))
+    held, (due_below, due_part) = stretch < len(stretches), _between(generation, GENERATIONS)
+    stretch_bin = held * (1 + stretch * len(GENERATIONS) + np.rint(due_below + due_part).astype(np.int64))
+
+    by_note, sized = max(len(allowances), 1) * len(GENERATIONS), workload.own_sizes is not None
+    blocks = [
+        _Block.between(len(load_knots), load_below, load_part, is_step),
+        _Block.between(len(step_knots), *_between(step, step_knots), is_step),
+        *(
+            _Block(len(classes.note), [tax_class], [np.asarray(share * taxed)])
+            for share in (1.0, generation - 1.0, 1.0 * (generation == 1))
+        ),
+        _Block.between(_SIZE_KNOTS * sized, size_below, size_part, is_step),
+        _Block.between(
+            len(stretches) * by_note, stretch * by_note + note * len(GENERATIONS) + due_below, due_part, held
+        ),
+    ]
+    terms, shares, count = _side_by_side(blocks)
 
     def totals(rows: Flags | slice, bins: Ints, size: int, amounts: Floats) -> Floats:
-        places = (bins[:, None] * starts[-1] + terms[rows]).ravel()
-        sums = np.bincount(places, (shares[rows] * amounts[rows, None]).ravel(), size * starts[-1])
-        return np.asarray(sums.reshape(size, starts[-1]), dtype=float)
+        places = (bins[:, None] * count + terms[rows]).ravel()
+        sums = np.bincount(places, (shares[rows] * amounts[rows, None]).ravel(), size * count)
+        return np.asarray(sums.reshape(size, count), dtype=float)
 
-    wrong, everything = failed == 1, slice(None)
-    setting, _ = _number(is_step, _coarse(position, 3), allowance * taxed, taxed)
-    events, exposure = (weight * part for part in as_events(failed, rough_losses(failed, setting, episode)))
+    wrong, everything = (failed == 1) & counted, slice(None)
+    rate, near = (
+        rough_rates(failed[counted], *(each[counted] for each in (setting, size_bin, stretch_bin))),
+        0 * weight,
+    )
+    near[counted] = rough_losses(failed[counted], rate, episode[counted])
+    events, exposure = (weight * part for part in as_events(failed, near))
     step_bin = np.where(step <= EASY_STEPS, 0, 1 + step * _STEP_BINS // (step.max() + 1))
-    load_bin = np.rint(load_below + load_part).astype(np.int64) * is_step
-    cell, cell_count = _number(load_bin[wrong], step_bin[wrong], ((tax_class + 1) * taxed)[wrong])
+    keys = (load_bin, step_bin, (tax_class + 1) * taxed, generation == 1, size_bin // 2, stretch_bin)
+    cell, cell_count = _number(*(key[wrong] for key in keys))
     cell_events = np.bincount(cell, events[wrong], cell_count)
     group, group_sizes = _groups(episode, position, allowance * taxed, weight, wrong)
+    all_terms = np.bincount(terms.ravel(), (shares * weight[:, None]).ravel(), count)
+    every_step = stretch_of(
+        stretches, observations.steps.step, observations.lengths(observations.steps.episode)
+    )
     return Cells(
         load_knots=load_knots,
         step_knots=step_knots,
+        size_knots=size_knots[: _SIZE_KNOTS * sized],
+        size_shares=np.bincount(size_bin[is_step], minlength=_SIZE_KNOTS) / len(steps),
+        stretches=[
+            replace(each, scored_share=float(scored[every_step == n].mean()))
+            for n, each in enumerate(stretches)
+        ],
+        stretch_shares=np.bincount(stretch[is_step])[: len(stretches)] / len(steps),
         classes=classes,
         generations=max(int(generation.max()), 1),
         event_terms=_single(totals(wrong, cell, cell_count, events) / cell_events[:, None]),
@@ -108,12 +178,40 @@ def gather(observations: Observations, workload: MeasuredSizes) -> Cells:
         group_exposure=_single(totals(everything, group, len(group_sizes), exposure) / group_sizes[:, None]),
         group_events=_single(np.bincount(group, events) / group_sizes),
         group_sizes=_single(group_sizes),
-        all_terms=_single(np.bincount(terms.ravel(), (shares * weight[:, None]).ravel(), starts[-1])),
+        all_terms=_single(all_terms),
         calls=float(weight.sum()),
         failures=float(weight @ failed),
+        rough_loss=float(np.mean(-np.log1p(-rate)) / max(-np.log1p(-rate.mean()), 1e-12)) or 1.0,
+        shared_luck=float(1 / (fresh @ failed + 1) - 1 / (weight @ failed + 1)),
         step_terms=terms[is_step],
         step_shares=shares[is_step],
+        run_terms=totals(everything, run + len(runs) * ~is_step, 2 * len(runs), 1 + 0 * weight).reshape(
+            2, -1, count
+        ),
+        run_weights=np.bincount(run, weight, len(runs)) / np.maximum(np.bincount(run, counted, len(runs)), 1),
     )
+
+
+@dataclass(frozen=True)
+class _Block:
+    """One part of the model: how many terms it has, which of them each call touches, and how much."""
+
+    size: int
+    terms: list[Ints]
+    shares: list[Floats]
+
+    @classmethod
+    def between(cls, size: int, below: Ints, part: Floats, rows: Flags) -> "_Block":
+        return cls(size, [below * rows, (below + 1) * rows], [(1 - part) * rows, part * rows])
+
+
+def _side_by_side(blocks: list[_Block]) -> tuple[Ints, Floats, int]:
+    """Calls by the terms that they touch, the same by their shares, and the number of terms."""
+    blocks = [block for block in blocks if block.size]
+    starts = np.cumsum([0, *(block.size for block in blocks)])
+    terms = [start + own for start, block in zip(starts, blocks, strict=False) for own in block.terms]
+    shares = [own for block in blocks for own in block.shares]
+    return np.stack(terms, axis=1), np.stack(shares, axis=1), int(starts[-1])
 
 
 def _single(values: Floats | Ints) -> Array:
@@ -157,7 +255,7 @@ def _load_knots(workload: MeasuredSizes) -> Floats:
     return np.array(knots)
 
 
-def _between(values: Ints, knots: Floats) -> tuple[Ints, Floats]:
+def _between(values: Floats | Ints, knots: Floats) -> tuple[Ints, Floats]:
     place = np.interp(values, knots, np.arange(len(knots)))
     below = np.minimum(place.astype(np.int64), len(knots) - 2)
     return below, place - below
@@ -168,6 +266,8 @@ def _groups(
 ) -> tuple[Ints, Ints]:
     """The group of each call, and the episodes in each group."""
     member, count = _number(episode - episode.min())
+    if count <= _EPISODES_KEPT_APART:
+        return member, np.ones(count, dtype=np.int64)
     longest, note = np.zeros((2, count), dtype=np.int64)
     np.maximum.at(longest, member, position)
     np.maximum.at(note, member, allowance)
@@ -177,21 +277,24 @@ def _groups(
 
 
 def repeat_weights(calls: Columns) -> Floats:
-    """How much each scored call tells, from 0 to 1. A step that was run once has weight 1.
+    return np.asarray(_repeats(calls)[1])
+
+
+def _repeats(calls: Columns) -> Floats:
+    """How much each scored call tells, from 0 to 1: of the overall level, and of how designs differ.
 
     A short task file is gone through many times, and at temperature 0 a repeat may tell nothing new. Each
     call is weighted by the design effect of its repeats, from how alike they are seen to be.
     """
     same_step, _ = _number(calls.episode, calls.step)
     if len(calls) == 0 or same_step.max() == len(calls) - 1:
-        return np.ones(len(calls))
+        return np.ones((2, len(calls)))
     later = calls.generation > 0
     setting, _ = _number(calls.position, calls.chunk * later, calls.note_tokens * later)
-    rate = (np.bincount(setting, calls.failed) + calls.failed.mean()) / (np.bincount(setting) + 1)
-    residual = calls.failed - rate[setting]
+    residual = calls.failed - rough_rates(calls.failed, setting, calls.step)
     variance = float(np.mean(residual**2))
     if variance == 0:
-        return np.ones(len(calls))
+        return np.ones((2, len(calls)))
 
     # Each level holds the one before it. What an episode's calls share is the difficulty's to explain.
     levels = (_number(same_step, setting)[0], same_step, _number(calls.episode)[0])
@@ -203,4 +306,5 @@ def repeat_weights(calls: Columns) -> Floats:
     likeness = products / np.maximum(pairs, 1) / variance
     noise = np.sqrt(2 / np.maximum(pairs, 1))
     in_setting, across = np.clip(likeness - max(likeness[2], 0) - noise, 0, 1)[:2]
-    return np.asarray(1 / (1 + (sizes[0] - 1) * in_setting + (sizes[1] - sizes[0]) * across))
+    elsewhere = np.maximum(sizes[1] - sizes[0] - np.array([[0], [_PAIRED_REPEATS]]), 0)
+    return np.asarray(1 / (1 + (sizes[0] - 1) * in_setting + elsewhere * across))

@@ -1,6 +1,7 @@
 """What is believed before any call, as a map from standard normal coordinates to the model's parts.
 
-    loss of a step = curve(load) + effect(step number) + tax(note, chunk, position, generation)
+    loss of a step = curve(load) + effect(step number) + effect(size) + stretch(note, generation)
+                     + tax(note, chunk, position, generation)
 
 Sizes are relative: losses to a fresh agent's, and loads to the span of the longest episode run. So the
 prior holds at any failure rate and any size of step. Every part but the level is absent with some
@@ -16,7 +17,7 @@ import numpy as np
 from handofftax.inference.estimate.posterior.cells import EASY_STEPS, NOTE_BAND, Cells
 from handofftax.inference.estimate.posterior.sampler import Array
 from handofftax.inference.estimate.sizes import MeasuredSizes
-from handofftax.inference.profile import REFERENCE_CHUNK, Floats, steps_by_band
+from handofftax.inference.profile import GENERATIONS, REFERENCE_CHUNK, Floats, steps_by_band
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,18 @@ _RELIEF = Size(0.05, 0.4, tail=0.0)
 _CHECK_LOSS = Size(0.5, 0.2)
 _CHUNK_EXPONENT = Size(0.3, 0.5, tail=0.0)
 _DECAY = Size(0.12, 0.15, tail=0.3)
+_ONCE = Size(0.1, 4.0, tail=1.0)
+_BY_SIZE = Size(0.5, 2.0, tail=1.0)
+# A stretch's loss in all, against a fresh agent's over the whole job. What falls due is after 4 handoffs.
+_OWN = Size(0.6, 1.5, tail=1.0)
+_DUE = Size(0.4, 2.0, tail=1.0)
 
 # The tax on a step falls as a power of its position: steeply (the first step pays all), gently, not at
 # all, or, seldom, it rises. These are the powers at points along a normal coordinate.
 _PLACEMENT = ((-0.1, 0.1, 0.6, 1.3, 2.3), (10.0, 2.0, 0.0, 0.0, -2.5))
 _BAND_MIDDLES = np.log(np.array([1, 2.5, 5.5, 12], dtype=np.float32))[:, None]
-_CURVE_COORDINATES, _SHAPE_COORDINATES = 16, 7
+_HANDOFFS = (GENERATIONS / 4).astype(np.float32)[:, None]
+_CURVE_COORDINATES, _SHAPE_COORDINATES = 16, 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +82,12 @@ class Parts:
     whole: Array
     chunk_exponent: Array
     decay: Array
+    once: Array
+    by_size: Array
+    own: Array
+    """Stretches by particles."""
+    due: Array
+    """Stretches by notes by GENERATIONS by particles."""
 
 
 class Prior:
@@ -85,7 +98,10 @@ class Prior:
         self.resets = np.array([allowance == 0 for allowance in workload.notes], dtype=bool)
         self.shape_of = np.unique(self.resets, return_inverse=True)[1]
         self.shapes = len(set(self.resets))
-        self.dimensions = _CURVE_COORDINATES + _SHAPE_COORDINATES * self.shapes + 2 * len(self.resets)
+        # The coordinates of the curve, the taxes, the notes' checks, the taxes' shapes, size and stretches.
+        notes, sized = len(self.resets), len(cells.size_knots) > 0
+        sizes = (notes, notes, _SHAPE_COORDINATES * self.shapes, 2 * sized, 3 * len(cells.stretches))
+        *self.ends, self.dimensions = np.cumsum([_CURVE_COORDINATES, *sizes]).tolist()
 
         # The more a model fails, the fewer steps' worth of loss a handoff is likely to cost.
         rate = (cells.failures + 0.5) / (cells.calls + 1)
@@ -122,9 +138,10 @@ class Prior:
             _DRIFT(drift) * fresh * ((steps - 1) / steps[-1]) - np.minimum(_EASE(ease), 0.97) * floor * easy
         )
 
-        count, particles = len(self.resets), points.shape[1]
-        own, shared = np.split(points[_CURVE_COORDINATES:], [2 * count])
-        sizes, checks = self.mixing @ own[:count], self.mixing @ own[count:]
+        particles = points.shape[1]
+        _, sizes, checks, shared, of_size, of_stretches = np.split(points, self.ends)
+        sizes, checks = self.mixing @ sizes, self.mixing @ checks
+        own, due = self._stretches(of_stretches.reshape(3, -1, particles), checks)
         shape = shared.reshape(self.shapes, _SHAPE_COORDINATES, particles)[self.shape_of]
         tax = self.tax_scale * _NOTE_TAX(sizes)
         if self.resets.any():
@@ -150,7 +167,27 @@ class Prior:
             whole=(shape[:, 4] > -0.25) * harmful,
             chunk_exponent=np.minimum(_CHUNK_EXPONENT(shape[:, 5]), 1.5) * harmful,
             decay=_DECAY(shape[:, 6]) * harmful,
+            once=_ONCE(shape[:, 7]) * harmful,
+            by_size=fresh * self._by_size(of_size),
+            own=fresh * own,
+            due=fresh * due,
         )
+
+    def _by_size(self, points: Array) -> Array:
+        """A power of the step's size."""
+        if not len(points):
+            return points
+        sizes = np.log(self.cells.size_knots / self.cells.size_knots[-1]).astype(np.float32)[:, None]
+        shape = np.exp(sizes * np.exp(0.4 * points[1] + 0.15))
+        return np.asarray(_BY_SIZE(points[0]) * shape / (self.cells.size_shares.astype(np.float32) @ shape))
+
+    def _stretches(self, points: Array, by_note: Array) -> tuple[Array, Array]:
+        """What falls due grows with every handoff, or comes whole with the first, or lies between."""
+        spread = 1 / self.cells.stretch_shares.astype(np.float32)[:, None]
+        growth = (_HANDOFFS > 0) * _HANDOFFS ** np.clip(1 + 1.2 * points[2], 0, 1)[:, None]
+        kept = np.exp(0.4 * by_note) * np.where(self.resets, 4, 1).astype(np.float32)[:, None]
+        due = (spread * _DUE(points[1]))[:, None] * growth
+        return np.asarray(spread * _OWN(points[0])), due[:, None] * kept[:, None]
 
     def terms(self, parts: Parts) -> Array:
         """Terms by particles, in the order that the cells use."""
@@ -163,7 +200,12 @@ class Prior:
         taxes = each[self.pair_of] * parts.weights[classes.note, np.where(on_note, 0, classes.band)]
         taxes[on_note] = growth[self.pair_of[on_note]] * parts.check_loss[classes.note[on_note]]
         curve = parts.curve[: len(self.cells.load_knots)]
-        return np.concatenate([curve, parts.by_step, taxes, taxes * parts.decay[classes.note]])
+        due = (
+            parts.due if len(self.resets) else np.zeros((len(parts.own), 1, len(GENERATIONS), 1), np.float32)
+        )
+        in_stretches = (parts.own[:, None, None] + due).reshape(-1, curve.shape[1])
+        grown = (taxes * parts.decay[classes.note], taxes * parts.once[classes.note])
+        return np.concatenate([curve, parts.by_step, taxes, *grown, parts.by_size, in_stretches])
 
 
 def _curve(points: Array, place: Array) -> tuple[Array, Array]:

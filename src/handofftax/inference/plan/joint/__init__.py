@@ -205,7 +205,9 @@ def _warnings(plan: Plan, chosen: JointOption, likeliest: JointOption) -> Iterat
     yield from (
         each for each in caveats(plan, likeliest.option) if not (uncalibrated and each.code in _OF_THE_CURVE)
     )
-    yield from (each for each in plan.warnings if each.code == "uncalibrated")
+    yield from (
+        each for each in plan.warnings if each.code in ("uncalibrated", "not_run_whole", "runs_disagree")
+    )
     for probe in plan.profile.probes:
         for each in probe.warnings:
             if each.code in _OF_A_PROBE:

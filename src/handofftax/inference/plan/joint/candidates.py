@@ -159,6 +159,7 @@ def under_rule(profile: Profile, probe: Probe, rule: Rule) -> Profile:
             if isinstance(curve, CurveDraws)
             else lambda loads: np.atleast_2d(curve(loads)) * of_curve[:, None],
             by_step=own.by_step and _times(own.by_step, of_curve),
+            stretches=tuple(replace(each, own=each.own * of_curve) for each in own.stretches),
             handoffs=tuple(
                 replace(each, tax=each.tax * of_tax)
                 if handoff and each.note_tokens == handoff.note_tokens

@@ -5,12 +5,15 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
 from handofftax.core.policy import Assignment
 from handofftax.inference.estimate import posterior
 from handofftax.inference.estimate.posterior.cells import repeat_weights
 from handofftax.inference.observations import UNSCORED, Observations
 from handofftax.inference.plan.choice import tokens_to_settle
+from handofftax.inference.plan.evidence import LEAST_CHAINS
+from handofftax.inference.profile import WholeRuns
 from handofftax.jobs.calibrate.adaptive.market import CandidateRun, Market
 from handofftax.jobs.calibrate.adaptive.stakes import Stakes, allocate
 from handofftax.jobs.calibrate.schedule import CalibrationState
@@ -19,6 +22,7 @@ SMALL_REGRET = 0.003
 """Measuring stops once choosing now is expected to lose less than this share of jobs, or of steps."""
 
 _MOST_GROWTH = 2.2
+_MOST_GROWTH_IN_RUNS = 10
 _HEADROOM = 0.99
 _LAST_SHARE = 0.05
 _LEAST_STEPS = 300
@@ -26,9 +30,17 @@ _MOST_ROUNDS = 40
 _WORN_OUT = 0.25
 """A finite task is used up once its calls, being repeats, tell this share of what new ones would."""
 _RIVALS = 8
-_DIRECT_SHARE = 0.3
-_DIRECT_SLICES = 3
-_WHOLE_JOB_SHARE = 0.15
+_FINALISTS_SHARE = 0.45
+_LONGEST_SHARE = 0.55
+"""Of the finalists' share, for the one that hands off last, while it is in the running."""
+_IN_THE_RUNNING = 0.03
+_OUTSIDER_SHARE, _OUTSIDER_RUNS = 0.12, 3
+"""Once it is not, it is still run so many times, within this share of the spend."""
+_APART = 1.5
+_BRANCHING_SHARE = 0.2
+"""A chain branches from one agent's run if that spares it this share of its steps. It has to wait for it."""
+_USUAL_STEPS = 150
+"""Only the finalists run further than this."""
 _SHARPENING_SHARE = 0.6
 _PATIENCE = 3
 """A verdict that changes no choice is pursued for at most this many times the spend so far."""
@@ -49,10 +61,38 @@ def next_round(observations: Observations, state: CalibrationState) -> list[Assi
     if state.round >= _MOST_ROUNDS or (state.round and market.left < _LAST_SHARE * budget):
         return []
     rng = np.random.default_rng([state.seed % 2**64, state.round])
-    bought = pilot(observations, market) or _informed(observations, market, rng)
-    # Spread each run's episodes evenly through the round, so that one cut short is still balanced.
-    places = [((n + rng.random()) / count, run) for run, count in bought.items() for n in range(count)]
-    return [run.assignment(state.next_episode + n, state) for n, (_, run) in enumerate(sorted(places))]
+    if runs := list(pilot(observations, market).elements()):
+        # Each on an episode of its own, to see the more of the job, and mixed, in case it is cut short.
+        order = enumerate(rng.permutation(len(runs)).tolist(), state.next_episode)
+        return [market.assignment(runs[place], episode) for episode, place in order]
+    bought = _informed(observations, market, rng)
+    return _paired(bought, market)
+
+
+def _paired(bought: Counter[CandidateRun], market: Market) -> list[Assignment]:
+    """Every design takes the round's episodes from the first on, until it has spent its share.
+
+    Runs of one design to different depths would be one run, so those take different episodes.
+    """
+    placed: list[Assignment] = []
+    taken: dict[object, int] = {}
+    trunks, left = set(), market.left
+    for run in sorted(bought, key=lambda run: (run.hands_off, -run.depth, -run.chunk, run)):
+        design, share = run.hands_off and (run.chunk, run.note_tokens), bought[run] * market.cost(run)
+        episode = taken.get(design, market.state.next_episode)
+        for count in range(_MOST_GROWTH_IN_RUNS * bought[run]):
+            cost = market.cost(run, episode)
+            branched = (episode, run.depth) in trunks and run.chunk >= _BRANCHING_SHARE * run.depth
+            if branched:
+                cost -= market.cost(CandidateRun(run.chunk, run.chunk), episode)
+            if count and cost > 2 * share:
+                break
+            if cost <= left:
+                placed.append(structs.replace(market.assignment(run, episode), branched=branched))
+                share, left = share - cost, left - cost
+                trunks.update([] if run.hands_off else [(episode, run.depth)])
+            episode = taken[design] = episode + 1
+    return sorted(placed, key=lambda each: each.episode)
 
 
 def _informed(observations: Observations, market: Market, rng: np.random.Generator) -> Counter[CandidateRun]:
@@ -60,17 +100,17 @@ def _informed(observations: Observations, market: Market, rng: np.random.Generat
     if len(scored) == 0 or repeat_weights(scored).mean() < _WORN_OUT:
         return Counter()
     profile = posterior.estimate(observations, seed=int(rng.integers(2**32)), effort=posterior.QUICK)
-    stakes = Stakes.of(profile, state)
-    if stakes is None:
+    stakes = Stakes.of(profile, market)
+    if stakes is None or profile.whole_runs is None:
         return Counter()
     # Rounds grow by one ratio, chosen so that the last of them ends at the budget.
     growth = 1 + _HEADROOM * market.left / market.spent
     tokens = market.spent * (growth ** (1 / math.ceil(math.log(growth, _MOST_GROWTH))) - 1)
     if len(scored) >= _LEAST_STEPS and _settled(stakes, state):
-        return _sharpen(stakes, market, tokens)
+        return _sharpen(stakes, market, tokens) + _unproven(stakes, market, profile.whole_runs)
     bought = _sharpen(stakes, market, _SHARPENING_SHARE * tokens)
     rest = tokens - sum(count * market.cost(run) for run, count in bought.items())
-    bought += _whole_job(market, rest) + _contenders(stakes, market, _DIRECT_SHARE * rest, rng)
+    bought += _finalists(stakes, market, profile.whole_runs, rest, rng)
     committed = sum(count * market.cost(run) for run, count in bought.items())
     runs = _candidates(stakes, market, tokens / 2)
     tokens = min(max(tokens, market.cost(runs[0])), market.left)
@@ -85,33 +125,54 @@ def _settled(stakes: Stakes, state: CalibrationState) -> bool:
     return needed is None or needed > min(state.tokens_left, _PATIENCE * state.tokens_spent)
 
 
-def _whole_job(market: Market, tokens: float) -> Counter[CandidateRun]:
-    """One agent from end to end, in the first round that can spare it.
-
-    The choice seldom needs this run, but it finds the window, and saves that forecast from being a guess.
-    """
-    whole = market.single(math.inf)
-    affordable = market.cost(whole) <= min(_WHOLE_JOB_SHARE * (market.spent + tokens), tokens / 2)
-    return Counter({whole: 1} if affordable and market.longest_seen < whole.depth else {})
+def _whole(stakes: Stakes, market: Market, option: int) -> CandidateRun | None:
+    chunk, note = stakes.options[option]
+    return market.single(math.inf) if note is None else market.chain(chunk, note, math.inf)
 
 
-def _contenders(
-    stakes: Stakes, market: Market, tokens: float, rng: np.random.Generator
+def _finalists(
+    stakes: Stakes, market: Market, seen: WholeRuns, tokens: float, rng: np.random.Generator
 ) -> Counter[CandidateRun]:
-    """Options run as they stand, each by its chance of being the best.
+    """The option that hands off last or never, the best chain, and a rival, each to the end of the job.
 
     The rest of a round trusts the model to carry what one design shows over to another. These runs do not.
     """
+    chunks, chances = np.array([chunk for chunk, _ in stakes.options]), stakes.chances()
+    best, latest = stakes.headlines()[-1], int(chunks.argmax())
     bought: Counter[CandidateRun] = Counter()
-    left = tokens
-    for option in rng.choice(len(stakes.options), _DIRECT_SLICES, p=stakes.chances()):
-        chunk, note = stakes.options[option]
-        run = market.single(left) if note is None else market.chain(chunk, note, left)
-        if run and (cost := market.cost(run)) <= left:
-            count = max(int(min(tokens / _DIRECT_SLICES, left) / cost), 1)
-            bought[run] += count
-            left -= count * cost
-    return bought
+    share, left = _FINALISTS_SHARE * tokens, tokens
+    if (longest := _whole(stakes, market, latest)) is not None:
+        cost, like_it = market.cost(longest), chunks > chunks[latest] / _APART
+        if stakes.open_gain is not None or chances[like_it].sum() >= _IN_THE_RUNNING:
+            count = max(int(_LONGEST_SHARE * share / cost), cost <= _LONGEST_SHARE * tokens)
+        else:
+            done = np.count_nonzero(seen.agents < _APART * market.longest_run / longest.chunk)
+            count = int(min(int(_OUTSIDER_SHARE * (market.spent + tokens) / cost), _OUTSIDER_RUNS) > done)
+        bought[longest], left = count, left - count * cost
+        share = max(share - count * cost, (1 - _LONGEST_SHARE) * share)
+
+    # A rival is drawn by its chance of being the best. Where none has any, it is the one halfway.
+    apart = (np.abs(np.log(chunks[:, None] / chunks[[best, latest]])) >= np.log(_APART)).all(axis=1)
+    halfway = np.abs(np.log(chunks**2 / chunks[best] / chunks[latest]))
+    odds = apart * (chances + _IN_THE_RUNNING * (halfway == halfway.min()))
+    rivals = [int(rng.choice(len(odds), p=odds / odds.sum()))] if odds.any() else []
+    for option, part in zip([best, *rivals], (0.6, 0.4) if rivals else (1.0,), strict=True):
+        if (run := _whole(stakes, market, option)) is not None and market.cost(run) <= left / 2:
+            bought[run] += (count := max(int(part * share / market.cost(run)), option == best))
+            left -= count * market.cost(run)
+    return +bought
+
+
+def _unproven(stakes: Stakes, market: Market, seen: WholeRuns) -> Counter[CandidateRun]:
+    """The whole runs that a verdict needs. One agent's also finds the window."""
+    wanted: Counter[CandidateRun] = Counter()
+    for option in stakes.headlines():
+        if (run := _whole(stakes, market, option)) is not None and run.depth == market.longest_run:
+            done = np.count_nonzero((seen.agents > 1) == run.hands_off)
+            worth = _PATIENCE if run.hands_off or option == stakes.choice else _OUTSIDER_SHARE
+            count = int((LEAST_CHAINS if run.hands_off else 1) - done)
+            wanted[run] = count * (count * market.cost(run) <= min(worth * market.spent, market.left))
+    return +wanted
 
 
 def _candidates(stakes: Stakes, market: Market, most: float) -> list[CandidateRun]:
@@ -121,7 +182,7 @@ def _candidates(stakes: Stakes, market: Market, most: float) -> list[CandidateRu
     notes = {note for _, note in stakes.options if note is not None}
     ladder = market.ladder(1.6)
     wanted = {*likely, *((chunk, note) for chunk in ladder for note in notes)}
-    chains = {market.chain(chunk, note, most) for chunk, note in wanted if note is not None}
+    chains = {market.chain(chunk, note, most, _USUAL_STEPS) for chunk, note in wanted if note is not None}
     singles = {
         market.single(most, steps)
         for steps in (*ladder[len(ladder) // 2 :], market.longest_run * 3 // 4, None)
@@ -165,10 +226,10 @@ def pilot(observations: Observations, market: Market) -> Counter[CandidateRun]:
         chains = _pilot_chains(market, allowance, tokens / len(untried), market.left / len(untried))
         for chain in chains:
             part = 1 / len(untried) / len(chains)
-            count = min(part * _PILOT_STEPS / chain.depth, part * tokens // market.cost(chain))
+            count = min(part * _PILOT_STEPS / market.steps(chain), part * tokens // market.cost(chain))
             bought[chain] = max(1, round(count))
     if not bought and not graded and market.cost(single := market.single(tokens)) <= market.left:
-        bought[single] = max(1, int(min(_PILOT_STEPS / single.depth, tokens / market.cost(single))))
+        bought[single] = max(1, int(min(_PILOT_STEPS / market.steps(single), tokens / market.cost(single))))
     return bought
 
 
@@ -177,6 +238,10 @@ def _pilot_chains(market: Market, allowance: int, tokens: float, most: float) ->
     named = sorted(set(market.state.chunks or ()))
     longest = min(market.longest_chunk(allowance), -(-market.longest_run // 2))
     chunks = named[: len(_PILOT_CHUNKS)] or sorted({min(chunk, longest) for chunk in _PILOT_CHUNKS})
-    chains = [chain for chunk in chunks if (chain := market.chain(chunk, allowance, tokens / len(chunks)))]
-    smallest = market.chain(min(named or [1]), allowance, most)
+    chains = [
+        chain
+        for chunk in chunks
+        if (chain := market.chain(chunk, allowance, tokens / len(chunks), _USUAL_STEPS))
+    ]
+    smallest = market.chain(min(named or [1]), allowance, most, _USUAL_STEPS)
     return chains or ([smallest] if smallest else [])

@@ -10,10 +10,10 @@ from handofftax.core.prices import MILLION, Prices
 from handofftax.inference.bill import Bill, Calls, PromptCache, Tariff, bill
 from handofftax.inference.estimate.sizes import measure_sizes
 from handofftax.inference.observations import Observations
+from handofftax.inference.profile import Floats
 from handofftax.inference.workload import Carryover, EqualReplay, EqualSteps, Layout
 from handofftax.jobs.calibrate.schedule import GUESSED_OUTPUT_TOKENS, CalibrationState
 
-_USUAL_DEPTH = 60
 _LEAST_CHUNKS = 4
 _WRITING_COST = 5
 """Against the clock, a token written takes about as long as this many read."""
@@ -32,15 +32,6 @@ class CandidateRun:
     def hands_off(self) -> bool:
         return self.chunk < self.depth
 
-    def assignment(self, episode: int, state: CalibrationState) -> Assignment:
-        if not self.hands_off:
-            return Assignment(episode=episode, depth=self.depth)
-        template = state.template
-        if template.strategy == "note" and not self.note_tokens:
-            template = replace(template, strategy=None)
-        policy = replace(template, chunk=self.chunk, note_tokens=self.note_tokens)
-        return Assignment(episode=episode, depth=self.depth, policy=policy)
-
 
 class Market:
     """Prices runs in the budget's own terms, from the calls seen so far."""
@@ -52,24 +43,36 @@ class Market:
         self.added = {allowance: float(allowance) for allowance in state.note_tokens}
         self.written = dict(self.added)
         self.longest_run = min(state.depth, state.max_depth or state.depth)
-        self.longest_seen = int(observations.steps.position.max(initial=0))
+        self._observations, self._by_threshold = observations, False
+        lengths = observations.lengths(np.fromiter(observations.outlines, np.int64)).clip(
+            max=self.longest_run
+        )
+        self._lengths, counts = np.unique(np.append(lengths, self.longest_run), return_counts=True)
+        counts[-1] -= len(lengths) > 0
+        self._shares = counts / counts.sum()
         self.spent, self.left = float(state.tokens_spent), float(state.tokens_left)
         # A token is priced at 1. Against the clock, one that is cached is free and one written is slow.
         reuse = state.prefix_reuse
         slower = 1 + reuse * (_WRITING_COST - 1)
         rates = Prices(input=MILLION, output=slower * MILLION, cache_read=(1 - reuse) * MILLION)
         self._tariff = Tariff.of(rates, PromptCache())
-        self._costs: dict[CandidateRun, float] = {}
+        self._costs: dict[CandidateRun, Floats] = {}
         if (observations.steps.failed >= 0).any():
             self._learn(observations)
+        elif inputs := [size for outline in observations.outlines.values() for size in outline.inputs]:
+            self.step = max(self.step, float(np.mean(inputs)))
 
     def _learn(self, observations: Observations) -> None:
         workload, steps, notes = measure_sizes(observations), observations.steps, observations.notes
         self.base, self.step, self.output = workload.base_tokens, workload.step_tokens, workload.output_tokens
+        self._by_threshold = bool(
+            workload.episodes and workload.own_sizes is not None and not self.state.chunks
+        )
+        self._tariff = self.state.tariff or self._tariff
         for allowance, size in workload.notes.items():
             self.added[allowance], self.written[allowance] = size.added, size.produced
         # The budget is in billed tokens. What the past calls cost here, over their bill, converts it.
-        seen = np.where(steps.position > 1, steps.load - self.step, self.base * (steps.generation > 0))
+        seen = np.where(steps.position > 1, np.roll(steps.load, 1), self.base * (steps.generation > 0))
         made = (
             Calls(steps.load, steps.output_tokens, seen.clip(0)),
             Calls(notes.load, notes.output_tokens, (notes.load - _ASKING_TOKENS).clip(0)),
@@ -78,16 +81,48 @@ class Market:
         self.spent = float(past.cost)
         self.left *= self.spent / max(self.state.tokens_spent, float(past.prompt_tokens + past.output_tokens))
 
-    def cost(self, run: CandidateRun) -> float:
+    def cost(self, run: CandidateRun, episode: int | None = None) -> float:
+        """On the episode of that number, or on average."""
         if run not in self._costs:
             note = run.note_tokens
             carryover = Carryover.of(
                 Policy(note_tokens=note), note=self.added.get(note), written=self.written.get(note)
             )
             steps = EqualSteps(self.base, self.step, self.output)
-            calls = EqualReplay(steps, Layout.of(run.depth, run.chunk), carryover).calls(())
-            self._costs[run] = max(float(bill(calls, self._tariff).cost[0]), 1.0)
-        return self._costs[run]
+            layouts = Layout.of(np.minimum(self._lengths, run.depth), run.chunk)
+            calls = EqualReplay(steps, layouts, carryover).calls(self._tariff.breaks)
+            self._costs[run] = bill(calls, self._tariff).cost
+        outline = None if episode is None else self._observations.outlines.get(self.state.episode_of(episode))
+        if outline is None:
+            return float(self._costs[run] @ self._shares)
+        return float(np.interp(outline.steps, self._lengths, self._costs[run]))
+
+    def steps(self, run: CandidateRun) -> float:
+        """On average."""
+        return float(np.minimum(self._lengths, run.depth) @ self._shares)
+
+    def assignment(self, run: CandidateRun, episode: int) -> Assignment:
+        """As it would be deployed: where steps are uneven, at the load that its chunk has on average."""
+        if not run.hands_off:
+            return Assignment(episode=episode, depth=run.depth)
+        note, policy = run.note_tokens, self.state.template
+        if policy.strategy == "note" and not note:
+            policy = replace(policy, strategy=None)
+        if self._by_threshold:
+            threshold = round(self.base + self.added[note] + self.step * (run.chunk + 0.5))
+            return Assignment(
+                episode=episode,
+                depth=run.depth,
+                policy=replace(policy, compact_at_tokens=threshold, note_tokens=note),
+            )
+        return Assignment(
+            episode=episode, depth=run.depth, policy=replace(policy, chunk=run.chunk, note_tokens=note)
+        )
+
+    def chunk_at(self, threshold: int, note_tokens: int) -> int:
+        """The chunk that `assignment` turns into about this threshold."""
+        steps = (threshold - self.base - self.added[note_tokens]) / self.step
+        return int(np.clip(steps, 1, max(self.longest_chunk(note_tokens), 1)))
 
     def longest_chunk(self, note_tokens: int | None) -> int:
         """That fits an episode and the window; for a chain, with its note and the request for the next."""
@@ -104,11 +139,13 @@ class Market:
             depth -= max(1, depth // 20)
         return CandidateRun(depth, depth)
 
-    def chain(self, chunk: int, note_tokens: int, most: float) -> CandidateRun | None:
-        """As deep as the job, so that notes are notes of notes as in use, unless that is too expensive."""
+    def chain(
+        self, chunk: int, note_tokens: int, most: float, steps: int | None = None
+    ) -> CandidateRun | None:
+        """To the end of the job, or for about so many `steps`; for fewer if `most` is too little."""
         if not 1 <= chunk <= self.longest_chunk(note_tokens):
             return None
-        depth = min(self.longest_run, max(_USUAL_DEPTH, _LEAST_CHUNKS * chunk))
+        depth = min(self.longest_run, max(steps or self.longest_run, _LEAST_CHUNKS * chunk))
         while self.cost(run := CandidateRun(chunk, depth, note_tokens)) > most:
             if depth <= 2 * chunk:
                 return None

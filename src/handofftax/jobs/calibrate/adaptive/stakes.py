@@ -16,9 +16,9 @@ from handofftax.inference.plan import forecast, search
 from handofftax.inference.plan.choice import SURE, Lead
 from handofftax.inference.plan.designs import Designs
 from handofftax.inference.plan.goal import Goal
+from handofftax.inference.plan.thresholds import ThresholdDesigns
 from handofftax.inference.profile import Floats, Ints, Profile
 from handofftax.jobs.calibrate.adaptive.market import CandidateRun, Market
-from handofftax.jobs.calibrate.schedule import CalibrationState
 
 _HOPELESS = 0.02
 _LEAST_SCALE = 0.2
@@ -42,19 +42,16 @@ class Stakes:
     """Draws of the best chain's lead over one agent, while they leave the verdict open."""
 
     @classmethod
-    def of(cls, profile: Profile, state: CalibrationState) -> Stakes | None:
+    def of(cls, profile: Profile, market: Market) -> Stakes | None:
         """None if no design fits the window."""
+        state = market.state
         measured = tuple(own.note_tokens for own in profile.handoffs if own.note_tokens in state.note_tokens)
         goal = Goal(depth=state.depth, objective=state.objective, chunks=state.chunks, note_tokens=measured)
-        single = Designs.single(profile, goal)
+        single = search.single(profile, goal)
         families = [single] * bool(single.fits[0]) + (search.chains(profile, goal) if measured else [])
         if not families:
             return None
-        options = [
-            (chunk, designs.handoff.note_tokens if designs.handoff else None)
-            for designs in families
-            for chunk in designs.chunks.tolist()
-        ]
+        options = [option for designs in families for option in _options(designs, market)]
         log_worth = np.hstack([designs.log_worth for designs in families])
         rates = np.hstack([designs.rate for designs in families])
         best_rate = float(rates.mean(axis=0).max())
@@ -93,6 +90,15 @@ class Stakes:
     def chances(self) -> Floats:
         """Of each option being the best."""
         return np.bincount(self.worth.argmax(axis=1), minlength=len(self.options)) / len(self.worth)
+
+
+def _options(designs: Designs, market: Market) -> list[tuple[int, int | None]]:
+    if designs.handoff is None:
+        return [(designs.goal.depth, None)]
+    note = designs.handoff.note_tokens
+    if isinstance(designs, ThresholdDesigns) and not designs.counts_steps:
+        return [(market.chunk_at(size or 0, note), note) for size in designs.thresholds]
+    return [(chunk, note) for chunk in designs.chunks.tolist()]
 
 
 def allocate(

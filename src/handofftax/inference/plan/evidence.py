@@ -1,0 +1,70 @@
+"""Whether the runs that went to the end bear a verdict out. They are compared directly, with no model."""
+
+import numpy as np
+
+from handofftax.core.caveats import Caveat
+from handofftax.inference.plan.goal import Goal
+from handofftax.inference.plan.results import Verdict
+from handofftax.inference.profile import Floats, Profile, WholeRuns
+
+LEAST_CHAINS = 2
+"""Whole runs, before a chain may be called ahead."""
+
+_NEAR = 2.0
+"""Chains with up to this many times more agents, or fewer, speak for the one in question."""
+_LEAST_PAIRS = 4
+_AGAINST = {"chain": 1.0, "single": 2.0}
+"""Standard errors. `single` claims only that a chain gains little, so it takes more to contradict it."""
+
+
+def of_this_job(profile: Profile, goal: Goal) -> WholeRuns | None:
+    """Another depth is a what-if, of which no run speaks."""
+    runs = profile.whole_runs
+    return runs if runs is not None and runs.depth == goal.depth else None
+
+
+def objection(profile: Profile, goal: Goal, verdict: Verdict, agents: float) -> Caveat | None:
+    """Why the fit's verdict on a chain of so many agents cannot be given, if it cannot."""
+    if (runs := of_this_job(profile, goal)) is None or verdict == "undecided":
+        return None
+    ahead = "a chain" if verdict == "chain" else "one agent"
+    chains = np.count_nonzero(runs.agents > 1)
+    if chains < LEAST_CHAINS if verdict == "chain" else chains == len(runs.agents):
+        return Caveat(
+            "not_run_whole",
+            f"The fit puts {ahead} ahead, but the budget hardly let one run to the end of the job, where "
+            "it may do worse. So there is no verdict yet.",
+        )
+    gains = _paired_gains(
+        runs, agents, by_success=profile.before_errors is not None and not goal.counts_steps
+    )
+    if len(gains) < _LEAST_PAIRS or goal.objective == "cost-per-success":
+        return None
+    lead = gains.mean() if verdict == "chain" else -gains.mean()
+    if lead >= -_AGAINST[verdict] * gains.std(ddof=1) / np.sqrt(len(gains)):
+        return None
+    return Caveat(
+        "runs_disagree",
+        f"The fit puts {ahead} ahead, but it did worse on the {len(gains)} episodes that both ran to the "
+        "end. So there is no verdict yet.",
+    )
+
+
+def _paired_gains(runs: WholeRuns, agents: float, *, by_success: bool) -> Floats:
+    """For each episode that both ran, the failures that chains saved. Each step's own difficulty cancels.
+
+    Where errors breed errors, only a run's first counts.
+    """
+    episode, failures = runs.episode.astype(int), np.minimum(runs.failures, 1 if by_success else np.inf)
+    near = (runs.agents > 1) & (np.abs(np.log(runs.agents / agents)) <= np.log(_NEAR))
+    counts, sums = (
+        [np.bincount(episode, each * side) for side in (runs.agents == 1, near)] for each in (1, failures)
+    )
+    both = (counts[0] > 0) & (counts[1] > 0)
+    return np.asarray(sums[0][both] / counts[0][both] - sums[1][both] / counts[1][both])
+
+
+def tells_nothing(profile: Profile, goal: Goal) -> bool:
+    """Whether every whole run succeeded, and several were one agent's. No chain can be shown to beat it."""
+    runs = of_this_job(profile, goal)
+    return runs is not None and not runs.failures.any() and int(np.sum(runs.agents == 1)) >= _LEAST_PAIRS
