@@ -1,7 +1,7 @@
 """Regret, coverage and verdicts on simulated worlds. No figure here depends on the clock.
 
 python -m benchmarks.advice                       # ten worlds at 10M tokens, all three methods
-python -m benchmarks.advice --groups even,broken --methods product,sweep
+python -m benchmarks.advice --groups listed,rough --methods product,sweep
 python -m benchmarks.advice --methods sweep,paper --budgets 30M,100M,300M
 """
 
@@ -16,13 +16,15 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.advice import FIRST_SEED
 from benchmarks.advice.cases import GROUPS, Case
-from benchmarks.advice.methods import METHODS, Outcome
+from benchmarks.advice.methods import METHODS, Job, Outcome
+from benchmarks.advice.rough import LISTED, rough
 from benchmarks.advice.varied import varied
 from handofftax.data.files import parse_number
 
-FIRST_SEED = 1000
-"""Seeds below this one were used while the method was being built."""
+NAMED = {**GROUPS, "listed": LISTED}
+RANDOM = {"varied": varied, "rough": rough}
 
 
 class Results:
@@ -33,7 +35,7 @@ class Results:
         lines = path.read_text().splitlines() if path and path.exists() else []
         self.known = {tuple(key): Outcome(**outcome) for key, outcome in map(json.loads, lines)}
 
-    def get(self, method: str, case: Case, budget: float, seed: int) -> Outcome:
+    def get(self, method: str, case: Job, budget: float, seed: int) -> Outcome:
         key = (method, case.name, budget, seed)
         if key not in self.known:
             self.known[key] = METHODS[method](case, budget * case.budget_scale, seed)
@@ -55,14 +57,15 @@ def summary(name: str, outcomes: Sequence[Outcome]) -> str:
         f"{name:18}{regrets.mean():6.2f} ±{regrets.std() / len(regrets) ** 0.5:4.2f}"
         f"{np.median([outcome.tokens for outcome in outcomes]) / 1e6:9.1f}M"
         f"{share([outcome.rate_covered for outcome in outcomes])}"
-        f"{share([outcome.tax_covered for outcome in outcomes])}{''.join(map(share, verdicts))}  "
+        f"{share([outcome.tax_covered for outcome in outcomes])}{''.join(map(share, verdicts))}"
+        f"{share([outcome.false_verdict for outcome in outcomes])}  "
         + ", ".join(f"{code} {count / len(outcomes):.0%}" for code, count in warned.most_common())
     )
 
 
 def best_constant(cases: Sequence[Case]) -> str:
     regret = {
-        chunk: np.mean([case.regret(chunk, case.note_tokens[0]) for case in cases])
+        chunk: 100 * np.mean([case.best - case.rate(chunk, case.note_tokens[0]) for case in cases])
         for chunk in range(1, max(case.depth for case in cases) + 1)
     }
     chunk = min(regret, key=regret.__getitem__)
@@ -71,7 +74,7 @@ def best_constant(cases: Sequence[Case]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--groups", default="ten,six", help=", ".join([*GROUPS, "varied"]))
+    parser.add_argument("--groups", default="ten,six", help=", ".join([*NAMED, *RANDOM]))
     parser.add_argument("--methods", default=",".join(METHODS))
     parser.add_argument("--budgets", default="10M")
     parser.add_argument("--seeds", type=int, default=100)
@@ -79,15 +82,17 @@ def main() -> None:
     options = parser.parse_args()
     results, seeds = Results(options.results), range(FIRST_SEED, FIRST_SEED + options.seeds)
     for group in options.groups.split(","):
-        if group == "varied":
-            rows = {group: [varied(seed) for seed in seeds]}
+        if group in RANDOM:
+            rows = {group: [RANDOM[group](seed) for seed in seeds]}
         else:
-            rows = {case.name: [case] * len(seeds) for case in GROUPS[group]}
+            rows = {case.name: [case] * len(seeds) for case in NAMED[group]}
+        if group in GROUPS:
             print(f"\n{group}: {best_constant(GROUPS[group])}")
         for method in options.methods.split(","):
             for budget in options.budgets.split(","):
                 print(f"\n{group}, {method}, {budget} tokens, {len(seeds)} seeds (simulated)")
-                print(f"{'':18}{'regret':12}{'spent':>10}{'rate':>7}{'tax':>7}{'chain':>7}{'single':>7}")
+                shares = "".join(f"{name:>7}" for name in ("rate", "tax", "chain", "single", "false"))
+                print(f"{'':18}{'regret':12}{'spent':>10}{shares}")
                 pooled = []
                 for name, cases in rows.items():
                     outcomes = [

@@ -3,52 +3,47 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from benchmarks.advice.cases import Case
-from handofftax.core import handoff
-from handofftax.core.messages import estimate_tokens
-from handofftax.core.policy import Assignment
-from handofftax.inference.observations import UNSCORED, Columns, Observations
+from benchmarks.advice.rough import ANSWER_TOKENS, ASKING_TOKENS, Paths, RoughJob
+from handofftax.core.policy import Assignment, Policy
+from handofftax.inference.bill import USUAL_CACHE, Tariff
+from handofftax.inference.observations import UNSCORED, Columns, Observations, Outline
 from handofftax.inference.profile import Floats, Ints
 from handofftax.jobs.calibrate.schedule import CalibrationState, Schedule
 from handofftax.models.simulator.world import difficulty
 
-ANSWER_TOKENS = 5
-ASKING_TOKENS = estimate_tokens(handoff.note_request(300))
+POSITION, LOAD, OUTPUT, FAILED = 4, 8, 9, 11
+_TOKENS_PER_GUESSED = 1.15
+"""The server's tokens to one that is guessed from the text."""
 
 
-class BulkStudy:
-    def __init__(self, case: Case, seed: int) -> None:
-        self.case, self.seed = case, seed
-        self.rng = np.random.default_rng([seed, *case.name.encode()])
+class Study:
+    def __init__(self, case: Case | RoughJob, seed: int) -> None:
+        self.seed, self.rng = seed, np.random.default_rng([seed, *case.name.encode()])
         self.steps: list[Ints] = []
         self.notes: list[Ints] = []
         self.runs = self.tokens = 0
         self.charged = 0.0
-        """Tokens, less the re-read prefixes that the case's budget does not count."""
+        """In the budget's own terms."""
 
     def observations(self) -> Observations:
         steps, notes = (
             np.concatenate([np.zeros((0, 12), np.int64), *rows]) for rows in (self.steps, self.notes)
         )
-        return Observations(
-            steps=Columns.from_table(steps), notes=Columns.from_table(notes), window=self.case.window
-        )
+        return Observations(steps=Columns.from_table(steps), notes=Columns.from_table(notes), **self._known())
 
     def run(self, assignments: Sequence[Assignment], budget: float = np.inf) -> bool:
         """False if the budget ran out. The run that would pass it is not made."""
-        batches = defaultdict(list)
-        for each in assignments:
-            batches[each.depth, each.policy, each.forked].append(each)
-        for batch in batches.values():
+        for batch in self._batches(assignments):
             steps, notes = self._draw(batch)
-            tokens = int(steps[0, :, 8:10].sum() + notes[0, :, 8:10].sum())
-            new = self.case.sizes.step * steps.shape[1] + steps[0, steps[0, :, 4] == 1, 8].sum()
-            charge = tokens - self.case.prefix_reuse * (tokens - new - 5 * notes[0, :, 9].sum())
+            tokens = int(steps[0, :, LOAD : OUTPUT + 1].sum() + notes[0, :, LOAD : OUTPUT + 1].sum())
+            charge = max(self._charge(steps[0], notes[0], tokens), 1e-9)
             count = int(min(len(batch), (budget - self.charged) / charge))
             self.steps.append(steps[:count].reshape(-1, 12))
             self.notes.append(notes[:count].reshape(-1, 12))
@@ -59,38 +54,93 @@ class BulkStudy:
                 return False
         return True
 
-    def calibrate(self, schedule: Schedule, budget: float) -> None:
-        case = self.case
-        state = CalibrationState(
-            round=0,
-            depth=case.depth,
-            max_depth=None,
-            objective=case.objective,
-            note_tokens=case.note_tokens,
-            chunks=None,
-            tokens_spent=0,
-            tokens_left=int(budget),
-            next_episode=0,
-            base_tokens=case.sizes.base,
-            step_tokens=case.sizes.step,
-            seed=self.seed,
-        )
+    def rounds(self, schedule: Schedule, budget: float) -> Iterator[None]:
+        """It pauses after each."""
+        state = self._first_state(budget)
         while (assignments := schedule(self.observations(), state)) and self.run(assignments, budget):
+            yield
             state = replace(
                 state,
                 round=state.round + 1,
                 tokens_spent=self.tokens,
                 tokens_left=int((budget - self.charged) * self.tokens / self.charged),
                 next_episode=1 + max(each.episode for each in assignments),
-                prefix_reuse=case.prefix_reuse,
+                **self._learnt(),
             )
+
+    def calibrate(self, schedule: Schedule, budget: float) -> None:
+        for _ in self.rounds(schedule, budget):
+            pass
+
+    def _known(self) -> dict[str, Any]:
+        """The observations' other fields."""
+        raise NotImplementedError
+
+    def _learnt(self) -> dict[str, Any]:
+        """What the first round shows of the server."""
+        raise NotImplementedError
+
+    def _first_state(self, budget: float) -> CalibrationState:
+        raise NotImplementedError
+
+    def _batches(self, assignments: Sequence[Assignment]) -> Iterable[Sequence[Assignment]]:
+        """Runs that make the same calls."""
+        raise NotImplementedError
+
+    def _draw(self, batch: Sequence[Assignment]) -> tuple[Ints, Ints]:
+        """Runs by calls by the fields of `Columns`, for steps and for notes."""
+        raise NotImplementedError
+
+    def _charge(self, steps: Ints, notes: Ints, tokens: int) -> float:
+        raise NotImplementedError
+
+
+def _state(case: Case | RoughJob, **fields: Any) -> CalibrationState:
+    return CalibrationState(
+        round=0,
+        depth=case.depth,
+        objective=case.objective,
+        note_tokens=case.note_tokens,
+        chunks=None,
+        tokens_spent=0,
+        next_episode=0,
+        **fields,
+    )
+
+
+class BulkStudy(Study):
+    """Of a world of the simulator's, on equal steps."""
+
+    def __init__(self, case: Case, seed: int) -> None:
+        super().__init__(case, seed)
+        self.case = case
+
+    def _known(self) -> dict[str, Any]:
+        return {"window": self.case.window, "depth": self.case.depth}
+
+    def _learnt(self) -> dict[str, Any]:
+        return {"prefix_reuse": self.case.prefix_reuse}
+
+    def _first_state(self, budget: float) -> CalibrationState:
+        sizes = {"base_tokens": self.case.sizes.base, "step_tokens": self.case.sizes.step}
+        return _state(self.case, max_depth=None, tokens_left=int(budget), seed=self.seed, **sizes)
+
+    def _batches(self, assignments: Sequence[Assignment]) -> Iterable[Sequence[Assignment]]:
+        batches = defaultdict(list)
+        for each in assignments:
+            batches[each.depth, each.policy, each.forked, each.branched].append(each)
+        return batches.values()
+
+    def _charge(self, steps: Ints, notes: Ints, tokens: int) -> float:
+        """Tokens, less the re-read prefixes that the case's budget does not count."""
+        new = self.case.sizes.step * len(steps) + steps[steps[:, POSITION] == 1, LOAD].sum()
+        return float(tokens - self.case.prefix_reuse * (tokens - new - 5 * notes[:, OUTPUT].sum()))
 
     def chances(self, batch: Sequence[Assignment], kind: str) -> Floats:
         """Runs by steps: the luck of each step, or of the note after it."""
         return self.rng.random((len(batch), batch[0].depth))
 
     def _draw(self, batch: Sequence[Assignment]) -> tuple[Ints, Ints]:
-        """Runs by calls by the fields of `Columns`, for steps and for notes."""
         world, first = self.case.world, batch[0]
         chunk, allowance = first.policy.chunk or first.depth, first.policy.note_tokens
         sizes = self.case.sizes_for(allowance)
@@ -121,7 +171,7 @@ class BulkStudy:
 
         def table(rows: Ints, *columns: object) -> Ints:
             run = self.runs + np.arange(len(batch))[:, None]
-            shared = (episode, run, first.forked, step, position, generation, chunk * later)
+            shared = (episode, run, first.forked or first.branched, step, position, generation, chunk * later)
             return np.stack(np.broadcast_arrays(*shared, *columns), axis=2).astype(np.int64)[:, rows]
 
         check_loss = world.note(allowance).check_loss
@@ -130,9 +180,104 @@ class BulkStudy:
         writers = np.flatnonzero(np.diff(generation) * allowance)
         return (
             table(
-                np.flatnonzero(later | (not first.forked)), allowance * later, load, ANSWER_TOKENS, 0, failed
+                np.flatnonzero(later | (not (first.forked or first.branched))),
+                allowance * later,
+                load,
+                ANSWER_TOKENS,
+                0,
+                failed,
             ),
             table(
                 writers, allowance, load + ANSWER_TOKENS + ASKING_TOKENS, round(sizes.note), 0, note_failed
             ),
         )
+
+
+class RoughStudy(Study):
+    """Of a file of episodes, some of which are set aside, as they would be for a trial."""
+
+    def __init__(self, job: RoughJob, seed: int) -> None:
+        super().__init__(job, seed)
+        self.job, count = job, len(job.sizes)
+        self.pool = self.rng.permutation(count)[round(0.3 * count) :]
+        self.luck = self.rng.random(job.sizes.shape)
+        self._paths: dict[Policy, tuple[Paths, Floats, Ints]] = {}
+        self._trunks: dict[int, Ints] = {}
+
+    def episode_of(self, number: int) -> int:
+        return int(self.pool[number % len(self.pool)])
+
+    def _known(self) -> dict[str, Any]:
+        job = self.job
+        guessed = ((job.sizes - ANSWER_TOKENS) / _TOKENS_PER_GUESSED).round().astype(int)
+        outlines = {
+            episode: Outline(
+                length, round(job.base / _TOKENS_PER_GUESSED), guessed[episode, :length].tolist()
+            )
+            for episode, length in enumerate(job.lengths.tolist())
+        }
+        return {"window": job.window, "depth": job.depth, "outlines": outlines}
+
+    def _learnt(self) -> dict[str, Any]:
+        return {"tariff": Tariff.of(self.job.prices, USUAL_CACHE)} if self.job.prices else {}
+
+    def _first_state(self, budget: float) -> CalibrationState:
+        job = self.job
+        return _state(
+            job,
+            max_depth=job.depth,
+            tokens_left=int(budget / job.prices.cost(0.95, 0.05) if job.prices else budget),
+            base_tokens=job.base / _TOKENS_PER_GUESSED,
+            step_tokens=float(job.sizes[:10, 0].mean()) / _TOKENS_PER_GUESSED,
+            episode_of=self.episode_of,
+            seed=self.seed,
+        )
+
+    def _batches(self, assignments: Sequence[Assignment]) -> Iterable[Sequence[Assignment]]:
+        if new := list({each.policy for each in assignments} - self._paths.keys()):
+            paths = self.job.paths(new)
+            losses, crossed = self.job.losses(paths), self.job.notes_crossed(paths)
+            for place, policy in enumerate(new):
+                own = Paths(*(column[place] for column in vars(paths).values()))
+                self._paths[policy] = own, losses[place], crossed[place]
+        return ([each] for each in assignments)
+
+    def _charge(self, steps: Ints, notes: Ints, tokens: int) -> float:
+        if (prices := self.job.prices) is None:
+            return tokens
+        seen = np.where(steps[:, POSITION] > 1, np.roll(steps[:, LOAD], 1), self.job.base)
+        cached = np.append(seen, notes[:, LOAD] - ASKING_TOKENS).astype(float)
+        load, output = np.concatenate([steps, notes])[:, [LOAD, OUTPUT]].T.astype(float)
+        return float(prices.cost(load, output, cached, load - cached).sum())
+
+    def _draw(self, batch: Sequence[Assignment]) -> tuple[Ints, Ints]:
+        (run,), job = batch, self.job
+        episode, (paths, losses, crossed) = self.episode_of(run.episode), self._paths[run.policy]
+        over = np.append(paths.load[episode] > (job.window or np.inf), True)
+        rows = np.arange(min(run.depth, job.lengths[episode], over.argmax()))
+        load, position, generation, carried = (column[episode, rows] for column in vars(paths).values())
+        later, shares = generation > 0, run.forked or run.branched
+
+        luck = self.luck[episode, rows] if job.fixed_luck else self.rng.random(len(rows))
+        notes_outlived = np.log(1 - self.rng.random(job.depth)) / min(np.log(job.keep), -1e-12)
+        forgotten = crossed[episode, rows] > notes_outlived[job.needed[episode, rows]]
+        failed = ((luck >= np.exp(-losses[episode, rows])) | forgotten).astype(np.int64)
+        if not run.policy.hands_off:
+            self._trunks[run.episode] = failed
+        elif shares:
+            failed[~later] = self._trunks[run.episode][: np.count_nonzero(~later)]
+        failed = np.maximum.accumulate(failed) if job.inherited else failed
+
+        def table(kept: Ints, *columns: object) -> Ints:
+            shared = (episode, self.runs, shares, rows + 1, position, generation, carried)
+            return np.stack(np.broadcast_arrays(*shared, *columns), axis=1).astype(np.int64)[None, kept]
+
+        writers = np.flatnonzero(np.diff(generation))
+        return (
+            table(rows[later | (not shares)], job.note * later, load, ANSWER_TOKENS, 0, failed),
+            table(writers, job.note, load + ANSWER_TOKENS + ASKING_TOKENS, job.note, 0, UNSCORED),
+        )
+
+
+def study_of(case: Case | RoughJob, seed: int) -> Study:
+    return RoughStudy(case, seed) if isinstance(case, RoughJob) else BulkStudy(case, seed)

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from handofftax.core.estimates import Objective
+from handofftax.core.policy import Policy
 from handofftax.models.simulator.catalogue import WORLDS
 from handofftax.models.simulator.world import NoteLength, Placement, Sizes, World
 from handofftax.theory.curves import Points
+
+SWEPT_CHUNKS = (1, 2, 5, 10, 20)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +51,18 @@ class Case:
     def rate(self, chunk: int, note_tokens: int) -> float:
         return self.truth.get((chunk, note_tokens) if chunk < self.depth else (self.depth, 0), 0.0)
 
-    def regret(self, chunk: int, note_tokens: int) -> float:
-        """Points lost against the best design."""
-        return 100 * (max(self.truth.values()) - self.rate(chunk, note_tokens))
+    def rate_of(self, policy: Policy) -> float:
+        return self.rate(policy.chunk or self.depth, policy.note_tokens)
+
+    @property
+    def best(self) -> float:
+        return max(self.truth.values())
+
+    @property
+    def swept(self) -> list[Policy]:
+        designs = [(chunk, note) for note in self.note_tokens for chunk in SWEPT_CHUNKS if chunk < self.depth]
+        fitting = (design for design in [*designs, (self.depth, 0)] if design in self.truth)
+        return [Policy(chunk=chunk, note_tokens=note) for chunk, note in fitting]
 
     def with_tax_on(self, placement: Placement) -> Case:
         return replace(self, name=f"{self.name}/{placement}", world=replace(self.world, placement=placement))

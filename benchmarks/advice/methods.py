@@ -6,71 +6,93 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchmarks.advice.bulk import BulkStudy
+from benchmarks.advice.bulk import FAILED, Study, study_of
 from benchmarks.advice.cases import Case
+from benchmarks.advice.rough import RoughJob
 from handofftax.core.errors import CannotFinish
 from handofftax.core.estimates import Estimate
-from handofftax.core.policy import Assignment, Policy
+from handofftax.core.policy import ONE_AGENT, Assignment, Policy
 from handofftax.inference.estimate import Method, estimate
-from handofftax.inference.plan import Goal, make_plan
+from handofftax.inference.plan import Goal, Plan, make_plan
+from handofftax.inference.plan.choice import NEGLIGIBLE_GAIN
 from handofftax.jobs.calibrate import adaptive, paired
 
-SWEPT_CHUNKS = (1, 2, 5, 10, 20)
+Job = Case | RoughJob
 
 
 @dataclass(frozen=True)
 class Outcome:
     regret: float
     tokens: int
-    chunk: int
     verdict: str | None = None
+    false_verdict: bool | None = None
     rate_covered: bool | None = None
     tax_covered: bool | None = None
     warnings: tuple[str, ...] = ()
 
 
-def product(case: Case, budget: float, seed: int, method: Method = "posterior") -> Outcome:
-    study = BulkStudy(case, seed)
+def regret(case: Job, policy: Policy) -> float:
+    """Points lost against the best design."""
+    return 100 * max(case.best - case.rate_of(policy), 0.0)
+
+
+def plan_of(case: Job, study: Study, method: Method = "posterior") -> Plan:
+    profile = estimate(study.observations(), method=method, seed=study.seed)
+    return make_plan(profile, Goal(depth=case.depth, objective=case.objective), brief=True)
+
+
+def product(case: Job, budget: float, seed: int, method: Method = "posterior") -> Outcome:
+    study = study_of(case, seed)
     study.calibrate(paired.next_round if method == "paper" else adaptive.next_round, budget)
     try:
-        profile = estimate(study.observations(), method=method, seed=seed)
+        plan = plan_of(case, study, method)
     except CannotFinish:
-        return Outcome(case.regret(case.depth, 0), study.tokens, case.depth)
-    plan = make_plan(profile, Goal(depth=case.depth, objective=case.objective), brief=True)
-    design, chain = (plan.choice.chunk, plan.choice.policy.note_tokens), plan.best_chain
-    tax = case.world.tax(case.depth, chain.chunk, chain.policy.note_tokens) if chain else None
+        return Outcome(regret(case, ONE_AGENT), study.tokens)
+    chain, tax_covered = plan.best_chain, None
+    if isinstance(case, Case) and chain and plan.tax:
+        tax_covered = _covers(plan.tax, case.world.tax(case.depth, chain.chunk, chain.policy.note_tokens))
     return Outcome(
-        regret=case.regret(*design),
+        regret=regret(case, plan.policy),
         tokens=study.tokens,
-        chunk=plan.choice.chunk,
         verdict=plan.verdict,
-        rate_covered=_covers(plan.rate(plan.choice), case.rate(*design)),
-        tax_covered=None if plan.tax is None or tax is None else _covers(plan.tax, tax),
+        false_verdict=is_false(case, plan),
+        rate_covered=_covers(plan.rate(plan.choice), case.rate_of(plan.policy)),
+        tax_covered=tax_covered,
         warnings=tuple(warning.code for warning in plan.warnings),
     )
 
 
-def paper(case: Case, budget: float, seed: int) -> Outcome:
+def is_false(case: Job, plan: Plan) -> bool:
+    """`chain` claims that the chain named beats one agent; `single`, that no chain gains half a point."""
+    single = case.rate_of(ONE_AGENT)
+    if plan.verdict == "chain":
+        return plan.best_chain is None or case.rate_of(plan.best_chain.policy) <= single
+    return plan.verdict == "single" and case.best - single > NEGLIGIBLE_GAIN
+
+
+def paper(case: Job, budget: float, seed: int) -> Outcome:
     return product(case, budget, seed, "paper")
 
 
-def sweep(case: Case, budget: float, seed: int) -> Outcome:
+def sweep(case: Job, budget: float, seed: int) -> Outcome:
     """Each design on the same episodes, as many as the budget buys. The fewest failed calls wins."""
-    designs = [(chunk, note) for note in case.note_tokens for chunk in SWEPT_CHUNKS if chunk < case.depth]
-    designs = [design for design in [*designs, (case.depth, 0)] if design in case.truth]
 
-    def runs(design: tuple[int, int], episodes: int) -> list[Assignment]:
-        policy = Policy(chunk=design[0], note_tokens=design[1])
-        return [Assignment(episode=episode, depth=case.depth, policy=policy) for episode in range(episodes)]
+    def runs(episodes: range, *policies: Policy) -> list[Assignment]:
+        return [Assignment(episode=n, depth=case.depth, policy=each) for n in episodes for each in policies]
 
-    priced, study = BulkStudy(case, seed), BulkStudy(case, seed)
-    priced.run([run for design in designs for run in runs(design, 1)])
-    failures = []
-    for design in designs:
-        study.run(runs(design, max(1, int(budget / priced.charged))))
-        failures.append(sum(int((rows.pop()[:, -1] == 1).sum()) for rows in (study.steps, study.notes)))
-    choice = designs[int(np.argmin(failures + study.rng.random(len(designs))))]
-    return Outcome(case.regret(*choice), study.tokens, choice[0])
+    priced, study, episodes = study_of(case, seed), study_of(case, seed), 0
+    while priced.run(runs(range(episodes, episodes + 1), *case.swept), budget):
+        episodes += 1
+    tallies = []
+    for policy in case.swept:
+        study.run(runs(range(max(episodes, 1)), policy))
+        failed = sum(int((rows[:, FAILED] == 1).sum()) for rows in study.steps + study.notes)
+        # A step that the window kept a run from is a failure too.
+        tallies.append(failed - sum(map(len, study.steps)))
+        study.steps, study.notes = [], []
+    return Outcome(
+        regret(case, case.swept[np.argmin(tallies + study.rng.random(len(tallies)))]), study.tokens
+    )
 
 
 METHODS = {"product": product, "sweep": sweep, "paper": paper}
