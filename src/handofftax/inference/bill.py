@@ -76,11 +76,19 @@ class Tariff:
         written = cache.written * (prompt - read) * (prompt >= cache.shortest)
         hourly = None if cache.for_an_hour is None else cache.for_an_hour * written
         output = np.asarray(calls.output, dtype=float)
-        each = (
-            prices.cost(prompt, output, read, written, hourly) * (self.model == place)
-            for place, prices in enumerate(self.prices)
-        )
-        return np.asarray(calls.count * sum(each))
+        if not np.ndim(self.model):
+            return np.asarray(
+                calls.count * self.prices[int(self.model)].cost(prompt, output, read, written, hourly)
+            )
+        # Each call is priced once, and most steps have no note before them.
+        made, usd = np.asarray(calls.count) > 0, np.zeros(np.shape(self.model))
+        for place, prices in enumerate(self.prices):
+            own = np.flatnonzero(made & (self.model == place))
+            tokens: list[Any] = [
+                part[own] if np.ndim(part) else part for part in (prompt, output, read, written, hourly)
+            ]
+            usd[own] = prices.cost(*tokens)
+        return np.asarray(calls.count * usd)
 
 
 @dataclass(frozen=True, eq=False)

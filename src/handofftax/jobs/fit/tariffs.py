@@ -44,7 +44,7 @@ class PriceList:
         each = [self.by_model.get(str(model), self.stand_in) for model in models.values]
         distinct = list(dict.fromkeys(each))
         places: Ints = np.array([distinct.index(own) for own in each], dtype=np.int64)[models.codes]
-        return Tariff(distinct, cache, places if len(distinct) > 1 else 0)
+        return Tariff(distinct, cache, places)
 
     def as_logged(self, calls: Runs | Extra, *, output: bool = True) -> Bill:
         cached = np.nan_to_num(calls.cached)
