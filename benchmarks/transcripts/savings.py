@@ -30,9 +30,12 @@ def errors_and_covers(world, seed, overall):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10)
-    seeds = range(parser.parse_args().seeds)
+    parser.add_argument("--world", choices=WORLDS | BROKEN, action="append")
+    options = parser.parse_args()
+    seeds = range(options.seeds)
     print("| World | Bias | Mean error | Worst | Within 3 | Covered |\n" + "|---" * 6 + "|")
-    for name, world in (WORLDS | BROKEN).items():
+    for name in options.world or WORLDS | BROKEN:
+        world = (WORLDS | BROKEN)[name]
         overall = true_savings(world, "many", THRESHOLDS, _MANY_RUNS)
         error, covered = np.array(
             [row for seed in seeds for row in errors_and_covers(world, seed, overall)]

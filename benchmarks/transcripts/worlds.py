@@ -27,8 +27,8 @@ class World:
     pauses: float = 0.03
     """The share of steps that follow one of 6 to 90 minutes."""
     hour_cache: bool = False
-    # Each of these breaks something that the replay assumes.
     rereads_in_own_steps: bool = False
+    # Each of these breaks something that the replay assumes.
     rereads_a_share: bool = False
     summary_misses: bool = False
     summaries_grow: float = 0.0
@@ -38,13 +38,13 @@ WORLDS = {
     "usual": World(),
     "no re-reading": World(reread=0),
     "heavy re-reading": World(reread=20_000, attached=12_000),
+    "re-reading takes steps of its own": World(rereads_in_own_steps=True),
     "one-hour cache": World(hour_cache=True, pauses=0.08),
     "price tiers": World(today=400_000, steps=260, runs=50),
     "few compactions": World(runs=8),
     "never compacted": World(today=967_000, steps=90, runs=40),
 }
 BROKEN = {
-    "re-reading takes steps of its own": World(rereads_in_own_steps=True),
     "re-reading is a share of what was dropped": World(rereads_a_share=True),
     "the unlogged summary misses the cache": World(summary_misses=True),
     "each summary is a fifth longer": World(summaries_grow=0.2),

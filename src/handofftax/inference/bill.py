@@ -81,7 +81,7 @@ class Tariff:
                 calls.count * self.prices[int(self.model)].cost(prompt, output, read, written, hourly)
             )
         # Each call is priced once, and most steps have no note before them.
-        made, usd = np.asarray(calls.count) > 0, np.zeros(np.shape(self.model))
+        made, usd = np.asarray(calls.count) != 0, np.zeros(np.shape(self.model))
         for place, prices in enumerate(self.prices):
             own = np.flatnonzero(made & (self.model == place))
             tokens: list[Any] = [

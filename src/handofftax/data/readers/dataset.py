@@ -263,6 +263,9 @@ class _Gathering:
             return BadInput(
                 f"Nothing is left by --where {', '.join(map(str, self.request.where))}: {offered}."
             )
+        if self.skipped and not self.data.formats:
+            reason = next(iter(self.skipped.values())).message
+            return BadInput(f"No file can be used, of {len(self.skipped):,}. {reason}", "no_data")
         reasons = [f"{number:,} {what}" for what, number in self.data.left_out.items()]
         words = [
             f"Left out: {', '.join(reasons)}." if reasons else "",

@@ -116,10 +116,11 @@ def expand(paths: Sequence[PathLike]) -> Iterator[tuple[str, bool]]:
             yield os.fspath(path), False
             continue
         named = (file for file in folder.rglob("*") if file.suffix.lower() in _SUFFIXES)
-        found = sorted(file for file in named if file.is_file() and not openhands.is_part_of_state(file))
+        # As text, a session's file sorts before the folder of its subagents.
+        found = sorted(str(file) for file in named if file.is_file() and not openhands.is_part_of_state(file))
         if not found:
             raise BadInput(f"The folder {path} holds no table or trace ({', '.join(sorted(_SUFFIXES))}).")
-        yield from ((str(file), True) for file in found)
+        yield from ((file, True) for file in found)
 
 
 # Parsed files hold no cycles, and looking for some takes a third of the time.

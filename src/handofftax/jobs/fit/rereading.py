@@ -4,6 +4,7 @@ A placebo cut is a step of the same run, at half the real cut's load or more, wi
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ _PLACEBO_WEIGHT = 3
 
 @dataclass(frozen=True)
 class Excess:
-    """Tokens a compaction."""
+    """For one compaction."""
 
     mean: float
     variance: float
@@ -25,26 +26,44 @@ class Excess:
     cuts: int
 
 
-def excess_after_cuts(steps: Steps) -> tuple[Excess | None, Excess | None]:
-    """In what is fetched a second time, and in all growth. None where no cut has a placebo."""
+class Excesses(NamedTuple):
+    """Each is None where no cut has a placebo."""
+
+    fetched: Excess | None = None
+    """Tokens fetched a second time."""
+    grown: Excess | None = None
+    """Tokens of all growth."""
+    steps: Excess | None = None
+    """Steps that did nothing but fetch again."""
+
+
+def excess_after_cuts(steps: Steps) -> Excesses:
     if not len(steps.cuts):
-        return None, None
+        return Excesses()
     grown, places = np.cumsum(steps.growth), np.arange(len(steps.run))
-    return _excess(steps, _fetched_again(steps)), _excess(steps, grown[places + steps.steps_after] - grown)
+    tokens, idle = _fetched_again(steps)
+    watched = (tokens, grown[places + steps.steps_after] - grown, idle)
+    return Excesses(*(_excess(steps, each) for each in watched))
 
 
-def _fetched_again(steps: Steps) -> Floats:
-    """For a cut before each step: what the watched steps then fetch that was in the history at the cut."""
-    results = steps.runs.results
+def _fetched_again(steps: Steps) -> tuple[Floats, Floats]:
+    """For a cut before each step: what the watched steps then fetch that was in the history at the cut.
+
+    In tokens, and in steps that fetch nothing else.
+    """
+    results, count = steps.runs.results, len(steps.run)
     order = np.lexsort((results.call, results.of, steps.run[results.call]))
     call, of = results.call[order], results.of[order]
     again = (np.diff(of) == 0) & (np.diff(steps.run[call]) == 0) & (results.reads[order] & (of != 0))[1:]
     earlier, call, tokens = call[:-1][again], call[1:][again], results.tokens[order][1:][again]
-    breaks = np.maximum.accumulate(np.where(steps.plain, 0, np.arange(len(steps.run))))
-    edges = np.zeros(len(steps.run) + 1)
-    np.add.at(edges, np.maximum.reduce([earlier, call - WATCHED_STEPS, breaks[call]]), tokens)
-    np.add.at(edges, call, -tokens)
-    return np.cumsum(edges)[:-1]
+    breaks = np.maximum.accumulate(np.where(steps.plain, 0, np.arange(count)))
+    first = np.maximum.reduce([earlier, call - WATCHED_STEPS, breaks[call]])
+
+    def watched(amounts: Floats) -> Floats:
+        return np.cumsum(np.bincount(first, amounts, count) - np.bincount(call, amounts, count), dtype=float)
+
+    repeats = np.bincount(call)[call]
+    return watched(tokens), watched((repeats == np.bincount(results.call)[call]) / repeats)
 
 
 def _excess(steps: Steps, watched: Floats) -> Excess | None:

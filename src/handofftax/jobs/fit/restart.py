@@ -21,6 +21,10 @@ Z = 1.96
 
 _USERS_VARY = 0.5
 """A guess at the spread among users, as a share of the public figure."""
+_NOTES_VARY = 0.75
+"""How far the length of summaries that were never seen may be from the usual, as a share of it."""
+_CHANCE_STEPS = 0.5
+"""On public runs, fake cuts seem to add up to 0.4 steps, and real ones no more."""
 _OPENCODE_RESULT = 500
 """It cuts each tool result to 2,000 characters for the summary."""
 
@@ -80,6 +84,7 @@ class StatedTax:
 class TokenTax:
     restart: Restart
     opening: float
+    note: Estimate
     added: Estimate
     """To the opening at a restart, besides the recent history."""
     recent: Callable[[float], float]
@@ -87,6 +92,7 @@ class TokenTax:
     hits: Estimate
     taken_out: float
     """The growth that each recorded compaction caused, whatever the user says of future ones."""
+    steps_taken_out: float
 
     def restart_at(self, threshold: int) -> float:
         return self.opening + self.added.value + self.recent(threshold)
@@ -96,7 +102,7 @@ class TokenTax:
         hits = getattr(self.hits, {"low": "high", "high": "low"}.get(end, end))
         foreign = replace(self.handoff, reread=getattr(self.restart.regrowth_tokens, end), note_hits=hits)
         note = getattr(self.added, end) + self.recent(threshold)
-        usual = Carryover.of(Policy(note_tokens=self.restart.note_tokens), note=note)
+        usual = Carryover.of(Policy(note_tokens=round(getattr(self.note, end))), note=note)
         return replace(usual, foreign=foreign)
 
 
@@ -113,6 +119,7 @@ def measure_tax(steps: Steps, agent: str, stated: StatedTax) -> TokenTax:
     seen_notes = seen_notes[seen_notes > 0]
     note = float(np.mean(seen_notes)) if len(seen_notes) else habits.note
     note = note if stated.note_tokens is None else stated.note_tokens
+    doubt = _NOTES_VARY * note * (agent in _HABITS and stated.note_tokens is None and not len(seen_notes))
     opening = steps.usual_opening
     if stated.restart_tokens:
         added = _exactly(stated.restart_tokens - opening)
@@ -120,14 +127,11 @@ def measure_tax(steps: Steps, agent: str, stated: StatedTax) -> TokenTax:
         kept = np.array([recent(load) for load in steps.runs.load[cuts - 1]])
         added = _mean(steps.runs.load[cuts] - steps.openings[steps.run[cuts]] - kept)
     else:
-        usual, doubt = (
-            note + lean * habits.carried,
-            (agent in _HABITS and stated.note_tokens is None) * note / 2,
-        )
+        usual = note + lean * habits.carried
         spread = doubt + Z * _USERS_VARY * scale * habits.carried
         added = Estimate(usual, max(usual - spread, note - doubt), usual + spread)
 
-    reread, regrowth = _rereading(steps, habits, scale, lean)
+    reread, regrowth, added_steps = _rereading(steps, habits, scale, lean)
     taken_out = regrowth.value
     if stated.reread_tokens is not None:
         reread = regrowth = _exactly(stated.reread_tokens)
@@ -138,17 +142,20 @@ def measure_tax(steps: Steps, agent: str, stated: StatedTax) -> TokenTax:
         note_tokens=round(note),
         reread_tokens=reread,
         regrowth_tokens=regrowth,
+        reread_steps=added_steps if stated.reread_tokens is None else 0.0,
         summary_hits_cache=hits.value,
         compactions=len(cuts),
     )
     return TokenTax(
         restart=restart,
         opening=opening,
+        note=Estimate(note, note - doubt, note + doubt),
         added=added,
         recent=recent,
         handoff=handoff,
         hits=hits,
         taken_out=taken_out,
+        steps_taken_out=added_steps,
     )
 
 
@@ -172,12 +179,16 @@ def _mean(sizes: Floats) -> Estimate:
     return Estimate(mean, mean - error, mean + error)
 
 
-def _rereading(steps: Steps, habits: Habits, scale: float, lean: float) -> tuple[Estimate, Estimate]:
-    fetched, grown = excess_after_cuts(steps)
+def _rereading(steps: Steps, habits: Habits, scale: float, lean: float) -> tuple[Estimate, Estimate, float]:
+    """What is fetched again, all extra growth, and the steps added."""
+    fetched, grown, idle = excess_after_cuts(steps)
+    added = round(idle.mean, 1) if idle and idle.mean - Z * idle.variance**0.5 > _CHANCE_STEPS else 0.0
+    if grown:  # Added steps push as many steps of work out of those watched.
+        grown = replace(grown, mean=grown.mean + added * steps.mean_growth)
     regrowth = _leaning(grown, lean * habits.regrowth, scale * habits.regrowth)
     if not steps.runs.results.reads.any():
-        return regrowth, regrowth
-    return _leaning(fetched, lean * habits.reread, scale * habits.reread), regrowth
+        return regrowth, regrowth, added
+    return _leaning(fetched, lean * habits.reread, scale * habits.reread), regrowth, added
 
 
 def _leaning(own: Excess | None, usual: float, size: float) -> Estimate:

@@ -98,6 +98,8 @@ class Restart(Struct, frozen=True, kw_only=True):
     """What the next 20 steps fetch a second time, over what they would anyway."""
     regrowth_tokens: Estimate
     """All their extra growth, which is what is billed."""
+    reread_steps: float = 0.0
+    """The steps that it adds, which only fetch again. 0 unless the compactions seen clearly add some."""
     summary_hits_cache: float
     compactions: int
     """Those observed. With none, these are defaults."""

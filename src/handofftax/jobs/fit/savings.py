@@ -12,7 +12,7 @@ from handofftax.core.policy import Policy
 from handofftax.data.readers.runs import Runs
 from handofftax.inference.bill import Bill, Calls, Tariff, bill
 from handofftax.inference.profile import Flags, Floats
-from handofftax.inference.workload import Replay, Workload
+from handofftax.inference.workload import REREAD_STEPS, Replay, Workload
 from handofftax.jobs.fit.restart import StatedTax, TokenTax, Z, measure_tax, without_rereading
 from handofftax.jobs.fit.results import Threshold
 from handofftax.jobs.fit.steps import Steps
@@ -135,14 +135,30 @@ class AgentRuns:
         afresh = self._kept_cuts & self.steps.runs.compacted
         return replace(replay, seen=np.where(afresh, np.nan_to_num(self.steps.runs.cached), replay.seen))
 
+    def _bill(self, replay: Replay) -> Floats:
+        totals = self._by_run(bill(replay.calls(), self._tariff), replay.handoffs) + self._unchanged
+        if not self.tax.steps_taken_out:
+            return totals
+        runs, places = self.steps.runs, np.arange(len(replay.loads))
+
+        def share_after(cuts: Flags) -> Floats:
+            latest = np.maximum.accumulate(np.where(cuts | self._kept_cuts, places, 0))
+            return np.asarray(cuts[latest] * (places - latest < REREAD_STEPS) / REREAD_STEPS)
+
+        added = self.tax.restart.reread_steps * share_after(replay.handoffs)
+        count = added - self.tax.steps_taken_out * share_after(runs.compacted & ~self._kept_cuts)
+        # What they fetch is billed as growth already, and they follow no pause.
+        cache = replace(self._tariff.cache, reuse=float(np.median(self._tariff.cache.reuse)), warm=0.0)
+        calls = Calls(replay.loads, runs.output, replay.loads, count)
+        return totals + self._by_run(bill([calls], replace(self._tariff, cache=cache)), places < 0)
+
     def too_low(self, size: int | None) -> bool:
         room = self.tax.restart.regrowth_tokens.value + _ROOM_STEPS * self.steps.mean_growth
         return size is not None and size < self.tax.restart_at(size) + room
 
     def under(self, sizes: Sequence[int | None]) -> Bills:
         def totals(size: int | None, end: str) -> Floats:
-            replay = self.replay(size, end)
-            return self._by_run(bill(replay.calls(), self._tariff), replay.handoffs) + self._unchanged
+            return self._bill(self.replay(size, end))
 
         def ends(size: int | None) -> list[Floats]:
             usual = totals(size, "value")

@@ -143,7 +143,7 @@ def _caveats(workload: WorkloadSummary) -> Sequence[Caveat]:
     found = []
     if workload.runs < _FEW_RUNS:
         found.append(
-            Caveat("few_runs", f"The shares rest on only {workload.runs} run{'s' * (workload.runs > 1)}.")
+            Caveat("few_runs", f"These figures rest on only {workload.runs} run{'s' * (workload.runs > 1)}.")
         )
     if workload.cached_tokens is None:
         message = (
@@ -158,8 +158,8 @@ def _replay_caveats(workload: WorkloadSummary) -> list[Caveat]:
     found = [Caveat("same_steps", message)]
     if workload.compactions:
         message = (
-            f"The runs already compacted {workload.compactions:,} times. Those histories were joined up "
-            "again for the replay, so a higher threshold may pass the model's window."
+            "The runs had compacted, and were joined up again for the replay, so a higher threshold may pass "
+            "the model's window. Savings are against a bill with those summaries' calls, logged or not."
         )
         found.append(Caveat("already_compacted", message))
     return found

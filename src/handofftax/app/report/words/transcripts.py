@@ -103,6 +103,8 @@ def tax(restart: Restart) -> str:
     if regrowth.value or reread.value:
         words += f" It then reads {_tokens(reread)} again"
         words += "." if reread == regrowth else f", and grows by {_tokens(regrowth)} more in all."
+    if restart.reread_steps:
+        words += f" That takes {restart.reread_steps:g} more steps."
     return words
 
 
@@ -173,8 +175,8 @@ def by_model(advice: TranscriptAdvice) -> Iterator[Block]:
 def basis(advice: TranscriptAdvice) -> str:
     priced = f", at {advice.prices}" if advice.prices else ""
     return (
-        f"From {counted(advice.calls, 'step')}{priced}. Brackets hold 95% intervals. Of thresholds that are "
-        "about equally cheap, the highest is advised."
+        f"From {counted(advice.calls, 'step')}{priced}. Bills include the summaries' calls, logged or not. "
+        "Brackets hold 95% intervals. Of thresholds that are about equally cheap, the highest is advised."
     )
 
 
