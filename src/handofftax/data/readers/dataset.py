@@ -234,6 +234,7 @@ class _Gathering:
         table = self._rows_where(table if is_log else without_totals(table, data.left_out), reading)
         if not len(table):
             return
+        warned = len(data.warnings)
         chosen = columns.choose(table, given, data.warnings)
         graded = "success" in chosen or "failure" in chosen
         its_runs = None
@@ -246,6 +247,7 @@ class _Gathering:
             self.trials += [trials] if len(trials) else []
             data.outcomes_of_runs |= bool(its_runs or reading.calls or reading.format == "scores")
         elif not its_runs and not reading.calls and not reading.is_transcript:
+            del data.warnings[warned:]
             self._skip_or_raise(table.name, _no_outcome(table))
             return
         if is_log:

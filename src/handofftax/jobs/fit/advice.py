@@ -269,6 +269,9 @@ def tax_caveats(forecast: Forecast) -> Iterator[Caveat]:
             "give --restart-tokens and --reread-tokens."
         )
         yield Caveat("few_compactions", message)
+    if agent and agent.needs_window and not (forecast.window or agent.usual_window):
+        message = f"{agent.title}'s setting depends on the model's context window. To get it, give --window."
+        yield Caveat("agent_limit", message)
     if low := [size for size, too_low in zip(bills.sizes, bills.too_low, strict=True) if size and too_low]:
         message = (
             f"A threshold of {max(low):,} tokens or less leaves no room to work, since a run restarts near "

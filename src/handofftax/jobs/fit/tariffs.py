@@ -70,10 +70,11 @@ def price_list_for(runs: Runs, given: Prices | None) -> tuple[PriceList, list[Ca
     any_cached = bool(np.nansum(runs.cached))
     prices = PriceList({m: own for m, own in found.items() if own}, _STAND_IN if any_cached else _BY_COUNT)
     caveats = []
-    if unpriced := [model or "the model" for model in every if model not in prices.by_model]:
+    unnamed = "calls that name no model" if prices.by_model else "the model"
+    if unpriced := [model or unnamed for model in every if model not in prices.by_model]:
         share = runs.load[~prices.priced(runs.model)].sum() / runs.load.sum()
         effect = (
-            f"dollars leave out {share:.0%} of the prompt tokens"
+            f"dollars leave out {f'{share:.0%}' if share >= 0.01 else 'under 1%'} of the prompt tokens"
             if prices.by_model
             else "bills are in tokens"
         )

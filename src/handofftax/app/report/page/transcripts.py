@@ -22,7 +22,7 @@ from handofftax.app.report.page.parts import Code, Section, extent, short_comman
 from handofftax.app.report.page.replay import replay_sections
 from handofftax.app.report.words import transcripts as words
 from handofftax.core.estimates import Estimate
-from handofftax.jobs.fit.results import Threshold, TranscriptAdvice
+from handofftax.jobs.fit.results import AgentAdvice, Threshold, TranscriptAdvice
 
 _SPENT_ON = {
     "cached_history": "History, read from the cache",
@@ -43,9 +43,14 @@ def transcript_answer(advice: TranscriptAdvice, command: str) -> Answer:
         sentences=list(words.reasons(advice)),
         warnings=[warning for warning in advice.warnings if warning.code != "cost_only"],
         policy=setting.text.rstrip() if setting else "",
-        policy_title=f"For {setting.place}" if setting else "",
+        policy_title=_place(advice) if setting else "",
         command=command,
     )
+
+
+def _place(advice: AgentAdvice) -> str:
+    assert advice.setting
+    return f"For {words.title(advice)}, in {advice.setting.place}"
 
 
 def transcript_sections(advice: TranscriptAdvice, examples: int) -> Iterator[Section]:
@@ -68,6 +73,11 @@ def transcript_sections(advice: TranscriptAdvice, examples: int) -> Iterator[Sec
 
 def _bill(advice: TranscriptAdvice) -> Section:
     shown = [row for row in advice.thresholds if row.compact_at_tokens and not row.too_low]
+    settings = [
+        Code(_place(each), each.setting.text.rstrip())
+        for each in words.other_agents(advice)
+        if each.setting and each.choice.changes
+    ]
     return Section(
         name="bill",
         title="The bill",
@@ -77,7 +87,7 @@ def _bill(advice: TranscriptAdvice) -> Section:
             "its recorded compactions is taken out."
         ],
         charts=[_bill_chart(advice, shown)] if len(shown) > 1 else [],
-        blocks=[words.thresholds(advice), *words.by_model(advice)],
+        blocks=[words.thresholds(advice), *words.by_model(advice), *settings],
     )
 
 

@@ -19,6 +19,7 @@ from handofftax.app.report.blocks import (
 from handofftax.app.report.numbers import amount, counted, money
 from handofftax.app.report.words import replay
 from handofftax.integrations.settings import AGENTS
+from handofftax.models.address import PROVIDERS
 
 if TYPE_CHECKING:
     from handofftax.core.estimates import Estimate
@@ -31,10 +32,10 @@ if TYPE_CHECKING:
         TranscriptAdvice,
     )
 
+_FAMILIES = {"claude": "anthropic", "gemini": "gemini"}
+
 
 def blocks(advice: TranscriptAdvice) -> list[Block]:
-    others = [each for each in advice.agents if each.agent != advice.agent]
-    leading = {each.agent: each for each in reversed(others)}.values()
     return spaced(
         [headline(advice)],
         [Paragraph(words) for words in reasons(advice)],
@@ -42,10 +43,16 @@ def blocks(advice: TranscriptAdvice) -> list[Block]:
         [thresholds(advice)] * (len(advice.thresholds) > 1),
         replay.blocks(advice.replay, advice.policy) if advice.replay else (),
         by_model(advice),
-        *(_setting(each) for each in leading),
+        *(_setting(each) for each in other_agents(advice)),
         [Aside(basis(advice))],
         cautions(warning for warning in advice.warnings if warning.code != "cost_only"),
     )
+
+
+def other_agents(advice: TranscriptAdvice) -> list[AgentAdvice]:
+    """For each agent but the leading one, the advice over all its models."""
+    firsts = {each.agent: each for each in reversed(advice.agents) if each.agent != advice.agent}
+    return list(reversed(firsts.values()))
 
 
 def title(advice: AgentAdvice) -> str:
@@ -160,7 +167,7 @@ def thresholds(advice: AgentAdvice) -> ResultTable:
 def by_model(advice: TranscriptAdvice) -> Iterator[Block]:
     rows = [
         (
-            f"{title(each)}, {each.model or 'all models'}",
+            f"{title(each) if each.agent else 'Any other agent'}, {_model(each)}",
             f"{each.runs:,}",
             _size(each.choice.policy.compact_at_tokens) if each.choice.changes else "as today",
             f"{each.choice.handoffs - each.today.compactions:+,}",
@@ -170,6 +177,10 @@ def by_model(advice: TranscriptAdvice) -> Iterator[Block]:
     ]
     if len(rows) > 1:
         yield ResultTable(("Agent and model", "Runs", "Best at", "Compactions", "Saving (95%)"), rows)
+
+
+def _model(advice: AgentAdvice) -> str:
+    return "all models" if advice.model is None else advice.model or "no model named"
 
 
 def basis(advice: TranscriptAdvice) -> str:
@@ -183,8 +194,9 @@ def basis(advice: TranscriptAdvice) -> str:
 def quality_command(advice: TranscriptAdvice) -> str:
     named = [each.model for each in advice.agents if each.agent == advice.agent and each.model]
     model = named[0] if named else "openai/NAME"
-    if "/" not in model:
-        model = f"{'anthropic' if model.startswith('claude') else 'openai'}/{model}"
+    if model.partition("/")[0] not in PROVIDERS or "/" not in model:
+        name = model.rpartition("/")[2]
+        model = f"{next((by for family, by in _FAMILIES.items() if family in name), 'openai')}/{name}"
     return shlex.join(
         ["handofftax", "advise", *(advice.paths or ["PATH"]), "--model", model, "--budget", "5usd"]
     )

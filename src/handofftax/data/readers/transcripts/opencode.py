@@ -105,7 +105,9 @@ def _read_reply(thread: Thread, info: Json, parts: list[Json]) -> None:
         )
         # A fork gives its copies new ids, and keeps their times.
         key = f"{as_text(created or info.get('id'))}/{start}/{usage.tokens}" if created else ""
-        thread.call(usage, key=key, model=as_text(info.get("modelID")), time=as_time(created))
+        # Its settings name a model with its provider.
+        model = "/".join(filter(None, (as_text(info.get("providerID")), as_text(info.get("modelID")))))
+        thread.call(usage, key=key, model=model, time=as_time(created))
         for part in parts[start:end]:
             if part.get("type") == "text":
                 thread.reply(part.get("text"))

@@ -1,0 +1,100 @@
+"""Each coding agent's setting, read back by that agent's own rule."""
+
+import ast
+import json
+import tomllib
+
+import pytest
+
+from handofftax import BadInput, Policy, export
+from handofftax.app.cli import execute
+from handofftax.integrations.settings import AGENTS
+
+WINDOW = 400_000
+
+
+def opencode(text):
+    found = json.loads(text)
+    return found["provider"]["p"]["models"]["m"]["limit"]["input"] - found["compaction"]["reserved"]
+
+
+def goose(text):
+    found = {name: float(value) for name, value in (line.split(": ") for line in text.splitlines())}
+    share = found.get("GOOSE_AUTO_COMPACT_THRESHOLD", 0.8)
+    return min(found["GOOSE_AUTO_COMPACT_TOKEN_LIMIT"], share * WINDOW)
+
+
+def openhands(text):
+    return next(
+        each.value.value for each in ast.parse(text).body[1].value.keywords if each.arg == "max_tokens"
+    )
+
+
+FIRES_AT = {
+    "claude-code": lambda text: json.loads(text)["autoCompactWindow"] - 33_000,
+    "codex": lambda text: tomllib.loads(text)["model_auto_compact_token_limit"],
+    "opencode": opencode,
+    "gemini-cli": lambda text: json.loads(text)["model"]["compressionThreshold"] * WINDOW,
+    "goose": goose,
+    "pi": lambda text: WINDOW - json.loads(text)["compaction"]["reserveTokens"],
+    "openhands": openhands,
+    "openai": lambda text: json.loads(text)["context_management"][0]["compact_threshold"],
+}
+
+
+def exported(agent, **policy):
+    return export(Policy(**policy), to=agent, window=WINDOW, model="p/m")
+
+
+def said(result):
+    return " ".join(warning.message for warning in result.warnings)
+
+
+@pytest.mark.parametrize("size", [90_000, 340_000])
+@pytest.mark.parametrize("agent", AGENTS)
+def test_the_agent_compacts_where_the_policy_says(agent, size):
+    result = exported(agent, compact_at_tokens=size)
+    assert (FIRES_AT[agent](result.text), result.warnings) == (pytest.approx(size), ())
+
+
+@pytest.mark.parametrize(
+    ("agent", "asked", "allowed"),
+    [("claude-code", 40_000, 67_000), ("codex", 390_000, 360_000), ("pi", 8000, 20_001)],
+)
+def test_a_threshold_past_the_agents_limit_is_moved_and_that_is_said(agent, asked, allowed):
+    result = exported(agent, compact_at_tokens=asked)
+    assert FIRES_AT[agent](result.text) == allowed
+    assert f"{allowed:,}" in said(result)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_what_an_agent_cannot_apply_is_named(agent):
+    assert "strategy" in said(exported(agent, compact_at_tokens=90_000, strategy="mask"))
+    assert "keep_recent" in said(exported(agent, compact_at_tokens=90_000, keep_recent=4))
+    prompted = exported(agent, compact_at_tokens=90_000, note_prompt="List the files.")
+    assert ("List the files." in prompted.text) != ("note_prompt" in said(prompted))
+    assert "keeps its own default" in said(exported(agent))
+    with pytest.raises(BadInput, match="counts tokens, not steps"):
+        exported(agent, chunk=5)
+
+
+def test_a_prompt_stays_text():
+    prompt = 'Say "all".\n[table]\nx = \\ \x7f \x1b é 😀'
+    codex, other = (
+        exported(to, compact_at_tokens=90_000, note_prompt=prompt) for to in ("codex", "opencode")
+    )
+    assert tomllib.loads(codex.text)["compact_prompt"] == prompt
+    assert json.loads(other.text)["agent"]["compaction"]["prompt"] == prompt
+
+
+@pytest.mark.parametrize("agent", ["opencode", "pi"])
+def test_a_reserve_needs_the_window(agent):
+    with pytest.raises(BadInput, match="--window"):
+        export(Policy(compact_at_tokens=90_000), to=agent)
+
+
+def test_standard_output_is_the_setting_alone(capsys):
+    assert execute(["export", '{"compact_at_tokens": 40000}', "--to", "claude-code"]) == 0
+    printed = capsys.readouterr()
+    assert json.loads(printed.out) == {"autoCompactWindow": 100_000}
+    assert "67,000" in printed.err
