@@ -76,18 +76,14 @@ class Tariff:
         written = cache.written * (prompt - read) * (prompt >= cache.shortest)
         hourly = None if cache.for_an_hour is None else cache.for_an_hour * written
         output = np.asarray(calls.output, dtype=float)
+        tokens: list[Any] = [prompt, output, read, written, hourly]
         if not np.ndim(self.model):
-            return np.asarray(
-                calls.count * self.prices[int(self.model)].cost(prompt, output, read, written, hourly)
-            )
+            return np.asarray(calls.count * self.prices[int(self.model)].cost(*tokens))
         # Each call is priced once, and most steps have no note before them.
         made, usd = np.asarray(calls.count) != 0, np.zeros(np.shape(self.model))
         for place, prices in enumerate(self.prices):
             own = np.flatnonzero(made & (self.model == place))
-            tokens: list[Any] = [
-                part[own] if np.ndim(part) else part for part in (prompt, output, read, written, hourly)
-            ]
-            usd[own] = prices.cost(*tokens)
+            usd[own] = prices.cost(*(part[own] if np.ndim(part) else part for part in tokens))
         return np.asarray(calls.count * usd)
 
 

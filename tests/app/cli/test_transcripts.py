@@ -86,10 +86,16 @@ def test_short_runs_are_left_as_they_are(tmp_path):
     assert str(advice).startswith("Leave Claude Code as it is")
 
 
+def test_a_threshold_that_costs_more_than_none_is_taken_out(tmp_path):
+    advice = advise(write(tmp_path, "c.jsonl", codex_run(16_000)[0]))
+    assert (advice.choice.changes, advice.policy.hands_off) == (True, False)
+    assert "take any threshold out of ~/.codex/config.toml" in str(advice)
+
+
 def test_each_agent_and_model_has_its_own_advice(tmp_path):
     for name, model in (("a", "claude-opus-4-6"), ("b", "claude-sonnet-4-6")):
         write(tmp_path, f"{name}.jsonl", list(claude_run(list(range(20_000, 600_000, 2000)), name, model)))
-    write(tmp_path, "c.jsonl", codex_run(16_000)[0])
+    write(tmp_path, "c.jsonl", codex_run(10**6, 120)[0])
     advice = advise(tmp_path, study=tmp_path / "s")
     assert [(each.agent, each.model, each.runs) for each in advice.agents] == [
         ("claude-code", None, 2),

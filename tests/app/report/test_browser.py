@@ -4,6 +4,8 @@ import shlex
 import pytest
 from playwright.sync_api import expect
 
+import handofftax
+from benchmarks.transcripts import worlds
 from handofftax.app import cli
 from tests.app.report.pages import HOSTILE, HOSTILE_NAME
 
@@ -36,6 +38,12 @@ TEXTS = """() => {
 }"""
 
 
+@pytest.fixture(scope="module")
+def transcripts(tmp_path_factory):
+    folder = worlds.write(worlds.World(runs=10), 0, tmp_path_factory.mktemp("sessions"))
+    return handofftax.report(handofftax.advise(folder, study=tmp_path_factory.mktemp("study")).study)
+
+
 def overlap(one, other):
     across = min(one["right"], other["right"]) - max(one["left"], other["left"])
     return across > 0 and min(one["bottom"], other["bottom"]) - max(one["top"], other["top"]) > 2
@@ -43,10 +51,11 @@ def overlap(one, other):
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 @pytest.mark.parametrize("width", [1280, 390])
-def test_every_word_is_readable(visit, ledger, width, scheme):
-    page = visit(ledger.path, width, color_scheme=scheme)
+@pytest.mark.parametrize(("study", "fewest"), [("ledger", 300), ("transcripts", 100)])
+def test_every_word_is_readable(request, visit, study, fewest, width, scheme):
+    page = visit(request.getfixturevalue(study).path, width, color_scheme=scheme)
     texts = page.evaluate(TEXTS)
-    assert len(texts) > 300
+    assert len(texts) > fewest
     assert page.evaluate("document.documentElement.scrollWidth") == width
     assert [each for each in texts if each["size"] < 12 or each["contrast"] < 4.5] == []
     assert [each for each in texts if each["left"] < 0 or each["right"] > width] == []

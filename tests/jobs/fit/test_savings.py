@@ -129,7 +129,7 @@ def test_one_call_side_files_are_not_the_typical_run(tmp_path):
     assert (found.runs, found.base_tokens, found.depth, len(found.first_runs[0].loads)) == (3, 20_000, 30, 30)
 
 
-def codex_run(threshold):
+def codex_run(threshold, steps=31):
     """Its lines and its bill. A summary's call drops the tools, and shares only instructions with others."""
     lines = [codex_line("session_meta", id="s"), codex_line("turn_context", model="gpt-5.3-codex")]
     calls, load, cached, summaries = [], 10_000, 0, 0
@@ -138,7 +138,7 @@ def codex_run(threshold):
         calls.append(counts)
         lines.extend([item, codex_count(counts[0], sum(each[0] for each in calls), *counts[1:])])
 
-    for step in range(31):
+    for step in range(steps):
         if load > threshold:
             call(codex_says("assistant", "A note."), load - 4000, 4400 * (summaries > 0), 800)
             lines.append(codex_line("compacted", message="A note."))

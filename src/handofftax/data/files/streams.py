@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -44,7 +44,7 @@ def lines_of(path: Path, left_out: Counter[str]) -> Generator[bytes, None, None]
 
 def json_objects(lines: Iterable[bytes], kind: type[T], left_out: Counter[str]) -> Iterator[T]:
     """Each line's object, as a `dict`, or as a `Struct`, which skips the fields that it lacks."""
-    decode = _decoder(kind).decode
+    decode = _decoder(cast("Any", kind)).decode
     for line in lines:
         try:
             yield decode(line)

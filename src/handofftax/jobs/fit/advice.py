@@ -75,7 +75,7 @@ def forecast(
 
 def _window(recording: AgentRuns, largest_load: float) -> int | None:
     runs = recording.runs
-    if len(logged := runs.window[runs.window > 0]):
+    if len(logged := runs.window[runs.window >= runs.load]):
         return round(float(np.median(logged)))
     if recording.agent == "claude-code":
         return _CLAUDE_WINDOWS[largest_load > _CLAUDE_WINDOWS[0]]

@@ -141,6 +141,8 @@ def _setting(advice: AgentAdvice) -> Iterator[Block]:
     if advice.setting and advice.choice.changes and advice.choice.policy.hands_off:
         yield Paragraph(f"For {title(advice)}, put this in {advice.setting.place}:")
         yield Verbatim(advice.setting.text.rstrip())
+    elif advice.setting and advice.choice.changes:
+        yield Paragraph(f"For {title(advice)}, take any threshold out of {advice.setting.place}.")
 
 
 def reachable(advice: AgentAdvice) -> list[Threshold]:
