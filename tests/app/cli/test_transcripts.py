@@ -104,7 +104,7 @@ def test_each_agent_and_model_has_its_own_advice(tmp_path):
         ("codex", "gpt-5.3-codex", 1),
     ]
     codex = advice.agents[-1]
-    assert codex.choice.policy.compact_at_tokens != advice.choice.policy.compact_at_tokens
+    assert codex.choice == advise(tmp_path / "c.jsonl").choice != advice.choice
     assert all(
         codex.setting.text.strip() in shown for shown in (str(advice), Path(advice.report).read_text())
     )
