@@ -3,7 +3,7 @@ import json
 import pytest
 
 from handofftax.core.errors import BadInput
-from handofftax.tasks.loading import TaskRecipe, load_task, locate
+from handofftax.tasks.loading import BUILT_IN, TaskRecipe, load_task, locate
 
 EPISODE = {
     "id": "e1",
@@ -14,7 +14,9 @@ EPISODE = {
 
 
 def load(source, **recipe):
-    return load_task(TaskRecipe(source=locate(source), **recipe), source)
+    return load_task(
+        TaskRecipe(source=locate(source), grader=None if source in BUILT_IN else "lenient", **recipe), source
+    )
 
 
 def written(folder, text, name="task.jsonl", encoding="utf-8"):
@@ -79,7 +81,7 @@ def test_records_without_targets_are_unlabelled(tmp_path):
         ('{"steps": [', "line 2"),
         ('{"steps": []}', 'line 2: "steps" must be a list'),
         ('{"system": "x"}', 'line 2: "steps" must be a list'),
-        ('{"steps": [{"input": "a"}, {"text": "b"}]}', 'line 2, step 2: "input" is missing.*text'),
+        ('{"steps": [{"input": "a"}, {"body": "b"}]}', 'line 2, step 2: "input" is missing.*body'),
         ('{"steps": ["a"]}', "line 2, step 1: a step must be an object"),
         ('{"steps": [{"input": "a", "output": "b"}]}', 'line 2, step 1: there is "output" but no'),
         ('{"system": 3, "steps": [{"input": "a"}]}', 'line 2: "system" must be text'),

@@ -175,6 +175,14 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     """Each parameter that the server refused, and what is done instead."""
 
 
+class Miss(Struct, frozen=True, gc=False):
+    """Enough of a step that failed to show it to the user."""
+
+    input: str
+    reply: str
+    target: str
+
+
 class GradedCall(Struct, frozen=True, kw_only=True, gc=False):
     """A step or a note as an agent met it, with its grades."""
 
@@ -196,6 +204,8 @@ class GradedCall(Struct, frozen=True, kw_only=True, gc=False):
     """Cut off by its output budget. Such a step fails; such a note, or an empty one, is not used."""
     answer: str
     checks: Checks
+    miss: Miss | None = None
+    """Where a check was not passed. It is not stored."""
 
 
 class Spent(Struct, frozen=True, kw_only=True):

@@ -47,12 +47,15 @@ if TYPE_CHECKING:
         "incomplete",  # Some episodes lack an outcome on an arm.
         "late_loss",  # A note loses something that is missed only much later.
         "left_out",  # Rows or files were left out.
+        "long_targets",  # The targets are long texts, which a reply will seldom equal.
         "many_arms",  # There are too many arms to compare.
         "model_changed",  # The model or the episodes changed during the study.
+        "no_verdict",  # The judge gave none on some replies, which are left unscored.
         "noisy_replay",  # Most replayed actions differ from the recording even with the full history.
         "proxy",  # Replay counts changed actions, and does not measure success.
         "unbilled",  # The least harmful way of handing off is one whose bill is not forecast.
         "rebuilt",  # A replay worked out tools, or stood in for a system prompt, that transcripts omit.
+        "nearly_all_wrong",  # Nearly all the first replies failed, so the grading may be at fault.
         "never_reached",  # No run handed off.
         "no_cache_counts",  # The traces do not say which tokens were cached.
         "no_cache_price",  # The prices given have no cache rate, so cached tokens cost the full rate.
@@ -82,6 +85,7 @@ if TYPE_CHECKING:
         "reused_cases",  # The trial ran cases that tuning had used.
         "runs_disagree",  # The runs that went to the end depart from the fit.
         "same_steps",  # The replay takes a run's steps to be the same after a handoff.
+        "samples_only",  # An Inspect task gave its samples, and not its solver or scorer.
         "scores_unused",  # A log's scores were not used as outcomes.
         "settled",  # A request parameter was changed or dropped to suit the server.
         "shared_failures",  # Samples fail together, so no vote reaches the goal.
@@ -103,6 +107,7 @@ if TYPE_CHECKING:
         "unpriced",  # Not every price is known, so costs are compared in tokens.
         "unproven_floor",  # The forecast takes samples to fail independently.
         "unreadable",  # Cells or verdicts could not be read.
+        "unused_columns",  # A task file has columns that the model is not shown.
         "unused_notes",  # Notes were cut off, and were not used.
         "vacuous",  # Some tests have no assertion, and so cannot fail.
         "whole_task",  # Each outcome is of a whole run, not of a step.

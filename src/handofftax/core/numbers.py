@@ -53,16 +53,22 @@ def try_number(text: str, decimal_mark: DecimalMark | None = None) -> float | No
     match = _SPELLED.fullmatch(plain(text).removesuffix(".")) if len(text) < 80 else None
     if not match:
         return None
-    digits = match["digits"]
-    mark = decimal_mark or _likely_mark(digits)
+    digits = ungrouped(match["digits"], decimal_mark or _likely_mark(match["digits"]))
+    if digits is None:
+        return None
+    power = int(match["exponent"] or 0) + _POWERS[match["suffix"]]
+    number = float(f"{match['sign']}{digits}e{power}")
+    return number if math.isfinite(number) else None
+
+
+def ungrouped(digits: str, mark: DecimalMark) -> str | None:
+    """As Python reads it: `1.234,5` gives `1234.50`. None if the digits make no sense under this mark."""
     whole, _, fraction = digits.partition(mark)
     if not (whole.isdigit() or _GROUPED.fullmatch(whole) or (fraction and not whole)):
         return None
     if fraction and not fraction.isdigit():
         return None
-    power = int(match["exponent"] or 0) + _POWERS[match["suffix"]]
-    number = float(f"{match['sign']}{''.join(filter(str.isdigit, whole))}.{fraction}0e{power}")
-    return number if math.isfinite(number) else None
+    return f"{''.join(filter(str.isdigit, whole))}.{fraction}0"
 
 
 def _likely_mark(digits: str) -> DecimalMark:

@@ -1,11 +1,13 @@
 """A study's named configurations. Calls made under different settings are never pooled."""
 
+import itertools
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from handofftax.core.calls import ModelInfo, ModelSettings
+from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
 from handofftax.core.estimates import Objective, as_json
 from handofftax.core.policy import Policy
@@ -55,6 +57,8 @@ class Configuration(Struct, frozen=True, kw_only=True):
     aim: Aim | None = None
     info: ModelInfo | None = None
     episode_checks: tuple[str, ...] = ()
+    warnings: tuple[Caveat, ...] = ()
+    """About how the task's file was read."""
 
     def require_step_check(self, check: str | None) -> None:
         if check in self.episode_checks:
@@ -109,6 +113,14 @@ def register(study: Study, wanted: Configuration) -> Configuration:
         wanted = msgspec.structs.replace(wanted, **kept)
     study.put(_KIND, wanted.name, wanted)
     return wanted
+
+
+def set_aside(study: Study, stored: Configuration) -> None:
+    """Free its name for other settings. Its calls are kept, under `NAME.stopped-N`."""
+    taken = stored_configurations(study)
+    name = next(new for n in itertools.count(1) if (new := f"{stored.name}.stopped-{n}") not in taken)
+    study.rename(stored.name, name)
+    study.put(_KIND, name, msgspec.structs.replace(stored, name=name))
 
 
 def _pooled(configuration: Configuration) -> dict[str, object]:

@@ -8,13 +8,15 @@ from handofftax.inference.observations import Observations
 from handofftax.jobs.configuration import Configuration
 from handofftax.jobs.study import CALIBRATION, Study
 from handofftax.models.api import FLAGS, in_words
+from handofftax.tasks.grader import JUDGE
 
 _NOTABLE_SHARE = 0.02
 
 
 def call_notices(study: Study, configuration: Configuration, job: str = CALIBRATION) -> list[Caveat]:
     settled = configuration.info.settled if configuration.info else {}
-    notices = [
+    notices = [*configuration.warnings]
+    notices += [
         Caveat("settled", f"The parameter {name} was {in_words(name, how)}.") for name, how in settled.items()
     ]
     oddities = study.oddities(configuration.name, job)
@@ -27,6 +29,11 @@ def call_notices(study: Study, configuration: Configuration, job: str = CALIBRAT
         notices.append(
             Caveat("refused", f"{refused:,} calls were refused or filtered. Such a step counts as failed.")
         )
+    if (configuration.recipe.grader or "").startswith(JUDGE) and (
+        unjudged := study.without_verdict(configuration.name, job)
+    ):
+        message = f"The judge gave no verdict on {unjudged:,} replies. They count as neither right nor wrong."
+        notices.append(Caveat("no_verdict", message))
     if configuration.prices and study.spent(configuration.name, job).cached_tokens:
         notices += configuration.prices.cache_caveats
     if faults := study.faults(configuration.name, job):

@@ -56,7 +56,11 @@ def summarise(session: Session, assignments: Sequence[Assignment]) -> RunResult:
         policy=assignments[0].policy,
         spent=session.ceiling.spent,
         study=str(session.study.folder),
-        warnings=(*warnings, *call_notices(session.study, session.configuration, session.job)),
+        warnings=(
+            *warnings,
+            *session.look.warnings,
+            *call_notices(session.study, session.configuration, session.job),
+        ),
     )
 
 

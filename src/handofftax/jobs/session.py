@@ -24,6 +24,7 @@ from handofftax.core.progress import SILENT, Progress
 from handofftax.jobs.budget import Budget, Ceiling, Overbilling
 from handofftax.jobs.configuration import Configuration, register
 from handofftax.jobs.dry_run import expected_outlay, guess_sizes
+from handofftax.jobs.look import Look, make_way
 from handofftax.jobs.memo import Memo
 from handofftax.jobs.runner import Executor, Run, in_sequence
 from handofftax.jobs.study import OVERBILLING, Study
@@ -53,6 +54,8 @@ class Setup:
     check: str | None = None
     progress: Progress = SILENT
     ray: str | None = None
+    look: bool = False
+    """Whether to stop if the first replies nearly all fail."""
 
     @property
     def is_remote(self) -> bool:
@@ -62,7 +65,8 @@ class Setup:
     def require_ready(self, budget: Budget, other_models: Iterable[str | None] = ()) -> None:
         """Refuse what is sure to fail, before anything is written or sent."""
         settings = self.configuration.settings.model
-        for name in (settings.name, *filter(None, other_models)):
+        judge = self.task.grader.judge if self.task.grader else None
+        for name in (settings.name, *filter(None, (*other_models, judge))):
             if name.startswith("sim/") != self.configuration.simulated:
                 raise BadInput(f"{name} and {settings.name} cannot share a study: only one is simulated.")
             if name.startswith("sim/"):
@@ -101,6 +105,7 @@ class Session:
     ceiling: Ceiling
     grades: GradeLog
     executor: Executor
+    look: Look
     cluster: Cluster | None = None
     steps_expected: int | None = None
     """Where a job knows its size, progress is by steps; otherwise it is by budget."""
@@ -185,6 +190,7 @@ class Session:
             graded.append(call)
             if len(graded) == _GRADES_PER_WRITE:
                 write()
+            self.look.see(call)
             self.advance(call.kind == "step")
 
         execute = partial(self.cluster.run, self.executor) if self.cluster else self.executor
@@ -207,7 +213,9 @@ class Session:
 @asynccontextmanager
 async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> AsyncIterator[Session]:
     """`job` names a calibration, trial or run. Each has its own calls, and its own budget."""
+    make_way(study, setup.configuration)
     configuration = register(study, setup.configuration)
+    look = Look(study, configuration.name, setup.check, wanted=setup.look, independent=setup.task.independent)
     settings = configuration.settings
     calls = study.calls(configuration.name, job)
 
@@ -238,6 +246,7 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
         over = msgspec.convert(study.get(*document) or {}, Overbilling)
         spent = study.spent(configuration.name, job)
         ceiling = Ceiling(model, budget, spent, setup.prices_of, over, partial(study.put, *document))
+        stack.enter_context(look.stopping())
         try:
             call_settings = CallSettings(
                 max_output_tokens=settings.max_output_tokens,
@@ -254,9 +263,14 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
                 configuration=configuration,
                 job=job,
                 model=Memo(
-                    ceiling, calls, commit=study.commit, cost=ceiling.cost, free=configuration.simulated
+                    look.before(ceiling),
+                    calls,
+                    commit=study.commit,
+                    cost=ceiling.cost,
+                    free=configuration.simulated,
                 ),
                 info=info,
+                look=look,
                 ceiling=ceiling,
                 cluster=cluster,
                 grades=study.grades(configuration.name, job),

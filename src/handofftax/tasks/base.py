@@ -5,9 +5,12 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from handofftax.core.calls import Checks
+from handofftax.core.caveats import Caveat
 from handofftax.core.errors import require
 from handofftax.core.estimates import Objective
 from handofftax.core.messages import Message, Tool, ToolCall
+from handofftax.data.files import Rows
+from handofftax.tasks.grader import Grader
 from handofftax.tasks.tools import as_call, as_tools
 
 
@@ -36,6 +39,10 @@ class Step:
     """The independent branch that this step belongs to. A later step with none merges their last replies."""
     samples: tuple[str, str] | None = None
     """A right and a wrong reply, for the simulator. By default they are made from `target`."""
+    options: tuple[str, ...] = ()
+    """Of a multiple-choice question, whose target is then a letter. A reply may name one in full."""
+    grader: Grader | None = field(default=None, repr=False)
+    """Set when the task is loaded, from `--grader`."""
 
     def __post_init__(self) -> None:
         _check_fields(self, texts=("input", "prefix"), optional=("state",), calls=("grade", "answer"))
@@ -129,6 +136,14 @@ class Task:
     labelled: bool = True
     independent: bool = False
     """No step needs an earlier one, as in a file of flat records."""
+    grader: Grader | None = None
+    """None where the task grades itself, or is compared as before there were graders."""
+    rows: Rows | None = None
+    """The flat records as they were given."""
+    reading: tuple[str, ...] = ()
+    """How the records were read, in sentences."""
+    warnings: tuple[Caveat, ...] = ()
+    """What was left unused or had to be assumed in that."""
 
     @property
     def max_depth(self) -> int | None:

@@ -1,10 +1,10 @@
-"""A user's task file: one episode a line, or flat records that need nothing from each other."""
+"""Rows from a file or from memory: one episode each, or flat records that need nothing of each other."""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from hashlib import blake2b
-from itertools import chain
 from pathlib import Path
 from random import Random
 from statistics import median_high
@@ -12,150 +12,187 @@ from typing import Any
 
 from handofftax.core.errors import BadInput
 from handofftax.data import files
+from handofftax.tasks import choices, columns
 from handofftax.tasks.base import Episode, Step, Task
-from handofftax.tasks.grading import as_text
+from handofftax.tasks.grader import Grader
+from handofftax.tasks.records import Placed, RecordReader, at, checked_settings
 from handofftax.tasks.tools import as_tools
 
 RECORDS_PER_EPISODE = 20
 _FEWEST_EPISODES = 10
-_OTHER_NAMES = {
-    "input": ("question", "prompt", "problem", "query"),
-    "target": ("answer", "expected", "expected_output", "label", "ideal", "gold"),
-}
-# A model's earlier reply, or a list of acceptable answers, would be graded against as if it were the truth.
-_DOUBTFUL_TARGETS = ("output", "targets")
-_COLUMNS = ("id", "system", *_OTHER_NAMES, *chain.from_iterable(_OTHER_NAMES.values()))
 
 
-def task_from_file(path: Path, *, system: str | None = None, depth: int | None = None, seed: int = 0) -> Task:
-    rows = files.read_records(path, _COLUMNS)
+@dataclass(frozen=True, kw_only=True)
+class RowsRecipe:
+    """How rows are to become a task."""
+
+    grader: Grader | None
+    system: str | None = None
+    prompt: str | None = None
+    depth: int | None = None
+    batch: int = 1
+    """With no `depth`, an episode of flat records is a whole number of batches."""
+    seed: int = 0
+    options: Mapping[str, object] = field(default_factory=dict)
+
+    @cached_property
+    def reader(self) -> RecordReader:
+        template = None if self.prompt is None else columns.Template(self.prompt)
+        stated = tuple(checked_settings(self.options).items())
+        return RecordReader(grader=self.grader, system=self.system, template=template, stated=stated)
+
+
+def task_from_file(path: Path, recipe: RowsRecipe) -> Task:
+    if recipe.grader is None:
+        return task_from_rows(files.read_rows(path, columns.USUAL_COLUMNS), path.stem, recipe)
+    stated, template = dict(recipe.reader.stated), recipe.reader.template
+    wanted = template.columns if template else set()
+    known = {
+        *columns.USUAL_COLUMNS,
+        *wanted,
+        "text",
+        "ctx",
+        "sentence",
+        files.field_name(stated.get("target", "id")),
+    }
+    unpack = partial(columns.rows_within, name=str(path), wanted=wanted, key=stated.get("records"))
+    return task_from_rows(files.read_rows(path, known, unpack, choices.unnamed_columns), path.stem, recipe)
+
+
+def task_from_rows(rows: files.Rows, name: str, recipe: RowsRecipe) -> Task:
     if not rows:
-        raise BadInput(f"{path} has no episodes or records.")
-    if any("steps" in row for _, row in rows):
-        return _episodes(path, [_episode(row, system, f"{path}, line {line}") for line, row in rows])
-    steps = [_step(row, f"{path}, line {line}") for line, row in rows]
-    if any(step.call for step in steps):
-        raise BadInput(
-            f'{path}: a "call" needs an episode with its tools, as {{"tools": [...], "steps": [...]}}.'
-        )
-    stated = {str(row["system"]) for _, row in rows if row.get("system")}
-    if system is None and len(stated) > 1:
-        raise BadInput(f"{path}: the records have different system prompts. Give one for all with --system.")
-    return _records(path, steps, system or "".join(stated), depth, seed)
-
-
-def _episodes(path: Path, episodes: list[tuple[Episode, list[Step]]]) -> Task:
-    lengths = tuple(len(steps) for _, steps in episodes)
-    return Task(
-        name=path.stem,
-        episode=lambda index, _: episodes[index % len(episodes)][0],
-        depth=median_high(lengths),
-        settings={"content": _digest([(e.system, e.note, _contents(steps)) for e, steps in episodes])},
-        size=len(episodes),
-        lengths=lengths,
-        labelled=any(step.target is not None or step.call for _, steps in episodes for step in steps),
+        raise BadInput(f"{rows.name} has no episodes or records.")
+    is_flat = "steps" not in rows.header
+    header = rows.header if is_flat else {key: key for _, step in _steps(rows) for key in step}
+    reader = recipe.reader
+    if reader.template:
+        reader.template.require(header, rows.name)
+    if (target := dict(reader.stated).get("target", "none")) != "none" and files.field_name(
+        target
+    ) not in header:
+        raise BadInput(f"{rows.name} has no column {target!r}. It has: {', '.join(header.values())}.")
+    records = partial(_flat if is_flat else _steps, rows)
+    reader, sentences, warnings = reader.surveyed(records, header, rows.separator, flat=is_flat)
+    task = _records(rows, name, reader, recipe) if is_flat else _episodes(rows, name, reader)
+    return replace(
+        task,
+        grader=reader.grader,
+        reading=tuple(sentences),
+        warnings=tuple(warnings),
+        checks=() if reader.grader and reader.grader.function else task.checks,
     )
 
 
-def _records(path: Path, steps: list[Step], system: str, depth: int | None, seed: int) -> Task:
-    per_episode = min(len(steps), depth or min(RECORDS_PER_EPISODE, max(5, len(steps) // _FEWEST_EPISODES)))
-    groups = [steps[start : start + per_episode] for start in range(0, len(steps), per_episode)]
-
-    def episode(index: int, _: int) -> Episode:
-        lap, number = divmod(index, len(groups))
-        group = groups[number]
-        # Reordered when it comes round again, or a hard record would pass for a hard position.
-        return Episode(system, Random(f"{seed}/{index}").sample(group, len(group)) if lap else group)
-
-    return Task(
-        name=path.stem,
-        episode=episode,
-        depth=per_episode,
-        settings={"content": _digest([system, _contents(steps)]), "records_per_episode": per_episode},
-        size=len(groups),
-        lengths=tuple(map(len, groups)),
-        objective="step-accuracy",
-        note_tokens=(0,),
-        labelled=any(step.target is not None for step in steps),
-        independent=True,
-    )
+def _flat(rows: files.Rows) -> Iterator[Placed]:
+    return ((rows.place(line), row) for line, row in rows)
 
 
-def _episode(row: dict[str, Any], system: str | None, where: str) -> tuple[Episode, list[Step]]:
+def _steps(rows: files.Rows) -> Iterator[Placed]:
+    return (step for where, row in _flat(rows) for step in _steps_of(row, where))
+
+
+def _steps_of(row: dict[str, Any], where: str) -> Iterator[Placed]:
     given = row.get("steps")
     if not isinstance(given, list) or not given:
         raise BadInput(f'{where}: "steps" must be a list of one or more {{"input": ..., "target": ...}}.')
+    for number, step in enumerate(given, 1):
+        if not isinstance(step, dict):
+            raise BadInput(
+                f'{where}, step {number}: a step must be an object, like {{"input": ..., "target": ...}}.'
+            )
+        yield f"{where}, step {number}", {files.field_name(key): value for key, value in step.items()}
+
+
+def _is_graded(step: Step) -> bool:
+    return step.target is not None or bool(step.call or step.grade)
+
+
+def _episodes(rows: files.Rows, name: str, reader: RecordReader) -> Task:
+    episodes = [_episode(row, reader, where) for where, row in _flat(rows)]
+    lengths = tuple(len(steps) for _, steps in episodes)
+    # Targets are left out: a corrected label regrades the stored replies, and buys nothing.
+    content = [(episode.system, episode.note, [step.input for step in steps]) for episode, steps in episodes]
+    return Task(
+        name=name,
+        episode=lambda index, _: episodes[index % len(episodes)][0],
+        depth=median_high(lengths),
+        settings={"content": blake2b(json.dumps(content).encode(), digest_size=8).hexdigest()},
+        size=len(episodes),
+        lengths=lengths,
+        labelled=any(_is_graded(step) for _, steps in episodes for step in steps),
+    )
+
+
+def _episode(row: dict[str, Any], reader: RecordReader, where: str) -> tuple[Episode, Sequence[Step]]:
     for key in ("system", "note"):
         if not isinstance(row.get(key), str | None):
             raise BadInput(f'{where}: "{key}" must be text.')
-    steps: list[Step] = []
-    for number, step in enumerate(given, 1):
-        steps.append(_step(step, f"{where}, step {number}", after_call=bool(steps and steps[-1].call)))
-    with _at(where):
+    system = row.get("system") or reader.system or ""
+    reader, steps = replace(reader, system=system), list[Step]()
+    for place, given in _steps_of(row, where):
+        with at(place):
+            steps.append(reader.step(given, after_call=bool(steps and steps[-1].call)))
+    with at(where):
         tools = as_tools(row.get("tools") or ())
     if unknown := {step.call["name"] for step in steps if step.call} - {tool.name for tool in tools}:
         raise BadInput(f'{where}: a step calls {min(unknown)!r}, which is not among the episode\'s "tools".')
     name = None if row.get("id") in (None, "") else str(row["id"])
-    return Episode(
-        row.get("system") or system or "", steps, id=name, tools=tools, note=row.get("note") or None
-    ), steps
+    return Episode(system, steps, id=name, tools=tools, note=row.get("note") or None), steps
 
 
-def _step(given: object, where: str, *, after_call: bool = False) -> Step:
-    """A step `after_call` may have no input: it answers the tool's result."""
-    if not isinstance(given, dict):
-        raise BadInput(f'{where}: a step must be an object, like {{"input": ..., "target": ...}}.')
-    fields = {files.field_name(key): value for key, value in given.items()}
-    input_name, target_name = _name_of("input", fields, where), _name_of("target", fields, where)
-    if input_name not in fields and "messages" in fields:
-        raise BadInput(
-            f'{where}: "messages" is a transcript, and does not say which replies are right. Give each '
-            'episode as {"steps": [{"input": ..., "target": ...}]}.'
-        )
-    text = fields.get(input_name)
-    if after_call and not text:
-        text = ""
-    elif text is None or not str(text).strip():
-        found = f" It has: {', '.join(fields)}." if fields and input_name not in fields else ""
-        raise BadInput(f'{where}: "{input_name}" is missing or empty.{found}')
-    if isinstance(text, dict | list):
-        raise BadInput(f'{where}: "{input_name}" must be text.')
-    if target_name not in fields and (doubtful := [name for name in _DOUBTFUL_TARGETS if name in fields]):
-        raise BadInput(
-            f'{where}: there is "{doubtful[0]}" but no "target". If it is the right answer, rename it.'
-        )
-    target = fields.get(target_name)
-    state, branch = (
-        None if fields.get(key) in (None, "") else as_text(fields[key]) for key in ("state", "branch")
+def _records(rows: files.Rows, name: str, reader: RecordReader, recipe: RowsRecipe) -> Task:
+    """Steps are made when their episode is, so that memory does not grow with the file."""
+    system, labelled = reader.system or _system_of(rows, reader), False
+    # As of the JSON `[system, inputs]`, with no targets, for the reason that episodes have none.
+    digest = blake2b(f"[{json.dumps(system)}, [".encode(), digest_size=8)
+    for number, (where, row) in enumerate(_flat(rows)):
+        with at(where):
+            step = reader.step(row)
+        if step.call:
+            wanted = '{"tools": [...], "steps": [...]}'
+            raise BadInput(f'{rows.name}: a "call" needs an episode with its tools, as {wanted}.')
+        digest.update(f"{', ' * bool(number)}{json.dumps(step.input)}".encode())
+        labelled = labelled or _is_graded(step)
+    digest.update(b"]]")
+    usual = min(RECORDS_PER_EPISODE, max(5, len(rows) // _FEWEST_EPISODES))
+    per_episode = min(len(rows), recipe.depth or recipe.batch * max(1, usual // recipe.batch))
+    full, rest = divmod(len(rows), per_episode)
+    lengths = (per_episode,) * full + (rest,) * bool(rest)
+
+    def episode(index: int, _: int) -> Episode:
+        lap, number = divmod(index, len(lengths))
+        group = [
+            reader.step(row) for _, row in rows.between(number * per_episode, (number + 1) * per_episode)
+        ]
+        # Reordered when it comes round again, or a hard record would pass for a hard position.
+        return Episode(system, Random(f"{recipe.seed}/{index}").sample(group, len(group)) if lap else group)
+
+    return Task(
+        name=name,
+        episode=episode,
+        depth=per_episode,
+        settings={"content": digest.hexdigest(), "records_per_episode": per_episode},
+        size=len(lengths),
+        lengths=lengths,
+        objective="step-accuracy",
+        note_tokens=(0,),
+        labelled=labelled,
+        independent=True,
+        rows=rows,
     )
-    is_blank = isinstance(target, str) and not target.strip()
-    tool: dict[str, Any] = {"call": fields.get("call") or None}
-    if fields.get("result") is not None:
-        tool["result"] = as_text(fields["result"])
-    with _at(where):
-        return Step(str(text), None if is_blank else target, state=state, branch=branch, **tool)
 
 
-@contextmanager
-def _at(where: str) -> Iterator[None]:
-    try:
-        yield
-    except BadInput as error:
-        raise BadInput(f"{where}: {error.message}") from None
-
-
-def _name_of(field: str, fields: dict[str, Any], where: str) -> str:
-    """The field's own name, unless only one of its other names is there."""
-    found = [] if field in fields else [name for name in _OTHER_NAMES[field] if name in fields]
-    if len(found) > 1:
-        raise BadInput(f'{where}: "{found[0]}" or "{found[1]}" could be the {field}. Rename one "{field}".')
-    return found[0] if found else field
-
-
-def _contents(steps: Sequence[Step]) -> list[str]:
-    """Targets are left out: a corrected label regrades the stored replies, and buys nothing."""
-    return [step.input for step in steps]
-
-
-def _digest(content: object) -> str:
-    return blake2b(json.dumps(content).encode(), digest_size=8).hexdigest()
+def _system_of(rows: files.Rows, reader: RecordReader) -> str:
+    if reader.system is not None or not (
+        "system" in rows.header or any(list in kinds for kinds in rows.kinds.values())
+    ):
+        return ""
+    stated = set()
+    for where, row in _flat(rows):
+        with at(where):
+            stated |= {reader.parts(row).system} - {""}
+        if len(stated) > 1:
+            raise BadInput(
+                f"{rows.name}: the records have different system prompts. Give one for all with --system."
+            )
+    return "".join(stated)

@@ -13,6 +13,8 @@ from typing import Any
 
 from handofftax.core.errors import BadInput, HandoffTaxError
 from handofftax.tasks.base import Episode, Step, Task
+from handofftax.tasks.grader import Grader
+from handofftax.tasks.grading.own import graded_by
 
 PythonTask = Callable[..., Episode] | Sequence[Episode]
 
@@ -21,7 +23,7 @@ _PACKAGE = Path(__file__).parents[1]
 
 
 @contextmanager
-def _blamed_on(name: str) -> Iterator[None]:
+def blamed_on(name: str, what: str = "task") -> Iterator[None]:
     """An error in the user's code is theirs to mend: say where it is."""
     try:
         yield
@@ -31,10 +33,10 @@ def _blamed_on(name: str) -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [f for f in frames if _PACKAGE not in Path(f.filename).parents and f.filename[0] != "<"]
         where = f" at {Path(theirs[-1].filename).name}, line {theirs[-1].lineno}" if theirs else ""
-        raise BadInput(f"The task {name} raised {type(error).__name__}{where}: {error}", "task") from error
+        raise BadInput(f"The {what} {name} raised {type(error).__name__}{where}: {error}", "task") from error
 
 
-def import_task(path: Path, name: str) -> Any:
+def import_name(path: Path, name: str, what: str = "task") -> Any:
     spec = importlib.util.spec_from_file_location(f"handofftax_task_{path.stem}", path)
     if spec is None or spec.loader is None or not path.is_file():
         raise BadInput(f"There is no file {path}.")
@@ -42,7 +44,7 @@ def import_task(path: Path, name: str) -> Any:
     # As when the file is run as a script, it may import its neighbours.
     if (folder := str(path.resolve().parent)) not in sys.path:
         sys.path.append(folder)
-    with _blamed_on(path.name):
+    with blamed_on(path.name, what):
         spec.loader.exec_module(module)
     if not hasattr(module, name):
         raise BadInput(f"{path} defines no {name!r}.")
@@ -50,13 +52,19 @@ def import_task(path: Path, name: str) -> Any:
 
 
 def task_from_python(
-    source: PythonTask, name: str, *, depth: int | None, seed: int, options: Mapping[str, object]
+    source: PythonTask,
+    name: str,
+    *,
+    depth: int | None,
+    seed: int,
+    options: Mapping[str, object],
+    grader: Grader | None,
 ) -> Task:
     if isinstance(source, Sequence):
-        return _from_list(source, name)
+        return _from_list(source, name, grader)
     if not callable(source):
         raise BadInput(
-            f"{name} must be a function that takes a seed and returns an Episode, or a list of them."
+            f"{name} must be a function that takes a seed and returns an Episode, a list of them, or rows."
         )
 
     arguments = dict(options)
@@ -67,7 +75,7 @@ def task_from_python(
         arguments["depth"] = depth
 
     def build(index: int) -> Episode:
-        with _blamed_on(name):
+        with blamed_on(name):
             made = source(seed * _SEED_STRIDE + index, **arguments)
         return _checked(made, name)
 
@@ -77,27 +85,29 @@ def task_from_python(
         raise BadInput(f"Say how many steps {name} has with --depth: it cannot be told without running it.")
     return Task(
         name=name,
-        episode=lambda index, _: _guarded(build(index), name),
+        episode=lambda index, _: _guarded(build(index), name, grader),
         depth=own_depth,
         settings={"seed": seed, **arguments},
         lengths=(own_depth,) if isinstance(steps, Sized) or "depth" in arguments else None,
         checks=(),
+        grader=grader,
     )
 
 
-def _from_list(given: Sequence[Episode], name: str) -> Task:
+def _from_list(given: Sequence[Episode], name: str, grader: Grader | None) -> Task:
     episodes = [_checked(episode, name) for episode in given]
     lengths = tuple(len(episode.steps) for episode in episodes if isinstance(episode.steps, Sized))
     if not episodes or len(lengths) < len(episodes):
         raise BadInput(f"{name} must hold episodes whose steps are lists. For generators, use a function.")
     return Task(
         name=name,
-        episode=lambda index, _: _guarded(episodes[index % len(episodes)], name),
+        episode=lambda index, _: _guarded(episodes[index % len(episodes)], name, grader),
         depth=median_high(lengths),
         settings={"episodes": len(episodes)},
         size=len(episodes),
         lengths=lengths,
         checks=(),
+        grader=grader,
     )
 
 
@@ -107,13 +117,13 @@ def _checked(episode: object, name: str) -> Episode:
     return episode
 
 
-def _guarded(episode: Episode, name: str) -> Episode:
+def _guarded(episode: Episode, name: str, grader: Grader | None) -> Episode:
     def guard(function: Callable[[str], Any] | None) -> Any:
-        return function and _blamed_on(name)(function)
+        return function and blamed_on(name)(function)
 
     def steps() -> Generator[Step, str, None]:
         reply: Any = None
-        with _blamed_on(name):
+        with blamed_on(name):
             theirs = iter(episode.steps)
             draw = theirs.send if isinstance(theirs, Generator) else lambda _: next(theirs)
             while True:
@@ -124,9 +134,9 @@ def _guarded(episode: Episode, name: str) -> Episode:
                 if not isinstance(step, Step):
                     raise BadInput(f"{name} gave {step!r:.60} where a handofftax.Step with text belongs.")
                 if callable(step.result):
-                    step = replace(step, result=_blamed_on(name)(step.result))
+                    step = replace(step, result=blamed_on(name)(step.result))
                 if step.grade or step.answer:
                     step = replace(step, grade=guard(step.grade), answer=guard(step.answer))
-                reply = yield step
+                reply = yield step if grader is None else graded_by(grader, step, {})
 
     return replace(episode, steps=steps())

@@ -2,21 +2,35 @@
 
 import importlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, cast
 
 from msgspec import Struct, ValidationError, convert
 
 from handofftax.core.errors import BadInput
+from handofftax.data import files
 from handofftax.tasks.base import Task
-from handofftax.tasks.from_file import task_from_file
-from handofftax.tasks.from_python import PythonTask, import_task, task_from_python
+from handofftax.tasks.from_file import RowsRecipe, task_from_file, task_from_rows
+from handofftax.tasks.from_inspect import ONLY_SAMPLES, is_inspects, rows_of_samples
+from handofftax.tasks.from_python import PythonTask, blamed_on, import_name, task_from_python
+from handofftax.tasks.grader import COMPARISONS, JUDGE, Grader
+from handofftax.tasks.grading.own import own_grader
+from handofftax.tasks.records import SETTINGS
 
 BUILT_IN = ("ledger", "rooms", "orders", "arithmetic", "hanoi", "branches")
 """Each is a function of that name, in a module of that name, that takes its options as keywords."""
 
-TaskSource = str | Path | PythonTask
+
+class DataFrame(Protocol):
+    """Of pandas, polars, Arrow or Hugging Face."""
+
+    def __len__(self) -> int: ...
+
+
+TaskSource = str | Path | PythonTask | Sequence[Mapping[str, Any]] | DataFrame
+GraderSource = str | Callable[..., Any]
 
 
 class TaskRecipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -28,6 +42,12 @@ class TaskRecipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
     depth: int | None = None
     system: str | None = None
     options: dict[str, Any] = {}
+    prompt: str | None = None
+    grader: str | None = None
+    """None for a built-in task, and in a study of the first release, whose files are read as it read them."""
+    batch: int = 1
+    fields: tuple[str, ...] = ()
+    """Those that the targets were found to have, for a run of the same work that has no targets."""
 
 
 def locate(source: TaskSource) -> str:
@@ -46,26 +66,90 @@ def locate(source: TaskSource) -> str:
     return f"{file.resolve()}:{name}" if name else str(file.resolve())
 
 
-def load_task(recipe: TaskRecipe, given: TaskSource | None = None) -> Task:
-    """`given` is the object itself, for a recipe that has no source."""
+def locate_grader(grader: GraderSource) -> str:
+    """What a recipe keeps of `grader`."""
+    if callable(grader):
+        return f"{getattr(grader, '__name__', 'grade')}()"
+    if grader.lower() in COMPARISONS:
+        return grader.lower()
+    if grader.startswith(JUDGE) and "/" in grader:
+        return grader
+    file, name = _split(grader)
+    if not name:
+        raise BadInput(
+            f"--grader takes {', '.join(COMPARISONS)}, judge:PROVIDER/MODEL or file.py:name, not {grader!r}."
+        )
+    return f"{file.resolve()}:{name}"
+
+
+def task_name(recipe: TaskRecipe, given: TaskSource | None = None) -> str:
+    """Known before the task is loaded, since its study says how to load it."""
     file, name = _split(recipe.source)
-    is_file = bool(recipe.source) and recipe.source not in BUILT_IN and not name
-    if recipe.system is not None and not is_file:
-        raise BadInput("--system is for task files. This task brings its own instructions.")
+    if recipe.source:
+        return name or file.stem
+    is_records = files.is_rows(given) or is_inspects(given)
+    return str(getattr(given, "__name__", "records" if is_records else "episodes"))
+
+
+def load_task(recipe: TaskRecipe, given: TaskSource | None = None, function: object = None) -> Task:
+    """`given` and the grader's `function` are the objects themselves, where the recipe has no file."""
+    file, in_module = _split(recipe.source)
+    name = task_name(recipe, given)
     if recipe.source in BUILT_IN:
+        _refuse_for_records(recipe)
+        if recipe.grader is not None:
+            raise BadInput(f"--grader is for your own tasks: {name} grades itself.")
         return _built_in(recipe.source, recipe.seed, recipe.options)
-    if is_file:
-        if recipe.options:
-            raise BadInput(f"A task file has no options, so {', '.join(recipe.options)} cannot be set.")
-        shown = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
-        return task_from_file(shown, system=recipe.system, depth=recipe.depth, seed=recipe.seed)
-    if name:
-        source = import_task(file, name)
-    elif given is None or isinstance(given, str | Path):
+    rows = RowsRecipe(
+        grader=None
+        if recipe.grader is None
+        else replace(_grader(recipe.grader, function), fields=recipe.fields),
+        **{key: getattr(recipe, key) for key in ("system", "prompt", "depth", "batch", "seed", "options")},
+    )
+    if recipe.source and not in_module:
+        return task_from_file(file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file, rows)
+    if not in_module and (given is None or isinstance(given, str | Path)):
         raise BadInput("This study's task was passed from Python. Pass it again, as `task=`.")
-    else:
-        source, name = given, getattr(given, "__name__", "episodes")
-    return task_from_python(source, name, depth=recipe.depth, seed=recipe.seed, options=recipe.options)
+    source: Any = import_name(file, name) if in_module else given
+    if is_inspects(source):
+        return _from_inspect(source, name, rows)
+    if files.is_rows(source):
+        return task_from_rows(files.rows_from(source, name), name, rows)
+    _refuse_for_records(recipe)
+    return task_from_python(
+        source, name, depth=recipe.depth, seed=recipe.seed, options=recipe.options, grader=rows.grader
+    )
+
+
+def _refuse_for_records(recipe: TaskRecipe) -> None:
+    for flag, value in (("--system", recipe.system), ("--prompt", recipe.prompt)):
+        if value is not None:
+            raise BadInput(f"{flag} is for task files. This task brings its own instructions.")
+
+
+def _grader(name: str, own: object) -> Grader:
+    if name in COMPARISONS or name.startswith(JUDGE):
+        return Grader(name=name)
+    file, function = _split(name)
+    if not function and not callable(own):
+        raise BadInput(f"This study's grader, {name}, was passed from Python. Pass it again, as `grader=`.")
+    shown = f"{file.name}:{function}" if function else name
+    made = own_grader(shown, import_name(file, function, "grader") if function else cast("Any", own))
+    return replace(made, function=made.function and blamed_on(shown, "grader")(made.function))
+
+
+def _from_inspect(source: Any, name: str, recipe: RowsRecipe) -> Task:
+    """What `--set` gives is for a `@task` function, unless it says how to read records."""
+    options = {key: value for key, value in recipe.options.items() if key in SETTINGS or not callable(source)}
+    with blamed_on(name):
+        made = (
+            source(**{k: v for k, v in recipe.options.items() if k not in options})
+            if callable(source)
+            else source
+        )
+    rows = files.rows_from(rows_of_samples(made, name), name)
+    task = task_from_rows(rows, name, replace(recipe, options={"lists": "any"} | options))
+    return replace(task, warnings=(*[ONLY_SAMPLES] * hasattr(made, "dataset"), *task.warnings))
 
 
 def _split(source: str) -> tuple[Path, str]:

@@ -146,4 +146,6 @@ def _command(setup: Setup, options: MeasureOptions) -> str:
     source = setup.configuration.recipe.source or setup.task.name
     task = os.path.relpath(source) if Path(source).is_absolute() else source
     stored = options.changed(**dict.fromkeys(_NEVER_STORED)).changed(base_url=setup.configuration.base_urls)
+    if callable(options.grader):
+        stored = stored.changed(grader=setup.configuration.recipe.grader)
     return shlex.join(["handofftax", "measure", task, *stored.words()])

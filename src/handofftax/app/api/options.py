@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from handofftax.integrations.policies import PolicySource
     from handofftax.jobs.budget import Budget
     from handofftax.jobs.tune.agents import AgentSource
-    from handofftax.tasks.loading import TaskSource
+    from handofftax.tasks.loading import GraderSource, TaskSource
 
     FilePath = str | os.PathLike[str]
     PlanSource = FilePath | Mapping[str, Any] | Profile
@@ -43,15 +43,19 @@ _FILE: Any = str | os.PathLike
 _TASK = "A built-in name (ledger, rooms, ...), a task file, or file.py:name."
 _POINTS = "of points from 0 to 100", lambda points: 0 <= points <= 100
 _file_or_list = kinds.a(_FILE | Iterable, "a file or a list")
+_grader = kinds.a(str | Callable, "a grader's name, or a function")
 _policy = kinds.a(Policy | Mapping | _FILE | None, "a Policy, a dict, JSON text or a file")
 
 
 def _task(name: str, value: Any) -> Any:
+    from handofftax.data.files import is_rows
     from handofftax.tasks.base import Episode
+    from handofftax.tasks.from_inspect import is_inspects
 
     episodes = isinstance(value, Sequence) and value and all(isinstance(each, Episode) for each in value)
-    wanted = "a built-in name, a file, a function that makes an Episode, or a list of Episodes"
-    require(bool(episodes) or callable(value) or isinstance(value, _FILE), name, wanted, value)
+    wanted = "a built-in name, a file, a list of dicts, a data frame, or Episodes (a list, or a function)"
+    is_records = is_rows(value) or is_inspects(value)
+    require(bool(episodes) or is_records or callable(value) or isinstance(value, _FILE), name, wanted, value)
     return kinds.as_path(name, value) if isinstance(value, os.PathLike) else value
 
 
@@ -297,9 +301,13 @@ class SetupOptions(ConnectionOptions, _Saving, _Configured):
     system: Text = kinds.text(
         JOB, "The instructions, for flat records or transcripts that omit them.", "TEXT"
     )
+    prompt: Text = kinds.text(JOB, "Builds a record's input from its {columns}.", "TEMPLATE")
+    grader: Arg[GraderSource, GraderSource | None] = Arg(
+        _grader, JOB, "lenient (the default), exact, fuzzy, judge:MODEL or file.py:name.", "GRADER"
+    )
     step_tokens: Size = kinds.size(JOB, "The size of a built-in task's steps.", least=0)
     set: Arg[str | Sequence[str] | Mapping[str, object], dict[str, Any] | None] = Arg(
-        _assignments, JOB, "An option of a built-in or Python task.", "NAME=VALUE", hint=list[str]
+        _assignments, JOB, "An option of a task, or of how a task file is read.", "NAME=VALUE", hint=list[str]
     )
     model: Texts = kinds.texts(
         MODEL, "openai/NAME, anthropic/NAME, ollama/NAME, local/HUB_ID or sim/WORLD.", "MODEL"
@@ -422,6 +430,9 @@ class TrialOptions(_OnStudy, ConnectionOptions, ChoiceOptions, GoalOptions):
     against: Text = kinds.text(JOB, "The other model's configuration, for prediction 2.", "NAME")
     task: Arg[TaskSource | AgentSource, Any] = Arg(
         _task_or_agent, JOB, "The study's task or agent, where that was a Python object.", flag=""
+    )
+    grader: Arg[GraderSource, GraderSource | None] = Arg(
+        _grader, JOB, "The study's grader, where that was a Python function.", flag=""
     )
 
 

@@ -36,6 +36,8 @@ _FOR_TASKS = (
     "within",
     "check",
     "set",
+    "prompt",
+    "grader",
     "step_tokens",
     "method",
     "ray",

@@ -8,21 +8,35 @@ from urllib.parse import urlsplit
 from msgspec import structs
 
 from handofftax.app.api.options import ConnectionOptions, SetupOptions, TrialOptions
+from handofftax.app.report.progress import shown_progress
 from handofftax.core import prices
 from handofftax.core.calls import Connection, ModelSettings, Spent
 from handofftax.core.errors import BadInput
 from handofftax.jobs.budget import DEFAULT_BUDGET, QUICK_BUDGET, Budget
-from handofftax.jobs.configuration import Configuration, Settings
+from handofftax.jobs.configuration import Configuration, Settings, stored_configurations
+from handofftax.jobs.look import was_stopped
 from handofftax.jobs.session import Setup
 from handofftax.jobs.study import DEFAULT_CONFIG, Study
 from handofftax.tasks.base import Task
-from handofftax.tasks.loading import TaskRecipe, TaskSource, load_task, locate
+from handofftax.tasks.grader import DEFAULT_GRADER
+from handofftax.tasks.loading import (
+    BUILT_IN,
+    TaskRecipe,
+    TaskSource,
+    load_task,
+    locate,
+    locate_grader,
+    task_name,
+)
 
 EMBEDDED_MODEL = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def make_setup(source: TaskSource | None, options: SetupOptions) -> Setup:
-    """With no task: the quick one for the smallest models, and the ledger for a user's own."""
+def make_setup(source: TaskSource | None, options: SetupOptions, like: TaskRecipe | None = None) -> Setup:
+    """With no task: the quick one for the smallest models, and the ledger for a user's own.
+
+    A study that has begun keeps its grader and its grouping of records. A new one takes what `like` has.
+    """
     if source is None:
         source = "rooms" if "smollm" in model_names(options)[0].lower() else "ledger"
     recipe = TaskRecipe(
@@ -30,9 +44,52 @@ def make_setup(source: TaskSource | None, options: SetupOptions) -> Setup:
         seed=options.seed or 0,
         depth=options.depth,
         system=options.system,
+        prompt=options.prompt,
         options=task_options(options),
+        grader=None if options.grader is None else locate_grader(options.grader),
     )
-    return setup_on(load_task(recipe, source), recipe, options)
+    if recipe.source not in BUILT_IN:
+        name = task_name(recipe, source)
+        folder = options.study or _usual_folder(name, model_names(options)[0])
+        if (stored := begun(folder, options.config)) is not None and stored.settings.task == name:
+            recipe = _as_begun(recipe, stored, folder)
+        else:
+            like = like or TaskRecipe(source="")
+            grader = recipe.grader or like.grader or DEFAULT_GRADER
+            recipe = structs.replace(recipe, grader=grader, batch=like.batch, fields=like.fields)
+    task = load_task(recipe, source, options.grader)
+    if task.grader is not None:
+        recipe = structs.replace(recipe, fields=task.grader.fields)
+    with shown_progress(options.progress and bool(task.reading)) as progress:
+        for words in (" ".join(task.reading), *(warning.message for warning in task.warnings)):
+            progress.tell(words)
+    return setup_on(task, recipe, options)
+
+
+def begun(folder: Path, config: str | None) -> Configuration | None:
+    """The configuration, if the study holds calls of it that a command would build on."""
+    if not Study.exists(folder):
+        return None
+    with Study.open(folder) as study:
+        name = config or DEFAULT_CONFIG
+        is_begun = study.has_calls(name) and not was_stopped(study, name)
+        return stored_configurations(study).get(name) if is_begun else None
+
+
+def _as_begun(recipe: TaskRecipe, stored: Configuration, folder: Path) -> TaskRecipe:
+    kept = stored.recipe.grader
+    # A grader's file may have moved with its project.
+    asked, had = (Path(name or "exact").name for name in (recipe.grader or kept, kept))
+    if asked != had:
+        raise BadInput(
+            f"The study in {folder} keeps the grader that it began with, which is {had}. "
+            "To grade in another way, give another --study, or a new --config NAME.",
+            "different_settings",
+        )
+    depth = recipe.depth or stored.settings.task_settings.get("records_per_episode")
+    return structs.replace(
+        recipe, grader=kept and (recipe.grader or kept), depth=depth, fields=stored.recipe.fields
+    )
 
 
 def setup_on(task: Task, recipe: TaskRecipe, options: SetupOptions) -> Setup:
@@ -57,23 +114,38 @@ def setup_on(task: Task, recipe: TaskRecipe, options: SetupOptions) -> Setup:
         recipe=recipe,
         base_urls=base_urls,
         episode_checks=task.episode_checks,
+        warnings=task.warnings,
         prices=options.prices or prices.lookup(name, *base_urls[:1]),
     )
-    check = _check(task, options.check)
-    return Setup(configuration=configuration, task=task, connection=connection, check=check, ray=options.ray)
+    return Setup(
+        configuration=configuration,
+        task=task,
+        connection=connection,
+        check=_check(task, options.check),
+        ray=options.ray,
+        look=task.grader is not None and not configuration.simulated,
+    )
 
 
 def setup_to_measure(source: TaskSource | None, options: SetupOptions) -> Setup:
     setup = make_setup(source, options)
     if not setup.task.labelled:
-        raise BadInput(f"{setup.task.name} has no targets, so nothing can be measured. `run` needs none.")
+        rows = setup.task.rows
+        hint = (
+            f" If one of {', '.join(rows.header.values())} is the target, give --set target=COLUMN."
+            if rows
+            else ""
+        )
+        raise BadInput(
+            f"{setup.task.name} has no targets, so nothing can be measured. `run` needs none.{hint}"
+        )
     setup.configuration.require_step_check(setup.check)
     return setup
 
 
 def resume_setup(stored: Configuration, options: TrialOptions, check: str | None) -> Setup:
     """A study's own task and model, reached as the options say, or as they were before."""
-    task = load_task(stored.recipe, options.task)
+    task = load_task(stored.recipe, options.task, options.grader)
     connection = _connection(options, stored.base_urls)
     configuration = structs.replace(
         stored,
@@ -128,11 +200,13 @@ def _public_urls(connection: Connection) -> tuple[str, ...]:
 
 
 def study_folder(setup: Setup, options: SetupOptions, preset: str | None = None) -> Path:
-    if options.study is not None:
-        return options.study
-    provider, _, model = setup.configuration.settings.model.name.partition("/")
+    return options.study or _usual_folder(setup.task.name, setup.configuration.settings.model.name, preset)
+
+
+def _usual_folder(task: str, model_name: str, preset: str | None = None) -> Path:
+    provider, _, model = model_name.partition("/")
     short = f"sim-{Path(model).stem}" if provider == "sim" else Path(model).name
-    name = "-".join(filter(None, (setup.task.name, short, preset)))
+    name = "-".join(filter(None, (task, short, preset)))
     return Path("studies") / re.sub(r"[^\w.-]+", "-", name).lower()[:120]
 
 

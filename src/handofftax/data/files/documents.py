@@ -4,6 +4,7 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -54,14 +55,15 @@ def json_values(
     stream = io.BytesIO(data)
     stream.seek(start)
     if not _is_one_a_line(stream.readline(), stream.readline()):
-        yield from _spread_values(data, source.name, first)
+        yield from _spread_values(b"".join(source.parts()), source.name, first)
         return
     stream.seek(start)
-    number = first
-    while lines := stream.readlines(_BATCH_BYTES):
-        values = _strict(lines)
-        yield from enumerate(values, number) if values else _forgiving(lines, number, source.name, on_cut_off)
-        number += len(lines)
+    number, name = first, source.name
+    for part in chain([stream], map(io.BytesIO, islice(source.parts(), 1, None))):
+        while lines := part.readlines(_BATCH_BYTES):
+            values = _strict(lines)
+            yield from enumerate(values, number) if values else _forgiving(lines, number, name, on_cut_off)
+            number += len(lines)
 
 
 def _strict(lines: list[bytes]) -> list[Any] | None:
@@ -92,7 +94,7 @@ def _forgiving(
 def item_lines(source: FileContent) -> Iterator[int]:
     """The line on which each object of a top-level array starts."""
     depth, line = 0, 1
-    for token in re.finditer(rb'"(?:[^"\\\n]++|\\.)*+"|//.*|[\[\]{}\n]', source.utf8):
+    for token in re.finditer(rb'"(?:[^"\\\n]++|\\.)*+"|//.*|[\[\]{}\n]', b"".join(source.parts())):
         mark = token[0]
         line += mark == b"\n"
         if mark == b"{" and depth == 1:

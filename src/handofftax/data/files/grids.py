@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, islice
 from operator import itemgetter
@@ -20,6 +20,9 @@ Row = tuple[int, list[str]]
 Batch = tuple[Sequence[int], list[list[str]]]
 """Rows are handled a few hundred at a time, since per-row Python is what a large file costs."""
 
+Namer = Callable[[Sequence[Sequence[str]]], list[str] | None]
+"""Takes a table's first rows. If it knows them for data with no header, it gives the columns' names."""
+
 BATCH_ROWS = 250
 _SEPARATORS = ",\t;|"
 _SAMPLED_ROWS = 60
@@ -28,6 +31,8 @@ _SAMPLED_ROWS = 60
 @dataclass(frozen=True)
 class Grid:
     names: list[str]
+    header: list[str]
+    """The names as they were written."""
     batches: Iterator[Batch]
     """No row is blank, and each is as wide as `names`."""
     titles: int
@@ -41,10 +46,10 @@ class Grid:
             )
 
 
-def delimited_grid(source: FileContent, known: Collection[str]) -> Grid:
+def delimited_grid(source: FileContent, known: Collection[str], namer: Namer | None = None) -> Grid:
     """`known` holds column names that the caller expects, which helps to tell the header from a title."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_BYTES - 1))
-    if source.utf8.startswith(b"```") and source.utf8.rstrip().endswith(b"\n```"):
+    if not source.later and source.utf8.startswith(b"```") and source.utf8.rstrip().endswith(b"\n```"):
         # Pasted from a chat. The first line stays, empty, so that the others keep their numbers.
         source = FileContent(source.name, source.utf8.rstrip()[source.utf8.index(b"\n") : -3])
     hint = re.match(rb'"?sep=([,;|\t:])"?\s*?\n', source.utf8, re.IGNORECASE)
@@ -52,11 +57,14 @@ def delimited_grid(source: FileContent, known: Collection[str]) -> Grid:
     sample = _sample(source, separator)[1 if hint else 0 :]
     if not sample:
         raise BadInput(f"{source.name} is empty.")
+    if namer and (names := namer([cells for _, cells in sample])):
+        batches = chain([([0], [names])], _split(source, separator, False, sample[0][0]))
+        return _below_header(batches, source.name, 0, separator)
     line, header = sample[_header_index(sample, known)]
     # A cell's own spaces are part of its text, unless the header shows that the writer pads every cell.
     padded = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
     if header[-1].endswith(" ") and not header[0].endswith(" "):
-        source = FileContent(source.name, re.sub(rb"(?<! ) ++$", b"", source.utf8, flags=re.MULTILINE))
+        source = source.changed(lambda text: re.sub(rb"(?<! ) ++$", b"", text, flags=re.MULTILINE))
     titles = sum(number < line for number, _ in sample)
     return _below_header(_split(source, separator, padded, line), source.name, titles, separator)
 
@@ -89,7 +97,9 @@ def _below_header(batches: Iterator[Batch], name: str, titles: int, separator: s
     if twice := [column for column, times in Counter(names).items() if times > 1]:
         raise BadInput(f"{name}, line {line}: two columns are named {twice[0][:60]!r}.")
     squared = (_squared(batch, header, name) for batch in chain([first], batches))
-    return Grid(names, (batch for batch in squared if batch[1]), titles, separator)
+    return Grid(
+        names, [cell.strip() for cell in header], (batch for batch in squared if batch[1]), titles, separator
+    )
 
 
 def _squared(batch: Batch, header: list[str], name: str) -> Batch:
@@ -115,7 +125,7 @@ def _squared(batch: Batch, header: list[str], name: str) -> Batch:
 
 
 def _split(source: FileContent, separator: str, padded: bool, first: int) -> Iterator[Batch]:
-    quoted = separator != "\t" or b'"' not in source.utf8 or _quotes_pair_up(source)
+    quoted = separator != "\t" or all(b'"' not in part for part in source.parts()) or _quotes_pair_up(source)
     reader = csv.reader(
         islice(lines(source), first - 1, None),
         delimiter=separator,

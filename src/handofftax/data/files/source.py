@@ -5,8 +5,10 @@ import io
 import math
 import os
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
 
 from handofftax.core.errors import BadInput
@@ -14,6 +16,7 @@ from handofftax.data.files import archives, limits
 
 PathLike = str | os.PathLike[str]
 
+PART_BYTES = 1 << 20
 _WIDE = re.compile(rb"\A\xff\xfe|\A\xfe\xff|\0.\0", re.DOTALL)
 _WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 # Nearly any bytes decode as Windows-1252, and charset-normalizer takes Cyrillic or damaged UTF-8 for it.
@@ -27,6 +30,17 @@ _NOT_WESTERN = re.compile(
 class FileContent:
     name: str
     data: bytes
+    later: Callable[[], Iterator[bytes]] | None = None
+    """Where `data` is only the first lines of a large file: the rest, in parts that are as `utf8` is."""
+
+    def parts(self) -> Iterator[bytes]:
+        """All the text, in parts that end where lines do."""
+        yield self.utf8
+        yield from self.later() if self.later else ()
+
+    def changed(self, change: Callable[[bytes], bytes]) -> "FileContent":
+        later = self.later
+        return FileContent(self.name, change(self.utf8), later and (lambda: map(change, later())))
 
     @property
     def is_zip(self) -> bool:
@@ -38,11 +52,36 @@ class FileContent:
 
     @cached_property
     def utf8(self) -> bytes:
-        text = _as_utf8(self.data, self.name)
-        if codecs.BOM_UTF8 in text:
-            # Files joined with `cat` have a mark at the start of each part.
-            text = text.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
-        return re.sub(rb"\r\r?\n|\r", b"\n", text) if b"\r" in text else text
+        return _with_plain_ends(_as_utf8(self.data, self.name))
+
+
+def _with_plain_ends(text: bytes) -> bytes:
+    if codecs.BOM_UTF8 in text:
+        # Files joined with `cat` have a mark at the start of each part.
+        text = text.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    return re.sub(rb"\r\r?\n|\r", b"\n", text) if b"\r" in text else text
+
+
+def load_in_parts(path: PathLike) -> FileContent | None:
+    """A large file of UTF-8 lines, of which little is held at once. None for others, which `load` reads."""
+    file = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises on an unknown user)
+
+    def parts() -> Iterator[bytes]:
+        with file.open("rb") as stream:
+            while part := stream.read(PART_BYTES) + stream.readline(limits.MAX_LINE):
+                yield part
+
+    try:
+        if not (file.is_file() and 2 * PART_BYTES < file.stat().st_size <= limits.MAX_BYTES):
+            return None
+        # Archives, workbooks and wide encodings all have bytes that no such text has.
+        if any(b"\0" in part or len(part.decode()) > limits.MAX_LINE for part in parts()):
+            return None
+        return FileContent(
+            os.fspath(path), next(parts()), lambda: map(_with_plain_ends, islice(parts(), 1, None))
+        )
+    except (OSError, ValueError):
+        return None
 
 
 def load(path: PathLike) -> FileContent:
@@ -72,8 +111,9 @@ def read_text(path: PathLike) -> str:
     return load(path).utf8.decode()
 
 
-def lines(source: FileContent) -> io.TextIOWrapper:
-    return io.TextIOWrapper(io.BytesIO(source.utf8), encoding="utf-8", newline="\n")
+def lines(source: FileContent) -> Iterator[str]:
+    parts = (io.TextIOWrapper(io.BytesIO(part), encoding="utf-8", newline="\n") for part in source.parts())
+    return chain.from_iterable(parts)
 
 
 def _as_utf8(data: bytes, name: str) -> bytes:

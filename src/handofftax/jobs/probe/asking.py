@@ -13,7 +13,8 @@ from handofftax.inference.estimate.probes import PLAIN, SELECTOR_VOTES, Outcome,
 from handofftax.jobs.probe.walk import Moment, Walk
 from handofftax.tasks.agent import verify, votes
 from handofftax.tasks.agent.chain import run_chain
-from handofftax.tasks.agent.votes import ballot, draw_many, samples_of
+from handofftax.tasks.agent.judge import is_judges
+from handofftax.tasks.agent.votes import ballots_of, draw_many, samples_of
 
 
 def _outcome(failed: bool, calls: Sequence[Reply]) -> Outcome:
@@ -31,7 +32,7 @@ async def ask_samples(count: int, ensemble: tuple[str, ...], moment: Moment) -> 
     agent, number, step = moment.agent, moment.number, moment.step
     draw = samples_of(agent, Policy(votes=count, ensemble=ensemble or None), agent.request(number, step))
     replies = [moment.reply, *await draw_many(agent, draw, range(1, count))]
-    ballots, failed = [ballot(agent, step, reply) for reply in replies], list(map(moment.failed, replies))
+    ballots, failed = ballots_of(agent, step, replies), [await moment.failed(reply) for reply in replies]
     turn = len(ensemble) or 1
     outcomes: dict[object, Outcome] = {
         PLAIN: _each(failed[::turn], replies[::turn]),
@@ -39,7 +40,7 @@ async def ask_samples(count: int, ensemble: tuple[str, ...], moment: Moment) -> 
     }
     if count >= SELECTOR_VOTES:
         picked, calls = await votes.select(agent, number, step, ballots[:SELECTOR_VOTES])
-        outcomes["selector"] = _outcome(moment.failed(picked), replies[:SELECTOR_VOTES] + calls)
+        outcomes["selector"] = _outcome(await moment.failed(picked), replies[:SELECTOR_VOTES] + calls)
     numbers: dict[Hashable, int] = {}
     answers = [
         None if cast.answer is None else numbers.setdefault(cast.answer, len(numbers)) for cast in ballots
@@ -50,12 +51,12 @@ async def ask_samples(count: int, ensemble: tuple[str, ...], moment: Moment) -> 
 
 async def ask_thinking(levels: Sequence[int | str], moment: Moment) -> Problem:
     agent, step = moment.agent, moment.step
-    outcomes: dict[object, Outcome] = {PLAIN: _outcome(moment.failed(moment.reply), [moment.reply])}
+    outcomes: dict[object, Outcome] = {PLAIN: _outcome(await moment.failed(moment.reply), [moment.reply])}
     events: set[object] = set()
     for level in levels:
         request = agent.request(moment.number, step, kind=f"thinking {level}", thinking=level)
         reply = await agent.caller.model(request)
-        outcomes[level] = _outcome(moment.failed(reply), [reply])
+        outcomes[level] = _outcome(await moment.failed(reply), [reply])
         if agent.cut_off(step, reply):
             events.add(("cut off", level))
     return Problem(agent.caller.episode, moment.reply.usage.prompt_tokens, outcomes, frozenset(events))
@@ -64,12 +65,14 @@ async def ask_thinking(levels: Sequence[int | str], moment: Moment) -> Problem:
 async def ask_verifiers(moment: Moment) -> Problem:
     """Where both verifiers reject a reply, they share its retry."""
     agent, number, step, reply = moment.agent, moment.number, moment.step, moment.reply
-    outcomes: dict[object, Outcome] = {PLAIN: _outcome(moment.failed(reply), [reply])}
+    outcomes: dict[object, Outcome] = {PLAIN: _outcome(await moment.failed(reply), [reply])}
     events: set[object] = set()
     for position in verify.POSITIONS:
         review = await verify.review(agent, number, step, reply, position)
         retries = [await verify.retry(agent, number, step, reply)] if review.rejects else []
-        outcomes[position] = _outcome(moment.failed([reply, *retries][-1]), [reply, review.call, *retries])
+        outcomes[position] = _outcome(
+            await moment.failed([reply, *retries][-1]), [reply, review.call, *retries]
+        )
         happened = {"rejects": review.rejects, "unreadable": not review.readable}
         events |= {(name, position) for name, did in happened.items() if did}
     return Problem(agent.caller.episode, reply.usage.prompt_tokens, outcomes, frozenset(events))
@@ -84,7 +87,10 @@ async def ask_batches(walk: Walk, policies: Sequence[Policy], index: int) -> Non
     """One episode's records at every batch size. Those of a call that meets the window all fail."""
     runs = {policy.batch or PLAIN: await _run_metered(walk, policy, index) for policy in policies}
     for place, alone in enumerate(runs[PLAIN][0]):
-        if walk.passed(alone.checks) is None:
+        # A record that any run left unscored, as a judge's fault does, is left out of them all.
+        if any(
+            walk.passed(each.checks) is None for graded, _ in runs.values() for each in graded[place:][:1]
+        ):
             continue
         outcomes: dict[object, Outcome] = {}
         events: set[object] = set()
@@ -102,13 +108,19 @@ async def _run_metered(walk: Walk, policy: Policy, index: int) -> tuple[list[Gra
     replies: list[Reply] = []
 
     async def model(request: Request) -> Reply:
-        replies.append(await walk.session.model(request))
-        return replies[-1]
+        reply = await walk.session.model(request)
+        if not is_judges(request):
+            replies.append(reply)
+        return reply
+
+    def record(call: GradedCall) -> None:
+        graded.append(call)
+        walk.session.look.see(call)
 
     caller = dataclasses.replace(walk.caller(index, policy), model=model)
     episode = walk.session.setup.task.episode(index, walk.setting.steps)
     try:
-        await run_chain(episode, policy, walk.setting.steps, caller, graded.append)
+        await run_chain(episode, policy, walk.setting.steps, caller, record)
     except WindowReached:
         if policy.batch is None:
             raise

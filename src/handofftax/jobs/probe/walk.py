@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from random import Random
 
@@ -15,6 +16,7 @@ from handofftax.jobs.runner import Run
 from handofftax.jobs.session import Session
 from handofftax.tasks.agent.chain import checks_of, run_chain
 from handofftax.tasks.agent.conversation import Caller, Conversation
+from handofftax.tasks.agent.judge import is_judged
 from handofftax.tasks.base import Episode, Step
 
 
@@ -28,8 +30,15 @@ class Moment:
     reply: Reply
     check: str
 
-    def failed(self, reply: Reply) -> bool:
-        return not checks_of(self.agent, self.step, reply).get(self.check)
+    async def failed(self, reply: Reply) -> bool:
+        passed = (await checks_of(self.agent, self.number, self.step, reply)).get(self.check)
+        if passed is None and is_judged(self.step):
+            raise NoVerdict
+        return not passed
+
+
+class NoVerdict(Exception):
+    """The judge gave none on one of a step's replies, so the step is left out of the probe."""
 
 
 Ask = Callable[[Moment], Awaitable[Problem]]
@@ -120,10 +129,11 @@ class Walk:
 
             async def decider(agent: Conversation, _: Policy, number: int, step: Step) -> Reply:
                 reply = await agent.caller.model(agent.request(number, step))
-                scored = self.passed(checks_of(agent, step, reply)) is not None
+                scored = self.passed(await checks_of(agent, number, step, reply)) is not None
                 self._scored[scored] += 1
                 if scored and number in chosen:
-                    self.add(await ask(Moment(agent, number, step, reply, self.check)))
+                    with suppress(NoVerdict):
+                        self.add(await ask(Moment(agent, number, step, reply, self.check)))
                 return reply
 
             caller = self.caller(index, setting.policy)
@@ -132,6 +142,7 @@ class Walk:
         await self.each_episode(episodes, visit, count)
 
     def _record(self, call: GradedCall) -> None:
+        self.session.look.see(call)
         if call.kind == "note":
             self._notes.append((call.load, call.output_tokens, call.checks.get(self.check) is False))
 

@@ -17,11 +17,14 @@ from handofftax.inference.observations import Observations
 from handofftax.jobs.study.calls import CallLog, read_calls, read_prompt, read_tools
 from handofftax.jobs.study.database import FILE_NAME, connect
 from handofftax.jobs.study.grades import GradeLog
+from handofftax.tasks.agent.judge import JUDGE_KIND, verdict_of
 
 DEFAULT_CONFIG = "default"
 CALIBRATION = "calibration"
 OVERBILLING = "overbilling"
 _NO_JOB = -1
+_NOT_JUDGED = f"instr(kind, '{JUDGE_KIND}') != 1"
+"""How a judge's calls end says nothing of the model that is measured."""
 
 
 class Study:
@@ -85,6 +88,16 @@ class Study:
         self._db.execute("DELETE FROM runs WHERE job IN (SELECT id FROM jobs WHERE config = ?)", (config,))
         self._db.execute("DELETE FROM documents WHERE instr(kind, ?) = 1", (f"{config}/",))
 
+    def rename(self, config: str, name: str) -> None:
+        """Its jobs, and the documents that have its name before a slash."""
+        self._db.execute("UPDATE jobs SET config = ? WHERE config = ?", (name, config))
+        for column in ("kind", "name"):
+            self._db.execute(
+                f"""UPDATE documents SET {column} = ?2 || substr({column}, length(?1))
+                WHERE instr({column}, ?1) = 1""",
+                (f"{config}/", name),
+            )
+
     def every_call(self, config: str = DEFAULT_CONFIG) -> Iterator[dict[str, Any]]:
         return read_calls(self._db, config)
 
@@ -126,11 +139,20 @@ class Study:
     def oddities(self, config: str = DEFAULT_CONFIG, job: str = CALIBRATION) -> dict[str, int]:
         """Calls by each flag on their replies, and by each ending other than `stop`."""
         counts: dict[str, int] = {}
-        query = "SELECT finish || ' ' || flags, count(*) FROM calls WHERE job = ? GROUP BY 1"
+        query = (
+            f"SELECT finish || ' ' || flags, count(*) FROM calls WHERE job = ? AND {_NOT_JUDGED} GROUP BY 1"
+        )
         for words, count in self._db.execute(query, (self._job(config, job),)):
             for word in words.removeprefix("stop").split():
                 counts[word] = counts.get(word, 0) + count
         return counts
+
+    def without_verdict(self, config: str = DEFAULT_CONFIG, job: str = CALIBRATION) -> int:
+        """The replies on which a judge gave no verdict."""
+        query = f"""SELECT finish, text FROM (SELECT finish, text, max(sample) FROM calls
+            WHERE job = ? AND NOT {_NOT_JUDGED} GROUP BY design, episode, step, kind)"""
+        last_tries = self._db.execute(query, (self._job(config, job),))
+        return sum(finish != "stop" or verdict_of(text) is None for finish, text in last_tries)
 
     def observations(
         self, config: str = DEFAULT_CONFIG, check: str = "answer", job: str = CALIBRATION
@@ -151,8 +173,10 @@ class Study:
 
     def _window_met(self, job: int) -> int | None:
         """Where a call did not fit, the largest load that did: a stated limit also has to hold the reply."""
-        query = "SELECT 1 FROM calls WHERE +job = ? AND finish = 'window' LIMIT 1"
+        query = f"SELECT 1 FROM calls WHERE +job = ? AND finish = 'window' AND {_NOT_JUDGED} LIMIT 1"
         if self._db.execute(query, (job,)).fetchone() is None:
             return None
-        query = "SELECT max(prompt_tokens) FROM calls WHERE +job = ? AND finish != 'window'"
+        query = (
+            f"SELECT max(prompt_tokens) FROM calls WHERE +job = ? AND finish != 'window' AND {_NOT_JUDGED}"
+        )
         return int(self._db.execute(query, (job,)).fetchone()[0] or 0)

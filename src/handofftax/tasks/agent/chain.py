@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterator
 
 from handofftax.core import handoff
-from handofftax.core.calls import Checks, GradedCall, Reply
+from handofftax.core.calls import Checks, GradedCall, Miss, Reply
 from handofftax.core.handoff.splice import Memory
 from handofftax.core.messages import Message
 from handofftax.core.policy import Policy
@@ -11,8 +11,11 @@ from handofftax.tasks import grading
 from handofftax.tasks.agent.conversation import Caller, Conversation
 from handofftax.tasks.agent.decide import Decider, decide, decide_batch, records_of
 from handofftax.tasks.agent.handoffs import Handoffs, Record, state_turns
+from handofftax.tasks.agent.judge import is_judged, judged
 from handofftax.tasks.base import Episode, Step
 from handofftax.tasks.tools import said
+
+_SHOWN = 200
 
 
 async def run_chain(
@@ -41,7 +44,7 @@ async def run_chain(
             answered = await decide_batch(agent, policy, done + 1, batch)
         done += 1
         reply = answered.pop(0) if answered else await decider(agent, policy, done, step)
-        checks = checks_of(agent, step, reply)
+        checks = await checks_of(agent, done, step, reply)
         if not agent.replaying_trunk:
             record(
                 GradedCall(
@@ -56,6 +59,7 @@ async def run_chain(
                     capped=agent.cut_off(step, reply),
                     answer=grading.answer_of(step, said(reply)) or "",
                     checks=checks,
+                    miss=None if all(checks.values()) else _miss(step, reply),
                 )
             )
         agent.add(step, reply, wrong=checks.get(caller.check) is False)
@@ -63,12 +67,21 @@ async def run_chain(
     return done
 
 
-def checks_of(agent: Conversation, step: Step, reply: Reply) -> Checks:
+async def checks_of(agent: Conversation, number: int, step: Step, reply: Reply) -> Checks:
     """A reply that was cut off fails every check that scores it."""
     checks = grading.grade(step, said(reply))
     if agent.cut_off(step, reply):
         return {name: None if passed is None else False for name, passed in checks.items()}
+    if is_judged(step) and said(reply).strip():
+        right = await judged(agent, number, step, said(reply), likely=bool(checks["answer"]))
+        return {"answer": right, "format": checks["format"], "strict": right and checks["format"]}
     return checks
+
+
+def _miss(step: Step, reply: Reply) -> Miss:
+    target = step.call or step.target
+    wanted = "" if target is None else grading.as_text(target)
+    return Miss(step.input[-_SHOWN:], said(reply)[-_SHOWN:], wanted[:_SHOWN])
 
 
 def _next_step(steps: Iterator[Step], reply: str) -> Step | None:

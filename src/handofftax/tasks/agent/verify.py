@@ -45,8 +45,13 @@ async def review(agent: Conversation, number: int, step: Step, reply: Reply, pos
         messages = (Message("system", _REVIEWER), Message("user", f"{quoted}\n\n{VERIFIER_PROMPT}"))
     facts = {"reviewed": said(reply), "position": position}
     call = await ask_about(agent, number, step, f"verify {position}", messages, "VERDICT:", facts)
-    verdicts = list(_VERDICT.finditer(call.text))
-    return Review(call, rejects=bool(verdicts) and not verdicts[-1][1], readable=bool(verdicts))
+    verdict = verdict_in(call.text)
+    return Review(call, rejects=verdict is False, readable=verdict is not None)
+
+
+def verdict_in(text: str) -> bool | None:
+    verdicts = list(_VERDICT.finditer(text))
+    return bool(verdicts[-1][1]) if verdicts else None
 
 
 async def retry(

@@ -40,14 +40,17 @@ class Ballot(NamedTuple):
     """None when the reply is malformed, cut off or refused: it then votes for nothing."""
 
 
-def ballot(agent: Conversation, step: Step, reply: Reply) -> Ballot:
-    """Answers that the grader would take as equal, such as `1,000` and `1000.0`, are one answer."""
-    spoilt = reply.finish == "refused" or agent.cut_off(step, reply)
-    answer = None if spoilt else grading.answer_of(step, said(reply))
-    if answer is None:
-        return Ballot(reply, None)
-    number = grading.as_number(answer)
-    return Ballot(reply, answer.strip().casefold() if number is None else number)
+def ballots_of(
+    agent: Conversation, step: Step, replies: Sequence[Reply], earlier: Sequence[Ballot] = ()
+) -> list[Ballot]:
+    """The `earlier` ballots and these. Answers that the grader would take as equal are one answer."""
+    ballots = list(earlier)
+    for reply in replies:
+        spoilt = reply.finish == "refused" or agent.cut_off(step, reply)
+        answer = None if spoilt else grading.ballot_of(step, said(reply))
+        alike = (cast.answer for cast in ballots if grading.same_ballot(step.grader, cast.answer, answer))
+        ballots.append(Ballot(reply, next(alike, answer)))
+    return ballots
 
 
 def samples_of(agent: Conversation, policy: Policy, request: Request) -> Draw:
@@ -133,7 +136,7 @@ async def vote(
     agent: Conversation, number: int, step: Step, draw: Draw, votes: int, rule: str | None
 ) -> Reply:
     replies = await draw_many(agent, draw, range(votes))
-    ballots = [ballot(agent, step, reply) for reply in replies]
+    ballots = ballots_of(agent, step, replies)
     if rule == "selector":
         picked, calls = await select(agent, number, step, ballots)
         return billed(picked, replies + calls)
@@ -148,7 +151,7 @@ async def race(agent: Conversation, number: int, step: Step, draw: Draw, lead: i
     while ahead < lead and len(ballots) < most:
         # The race cannot end sooner than this, so drawing them together wastes none.
         samples = range(len(ballots), min(most, len(ballots) + lead - ahead))
-        ballots += [ballot(agent, step, reply) for reply in await draw_many(agent, draw, samples)]
+        ballots = ballots_of(agent, step, await draw_many(agent, draw, samples), ballots)
         first, second, *_ = (*sorted(_count(ballots).values(), reverse=True), 0, 0)
         ahead = first - second
     return billed(plurality(ballots, seed=lot(agent, number)), [cast.reply for cast in ballots])

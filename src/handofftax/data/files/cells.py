@@ -1,0 +1,35 @@
+"""A list or an object that a table holds as text."""
+
+import ast
+import json
+import re
+import warnings
+from typing import Any
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_ARRAY = re.compile(rf"""({_QUOTED})(\s+(?=['"]))?|\barray\(|,\s*dtype=[\w'<]+(?=\))""", re.DOTALL)
+_LONGEST_IN_PYTHON = 100_000
+
+
+def parse_cell(text: str) -> list[Any] | dict[str, Any] | None:
+    """As JSON, or as pandas writes Python's lists and numpy's arrays. None if the text is neither."""
+    text = text.strip()
+    if text[:1] + text[-1:] not in ("[]", "{}"):
+        return None
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        value = _in_python(text) if len(text) < _LONGEST_IN_PYTHON else None
+    return value if isinstance(value, list | dict) else None
+
+
+def _in_python(text: str) -> object:
+    # numpy puts no commas between its items, and Python would join them into one.
+    spelled = _ARRAY.sub(
+        lambda part: part[1] + "," * bool(part[2]) if part[1] else "(" * ("(" in part[0]), text
+    )
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return json.loads(json.dumps(ast.literal_eval(spelled)))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None

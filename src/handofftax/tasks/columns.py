@@ -1,0 +1,165 @@
+"""Which of a record's columns are its question, its passage and its target, and the text that they make."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from handofftax.core.errors import BadInput
+from handofftax.core.wire.content import objects
+from handofftax.data.files import field_name, parse_cell
+from handofftax.tasks import choices
+from handofftax.tasks.grading import as_text
+from handofftax.tasks.targets import is_blank
+
+USUAL_NAMES = {
+    "input": ("question", "prompt", "problem", "query"),
+    "target": ("answer", "expected", "expected_output", "label", "ideal", "gold"),
+}
+RARER_NAMES = {
+    "input": ("question_stem", "instruction", "ctx", "goal", "messages", "text", "sentence"),
+    "target": (
+        *("answer_key", "answers", "final_answer", "correct_answer", "expected_answer", "gold_answer"),
+        *("ground_truth", "references", "correct_answers", "accepted_answers", "answers_spans"),
+        *("answer_idx", "answer_index", "cop", "correct_option", "correct", "solution"),
+    ),
+}
+"""Taken where no usual name is there, the first that is."""
+PASSAGES = ("instruction", "context", "passage", "article", "paragraph", "story")
+# A model's earlier reply, or a list of acceptable answers, would be graded against as if it were the truth.
+DOUBTFUL_TARGETS = ("output", "targets")
+USUAL_COLUMNS = ("id", "system", *USUAL_NAMES, *USUAL_NAMES["input"], *USUAL_NAMES["target"])
+
+_QUESTIONS = {"input", "steps", *USUAL_NAMES["input"], *RARER_NAMES["input"]}
+_PLACE = re.compile(r"\{\{|\}\}|\{([^\W\d][\w .-]*(?:\[\d+\])?|\d)\}")
+_SPEAKERS = {"user": "User", "assistant": "Assistant"}
+
+
+def name_of(field: str, names: Collection[str], *, rarer: bool = False) -> str:
+    """The field's own name, unless only one of its other names is there."""
+    found = [] if field in names else [name for name in USUAL_NAMES[field] if name in names]
+    if len(found) > 1:
+        fix = f"--set target={found[0]}" if field == "target" else f"--prompt '{{{found[0]}}}'"
+        raise BadInput(
+            f'"{found[0]}" or "{found[1]}" could be the {field}. Rename one "{field}", or give {fix}.'
+        )
+    if rarer and field not in names:
+        found += [name for name in RARER_NAMES[field] if name in names]
+    return found[0] if found else field
+
+
+def rows_within(
+    given: dict[str, Any], name: str, wanted: Collection[str], key: str | None
+) -> Iterator[dict[str, Any]]:
+    """The records that an object holds: itself, those under one key, its columns, or its values.
+
+    `wanted` has the columns that a prompt names, and `key` chooses among several lists.
+    """
+
+    def is_row(row: Mapping[str, Any]) -> bool:
+        return any(field_name(each) in _QUESTIONS or field_name(each) in wanted for each in row)
+
+    def holds_rows(value: object) -> bool:
+        first = next(iter(objects(value)), None) if isinstance(value, list) else None
+        return first is not None and (is_row(first) or any(map(holds_rows, first.values())))
+
+    values = list(given.values())
+    if is_row(given):
+        stem = next((value for own, value in given.items() if field_name(own) == "question"), None)
+        if isinstance(stem, dict) and "stem" in stem:
+            yield given | {"question": stem["stem"]} | {own: stem[own] for own in stem if own != "stem"}
+        elif (
+            len(values) > 1
+            and all(isinstance(v, list) and len(v) == len(values[0]) for v in values)
+            and not any(map(objects, values))
+        ):
+            yield from (dict(zip(given, row, strict=True)) for row in zip(*values, strict=True))
+        elif all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
+            yield from ({own: cells[row] for own, cells in given.items()} for row in values[0])
+        else:
+            yield given
+        return
+    holders = [own for own, value in given.items() if holds_rows(value)]
+    if len(holders) > 1 and key not in holders:
+        raise BadInput(
+            f"{name} has records under {' and '.join(holders)}. Choose with --set records={holders[-1]}.",
+            "ambiguous",
+        )
+    if holders:
+        shared = {own: value for own, value in given.items() if field_name(own) in (*PASSAGES, "system")}
+        for row in objects(given[key if key in holders else holders[0]]):
+            yield from (shared | each for each in rows_within(row, name, wanted, key))
+    elif values and all(isinstance(value, dict) and is_row(value) for value in values):
+        yield from ({"id": own} | value for own, value in given.items())
+    elif isinstance(given.get("columns"), list) and is_row(dict.fromkeys(map(str, given["columns"]))):
+        yield from (
+            dict(zip(map(str, given["columns"]), row, strict=False)) for row in given.get("data") or ()
+        )
+    else:
+        yield given
+
+
+def spoken(turns: list[Any]) -> tuple[str, str] | None:
+    """Chat messages as instructions and one input. None unless the user speaks last, and all is text."""
+    said = []
+    for turn in turns:
+        content = turn.get("content") if isinstance(turn, dict) else None
+        if isinstance(content, list) and all("text" in part for part in objects(content)):
+            content = "\n".join(str(part["text"]) for part in objects(content))
+        if not isinstance(content, str):
+            return None
+        said.append((turn.get("role"), content))
+    system = "\n\n".join(text for role, text in said if role in ("system", "developer"))
+    rest = [(role, text) for role, text in said if role not in ("system", "developer")]
+    if not rest or rest[-1][0] != "user" or any(role not in _SPEAKERS for role, _ in rest):
+        return None
+    return system, rest[0][1] if len(rest) == 1 else "\n\n".join(
+        f"{_SPEAKERS[r]}: {text}" for r, text in rest
+    )
+
+
+class Template:
+    """`--prompt`. Braces around anything but a name stay as they are, so that it can show JSON."""
+
+    def __init__(self, text: str) -> None:
+        # A shell leaves `\n` as it is typed, and LaTeX has `\neq`.
+        self._text = text if "\n" in text else re.sub(r"\\n(?![a-z])", "\n", text)
+        self._places = {found[1]: _path(found[1]) for found in _PLACE.finditer(text) if found[1]}
+        if not self._places:
+            raise BadInput("--prompt names no column. Write it like 'Translate: {text}'.")
+
+    @property
+    def columns(self) -> set[str]:
+        return {name for place, path in self._places.items() for name in (field_name(place), path[0])}
+
+    def require(self, names: Collection[str], where: str) -> None:
+        for place, path in self._places.items():
+            if field_name(place) not in names and path[0] not in names:
+                raise BadInput(f"--prompt names {{{place}}}, and {where} has only: {', '.join(names)}.")
+
+    def fill(self, row: Mapping[str, Any]) -> str:
+        def filled(found: re.Match[str]) -> str:
+            if not found[1]:
+                return found[0][0] if "{{" in self._text else found[0]
+            name = field_name(found[1])
+            first, *rest = [name] if name in row else self._places[found[1]]
+            value = row.get(first)
+            if first in choices.LISTS and not rest and (listed := choices.choices_in(row, [first])):
+                return listed.listed
+            for key in rest:
+                value = _inside(value, key, found[1])
+            return "" if is_blank(value) else as_text(value, ascii=False)
+
+        return _PLACE.sub(filled, self._text)
+
+
+def _path(place: str) -> list[str]:
+    return [field_name(part) for part in re.findall(r"[^.\[\]]+", place)]
+
+
+def _inside(value: object, key: str, place: str) -> object:
+    value = parse_cell(value) if isinstance(value, str) else value
+    if isinstance(value, list) and key.isdigit() and int(key) < len(value):
+        return value[int(key)]
+    if isinstance(value, dict) and key in (fields := {field_name(own): each for own, each in value.items()}):
+        return fields[key]
+    raise BadInput(f"this record has no {{{place}}}.")

@@ -1,0 +1,253 @@
+"""From a record to a step."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from handofftax.core.caveats import Caveat
+from handofftax.core.errors import BadInput
+from handofftax.data.files import field_name
+from handofftax.tasks import choices, columns
+from handofftax.tasks.base import Step
+from handofftax.tasks.grader import COMPARISONS, AnyOf, Grader
+from handofftax.tasks.grading import as_text
+from handofftax.tasks.grading.own import graded_by
+from handofftax.tasks.targets import Survey, TargetReading, is_blank
+
+Row = dict[str, Any]
+Placed = tuple[str, Row]
+"""A record, after where it stands in its file."""
+
+SETTINGS: dict[str, tuple[str, ...]] = {
+    "target": (),
+    "records": (),
+    "fields": (),
+    "lists": ("any", "whole"),
+    "options": ("label", "text", "from-0", "from-1", "none"),
+    "decimal_mark": ("comma", "point"),
+}
+"""What `--set` may say of a file, each with the values that it takes, if they are few."""
+
+_OWN = ("id", "system", "state", "branch", "call", "result", "column_1")
+_ASK_FOR_A_LETTER = "End with 'ANSWER: <letter>'."
+_MOST_NAMED = 12
+
+
+@contextmanager
+def at(where: str) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        raise BadInput(f"{where}: {error.message}", error.code) from None
+
+
+def checked_settings(given: Mapping[str, object]) -> dict[str, str]:
+    said = {
+        name: ",".join(map(str, v)) if isinstance(v, list | tuple) else str(v) for name, v in given.items()
+    }
+    for name, value in said.items():
+        if name not in SETTINGS:
+            raise BadInput(f"A task file has no option {name!r}. It has: {', '.join(SETTINGS)}.")
+        if SETTINGS[name] and value not in SETTINGS[name]:
+            raise BadInput(f"--set {name} takes {' or '.join(SETTINGS[name])}, not {value!r}.")
+    return said
+
+
+class Layout(NamedTuple):
+    """The columns that a record's step is made from."""
+
+    input: str
+    target: str
+    passages: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+
+
+class Parts(NamedTuple):
+    layout: Layout
+    system: str
+    question: str
+    choices: choices.Choices | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordReader:
+    """With no `grader`, it reads as the first release did: one column as the input, and one as it stands."""
+
+    grader: Grader | None
+    system: str | None = None
+    template: columns.Template | None = None
+    stated: tuple[tuple[str, str], ...] = ()
+    """What `--set` says."""
+    reading: TargetReading = TargetReading()  # noqa: RUF009 - it is frozen
+
+    def parts(self, row: Row, *, after_call: bool = False) -> Parts:
+        """A step `after_call` may have no input: it answers the tool's result."""
+        layout = _layout(tuple(row), self.grader is not None, self.template, self.stated)
+        system = "" if is_blank(row.get("system")) else str(row["system"])
+        text = self.template.fill(row) if self.template else row.get(layout.input)
+        if self.grader and isinstance(text, list) and (chat := columns.spoken(text)):
+            system, text = system or chat[0], chat[1]
+        if after_call and not text:
+            return Parts(layout, system, "", None)
+        if text is None or not str(text).strip():
+            found = f" It has: {', '.join(row)}. Say which to ask with --prompt '{{COLUMN}}'."
+            raise BadInput(
+                f'"{layout.input}" is missing or empty.{found * (layout.input not in row and bool(row))}'
+            )
+        if isinstance(text, dict | list):
+            raise BadInput(f'"{layout.input}" must be text. --prompt can build it from its parts.')
+        passages = [as_text(row[name], ascii=False) for name in layout.passages if not is_blank(row[name])]
+        question = "\n\n".join([*(each for each in passages if each not in str(text)), str(text)])
+        listed = choices.choices_in(row, layout.options)
+        if listed is None and len(layout.options) == 1 and row[layout.options[0]] not in (None, "", [], "[]"):
+            raise BadInput(
+                f'"{layout.options[0]}" is not a list of 2 to 26 options with one that is right. '
+                "If it holds no options, give --set options=none."
+            )
+        return Parts(layout, system, question, listed)
+
+    def step(self, row: Row, *, after_call: bool = False) -> Step:
+        layout, system, question, listed = self.parts(row, after_call=after_call)
+        cell = row.get(layout.target)
+        options: tuple[str, ...] = ()
+        if self.grader is None:
+            target = None if isinstance(cell, str) and not cell.strip() else cell
+        elif listed is None:
+            target, options = self.reading.target(cell), choices.options_in_text(question)
+            options = options if target is None or _is_letter(target) else ()
+        else:
+            way, options = self.reading.option_way or "", listed.texts
+            target = listed.right or (None if is_blank(cell) else listed.named_by(cell).get(way))
+            if self.template is None and choices.options_in_text(question) != options:
+                question += f"\n\n{listed.listed}" + f"\n\n{_ASK_FOR_A_LETTER}" * (
+                    not (self.system or system)
+                )
+            elif target and way.startswith("from") and listed.listed not in question:
+                # The prompt numbers the options in its own way, which is likely the file's.
+                target = AnyOf((target, cell))
+        state, branch = (
+            None if row.get(key) in (None, "") else as_text(row[key]) for key in ("state", "branch")
+        )
+        tool: dict[str, Any] = {"call": row.get("call") or None}
+        if row.get("result") is not None:
+            tool["result"] = as_text(row["result"])
+        step = Step(question, target, state=state, branch=branch, options=options, grader=self.grader, **tool)
+        return graded_by(self.grader, step, row) if self.grader and self.grader.function else step
+
+    def surveyed(
+        self,
+        records: Callable[[], Iterable[Placed]],
+        header: Mapping[str, str],
+        separator: str,
+        *,
+        flat: bool,
+    ) -> tuple["RecordReader", list[str], list[Caveat]]:
+        """This reader once it has seen every record, how it reads them, and what it leaves in doubt."""
+        if self.grader is None:
+            said = (
+                "This study began before there were graders, so it reads and compares its records as it did."
+            )
+            return (
+                self,
+                [said],
+                self._unused([_layout(tuple(header), False, None, ())], header) if flat else [],
+            )
+        stated, count = dict(self.stated), 0
+        survey, layouts, system = Survey(stated), dict[Layout, None](), ""
+        for count, (where, row) in enumerate(records(), 1):  # noqa: B007
+            with at(where):
+                layout, system, question, listed = self.parts(row, after_call=not flat)
+            layouts[layout] = None
+            survey.see(row.get(layout.target), question, listed, where)
+        layout = next((each for each in layouts if each.target in header), next(iter(layouts)))
+        if layout.options and choices.may_be_data(layout.options) and "options" not in stated:
+            by_letter = survey.counts["targets"] and "label" in survey.ways
+            if not by_letter and (len(layout.options) < 3 or not survey.ways):
+                without = replace(self, stated=(*self.stated, ("options", "none")))
+                return without.surveyed(records, header, separator, flat=flat)
+        if layout.target == "solution" and "target" not in stated and 2 * survey.counts["worked"] <= count:
+            return replace(self, stated=(*self.stated, ("target", ""))).surveyed(
+                records, header, separator, flat=flat
+            )
+        exact, instructions = self.grader.name == "exact", self.system or system
+        reading = survey.reading(layout.target, separator, exact=exact, instructions=instructions)
+        fields = [name.strip().casefold() for name in stated.get("fields", "").split(",") if name.strip()]
+        are_objects = survey.counts["objects"] == survey.counts["targets"]
+        voted_on = tuple(fields or (survey.fields if are_objects else ()))
+        voted_on = voted_on if voted_on or survey.counts["targets"] else self.grader.fields
+        grader = replace(self.grader, decimal_mark=reading.decimal_mark, fields=voted_on)
+        sentences = [
+            self._columns_in_words(layout, header, survey.counts["targets"] > 0),
+            *survey.sentences(reading),
+        ]
+        if survey.counts["targets"] or (grader.function and not grader.needs_target):
+            sentences.append(f"The grader is {grader.name}.")
+        elif voted_on:
+            sentences.append(f"A vote is on {', '.join(voted_on)}.")
+        compares, records_graded = grader.name in COMPARISONS, count if flat else 0
+        warnings = survey.warnings(reading, header.get(layout.target, ""), records_graded, compares=compares)
+        return (
+            replace(self, grader=grader, reading=reading),
+            sentences,
+            [*self._unused(layouts, header), *warnings],
+        )
+
+    def _columns_in_words(self, layout: Layout, header: Mapping[str, str], labelled: bool) -> str:
+        asked = [header[name] for name in (*layout.passages, layout.input, *layout.options) if name in header]
+        made = "built by --prompt" if self.template else f"made of {', '.join(asked)}"
+        made = f'"{asked[0]}"' if len(asked) == 1 and not self.template else made
+        if not labelled:
+            return f"The input is {made}, and there is no target."
+        target = f'"{header[layout.target]}"' if layout.target in header else "the option that scores highest"
+        return f"The input is {made}, and the target is {target}."
+
+    def _unused(self, layouts: Iterable[Layout], header: Mapping[str, str]) -> list[Caveat]:
+        used = {*_OWN, *(each.target for each in layouts)}
+        if self.template:
+            used |= self.template.columns
+        else:
+            used |= {name for each in layouts for name in (each.input, *each.passages, *each.options)}
+        if not (unused := [spelled for name, spelled in header.items() if name not in used]):
+            return []
+        named = ", ".join(unused[:_MOST_NAMED]) + ", ..." * (len(unused) > _MOST_NAMED)
+        message = f"The model is not shown these columns: {named}. --prompt puts a column into the input"
+        return [Caveat("unused_columns", f"{message}, and --set target=COLUMN makes one the target.")]
+
+
+def _is_letter(target: object) -> bool:
+    return isinstance(target, str) and len(letter := target.strip("() ")) == 1 and letter.isupper()
+
+
+@lru_cache(maxsize=256)
+def _layout(
+    names: tuple[str, ...],
+    is_current: bool,
+    template: columns.Template | None,
+    stated: tuple[tuple[str, str], ...],
+) -> Layout:
+    said = dict(stated)
+    options = choices.option_columns(names) if is_current and said.get("options") != "none" else ()
+    question = "--prompt" if template else columns.name_of("input", names, rarer=is_current)
+    shown = template.columns if template else {question}
+    if "target" in said:
+        target = field_name(said["target"])
+    else:
+        # A column that is shown to the model cannot also be what it must find.
+        target = columns.name_of("target", [name for name in names if name not in shown], rarer=is_current)
+        target = "" if target in shown or (target == "correct" and not options) else target
+    if question in ("input", "messages") and "messages" in names and not {"input", target} & set(names):
+        raise BadInput(
+            '"messages" is a transcript, and does not say which replies are right. Give each episode as '
+            '{"steps": [{"input": ..., "target": ...}]}, or give the messages a "target".'
+        )
+    doubtful = [name for name in columns.DOUBTFUL_TARGETS if name in names and name not in shown]
+    if doubtful and target not in names and "target" not in said:
+        raise BadInput(
+            f'there is "{doubtful[0]}" but no "target". If it is the right answer, give --set '
+            f"target={doubtful[0]}, and otherwise --set target=none."
+        )
+    is_composed = is_current and not template
+    passages = tuple(name for name in columns.PASSAGES if is_composed and name in names and name != question)
+    return Layout(question, target, passages, options)

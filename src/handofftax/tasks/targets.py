@@ -1,0 +1,259 @@
+"""What a file's targets mean. One cell can seldom say, so the whole column is surveyed first."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from handofftax.core.caveats import Caveat
+from handofftax.core.errors import BadInput
+from handofftax.core.numbers import DecimalMark, ungrouped
+from handofftax.data.files import field_name, parse_cell
+from handofftax.tasks.choices import WAYS, Choices
+from handofftax.tasks.grader import AnyOf
+from handofftax.tasks.grading.replies import boxed, conclusion
+
+_ACCEPTED = ("value", "aliases", "text", "spans")
+_BESIDE_ACCEPTED = {"aliases", "answer_start", "types"}
+_ALWAYS_ANY = (
+    "answer",
+    "answers",
+    "ideal",
+    "gold",
+    "aliases",
+    "correct_answers",
+    "accepted_answers",
+    "references",
+)
+_ASKS_FOR_A_LIST = re.compile(r"\b(?:list|array|json|comma|commas|sort|sorted|in order)\b|\[", re.IGNORECASE)
+_FIGURE = re.compile(r"[-+−]?[$€£]? ?(\d[\d.,' ]*?) ?(?:[$€£%]|EUR)?")
+_EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_LONG_TARGET = 200
+_MOST_FIELDS = 200
+
+
+def is_blank(cell: object) -> bool:
+    return (
+        cell is None
+        or (isinstance(cell, str) and not cell.strip())
+        or (isinstance(cell, float) and math.isnan(cell))
+    )
+
+
+def unpacked(cell: object) -> object:
+    """With a structure that is held as text parsed, and a benchmark's own record of answers as `AnyOf`."""
+    if isinstance(cell, str) and (parsed := parse_cell(cell)) is not None:
+        cell = parsed
+    parts: list[Any] = cell if isinstance(cell, list) and cell else [cell]
+    if not all(isinstance(part, Mapping) and _BESIDE_ACCEPTED & set(map(field_name, part)) for part in parts):
+        return cell
+    given = [{field_name(key): value for key, value in part.items()} for part in parts]
+    if not all(
+        "answer_start" in part or {"value", "aliases"} <= set(part) or "spans" in part for part in given
+    ):
+        return cell
+    held = [part[key] for part in given for key in _ACCEPTED if key in part]
+    answers = [each for value in held for each in (value if isinstance(value, list) else [value])]
+    # TriviaQA's test split has `<unk>` for every answer.
+    return AnyOf(dict.fromkeys(each for each in answers if not is_blank(each) and each != "<unk>")) or None
+
+
+def final_answer(solution: str) -> str | None:
+    """Of a worked solution. None where the text is no more than an answer."""
+    if "####" in solution or "\\boxed" in solution or "\\fbox" in solution:
+        return conclusion(solution) if "####" in solution else boxed(solution)
+    last = solution.strip().rpartition("\n")[2]
+    return conclusion(last) if re.search(r"(?i:the answer is)|ANSWER:|(?i:final answer)", last) else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetReading:
+    worked: bool = False
+    lists_are_accepted_answers: bool = False
+    option_way: str | None = None
+    """Which of `WAYS` names the right option. None where the records are not multiple choice."""
+    decimal_mark: DecimalMark = "."
+
+    def target(self, cell: object) -> object:
+        if is_blank(value := unpacked(cell)):
+            return None
+        if isinstance(value, str):
+            return (self.worked and final_answer(value)) or value
+        if isinstance(value, list) and self.lists_are_accepted_answers:
+            return AnyOf(each for each in value if not is_blank(each)) or None
+        return value
+
+
+@dataclass
+class Survey:
+    """Counts over all the records, from which one reading follows."""
+
+    stated: Mapping[str, Any]
+    """What `--set` says."""
+    counts: Counter[str] = field(default_factory=Counter)
+    fields: dict[str, None] = field(default_factory=dict)
+    ways: set[str] = field(default_factory=lambda: set(WAYS))
+    _first: dict[str, tuple[str, object]] = field(default_factory=dict)
+
+    def _count(self, what: str, where: str, cell: object) -> None:
+        self.counts[what] += 1
+        self._first.setdefault(what, (where, cell))
+
+    def see(self, cell: object, question: str, choices: Choices | None, where: str) -> None:
+        self.counts["with options"] += choices is not None
+        if choices is not None and choices.right:
+            self.counts["targets"] += 1
+        elif choices is not None and not is_blank(cell) and cell not in (-1, "-1"):
+            self._see_choice(cell, choices, where)
+        elif is_blank(value := unpacked(cell)):
+            return
+        elif choices is None:
+            self._see_value(value, question, where)
+
+    def _see_choice(self, cell: object, choices: Choices, where: str) -> None:
+        self.counts["targets"] += 1
+        named = choices.named_by(cell)
+        if self.ways and not self.ways & set(named):
+            self._count("names no option", where, cell)
+        self.ways &= set(named)
+        self._count("whole number" if isinstance(cell, int) else "names an option", where, cell)
+        self.counts["text is not place"] += named.get("text") not in (
+            named.get("from 0"),
+            named.get("from 1"),
+        )
+
+    def _see_value(self, value: object, question: str, where: str) -> None:
+        self.counts["targets"] += value != []
+        if isinstance(value, AnyOf):
+            self.counts["accepted"] += 1
+        elif isinstance(value, list):
+            self._count("lists", where, value)
+            self.counts["lists of text"] += all(isinstance(each, str) for each in value)
+            self.counts["lists asked for"] += bool(_ASKS_FOR_A_LIST.search(question))
+        elif isinstance(value, Mapping):
+            self.counts["objects"] += 1
+            if len(self.fields) < _MOST_FIELDS:
+                self.fields |= dict.fromkeys(name.casefold() for name in value)
+        elif isinstance(value, str):
+            if (answer := final_answer(value)) is not None:
+                self._count("worked", where, answer)
+            self.counts["long"] += len(answer or value) > _LONG_TARGET
+            if (figure := _FIGURE.fullmatch((answer or value).strip())) is not None:
+                self._see_figure(figure[1], where)
+
+    def _see_figure(self, digits: str, where: str) -> None:
+        with_point, with_comma = ungrouped(digits, "."), ungrouped(digits, ",")
+        if _EITHER_WAY.fullmatch(digits):
+            self._count("either way", where, digits)
+        elif (with_point is None) != (with_comma is None):
+            self._count("point" if with_comma is None else "comma", where, digits)
+
+    def reading(self, column: str, separator: str, *, exact: bool, instructions: str) -> TargetReading:
+        return TargetReading(
+            worked=2 * self.counts["worked"] > self.counts["targets"],
+            lists_are_accepted_answers=self._lists_are_accepted(column, exact, instructions),
+            option_way=self._option_way(column) if self.counts["with options"] else None,
+            decimal_mark=self._decimal_mark(separator),
+        )
+
+    def _lists_are_accepted(self, column: str, exact: bool, instructions: str) -> bool:
+        counts = self.counts
+        if "lists" in self.stated or not counts["lists"]:
+            return self.stated.get("lists") == "any"
+        if counts["lists of text"] < counts["lists"] or 2 * counts["lists asked for"] > counts["lists"]:
+            return False
+        if re.search(r"\b(?:list|array|comma)", instructions, re.IGNORECASE):
+            return False
+        return column in _ALWAYS_ANY or (
+            column == "target" and not exact and "json" not in instructions.lower()
+        )
+
+    def _option_way(self, column: str) -> str:
+        ways = self.ways
+        if (way := self.stated.get("options")) is not None:
+            ways = ways & {way.replace("-", " ")}
+        if not ways:
+            where, cell = next(
+                iter(self._first[what] for what in ("names no option", *self._first) if what in self._first)
+            )
+            raise BadInput(
+                f'{where}: "{column}" is {str(cell)[:60]!r}, which names none of its options in the way that '
+                "the other records do. If those columns are not options, give --set options=none."
+            )
+        if "label" in ways or len(ways) == 1:
+            return "label" if "label" in ways else next(iter(ways))
+        if "text" in ways and not self.counts["whole number"]:
+            return "text"
+        if "from 0" not in ways or self.counts["whole number"]:
+            return "from 0" if "from 0" in ways else "from 1"
+        where, cell = self._first["names an option"]
+        raise BadInput(
+            f'{where}: "{column}" is {cell}, and nothing shows whether options count from 0 or from 1. '
+            "Give --set options=from-0 or --set options=from-1.",
+            "ambiguous",
+        )
+
+    def _decimal_mark(self, separator: str) -> DecimalMark:
+        if "decimal_mark" in self.stated:
+            return "," if self.stated["decimal_mark"] == "comma" else "."
+        commas, points, unclear = (self.counts[what] for what in ("comma", "point", "either way"))
+        if commas > points and (separator or commas >= unclear):
+            return ","
+        if not unclear or points > commas or (not commas and separator != ";"):
+            return "."
+        where, digits = self._first["either way"]
+        raise BadInput(
+            f"{where}: the target {digits} could have a decimal mark or a thousands separator. "
+            "Give --set decimal_mark=comma or --set decimal_mark=point.",
+            "ambiguous",
+        )
+
+    def sentences(self, reading: TargetReading) -> list[str]:
+        said = []
+        if reading.worked:
+            first = self._first["worked"][1]
+            said.append(
+                f"The targets are worked solutions, and their final answers are graded, such as {first}."
+            )
+        if self.counts["accepted"] or reading.lists_are_accepted_answers:
+            said.append("Any one of a record's answers is accepted.")
+        if reading.decimal_mark == ",":
+            said.append("The targets have decimal commas.")
+        if reading.option_way in ("from 0", "from 1"):
+            said.append(f"A target counts the options {reading.option_way}.")
+        return said
+
+    def warnings(self, reading: TargetReading, column: str, records: int, *, compares: bool) -> list[Caveat]:
+        counts, found = self.counts, []
+        if counts["lists"] and counts["lists of text"] == counts["lists"] and "lists" not in self.stated:
+            if not reading.lists_are_accepted_answers:
+                message = (
+                    f'A list in "{column}" must be matched whole, in order. If any one of its items will do, '
+                )
+                found.append(Caveat("column_assumed", message + "give --set lists=any."))
+            elif column == "target":
+                message = (
+                    'A list in "target" is taken as several accepted answers. If a reply must give them all, '
+                )
+                found.append(Caveat("column_assumed", message + "give --set lists=whole."))
+        if reading.option_way == "from 0" and "from 1" in self.ways and "options" not in self.stated:
+            message = (
+                f'No "{column}" is 0, but it is taken to count from 0. If not, give --set options=from-1.'
+            )
+            found.append(Caveat("column_assumed", message))
+        if reading.worked and (unmarked := counts["targets"] - counts["worked"]):
+            message = f"{unmarked:,} of the worked solutions mark no final answer, and are compared whole."
+            found.append(Caveat("long_targets", message))
+        if compares and 2 * counts["long"] > counts["targets"]:
+            message = (
+                "The targets are long texts, which a reply will seldom equal. Consider --grader judge:MODEL."
+            )
+            found.append(Caveat("long_targets", message))
+        if 0 < counts["targets"] < records:
+            message = (
+                f"{records - counts['targets']:,} of {records:,} records have no target, and run ungraded."
+            )
+            found.append(Caveat("left_out", message))
+        return found
