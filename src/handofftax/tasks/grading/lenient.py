@@ -102,7 +102,9 @@ def number_among_words(text: str, *, marked: bool) -> str:
     found = _AMONG_WORDS.findall(rest.replace("**", " ").replace("$", ""))
     if not found or _HEDGE.search(last):
         return text
-    if marked and (len(re.findall(_DIGITS, rest)) > 1 or "=" in before or re.search(r"\\|\d!|[+×÷^]| [-*/] ", rest)):
+    if marked and (
+        len(re.findall(_DIGITS, rest)) > 1 or "=" in before or re.search(r"\\|\d!|[+×÷^]| [-*/] ", rest)
+    ):
         return text
     return str(found[-1])
 
