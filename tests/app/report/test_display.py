@@ -11,6 +11,7 @@ from html import unescape
 import pytest
 
 import handofftax
+from benchmarks.transcripts import worlds
 from handofftax.app.cli import execute
 from handofftax.app.report.blocks import (
     Aside,
@@ -40,6 +41,7 @@ KINDS = {
     "ledger preset": "Predicted and observed success (Table 6)",
     "pilot preset": "Failure against load (Table 4)",
     "run": "Ran 2 episodes",
+    "transcripts": "Quality was not measured.",
     "fit": "40 of 160 trials failed",
     "tuning's dry run": "A dry run: nothing was run or stored.",
     "tuned plan": "From 24 runs on",
@@ -80,6 +82,9 @@ def results(tmp_path_factory):
             "arithmetic", **paper, model="sim/flat", episodes=2, study=folder / "a"
         ),
         "run": handofftax.run("ledger", policy={"chunk": 5}, episodes=2, **ledger | {"study": folder / "r"}),
+        "transcripts": handofftax.advise(
+            worlds.write(worlds.World(runs=5), 0, folder / "sessions"), study=folder / "t"
+        ),
         "fit": handofftax.fit(table),
         "tuning's dry run": handofftax.tune(agent, **tuning, dry_run=True),
         "tuned plan": handofftax.tune(agent, **tuning),

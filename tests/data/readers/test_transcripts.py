@@ -81,6 +81,14 @@ def test_however_it_was_saved(tmp_path, name, how):
     assert said(next(read_recordings([path]))) == THE_JOB
 
 
+def test_a_role_is_read_in_any_case_and_an_unknown_one_is_counted(tmp_path):
+    messages = [message | {"role": f" {message['role'].title()}."} for message in sessions.chat()]
+    path = write(tmp_path, "chat.jsonl", [{"messages": [*messages, {"role": "critic", "content": "No."}]}])
+    data = dataset(path)
+    assert (by_run(data.runs), data.left_out) == ([[1000, 1500]], {"messages with an unknown role": 1})
+    assert said(next(read_recordings([path]))) == THE_JOB
+
+
 def test_a_task_or_a_table_is_no_transcript(tmp_path):
     write(tmp_path, "task.jsonl", [{"input": "1+1", "target": "2"}, {"messages": sessions.chat()[:1]}])
     write(tmp_path, "task.csv", "input,target\n1+1,2\n")

@@ -174,8 +174,8 @@ class TranscriptAdvice(AgentAdvice, Displayable, frozen=True, kw_only=True):
         setting: The `agent`, the `text` to paste, and its `place`. None where the agent is unknown.
         today: The runs as recorded, with unlogged summary calls: `compact_at_tokens`, `compactions`, `usd`.
         restart: What a compaction costs: `tokens` (the first load after it), `note_tokens`, the estimates
-            `reread_tokens` and `regrowth_tokens` (all extra growth), `summary_hits_cache`, and the
-            `compactions` observed.
+            `reread_tokens` and `regrowth_tokens` (all extra growth), `reread_steps`, `summary_hits_cache`,
+            and the `compactions` observed.
         thresholds: The runs, had they compacted at each size, as for `fit`.
         agent: Whose way of compacting was replayed. None for the library's own.
         model: None where there are several.

@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 from handofftax.core.numbers import parse_flag
 from handofftax.core.wire import decode_tools, responses
-from handofftax.core.wire.content import Json, objects, shown_in, string
+from handofftax.core.wire.content import ROLES, Json, objects, shown_in, string
 from handofftax.core.wire.usage import decode_extra, decode_usage
 from handofftax.data.files import field_name
 from handofftax.data.readers import names
@@ -30,7 +30,9 @@ def read_chat(values: Iterable[Json], into: Reading) -> None:
         thread = Thread(into, f"{into.name}#{number}", model=as_text(run.get("model")), scored_as=ids)
         thread.offer(decode_tools(run.get("tools")))
         thread.say("system", run.get("system"))
-        _take_all(thread, _messages(run))
+        _take_all(thread, messages := _messages(run))
+        if unknown := sum("role" in each and each["role"] not in ROLES for each in messages):
+            into.left_out["messages with an unknown role"] += unknown
         add_outcome(thread, run, number, into)
 
 
@@ -127,7 +129,11 @@ def _labels(value: Json, levels: int = 2) -> Json:
 
 
 def _messages(run: Json) -> list[Json]:
-    return objects(run.get("messages") or run.get("traj"))
+    """People write these files too, and spell roles in their own ways."""
+    return [
+        each | {"role": field_name(as_text(each["role"])).rstrip(".")} if "role" in each else each
+        for each in objects(run.get("messages") or run.get("traj"))
+    ]
 
 
 def _instance(into: Reading) -> str:
