@@ -10,7 +10,7 @@ import pytest
 from pytest import approx
 
 from benchmarks.transcripts import worlds
-from handofftax import advise
+from handofftax import BadInput, advise
 from handofftax.app.cli import execute
 from handofftax.app.report.words.transcripts import quality_command
 from tests.app.cli.commands import as_json
@@ -90,6 +90,16 @@ def test_a_threshold_that_costs_more_than_none_is_taken_out(tmp_path):
     advice = advise(write(tmp_path, "c.jsonl", codex_run(16_000)[0]))
     assert (advice.choice.changes, advice.policy.hands_off) == (True, False)
     assert "take any threshold out of ~/.codex/config.toml" in str(advice)
+
+
+def test_a_smaller_window_moves_the_threshold_whatever_it_costs(tmp_path):
+    path = write(tmp_path, "c.jsonl", codex_run(10**6)[0])
+    advice = advise(path, window="30k", note_tokens=800)
+    assert advice.policy.compact_at_tokens <= 27_000
+    assert "more than today, and fits the window" in " ".join(str(advice).split())
+    with pytest.raises(BadInput, match="room in a window of 10,000"):
+        advise(path, window="10k")
+    assert "under the usual first prompt" in str(advise(path, restart_tokens=800))
 
 
 def test_each_agent_and_model_has_its_own_advice(tmp_path):

@@ -89,6 +89,17 @@ def test_a_role_is_read_in_any_case_and_an_unknown_one_is_counted(tmp_path):
     assert said(next(read_recordings([path]))) == THE_JOB
 
 
+def test_swe_agents_history_and_its_configuration_as_text(tmp_path):
+    asked, called, result, done = sessions.chat(counted=False)
+    result = {"role": "tool", "content": result["content"], "tool_call_ids": ["t1"]}
+    configuration = json.dumps({"agent": {"model": {"name": "m"}}})
+    run = {"trajectory": [], "history": [asked, called, result, done], "replay_config": configuration}
+    runs = dataset(path := write(tmp_path, "job.traj", json.dumps(run, indent=2))).runs
+    assert (runs.model[0], runs.estimated.all(), runs.results.tokens.tolist()) == ("m", True, [100])
+    assert 100 < runs.load[1] - runs.load[0] < 120
+    assert said(next(read_recordings([path]))) == THE_JOB
+
+
 def test_a_task_or_a_table_is_no_transcript(tmp_path):
     write(tmp_path, "task.jsonl", [{"input": "1+1", "target": "2"}, {"messages": sessions.chat()[:1]}])
     write(tmp_path, "task.csv", "input,target\n1+1,2\n")

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
+from handofftax.core.errors import BadInput
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.core.prices import listed_window
@@ -52,6 +53,7 @@ class Forecast:
     limits: tuple[int, int]
     """Of the thresholds that its agent can be set to, and that fit the window."""
     bills: Bills
+    stated_window: int | None
     actions: ActionTax | None = None
 
 
@@ -60,7 +62,7 @@ def forecast(
 ) -> Forecast:
     """`largest_load` is the longest prompt that was really sent, where that is not the recording's."""
     largest_load = largest_load or recording.steps.peak
-    window = window or _window(recording, largest_load)
+    stated, window = window, window or _window(recording, largest_load)
     agent, peak = AGENTS.get(recording.agent), recording.uncompacted.loads.max()
     lowest, highest = agent.limits(window) if agent and window else (agent.lowest if agent else 1, window)
     limits = lowest, highest or round(largest_load)
@@ -70,7 +72,7 @@ def forecast(
         sizes = [size for size in sizes if not recording.too_low(size)]
     elif not sizes:
         sizes = round_thresholds(recording.uncompacted, recording.tax.added.value)
-    return Forecast(recording, window, limits, recording.under([*sorted(set(sizes)), None]))
+    return Forecast(recording, window, limits, recording.under([*sorted(set(sizes)), None]), stated)
 
 
 def _window(recording: AgentRuns, largest_load: float) -> int | None:
@@ -134,7 +136,7 @@ def _advice(forecast: Forecast, runs: Flags, model: str | None, seed: int) -> Ag
     if forecast.actions:
         rows, wasted = _with_actions(forecast.actions, rows, today, int(runs.sum()), len(draws), seed)
         saving, draws = saving - wasted[0] / calls, draws - wasted[1:] / calls
-    # Today's setting is the last candidate, and stays unless another is surely and clearly cheaper.
+    # Today's setting is the last candidate, and stays if it fits and none is surely and clearly cheaper.
     shares = np.append(1 - saving, 1.0)
     candidates = Candidates(
         log_rate=np.zeros((1, len(shares))),
@@ -143,9 +145,12 @@ def _advice(forecast: Forecast, runs: Flags, model: str | None, seed: int) -> Ag
         slack=EQUALLY_CHEAP,
         preference=-np.arange(len(shares), dtype=float),
     )
-    best = candidates.best(np.append(allowed & ((draws > 0).mean(axis=0) >= SURE), True))
+    stays = (today.compact_at_tokens or peak) <= (forecast.stated_window or np.inf)
+    if not (stays or allowed.any()):
+        raise BadInput(f"No threshold leaves these runs room in a window of {forecast.window:,} tokens.")
+    best = candidates.best(np.append(allowed & (((draws > 0).mean(axis=0) >= SURE) | (not stays)), stays))
     draws = np.column_stack([draws, np.zeros(len(draws))])
-    lost = draws[:, np.append(allowed, True)].max(axis=1) - draws[:, best]
+    lost = draws[:, np.append(allowed, stays)].max(axis=1) - draws[:, best]
     low, high = np.quantile(lost, [0.025, 0.975]).tolist()
     changes = best < len(rows)
     size = bills.sizes[best] if changes else today.compact_at_tokens
@@ -269,6 +274,12 @@ def tax_caveats(forecast: Forecast) -> Iterator[Caveat]:
             "give --restart-tokens and --reread-tokens."
         )
         yield Caveat("few_compactions", message)
+    if stated.restart_tokens and stated.restart_tokens < recording.tax.opening:
+        message = (
+            f"--restart-tokens is under the usual first prompt, of {recording.tax.opening:,.0f}. It is "
+            "the whole prompt after a compaction, with its instructions, so savings may be overstated."
+        )
+        yield Caveat("too_low", message)
     if agent and agent.needs_window and not (forecast.window or agent.usual_window):
         message = f"{agent.title}'s setting depends on the model's context window. To get it, give --window."
         yield Caveat("agent_limit", message)

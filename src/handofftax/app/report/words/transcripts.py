@@ -69,6 +69,10 @@ def headline(advice: AgentAdvice) -> Headline:
         if size
         else f"Let {title(advice)} run without compacting"
     )
+    if choice.saving.value < 0:
+        return Headline(
+            f"{action}: it costs {-choice.saving.value:.0%} more than today, and fits the window."
+        )
     return Headline(f"{action}: it saves {saving(choice.saving)} of the bill.")
 
 
