@@ -121,7 +121,7 @@ is for, and `study` and `report` where it is.
     (
         "`trial`",
         "TrialResult",
-        "Each comparison also has `success_gain` and `mcnemar_p_value`, whatever the objective.",
+        "Each comparison also has `success_gain` and `mcnemar_p_value`, unless it is of scores.",
     ),
     ("`trial --prediction`", "PredictionResult", ""),
     ("`run`", "RunResult", ""),

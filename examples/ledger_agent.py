@@ -49,22 +49,30 @@ def read_page(case, arguments):
     return "\n".join([f"Page {number}", *lines])
 
 
-def solve(case, compactor, chat):
+def solve(case, compactor, chat, pages=None):
+    """The total of these `pages`, by default all; or None if the model gives none."""
+    pages = pages or range(1, case["pages"] + 1)
     task = (
-        f"The ledger has {case['pages']} pages. Read them in order, one at a time, and count the "
+        f"Read pages {pages[0]} to {pages[-1]} of the ledger in order, one at a time, and count the "
         f"{case['item']} delivered. End with a line 'ANSWER: total'."
     )
     messages = [{"role": "user", "content": task}]
-    for _ in range(2 * case["pages"]):
+    for _ in range(2 * len(pages) + 2):
         reply = chat(compactor.compact(messages, tools=TOOLS), 1000, TOOLS)
         compactor.record(reply)
         messages.append(message := reply["choices"][0]["message"])
         if not message.get("tool_calls"):
-            return re.findall(r"ANSWER:\W*(\d+)", message["content"] or "")[-1:]
+            answers = re.findall(r"ANSWER:\W*(\d+)", message["content"] or "")
+            return int(answers[-1]) if answers else None
         for call in message["tool_calls"]:
             result = read_page(case, call["function"]["arguments"])
             messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
-    return []
+    return None
+
+
+def true_total(case):
+    pages = (entries(case, number) for number in range(1, case["pages"] + 1))
+    return sum(count for page in pages for item, count in page if item == case["item"])
 
 
 def endpoint(base_url, model):
@@ -83,8 +91,9 @@ def endpoint(base_url, model):
     return chat
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def connect(description):
+    """The model that the command line names, and whether it is simulated."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument(
         "--base-url", help="An OpenAI-compatible server. Its key is read from OPENAI_API_KEY."
     )
@@ -93,18 +102,18 @@ def main():
     if "HANDOFFTAX_CASE" not in os.environ:
         parser.error("run this through `handofftax tune`, or set HANDOFFTAX_CASE and HANDOFFTAX_POLICY")
     if options.base_url:
-        chat = endpoint(options.base_url.rstrip("/"), options.model)
-    else:
-        from simulated_model import simulated_model
+        return endpoint(options.base_url.rstrip("/"), options.model), False
+    from simulated_model import simulated_model
 
-        chat = simulated_model(seed=os.getenv("HANDOFFTAX_RUN"))
+    return simulated_model(seed=os.getenv("HANDOFFTAX_RUN")), True
 
+
+def main():
+    chat, simulated = connect(__doc__)
     case = json.loads(os.environ["HANDOFFTAX_CASE"])
     compactor = Compactor(write_note=chat)  # The policy comes from HANDOFFTAX_POLICY.
     answer = solve(case, compactor, chat)
-    pages = (entries(case, number) for number in range(1, case["pages"] + 1))
-    total = sum(count for page in pages for item, count in page if item == case["item"])
-    print(json.dumps(compactor.outcome(answer == [str(total)]) | {"simulated": not options.base_url}))
+    print(json.dumps(compactor.outcome(answer == true_total(case)) | {"simulated": simulated}))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import handofftax
+from benchmarks.agents import tuning
 from benchmarks.agents.model import NOTE_TOKENS, Job, serving
 from benchmarks.agents.programs import MODEL, PROGRAMS, WINDOW, isolate
 
@@ -59,13 +60,21 @@ def main():
     parser.add_argument("--agent", choices=PROGRAMS, action="append")
     parser.add_argument("--seed", type=int, default=0, help="Of the steps' sizes.")
     parser.add_argument("--keep", type=Path, help="A new folder for the agents' homes and transcripts.")
+    parser.add_argument("--only", choices=("advise", "tune"))
     options = parser.parse_args()
     isolate()
-    print("| Agent | Threshold | Longest prompt | Cuts: forecast, real | Saving forecast | Real | No flag |")
-    print("|---" * 7 + "|")
+    agents, met = options.agent or PROGRAMS, []
     with tempfile.TemporaryDirectory() as scratch:
         folder = (options.keep or Path(scratch)).resolve()
-        met = [each for agent in options.agent or PROGRAMS for each in check(agent, folder, options.seed)]
+        if options.only != "tune":
+            print(
+                "| Agent | Threshold | Longest prompt | Cuts: forecast, real |",
+                "Saving forecast | Real | No flag |",
+            )
+            print("|---" * 7 + "|")
+            met += [each for agent in agents for each in check(agent, folder, options.seed)]
+        if options.only != "advise" and "codex" in agents:
+            met += tuning.check(folder, dollars, PRICES)
     sys.exit(not all(met))
 
 

@@ -16,7 +16,8 @@ MODEL = "gpt-5.3-codex"
 WINDOW = 272_000
 PROMPT = "Do the job."
 
-_CODEX = """
+CODEX = "@openai/codex-linux-*/vendor/*/bin/codex"
+CODEX_CONFIG = """
 model = "{model}"
 model_provider = "scripted"
 check_for_update_on_startup = false
@@ -64,9 +65,9 @@ def codex(home: Path, url: str, setting: str = "", prompt: str = PROMPT) -> Path
     """`home` must not exist yet. `setting` is pasted into its configuration. Gives the transcripts."""
     (home / "work").mkdir(parents=True)
     (home / ".codex").mkdir()
-    (home / ".codex/config.toml").write_text(setting + _CODEX.format(model=MODEL, url=url))
+    (home / ".codex/config.toml").write_text(setting + CODEX_CONFIG.format(model=MODEL, url=url))
     arguments = ["exec", "--json", "--skip-git-repo-check", "-s", "danger-full-access", prompt]
-    _run("@openai/codex-linux-*/vendor/*/bin/codex", arguments, home)
+    _run(CODEX, arguments, home)
     return home / ".codex/sessions"
 
 

@@ -86,6 +86,7 @@ if TYPE_CHECKING:
         "runs_disagree",  # The runs that went to the end depart from the fit.
         "same_steps",  # The replay takes a run's steps to be the same after a handoff.
         "samples_only",  # An Inspect task gave its samples, and not its solver or scorer.
+        "score_range",  # The range of the scores was taken from those seen.
         "scores_unused",  # A log's scores were not used as outcomes.
         "settled",  # A request parameter was changed or dropped to suit the server.
         "shared_failures",  # Samples fail together, so no vote reaches the goal.

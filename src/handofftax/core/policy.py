@@ -1,5 +1,6 @@
 """A design to run, and an assignment of one to an episode."""
 
+import json
 from types import NoneType
 from typing import Any, Literal, get_args
 
@@ -18,7 +19,13 @@ Verifier = Literal["fresh", "self"]
 _LEAST = dict.fromkeys(("chunk", "compact_at_tokens", "votes", "ahead_by", "batch"), 1)
 _ALWAYS_SET = {"version": 1, "note_tokens": 0, "keep_recent": 0}
 _CHOICES = {"strategy": get_args(Strategy), "vote_rule": get_args(VoteRule), "verify": get_args(Verifier)}
-_KINDS = {"note_prompt": (str, "text"), "note_model": (str, "text"), "branches": (bool, "True or False")}
+_KINDS = {
+    "note_prompt": (str, "text"),
+    "note_model": (str, "text"),
+    "branches": (bool, "True or False"),
+    "name": (str, "text"),
+    "options": (dict, "a JSON object"),
+}
 
 
 class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -43,6 +50,8 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
         batch: The records that share a call.
         thinking: A budget in tokens, or an effort.
         branches: Each of a task's independent branches gets a fresh agent, and so does their merge.
+        name: A label, for a design of your own that `tune` compares.
+        options: Any JSON object. Only your agent reads it.
         version: Of the format.
     """
 
@@ -61,7 +70,13 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     batch: int | None = None
     thinking: int | str | None = None
     branches: bool | None = None
+    name: str | None = None
+    options: dict[str, Any] | None = None
     version: int = POLICY_VERSION
+
+    def __hash__(self) -> int:
+        """Of some fields only, since `options` has none."""
+        return hash((self.chunk, self.compact_at_tokens, self.note_tokens, self.note_prompt, self.name))
 
     def __post_init__(self) -> None:
         self._check_fields()
@@ -95,6 +110,7 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
         if (level := self.thinking) is not None:
             fits = bool(level) if isinstance(level, str) else type(level) is int and level >= 0
             require(fits, "thinking", "a number of tokens or an effort", level)
+        require(self.options is None or _is_json(self.options), "options", "a JSON object", self.options)
 
     @property
     def other_models(self) -> tuple[str, ...]:
@@ -104,6 +120,11 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     @property
     def hands_off(self) -> bool:
         return self.chunk is not None or self.compact_at_tokens is not None
+
+    @property
+    def is_own_design(self) -> bool:
+        """Whether it stands for something that only the user's agent understands."""
+        return bool(self.name or self.options or self.branches)
 
     @property
     def handoff(self) -> Strategy:
@@ -118,6 +139,14 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
             "note_tokens": self.note_tokens,
         }
         return {"version": self.version, **always, **msgspec.to_builtins(self)}
+
+
+def _is_json(value: object) -> bool:
+    """Whether it would come back the same from a study."""
+    try:
+        return bool(json.loads(json.dumps(value, allow_nan=False, ensure_ascii=False).encode()) == value)
+    except (TypeError, ValueError, RecursionError):
+        return False
 
 
 ONE_AGENT = Policy(note_tokens=0)

@@ -238,7 +238,7 @@ class Adapter(Generic[M]):
         return self._compaction.handoffs
 
     def outcome(
-        self, success: bool, *, score: float | None = None, cost_usd: float | None = None
+        self, success: bool | None = None, *, score: float | None = None, cost_usd: float | None = None
     ) -> dict[str, Any]:
         """What a Python function returns to `tune`."""
         steps, notes = self._compaction.step_usage, self._compaction.note_usage
@@ -250,9 +250,12 @@ class Adapter(Generic[M]):
             "cost_usd": cost_usd,
         }
         given = {key: value for key, value in optional.items() if value is not None}
-        return {"success": bool(success), "loads": self.loads, "handoffs": self.handoffs, **given}
+        ended = {} if success is None and score is not None else {"success": bool(success)}
+        return {**ended, "loads": self.loads, "handoffs": self.handoffs, **given}
 
-    def report(self, success: bool, *, score: float | None = None, cost_usd: float | None = None) -> None:
+    def report(
+        self, success: bool | None = None, *, score: float | None = None, cost_usd: float | None = None
+    ) -> None:
         """Print the line that `tune` reads. It must be the command's last."""
         line = json.dumps(self.outcome(success, score=score, cost_usd=cost_usd))
         print(f"\n{line}", flush=True)  # Streamed text may have left a line open.

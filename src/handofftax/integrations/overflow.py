@@ -15,6 +15,7 @@ from handofftax.core.wire.errors import is_overflow
 Failure = Callable[[], dict[str, Any]]
 """Gives an adapter's outcome, were its run to fail now."""
 
+_MARK: dict[str, Any] = {"overflow": True}
 _in_function: ContextVar[list[Failure] | None] = ContextVar("handofftax_adapters", default=None)
 
 
@@ -72,5 +73,5 @@ def _outcome(adapters: list[Failure], error: BaseException | None) -> dict[str, 
     """Where subagents have adapters too, that of the one which carried the most."""
     if not is_overflow(error):
         return None
-    outcomes = [outcome for failure in adapters if (outcome := failure())["loads"]]
+    outcomes = [outcome | _MARK for failure in adapters if (outcome := failure())["loads"]]
     return max(outcomes, key=lambda outcome: sum(outcome["loads"]), default=None)

@@ -22,6 +22,8 @@ _APPLIED = {
     "note_model",
     "keep_recent",
     "version",
+    "name",  # These two are for the agent itself.
+    "options",
 }
 
 

@@ -1,6 +1,10 @@
 import pytest
 
 
+def shown(result):
+    return " ".join(str(result).split())
+
+
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -193,6 +193,14 @@ def test_the_example_on_its_simulated_model():
     assert plan.choice.succeeded > plan.choice.episodes / 2
 
 
+def test_the_example_of_one_agent_against_workers_and_a_vote():
+    command = [sys.executable, EXAMPLES / "ledger_designs.py"]
+    plan = tune(command, EXAMPLES / "cases.jsonl", episodes=12, policies=EXAMPLES / "designs.jsonl")
+    savings = {option.policy.name: option.saving.value for option in plan.options}
+    assert (plan.policy.name, plan.spent.faults) == ("orchestrator", 0)
+    assert savings == pytest.approx({"one agent": 0, "orchestrator": 0.72, "vote": -2}, abs=0.2)
+
+
 def test_the_example_on_an_endpoint(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "unused")
     with ToolLoopServer() as server:

@@ -1,4 +1,4 @@
-"""The fit against known truth. benchmarks/tune.py does the same at full size."""
+"""The fit against known truth. benchmarks/tune does the same at full size."""
 
 from dataclasses import replace
 
@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 from scipy.stats import beta
 
-from benchmarks import tune as benchmark
-from benchmarks.tune_agents import AGENTS
+from benchmarks.tune import claims, regret, scores
+from benchmarks.tune.agents import AGENTS
+from benchmarks.tune.loop import paired
 from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.inference.estimate.outcomes.costs import AgentPrices, extra_steps, mean_costs
+from handofftax.inference.estimate.outcomes.pairs import Sample
 from handofftax.inference.estimate.outcomes.posterior import fit
 from handofftax.inference.estimate.outcomes.runs import AgentOutcome, ObservedRun
 from handofftax.inference.estimate.outcomes.typical import TypicalRun
@@ -80,7 +82,7 @@ def test_pairing_sharpens_a_difference_where_cases_decide_the_outcome():
 def test_extra_steps_are_the_handoffs_own_though_failures_lengthen_runs():
     # Here success does not depend on the policy, so a handoff adds just its own one step.
     agent = replace(AGENTS["recovers"], curve=lambda load: 0.04 + 0 * load, tax=0.0)
-    results = benchmark.paired(agent, [ONE_AGENT, Policy(compact_at_tokens=2500), CHAIN], 300)
+    results = paired(agent, [ONE_AGENT, Policy(compact_at_tokens=2500), CHAIN], 300)
     found = extra_steps(results, fit(results, []))
     chained = [r.outcome for r in results if r.policy == CHAIN]
     naive = np.polyfit([o.handoffs for o in chained], [len(o.loads) for o in chained], 1)[0]
@@ -99,7 +101,40 @@ def test_costs_are_compared_on_the_same_cases():
 
 def test_less_regret_than_an_even_sweep_and_intervals_that_cover():
     agents = [AGENTS[name] for name in ("flat", "knee", "costly", "long notes pay", "mixed cases")]
-    rows = [benchmark.regret_and_coverage(agent, 100, seed) for agent in agents for seed in range(6)]
+    rows = [regret.regret_and_coverage(agent, 100, seed) for agent in agents for seed in range(6)]
     tune, sweep, _, _, _, covered = np.mean(rows, axis=0)
     assert tune < 0.7 * sweep
     assert covered > 0.88
+
+
+@pytest.mark.parametrize(("wins", "runs"), [(12, 12), (40, 50), (3, 200)])
+def test_on_pass_or_fail_the_bound_is_clopper_and_pearsons(wins, runs):
+    sample = Sample((np.arange(runs) < wins).astype(float), np.arange(runs))
+    assert sample.least(0.05) == pytest.approx(beta.ppf(0.05, wins, runs - wins + 1), abs=0.006)
+
+
+def test_repeats_of_cases_that_differ_do_not_sharpen_the_bound():
+    leads, cases = np.array([-1.0] * 3 + [0.0] * 27), np.arange(30)
+    repeated = Sample(np.tile(leads, 20), np.tile(cases, 20), worst=-1)
+    assert (
+        repeated.least(0.05) < -0.19 < -0.13 < Sample(repeated.values, np.arange(600), worst=-1).least(0.05)
+    )
+
+
+@pytest.mark.parametrize("name", claims.FALSE)
+def test_a_loss_past_the_margin_is_seldom_called_within_it(name):
+    agent = claims.FALSE[name]
+    assert not any(claims.claimed(agent, total, seed) for total in (12, 18) for seed in range(3))
+    assert sum(claims.claimed(agent, 140, seed, claims.ONE_RIVAL) for seed in range(20)) <= 2
+
+
+def test_the_runs_said_to_be_needed_do_show_it():
+    needed, made = np.array([claims.as_told(claims.TRUE["100%"], seed) for seed in range(4)]).T
+    assert 118 < needed.min() <= needed.max() < 600
+    assert made.sum() >= 3
+
+
+@pytest.mark.parametrize("name", ["skewed low", "nearly constant", "rare zeros"])
+def test_score_intervals_cover(name):
+    rows = [scores.covered(scores.AGENTS[name], 40, seed, claims.ONE_RIVAL) for seed in range(20)]
+    assert np.mean(rows, axis=0).min() >= 0.85

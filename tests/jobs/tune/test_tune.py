@@ -12,7 +12,6 @@ import pytest
 
 from handofftax.app.api.trial import trial as confirm
 from handofftax.app.api.tune import tune
-from handofftax.app.report.console import console
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.inference.estimate.proportions import wilson
@@ -20,19 +19,13 @@ from handofftax.integrations import Compactor
 from handofftax.jobs import tune as tuning
 from handofftax.jobs.study import Study
 from tests.jobs.tune.agent import Agent, play
+from tests.jobs.tune.conftest import shown
 
 CASES = list(range(100))
 
 
 def adding(**more):
     return Agent(lambda outcome, case, policy: outcome | more)
-
-
-def shown(plan):
-    screen = console()
-    with screen.capture() as captured:
-        screen.print(plan)
-    return " ".join(captured.get().split())
 
 
 def test_it_finds_the_knee_and_answers_in_the_keys_of_a_plan():

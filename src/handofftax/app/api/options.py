@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
     FilePath = str | os.PathLike[str]
     PlanSource = FilePath | Mapping[str, Any] | Profile
-    RunObjective = Literal["success", "cost-per-success"]
+    RunObjective = Literal["success", "cost-per-success", "score"]
     Method = Literal["posterior", "paper"]
 
 GROUPS = COLUMNS, JOB, DESIGNS, MODEL, CONNECTION = (
@@ -162,6 +162,14 @@ def _thresholds(name: str, value: object) -> tuple[int, ...]:
     if isinstance(value, str) and re.search(r",0\d\d\b", value):
         raise BadArgument(f"Commas part thresholds, so write {value!r} without grouping, as in 8000,16k.")
     return tuple(sorted({kinds.as_size(name, part) for part in kinds.split(value)}))
+
+
+def _range(name: str, value: object) -> tuple[float, float]:
+    with suppress(ValueError, TypeError):
+        low, high = map(float, kinds.split(value))
+        if -1e12 <= low < high <= 1e12:
+            return low, high
+    raise BadArgument(f"{name} must be two numbers, the lower first, as in 0,10, not {value!r}.")
 
 
 def _strategies(name: str, value: object) -> tuple[Any, ...]:
@@ -328,6 +336,12 @@ class SetupOptions(ConnectionOptions, _Saving, _Configured):
 class PlanOptions(ChoiceOptions, GoalOptions, _Priced):
     """All that shapes a plan."""
 
+    objective: Arg[Objective | RunObjective, Any] = kinds.choice(
+        JOB,
+        "Every step right, the share of steps right, value for money, or a tuned agent's score.",
+        *get_args(Objective),
+        "score",
+    )
     window: Size = kinds.size(MODEL, "Plan for this context window.")
     step_tokens: Size = kinds.size(JOB, "Plan for steps of this size.")
     base_tokens: Size = kinds.size(JOB, "Plan for instructions of this size.", least=0)
@@ -440,7 +454,10 @@ class TuneOptions(_OnAgent, _Saving, SpendOptions):
     main = ("command", "cases", "episodes", "budget", "dry_run", "baseline", "margin")
     episodes: Whole = kinds.whole(JOB, "The most runs in all.")
     objective: Arg[RunObjective, RunObjective | None] = kinds.choice(
-        JOB, "By default, success.", "success", "cost-per-success"
+        JOB, "By default, success; or score, if that is all there is.", "success", "cost-per-success", "score"
+    )
+    score_range: Arg[str | Sequence[float], tuple[float, float] | None] = Arg(
+        _range, JOB, "The lowest and highest score. By default 0 to 1, 5, 10 or 100.", "LOW,HIGH"
     )
     concurrency: Whole = kinds.whole(JOB, "Runs at once. By default, 4.")
     timeout: Number = kinds.number(JOB, "Seconds before a run is ended, as a fault. By default, 1800.")
@@ -459,7 +476,8 @@ class TuneOptions(_OnAgent, _Saving, SpendOptions):
     strategy: Arg[str | Sequence[str], tuple[Strategy, ...]] = Arg(
         _strategies, DESIGNS, "Of note, mask and reset. By default note, and mask with --margin.", "S[,S]", ()
     )
-    note_prompt: Text = kinds.text(DESIGNS, "Your own request for a note; may use {tokens}.", "TEXT")
+    note_prompt: Texts = kinds.texts(DESIGNS, "A request for a note to try; may use {tokens}.", "TEXT")
+    agent: Text = Arg(_coding_agent, DESIGNS, "Try only what this coding agent can be set to.", "NAME")
     note_model: Texts = kinds.texts(DESIGNS, "Also try this note-writer.", "MODEL")
     keep_recent: Whole = kinds.whole(DESIGNS, "Messages kept verbatim across a handoff.", least=0)
     model: Text = kinds.text(MODEL, "The agent's model, to price the usage that it reports.", "MODEL")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import stat
 from collections.abc import Mapping
 from dataclasses import replace
@@ -47,6 +48,11 @@ def plan_with(options: PlanCall) -> Advice | TranscriptAdvice | PlanRanking:
     shaping = PlanOptions.of(options)
     if not options.more:
         return advice_for(options.source, shaping)
+    for other in filter(_is_tuned, options.more):
+        raise BadInput(
+            f"{other} was made by `tune`, so it speaks of its own agent and cases, and cannot be set beside "
+            "another study. To compare designs on the same cases, give them to one `tune --policies`."
+        )
     first = _forecast_of(options.source, shaping)
     same_job = shaping.changed(depth=first.goal.depth, objective=first.goal.objective)
     plans = [first, *(_forecast_of(other, same_job) for other in options.more)]
@@ -93,6 +99,16 @@ def goal_for(goal: Goal, options: PlanOptions) -> Goal:
         prices=options.prices or goal.prices,
         cache=goal.cache and not options.no_cache,
     )
+
+
+def _is_tuned(source: PlanSource) -> bool:
+    if not (isinstance(source, str | PathLike) and os.path.isdir(os.path.expanduser(source))):  # noqa: PTH111, PTH112
+        return False
+    from handofftax.jobs.study import Study
+    from handofftax.jobs.tune import is_tuned
+
+    with Study.open(Path(source).expanduser()) as study:
+        return is_tuned(study)
 
 
 def _forecast_of(source: PlanSource, options: PlanOptions) -> Advice:

@@ -192,7 +192,7 @@ def _tuned_settings(study: Study, plan: TunedPlan, command: str) -> Section:
         ("Runs", f"{plan.episodes:,}"),
         ("Seed", setup.seed),
         ("Baseline", json.dumps(plan.baseline.policy.to_dict(), ensure_ascii=False)),
-        ("Objective", plan.goal.objective),
+        ("Objective", plan.to_dict()["objective"]),
         ("Spent", spending(plan.spent)),
     ]
     return _settings(facts, [Code("To write this page", command)])

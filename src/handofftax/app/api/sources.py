@@ -134,8 +134,14 @@ class TunedAdvice(TunedPlan, Advice):
 
     Attributes:
         baseline: The option for today's policy. `cheaper` is set against it.
-        against_baseline: The choice's `gain` in success over it, and its `saving`.
-        margin: The points of success that the choice was allowed to lose, if it was sought by cost.
+        against_baseline: The choice's `gain` over it, its `saving`, and the `most_lost` that their `pairs` of
+            runs allow with 95% probability.
+        margin: The points that the choice was allowed to lose, if it was sought by cost.
+        contender: In the same keys, a cheaper policy that is not yet shown to be within the margin.
+        runs_needed: The runs in all that would show it four times in five, if it is as good.
+        score_range: Its `low` and `high`, where the choice goes by score. Gains are then in score, each
+            option has an `expected_score`, and its `success` is null unless the agent reports that too.
+        agent: The coding agent that was run, if it was named or its transcripts tell.
         extra_steps: The steps that one handoff adds to a run.
         detectable: The difference from the baseline that these runs would detect four times in five.
         episodes: The runs that it rests on.

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from hashlib import blake2b
 from os import PathLike
 from pathlib import Path
@@ -15,8 +16,10 @@ from handofftax.app.api.sources import TunedAdvice, advice_of
 from handofftax.app.report.progress import shown_progress
 from handofftax.core import prices
 from handofftax.core.errors import BadInput
+from handofftax.core.handoff import NOTE_PROMPTS
 from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.inference.estimate.outcomes.costs import AgentPrices
+from handofftax.inference.estimate.outcomes.scores import ScoreRange
 from handofftax.jobs.budget import Budget
 from handofftax.jobs.results import DryRun, TrialResult
 from handofftax.jobs.study import Study
@@ -24,7 +27,8 @@ from handofftax.jobs.tune import confirm as trials
 from handofftax.jobs.tune import inputs, store, tuner
 from handofftax.jobs.tune.agents import Command, make_agent
 from handofftax.jobs.tune.runner import Runner
-from handofftax.jobs.tune.search import MOST_POLICIES, Search
+from handofftax.jobs.tune.search import MOST_POLICIES, Search, require_applicable
+from handofftax.jobs.tune.start import StartingPoint
 from handofftax.models.secrets import HIDDEN
 
 DEFAULT_CONCURRENCY = 4
@@ -39,11 +43,13 @@ def tune_with(options: TuneOptions) -> TunedAdvice | DryRun:
 
     `command` is a command line, a list of its words, or a function `agent(case, policy)`, sync or async, that
     returns `{"success": ..., "loads": [...], "handoffs": ...}`. `episodes` limits the runs in all. With a
-    `margin` in points, the choice is the cheapest policy that is surely within it of `baseline`.
+    `margin` in points, the choice is the cheapest policy that is surely within it of `baseline`. A `study`
+    that `advise` made from transcripts gives the baseline, the prices and a short list.
     """
     budget = options.budget or Budget()
     agent = make_agent(options.command)
-    search = _search(options)
+    start = StartingPoint.in_study(options.study, options.agent) if options.study else None
+    search = _search(options, start)
     setup = store.TuningSetup(
         agent=agent.name,
         command=isinstance(agent, Command),
@@ -51,7 +57,7 @@ def tune_with(options: TuneOptions) -> TunedAdvice | DryRun:
         cases=inputs.read_cases(options.cases),
         seed=options.seed or 0,
         search=search,
-        tariff=_tariff(search, options.prices, options.model),
+        tariff=_tariff(search, options.prices, options.model, start.prices if start else None),
         timeout=float(options.timeout or DEFAULT_TIMEOUT),
         concurrency=options.concurrency or DEFAULT_CONCURRENCY,
     )
@@ -69,7 +75,8 @@ def tune_with(options: TuneOptions) -> TunedAdvice | DryRun:
             return tuner.dry_run(setup, [], budget, options.episodes)
         with Study.open(folder) as study:
             setup = store.continued(study, setup)
-            return tuner.dry_run(setup, store.Log(study, setup).runs, budget, options.episodes)
+            runs = store.Log(study, setup).runs
+            return tuner.dry_run(setup, runs, budget, options.episodes, start.spent if start else None)
 
     with Study.open(folder, write=True) as study, shown_progress(options.progress) as progress:
         setup = store.continued(study, setup)
@@ -88,7 +95,6 @@ def confirm(options: TrialOptions) -> TrialResult | DryRun:
     options.refuse(unused, "This study runs your own agent, so {} does not apply.")
     agent, baseline = options.task, options.baseline
     budget = options.budget or Budget()
-    first = None if baseline is None else inputs.read_policy(baseline)
     with Study.open(options.study, write=not options.dry_run) as opened:
         setup = store.load_setup(opened)
         setup = replace(
@@ -97,7 +103,12 @@ def confirm(options: TrialOptions) -> TrialResult | DryRun:
             concurrency=options.concurrency or setup.concurrency,
             tariff=_tariff(setup.search, options.prices) if options.prices is not None else setup.tariff,
         )
-        forecast = trials.freeze(opened, setup, first, [*map(inputs.read_policy, options.policies)])
+        known = (setup.search.baseline, *setup.search.policies)
+        first, *given = (
+            None if each is None else _named(each, known) or inputs.read_policy(each)
+            for each in (baseline, *options.policies)
+        )
+        forecast = trials.freeze(opened, setup, first, [*filter(None, given)])
         episodes = options.episodes or trials.usual_episodes(setup)
         if options.dry_run:
             return trials.dry_run(forecast, episodes)
@@ -112,12 +123,15 @@ def confirm(options: TrialOptions) -> TrialResult | DryRun:
             return run_sync(trials.run_trial(opened, runner, forecast, episodes))
 
 
-def _search(options: TuneOptions) -> Search:
+def _search(options: TuneOptions, start: StartingPoint | None) -> Search:
     listed = () if options.policies is None else inputs.read_policies(options.policies)
+    agent = options.agent or (start.advice.agent if start else None)
     if listed:
         options.refuse(_SHAPING, "--policies names whole policies, so {} does not apply.")
     if options.baseline is not None:
-        first = inputs.read_policy(options.baseline)
+        first = _named(options.baseline, listed) or inputs.read_policy(options.baseline)
+    elif start and not listed:
+        first = start.baseline(agent)
     else:
         first = ONE_AGENT if not listed or ONE_AGENT in listed else listed[0]
     if listed and not 2 <= len({first, *listed}) <= MOST_POLICIES:
@@ -126,31 +140,55 @@ def _search(options: TuneOptions) -> Search:
         )
     if options.margin is not None and options.objective == "cost-per-success":
         raise BadInput("Give --margin or --objective cost-per-success: each is a whole rule for choosing.")
-    return Search(
+    thresholds = options.threshold or ()
+    if start and not (listed or options.given.keys() & _SHAPING):
+        listed = start.short_list(agent)
+    elif start and not (listed or thresholds or options.chunk):
+        thresholds = tuple(start.thresholds(agent))
+    # What is not being varied stays as it is today.
+    prompts = tuple(dict.fromkeys(NOTE_PROMPTS.get(each, each) for each in options.note_prompt))
+    search = Search(
         baseline=first,
         margin=options.margin,
-        objective=options.objective or "success",
+        objective=options.objective or ("score" if options.score_range else "success"),
         policies=listed,
-        thresholds=options.threshold or (),
+        thresholds=thresholds,
         chunks=options.chunk or (),
         note_tokens=options.note_tokens or (),
         strategies=options.strategy,
         note_models=options.note_model,
-        # What is not being varied stays as it is today.
-        note_prompt=first.note_prompt if options.note_prompt is None else options.note_prompt,
+        note_prompt=prompts[0] if prompts else first.note_prompt,
+        more_prompts=prompts[1:],
         keep_recent=first.keep_recent if options.keep_recent is None else options.keep_recent,
-        window=options.window,
+        window=options.window or (start.advice.window if start else None),
+        score_range=options.score_range and ScoreRange(*options.score_range),
+        agent=agent,
+        restart_tokens=start.advice.restart.tokens if start and agent else None,
     )
+    if agent:
+        require_applicable(search, agent)
+    return search
 
 
-def _tariff(search: Search, stated: prices.Prices | None, model: str | None = None) -> AgentPrices:
+def _named(source: object, policies: Sequence[Policy]) -> Policy | None:
+    """A design may be given by its name alone."""
+    found = {policy for policy in policies if policy.name is not None and policy.name == source}
+    if len(found) > 1:
+        raise BadInput(f"{len(found)} policies are named {source!r}. Give the whole policy, as JSON.")
+    return found.pop() if found else None
+
+
+def _tariff(
+    search: Search, stated: prices.Prices | None, model: str | None = None, usual: prices.Prices | None = None
+) -> AgentPrices:
     policies: tuple[Policy, ...] = (search.baseline, *search.policies)
     writers = {*search.note_models, *(policy.note_model for policy in policies if policy.note_model)}
-    own = stated or (prices.lookup(model) if model else None)
-    if model is not None and own is None:
+    if model is not None and (usual := prices.lookup(model)) is None and stated is None:
         raise BadInput(f"No list price is known for {model!r}. Give it with --prices.")
-    listed = {name: prices.lookup(name) for name in writers} if own else {}
-    return AgentPrices(prices=own, note_prices={name: found for name, found in listed.items() if found})
+    listed = {name: prices.lookup(name) for name in writers} if stated or usual else {}
+    return AgentPrices(
+        prices=stated, usual=usual, note_prices={name: found for name, found in listed.items() if found}
+    )
 
 
 def _usual_folder(setup: store.TuningSetup, cases: object) -> Path:

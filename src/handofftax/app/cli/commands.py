@@ -124,7 +124,8 @@ def tune(options: declared.TuneOptions) -> None:
 
     CMD gets HANDOFFTAX_CASE and HANDOFFTAX_POLICY in its environment. Its last line of output is
     {"success": true, "loads": [prompt tokens of each step], "handoffs": 2}, and may add score, cost_usd
-    and usage. The same command again resumes; a larger limit adds to the study.
+    and usage; or {"success": true, "transcript": PATH}. The same command again resumes; a larger limit adds
+    to the study.
     """
     from handofftax.app.api.tune import tune_with
 

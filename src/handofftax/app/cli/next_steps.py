@@ -64,7 +64,8 @@ def _next_commands(advice: Advice, options: PlanOptions) -> Iterator[tuple[str, 
     if study is not None and advice.profile.method == "outcomes":
         chosen = ["--policy", json.dumps(advice.policy.to_dict())] if options.given else []
         yield "To confirm it", on_study("trial", study, None, *chosen)
-        yield "To use it", on_study("export", study, None, *options.words(), "--to", "policy")
+        target = getattr(advice, "agent", None) or "policy"
+        yield "To use it", on_study("export", study, None, *options.words(), "--to", target)
         return
     if study is None or configuration is None:
         yield "The policy", json.dumps(advice.policy.to_dict())

@@ -10,31 +10,37 @@ from msgspec.structs import replace
 
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
-from handofftax.core.estimates import Estimate
+from handofftax.core.estimates import Estimate, Objective
 from handofftax.core.policy import ONE_AGENT, Policy
-from handofftax.inference.estimate.outcomes.costs import MeanCosts, extra_steps, mean_costs, spent_on
+from handofftax.inference.estimate.outcomes.costs import extra_steps, savings, spent_on
 from handofftax.inference.estimate.outcomes.posterior import Posterior, fit
 from handofftax.inference.estimate.outcomes.runs import AgentRun, results_of
-from handofftax.inference.estimate.outcomes.typical import TypicalRun
+from handofftax.inference.estimate.outcomes.scores import ScoreRange, graded, shares_of
 from handofftax.inference.plan import Goal, Option, Plan
 from handofftax.inference.plan.choice import tokens_to_settle
 from handofftax.inference.plan.crossover import crossover
 from handofftax.inference.plan.results import Alternative, CurvePoint, estimates
-from handofftax.inference.profile import CurveDraws, HandoffCost, Profile
+from handofftax.inference.profile import CurveDraws, Flags, HandoffCost, Profile
 from handofftax.jobs.dry_run import STANDARD_ERRORS_TO_DETECT
 from handofftax.jobs.study import Study
-from handofftax.jobs.tune.search import candidates_of, choose, fault_prone, policies_to_try
+from handofftax.jobs.tune.assessment import Assessment
+from handofftax.jobs.tune.search import fault_prone, policies_to_try
 from handofftax.jobs.tune.store import Log, TuningSetup, load_setup
 
 USUAL_MARGIN = 5.0
 _PROFILE_DRAWS = 400
 _TOO_WEAK = 0.05
 _FEW_CASES = 20
+_UNSEEN_POINTS = 300
+"""The rule of three: what is never seen in n cases may still strike 3 in n."""
 
 
 class TunedOption(Option, frozen=True, kw_only=True):
     """`step_accuracy` is implied: the rate a step that would give `success` at the typical depth."""
 
+    success: Estimate | None  # type: ignore[assignment]
+    step_accuracy: Estimate | None  # type: ignore[assignment]
+    """Both are None where the agent reports only a score."""
     episodes: int
     """Runs under this policy that gave an outcome."""
     succeeded: int
@@ -43,6 +49,17 @@ class TunedOption(Option, frozen=True, kw_only=True):
     faults: int
     steps: float
     score: float | None = None
+    """The mean of its own runs."""
+    expected_score: Estimate | None = None
+    """Where the choice goes by it: from all runs, with the cases' own difficulty taken out."""
+
+
+class Challenger(Alternative, frozen=True, kw_only=True):
+    """An option set against the baseline."""
+
+    most_lost: float
+    """With 95% confidence, from the cases on which both ran, and from nothing else."""
+    pairs: int
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -52,29 +69,57 @@ class TunedPlan(Plan):
     choice: TunedOption
     single: TunedOption
     options: tuple[TunedOption, ...] = field(repr=False)
+    cheaper: Challenger | None
     baseline: TunedOption
-    against_baseline: Alternative
+    against_baseline: Challenger
     margin: float | None
+    contender: Challenger | None
+    runs_needed: int | None
+    score_range: ScoreRange | None
     extra_steps: Estimate | None
     detectable: float
     episodes: int
     cases: int
+    agent: str | None
+
+    def rate(self, option: Option) -> Estimate:
+        """Its success, or its score as a share of the range."""
+        assert isinstance(option, TunedOption)
+        scored = self.score_range and option.expected_score and self.score_range.share(option.expected_score)
+        rate = scored or option.success
+        assert rate is not None
+        return rate
 
     def to_dict(self) -> dict[str, Any]:
-        return {
+        plain = (
+            "margin",
+            "runs_needed",
+            "score_range",
+            "extra_steps",
+            "detectable",
+            "episodes",
+            "cases",
+            "agent",
+        )
+        content = {
             **super().to_dict(),
             "baseline": self.baseline.to_dict(),
             "against_baseline": self.against_baseline.to_dict(),
-            "extra_steps": msgspec.to_builtins(self.extra_steps),
-            **{name: getattr(self, name) for name in ("margin", "detectable", "episodes", "cases")},
+            "contender": self.contender and self.contender.to_dict(),
+            **{name: msgspec.to_builtins(getattr(self, name)) for name in plain},
         }
+        return content | (
+            {"objective": "score"} if self.score_range and self.goal.objective == "success" else {}
+        )
 
 
 def tuned_plan(study: Study, *, objective: str | None = None, margin: float | None = None) -> TunedPlan:
     """From the runs in a study, for what it was last tuned for unless told otherwise."""
     setup = load_setup(study)
     if objective == "step-accuracy":
-        raise BadInput("An agent's steps are not graded: the objective is success or cost-per-success.")
+        raise BadInput(
+            "An agent's steps are not graded: the objective is success, score or cost-per-success."
+        )
     if objective is not None:
         setup = replace(setup, search=replace(setup.search, objective=objective, margin=None))
     if margin is not None:
@@ -83,59 +128,58 @@ def tuned_plan(study: Study, *, objective: str | None = None, margin: float | No
 
 
 def advise(setup: TuningSetup, runs: Sequence[AgentRun], folder: str) -> TunedPlan:
-    search, results = setup.search, results_of(runs)
-    if not results:
+    search = setup.search
+    if not results_of(runs):
         raise BadInput(f"No run in {folder} has an outcome yet. Run `tune` again.", "no_data")
-    wanted = policies_to_try(search, TypicalRun.of(results), runs)
-    posterior = fit(results, wanted, setup.seed)
-    policies, means = posterior.policies, mean_costs(results, posterior, setup.tariff)
-    options = [_option(place, posterior, means, runs) for place in range(len(policies))]
-    baseline, prone = policies.index(search.baseline), fault_prone(runs)
-    options = [option.saving_on(options[baseline].cost) for option in options]
+    if not search.evidence(runs):
+        raise BadInput(f"No run in {folder} reported a score. Have the agent give one, or drop --objective.")
+    wanted = policies_to_try(search, runs)
+    known = Assessment.of(search, runs, wanted, setup.tariff, setup.seed)
+    posterior, candidates, baseline, scores = known.posterior, known.candidates, known.baseline, known.scores
+    policies, prone, options = posterior.policies, fault_prone(runs), _options(known, setup, runs)
     # Only what has run is ever advised.
     tried = np.array([option.episodes > 0 for option in options])
     allowed = tried & [policy in wanted and policy not in prone for policy in policies]
     allowed = allowed if allowed.any() else tried
 
-    def against_baseline(place: int) -> Alternative:
-        gain = estimates(posterior.success[:, [place]] - posterior.success[:, [baseline]])[0]
-        return Alternative(
-            option=options[place], gain=gain, saving=float(1 - means.cost[place] / means.cost[baseline])
+    def in_units(share: Estimate) -> Estimate:
+        return scores.difference(share) if scores else share
+
+    def against_baseline(place: int) -> Challenger:
+        return Challenger(
+            option=options[place],
+            gain=in_units(estimates(known.gain[:, [place]])[0]),
+            saving=float(known.saving[place]),
+            most_lost=max(known.most_lost(place), 0.0) * (scores.width if scores else 1),
+            pairs=int(known.pairs[place]),
         )
 
-    candidates = candidates_of(search, posterior, means.cost)
-    choice = choose(search, candidates, baseline, allowed)
-    margin = USUAL_MARGIN if search.margin is None else search.margin
-    cheaper = candidates.cheapest_within(
-        margin, baseline, allowed & (means.cost < means.cost[baseline]), choice
-    )
+    choice, margin = known.choice(allowed), USUAL_MARGIN if search.margin is None else search.margin
+    cheaper = known.cheapest_within(margin, allowed, choice)
+    unproven = cheaper is None and (search.margin is not None or choice == baseline)
+    contender = known.contender(margin, allowed) if unproven else None
+    single = _one_agent(known, tried)
     chains = allowed & [policy.hands_off for policy in policies]
     chain = candidates.best(chains) if chains.any() else None
-    lead = None if chain is None else candidates.lead(chain, 0)
-    verdict = lead.verdict() if lead and tried[0] and ONE_AGENT not in prone else "undecided"
+    lead = None if chain is None else candidates.lead(chain, single)
+    verdict = lead.verdict() if lead and tried[single] and policies[single] not in prone else "undecided"
 
-    value = candidates.worth(baseline)
-    rival = choice if choice != baseline else chain
-    spread = 1.0 if rival in (None, baseline) else float((value[:, rival] - value[:, baseline]).std())
-    spent = spent_on(runs, setup.tariff)
-    profile = _profile(
-        posterior, np.flatnonzero(chains).tolist(), max(max(result.outcome.loads) for result in results)
-    )
-    goal = Goal(
-        depth=posterior.workload.depth, objective=search.objective, margin=margin, window=search.window
-    )
-    unsettled = verdict == "undecided" and tried[0]
+    spent, results = spent_on(runs, setup.tariff), known.results
+    profile = _profile(known, np.flatnonzero(chains).tolist())
+    objective: Objective = "cost-per-success" if candidates.per_cost else "success"
+    goal = Goal(depth=posterior.workload.depth, objective=objective, margin=margin, window=search.window)
+    unsettled = verdict == "undecided" and tried[single]
     shown = [options[n] for n, policy in enumerate(policies) if tried[n] or n == baseline or policy in prone]
     shown.sort(key=lambda option: (not option.policy.hands_off, option.chunk, str(option.policy.to_dict())))
     return TunedPlan(
         verdict=verdict,
         basis="outcomes",
         choice=options[choice],
-        regret=candidates.regret(choice, allowed),
-        single=options[0],
+        regret=in_units(candidates.regret(choice, allowed)),
+        single=options[single],
         best_chain=None if chain is None else options[chain],
         options=tuple(shown),
-        gain=estimates(lead.gain[:, None])[0] if lead else None,
+        gain=in_units(estimates(lead.gain[:, None])[0]) if lead else None,
         chain_probability=lead.probability if lead else None,
         crossover=None if chain is None else crossover(profile, goal, options[chain].chunk),
         tax=None if chain is None else estimates(posterior.tax[:, [chain]], median=True)[0],
@@ -144,7 +188,8 @@ def advise(setup: TuningSetup, runs: Sequence[AgentRun], folder: str) -> TunedPl
         cheaper=None if cheaper is None else against_baseline(cheaper),
         spent=spent,
         warnings=(
-            *_caveats(runs, options, options[choice], prone, len(wanted)),
+            *_of_policies(known, shown, options[single], prone, len(wanted)),
+            *_of_runs(known, runs, choice),
             *(prices.cache_caveats if (prices := setup.tariff.prices) and _used_cache(runs) else ()),
         ),
         label=setup.agent,
@@ -153,46 +198,83 @@ def advise(setup: TuningSetup, runs: Sequence[AgentRun], folder: str) -> TunedPl
         baseline=options[baseline],
         against_baseline=against_baseline(choice),
         margin=search.margin,
+        contender=None if contender is None else against_baseline(contender),
+        runs_needed=None if contender is None else known.runs_needed(margin, contender),
+        score_range=scores,
         extra_steps=extra_steps(results, posterior),
-        detectable=min(1.0, STANDARD_ERRORS_TO_DETECT * spread),
+        detectable=_detectable(known, allowed, choice),
         episodes=len(results),
         cases=len({result.case for result in results}),
+        agent=search.agent_of(results),
     )
 
 
-def _option(place: int, posterior: Posterior, means: MeanCosts, runs: Sequence[AgentRun]) -> TunedOption:
-    policy, workload, success = posterior.policies[place], posterior.workload, posterior.success[:, [place]]
-    own = [run.outcome for run in runs if run.slot.policy == policy and not run.void]
-    outcomes = [outcome for outcome in own if outcome is not None]
-    scores = [outcome.score for outcome in outcomes if outcome.score is not None]
-    return TunedOption(
-        chunk=workload.chunk(policy),
-        policy=policy,
-        note_tokens_produced=float(policy.note_tokens if policy.handoff == "note" else 0),
-        success=estimates(success)[0],
-        step_accuracy=estimates(success ** (1 / workload.depth))[0],
-        prompt_tokens=round(means.prompt_tokens[place]),
-        output_tokens=round(means.output_tokens[place]),
-        handoffs=round(posterior.exposures[place].handoffs),
-        peak_load=round(posterior.exposures[place].peak_load),
-        usd=None if means.usd is None else float(means.usd[place]),
-        approximate=None
-        if outcomes
-        else "This policy was never run: its forecast rests on the fitted curve.",
-        episodes=len(outcomes),
-        succeeded=sum(outcome.success for outcome in outcomes),
-        reached=sum(outcome.handoffs > 0 for outcome in outcomes),
-        faults=len(own) - len(outcomes),
-        steps=float(means.steps[place]),
-        score=float(np.mean(sorted(scores))) if scores else None,
-    )
+def _one_agent(known: Assessment, tried: Flags) -> int:
+    """Among designs of the user's own, it is the baseline, if that never hands off."""
+    named = known.search.baseline.is_own_design and not known.search.baseline.hands_off
+    return known.baseline if named and not tried[0] else known.posterior.policies.index(ONE_AGENT)
 
 
-def _profile(posterior: Posterior, chains: Sequence[int], largest_load: int) -> Profile:
+def _detectable(known: Assessment, allowed: Flags, choice: int) -> float:
+    """Runs that all end alike have a narrow fit, but can hide what strikes three times in as many."""
+    rivals = allowed & (np.arange(len(allowed)) != known.baseline)
+    if not rivals.any():
+        return 1.0
+    worth = known.candidates.worth(known.baseline)
+    lead = worth[:, choice if rivals[choice] else known.candidates.best(rivals)] - worth[:, known.baseline]
+    own = sum(result.policy == known.search.baseline for result in known.results)
+    fewest = max(min(own, len(known.results) - own), 1)
+    return min(1.0, max(STANDARD_ERRORS_TO_DETECT * float(lead.std()), 3 / fewest))
+
+
+def _options(known: Assessment, setup: TuningSetup, runs: Sequence[AgentRun]) -> list[TunedOption]:
+    posterior, means, scores = known.posterior, known.means, known.scores
+    workload, rates = posterior.workload, estimates(posterior.rate)
+    saved = savings(known.results, posterior, setup.tariff, means, known.baseline)
+    success = None if scores else posterior.rate
+    if scores and not all(each.outcome.overflow for each in graded(known.results, None)):
+        success = fit(graded(known.results, None), posterior.policies, setup.seed, None, workload).rate
+
+    def option(place: int, policy: Policy) -> TunedOption:
+        outcomes = [result.outcome for result in known.results if result.policy == policy]
+        given = [outcome.score for outcome in outcomes if outcome.score is not None]
+        handoffs, peak = posterior.exposures[place].handoffs, posterior.exposures[place].peak_load
+        if outcomes and policy.is_own_design:  # No replay knows what it does.
+            handoffs, peak = np.mean([(each.handoffs, max(each.loads)) for each in outcomes], axis=0)
+        own = None if success is None else success[:, [place]]
+        return TunedOption(
+            chunk=workload.chunk(policy),
+            policy=policy,
+            note_tokens_produced=float(policy.note_tokens if policy.handoff == "note" else 0),
+            success=None if own is None else estimates(own)[0],
+            step_accuracy=None if own is None else estimates(own ** (1 / workload.depth))[0],
+            prompt_tokens=round(means.prompt_tokens[place]),
+            output_tokens=round(means.output_tokens[place]),
+            handoffs=round(handoffs),
+            peak_load=round(peak),
+            usd=None if means.usd is None else float(means.usd[place]),
+            approximate=None
+            if outcomes
+            else "This policy was never run: its forecast rests on the fitted curve.",
+            saving=saved[place],
+            episodes=len(outcomes),
+            succeeded=sum(bool(outcome.success) for outcome in outcomes),
+            reached=sum(outcome.handoffs > 0 for outcome in outcomes),
+            faults=sum(run.slot.policy == policy for run in runs if run.fault and not run.void),
+            steps=float(means.steps[place]),
+            score=float(np.mean(sorted(given))) if given else None,
+            expected_score=scores.score(rates[place]) if scores else None,
+        )
+
+    return [option(*each) for each in enumerate(posterior.policies)]
+
+
+def _profile(known: Assessment, chains: Sequence[int]) -> Profile:
     """The worlds that fit, without each policy's departure from them: only close to the plan."""
-    workload = posterior.workload
+    posterior, workload = known.posterior, known.posterior.workload
+    largest_load = max(max(result.outcome.loads) for result in known.results)
     handoffs: dict[int, HandoffCost] = {}
-    for place in sorted(chains, key=lambda place: -posterior.success[:, place].mean()):
+    for place in sorted(chains, key=lambda place: -posterior.rate[:, place].mean()):
         policy = posterior.policies[place]
         note = policy.note_tokens if policy.handoff == "note" else 0
         added = workload.restart_load(policy, workload.chunk(policy) + 1) - workload.first_load
@@ -204,7 +286,7 @@ def _profile(posterior: Posterior, chains: Sequence[int], largest_load: int) -> 
         handoffs=tuple(handoffs[note] for note in sorted(handoffs)),
         difficulty_variance=np.zeros(_PROFILE_DRAWS),
         measured_loads=(workload.first_load, min(float(largest_load), workload.knots[-1])),
-        check="success",
+        check="score" if known.scores else "success",
         method="outcomes",
     )
 
@@ -220,53 +302,73 @@ def _used_cache(runs: Sequence[AgentRun]) -> bool:
     return any(run.outcome and run.outcome.usage and run.outcome.usage.cached_tokens for run in runs)
 
 
-def _caveats(
-    runs: Sequence[AgentRun],
-    options: Sequence[TunedOption],
-    choice: TunedOption,
-    prone: set[Policy],
-    wanted: int,
+def _of_policies(
+    known: Assessment, options: Sequence[TunedOption], single: TunedOption, prone: set[Policy], wanted: int
 ) -> Iterator[Caveat]:
-    """`options` begins with one agent, and `wanted` counts the candidates."""
-    results = results_of(runs)
+    """`wanted` counts the candidates."""
+    compacting = [option for option in options if option.policy.hands_off]
+    if wanted == 1:
+        yield Caveat("too_short", "Runs are too short for a handoff to have room, so no threshold was tried.")
+    elif compacting and not any(option.reached for option in compacting):
+        yield Caveat("never_reached", "No run handed off, so nothing was learnt about handoffs.")
+    if compacting and not single.episodes:
+        yield Caveat(
+            "extrapolated", "One agent was never run. Its figures are extrapolated, and give no verdict."
+        )
+    for option in options:
+        if option.policy in prone:
+            name, when = option.policy.name, option.policy.compact_at_tokens or option.policy.chunk
+            which = f'"{name}"' if name else f"A policy that hands off at {when:,}" if when else "A policy"
+            yield Caveat(
+                "fault_prone",
+                f"{'One agent' if option.policy == ONE_AGENT else which} gave no outcome in "
+                f"{option.faults} of {option.faults + option.episodes} runs, far more than the rest, "
+                "so it is not advised. If prompts overflowed the window, report that as a failure.",
+            )
+
+
+def _of_runs(known: Assessment, runs: Sequence[AgentRun], choice: int) -> Iterator[Caveat]:
+    results, scores = known.results, known.scores
     if any(result.outcome.simulated for result in results):
         yield Caveat(
             "simulated", "The agent says that it is simulated. These figures describe no real model."
         )
-    if not any(result.outcome.success for result in results) or choice.success.value < _TOO_WEAK:
+    weak = not scores and known.posterior.rate[:, choice].mean() < _TOO_WEAK
+    if weak or not shares_of(results, scores).any():
+        how = "never scores" if scores else "almost never succeeds"
+        yield Caveat("too_weak", f"The agent {how} under any policy, so none can be told from another.")
+    if scores and not (scores.is_usual or known.search.score_range):
         yield Caveat(
-            "too_weak", "The agent almost never succeeds under any policy, so none can be told from another."
+            "score_range",
+            f"Scores are taken to lie from {scores.low:g} to {scores.high:g}, since these runs' did. If they "
+            "can go further, the intervals are too narrow: give --score-range.",
         )
-    if wanted == 1:
-        yield Caveat("too_short", "Runs are too short for a handoff to have room, so no threshold was tried.")
-    elif not any(option.reached for option in options):
-        yield Caveat("never_reached", "No run handed off, so nothing was learnt about handoffs.")
-    if not options[0].episodes:
-        yield Caveat(
-            "extrapolated", "One agent was never run. Its figures are extrapolated, and give no verdict."
-        )
+    if left := len(results_of(runs)) - len(results):
+        yield Caveat("left_out", f"Runs with no {'score' if scores else 'success'} are left out: {left:,}.")
+    if overflowed := sum(result.outcome.overflow for result in results):
+        as_what = "the lowest score" if scores else "failures"
+        message = f"{overflowed:,} of {len(results):,} runs overflowed the window, and count as {as_what}."
+        yield Caveat("window", message)
     if faults := [run for run in runs if run.fault and not run.void]:
         yield Caveat(
             "faults",
             f"{len(faults):,} of {len(faults) + len(results):,} runs gave no outcome, and count as neither "
             f"success nor failure. The last time, {faults[-1].fault}.",
         )
-    for option in options:
-        if option.policy in prone:
-            when = option.policy.compact_at_tokens or option.policy.chunk
-            yield Caveat(
-                "fault_prone",
-                f"{f'The policy that hands off at {when:,}' if when else 'One agent'} gave no outcome in "
-                f"{option.faults} of {option.faults + option.episodes} runs, far more than the rest, "
-                "so it is not advised. If prompts overflowed the window, report that as a failure.",
-            )
     if failed := sum(result.outcome.failed_notes for result in results):
         made = sum(result.outcome.handoffs for result in results)
         if failed > made / 10:
             yield Caveat(
                 "failed_notes", f"{failed:,} notes failed and {made:,} were used, so handoffs came late."
             )
-    if (cases := len({result.case for result in results})) < _FEW_CASES and len(results) > 4 * cases:
+    cases, margin = len({result.case for result in results}), known.search.margin
+    if margin and choice != known.baseline and cases * margin < _UNSEEN_POINTS:
+        yield Caveat(
+            "few_cases",
+            f"The claim is shown for these {cases} cases. A loss that only other cases would provoke cannot "
+            f"be seen: to rule out {margin:g} points of that takes {_UNSEEN_POINTS / margin:,.0f} cases.",
+        )
+    elif cases < _FEW_CASES and len(results) > 4 * cases:
         yield Caveat(
             "few_cases", f"The runs repeat only {cases} cases. More cases would tell more than more runs."
         )

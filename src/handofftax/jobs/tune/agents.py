@@ -13,22 +13,21 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from copy import deepcopy
 from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any, Protocol
 
-import msgspec
-
 from handofftax.core.calls import Fault
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
-from handofftax.core.wire import decode_usage
 from handofftax.inference.estimate.outcomes.runs import AgentOutcome
 from handofftax.integrations.overflow import failing_on_overflow
 from handofftax.integrations.policies import POLICY_VARIABLE
 from handofftax.jobs.tune.inputs import case_text
+from handofftax.jobs.tune.last_line import read_outcome
 from handofftax.models.secrets import HIDDEN, Secrets
 
 AgentSource = str | Sequence[str] | Callable[[Any, Policy], Any]
@@ -39,6 +38,10 @@ _SECONDS_TO_TIDY_UP = 1.0
 _SHELL_WORDS = ("|", "||", "&&", ";", ">", ">>", "<", "2>&1", "&")
 _NAMES_A_KEY = re.compile(r"(key|token|secret|password)$", re.IGNORECASE)
 _LOOKS_LIKE_A_KEY = re.compile(r"\bsk-[\w-]{12,}|(?<=://)[^/\s@]+:[^/\s@]+(?=@)|(?<=Bearer )\S{8,}")
+
+
+class Crash(Fault):
+    """The agent itself broke off, as against ending with a result that cannot be used."""
 
 
 class Agent(Protocol):
@@ -97,16 +100,18 @@ class Command:
             line, complaint = _last_line(output), self._hide(_last_line(errors))[-_QUOTED_CHARACTERS:]
         try:
             # An agent may well exit with 1 when it fails its case. That is an outcome, if it printed one.
-            return read_outcome(json.loads(line))
+            return read_outcome(json.loads(line), self.folder)
         except Fault as fault:
-            problem = fault.reason
+            problem = self._hide(fault.reason)
+        except BadInput:
+            raise
         except (ValueError, RecursionError):
             problem = (
                 f"its last line is not JSON: {self._hide(line)[:80]!r}" if line else "it printed nothing"
             )
         if status:
             problem = f"it was ended by signal {-status}" if status < 0 else f"it exited with status {status}"
-        raise Fault(problem + (f" ({complaint})" if complaint else ""))
+        raise (Crash if status else Fault)(problem + (f" ({complaint})" if complaint else ""))
 
 
 async def _finish(process: subprocess.Popen[bytes]) -> int:
@@ -148,23 +153,23 @@ class Function:
             raise BadInput(f"An agent is called as agent(case, policy): {error}.") from None
 
     async def __call__(self, case: Any, policy: Policy, number: int, /) -> AgentOutcome:
-        own_case = json.loads(json.dumps(case))
+        own_case, policy = deepcopy((case, policy))  # The agent may change them.
         try:
             returned = await _in_thread(lambda: self._function(own_case, policy))
             returned = await returned if inspect.isawaitable(returned) else returned
             plain = json.loads(json.dumps(returned, default=_plain))
         except (Exception, SystemExit) as error:
             words = self._hide(str(error))[:_QUOTED_CHARACTERS]
-            raise Fault(f"it raised {type(error).__name__}: {words}") from None
+            raise Crash(f"it raised {type(error).__name__}: {words}") from None
         return read_outcome(plain)
 
 
 def _plain(value: Any) -> Any:
-    """numpy's numbers and arrays, and an SDK's usage."""
+    """numpy's numbers and arrays, an SDK's usage, and paths."""
     for method in ("tolist", "model_dump"):
         if hasattr(value, method):
             return getattr(value, method)()
-    return repr(value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else repr(value)
 
 
 def _in_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:
@@ -182,28 +187,6 @@ def _in_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:
 
     threading.Thread(target=run, daemon=True).start()
     return asyncio.wrap_future(future)
-
-
-def read_outcome(value: object) -> AgentOutcome:
-    if not isinstance(value, dict):
-        raise Fault("its result is not an object with success, loads and handoffs")
-    try:
-        if isinstance(value.get("loads"), list):
-            value["loads"] = [round(load) if isinstance(load, float) else load for load in value["loads"]]
-        for key in ("usage", "note_usage"):
-            if isinstance(value.get(key), Mapping):
-                if (
-                    not (usage := decode_usage(value[key])).prompt_tokens
-                    and "prompt_tokens" not in value[key]
-                ):
-                    raise ValueError(f"its {key} has no count of prompt tokens")
-                value[key] = msgspec.structs.asdict(usage) | {"cached_tokens": usage.cached_tokens or 0}
-        outcome = msgspec.convert(value, AgentOutcome, strict=False)
-    except (ValueError, TypeError, OverflowError, AttributeError, msgspec.ValidationError) as error:
-        raise Fault(f"its result cannot be used: {error}") from None
-    if not any(outcome.loads):
-        raise Fault("its result has no loads")
-    return outcome
 
 
 def _hider(words: Sequence[str]) -> Callable[[str], str]:

@@ -2,24 +2,30 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from typing import Literal
 
 import msgspec
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
+from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput, BudgetSpent
-from handofftax.core.estimates import Estimate
+from handofftax.core.estimates import Estimate, Objective
 from handofftax.core.policy import Policy
-from handofftax.inference.estimate.outcomes.costs import mean_costs, spent_on
-from handofftax.inference.estimate.outcomes.posterior import fit
-from handofftax.inference.estimate.outcomes.runs import AgentRun, Slot, results_of
+from handofftax.inference.estimate.outcomes.costs import spent_on
+from handofftax.inference.estimate.outcomes.pairs import Sample, leads_over
+from handofftax.inference.estimate.outcomes.runs import AgentRun, ObservedRun, Slot, results_of
+from handofftax.inference.estimate.outcomes.scores import ScoreRange, graded, shares_of
+from handofftax.inference.plan.choice import SURE
 from handofftax.inference.plan.results import estimates
 from handofftax.jobs.dry_run import detectable_difference
-from handofftax.jobs.results import DryRun, TrialResult
+from handofftax.jobs.results import ArmComparison, ArmRates, DryRun, TrialArm, TrialResult
 from handofftax.jobs.study import Study
 from handofftax.jobs.trial import ArmRun, Frozen, rates_of_success, summarise
 from handofftax.jobs.tune.advice import advise
+from handofftax.jobs.tune.assessment import Assessment
 from handofftax.jobs.tune.runner import MOST_RUNS, Runner
 from handofftax.jobs.tune.store import KIND, Log, TuningSetup
 
@@ -32,6 +38,8 @@ class Forecast(Struct, frozen=True, kw_only=True):
     number: int
     policies: tuple[Policy, ...]
     success: tuple[Estimate, ...]
+    """Or, with a `score_range`, the score as a share of it."""
+    score_range: ScoreRange | None = None
     depth: int
     calls: float
     prompt_tokens: float
@@ -44,8 +52,28 @@ class Forecast(Struct, frozen=True, kw_only=True):
         return f"trial-{self.number}"
 
 
-def stored_trials(study: Study) -> list[TrialResult]:
-    return [msgspec.convert(body, TrialResult) for body in study.all(f"{KIND}trial").values()]
+# A trial of scores says nothing of success, so there the fields that hold success are None.
+class TunedArm(TrialArm, frozen=True, kw_only=True):
+    forecasts: ArmRates | None  # type: ignore[assignment]
+    observations: ArmRates | None  # type: ignore[assignment]
+
+
+class TunedComparison(ArmComparison, frozen=True, kw_only=True):
+    success_gain: Estimate | None  # type: ignore[assignment]
+    mcnemar_p_value: float | None  # type: ignore[assignment]
+    most_lost: float | None = None
+    """With 95% confidence."""
+
+
+class TunedTrial(TrialResult, frozen=True, kw_only=True):
+    objective: Objective | Literal["score"]  # type: ignore[assignment]
+    arms: tuple[TunedArm, ...]
+    comparisons: tuple[TunedComparison, ...]
+    score_range: ScoreRange | None = None
+
+
+def stored_trials(study: Study) -> list[TunedTrial]:
+    return [msgspec.convert(body, TunedTrial) for body in study.all(f"{KIND}trial").values()]
 
 
 def freeze(study: Study, setup: TuningSetup, baseline: Policy | None, given: Sequence[Policy]) -> Forecast:
@@ -53,24 +81,25 @@ def freeze(study: Study, setup: TuningSetup, baseline: Policy | None, given: Seq
     runs = Log(study, setup).runs
     plan = advise(setup, runs, str(study.folder))
     first = baseline or setup.search.baseline
-    by_success = sorted(plan.options, key=lambda option: -option.success.value)
-    rivals = [option.policy for option in (plan.choice, *by_success) if option.policy != first]
+    best_first = sorted(plan.options, key=lambda option: -plan.rate(option).value)
+    hoped = [each.option for each in (plan.cheaper, plan.contender) if each and plan.margin is not None]
+    rivals = [option.policy for option in (plan.choice, *hoped, *best_first) if option.policy != first]
     policies = tuple(dict.fromkeys((first, *(given or rivals[:1]))))
     if len(policies) < 2:
         raise BadInput("There is nothing to compare with the baseline. Name another design with --policy.")
     earlier = [msgspec.convert(body, Forecast) for body in study.all(f"{KIND}forecast").values()]
-    if same := next((forecast for forecast in earlier if forecast.policies == policies), None):
-        return same
+    for each in earlier:
+        if each.policies == policies and bool(each.score_range) == bool(plan.score_range):
+            return each
 
-    results = results_of(runs)
-    posterior = fit(results, [*(option.policy for option in plan.options), *policies], setup.seed)
-    places = list(map(posterior.policies.index, policies))
-    means = mean_costs(results, posterior, setup.tariff)
-    shown = {option.policy: option.success for option in plan.options}
+    shown = {option.policy: plan.rate(option) for option in plan.options}
+    known = Assessment.of(setup.search, runs, [*shown, *policies], setup.tariff, setup.seed)
+    places, means = known.places(policies), known.means
     return Forecast(
         number=len(earlier) + 1,
         policies=policies,
-        success=tuple(map(shown.get, policies, estimates(posterior.success[:, places]))),
+        success=tuple(map(shown.get, policies, estimates(known.posterior.rate[:, places]))),
+        score_range=plan.score_range,
         depth=plan.goal.depth,
         calls=float(means.steps[places].sum()),
         prompt_tokens=float(means.prompt_tokens[places].sum()),
@@ -92,12 +121,12 @@ def dry_run(forecast: Forecast, episodes: int) -> DryRun:
         output_tokens=round(episodes * forecast.output_tokens),
         usd=forecast.usd and episodes * forecast.usd,
         detectable=detectable_difference(rate, episodes),
-        detectable_in="success",
+        detectable_in="score, at worst" if forecast.score_range else "success",
         remark=f"{episodes * len(forecast.policies):,} runs of the agent.",
     )
 
 
-async def run_trial(study: Study, runner: Runner, forecast: Forecast, episodes: int) -> TrialResult:
+async def run_trial(study: Study, runner: Runner, forecast: Forecast, episodes: int) -> TunedTrial:
     log, setup, arms = runner.log, runner.setup, len(forecast.policies)
     study.put(f"{KIND}forecast", str(forecast.number), forecast)
     seen = {run.slot.case for run in Log(study, setup).runs}
@@ -112,13 +141,23 @@ async def run_trial(study: Study, runner: Runner, forecast: Forecast, episodes: 
 
     groups: dict[tuple[int, int], list[AgentRun]] = {}
     for run in sorted(log.runs, key=lambda run: (run.round, run.place)):
-        if run.outcome is not None and not run.void:
+        if graded(results_of([run]), forecast.score_range):
             groups.setdefault((run.round, run.place // arms), []).append(run)
     whole = [group for group in groups.values() if len(group) == arms][:episodes]
     if not whole:
         raise BudgetSpent(
             "No case has an outcome on every arm yet. A larger --budget or --episodes carries on."
         )
+    results = [results_of(group) for group in whole]
+    trial = _summarised(forecast, results, spent_on(log.runs, setup.tariff), _caveats(whole, episodes, seen))
+    study.put(f"{KIND}trial", str(forecast.number), trial)
+    return trial
+
+
+def _summarised(
+    forecast: Forecast, episodes: list[list[ObservedRun]], spent: Spent, warnings: Iterator[Caveat]
+) -> TunedTrial:
+    """`episodes` holds, for each, its run on every arm."""
     frozen = Frozen(
         number=forecast.number,
         depth=forecast.depth,
@@ -129,13 +168,49 @@ async def run_trial(study: Study, runner: Runner, forecast: Forecast, episodes: 
         forecasts=tuple(rates_of_success(success, forecast.depth) for success in forecast.success),
         frozen_at=forecast.frozen_at,
     )
-    ended = [[ArmRun(bool(run.outcome and run.outcome.success)) for run in group] for group in whole]
-    of_case = [group[0].slot.case for group in whole]
-    trial = summarise(
-        frozen, ended, spent_on(log.runs, setup.tariff), _caveats(whole, episodes, seen), of_case
+    ended = [
+        [ArmRun(bool(run.outcome.success), met_window=run.outcome.overflow) for run in arms]
+        for arms in episodes
+    ]
+    cases, runs = [arms[0].case for arms in episodes], [run for arms in episodes for run in arms]
+    trial = msgspec.convert(msgspec.to_builtins(summarise(frozen, ended, spent, warnings, cases)), TunedTrial)
+
+    scores = before = forecast.score_range
+    if before:  # The trial may meet scores beyond those that tuning took the range from.
+        given = [run.outcome.score for run in runs if run.outcome.score is not None]
+        scores = ScoreRange(min([before.low, *given]), max([before.high, *given]))
+    shares, level = shares_of(runs, scores), (1 - SURE) / len(trial.comparisons)
+    leads = [*leads_over(forecast.policies[0], runs, shares).values()]
+    comparisons = [
+        replace(each, most_lost=max(-lead.least(level), 0.0) * (scores.width if scores else 1))
+        for each, lead in zip(trial.comparisons, leads, strict=True)
+    ]
+    if not (scores and before):
+        return replace(trial, comparisons=tuple(comparisons))
+    observed = (Sample(own, np.array(cases)).mean for own in shares.reshape(len(episodes), -1).T)
+    arms = (
+        replace(
+            arm,
+            forecast=before.score(arm.forecast),
+            observed=scores.score(own),
+            forecasts=None,
+            observations=None,
+        )
+        for arm, own in zip(trial.arms, observed, strict=True)
     )
-    study.put(f"{KIND}trial", str(forecast.number), trial)
-    return trial
+    gains = (
+        replace(
+            each,
+            gain=scores.difference(lead.mean),
+            p_value=lead.p_value,
+            success_gain=None,
+            mcnemar_p_value=None,
+        )
+        for each, lead in zip(comparisons, leads, strict=True)
+    )
+    return replace(
+        trial, objective="score", check="score", arms=(*arms,), comparisons=(*gains,), score_range=scores
+    )
 
 
 def _caveats(whole: list[list[AgentRun]], episodes: int, seen: set[int]) -> Iterator[Caveat]:

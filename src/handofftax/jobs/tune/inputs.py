@@ -100,4 +100,8 @@ def _from_row(row: dict[str, Any], place: str) -> Policy:
             raise BadInput(
                 f"{place}: {name}: {value!r} may be thousands or a decimal. Write it without the point."
             )
-    return files.to_struct({name: value for name, value in row.items() if value != ""}, Policy, place)
+    given = {name: value for name, value in row.items() if value != ""}
+    for name, value in given.items():
+        if files.field_name(name) == "options" and isinstance(value, str):  # As a table's cell holds it.
+            given[name] = files.parse_json(value, f"{place}: options")
+    return files.to_struct(given, Policy, place)

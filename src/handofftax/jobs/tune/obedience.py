@@ -11,9 +11,14 @@ _SLACK = 1.25
 """Agents estimate a prompt before they send it, and count it in their own way."""
 
 
-def disobedience(results: Sequence[ObservedRun], *, final: bool = False) -> str | None:
-    """Words for how the policy is ignored, once that is plain. At the end, any unanimous evidence is."""
-    for judge, words in _TESTS:
+def disobedience(
+    results: Sequence[ObservedRun], *, final: bool = False, own_default: bool = False
+) -> str | None:
+    """Words for how the policy is ignored, once that is plain. At the end, any unanimous evidence is.
+
+    A coding agent has its `own_default`, and compacts by that where a policy sets no threshold.
+    """
+    for judge, words in _TESTS[: 1 if own_default else None]:
         judged = [(result, judge(result.policy, result.outcome)) for result in results]
         broken = [result for result, obeyed in judged if obeyed is False]
         tested = sum(obeyed is not None for _, obeyed in judged)
@@ -32,7 +37,7 @@ def disobedience(results: Sequence[ObservedRun], *, final: bool = False) -> str 
 
 def _hands_off_when_due(policy: Policy, outcome: AgentOutcome) -> bool | None:
     """None where the run does not show it either way. An agent may go by steps or by tokens."""
-    if not policy.hands_off or outcome.failed_notes:
+    if not policy.hands_off or policy.options or outcome.failed_notes or outcome.overflow:
         return None
     overdue = []
     if policy.chunk is not None:
@@ -63,7 +68,7 @@ def _restart(outcome: AgentOutcome) -> int:
 
 
 def _stays_when_told(policy: Policy, outcome: AgentOutcome) -> bool | None:
-    return None if policy.hands_off else not outcome.handoffs
+    return None if policy.hands_off or policy.is_own_design else not outcome.handoffs
 
 
 _TESTS: tuple[tuple[Callable[[Policy, AgentOutcome], bool | None], str], ...] = (

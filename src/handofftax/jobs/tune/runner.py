@@ -10,12 +10,14 @@ from contextlib import contextmanager
 
 from handofftax.core.calls import Fault
 from handofftax.core.errors import BadInput, CannotFinish
+from handofftax.core.policy import ONE_AGENT
 from handofftax.core.progress import Progress
 from handofftax.inference.estimate.outcomes.costs import AgentPrices, spent_on, usage_of
-from handofftax.inference.estimate.outcomes.runs import AgentRun, results_of
+from handofftax.inference.estimate.outcomes.runs import AgentRun, ObservedRun, results_of
 from handofftax.jobs.budget import Budget
-from handofftax.jobs.tune.agents import Agent
+from handofftax.jobs.tune.agents import Agent, Crash
 from handofftax.jobs.tune.obedience import disobedience
+from handofftax.jobs.tune.search import require_applicable
 from handofftax.jobs.tune.store import Log, TuningSetup
 
 MOST_RUNS = 20_000
@@ -106,6 +108,7 @@ class Runner:
         self._allowance = Allowance(budget, setup.tariff, log.runs)
         self._first_own = len(log.runs)
         self._faults_in_a_row = 0
+        self._fault: Fault | None = None
         self._updated = 0.0
 
     @property
@@ -152,7 +155,7 @@ class Runner:
             async with asyncio.timeout(self.setup.timeout):
                 outcome = await self._agent(self.setup.cases[slot.case], slot.policy, serial)
         except Fault as error:
-            fault = error.reason
+            fault, self._fault = error.reason, error
         except TimeoutError:
             fault = f"it ran past the time-out of {self.setup.timeout:g} s"
         seconds = round(time.monotonic() - started, 3)
@@ -182,7 +185,22 @@ class Runner:
                 "and pass --model or --prices.",
                 "unpriced",
             )
+        self._require_the_measure(results_of(recent))
+        if agent := self.setup.search.agent_of(results_of(recent)):
+            require_applicable(self.setup.search, agent)
         self._require_obedience(recent, final=False)
+
+    def _require_the_measure(self, results: list[ObservedRun]) -> None:
+        """An agent that never reports what is being chosen by would use up the budget for nothing."""
+        search, outcomes = self.setup.search, [each.outcome for each in results if not each.outcome.overflow]
+        scores = [outcome.score for outcome in outcomes if outcome.score is not None]
+        if search.objective == "score" and len(outcomes) >= _FAULTS_AT_THE_START and not scores:
+            raise BadInput("--objective score needs a `score` in the agent's result, and it reports none.")
+        if (ends := search.score_range) and (beyond := [s for s in scores if not ends.low <= s <= ends.high]):
+            raise BadInput(
+                f"The agent reported a score of {beyond[0]:g}, outside "
+                f"--score-range {ends.low:g},{ends.high:g}."
+            )
 
     def conclude(self) -> None:
         """At the end, less evidence is enough: there will be no more."""
@@ -193,15 +211,20 @@ class Runner:
     def _stop_for_faults(self) -> None:
         runs, count = self.log.runs, self._faults_in_a_row
         self.log.make_void(range(len(runs) - count, len(runs)))
+        only_alone = all(run.slot.policy == ONE_AGENT for run in runs[-count:]) and isinstance(
+            self._fault, Crash
+        )
         raise CannotFinish(
             f"The agent gave no outcome in {count} {'run' if count == 1 else 'runs in a row'}. "
-            f"The last time, {runs[-1].fault}. The same command runs them again. If it cannot "
-            "run without compacting, give today's policy as --baseline.",
+            f"The last time, {runs[-1].fault}. The same command runs them again."
+            + " If it cannot run without compacting, give today's policy as --baseline."
+            * only_alone,
             "faults",
         )
 
     def _require_obedience(self, runs: list[AgentRun], *, final: bool) -> None:
-        if words := disobedience(results_of(runs), final=final):
+        results = results_of(runs)
+        if words := disobedience(results, final=final, own_default=bool(self.setup.search.agent_of(results))):
             tainted = {run.round for run in runs if run.outcome and not run.void}
             self.log.make_void(
                 n for n, run in enumerate(self.log.runs) if run.round in tainted and not run.void

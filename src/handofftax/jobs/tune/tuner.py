@@ -4,18 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from handofftax.core.calls import Spent
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.policy import Policy
-from handofftax.inference.estimate.outcomes.costs import AgentPrices, mean_costs, spent_on
-from handofftax.inference.estimate.outcomes.posterior import Posterior, fit
+from handofftax.inference.estimate.outcomes.costs import AgentPrices, spent_on
+from handofftax.inference.estimate.outcomes.pairs import pairs_needed
 from handofftax.inference.estimate.outcomes.runs import AgentRun, Slot, results_of
-from handofftax.inference.estimate.outcomes.typical import TypicalRun
 from handofftax.inference.profile import Floats
 from handofftax.jobs.budget import Budget
 from handofftax.jobs.dry_run import detectable_difference
 from handofftax.jobs.results import DryRun
+from handofftax.jobs.tune.assessment import Assessment
 from handofftax.jobs.tune.runner import MOST_RUNS, Allowance, Runner
-from handofftax.jobs.tune.search import MOST_POLICIES, Search, candidates_of, fault_prone, policies_to_try
+from handofftax.jobs.tune.search import MOST_POLICIES, Search, fault_prone, policies_to_try
 from handofftax.jobs.tune.store import TuningSetup
 
 _LEADERS_SHARE = 0.25
@@ -25,27 +26,27 @@ _LARGEST_ROUND = 1000
 _POLICIES_PER_CASE = 4
 _EXPLORING_SHARE = 0.1
 _SETTLED_REGRET = 0.001
+_SETTLED_SAVING = 0.02
+_BASELINES_SHARE = 0.15
+_LOYALTY = 0.1
+_SHARE_FOR_SEARCH, _RUNS_OF_SEARCH = 0.3, 60
+_STRICTER_TO_STOP = 5
+"""Stopping at the first look that shows a claim would make it too often, so that takes more evidence."""
 
 
 async def run_rounds(runner: Runner, *, stop_when_settled: bool) -> None:
     log, setup, search = runner.log, runner.setup, runner.setup.search
-    cases, told = setup.split_cases()[0], False
+    cases = setup.split_cases()[0]
     while await runner.finish_open_slots() and (left := runner.runs_left):
-        if not (results := results_of(log.runs)):
+        if not search.policies and not results_of(log.runs):
             runner.progress.stage("Pilot")
             log.add_round(pilot(search, cases, left, log.done))
             continue
-        policies = policies_to_try(search, TypicalRun.of(results), log.runs)
+        policies = policies_to_try(search, log.runs, log.done + left)
         if len(policies) > MOST_POLICIES:
             raise BadInput(f"That makes {len(policies)} policies to try, and the most is {MOST_POLICIES}.")
         if len(policies) == 1 and log.done >= 2 * PILOT_RUNS:
             break
-        if not told and log.done + left < MOST_RUNS:
-            runner.progress.tell(
-                f"About {log.done + left:,} runs in all can detect a difference of "
-                f"{100 * detectable(search, log.done + left):.0f} points between two leading policies."
-            )
-            told = True
         slots = next_round(
             log.runs,
             search,
@@ -73,29 +74,53 @@ def detectable(search: Search, runs: int) -> float:
     return detectable_difference(0.5, runs * (0.5 if given == 2 else _LEADERS_SHARE))
 
 
-def dry_run(setup: TuningSetup, earlier: list[AgentRun], budget: Budget, most_runs: int | None) -> DryRun:
-    """What is still to be spent. Only runs already in the study can tell what one costs."""
+def runs_to_prove(margin: float, rate: float) -> int | None:
+    """Against one rival that is as good, at this rate of success, with no help from pairing."""
+    pairs = pairs_needed(2 * rate * (1 - rate), margin / 100)
+    return pairs and 2 * pairs
+
+
+def dry_run(
+    setup: TuningSetup,
+    earlier: list[AgentRun],
+    budget: Budget,
+    most_runs: int | None,
+    recorded: tuple[Spent, int] | None = None,
+) -> DryRun:
+    """What is still to be spent. Runs in the study tell what one costs, or else `recorded` ones do."""
     done, finished = sum(not run.void for run in earlier), sum(run.outcome is not None for run in earlier)
     left = min(
         max(0, (most_runs or MOST_RUNS) - done),
         Allowance(budget, setup.tariff, earlier).runs_left(setup.concurrency),
     )
-    if not finished and most_runs is None:
+    spent, source, sized = spent_on(earlier, setup.tariff), "", bool(finished or most_runs)
+    if recorded and not finished:
+        (spent, finished), source = recorded, " Each is taken to cost what a recorded run did."
+        if each := (spent.usd or 0) / budget.usd if budget.usd else spent.tokens / (budget.tokens or np.inf):
+            left, sized = min(left, int(finished / each)), True
+    if not sized:
         remark = "How many runs this budget buys is unknown until some have run: try --episodes 6 first."
         return DryRun(
             calls=0, prompt_tokens=budget.tokens or 0, output_tokens=0, usd=budget.usd, remark=remark
         )
-    remark = f"{left:,} runs of the agent" + (f", after the {done:,} in the study." if done else ".")
+    remark = f"{left:,} runs of the agent" + (f", after the {done:,} in the study." if done else ".") + source
     if not finished:
         remark += " What one costs is unknown until some have run: try --episodes 6 first."
-    spent, scale = spent_on(earlier, setup.tariff), left / max(finished, 1)
+    search, scale = setup.search, left / max(finished, 1)
+    if search.margin and (most := runs_to_prove(search.margin, 0.5)):
+        remark += (
+            f" To show a margin of {search.margin:g} points takes at least "
+            f"{runs_to_prove(search.margin, 1):,} runs, and {float(f'{most:.2g}'):,.0f} where success is "
+            "a toss of a coin."
+        )
+    scored = search.scores_of(results_of(earlier)) is not None
     return DryRun(
         calls=round(spent.calls * scale),
         prompt_tokens=round(spent.prompt_tokens * scale),
         output_tokens=round(spent.output_tokens * scale),
         usd=spent.usd and spent.usd * scale,
-        detectable=detectable(setup.search, done + left),
-        detectable_in="success between two leading policies",
+        detectable=detectable(search, done + left),
+        detectable_in=f"{'score' if scored else 'success'} between two leading policies, at worst",
         remark=remark,
     )
 
@@ -121,13 +146,16 @@ def next_round(
     runs = [run for run in runs if not run.void]
     prone = fault_prone(runs)
     policies = [policy for policy in policies if policy not in prone] or list(policies)
-    size = int(np.clip(len(runs) // 2, max(_SMALLEST_ROUND, len(policies)), _LARGEST_ROUND))
+    first = len(policies) if len({run.slot.policy for run in runs}) <= 1 else 0
+    size = int(np.clip(len(runs) // 2, max(_SMALLEST_ROUND, first), _LARGEST_ROUND))
     size = runs_left if runs_left < 1.25 * size else size
-    shares = np.ones(len(policies))
-    if len({run.slot.policy for run in runs}) > 1 and (results := results_of(runs)):
-        posterior = fit(results, (search.baseline, *policies), seed)
-        cost = mean_costs(results, posterior, tariff).cost
-        shares, settled = _shares(search, posterior, cost, policies)
+    # A claim of no loss rests on pairs, so under a margin every case is also run under the baseline.
+    paired = search.margin is not None and search.baseline in policies and len(policies) > 1
+    rivals = [policy for policy in policies if not (paired and policy == search.baseline)]
+    shares = np.ones(len(rivals))
+    if len({run.slot.policy for run in runs}) > 1 and search.evidence(runs):
+        known = Assessment.of(search, runs, policies, tariff, seed)
+        shares, settled = _shares_to_prove(known, rivals, runs_left) if paired else _shares(known, rivals)
         untried = set(policies) - {run.slot.policy for run in runs}
         if settled and not untried and stop_when_settled:
             return []
@@ -139,45 +167,50 @@ def next_round(
     slots: list[Slot] = []
     while len(slots) < size:
         case = cases[int(uses[list(cases)].argmin())]
-        for place in _block(owed, rng)[: size - len(slots)]:
-            owed[place] -= 1
-            uses[case] += 1
-            slots.append(Slot(case, policies[place]))
+        room = (runs_left if paired else size) - len(slots)
+        places = _block(owed, rng, _POLICIES_PER_CASE - paired)[: max(room - paired, 1)]
+        block = [*(rivals[place] for place in places), *[search.baseline] * paired][:room]
+        owed[places] -= len(block) / len(places)
+        uses[case] += len(block)
+        slots += [Slot(case, block[place]) for place in rng.permutation(len(block))]
     return slots
 
 
-def _block(owed: Floats, rng: np.random.Generator) -> list[int]:
-    """Different policies for one case, in random order, drawn by the runs that each is still owed."""
+def _block(owed: Floats, rng: np.random.Generator, most: int) -> list[int]:
+    """Different policies for one case, drawn by the runs that each is still owed."""
     weights = np.maximum(owed, 1e-6) / np.maximum(owed, 1e-6).sum()
-    count = min(_POLICIES_PER_CASE, round(1 / float(weights @ weights)))
-    chosen = rng.choice(len(owed), count, replace=False, p=weights**2 / (weights @ weights))
-    return [int(place) for place in rng.permutation(chosen)]
+    count = min(most, round(1 / float(weights @ weights)))
+    return [*map(int, rng.choice(len(owed), count, replace=False, p=weights**2 / (weights @ weights)))]
 
 
-def _shares(
-    search: Search, posterior: Posterior, cost: Floats, policies: Sequence[Policy]
-) -> tuple[Floats, bool]:
-    """Runs go to the policies that may be the answer, and to the baseline that they must be told from."""
-    places = [posterior.policies.index(policy) for policy in policies]
-    if search.margin is None:
-        worth = candidates_of(search, posterior, cost).worth(posterior.policies.index(search.baseline))
-        value, baseline_share = worth[:, places], 0.15
-        winners = value.argmax(axis=1)
-        settled = value.max(axis=1).mean() - value.mean(axis=0).max() < _SETTLED_REGRET
-    else:
-        shortfall = posterior.of(search.baseline)[:, None] - posterior.success[:, places]
-        # A policy at the very edge of the margin could never be shown to lie within it.
-        provable = shortfall <= 0.7 * search.margin / 100
-        winners, baseline_share = np.where(provable, cost[places], np.inf).argmin(axis=1), 0.35
-        settled = np.bincount(winners).max() > 0.99 * len(winners)
-    chances = np.bincount(winners, minlength=len(places)) / len(winners)
-    shares = chances**0.75 / (chances**0.75).sum() + _EXPLORING_SHARE / len(places)
-    if search.baseline in policies:
-        place = policies.index(search.baseline)
-        shares[place] = max(
-            shares[place], baseline_share * (shares.sum() - shares[place]) / (1 - baseline_share)
-        )
+def _shares(known: Assessment, policies: Sequence[Policy]) -> tuple[Floats, bool]:
+    """Runs go to the policies that may be the best, and to the baseline that they must be told from."""
+    value = known.candidates.worth(known.baseline)[:, known.places(policies)]
+    settled = value.max(axis=1).mean() - value.mean(axis=0).max() < _SETTLED_REGRET
+    chances = np.bincount(value.argmax(axis=1), minlength=len(policies)) / len(value)
+    shares = chances**0.75 / (chances**0.75).sum() + _EXPLORING_SHARE / len(policies)
+    if (baseline := known.search.baseline) in policies:
+        place = policies.index(baseline)
+        others = shares.sum() - shares[place]
+        shares[place] = max(shares[place], _BASELINES_SHARE * others / (1 - _BASELINES_SHARE))
     # A leader is only shown to lead by runs of its rivals, so it never gets more than half.
     if len(shares) > 1:
         shares[shares.argmax()] = min(shares.max(), shares.sum() - shares.max())
     return shares, bool(settled)
+
+
+def _shares_to_prove(known: Assessment, rivals: Sequence[Policy], runs_left: int) -> tuple[Floats, bool]:
+    """Runs go to the policy with the largest saving that those left are likely to prove harmless."""
+    margin, places = known.search.margin or 0.0, known.places(rivals)
+    promise = known.promise(margin, runs_left)[:, places]
+    # Evidence spread over several proves none of them, so the one that has most is slow to be replaced.
+    pairs = known.pairs[places]
+    first = int((promise.mean(axis=0) * (1 + _LOYALTY * pairs / max(pairs.max(), 1))).argmax())
+    searching = max(1 - len(known.results) / (_SHARE_FOR_SEARCH * (len(known.results) + runs_left)), 0)
+    exploring = _EXPLORING_SHARE + (1 - _EXPLORING_SHARE) * min(
+        searching, _RUNS_OF_SEARCH / len(known.results)
+    )
+    chances = np.bincount(promise.argmax(axis=1), promise.max(axis=1), len(places)) + 1e-9
+    shares = exploring * chances / chances.sum() + (1 - exploring) * (np.arange(len(places)) == first)
+    clear = promise.max(axis=1).mean() - promise[:, first].mean() < _SETTLED_SAVING
+    return shares, bool(clear and known.shown_within(margin, stricter=_STRICTER_TO_STOP)[places[first]])

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from handofftax.app.report.charts import Chart, Dot, Dots, Label, ends, rows, share_axis
+from handofftax.app.report.display import blocks_of
 from handofftax.app.report.numbers import counted, rate_words
 from handofftax.app.report.page.parts import Section, extent
-from handofftax.app.report.words.jobs import trial_blocks
-from handofftax.app.report.words.policy import describe
+from handofftax.app.report.words.policy import told_apart
 from handofftax.jobs.results import TrialResult
+from handofftax.jobs.tune.confirm import TunedTrial
 
 
 def trial_sections(trials: Sequence[TrialResult]) -> list[Section]:
@@ -18,7 +19,7 @@ def trial_sections(trials: Sequence[TrialResult]) -> list[Section]:
 
 
 def _section(trial: TrialResult, number: str) -> Section:
-    section = Section.of(f"trial{number.replace(' ', '-')}", f"Trial{number}", trial_blocks(trial))
+    section = Section.of(f"trial{number.replace(' ', '-')}", f"Trial{number}", blocks_of(trial))
     explanation = [_agreement(trial), *section.explanation]
     return replace(section, explanation=explanation, charts=[_chart(trial, section.name)])
 
@@ -32,17 +33,23 @@ def _agreement(trial: TrialResult) -> str:
 
 
 def _chart(trial: TrialResult, name: str) -> Chart:
-    rates = [rate for arm in trial.arms for rate in (arm.forecast, arm.observed)]
+    shares = [(arm.forecast, arm.observed) for arm in trial.arms]
     measure = "Share of steps right" if trial.counts_steps else "Every step right"
-    x = share_axis(f"{measure}, at {counted(trial.depth, 'step')}", extent(rates), near_one=True)
-    arms = list(enumerate(trial.arms))
-    forecasts = [Dot.level(arm.forecast, row + 0.5, rate_words(arm.forecast)) for row, arm in arms]
-    outcomes = [Dot.level(arm.observed, row + 0.76, rate_words(arm.observed)) for row, arm in arms]
+    measure += f", at {counted(trial.depth, 'step')}"
+    if isinstance(trial, TunedTrial):
+        measure = "Runs that succeed"
+        if scale := trial.score_range:
+            measure = "Mean score, as a share of its range"
+            shares = [(scale.share(forecast), scale.share(observed)) for forecast, observed in shares]
+    x = share_axis(measure, extent([rate for pair in shares for rate in pair]), near_one=True)
+    forecasts = [Dot.level(rate, row + 0.5, rate_words(rate)) for row, (rate, _) in enumerate(shares)]
+    outcomes = [Dot.level(rate, row + 0.76, rate_words(rate)) for row, (_, rate) in enumerate(shares)]
+    names = told_apart(arm.policy for arm in trial.arms).values()
     return Chart(
         name=name,
         title="Forecast beside outcome",
         x=x,
-        y=rows(len(arms)),
+        y=rows(len(shares)),
         dots=[Dots("Forecast", "grey", forecasts, "hollow"), Dots("Observed", "ink", outcomes)],
-        labels=[Label((x.low, row + 0.2), describe(arm.policy).capitalize()) for row, arm in arms],
+        labels=[Label((x.low, row + 0.2), name[:1].upper() + name[1:]) for row, name in enumerate(names)],
     )

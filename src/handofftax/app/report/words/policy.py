@@ -1,13 +1,19 @@
 """A policy in a few words."""
 
+import json
+from collections.abc import Iterable
+
+from handofftax.core.handoff import NOTE_PROMPTS
 from handofftax.core.policy import Policy
 
 VERIFIERS = {"self": "a self-check", "fresh": "a fresh verifier"}
+_LONGEST_QUOTATION = 32
+_NAME_OF_PROMPT = {prompt: name for name, prompt in NOTE_PROMPTS.items()}
 
 
 def describe(policy: Policy) -> str:
     if not policy.hands_off:
-        parts = [] if policy.branches else ["one agent"]
+        parts = [] if policy.is_own_design else ["one agent"]
     elif policy.batch and policy.chunk == policy.batch and policy.handoff == "reset":
         parts = []
     else:
@@ -27,7 +33,61 @@ def describe(policy: Policy) -> str:
         f"{policy.batch} records a call": policy.batch,
         f"thinking {policy.thinking}": policy.thinking,
     }
-    return ", ".join([*parts, *(words for words, given in extras.items() if given)])
+    own = policy.name or _options_words(policy)
+    return ", ".join([*[own] * bool(own), *parts, *(words for words, given in extras.items() if given)])
+
+
+def _options_words(policy: Policy) -> str:
+    pairs = (
+        f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in (policy.options or {}).items()
+    )
+    words = " ".join(pairs)
+    return words if len(words) <= _LONGEST_QUOTATION else f"{words[: _LONGEST_QUOTATION - 1]}…"
+
+
+def prompt_names(policies: Iterable[Policy]) -> dict[str, str]:
+    """A short one for each note prompt among them: ours by name, and a user's by number."""
+    prompts = sorted(
+        {p.note_prompt for p in policies if p.note_prompt and p.hands_off and p.handoff == "note"}
+    )
+    own = [each for each in prompts if each not in _NAME_OF_PROMPT]
+    return {
+        each: f"prompt {own.index(each) + 1}" if each in own else f"prompt '{_NAME_OF_PROMPT[each]}'"
+        for each in prompts
+    }
+
+
+def told_apart(policies: Iterable[Policy]) -> dict[Policy, str]:
+    """Words for each that no other has."""
+    every = list(dict.fromkeys(policies))
+    chains = [policy for policy in every if policy.hands_off]
+    prompts, varies = prompt_names(every), len({policy.keep_recent for policy in chains}) > 1
+
+    def words(policy: Policy) -> str:
+        twins = [other for other in every if other.name == policy.name and other.options != policy.options]
+        details = {
+            f" by {policy.note_model}": policy.note_model,
+            f", {prompts.get(policy.note_prompt or '')}": policy.note_prompt in prompts,
+            f", keeping {policy.keep_recent}": policy.keep_recent and varies,
+            f", {_options_words(policy)}": policy.name and policy.options and twins,
+        }
+        return describe(policy) + "".join(part for part, given in details.items() if given)
+
+    named = {policy: words(policy) for policy in every}
+    alike = {name: [policy for policy in every if named[policy] == name] for name in named.values()}
+    return {
+        policy: name if len(alike[name]) == 1 else f"{name} ({_what_differs(policy, alike[name])})"
+        for policy, name in named.items()
+    }
+
+
+def _what_differs(policy: Policy, alike: list[Policy]) -> str:
+    fields = [
+        name
+        for name in Policy.__struct_fields__
+        if any(getattr(p, name) != getattr(policy, name) for p in alike)
+    ]
+    return ", ".join(f"{name} {json.dumps(getattr(policy, name), ensure_ascii=False)}" for name in fields)
 
 
 def rule_name(policy: Policy) -> str:

@@ -2,115 +2,231 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from handofftax.app.report.blocks import Aside, Block, Headline, Paragraph, ResultTable, cautions, spaced
-from handofftax.app.report.numbers import amount, money, percent, spending
-from handofftax.app.report.words.policy import describe
+from handofftax.app.report.blocks import GAP, Aside, Block, Headline, Paragraph, ResultTable, cautions, spaced
+from handofftax.app.report.numbers import amount, counted, money, percent, spending
+from handofftax.app.report.words.policy import prompt_names, told_apart
+from handofftax.core.handoff import NOTE_PROMPTS
+from handofftax.core.policy import ONE_AGENT, Policy
+from handofftax.integrations.settings import AGENTS
 
 if TYPE_CHECKING:
-    from handofftax.inference.plan import Option
-    from handofftax.inference.plan.results import Alternative
-    from handofftax.jobs.tune import TunedPlan
+    from handofftax.core.estimates import Estimate
+    from handofftax.jobs.tune import TunedOption, TunedPlan
+    from handofftax.jobs.tune.advice import Challenger
+    from handofftax.jobs.tune.confirm import TunedTrial
 
 _MOST_ROWS = 16
+_SIGNIFICANT = 0.05
 
 
 def blocks(plan: TunedPlan) -> list[Block]:
-    return spaced(opening(plan), [policies(plan)], [Aside(basis(plan)), *cautions(plan.warnings)])
+    words = TunedWords(plan)
+    ending = [*map(Aside, words.prompts()), Aside(words.basis()), *cautions(plan.warnings)]
+    return spaced(words.opening(), [words.table()], ending)
 
 
-def opening(plan: TunedPlan) -> list[Block]:
-    reasons = filter(None, (_verdict(plan), _cheaper(plan), _extra_steps(plan)))
-    return [_headline(plan), *map(Paragraph, reasons)]
-
-
-def basis(plan: TunedPlan) -> str:
-    return (
-        f"From {plan.episodes:,} runs on {plan.cases:,} cases. Success pools all runs through the fitted "
-        f"curve and tax; Reached counts the runs that handed off. Spent: {spending(plan.spent)}."
-    )
-
-
-def policies(plan: TunedPlan) -> ResultTable:
-    best = sorted(plan.options, key=lambda option: -option.success.value)[:_MOST_ROWS]
-    shown = [option for option in plan.options if option in (*best, plan.choice, plan.baseline)]
-    headers = [
-        "Policy",
-        "Success, %",
-        "Runs",
-        "Reached",
-        "Steps",
-        "Tokens" if plan.choice.usd is None else "Cost",
-    ]
-    scored = any(option.score is not None for option in shown)
+def trial_blocks(trial: TunedTrial) -> Iterator[Block]:
+    names, scale = [*told_apart(arm.policy for arm in trial.arms).values()], trial.score_range
+    points, measure = (100 / scale.width, "score") if scale else (100, "success")
+    for each in trial.comparisons:
+        value, low, high = (points * (end or 0) for end in (each.gain.value, each.gain.low, each.gain.high))
+        outcome = (
+            "could not be told from" if each.p_value >= _SIGNIFICANT else "beat" if value > 0 else "lost to"
+        )
+        risk = f"With 95% probability it loses at most {points * (each.most_lost or 0):.3g} points."
+        yield Headline(
+            f'"{names[each.arm]}" {outcome} the baseline, "{names[0]}", with {value:+.1f} points of '
+            f"{measure} (95%: {low:+.1f} to {high:+.1f}, p = {each.p_value:.2g}).",
+            risk if each.most_lost and outcome != "lost to" else "",
+        )
     rows = [
         [
-            _name(option),
-            percent(option.success).replace("%", ""),
-            f"{option.episodes:,}",
-            f"{option.reached:,}" if option.policy.hands_off else "",
-            f"{option.steps:.1f}",
-            amount(option.prompt_tokens + option.output_tokens) if option.usd is None else money(option.usd),
-            *["" if option.score is None else f"{option.score:.3g}"] * scored,
+            name,
+            *(
+                score_words(each, scale.width) if scale else percent(each)
+                for each in (arm.forecast, arm.observed)
+            ),
+            f"{points * (arm.observed.value - arm.forecast.value):+.1f}",
         ]
-        for option in shown
+        for name, arm in zip(names, trial.arms, strict=True)
     ]
-    marked = shown.index(plan.choice) if plan.choice in shown else None
-    return ResultTable(headers + ["Score"] * scored, rows, marked, pointer=True)
-
-
-def _name(option: Option) -> str:
-    writer = option.policy.note_model
-    return describe(option.policy) + (f" by {writer}" if writer else "")
-
-
-def _difference(other: Alternative) -> str:
-    gain, saving = other.gain, other.saving
-    return (
-        f"{100 * gain.value:+.1f} points of success (95%: {100 * (gain.low or 0):+.1f} to "
-        f"{100 * (gain.high or 0):+.1f}), at {abs(saving):.0%} {'less' if saving >= 0 else 'more'} cost"
+    yield from (GAP, ResultTable(["Design", "Forecast", "Observed", "Miss"], rows), GAP)
+    yield from map(Aside, _prompts(arm.policy for arm in trial.arms))
+    reused = any(warning.code == "reused_cases" for warning in trial.warnings)
+    yield Aside(
+        f"{measure.capitalize()} on {counted(trial.arms[0].episodes, 'paired episode')}"
+        f"{'' if reused else ' that tuning never saw'}. The forecast was stored before they ran. "
+        f"Spent: {spending(trial.spent)}."
     )
+    yield from cautions(trial.warnings)
 
 
-def _headline(plan: TunedPlan) -> Headline:
-    baseline = _name(plan.baseline)
-    if plan.choice == plan.baseline and plan.margin is not None:
-        return Headline(
-            f'Keep "{baseline}": no cheaper policy is yet shown to be within {plan.margin:g} points of it.'
+def _prompts(policies: Iterable[Policy], *, ours: bool = False) -> Iterator[str]:
+    """The text behind each note prompt's name."""
+    for prompt, name in prompt_names(policies).items():
+        if ours or prompt not in NOTE_PROMPTS.values():
+            yield f"{name.capitalize()}: {prompt}"
+
+
+def score_words(score: Estimate, width: float) -> str:
+    """To about a thousandth of the range."""
+    digits = 3 if width <= 1 else 2 if width <= 10 else 1
+    return f"{score.value:.{digits}f} ({score.low or 0:.{digits}f} to {score.high or 0:.{digits}f})"
+
+
+class TunedWords:
+    def __init__(self, plan: TunedPlan) -> None:
+        self.plan = plan
+        self.measure = "score" if plan.score_range else "success"
+        self._points = 100 / plan.score_range.width if plan.score_range else 100
+
+    @cached_property
+    def names(self) -> dict[Policy, str]:
+        plan = self.plan
+        names = told_apart(option.policy for option in (*plan.options, plan.single))
+        if plan.agent is None:
+            return names
+        # It writes a note of its own length, and with no threshold keeps its default.
+        own = {
+            policy: name.replace(f", {policy.note_tokens}-token note", "") for policy, name in names.items()
+        }
+        own = own if len(set(own.values())) == len(own) else names
+        return own | {ONE_AGENT: f"{AGENTS[plan.agent].title}'s default"}
+
+    def opening(self) -> list[Block]:
+        reasons = (self._cheaper(), self._contender(), self._verdict(), self._extra_steps())
+        return [self._headline(), *map(Paragraph, filter(None, reasons))]
+
+    def basis(self) -> str:
+        plan, scale = self.plan, self.plan.score_range
+        pooled = (
+            f"{self.measure.capitalize()} pools all runs through the fitted curve and tax; Reached counts "
+            "the runs that handed off. "
         )
-    if plan.choice == plan.baseline:
-        return Headline(f'Keep "{baseline}": no policy tried did better.')
-    why = "Best on the evidence" if plan.margin is None else f"Cheapest within {plan.margin:g} points"
-    return Headline(
-        f"{why}: {_name(plan.choice)}.", f'Against "{baseline}", {_difference(plan.against_baseline)}.'
-    )
+        points = (
+            f"A point is a hundredth of the scores' range, {scale.low:g} to {scale.high:g}. " if scale else ""
+        )
+        return (
+            f"From {counted(plan.episodes, 'run')} on {counted(plan.cases, 'case')}. "
+            f"{pooled * bool(plan.best_chain)}{points}Spent: {spending(plan.spent)}."
+        )
 
+    def prompts(self, *, ours: bool = False) -> Iterator[str]:
+        return _prompts(self.names, ours=ours)
 
-def _verdict(plan: TunedPlan) -> str | None:
-    if plan.verdict == "chain":
-        return "Handing off beats one agent, with at least 95% probability."
-    if plan.verdict == "single":
-        return "With 95% probability, handing off gains under half a point over one agent."
-    if plan.best_chain is None:
-        return None
-    words = f"These runs can detect a difference of about {100 * plan.detectable:.0f} points."
-    if not plan.tokens_to_settle:
-        return words
-    runs = plan.episodes * plan.tokens_to_settle / plan.spent.tokens
-    more = f"About {float(f'{runs:.2g}'):,.0f} more runs might settle it."
-    return f"Against one agent it is undecided. {words} {more}"
+    def table(self, most: int | None = _MOST_ROWS) -> ResultTable:
+        plan, scale = self.plan, self.plan.score_range
+        best = sorted(plan.options, key=lambda option: -plan.rate(option).value)[:most]
+        named = (
+            plan.choice,
+            plan.baseline,
+            *(each.option for each in (plan.cheaper, plan.contender) if each),
+        )
+        shown = [option for option in plan.options if option in (*best, *named)]
 
+        crowded = bool(prompt_names(self.names))
 
-def _cheaper(plan: TunedPlan) -> str | None:
-    if plan.cheaper is None or plan.cheaper.option == plan.choice:
-        return None
-    within = f"Cheapest within {plan.goal.margin:g} points of the baseline"
-    return f"{within}: {_name(plan.cheaper.option)}, with {_difference(plan.cheaper)}."
+        def cells(option: TunedOption) -> dict[str, str]:
+            name = self.names[option.policy]
+            expected = scale and option.expected_score and score_words(option.expected_score, scale.width)
+            tokens = amount(option.prompt_tokens + option.output_tokens)
+            return {
+                "Policy": name.replace(" tokens,", ",").replace("prompt '", "'") if crowded else name,
+                "Score": expected or ("" if option.score is None else f"{option.score:.3g}"),
+                "Success, %": percent(option.success).replace("%", "")
+                if option.success and not scale
+                else "",
+                "Runs": f"{option.episodes:,}",
+                "Reached": f"{option.reached:,}" if option.policy.hands_off else "",
+                "Steps": f"{option.steps:.1f}",
+                "Tokens" if option.usd is None else "Cost": tokens
+                if option.usd is None
+                else money(option.usd),
+            }
 
+        rows = [*map(cells, shown)]
+        headers = [header for header in rows[0] if any(row[header] for row in rows)]
+        marked = shown.index(plan.choice) if plan.choice in shown else None
+        return ResultTable(
+            headers, [[row[header] for header in headers] for row in rows], marked, pointer=True
+        )
 
-def _extra_steps(plan: TunedPlan) -> str | None:
-    if (steps := plan.extra_steps) is None:
-        return None
-    interval = f"95%: {steps.low:+.1f} to {steps.high:+.1f}"
-    return f"Each handoff changes a run's length by {steps.value:+.1f} steps ({interval})."
+    def _difference(self, other: Challenger) -> str:
+        gain, saving = other.gain, other.saving
+        value, low, high = (self._points * (end or 0) for end in (gain.value, gain.low, gain.high))
+        return (
+            f"{value:+.1f} points of {self.measure} (95%: {low:+.1f} to {high:+.1f}), "
+            f"at {abs(saving):.0%} {'less' if saving >= 0 else 'more'} cost"
+        )
+
+    def _at_most(self, other: Challenger) -> str:
+        lost = f"at most {self._points * other.most_lost:.1f} points of" if other.most_lost else "no"
+        return (
+            f"saves {other.saving:.0%}, and with 95% probability loses {lost} {self.measure} "
+            f"({counted(other.pairs, 'pair')} of runs)"
+        )
+
+    def _headline(self) -> Headline:
+        plan = self.plan
+        baseline, choice = self.names[plan.baseline.policy], self.names[plan.policy]
+        if plan.choice == plan.baseline and plan.margin is not None:
+            return Headline(
+                f'Keep "{baseline}": no cheaper policy is yet shown to be within {plan.margin:g} points '
+                "of it."
+            )
+        if plan.margin is not None:
+            grounds = f'Against "{baseline}", it {self._at_most(plan.against_baseline)}.'
+            return Headline(f"Cheapest within {plan.margin:g} points: {choice}.", grounds)
+        if plan.choice == plan.baseline:
+            return Headline(f'Keep "{baseline}": no policy tried did better.')
+        grounds = f'Against "{baseline}", {self._difference(plan.against_baseline)}.'
+        return Headline(f"Best on the evidence: {choice}.", grounds)
+
+    def _cheaper(self) -> str | None:
+        plan = self.plan
+        if plan.cheaper is None or plan.cheaper.option == plan.choice:
+            return None
+        within = f"Cheapest within {plan.goal.margin:g} points of the baseline"
+        return f"{within}: {self.names[plan.cheaper.option.policy]}. It {self._at_most(plan.cheaper)}."
+
+    def _contender(self) -> str | None:
+        plan, other = self.plan, self.plan.contender
+        if other is None:
+            hopeless = plan.margin is not None and plan.cheaper is None and len(plan.options) > 1
+            return "No cheaper policy that was tried seems to be within it." if hopeless else None
+        words = (
+            f'"{self.names[other.option.policy]}" would save {other.saving:.0%}, but '
+            f"{counted(other.pairs, 'pair')} of runs cannot rule out a loss of "
+            f"{self._points * other.most_lost:.3g} points."
+        )
+        if plan.runs_needed is None:
+            return f"{words} No number of runs shows that nothing at all is lost: give a larger --margin."
+        flag = f", with --margin {plan.goal.margin:g}," * (plan.margin is None)
+        return (
+            f"{words} If it is as good, about {plan.runs_needed:,} runs in all{flag} are needed to show it."
+        )
+
+    def _verdict(self) -> str | None:
+        plan, single = self.plan, self.names[self.plan.single.policy]
+        if plan.verdict == "chain":
+            return f"Handing off beats {single}, with at least 95% probability."
+        if plan.verdict == "single":
+            return f"With 95% probability, handing off gains under half a point over {single}."
+        if len(plan.options) == 1 or plan.margin is not None:
+            return None
+        words = f"These runs can detect a difference of about {100 * plan.detectable:.0f} points."
+        if not plan.tokens_to_settle:
+            return words
+        runs = plan.episodes * plan.tokens_to_settle / plan.spent.tokens
+        more = f"About {float(f'{runs:.2g}'):,.0f} more runs might settle it."
+        return f"Against {single} it is undecided. {words} {more}"
+
+    def _extra_steps(self) -> str | None:
+        if (steps := self.plan.extra_steps) is None:
+            return None
+        interval = f"95%: {steps.low:+.1f} to {steps.high:+.1f}"
+        return f"Each handoff changes a run's length by {steps.value:+.1f} steps ({interval})."

@@ -13,50 +13,78 @@ from handofftax.core.policy import Policy
 from handofftax.core.prices import Prices
 from handofftax.core.usage import Usage
 from handofftax.inference.bill import Calls, PromptCache, Tariff, bill
-from handofftax.inference.estimate.outcomes.posterior import Posterior, tabulate
-from handofftax.inference.estimate.outcomes.runs import AgentOutcome, AgentRun, ObservedRun
+from handofftax.inference.estimate.outcomes.posterior import Posterior, design_of, tabulate
+from handofftax.inference.estimate.outcomes.runs import AgentCall, AgentOutcome, AgentRun, ObservedRun
 from handofftax.inference.estimate.proportions import Z
 from handofftax.inference.profile import Floats
 
 _RUNS_OF_PRIOR = 2
+_DRAWS = 400
+_ERROR_OF_GUESS = 0.3
 
 
 class AgentPrices(Struct, frozen=True, kw_only=True):
     """Prices for agents that report tokens and not money."""
 
     prices: Prices | None = None
+    """Stated, for every call."""
+    usual: Prices | None = None
+    """For calls that name no model with a list price."""
     note_prices: dict[str, Prices] = {}
 
     def usd(self, policy: Policy, outcome: AgentOutcome) -> float | None:
-        if outcome.cost_usd is not None or self.prices is None or outcome.usage is None:
+        if outcome.cost_usd is not None or outcome.usage is None:
             return outcome.cost_usd
+        if self.prices is None and (outcome.list_usd is not None or self.usual is None):
+            return outcome.list_usd
         notes = outcome.handoffs * (policy.handoff == "note")
-        return _billed(outcome, notes, self.prices, self.note_prices.get(policy.note_model or ""))
+        return _billed(
+            outcome, notes, self.prices or self.usual, self.note_prices.get(policy.note_model or "")
+        )
+
+
+def cost_of(call: AgentCall, prices: Prices) -> float:
+    usage = call.usage
+    cache = (usage.cached_tokens, usage.cache_write_tokens, usage.cache_write_1h_tokens)
+    return float(prices.cost(usage.prompt_tokens, usage.output_tokens, *cache))
 
 
 @lru_cache(maxsize=1 << 16)
 def _billed(outcome: AgentOutcome, notes: int, prices: Prices, writer: Prices | None) -> float:
-    """An agent reports its usage as a sum. Its loads tell the size, and so the tier, of each call."""
+    """Where usage comes as a sum, the loads tell each call's size, its tier and what it could find cached."""
     assert outcome.usage is not None
     loads = np.array(outcome.loads, dtype=float)
+    before = np.append(0.0, loads[:-1])
     # A note is written over the history just before the load falls.
     histories = loads[np.argsort(np.diff(loads, append=np.inf), kind="stable")[: max(notes, 1)]]
-    usd = _shared_out(outcome.usage, np.append(loads, histories[:notes]), prices)
+    if outcome.calls:
+        usd = sum(cost_of(call, prices) for call in outcome.calls)
+    else:
+        seen = np.where(loads >= before, before, np.minimum(loads, loads[0]))
+        prompts, seen = (np.append(each, histories[:notes]) for each in (loads, seen))
+        usd = _shared_out(outcome.usage, prompts, seen, prices)
     if outcome.note_usage and writer:
-        usd += _shared_out(outcome.note_usage, histories, writer)
-        usd -= _shared_out(outcome.note_usage, histories, prices)
+        usd += _shared_out(outcome.note_usage, histories, histories, writer)
+        usd -= _shared_out(outcome.note_usage, histories, histories, prices)
     return max(usd, 0.0)
 
 
-def _shared_out(usage: Usage, prompts: Floats, prices: Prices) -> float:
-    """Calls of these sizes, as many of each as make up the usage."""
-    total, cached = max(usage.prompt_tokens, 1), usage.cached_tokens or 0
-    cache = PromptCache(
-        reuse=cached / total, written=(usage.cache_write_tokens or 0) / max(total - cached, 1)
+def _shared_out(usage: Usage, prompts: Floats, seen: Floats, prices: Prices) -> float:
+    """Calls of these sizes, as many of each as make up the usage. What was `seen` is cached first."""
+    total, prompts = max(usage.prompt_tokens, 1), np.maximum(prompts, 1)
+    count, cached, written = (
+        total / prompts.sum(),
+        min(usage.cached_tokens or 0, total),
+        usage.cache_write_tokens,
     )
-    prompts = np.maximum(prompts, 1)
-    count = total / prompts.sum()
-    calls = Calls(prompts, usage.output_tokens / len(prompts) / count, prompts, count)
+    reused, new = min(cached / count, seen.sum()), prompts - seen
+    cache = PromptCache(
+        reuse=reused / max(seen.sum(), 1),
+        warm=(cached / count - reused) * new / max(new.sum(), 1),
+        written=min((written or 0) / max(total - cached, 1), 1),
+        for_an_hour=(usage.cache_write_1h_tokens or 0) / (written or 1),
+    )
+    calls = Calls(prompts, usage.output_tokens / len(prompts) / count, seen, count)
     return float(bill([calls], Tariff.of(prices, cache)).total().usd or 0.0)
 
 
@@ -76,7 +104,8 @@ def spent_on(runs: Sequence[AgentRun], tariff: AgentPrices) -> Spent:
     bills = [tariff.usd(*each) for each in done]
     return Spent(
         calls=sum(
-            len(outcome.loads) + outcome.handoffs * (policy.handoff == "note") for policy, outcome in done
+            len(outcome.calls) or len(outcome.loads) + outcome.handoffs * (policy.handoff == "note")
+            for policy, outcome in done
         ),
         prompt_tokens=sum(usage.prompt_tokens for usage in usages),
         output_tokens=sum(usage.output_tokens for usage in usages),
@@ -104,29 +133,67 @@ class MeanCosts(Struct, frozen=True, kw_only=True):
 def mean_costs(results: Sequence[ObservedRun], posterior: Posterior, tariff: AgentPrices) -> MeanCosts:
     usages = [usage_of(result.policy, result.outcome) for result in results]
     bills = [tariff.usd(result.policy, result.outcome) for result in results]
-    by_load = np.array([max(exposure.prompt_tokens, 1) for exposure in posterior.exposures])
 
-    def mean(values: Sequence[float], guess: Floats) -> Floats:
-        return _adjusted_means(*tabulate(results, posterior.policies, values), guess)
+    def mean(values: Sequence[float], *, by_load: bool) -> Floats:
+        runs, totals, guess = _guessed(results, posterior, values, by_load=by_load)
+        return np.asarray(_adjusted_means(runs, totals, guess[None], np.ones((1, len(runs))))[0])
 
     return MeanCosts(
-        prompt_tokens=mean([usage.prompt_tokens for usage in usages], by_load),
-        output_tokens=mean([usage.output_tokens for usage in usages], np.ones_like(by_load)),
-        steps=mean([len(result.outcome.loads) for result in results], np.ones_like(by_load)),
-        usd=None if None in bills else mean([usd or 0.0 for usd in bills], by_load),
+        prompt_tokens=mean([usage.prompt_tokens for usage in usages], by_load=True),
+        output_tokens=mean([usage.output_tokens for usage in usages], by_load=False),
+        steps=mean([len(result.outcome.loads) for result in results], by_load=False),
+        usd=None if None in bills else mean([usd or 0.0 for usd in bills], by_load=True),
     )
 
 
-def _adjusted_means(runs: Floats, totals: Floats, guess: Floats) -> Floats:
-    """Means on the same cases, since policies drew different ones. `guess` steadies those with few runs."""
-    if not totals.any():
-        return np.zeros_like(guess)
-    guess = guess * totals.sum() / (runs @ guess).sum()
-    sizes = np.ones(len(runs))
+def savings(
+    results: Sequence[ObservedRun], posterior: Posterior, tariff: AgentPrices, means: MeanCosts, baseline: int
+) -> list[Estimate]:
+    """The share of the baseline's cost that each policy saves, with a bootstrap over cases."""
+    in_money = means.usd is not None and means.usd.any()
+    values = [
+        (tariff.usd(r.policy, r.outcome) or 0.0) if in_money else usage_of(r.policy, r.outcome).tokens
+        for r in results
+    ]
+    runs, totals, guess = _guessed(results, posterior, values, by_load=True)
+    rng = np.random.default_rng(0)
+    guesses = guess * np.exp(rng.normal(0, _ERROR_OF_GUESS, (_DRAWS, len(guess))))
+    drawn = np.maximum(
+        _adjusted_means(runs, totals, guesses, rng.exponential(size=(_DRAWS, len(runs)))), 1e-12
+    )
+    ratios, ratio = np.log(drawn / drawn[:, [baseline]]), means.cost / means.cost[baseline]
+    # As Student's t does, widen for the few cases on which a policy ran.
+    cases = np.maximum(np.minimum((runs > 0).sum(axis=0), (runs[:, baseline] > 0).sum()), 2)
+    factor = np.exp(Z * ratios.std(axis=0) * (1 + 2.5 / cases))
+    return [Estimate(*row) for row in (1 - np.column_stack([ratio, ratio * factor, ratio / factor])).tolist()]
+
+
+def _guessed(
+    results: Sequence[ObservedRun], posterior: Posterior, values: Sequence[float], *, by_load: bool
+) -> tuple[Floats, Floats, Floats]:
+    """Runs and totals as `tabulate` gives them, and a guess at each policy's mean from its design's runs."""
+    runs, totals = tabulate(results, posterior.policies, values)
+    shape = np.array([max(each.prompt_tokens, 1) if by_load else 1.0 for each in posterior.exposures])
+    designs = [*map(design_of, posterior.policies)]
+    design = [*map(designs.index, designs)]
+    expected, seen = (
+        np.bincount(design, each)[design] for each in (runs.sum(axis=0) * shape, totals.sum(axis=0))
+    )
+    overall = totals.sum() / (runs @ shape).sum()
+    return runs, totals, shape * np.where(expected > 0, seen / np.maximum(expected, 1), overall)
+
+
+def _adjusted_means(runs: Floats, totals: Floats, guesses: Floats, weights: Floats) -> Floats:
+    """Means on the same cases, since policies drew different ones. A guess steadies those with few runs.
+
+    It gives a row of means for each row of `guesses` and of the cases' `weights`.
+    """
+    sizes = np.ones_like(weights)
     for _ in range(12):
-        means = (totals.sum(axis=0) + _RUNS_OF_PRIOR * guess) / (sizes @ runs + _RUNS_OF_PRIOR)
-        sizes = ((totals / means).sum(axis=1) + 0.5) / (runs.sum(axis=1) + 0.5)
-        sizes /= sizes.mean()
+        means = (weights @ totals + _RUNS_OF_PRIOR * guesses) / (weights * sizes @ runs + _RUNS_OF_PRIOR)
+        paid = (means > 0).astype(float)
+        sizes = (paid / np.maximum(means, 1e-300) @ totals.T + 0.5) / (paid @ runs.T + 0.5)
+        sizes /= sizes.mean(axis=1, keepdims=True)
     return np.asarray(means)
 
 

@@ -1,25 +1,32 @@
-"""Each policy's success, from whole-run outcomes under the policies assigned.
+"""Each policy's success or mean score, from whole-run outcomes under the policies assigned.
 
 Outcomes are summarised by generalised least squares on the arcsine scale, where a run's variance does not
 depend on its rate, with runs of one case correlated. Each world of the prior is then a Gaussian around
 that world's own forecast, so the posterior is a mixture with exact weights. With few runs the worlds lend
 strength between policies; with many, each policy's own runs prevail, whether or not any world fits.
+
+A score is taken as a share of its range, which varies less than a pass or fail of the same mean would.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from handofftax.core.policy import DEFAULT_NOTE_TOKENS, ONE_AGENT, Policy
 from handofftax.inference.estimate.outcomes.runs import ObservedRun
+from handofftax.inference.estimate.outcomes.scores import ScoreRange, shares_of
 from handofftax.inference.estimate.outcomes.typical import KNOTS, Exposure, TypicalRun
 from handofftax.inference.profile import Floats
 
 DRAWS = 2000
-_PASSES = 2
+_PASSES = 3
+_UNSEEN_RUNS = 2.5
+"""Scores that have been alike so far are allowed the variance of so many runs at the far end of the range."""
+_RUNS_OF_POOLED_VARIANCE = 4
 _USUAL_CORRELATION = 0.3
 _PAIRS_OF_PRIOR = 10
 _CASES_OF_DOUBT = 6
@@ -33,8 +40,13 @@ _LEVEL_MISFIT = 0.5
 _SMOOTH_MISFIT = 0.05
 _OWN_MISFIT = 0.018
 _KIND_MISFIT = 0.04
-_BEYOND_COMPACTION_MISFIT = 0.4
+_DESIGN_MISFIT = 0.8
 MISFIT_SCALES = {0.5: 0.3, 1.2: 0.4, 3.0: 0.22, 8.0: 0.07, 30.0: 0.01}
+_UNLIKE_KINDS_MISFIT, _UNLIKE_KINDS_CHANCE = 0.9, 0.12
+"""One note prompt may drop the very fact that another keeps."""
+
+Misfits = list[tuple[float, Floats]]
+"""Covariances of what the worlds leave out, each with its prior weight."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -42,58 +54,76 @@ class Posterior:
     policies: tuple[Policy, ...]
     workload: TypicalRun
     exposures: tuple[Exposure, ...]
-    success: Floats
-    """Draws by policies, over the population that the cases come from."""
+    rate: Floats
+    """Draws by policies, of success or of the score's share, over the population of the cases."""
     curve: Floats
     """Draws by the workload's knots, in nats a step."""
     tax: Floats
     """Draws by policies, in nats a handoff."""
     case_correlation: float
+    dispersion: float
+    """A run's variance, against that of a pass or fail with the same mean."""
 
     def of(self, policy: Policy) -> Floats:
-        return self.success[:, self.policies.index(policy)]
+        return self.rate[:, self.policies.index(policy)]
+
+    def lead_variance(self, baseline: int) -> Floats:
+        """By policy: of one run's lead over the baseline's on the same case."""
+        own = self.dispersion * (self.rate * (1 - self.rate)).mean(axis=0)
+        return np.asarray(own + own[baseline] - 2 * self.case_correlation * np.sqrt(own * own[baseline]))
 
 
-def fit(results: Sequence[ObservedRun], wanted: Sequence[Policy], seed: int = 0) -> Posterior:
-    """For the policies wanted, those run, and one agent."""
+def fit(
+    results: Sequence[ObservedRun],
+    wanted: Sequence[Policy],
+    seed: int = 0,
+    scores: ScoreRange | None = None,
+    workload: TypicalRun | None = None,
+) -> Posterior:
+    """For the policies wanted, those run, and one agent. With a range of `scores` it fits the score."""
     policies = tuple(dict.fromkeys([ONE_AGENT, *wanted, *(result.policy for result in results)]))
-    workload = TypicalRun.of(results)
+    workload = workload or TypicalRun.of(results)
     exposures = tuple(map(workload.exposure, policies))
-    runs, wins = tabulate(results, policies, [result.outcome.success for result in results])
+    values = shares_of(results, scores)
+    runs, totals = tabulate(results, policies, values)
+    table = _Table(runs, totals, tabulate(results, policies, values**2)[1])
+    alike = _same([(kind_of(p), design_of(p)) if p.hands_off else p for p in policies])
 
     curves, taxes = _curves(exposures[0]), _taxes(policies)
     shapes = curves @ np.column_stack([e.steps_at for e in exposures])
     shapes += taxes * [e.handoffs for e in exposures]
     share = runs.sum(axis=0) / runs.sum()
-    level = _level(shapes, share, (wins.sum() + 0.5) / (runs.sum() + 1))
+    level = _level(shapes, share, (totals.sum() + 0.5) / (runs.sum() + 1))
     forecasts = np.exp(-level[:, None] * shapes)
     centres = _to_arcsine(forecasts)
-    always, scaled = _misfit(policies, exposures)
+    handed_off = tabulate(results, policies, [result.outcome.handoffs > 0 for result in results])[1]
+    misfits = _misfits(policies, exposures, handed_off.sum(axis=0) / np.maximum(runs.sum(axis=0), 1))
 
     rng = np.random.default_rng(seed)
-    rates = (wins.sum(axis=0) + 4 * forecasts.mean(axis=0)) / (runs.sum(axis=0) + 4)
-    for _ in range(_PASSES):
-        precision, pull, correlation = _summarise(runs, wins, rates)
-        chosen, angles = _draw(centres, always, scaled, precision, pull, rng)
-        success = np.sin(np.clip(angles, 0, np.pi) / 2) ** 2
-        rates = success.mean(axis=0)
+    rates = (totals.sum(axis=0) + 4 * forecasts.mean(axis=0)) / (runs.sum(axis=0) + 4)
+    for _ in range(_PASSES - (scores is None)):
+        likelihood = _summarise(table, rates, alike, scored=scores is not None)
+        chosen, angles = _draw(centres, misfits, likelihood.precision, likelihood.pull, rng)
+        rate = np.sin(angles / 2) ** 2
+        rates = rate.mean(axis=0)
 
     # The curve and the tax take up the uncertainty in the level.
-    drawn_rate = np.clip(success @ share, 1e-6, 1 - 1e-6)
+    drawn_rate = np.clip(rate @ share, 1e-6, 1 - 1e-6)
     scale = (level[chosen] * np.log(drawn_rate) / np.log(forecasts[chosen] @ share))[:, None]
     return Posterior(
         policies=policies,
         workload=workload,
         exposures=exposures,
-        success=success,
+        rate=rate,
         curve=scale * curves[chosen],
         tax=scale * taxes[chosen],
-        case_correlation=correlation,
+        case_correlation=likelihood.case_correlation,
+        dispersion=likelihood.dispersion,
     )
 
 
 def tabulate(
-    results: Sequence[ObservedRun], policies: Sequence[Policy], values: Sequence[float]
+    results: Sequence[ObservedRun], policies: Sequence[Policy], values: Sequence[float] | Floats
 ) -> tuple[Floats, Floats]:
     """Cases by policies: the number of runs, and the total of their values."""
     columns = {policy: column for column, policy in enumerate(policies)}
@@ -118,24 +148,63 @@ def _level(shapes: Floats, share: Floats, rate: float) -> Floats:
     return np.asarray(level)
 
 
-def _summarise(runs: Floats, wins: Floats, rates: Floats) -> tuple[Floats, Floats, float]:
-    """The likelihood as `exp(pull @ x - x @ precision @ x / 2)`, linearised at `rates`."""
+class _Table(NamedTuple):
+    """Cases by policies."""
+
+    runs: Floats
+    totals: Floats
+    squares: Floats
+
+
+class _Likelihood(NamedTuple):
+    """`exp(pull @ x - x @ precision @ x / 2)`, in the policies' arcsine rates."""
+
+    precision: Floats
+    pull: Floats
+    case_correlation: float
+    dispersion: float
+
+
+def _summarise(table: _Table, rates: Floats, alike: Floats, *, scored: bool) -> _Likelihood:
+    """Linearised at `rates`. `alike` marks the pairs of policies that could go wrong in the same way."""
+    runs = table.runs
     margin = 1 / (runs.sum() + 10)
     rates = np.clip(rates, margin, 1 - margin)
     spread = np.sqrt(rates * (1 - rates))
-    totals = (wins - runs * rates) / spread
-    squares = (wins * (1 - rates) ** 2 + (runs - wins) * rates**2) / spread**2
-    by_case, by_cell = _correlations(runs, totals, squares)
+    totals = (table.totals - runs * rates) / spread
+    squares = (table.squares - 2 * rates * table.totals + runs * rates**2) / spread**2
+    pooled = scale = 1.0
+    if scored:
+        # About each policy's own mean, so that a real difference is not taken for noise.
+        scale, counts = max(squares.sum() / runs.sum(), 1e-9), runs.sum(axis=0)
+        within = squares.sum() - (totals.sum(axis=0) ** 2 / np.maximum(counts, 1)).sum()
+        pooled = float(np.clip((within + 2 * scale) / (runs.sum() - (counts > 0).sum() + 2), 1e-6, 1))
+    by_case, by_cell = _correlations(runs, totals / scale**0.5, squares / scale)
 
-    weights = runs / (1 - by_cell + (by_cell - by_case) * runs)
+    of_run, of_cell = (
+        np.full(len(rates), pooled * (1 - by_cell)),
+        np.full(len(rates), pooled * (by_cell - by_case)),
+    )
+    if scored:
+        prior = _RUNS_OF_POOLED_VARIANCE
+        own = (squares.sum(axis=0) + prior * pooled) / (runs.sum(axis=0) + prior)
+        unseen = _UNSEEN_RUNS * (np.maximum(rates, 1 - rates) / spread) ** 2
+        more = np.maximum(own - pooled, 0) + unseen / np.maximum(alike @ runs.sum(axis=0), 1)
+        of_run += np.minimum(more, 1 - pooled)
+
+    # Where runs have all ended alike, the true likelihood is half as sharp as a Gaussian one.
+    rarer = np.minimum(alike @ table.totals.sum(axis=0), alike @ (runs - table.totals).sum(axis=0))
+    sharpness = (rarer + 1) / (rarer + 2)
+    weights = sharpness * runs / (of_run + of_cell * runs)
+    of_case = pooled * by_case / sharpness.max()
     working = _to_arcsine(rates) + totals / np.maximum(runs, 1)
-    shared = by_case / (1 + by_case * weights.sum(axis=1))
+    shared = of_case / (1 + of_case * weights.sum(axis=1))
     precision = np.diag(weights.sum(axis=0)) - weights.T @ (shared[:, None] * weights)
     weighted = weights * working
     pull = weighted.sum(axis=0) - weights.T @ (shared * weighted.sum(axis=1))
     # The variances above are themselves estimates. As Student's t does, trust few cases less.
     trust = len(runs) / (len(runs) + _CASES_OF_DOUBT)
-    return trust * precision, trust * pull, by_case
+    return _Likelihood(trust * precision, trust * pull, by_case, pooled)
 
 
 def _correlations(runs: Floats, totals: Floats, squares: Floats) -> tuple[float, float]:
@@ -156,14 +225,14 @@ def _correlations(runs: Floats, totals: Floats, squares: Floats) -> tuple[float,
 
 
 def _draw(
-    centres: Floats, always: Floats, scaled: Floats, precision: Floats, pull: Floats, rng: np.random.Generator
+    centres: Floats, misfits: Misfits, precision: Floats, pull: Floats, rng: np.random.Generator
 ) -> tuple[np.ndarray, Floats]:
     """Worlds in proportion to their evidence, and for each a draw of every policy's arcsine rate."""
     gaps = pull - centres @ precision
     at_centre = ((gaps + pull) * centres).sum(axis=1) / 2
     roots, evidence = [], []
-    for scale, weight in MISFIT_SCALES.items():
-        before = np.linalg.cholesky(always + scale**2 * scaled)
+    for weight, covariance in misfits:
+        before = np.linalg.cholesky(covariance)
         update = np.linalg.cholesky(np.eye(len(pull)) + before.T @ precision @ before)
         root = np.linalg.solve(update, before.T)
         roots.append(root)
@@ -217,6 +286,12 @@ def kind_of(policy: Policy) -> tuple[object, ...]:
     return (policy.handoff, policy.note_model, policy.note_prompt, policy.keep_recent)
 
 
+def design_of(policy: Policy) -> Policy:
+    """What is left of it without its handoffs. No curve says how two designs compare."""
+    timeless = {"chunk": None, "compact_at_tokens": None, "note_tokens": 0, "keep_recent": 0}
+    return replace(policy, **timeless, strategy=None, note_model=None, note_prompt=None)
+
+
 def _taxes(policies: Sequence[Policy]) -> Floats:
     """Worlds by policies: the cost of one handoff."""
     drawn = worlds()
@@ -238,21 +313,25 @@ def _curves(single: Exposure) -> Floats:
     return np.asarray(1 / single.steps_at.sum() + height[:, None] * drawn.rise)
 
 
-def _misfit(policies: Sequence[Policy], exposures: Sequence[Exposure]) -> tuple[Floats, Floats]:
-    """Covariances of what the worlds leave out: a part that is always there, and one of unknown scale."""
+def _misfits(policies: Sequence[Policy], exposures: Sequence[Exposure], seen: Floats) -> Misfits:
+    """`seen` is the share of each policy's runs that handed off, which the typical run may not foresee."""
     busy = np.log1p([exposure.handoffs for exposure in exposures])
-    reached = np.array([exposure.reached for exposure in exposures])
+    reached = np.maximum([exposure.reached for exposure in exposures], seen)
     near = np.exp(-0.5 * (busy[:, None] - busy) ** 2)
     both_reach = np.outer(reached, reached)
+    by_kind = _same([kind_of(policy) for policy in policies]) * both_reach * (0.5 + 0.5 * near)
     scaled = (
         _SMOOTH_MISFIT**2 * near
-        + _KIND_MISFIT**2 * _same([kind_of(policy) for policy in policies]) * both_reach * (0.5 + 0.5 * near)
+        + _KIND_MISFIT**2 * by_kind
         + _OWN_MISFIT**2 * (np.eye(len(busy)) + _same([p.note_tokens for p in policies]) * both_reach)
     )
-    timeless = {"chunk": None, "compact_at_tokens": None, "note_tokens": 0, "keep_recent": 0}
-    others = [replace(p, **timeless, strategy=None, note_model=None, note_prompt=None) for p in policies]
-    return _LEVEL_MISFIT**2 + _BEYOND_COMPACTION_MISFIT**2 * _same(others), scaled
+    always = _LEVEL_MISFIT**2 + _DESIGN_MISFIT**2 * _same([*map(design_of, policies)])
+    misfits = [(weight, always + scale**2 * scaled) for scale, weight in MISFIT_SCALES.items()]
+    if len({kind_of(policy) for policy in policies if policy.hands_off}) > 1:
+        misfits.append((_UNLIKE_KINDS_CHANCE, always + scaled + _UNLIKE_KINDS_MISFIT**2 * by_kind))
+    return misfits
 
 
 def _same(items: Sequence[object]) -> Floats:
-    return np.array([[first == second for second in items] for first in items], dtype=float)
+    places = np.array([items.index(item) for item in items])
+    return np.asarray(places[:, None] == places, dtype=float)

@@ -9,10 +9,15 @@ from handofftax.core.policy import Policy
 from handofftax.core.usage import Count, Usage
 
 
+class AgentCall(Struct, frozen=True, array_like=True):
+    usage: Usage
+    model: str = ""
+
+
 class AgentOutcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The last line that an agent prints."""
 
-    success: bool
+    success: bool | None = None
     loads: tuple[Count, ...]
     handoffs: Count
     failed_notes: Count = 0
@@ -22,6 +27,14 @@ class AgentOutcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     note_usage: Usage | None = None
     """The part of `usage` that went on notes."""
     simulated: bool = False
+    overflow: bool = False
+    """A prompt outgrew the window, which ended the run."""
+    calls: tuple[AgentCall, ...] = ()
+    """Every call that was billed, where they are known one by one. `usage` is their sum."""
+    list_usd: float | None = None
+    """What those cost when they were made, each at its own model's list price."""
+    agent: str | None = None
+    """The coding agent that wrote its transcript."""
 
 
 class Slot(Struct, frozen=True):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from msgspec.structs import replace
 
 from handofftax.inference.estimate.outcomes.runs import AgentOutcome
 
@@ -86,9 +87,16 @@ class Agent:
     def tokens(self, policy):
         return float(self.play(self.population(), [policy], np.random.default_rng(0))[2].mean())
 
-    @cache  # noqa: B019
     def truth(self, policy):
-        """Success over the population, by recursion over steps and errors put right."""
+        return float(self.chances(policy).mean())
+
+    def chances(self, policy):
+        """Of success, on each case of the population. No prompt makes a better note than another."""
+        return self._chances(replace(policy, note_prompt=None))
+
+    @cache  # noqa: B019
+    def _chances(self, policy):
+        """By recursion over steps and errors put right."""
         difficulty, depth = self.population().T
         chances = np.zeros((_MOST_RECOVERIES if self.recovery else 1, POPULATION))
         chances[0] = 1
@@ -104,15 +112,43 @@ class Agent:
             chances -= slipped
             chances[1:] += self.recovery * slipped[:-1]
             owed = owed + self.steps_per_handoff * fresh - 1
-            success += chances[owed == 0].sum()
+            success += (chances * (owed == 0)).sum(axis=0)
             chances[owed == 0] = 0
             step += 1
-        return success / POPULATION
+        return success
 
     def _tax(self, masks, note_tokens):
         return self.tax * np.where(
             masks, self.mask_tax, (300 / np.maximum(note_tokens, 30)) ** self.note_exponent
         )
+
+
+@cache
+def loads_under(policy, steps=24):
+    loads, handoffs = [FIRST_LOAD], 0
+    while len(loads) < steps:
+        load = loads[-1] + STEP_TOKENS
+        if load > (policy.compact_at_tokens or np.inf):
+            carried = (
+                LEFT_BY_MASK * STEP_TOKENS * len(loads) if policy.handoff == "mask" else policy.note_tokens
+            )
+            load, handoffs = FIRST_LOAD + round(carried) + STEP_TOKENS, handoffs + 1
+        loads.append(load)
+    return tuple(loads), handoffs
+
+
+class Shaped:
+    """Runs of one length, whose `grade` need not follow any curve. A case is a number from 0 to 1."""
+
+    def cases(self, count, rng):
+        return rng.random(count)
+
+    def outcomes(self, cases, policies, rng):
+        shapes = map(loads_under, policies)
+        return [
+            AgentOutcome(loads=loads, handoffs=handoffs, **self.grade(case, policy, rng))
+            for case, policy, (loads, handoffs) in zip(cases, policies, shapes, strict=True)
+        ]
 
 
 def knee(floor, at, slope):
@@ -140,3 +176,19 @@ AGENTS = {
         steps_per_handoff=1,
     ),
 }
+
+
+def drawn_agent(seed):
+    """One that nobody chose, so that neither `tune` nor a sweep's round numbers were fitted to it."""
+    rng = np.random.default_rng([seed, 2])
+
+    def between(low, high):
+        return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+    return Agent(
+        knee(between(0.001, 0.01), between(1500, 15_000), between(3e-7, 6e-5) * (rng.random() > 0.15)),
+        between(0.005, 0.3),
+        note_exponent=max(0.0, rng.uniform(-0.8, 0.8)),
+        depth_spread=rng.uniform(0, 0.5),
+        difficulty_variance=between(0.1, 1.5),
+    )

@@ -1,0 +1,57 @@
+"""The schedule and the fit that `tune` uses, without the study."""
+
+import numpy as np
+
+from handofftax.inference.estimate.outcomes.costs import AgentPrices
+from handofftax.inference.estimate.outcomes.runs import AgentRun, ObservedRun
+from handofftax.jobs.tune import tuner
+from handofftax.jobs.tune.assessment import Assessment
+from handofftax.jobs.tune.search import policies_to_try
+
+CASES = 200
+
+
+class Tuning:
+    def __init__(self, agent, search, seed, cases=CASES):
+        self.agent, self.search, self.seed = agent, search, seed
+        self.rng = np.random.default_rng([seed, 1])
+        self.pool, self.order, self.runs = agent.cases(cases, self.rng), list(range(cases)), []
+
+    def to(self, total):
+        """Carries on to so many runs in all. Gives the assessment, the policies that ran, and the choice."""
+        search, runs, free = self.search, self.runs, AgentPrices()
+        if not runs:
+            self._play(tuner.pilot(search, self.order, total))
+        while left := total - len(runs):
+            policies = policies_to_try(search, runs, total)
+            self._play(
+                tuner.next_round(
+                    runs, search, policies, self.order, runs_left=left, tariff=free, seed=self.seed
+                )
+            )
+        known = Assessment.of(search, runs, policies_to_try(search, runs), free, self.seed)
+        ran = {run.slot.policy for run in runs}
+        tried = np.array([policy in ran for policy in known.posterior.policies])
+        return known, tried, known.choice(tried)
+
+    def _play(self, slots):
+        cases, policies = self.pool[[slot.case for slot in slots]], [slot.policy for slot in slots]
+        for slot, outcome in zip(slots, self.agent.outcomes(cases, policies, self.rng), strict=True):
+            self.runs.append(AgentRun(round=0, place=len(self.runs), slot=slot, outcome=outcome))
+
+
+def paired(agent, policies, cases, seed=0):
+    """Every case under every policy, which is what the schedule does with two."""
+    rng = np.random.default_rng(seed)
+    numbers, assigned = np.repeat(np.arange(cases), len(policies)), policies * cases
+    outcomes = agent.outcomes(agent.cases(cases, rng)[numbers], assigned, rng)
+    return [ObservedRun(int(case), *rest) for case, *rest in zip(numbers, assigned, outcomes, strict=True)]
+
+
+def named(agents, names):
+    return {name: agent for name, agent in agents.items() if not names or name in names}
+
+
+def covers(draws, truth):
+    low, high = np.quantile(draws, [0.025, 0.975], axis=0)
+    return (low <= truth) & (truth <= high)
