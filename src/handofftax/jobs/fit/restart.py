@@ -21,8 +21,6 @@ Z = 1.96
 
 _USERS_VARY = 0.5
 """A guess at the spread among users, as a share of the public figure."""
-_NOTES_VARY = 0.75
-"""How far the length of summaries that were never seen may be from the usual, as a share of it."""
 _CHANCE_STEPS = 0.5
 """On public runs, fake cuts seem to add up to 0.4 steps, and real ones no more."""
 _OPENCODE_RESULT = 500
@@ -33,7 +31,10 @@ _OPENCODE_RESULT = 500
 class Habits:
     """How an agent compacts, from its source or from public runs. Sizes are in tokens."""
 
-    note: float = 2000
+    note: float = 1000
+    """As in pi's public runs. Only those and Claude Code's have summaries that can be read."""
+    note_varies: float = 3.0
+    """A guess at the factor by which a user's may be longer or shorter."""
     carried: float = 0.0
     """What else it puts back: files, or the user's messages."""
     recent: Callable[[float], float] = lambda _: 0.0
@@ -48,14 +49,18 @@ class Habits:
 
 
 _OWN_REQUEST = ForeignHandoff(eager=True, late=True, opening_shown=0.0, note_hits=0.0)
-_UNKNOWN = Habits(note=DEFAULT_NOTE_TOKENS, handoff=ForeignHandoff())
+_UNKNOWN = Habits(note=DEFAULT_NOTE_TOKENS, note_varies=1.0, handoff=ForeignHandoff())
 _HABITS = {
     "claude-code": Habits(
-        note=3800, carried=6000, reread=5800, handoff=ForeignHandoff(eager=True, opening_cached=0.55)
+        note=3800,
+        note_varies=1.75,
+        carried=6000,
+        reread=5800,
+        handoff=ForeignHandoff(eager=True, opening_cached=0.55),
     ),
     # With a provider other than OpenAI's, its summary's call drops the tools and so misses the cache.
     "codex": Habits(
-        carried=9000,
+        carried=9500,
         reread=4200,
         regrowth=17_000,
         history=210_000,
@@ -119,7 +124,8 @@ def measure_tax(steps: Steps, agent: str, stated: StatedTax) -> TokenTax:
     seen_notes = seen_notes[seen_notes > 0]
     note = float(np.mean(seen_notes)) if len(seen_notes) else habits.note
     note = note if stated.note_tokens is None else stated.note_tokens
-    doubt = _NOTES_VARY * note * (agent in _HABITS and stated.note_tokens is None and not len(seen_notes))
+    varies = habits.note_varies if stated.note_tokens is None and not len(seen_notes) else 1.0
+    shortest, longest = note / varies, note * varies
     opening = steps.usual_opening
     if stated.restart_tokens:
         added = _exactly(stated.restart_tokens - opening)
@@ -127,9 +133,8 @@ def measure_tax(steps: Steps, agent: str, stated: StatedTax) -> TokenTax:
         kept = np.array([recent(load) for load in steps.runs.load[cuts - 1]])
         added = _mean(steps.runs.load[cuts] - steps.openings[steps.run[cuts]] - kept)
     else:
-        usual = note + lean * habits.carried
-        spread = doubt + Z * _USERS_VARY * scale * habits.carried
-        added = Estimate(usual, max(usual - spread, note - doubt), usual + spread)
+        carried, spread = lean * habits.carried, Z * _USERS_VARY * scale * habits.carried
+        added = Estimate(note + carried, shortest + max(carried - spread, 0), longest + carried + spread)
 
     reread, regrowth, added_steps = _rereading(steps, habits, scale, lean)
     taken_out = regrowth.value
@@ -149,7 +154,7 @@ def measure_tax(steps: Steps, agent: str, stated: StatedTax) -> TokenTax:
     return TokenTax(
         restart=restart,
         opening=opening,
-        note=Estimate(note, note - doubt, note + doubt),
+        note=Estimate(note, shortest, longest),
         added=added,
         recent=recent,
         handoff=handoff,
