@@ -134,6 +134,20 @@ def test_the_runs_said_to_be_needed_do_show_it():
     assert made.sum() >= 3
 
 
+@pytest.mark.parametrize("lead", [-0.01, 0.01])
+def test_a_small_and_steady_lead_in_score_is_not_outweighed_by_the_prior(lead):
+    def score(case, policy):
+        return 0.7 + 0.001 * (case % 5) + lead * policy.hands_off
+
+    results = [
+        ObservedRun(n, p, AgentOutcome(**play(p.to_dict(), 0), score=score(n, p)))
+        for n in range(20)
+        for p in (ONE_AGENT, CHAIN)
+    ]
+    posterior = fit(results, [], scores=scores.UNIT)
+    assert (posterior.of(CHAIN) - posterior.of(ONE_AGENT)).mean() == pytest.approx(lead, abs=0.004)
+
+
 @pytest.mark.parametrize("name", ["skewed low", "nearly constant", "rare zeros"])
 def test_score_intervals_cover(name):
     rows = [scores.covered(scores.AGENTS[name], 40, seed, claims.ONE_RIVAL) for seed in range(20)]

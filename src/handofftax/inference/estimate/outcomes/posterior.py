@@ -20,12 +20,15 @@ from handofftax.core.policy import DEFAULT_NOTE_TOKENS, ONE_AGENT, Policy
 from handofftax.inference.estimate.outcomes.runs import ObservedRun
 from handofftax.inference.estimate.outcomes.scores import ScoreRange, shares_of
 from handofftax.inference.estimate.outcomes.typical import KNOTS, Exposure, TypicalRun
-from handofftax.inference.profile import Floats
+from handofftax.inference.profile import Floats, Ints
 
 DRAWS = 2000
-_PASSES = 3
-_UNSEEN_RUNS = 2.5
-"""Scores that have been alike so far are allowed the variance of so many runs at the far end of the range."""
+_PASSES = 2
+_UNSEEN_RUNS, _UNSEEN_RUNS_FOR_THE_MEAN = 2.5, 0.05
+"""Scores that have been alike so far are allowed the variance of so many runs at the far end of the range.
+
+That is for the intervals. The means get little of it, or the prior would outweigh a small and steady lead.
+"""
 _RUNS_OF_POOLED_VARIANCE = 4
 _USUAL_CORRELATION = 0.3
 _PAIRS_OF_PRIOR = 10
@@ -101,11 +104,18 @@ def fit(
 
     rng = np.random.default_rng(seed)
     rates = (totals.sum(axis=0) + 4 * forecasts.mean(axis=0)) / (runs.sum(axis=0) + 4)
-    for _ in range(_PASSES - (scores is None)):
-        likelihood = _summarise(table, rates, alike, scored=scores is not None)
+
+    def drawn(rates: Floats, unseen: float) -> tuple[_Likelihood, Ints, Floats]:
+        likelihood = _summarise(table, rates, alike, unseen if scores else None)
         chosen, angles = _draw(centres, misfits, likelihood.precision, likelihood.pull, rng)
-        rate = np.sin(angles / 2) ** 2
+        return likelihood, chosen, np.sin(angles / 2) ** 2
+
+    for _ in range(_PASSES):
+        likelihood, chosen, rate = drawn(rates, _UNSEEN_RUNS_FOR_THE_MEAN)
         rates = rate.mean(axis=0)
+    if scores:
+        _, chosen, rate = drawn(rates, _UNSEEN_RUNS)
+        rate = np.clip(rate - rate.mean(axis=0) + rates, 0, 1)
 
     # The curve and the tax take up the uncertainty in the level.
     drawn_rate = np.clip(rate @ share, 1e-6, 1 - 1e-6)
@@ -165,8 +175,11 @@ class _Likelihood(NamedTuple):
     dispersion: float
 
 
-def _summarise(table: _Table, rates: Floats, alike: Floats, *, scored: bool) -> _Likelihood:
-    """Linearised at `rates`. `alike` marks the pairs of policies that could go wrong in the same way."""
+def _summarise(table: _Table, rates: Floats, alike: Floats, unseen: float | None) -> _Likelihood:
+    """Linearised at `rates`. `alike` marks the pairs of policies that could go wrong in the same way.
+
+    `unseen` is None for pass and fail, whose variance follows from the mean.
+    """
     runs = table.runs
     margin = 1 / (runs.sum() + 10)
     rates = np.clip(rates, margin, 1 - margin)
@@ -174,7 +187,7 @@ def _summarise(table: _Table, rates: Floats, alike: Floats, *, scored: bool) -> 
     totals = (table.totals - runs * rates) / spread
     squares = (table.squares - 2 * rates * table.totals + runs * rates**2) / spread**2
     pooled = scale = 1.0
-    if scored:
+    if unseen is not None:
         # About each policy's own mean, so that a real difference is not taken for noise.
         scale, counts = max(squares.sum() / runs.sum(), 1e-9), runs.sum(axis=0)
         within = squares.sum() - (totals.sum(axis=0) ** 2 / np.maximum(counts, 1)).sum()
@@ -185,11 +198,11 @@ def _summarise(table: _Table, rates: Floats, alike: Floats, *, scored: bool) -> 
         np.full(len(rates), pooled * (1 - by_cell)),
         np.full(len(rates), pooled * (by_cell - by_case)),
     )
-    if scored:
+    if unseen is not None:
         prior = _RUNS_OF_POOLED_VARIANCE
         own = (squares.sum(axis=0) + prior * pooled) / (runs.sum(axis=0) + prior)
-        unseen = _UNSEEN_RUNS * (np.maximum(rates, 1 - rates) / spread) ** 2
-        more = np.maximum(own - pooled, 0) + unseen / np.maximum(alike @ runs.sum(axis=0), 1)
+        far = unseen * (np.maximum(rates, 1 - rates) / spread) ** 2
+        more = np.maximum(own - pooled, 0) + far / np.maximum(alike @ runs.sum(axis=0), 1)
         of_run += np.minimum(more, 1 - pooled)
 
     # Where runs have all ended alike, the true likelihood is half as sharp as a Gaussian one.
