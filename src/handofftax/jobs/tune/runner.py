@@ -139,8 +139,7 @@ class Runner:
                     )
                     if not ended:
                         break
-                    for task in ended:
-                        task.result()
+                    await asyncio.gather(*ended)
                     self._check()
         finally:
             for task in running:

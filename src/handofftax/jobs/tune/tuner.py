@@ -59,7 +59,7 @@ async def run_rounds(runner: Runner, *, stop_when_settled: bool) -> None:
         )
         if not slots:
             break
-        runner.progress.stage(f"Round {len(log.rounds)}")
+        runner.progress.stage(f"Round {len(log.rounds) + bool(search.policies)}")
         log.add_round(slots)
     runner.conclude()
     if not results_of(log.runs):

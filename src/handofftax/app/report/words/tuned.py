@@ -128,14 +128,21 @@ class TunedWords:
         )
         shown = [option for option in plan.options if option in (*best, *named)]
 
-        crowded = bool(prompt_names(self.names))
+        # A prompt's name or a score takes the room of what every row would repeat.
+        crowded = prompt_names(self.names) or any(option.score is not None for option in shown)
+        lengths = {
+            policy.note_tokens for policy in self.names if policy.handoff == "note" and policy.hands_off
+        }
+        note = f", {min(lengths)}-token note" if len(lengths) == 1 and prompt_names(self.names) else ""
 
         def cells(option: TunedOption) -> dict[str, str]:
             name = self.names[option.policy]
             expected = scale and option.expected_score and score_words(option.expected_score, scale.width)
             tokens = amount(option.prompt_tokens + option.output_tokens)
             return {
-                "Policy": name.replace(" tokens,", ",").replace("prompt '", "'") if crowded else name,
+                "Policy": name.replace(" tokens,", ",").replace(note, "").replace("prompt '", "'")
+                if crowded
+                else name,
                 "Score": expected or ("" if option.score is None else f"{option.score:.3g}"),
                 "Success, %": percent(option.success).replace("%", "")
                 if option.success and not scale
