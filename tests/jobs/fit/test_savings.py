@@ -10,6 +10,7 @@ from benchmarks.transcripts import worlds
 from benchmarks.transcripts.worlds import BROKEN, WORLDS, World
 from handofftax import fit
 from handofftax.data.readers.dataset import ReadOptions, read_dataset
+from handofftax.jobs.fit import savings
 from handofftax.jobs.fit.rereading import excess_after_cuts
 from handofftax.jobs.fit.steps import Steps
 from tests.data.readers.samples import DATA, codes, needs_data, write
@@ -50,6 +51,18 @@ def test_the_tax_is_measured_over_what_is_read_twice_anyway(tmp_path, reread):
     assert (restart.tokens, restart.note_tokens) == (approx(39_500, rel=0.05), approx(3500, rel=0.1))
     assert restart.reread_tokens.low <= reread <= restart.reread_tokens.high
     assert restart.reread_tokens.high - restart.reread_tokens.low < 5000
+
+
+def test_a_sample_of_many_runs_gives_the_same_intervals(tmp_path, monkeypatch):
+    folder = worlds.write(World(runs=90, steps=90, today=967_000), 0, tmp_path)
+    whole = fit(folder, thresholds=SIZES).thresholds
+    monkeypatch.setattr(savings, "_ENOUGH_CALLS", 3000)
+    monkeypatch.setattr(savings, "_ENOUGH_RUNS", 30)
+    sampled = fit(folder, thresholds=SIZES).thresholds
+    assert sampled != whole
+    for row, own in zip(whole, sampled, strict=True):
+        assert own.saving == row.saving
+        assert (own.saving_low, own.saving_high) == approx((row.saving_low, row.saving_high), abs=0.02)
 
 
 def at_fake_cuts(path, seed=0):

@@ -26,6 +26,7 @@ _ROOM_STEPS = 2
 _REPLAY_ERROR = 0.01
 """A standard error for what the replay leaves out, as a share of the bill of the runs that it changes."""
 _MOST_CLUSTERS = 2000
+_ENOUGH_CALLS, _ENOUGH_RUNS = 40_000, 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,7 @@ class AgentRuns:
     runs: Runs
     prices: PriceList
     stated: StatedTax
+    known_tax: TokenTax | None = None
 
     @cached_property
     def steps(self) -> Steps:
@@ -43,7 +45,7 @@ class AgentRuns:
 
     @cached_property
     def tax(self) -> TokenTax:
-        return measure_tax(self.steps, self.agent, self.stated)
+        return self.known_tax or measure_tax(self.steps, self.agent, self.stated)
 
     @cached_property
     def _kept_cuts(self) -> Flags:
@@ -156,15 +158,31 @@ class AgentRuns:
         room = self.tax.restart.regrowth_tokens.value + _ROOM_STEPS * self.steps.mean_growth
         return size is not None and size < self.tax.restart_at(size) + room
 
+    @cached_property
+    def _sample(self) -> tuple[AgentRuns, slice]:
+        """Enough of very many runs to show what doubt in the tax does to their bill."""
+        every = min(len(self.runs.load) // _ENOUGH_CALLS, len(self.steps.firsts) // _ENOUGH_RUNS)
+        if every < 2:
+            return self, slice(None)
+        kept = (np.cumsum(self.runs.starts) - 1) % every == 0
+        return replace(self, runs=self.runs.take(kept), known_tax=self.tax), slice(None, None, every)
+
     def under(self, sizes: Sequence[int | None]) -> Bills:
-        def totals(size: int | None, end: str) -> Floats:
-            return self._bill(self.replay(size, end))
+        sample, sampled = self._sample
+
+        def at_end(size: int | None, end: str, usual: Floats) -> Floats:
+            if not (size and self._differs(size, end)):
+                return usual
+            own = sample._bill(sample.replay(size, end))
+            if sample is self:
+                return own
+            return np.asarray(
+                usual * (own.sum(axis=1) / np.maximum(usual[:, sampled].sum(axis=1), 1e-300))[:, None]
+            )
 
         def ends(size: int | None) -> list[Floats]:
-            usual = totals(size, "value")
-            same = (end for end in ("low", "high") if size and self._differs(size, end))
-            found = {end: totals(size, end) for end in same}
-            return [found.get("low", usual), usual, found.get("high", usual)]
+            usual = self._bill(self.replay(size))
+            return [at_end(size, "low", usual), usual, at_end(size, "high", usual)]
 
         cheap, usual, expensive = np.array([ends(size) for size in sizes]).transpose(1, 2, 0, 3)
         return Bills(
