@@ -132,7 +132,7 @@ def caveats(
         *_hard_steps(clean),
         *_late_losses(clean),
         *_tax_shapes(clean),
-        *_departure(departs),
+        *_departure(departs * residuals.telling),
         *_changed_model(observations, residuals),
     )
 

@@ -100,8 +100,7 @@ class Candidates:
         """`others` are the chains that must not be much better, if one agent is to be called enough."""
         worth, ours, theirs = self.worth(single), self.log_worth[:, chain], self.log_worth[:, single]
         most = np.where(others, worth, 0.0).max(axis=1) - worth[:, single]
-        upset = float(np.mean(most > _CLEAR_GAIN))
-        return Lead(worth[:, chain] - worth[:, single], float(beats(ours, theirs).mean()), upset)
+        return Lead(worth[:, chain] - worth[:, single], float(beats(ours, theirs).mean()), most)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,13 +110,13 @@ class Lead:
     gain: Floats
     probability: float
     """That it is the better, however slightly."""
-    upset: float = 0.0
-    """That some chain gains clearly. The best on average may be so like one agent that it cannot."""
+    most: Floats | float = 0.0
+    """What any chain gains, draw by draw. The best on average may be too like one agent to gain at all."""
 
     def verdict(self, sure: float = SURE) -> Verdict:
         if self.probability >= sure:
             return "chain"
-        enough = (self.gain < NEGLIGIBLE_GAIN).mean() >= sure and self.upset <= 2 * (1 - sure)
+        enough = (self.gain < NEGLIGIBLE_GAIN).mean() >= sure and np.mean(self.most <= _CLEAR_GAIN) >= sure
         return "single" if enough else "undecided"
 
 

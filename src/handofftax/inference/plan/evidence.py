@@ -13,7 +13,7 @@ LEAST_CHAINS = 2
 _NEAR = 2.0
 """Chains with up to this many times more agents, or fewer, speak for the one in question."""
 _LEAST_PAIRS = 4
-_AGAINST = {"chain": 1.0, "single": 2.0}
+_AGAINST = {"chain": 0.0, "single": 2.0}
 """Standard errors. `single` claims only that a chain gains little, so it takes more to contradict it."""
 
 

@@ -18,15 +18,18 @@ from handofftax.jobs.calibrate.adaptive.market import CandidateRun, Market
 from handofftax.jobs.calibrate.adaptive.stakes import Stakes, allocate
 from handofftax.jobs.calibrate.schedule import CalibrationState
 
-SMALL_REGRET = 0.003
+SMALL_REGRET = 0.005
 """Measuring stops once choosing now is expected to lose less than this share of jobs, or of steps."""
 
-_MOST_GROWTH = 2.2
+_LEAST_GROWTH, _MOST_GROWTH = 1.5, 2.2
 _MOST_GROWTH_IN_RUNS = 10
 _HEADROOM = 0.99
 _LAST_SHARE = 0.05
 _LEAST_STEPS = 300
 _MOST_ROUNDS = 40
+_VAGUE = 0.2
+"""A choice is not settled while its own forecast is unsure by more than this each way."""
+_ALWAYS = 0.99
 _WORN_OUT = 0.25
 """A finite task is used up once its calls, being repeats, tell this share of what new ones would."""
 _RIVALS = 8
@@ -106,8 +109,11 @@ def _informed(observations: Observations, market: Market, rng: np.random.Generat
     # Rounds grow by one ratio, chosen so that the last of them ends at the budget.
     growth = 1 + _HEADROOM * market.left / market.spent
     tokens = market.spent * (growth ** (1 / math.ceil(math.log(growth, _MOST_GROWTH))) - 1)
-    if len(scored) >= _LEAST_STEPS and _settled(stakes, state):
+    wanted = 0.0 if scored.failed.mean() >= _ALWAYS else _still_wanted(stakes, state)
+    if len(scored) >= _LEAST_STEPS and not wanted:
         return _sharpen(stakes, market, tokens) + _unproven(stakes, market, profile.whole_runs)
+    if len(scored) >= _LEAST_STEPS and state.within is None:
+        tokens = min(tokens, market.spent * max(wanted, _LEAST_GROWTH - 1))
     bought = _sharpen(stakes, market, _SHARPENING_SHARE * tokens)
     rest = tokens - sum(count * market.cost(run) for run, count in bought.items())
     bought += _finalists(stakes, market, profile.whole_runs, rest, rng)
@@ -117,12 +123,13 @@ def _informed(observations: Observations, market: Market, rng: np.random.Generat
     return bought + allocate(profile, stakes, runs, market, tokens - committed)
 
 
-def _settled(stakes: Stakes, state: CalibrationState) -> bool:
-    """Whether little is left to gain, and the verdict is either in or out of reach."""
-    if stakes.expected_regret > SMALL_REGRET * (3 if stakes.hopeless else 1):
-        return False
+def _still_wanted(stakes: Stakes, state: CalibrationState) -> float:
+    """As a multiple of the spend so far. 0 once little is left to gain, and the verdict is in or far off."""
+    for_choice = stakes.expected_regret / (SMALL_REGRET * (3 if stakes.hopeless else 1)) - 1
+    for_forecast = (float(stakes.half_widths[stakes.choice]) / _VAGUE) ** 2 - 1
     needed = None if stakes.open_gain is None else tokens_to_settle(stakes.open_gain, state.tokens_spent)
-    return needed is None or needed > min(state.tokens_left, _PATIENCE * state.tokens_spent)
+    in_reach = needed is not None and needed <= min(state.tokens_left, _PATIENCE * state.tokens_spent)
+    return max(for_choice, for_forecast, needed / state.tokens_spent if needed and in_reach else 0.0)
 
 
 def _whole(stakes: Stakes, market: Market, option: int) -> CandidateRun | None:

@@ -66,7 +66,8 @@ class Stakes:
         if options[0][1] is None and len(options) > 1:
             gain = worth[:, 1 + worth[:, 1:].mean(axis=0).argmax()] - worth[:, 0]
             # Surer than a verdict needs, since the final fit has draws of its own.
-            if Lead(gain, float(np.mean(gain > 0))).verdict((1 + SURE) / 2) == "undecided":
+            lead = Lead(gain, float(np.mean(gain > 0)), worth[:, 1:].max(axis=1) - worth[:, 0])
+            if lead.verdict((1 + SURE) / 2) == "undecided":
                 open_gain = gain
         low, high = np.quantile(rates, (0.025, 0.975), axis=0)
         hopeless = float(np.quantile(rates.max(axis=1), SURE)) < 2 * _HOPELESS
