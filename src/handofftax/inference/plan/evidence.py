@@ -9,10 +9,10 @@ from handofftax.inference.profile import Floats, Profile, WholeRuns
 
 LEAST_CHAINS = 2
 """Whole runs, before a chain may be called ahead."""
+LEAST_PAIRS = 4
 
 _NEAR = 2.0
 """Chains with up to this many times more agents, or fewer, speak for the one in question."""
-_LEAST_PAIRS = 4
 _AGAINST = {"chain": 0.0, "single": 2.0}
 """Standard errors. `single` claims only that a chain gains little, so it takes more to contradict it."""
 
@@ -38,7 +38,7 @@ def objection(profile: Profile, goal: Goal, verdict: Verdict, agents: float) -> 
     gains = _paired_gains(
         runs, agents, by_success=profile.before_errors is not None and not goal.counts_steps
     )
-    if len(gains) < _LEAST_PAIRS or goal.objective == "cost-per-success":
+    if len(gains) < LEAST_PAIRS or goal.objective == "cost-per-success":
         return None
     lead = gains.mean() if verdict == "chain" else -gains.mean()
     if lead >= -_AGAINST[verdict] * gains.std(ddof=1) / np.sqrt(len(gains)):
@@ -67,4 +67,4 @@ def _paired_gains(runs: WholeRuns, agents: float, *, by_success: bool) -> Floats
 def tells_nothing(profile: Profile, goal: Goal) -> bool:
     """Whether every whole run succeeded, and several were one agent's. No chain can be shown to beat it."""
     runs = of_this_job(profile, goal)
-    return runs is not None and not runs.failures.any() and int(np.sum(runs.agents == 1)) >= _LEAST_PAIRS
+    return runs is not None and not runs.failures.any() and int(np.sum(runs.agents == 1)) >= LEAST_PAIRS

@@ -20,12 +20,16 @@ def stored_outlines(study: Study, config: str) -> dict[int, Outline]:
     return {int(episode): Outline(*outline) for part in parts for episode, outline in part.items()}
 
 
-def outline_task(session: Session) -> None:
+def task_outlines(task: Task) -> dict[int, Outline]:
     """A finite task's episodes, or a sample of them."""
-    task = session.setup.task
-    if task.size and task.lengths:
-        sample = Random(0).sample(range(task.size), min(task.size, _SAMPLED))
-        _keep(session, ((episode, _outline(task, episode)) for episode in sample))
+    if not (task.size and task.lengths):
+        return {}
+    sample = Random(0).sample(range(task.size), min(task.size, _SAMPLED))
+    return {episode: _outline(task, episode) for episode in sample}
+
+
+def outline_task(session: Session) -> None:
+    _keep(session, task_outlines(session.setup.task).items())
 
 
 def outline_runs(session: Session, runs: Sequence[Assignment], depth: int) -> None:

@@ -13,7 +13,7 @@ from handofftax.core.threads import in_background
 from handofftax.inference.bill import NO_CACHE, USUAL_CACHE, Tariff
 from handofftax.inference.observations import Columns, Observations
 from handofftax.jobs.budget import Budget
-from handofftax.jobs.calibrate.outlines import outline_runs, outline_task, stored_outlines
+from handofftax.jobs.calibrate.outlines import outline_runs, outline_task, stored_outlines, task_outlines
 from handofftax.jobs.calibrate.schedule import CalibrationState, Schedule
 from handofftax.jobs.configuration import Aim, Configuration
 from handofftax.jobs.dry_run import detectable_difference, expected_outlay, guess_sizes
@@ -41,18 +41,18 @@ def observe(study: Study, configuration: Configuration, check: str | None) -> Ob
         raise BadInput(f"This task has no check {check!r}. It has: {', '.join(names)}.")
     configuration.require_step_check(check)
     observations = study.observations(configuration.name, check or next(iter(names), "answer"))
-    windows = (
-        observations.window,
-        configuration.settings.model.window,
-        configuration.info.window if configuration.info else None,
-    )
     return replace(
         observations,
-        window=min((size for size in windows if size is not None), default=None),
+        window=_window(configuration, observations.window),
         independent=bool(configuration.aim and configuration.aim.independent),
         depth=configuration.aim.depth if configuration.aim else None,
         outlines=stored_outlines(study, configuration.name),
     )
+
+
+def _window(configuration: Configuration, met: int | None = None) -> int | None:
+    stated = (configuration.settings.model.window, configuration.info.window if configuration.info else None)
+    return min((size for size in (met, *stated) if size is not None), default=None)
 
 
 def schedule_for(aim: Aim) -> Schedule:
@@ -154,20 +154,37 @@ def _first_state(setup: Setup, aim: Aim) -> CalibrationState:
 
 
 def dry_run(setup: Setup, aim: Aim, schedule: Schedule, budget: Budget, spent: Spent) -> DryRun:
-    """A preset's whole cost; or a schedule's first round, scaled up to what is left of the budget."""
-    prices = setup.configuration.prices
+    """A preset's whole cost, or what a schedule would buy with the rest of the budget."""
+    task, prices, sizes = setup.task, setup.configuration.prices, guess_sizes(setup.task)
     left = tokens_left(budget, spent, prices)
-    nothing = Observations(steps=Columns.empty(), notes=Columns.empty(), independent=aim.independent)
-    first = schedule(nothing, replace(_first_state(setup, aim), tokens_left=left))
-    outlay = expected_outlay(first, setup.task, guess_sizes(setup.task), prices)
-    scale = left / outlay.tokens if aim.preset is None and outlay.tokens else 1.0
-    calls = round(outlay.calls * scale)
+    state = replace(_first_state(setup, aim), tokens_left=left, tokens_spent=spent.tokens)
+    nothing = Observations(
+        steps=Columns.empty(),
+        notes=Columns.empty(),
+        independent=aim.independent,
+        window=_window(setup.configuration),
+        depth=aim.depth,
+        outlines=task_outlines(task),
+    )
     if aim.preset is not None:
         remark = "The whole protocol. A model that reasons will write more than this."
     elif budget.seconds is not None:
         remark = f"A guess at {_GUESSED_TOKENS_PER_SECOND:,} tokens a second: the speed is not known yet."
     else:
-        remark = f"At most, under a budget of {budget}. Calibration may stop sooner."
+        remark = (
+            f"That is the whole budget of {budget}, and the calls may be off by half. It may stop sooner."
+        )
+    if aim.preset is None and aim.method != "paper":
+        from handofftax.jobs.calibrate.adaptive.preview import preview
+
+        usd = None if budget.usd is None else max(budget.usd - (spent.usd or 0), 0)
+        outlay = preview(nothing, replace(state, output_tokens=sizes.output_tokens), prices, usd)
+        return replace(outlay, remark=f"{remark} {outlay.remark}".strip())
+
+    # These schedules' first rounds are like their later ones.
+    outlay = expected_outlay(schedule(nothing, state), task, sizes, prices)
+    scale = left / outlay.tokens if aim.preset is None and outlay.tokens else 1.0
+    calls = round(outlay.calls * scale)
     return DryRun(
         calls=calls,
         prompt_tokens=int(outlay.prompt_tokens * scale),

@@ -33,6 +33,7 @@ class CalibrationState:
     base_tokens: float
     step_tokens: float
     """Guessed from the text of an episode, for the first round."""
+    output_tokens: float = GUESSED_OUTPUT_TOKENS
     prefix_reuse: float = 0.0
     """How much of a re-read prefix is free of the budget: near 1 when the budget is time on a server that
     caches, so that a long context costs little more a step than a short one; 0 when it is tokens."""

@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 from msgspec import structs
@@ -12,13 +11,13 @@ from handofftax.inference.estimate import posterior
 from handofftax.inference.estimate.posterior.cells import repeat_weights
 from handofftax.inference.observations import UNSCORED, Observations
 from handofftax.inference.plan.choice import tokens_to_settle
-from handofftax.inference.plan.evidence import LEAST_CHAINS
+from handofftax.inference.plan.evidence import LEAST_CHAINS, LEAST_PAIRS
 from handofftax.inference.profile import WholeRuns
 from handofftax.jobs.calibrate.adaptive.market import CandidateRun, Market
 from handofftax.jobs.calibrate.adaptive.stakes import Stakes, allocate
 from handofftax.jobs.calibrate.schedule import CalibrationState
 
-SMALL_REGRET = 0.005
+SMALL_REGRET = 0.003
 """Measuring stops once choosing now is expected to lose less than this share of jobs, or of steps."""
 
 _LEAST_GROWTH, _MOST_GROWTH = 1.5, 2.2
@@ -57,8 +56,6 @@ _MOST_PILOTS = 3
 
 
 def next_round(observations: Observations, state: CalibrationState) -> list[Assignment]:
-    if state.template.strategy in ("reset", "mask"):
-        state = replace(state, note_tokens=(0,))
     market = Market(observations, state)
     budget = market.spent + market.left
     if state.round >= _MOST_ROUNDS or (state.round and market.left < _LAST_SHARE * budget):
@@ -173,11 +170,14 @@ def _finalists(
 def _unproven(stakes: Stakes, market: Market, seen: WholeRuns) -> Counter[CandidateRun]:
     """The whole runs that a verdict needs. One agent's also finds the window."""
     wanted: Counter[CandidateRun] = Counter()
+    # Where every run fails, or none does, the answer is one agent, so that has to be seen.
+    singles = 1 if seen.failures.any() else LEAST_PAIRS
     for option in stakes.headlines():
         if (run := _whole(stakes, market, option)) is not None and run.depth == market.longest_run:
             done = np.count_nonzero((seen.agents > 1) == run.hands_off)
-            worth = _PATIENCE if run.hands_off or option == stakes.choice else _OUTSIDER_SHARE
-            count = int((LEAST_CHAINS if run.hands_off else 1) - done)
+            matters = run.hands_off or option == stakes.choice or stakes.hopeless or singles > 1
+            worth = _PATIENCE if matters else _OUTSIDER_SHARE
+            count = int((LEAST_CHAINS if run.hands_off else singles) - done)
             wanted[run] = count * (count * market.cost(run) <= min(worth * market.spent, market.left))
     return +wanted
 

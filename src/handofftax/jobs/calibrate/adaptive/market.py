@@ -1,5 +1,7 @@
 """The runs that a round can buy, and what each costs."""
 
+import dataclasses
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +14,7 @@ from handofftax.inference.estimate.sizes import measure_sizes
 from handofftax.inference.observations import Observations
 from handofftax.inference.profile import Floats
 from handofftax.inference.workload import Carryover, EqualReplay, EqualSteps, Layout
-from handofftax.jobs.calibrate.schedule import GUESSED_OUTPUT_TOKENS, CalibrationState
+from handofftax.jobs.calibrate.schedule import CalibrationState
 
 _LEAST_CHUNKS = 4
 _WRITING_COST = 5
@@ -37,9 +39,11 @@ class Market:
     """Prices runs in the budget's own terms, from the calls seen so far."""
 
     def __init__(self, observations: Observations, state: CalibrationState) -> None:
+        if state.template.strategy in ("reset", "mask"):
+            state = dataclasses.replace(state, note_tokens=(0,))
         self.state, self.window = state, observations.window
         self.base, self.step = state.base_tokens, max(state.step_tokens, 1)
-        self.output: float = GUESSED_OUTPUT_TOKENS
+        self.output = state.output_tokens
         self.added = {allowance: float(allowance) for allowance in state.note_tokens}
         self.written = dict(self.added)
         self.longest_run = min(state.depth, state.max_depth or state.depth)
@@ -49,7 +53,8 @@ class Market:
         )
         self._lengths, counts = np.unique(np.append(lengths, self.longest_run), return_counts=True)
         counts[-1] -= len(lengths) > 0
-        self._shares = counts / counts.sum()
+        self.shares = counts / counts.sum()
+        """Of the episodes, by length."""
         self.spent, self.left = float(state.tokens_spent), float(state.tokens_left)
         # A token is priced at 1. Against the clock, one that is cached is free and one written is slow.
         reuse = state.prefix_reuse
@@ -60,7 +65,7 @@ class Market:
         if (observations.steps.failed >= 0).any():
             self._learn(observations)
         elif inputs := [size for outline in observations.outlines.values() for size in outline.inputs]:
-            self.step = max(self.step, float(np.mean(inputs)))
+            self.step = float(np.mean(inputs)) + min(self.output, self.step)
 
     def _learn(self, observations: Observations) -> None:
         workload, steps, notes = measure_sizes(observations), observations.steps, observations.notes
@@ -81,25 +86,27 @@ class Market:
         self.spent = float(past.cost)
         self.left *= self.spent / max(self.state.tokens_spent, float(past.prompt_tokens + past.output_tokens))
 
+    def calls(self, run: CandidateRun, breaks: Sequence[float]) -> Iterator[Calls]:
+        """With an entry for each length of episode."""
+        note = run.note_tokens
+        carryover = Carryover.of(
+            Policy(note_tokens=note), note=self.added.get(note), written=self.written.get(note)
+        )
+        layouts = Layout.of(np.minimum(self._lengths, run.depth), run.chunk)
+        return EqualReplay(EqualSteps(self.base, self.step, self.output), layouts, carryover).calls(breaks)
+
     def cost(self, run: CandidateRun, episode: int | None = None) -> float:
         """On the episode of that number, or on average."""
         if run not in self._costs:
-            note = run.note_tokens
-            carryover = Carryover.of(
-                Policy(note_tokens=note), note=self.added.get(note), written=self.written.get(note)
-            )
-            steps = EqualSteps(self.base, self.step, self.output)
-            layouts = Layout.of(np.minimum(self._lengths, run.depth), run.chunk)
-            calls = EqualReplay(steps, layouts, carryover).calls(self._tariff.breaks)
-            self._costs[run] = bill(calls, self._tariff).cost
+            self._costs[run] = bill(self.calls(run, self._tariff.breaks), self._tariff).cost
         outline = None if episode is None else self._observations.outlines.get(self.state.episode_of(episode))
         if outline is None:
-            return float(self._costs[run] @ self._shares)
+            return float(self._costs[run] @ self.shares)
         return float(np.interp(outline.steps, self._lengths, self._costs[run]))
 
     def steps(self, run: CandidateRun) -> float:
         """On average."""
-        return float(np.minimum(self._lengths, run.depth) @ self._shares)
+        return float(np.minimum(self._lengths, run.depth) @ self.shares)
 
     def assignment(self, run: CandidateRun, episode: int) -> Assignment:
         """As it would be deployed: where steps are uneven, at the load that its chunk has on average."""
