@@ -20,6 +20,7 @@ from handofftax.jobs.calibrate.schedule import CalibrationState
 SMALL_REGRET = 0.003
 """Measuring stops once choosing now is expected to lose less than this share of jobs, or of steps."""
 
+_SMALL_SHARE = 0.05
 _LEAST_GROWTH, _MOST_GROWTH = 1.5, 2.2
 _MOST_GROWTH_IN_RUNS = 10
 _HEADROOM = 0.99
@@ -122,7 +123,11 @@ def _informed(observations: Observations, market: Market, rng: np.random.Generat
 
 def _still_wanted(stakes: Stakes, state: CalibrationState) -> float:
     """As a multiple of the spend so far. 0 once little is left to gain, and the verdict is in or far off."""
-    for_choice = stakes.expected_regret / (SMALL_REGRET * (3 if stakes.hopeless else 1)) - 1
+    small = SMALL_REGRET * (3 if stakes.hopeless else 1)
+    if state.objective == "step-accuracy":
+        # Where one step in a hundred fails, the usual bar would be a third of all failures.
+        small = float(np.clip(_SMALL_SHARE * (1 - stakes.worth[:, stakes.choice].mean()), small / 4, small))
+    for_choice = stakes.expected_regret / small - 1
     for_forecast = (float(stakes.half_widths[stakes.choice]) / _VAGUE) ** 2 - 1
     needed = None if stakes.open_gain is None else tokens_to_settle(stakes.open_gain, state.tokens_spent)
     in_reach = needed is not None and needed <= min(state.tokens_left, _PATIENCE * state.tokens_spent)
