@@ -46,7 +46,7 @@ def tally(url):
         return json.load(reply)
 
 
-class _Chat(asyncio.Protocol):
+class Chat(asyncio.Protocol):
     latency = 0.0
     calls = in_flight = peak = 0
     first = last = 0.0
@@ -64,23 +64,23 @@ class _Chat(asyncio.Protocol):
         if head.startswith(b"POST"):
             self.begin(body)
         elif b"/tally" in head:
-            self.send({"calls": _Chat.calls, "seconds": _Chat.last - _Chat.first, "peak": _Chat.peak})
-            _Chat.calls = _Chat.peak = 0
+            self.send({"calls": Chat.calls, "seconds": Chat.last - Chat.first, "peak": Chat.peak})
+            Chat.calls = Chat.peak = 0
         else:
             self.send({"data": []})
 
     def begin(self, body):
-        if not _Chat.calls:
-            _Chat.first = time.perf_counter()
-        _Chat.calls += 1
-        _Chat.in_flight += 1
-        _Chat.peak = max(_Chat.peak, _Chat.in_flight)
-        text = _NOTE if b"Write that handoff note" in body[-1000:] else f"ANSWER: {_Chat.calls}"
+        if not Chat.calls:
+            Chat.first = time.perf_counter()
+        Chat.calls += 1
+        Chat.in_flight += 1
+        Chat.peak = max(Chat.peak, Chat.in_flight)
+        text = _NOTE if b"Write that handoff note" in body[-1000:] else f"ANSWER: {Chat.calls}"
         asyncio.get_running_loop().call_later(self.latency, self.answer, text, len(body) // 4)
 
     def answer(self, text, prompt):
-        _Chat.in_flight -= 1
-        _Chat.last = time.perf_counter()
+        Chat.in_flight -= 1
+        Chat.last = time.perf_counter()
         output = len(text) // 4
         choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
         usage = {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
@@ -93,13 +93,13 @@ class _Chat(asyncio.Protocol):
         self.transport.write(head % len(body) + body)
 
 
-async def _serve():
+async def serve(protocol=Chat):
     loop = asyncio.get_running_loop()
-    server = await loop.create_server(_Chat, "127.0.0.1", 0, backlog=2048)
+    server = await loop.create_server(protocol, "127.0.0.1", 0, backlog=2048)
     print(server.sockets[0].getsockname()[1], flush=True)
     await loop.run_in_executor(None, sys.stdin.read)
 
 
 if __name__ == "__main__":
-    _Chat.latency = float(sys.argv[1])
-    asyncio.run(_serve())
+    Chat.latency = float(sys.argv[1])
+    asyncio.run(serve())

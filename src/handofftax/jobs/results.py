@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from handofftax.core.calls import Spent
@@ -23,10 +24,11 @@ class DryRun(Displayable):
         calls: The calls that it would make.
         prompt_tokens: The tokens that they would read.
         output_tokens: The tokens that they would write.
-        usd: Without the cache's discount. None when the price is unknown.
+        usd: With the cache's discount only where a study has shown it. None when the price is unknown.
         detectable: The smallest difference that this much would detect four times in five, as a share.
         detectable_in: What that is a difference in.
         remark: Anything more to know before spending.
+        warnings: About how the task's file was read. Each has a `code` and a `message`.
     """
 
     calls: int
@@ -36,13 +38,14 @@ class DryRun(Displayable):
     detectable: float | None = None
     detectable_in: str = ""
     remark: str = ""
+    warnings: tuple[Caveat, ...] = ()
 
     @property
     def tokens(self) -> int:
         return self.prompt_tokens + self.output_tokens
 
     def to_dict(self) -> dict[str, Any]:
-        return {"dry_run": True, **vars(self)}
+        return {"dry_run": True, **vars(self), "warnings": msgspec.to_builtins(list(self.warnings))}
 
 
 class ArmRates(Struct, frozen=True):
@@ -120,6 +123,9 @@ class RunResult(Struct, Displayable, frozen=True, kw_only=True):
         spent: The calls, tokens and money that it took.
         study: The folder that holds every call.
         warnings: Each has a `code` and a `message`.
+        grader: As `--grader` names it. None where the task grades itself, or nothing was graded.
+        independent: Whether the steps were flat records.
+        out: The file that got the answers.
     """
 
     episodes: int
@@ -131,6 +137,9 @@ class RunResult(Struct, Displayable, frozen=True, kw_only=True):
     spent: Spent
     study: str
     warnings: tuple[Caveat, ...] = ()
+    grader: str | None = None
+    independent: bool = False
+    out: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {**as_json(self), "policy": self.policy.to_dict()}

@@ -30,7 +30,7 @@ SETTINGS: dict[str, tuple[str, ...]] = {
 }
 """What `--set` may say of a file, each with the values that it takes, if they are few."""
 
-_OWN = ("id", "system", "state", "branch", "call", "result", "column_1")
+_OWN = ("id", "system", "state", "branch", "call", "result", "column_1", "")
 _ASK_FOR_A_LETTER = "End with 'ANSWER: <letter>'."
 _MOST_NAMED = 12
 

@@ -119,10 +119,8 @@ class Survey:
             self._count("names no option", where, cell)
         self.ways &= set(named)
         self._count("whole number" if isinstance(cell, int) else "names an option", where, cell)
-        self.counts["text is not place"] += named.get("text") not in (
-            named.get("from 0"),
-            named.get("from 1"),
-        )
+        for way in ("from 0", "from 1"):
+            self.counts[f"text is not {way}"] += named.get("text") != named.get(way)
 
     def _see_value(self, value: object, question: str, where: str) -> None:
         self.counts["targets"] += value != []
@@ -152,7 +150,7 @@ class Survey:
 
     def reading(self, column: str, separator: str, *, exact: bool, instructions: str) -> TargetReading:
         return TargetReading(
-            worked=2 * self.counts["worked"] > self.counts["targets"],
+            worked=self.counts["worked"] > 0,
             lists_are_accepted_answers=self._lists_are_accepted(column, exact, instructions),
             option_way=self._option_way(column) if self.counts["with options"] else None,
             decimal_mark=self._decimal_mark(separator),
@@ -184,14 +182,14 @@ class Survey:
             )
         if "label" in ways or len(ways) == 1:
             return "label" if "label" in ways else next(iter(ways))
-        if "text" in ways and not self.counts["whole number"]:
+        if "from 0" in ways and self.counts["whole number"]:
+            return "from 0"
+        if "text" in ways and not any(self.counts[f"text is not {way}"] for way in ways - {"text"}):
             return "text"
-        if "from 0" not in ways or self.counts["whole number"]:
-            return "from 0" if "from 0" in ways else "from 1"
-        where, cell = self._first["names an option"]
+        where, cell = self._first.get("names an option") or self._first["whole number"]
+        fixes = " or ".join(f"--set options={way.replace(' ', '-')}" for way in sorted(ways))
         raise BadInput(
-            f'{where}: "{column}" is {cell}, and nothing shows whether options count from 0 or from 1. '
-            "Give --set options=from-0 or --set options=from-1.",
+            f'{where}: "{column}" is {cell}, and no record shows which option that is. Give {fixes}.',
             "ambiguous",
         )
 
@@ -243,7 +241,7 @@ class Survey:
                 f'No "{column}" is 0, but it is taken to count from 0. If not, give --set options=from-1.'
             )
             found.append(Caveat("column_assumed", message))
-        if reading.worked and (unmarked := counts["targets"] - counts["worked"]):
+        if 0 < (unmarked := counts["targets"] - counts["worked"]) < counts["worked"]:
             message = f"{unmarked:,} of the worked solutions mark no final answer, and are compared whole."
             found.append(Caveat("long_targets", message))
         if compares and 2 * counts["long"] > counts["targets"]:

@@ -21,6 +21,7 @@ from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
 from handofftax.core.prices import listed_window
 from handofftax.data import files
+from handofftax.data.files.writers import inert
 from handofftax.inference.profile_file import profile_to_dict
 from handofftax.integrations.policies import load_policy
 from handofftax.integrations.settings import AGENTS, setting
@@ -32,7 +33,6 @@ from handofftax.jobs.fit.tariffs import spellings
 from handofftax.jobs.study import Study
 
 _WORTH_REPEATING = ("simulated", "borrowed", "too_weak", "extrapolated", "cost_only", "proxy")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,23 +172,13 @@ def _json_lines(calls: Iterable[Mapping[str, object]]) -> Iterator[str]:
 
 
 def _csv_lines(calls: Iterable[Mapping[str, object]]) -> Iterator[str]:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     buffer = io.StringIO()
     writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC)
     for number, call in enumerate(calls):
         if number == 0:
             yield "\ufeff"  # Without it, Excel reads UTF-8 as something else.
             writer.writerow(call)
-        writer.writerow(map(_inert, call.values()))
+        writer.writerow(map(inert, call.values()))
         yield buffer.getvalue()
         buffer.seek(0)
         buffer.truncate()
-
-
-def _inert(value: object) -> object:
-    if isinstance(value, Mapping | list | tuple):
-        return json.dumps(value)
-    risky = isinstance(value, str) and (
-        value.startswith(_FORMULA_STARTS) or value.lstrip().startswith(_FORMULA_STARTS)
-    )
-    return f"'{value}" if risky else value

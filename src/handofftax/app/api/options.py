@@ -426,7 +426,9 @@ class RunOptions(_OnTask, SetupOptions):
     policy: Arg[PolicySource, PolicySource] = Arg(
         _policy, JOB, "A policy file, or its JSON.", "FILE", required=True
     )
-    out: Place = kinds.place(JOB, "Gets one JSON line a step.", "FILE")
+    out: Place = kinds.place(
+        JOB, "Gets the answers: beside the records in .csv, .parquet or .xlsx, or else as JSON Lines.", "FILE"
+    )
     episodes: Whole = kinds.whole(JOB, "By default a whole file, or 10.")
 
 

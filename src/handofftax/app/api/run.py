@@ -1,39 +1,68 @@
 """`run`: do a task's work under a policy."""
 
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from msgspec import structs
+
 from handofftax.app.api.arguments import public
-from handofftax.app.api.loop import run_job
+from handofftax.app.api.loop import run_job, run_sync
 from handofftax.app.api.options import RunOptions
-from handofftax.app.api.setup import make_setup, study_folder
-from handofftax.app.api.writing import require_writable, write_lines
-from handofftax.core.errors import BadInput, BudgetSpent
+from handofftax.app.api.setup import begun, make_setup, study_folder
+from handofftax.app.api.writing import drafted, require_writable, write_lines
+from handofftax.core.errors import BadInput, BudgetSpent, HandoffTaxError
+from handofftax.core.policy import Assignment, Policy
+from handofftax.data.files import writers
 from handofftax.integrations.policies import load_policy
 from handofftax.jobs import run as work
 from handofftax.jobs.budget import Budget
-from handofftax.jobs.dry_run import expected_outlay, guess_sizes
+from handofftax.jobs.configuration import Configuration, stored_configurations
 from handofftax.jobs.results import DryRun, RunResult
+from handofftax.jobs.run.answers import answer_lines, answer_sheet
+from handofftax.jobs.run.outlay import outlay_of
+from handofftax.jobs.run.precedent import Precedent, precedent_in
+from handofftax.jobs.runner import design_name
+from handofftax.jobs.session import Session, Setup
 from handofftax.jobs.study import Study
+from handofftax.jobs.study.database import FILE_NAME
+from handofftax.tasks.base import Step
+from handofftax.tasks.grader import COMPARISONS
+from handofftax.tasks.loading import BUILT_IN, TaskRecipe, locate, task_name
+
+_MOST_NEIGHBOURS = 20
 
 
 def run_with(options: RunOptions) -> RunResult | DryRun:
-    """Run `task` under `policy`. `out` gets one JSON line a step. The same call again resumes."""
+    """Run `task` under `policy`. The same call again resumes.
+
+    An `out` that ends in .csv, .parquet or .xlsx gets the records with their answers beside them, and any
+    other one JSON line a step. A dry run goes by the calls of `study`, or of a study of the same work nearby.
+    """
     chosen = load_policy(options.policy)
-    setup = make_setup(options.task, options)
+    setup = _setup(options, chosen)
     assignments = work.assignments_of(setup.task, chosen, options.depth, options.episodes)
+    job, folder = work.job_name(chosen, assignments[0].depth), study_folder(setup, options)
     if options.dry_run:
-        return expected_outlay(assignments, setup.task, guess_sizes(setup.task), setup.configuration.prices)
+        return _dry_run(setup, assignments, job, folder)
 
     budget = options.budget or Budget()
     setup.require_ready(budget, chosen.other_models)
     if (out := options.out) is not None:
         require_writable(out, unless=[setup.configuration.recipe.source, options.policy])
-    job = work.job_name(chosen, assignments[0].depth)
-    with Study.open(study_folder(setup, options), write=True) as study:
+        rows = setup.task.rows or ()
+        writers.require_writer(
+            out.suffix.lower(), len(rows), (cell for _, row in rows for cell in row.values())
+        )
+    with Study.open(folder, write=True) as study:
         session, finished = run_job(
             study, setup, job, budget, options.progress, lambda own: work.run_all(own, assignments)
         )
         if out is not None:
-            write_lines(out, work.answer_lines(session, assignments))
-        done = work.summarise(session, assignments)
+            _write(out, session, assignments)
+        done = work.summarise(session, assignments, out)
         names = session.grades.check_names()
     if not finished:
         raise BudgetSpent(
@@ -46,3 +75,72 @@ def run_with(options: RunOptions) -> RunResult | DryRun:
 
 
 run = public(RunOptions, run_with)
+
+
+def _setup(options: RunOptions, policy: Policy) -> Setup:
+    """Other records may join the study that measured their like, under their own name. They vote alike."""
+    like = TaskRecipe(source=locate(options.task), batch=policy.batch or 1)
+    measured = begun(options.study, None) if options.study and options.config is None else None
+    name = task_name(like, options.task)
+    is_other = measured is not None and name != measured.settings.task and like.source not in BUILT_IN
+    if measured and is_other and "records_per_episode" in measured.settings.task_settings:
+        options = options.changed(config=re.sub(r"[^\w.-]+", "-", name))
+        grader = measured.recipe.grader if measured.recipe.grader in COMPARISONS else None
+        like = structs.replace(like, grader=grader, fields=measured.recipe.fields)
+    return make_setup(options.task, options, like)
+
+
+def _write(out: Path, session: Session, assignments: Sequence[Assignment]) -> None:
+    if (suffix := out.suffix.lower()) not in writers.TABLES:
+        write_lines(out, answer_lines(session, assignments))
+        return
+    with drafted(out) as draft:
+        writers.write_table(draft, suffix, answer_sheet(session, assignments))
+
+
+def _dry_run(setup: Setup, assignments: Sequence[Assignment], job: str, folder: Path) -> DryRun:
+    """Of the episodes that the study has not finished."""
+    task, policy, own = setup.task, assignments[0].policy, setup.configuration
+    ended: set[int] = set()
+    if (stored := begun(folder, own.name)) is not None and stored.settings == own.settings:
+        with Study.open(folder) as study:
+            ended = study.grades(own.name, job).ended(design_name(policy))
+    if not (left := [each for each in assignments if each.episode not in ended]):
+        usd = None if own.prices is None else 0.0
+        return DryRun(calls=0, prompt_tokens=0, output_tokens=0, usd=usd, remark=f"{folder} holds it all.")
+    first = next(iter(task.episode(0, task.depth).steps), Step(""))
+    found = list(_precedents(setup, folder, policy, first))
+    known = min(found, key=lambda each: len(each.unknown), default=None)
+    outlay = run_sync(outlay_of(setup, left, known))
+    done = f"{len(ended):,} episodes are done, and left out. " * bool(ended)
+    return replace(outlay, remark=done + outlay.remark, warnings=task.warnings)
+
+
+def _precedents(setup: Setup, folder: Path, policy: Policy, step: Step) -> Iterator[Precedent]:
+    """In the run's own study; then in those under ./studies and in this folder, from the newest."""
+    nearby = [*Path().glob(f"*/{FILE_NAME}"), *Path("studies").glob(f"*/{FILE_NAME}")]
+    nearby.sort(key=lambda file: file.stat().st_mtime, reverse=True)
+    for each in dict.fromkeys([folder, *(file.parent for file in nearby[:_MOST_NEIGHBOURS])]):
+        with suppress(HandoffTaxError), Study.open(each) as study:
+            for name, stored in stored_configurations(study).items():
+                if _is_same_work(stored, setup.configuration, named=each == folder):
+                    grader = step.grader and replace(
+                        step.grader, fields=step.grader.fields or stored.recipe.fields
+                    )
+                    if known := precedent_in(study, name, policy, replace(step, grader=grader)):
+                        yield known
+                        if not known.unknown:
+                            return
+
+
+def _is_same_work(stored: Configuration, wanted: Configuration, *, named: bool) -> bool:
+    """The same model on the same task, or on other records under the same instructions."""
+    if structs.replace(stored.settings.model, seed=0, window=None) != structs.replace(
+        wanted.settings.model, seed=0, window=None
+    ):
+        return False
+    had, has = (each.settings.task_settings for each in (stored, wanted))
+    if "content" not in had or "content" not in has:
+        return (stored.settings.task, had) == (wanted.settings.task, has)
+    asked = [(each.recipe.system, each.recipe.prompt) for each in (stored, wanted)]
+    return had["content"] == has["content"] or (asked[0] == asked[1] and (named or any(asked[0])))

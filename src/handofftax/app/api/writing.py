@@ -1,8 +1,8 @@
 """Files that a command writes: whole or not at all, and never over its own input."""
 
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from handofftax.core.errors import BadInput, CannotFinish
@@ -24,23 +24,32 @@ def require_writable(path: str | Path, unless: Iterable[object] = ()) -> Path:
     return target
 
 
-def write_lines(path: str | Path, lines: Iterable[str]) -> Path:
+@contextmanager
+def drafted(path: str | Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` once it is whole."""
     target = require_writable(path)
     # A link, a pipe or /dev/stdout is written through, not replaced.
     in_place = target.is_symlink() or (target.exists() and not target.is_file())
     draft = target if in_place else target.with_name(f".{target.name}.{os.getpid()}.part")
     try:
-        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            file.writelines(lines)
+        yield draft
         if not in_place:
             draft.replace(target)
     except OSError as error:
-        raise CannotFinish(f"Cannot write {target}: {error.strerror}.", "cannot_write") from error
+        raise CannotFinish(f"Cannot write {target}: {error.strerror or error}.", "cannot_write") from error
     finally:
         if not in_place:
             with suppress(OSError):
                 draft.unlink()
-    return target
+
+
+def write_lines(path: str | Path, lines: Iterable[str]) -> Path:
+    with (
+        drafted(path) as draft,
+        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        file.writelines(lines)
+    return Path(path).expanduser()
 
 
 def write_image(path: Path, image: bytes) -> Path:

@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from handofftax.core.calls import Spent
+from handofftax.core.calls import Reply, Spent
 from handofftax.core.messages import Message, Tool
 from handofftax.inference.observations import Observations
-from handofftax.jobs.study.calls import CallLog, read_calls, read_prompt, read_tools
+from handofftax.jobs.study.calls import (
+    CallKind,
+    CallLog,
+    read_calls,
+    read_kinds,
+    read_prompt,
+    read_samples,
+    read_tools,
+)
 from handofftax.jobs.study.database import FILE_NAME, connect
 from handofftax.jobs.study.grades import GradeLog
 from handofftax.tasks.agent.judge import JUDGE_KIND, verdict_of
@@ -100,6 +108,14 @@ class Study:
 
     def every_call(self, config: str = DEFAULT_CONFIG) -> Iterator[dict[str, Any]]:
         return read_calls(self._db, config)
+
+    def kinds_of_call(self, config: str) -> list[CallKind]:
+        return read_kinds(self._db, config)
+
+    def stored_samples(
+        self, kinds: Iterable[CallKind], most: int, *, repeated: bool = False
+    ) -> Iterator[tuple[int, list[Reply]]]:
+        return read_samples(self._db, kinds, most, repeated=repeated)
 
     def prompt(self, call: int) -> tuple[Message, ...]:
         return read_prompt(self._db, call)

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from handofftax.core.errors import BadInput
 from handofftax.core.messages import Message, Tool, ToolCall, tools_text
 from handofftax.core.usage import Usage
 from handofftax.jobs.study.database import storable
+from handofftax.tasks.agent.judge import JUDGE_KIND
 
 _DIGEST_SIZE = 8
 _NO_REPLY = Reply(text="")
@@ -21,6 +22,7 @@ _USAGE = ("prompt_tokens", "output_tokens", "cached_tokens", "cache_write_tokens
 _FIND = f"""
     SELECT id, request, finish, window, text, served_by, flags, tool_calls, {", ".join(_USAGE)} FROM calls
     WHERE job = ? AND {" AND ".join(f"{column} = ?" for column in _KEY)}"""
+_KIND = f"CASE instr(kind, '{JUDGE_KIND}') WHEN 1 THEN '{JUDGE_KIND}' ELSE kind END"
 _LAST_STEP = "SELECT ifnull(max(step), -1) FROM calls WHERE job = ? AND design = ? AND episode = ?"
 _STORE = f"INSERT INTO calls VALUES (NULL{', ?' * 23})"
 _CHECKS = """
@@ -34,6 +36,16 @@ class Overflow(NamedTuple):
 
     window: int | None
     billed: Reply | None = None
+
+
+class CallKind(NamedTuple):
+    """A job's calls of one design and kind."""
+
+    job: int
+    design: str
+    kind: str
+    repeats: int
+    """Those that are not their step's first sample."""
 
 
 def _request_hash(request: Request) -> bytes:
@@ -135,6 +147,35 @@ def read_calls(db: sqlite3.Connection, config: str) -> Iterator[dict[str, Any]]:
         call["checks"] = json.loads(checks) if checks else None
         call["tool_calls"] = [*map(asdict, _tool_calls(tool_calls))] or None
         yield call
+
+
+def read_kinds(db: sqlite3.Connection, config: str) -> list[CallKind]:
+    """A judge's kinds, which name what was judged, are given as one."""
+    rows = db.execute(
+        f"""SELECT job, design, {_KIND}, sum(sample > 0) FROM jobs JOIN calls ON job = jobs.id
+        WHERE config = ? GROUP BY 1, 2, 3""",
+        (config,),
+    )
+    return [CallKind(*row) for row in rows]
+
+
+def read_samples(
+    db: sqlite3.Connection, kinds: Iterable[CallKind], most: int, *, repeated: bool
+) -> Iterator[tuple[int, list[Reply]]]:
+    """Steps drawn by lot, or `repeated` ones only: the number of each one's first call, and its replies."""
+    steps = f"""SELECT (episode * 2654435761 + step * 40503) % 1000003 AS lot,
+        job, design, episode, step, kind FROM calls
+        WHERE job = ? AND design = ? AND {_KIND} = ? AND sample = ? ORDER BY lot LIMIT ?"""
+    drawn = sorted(row for kind in kinds for row in db.execute(steps, (*kind[:3], repeated, most)))
+    query = f"""SELECT id, text, finish, tool_calls, {", ".join(_USAGE)} FROM calls
+        WHERE (job, design, episode, step, kind) = (?, ?, ?, ?, ?) AND finish != 'window' ORDER BY sample"""
+    for _, *key in drawn[:most]:
+        if rows := db.execute(query, key).fetchall():
+            replies = [
+                Reply(text=text, finish=finish, tool_calls=_tool_calls(made), usage=Usage(*used))
+                for _, text, finish, made, *used in rows
+            ]
+            yield rows[0][0], replies
 
 
 def read_prompt(db: sqlite3.Connection, call: int) -> tuple[Message, ...]:

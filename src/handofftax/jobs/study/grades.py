@@ -50,6 +50,18 @@ class GradeLog:
         query = "SELECT episode, id FROM runs WHERE job = ? AND design = ?"
         return dict(self._db.execute(query, (self._job, design)).fetchall())
 
+    def ended(self, design: str) -> set[int]:
+        """The episodes whose runs came to an end."""
+        query = "SELECT episode FROM runs WHERE job = ? AND design = ? AND ending IS NOT NULL"
+        return {episode for (episode,) in self._db.execute(query, (self._job, design))}
+
+    def unanswered(self) -> tuple[int, int]:
+        """The steps that were cut off, and the others that have no answer."""
+        query = """SELECT total(capped), total(NOT capped AND answer = '') FROM runs JOIN grades ON run = id
+            WHERE job = ? AND kind = 'step'"""
+        cut_off, empty = self._db.execute(query, (self._job,)).fetchone()
+        return int(cut_off), int(empty)
+
     def record(self, run: int, call: GradedCall) -> None:
         self._db.execute(
             "INSERT OR REPLACE INTO grades VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",

@@ -48,6 +48,12 @@ def records_of(episode: Episode) -> Sequence[Step]:
     return episode.steps
 
 
+def records_in(request: str) -> int:
+    """How many a call's last message asks for."""
+    found = re.match(_REQUEST.partition(".")[0].format(count=r"(\d+)"), request)
+    return int(found[1]) if found else 1
+
+
 def split_reply(reply: Reply, count: int) -> list[Reply]:
     """One reply a record. A record that was left out gets an empty one, which fails.
 

@@ -75,16 +75,21 @@ def _arms_table(trial: TrialResult) -> ResultTable:
 
 
 def run_blocks(run: RunResult) -> list[Block]:
-    done = f"Ran {run.episodes:,} episodes, {run.steps:,} steps in all ({describe(run.policy)})."
+    work = (
+        f"{run.steps:,} records"
+        if run.independent
+        else f"{run.episodes:,} episodes, {run.steps:,} steps in all"
+    )
+    by = f"the check '{run.check}'" + (f" and the grader {run.grader}" if run.grader else "")
     if run.step_accuracy is None:
-        graded = "No step was graded."
+        graded = "" if run.independent else " No step was graded."
+    elif run.independent:
+        graded = f" {run.step_accuracy:.1%} were right, under {by}."
     else:
-        graded = (
-            f"{run.succeeded:,} succeeded, and {run.step_accuracy:.1%} of steps were right, "
-            f"under the check '{run.check}'."
-        )
-    spent = f"Spent: {spending(run.spent)}. Every call is in {run.study}."
-    return [Headline(f"{done} {graded}"), Aside(spent), *cautions(run.warnings)]
+        graded = f" {run.succeeded:,} succeeded, and {run.step_accuracy:.1%} of steps were right, under {by}."
+    written = f" The answers are in {run.out}." if run.out else ""
+    spent = f"Spent: {spending(run.spent)}.{written} Every call is in {run.study}."
+    return [Headline(f"Ran {work} ({describe(run.policy)}).{graded}"), Aside(spent), *cautions(run.warnings)]
 
 
 def dry_run_blocks(outlay: DryRun) -> Iterator[Block]:
@@ -103,3 +108,4 @@ def dry_run_blocks(outlay: DryRun) -> Iterator[Block]:
         least = f"{100 * outlay.detectable:.{1 if sized else 0}f}"
         yield Paragraph(f"That can detect a difference of {least} points in {outlay.detectable_in}.")
     yield Aside(f"A dry run: nothing was {'sent' if sized else 'run'} or stored.")
+    yield from cautions(outlay.warnings)

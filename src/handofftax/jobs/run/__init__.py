@@ -1,7 +1,7 @@
 """Doing a task's work under a policy."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 
 from handofftax.core.caveats import SIMULATED, Caveat
 from handofftax.core.policy import Assignment, Policy
@@ -12,6 +12,7 @@ from handofftax.jobs.session import Session
 from handofftax.tasks.base import Task
 
 DEFAULT_EPISODES = 10
+_EPISODES_AT_ONCE = 4096
 
 
 def job_name(policy: Policy, depth: int) -> str:
@@ -30,7 +31,11 @@ async def run_all(session: Session, assignments: Sequence[Assignment]) -> bool:
     setup = session.setup
     session.steps_expected = sum(setup.task.steps_in(each.episode, each.depth) for each in assignments)
     setup.progress.stage("Running")
-    return await session.run(assignments)
+    # In slices, so that memory does not grow with the file.
+    for start in range(0, len(assignments), _EPISODES_AT_ONCE):
+        if not await session.run(assignments[start : start + _EPISODES_AT_ONCE]):
+            return False
+    return True
 
 
 def check_of(session: Session) -> str:
@@ -39,7 +44,7 @@ def check_of(session: Session) -> str:
     )
 
 
-def summarise(session: Session, assignments: Sequence[Assignment]) -> RunResult:
+def summarise(session: Session, assignments: Sequence[Assignment], out: Path | None = None) -> RunResult:
     check = check_of(session)
     outcomes = [session.grades.outcome(session.begin(assignment), check) for assignment in assignments]
     scored = sum(outcome.scored for outcome in outcomes)
@@ -47,13 +52,19 @@ def summarise(session: Session, assignments: Sequence[Assignment]) -> RunResult:
     if overflowed := sum(outcome.ending == "window" for outcome in outcomes):
         message = f"{overflowed} episodes met the model's window and stopped there. Hand off sooner."
         warnings.append(Caveat("window", message))
+    task, policy = session.setup.task, assignments[0].policy
+    if task.independent:
+        warnings += _about_records(session, policy)
     return RunResult(
         episodes=sum(outcome.ending is not None for outcome in outcomes),
         succeeded=sum(outcome.succeeded and outcome.scored > 0 for outcome in outcomes) if scored else None,
         steps=sum(outcome.steps for outcome in outcomes),
         step_accuracy=1 - sum(outcome.failed for outcome in outcomes) / scored if scored else None,
         check=check,
-        policy=assignments[0].policy,
+        policy=policy,
+        grader=task.grader.name if task.grader and scored else None,
+        independent=task.independent,
+        out=None if out is None else str(out),
         spent=session.ceiling.spent,
         study=str(session.study.folder),
         warnings=(
@@ -64,13 +75,17 @@ def summarise(session: Session, assignments: Sequence[Assignment]) -> RunResult:
     )
 
 
-def answer_lines(session: Session, assignments: Sequence[Assignment]) -> Iterator[str]:
-    """One JSON line a step. A flat file's lines also say which record they answer, from 1."""
-    task, check = session.setup.task, check_of(session)
-    for assignment in assignments:
-        name = task.episode(assignment.episode, assignment.depth).id or assignment.episode
-        for step, answer, correct in session.grades.answers(session.begin(assignment), check):
-            line = {"episode": name, "step": step, "answer": answer, "correct": correct}
-            if task.independent:
-                line["record"] = assignment.episode * task.depth + step
-            yield json.dumps(line, ensure_ascii=False) + "\n"
+def _about_records(session: Session, policy: Policy) -> list[Caveat]:
+    task, warnings = session.setup.task, []
+    cut_off, empty = session.grades.unanswered()
+    if cut_off:
+        cap = session.configuration.settings.max_output_tokens
+        message = f"{cut_off:,} answers were cut off at {cap:,} output tokens. Raise --max-output-tokens."
+        warnings.append(Caveat("capped", message))
+    if empty:
+        message = f"{empty:,} records have no answer: it was malformed, left out of a batch, or lost a vote."
+        warnings.append(Caveat("left_out", message))
+    if (policy.batch or 1) > task.depth and (task.size or 1) > 1:
+        message = f"Batches held only {task.depth} records, as this study's episodes do. Use a new --study."
+        warnings.append(Caveat("resized", message))
+    return warnings
