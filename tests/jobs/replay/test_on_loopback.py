@@ -41,7 +41,7 @@ def test_the_prompt_that_keeps_the_facts_is_chosen_and_nothing_is_bought_twice(r
     assert advice.policy.note_prompt == KEEPS and advice.choice.changes
     assert advice.spent.calls == sent == len(server.calls)
     assert (again.replay.handoffs, again.thresholds) == (advice.replay.handoffs, advice.thresholds)
-    assert handofftax.plan(advice.study).to_dict()["replay"] == shown["replay"]
+    assert handofftax.plan(advice.study).to_dict()["replay"] == again.to_dict()["replay"]
     assert json.loads(handofftax.export(advice.study).text)["note_prompt"] == KEEPS
     assert not advice.warns("cost_only") and advice.warns("proxy")
 
