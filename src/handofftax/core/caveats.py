@@ -76,6 +76,7 @@ if TYPE_CHECKING:
         "observational",  # Different problems may have been run at each load.
         "one_step",  # Episodes have one step, so no context builds up.
         "pooled",  # The totals mix several models, arms or settings.
+        "other_target",  # The search among ways to answer records stopped at a lower target.
         "probe_check",  # A probe was graded under another check, and is left out.
         "rarely_handed_off",  # Many of an arm's runs never handed off.
         "reasoning_used_cap",  # Reasoning used up the output cap before any answer.

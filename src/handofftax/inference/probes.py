@@ -13,7 +13,8 @@ from handofftax.core.policy import Policy
 PROBE_VERSION = 1
 DRAWS = 200
 
-ProbeName = Literal["samples", "thinking", "verifier", "batch"]
+ProbeName = Literal["samples", "thinking", "verifier", "batch", "combinations"]
+COMBINATIONS: ProbeName = "combinations"
 Family = Literal["plain", "votes", "thinking", "verifier", "batch"]
 
 

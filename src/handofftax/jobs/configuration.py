@@ -16,6 +16,7 @@ from handofftax.jobs.study import DEFAULT_CONFIG, Study
 from handofftax.tasks.loading import TaskRecipe
 
 _KIND = "configuration"
+_PREFERRED = "advice", "configuration"
 RECORDED_RUNS = "your recorded runs"
 """The name of a replay's task."""
 
@@ -81,8 +82,9 @@ def has_measured_task(study: Study) -> bool:
 
 
 def load_configuration(study: Study, name: str | None = None) -> Configuration:
-    """The one of that name; with no name, the only one, or the default."""
+    """The one of that name; with no name, the only one, the one that `advise` chose, or the default."""
     stored = stored_configurations(study)
+    name = name or study.get(*_PREFERRED)
     if name is None and len(stored) == 1:
         return next(iter(stored.values()))
     if (found := stored.get(name or DEFAULT_CONFIG)) is not None:
@@ -90,6 +92,10 @@ def load_configuration(study: Study, name: str | None = None) -> Configuration:
     if not stored:
         raise BadInput(f"The study in {study.folder} holds no measurements yet.", "no_data")
     raise BadInput(f"Choose one of the study's configurations with --config: {', '.join(stored)}.")
+
+
+def prefer(study: Study, name: str) -> None:
+    study.put(*_PREFERRED, name)
 
 
 def register(study: Study, wanted: Configuration) -> Configuration:

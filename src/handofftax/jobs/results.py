@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,15 @@ class DryRun(Displayable):
     def tokens(self) -> int:
         return self.prompt_tokens + self.output_tokens
 
+    def __add__(self, other: DryRun) -> DryRun:
+        return replace(
+            self,
+            calls=self.calls + other.calls,
+            prompt_tokens=self.prompt_tokens + other.prompt_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            usd=None if self.usd is None or other.usd is None else self.usd + other.usd,
+        )
+
     def to_dict(self) -> dict[str, Any]:
         return {"dry_run": True, **vars(self), "warnings": msgspec.to_builtins(list(self.warnings))}
 
@@ -62,6 +72,13 @@ class TrialArm(Struct, frozen=True, kw_only=True):
     forecasts: ArmRates
     observations: ArmRates
     met_window: int = 0
+
+    @property
+    def refuted(self) -> bool:
+        """The miss is larger than the two intervals together allow."""
+        low, high = sorted((self.forecast, self.observed), key=lambda rate: rate.value)
+        reach = math.hypot((low.high or low.value) - low.value, high.value - (high.low or 0))
+        return high.value - low.value > reach
 
 
 class ArmComparison(Struct, frozen=True, kw_only=True):

@@ -8,11 +8,12 @@ from handofftax.app.api.arguments import public
 from handofftax.app.api.measure import measure_with
 from handofftax.app.api.options import AdviseOptions, ChoiceOptions, MeasureOptions, PlanOptions
 from handofftax.app.api.plan import goal_for, plan_for
-from handofftax.app.api.plan_results import Advice
+from handofftax.app.api.plan_results import Advice, Source
+from handofftax.app.api.records import advise_on_records, records_setup
 from handofftax.app.api.replay import ONLY_FOR_TASKS
 from handofftax.app.api.report import FILE_NAME
 from handofftax.app.api.report_page import EXAMPLES, page_of_plan, page_of_transcripts
-from handofftax.app.api.sources import read_source
+from handofftax.app.api.sources import keep_goal, read_source
 from handofftax.app.api.transcripts import advise_on_transcripts, transcripts_named
 from handofftax.app.api.writing import write_lines
 from handofftax.inference.plan import Goal
@@ -26,7 +27,8 @@ def advise_with(options: AdviseOptions) -> Advice | TranscriptAdvice | DryRun:
 
     With no arguments it runs the quick task on the embedded model. The same call again resumes.
     Given transcripts, it finds the threshold with the lowest bill, and needs no model. With a `model` it
-    also replays them, to see what a handoff changes.
+    also replays them, to see what a handoff changes. Given a file of records and a `target`, it finds the
+    cheapest way to reach that, with one `model` or several.
     """
     measuring = MeasureOptions.of(options)
     if paths := transcripts_named(measuring):
@@ -35,18 +37,29 @@ def advise_with(options: AdviseOptions) -> Advice | TranscriptAdvice | DryRun:
         return found if isinstance(found, DryRun) else _with_report(found)
     choice = PlanOptions.of(options, ChoiceOptions.declared)
     goal_for(Goal(depth=options.depth or 1), choice)  # A bad goal is refused before anything is spent.
+    if setup := records_setup(options):
+        advice = advise_on_records(setup, options)
+        if isinstance(advice, DryRun):
+            return advice
+        with Study.open(str(advice.study)) as study:
+            config = advice.configuration.name if advice.configuration else None
+            return _written(study, read_source(study, config=config), advice, choice)
     measured = measure_with(measuring)
     if isinstance(measured, DryRun):
         return measured
-    with Study.open(measured.study) as study:
+    with Study.open(measured.study, write=True) as study:
+        keep_goal(study, measured.config, choice)
         source = read_source(study, config=measured.config)
         # The study may hold other note lengths from before, and the budget may not have reached them all.
         asked = options.note_tokens or ()
         if lengths := [each.note_tokens for each in source.profile.handoffs if each.note_tokens in asked]:
             choice = choice.changed(note_tokens=lengths)
-        advice = replace(plan_for(source, choice), study=measured.study)
-        page = page_of_plan(study, source, advice, choice, EXAMPLES)
-        return replace(advice, report=write_lines(study.folder / FILE_NAME, [page.html()]))
+        return _written(study, source, replace(plan_for(source, choice), study=measured.study), choice)
+
+
+def _written(study: Study, source: Source, advice: Advice, choice: PlanOptions) -> Advice:
+    page = page_of_plan(study, source, advice, choice, EXAMPLES)
+    return replace(advice, report=write_lines(study.folder / FILE_NAME, [page.html()]))
 
 
 def _with_report(advice: TranscriptAdvice) -> TranscriptAdvice:

@@ -86,6 +86,12 @@ def _each(parse: Callable[[str, Any], Any]) -> Callable[[str, Any], tuple[Any, .
     return lambda name, value: tuple(parse(name, each) for each in kinds.listed(value))
 
 
+def _folders(name: str, value: object) -> tuple[Path, ...]:
+    folders = _each(kinds.as_path)(name, value)
+    require(bool(folders), name, "a study's folder, or several", value)
+    return folders
+
+
 def _budget(name: str, value: object) -> Budget:
     from handofftax.jobs.budget import parse_budget
 
@@ -216,6 +222,13 @@ class _OnTask(Options, kw_only=False):
 
 class _OnStudy(Options, kw_only=False):
     study: Arg[FilePath, Path] = Arg(kinds.as_path, JOB, "The study's folder.", required=True)
+
+
+class _OnStudies(Options, kw_only=False):
+    study: Arg[FilePath | Sequence[FilePath], tuple[Path, ...]] = Arg(
+        _folders, JOB, "The study's folder.", required=True
+    )
+    more: Arg[Any, tuple[Path, ...]] = Arg(_each(kinds.as_path), JOB, "Others, for one page.", default=())
 
 
 class _OnProfile(Options, kw_only=False):
@@ -433,7 +446,7 @@ class RunOptions(_OnTask, SetupOptions):
 
 
 class TrialOptions(_OnStudy, ConnectionOptions, ChoiceOptions, GoalOptions):
-    main = ("budget", "dry_run", "episodes", "baseline", "policies")
+    main = ("budget", "dry_run", "episodes", "baseline", "policies", "gate")
     episodes: Whole = kinds.whole(JOB, "By default all that were set aside, or 50.")
     early: Sizes = kinds.sizes(JOB, "Also judge the same runs at these smaller depths.", "N[,N]")
     baseline: Arg[PolicySource, PolicySource] = Arg(
@@ -442,6 +455,7 @@ class TrialOptions(_OnStudy, ConnectionOptions, ChoiceOptions, GoalOptions):
     policies: Arg[Iterable[PolicySource], tuple[PolicySource, ...]] = Arg(
         _each(_policy), DESIGNS, "Try this in place of the choice.", "FILE", (), list[str], flag="--policy"
     )
+    gate: Switch = kinds.switch(JOB, "Buy new episodes; exit with 3 if the forecast or the target fails.")
     prediction: Whole = kinds.whole(JOB, "Test this prediction of the paper's, from 1 to 6.")
     against: Text = kinds.text(JOB, "The other model's configuration, for prediction 2.", "NAME")
     task: Arg[TaskSource | AgentSource, Any] = Arg(
@@ -522,7 +536,7 @@ class FitOptions(_OnFiles, _Transcribed, _Saving, _Priced):
     depth: Whole = kinds.whole(DESIGNS, "With no traces: steps in a run.")
 
 
-class ReportOptions(_OnStudy, PlanOptions):
+class ReportOptions(_OnStudies, PlanOptions):
     main = ("out", "figures", "depth")
     out: Place = kinds.place(JOB, "The file to write. By default, in the study.", "FILE")
     figures: Place = kinds.place(JOB, "Also write each chart here, as SVG and PNG.", "DIR")

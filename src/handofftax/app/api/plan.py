@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -48,18 +48,24 @@ def plan_with(options: PlanCall) -> Advice | TranscriptAdvice | PlanRanking:
     shaping = PlanOptions.of(options)
     if not options.more:
         return advice_for(options.source, shaping)
-    for other in filter(_is_tuned, options.more):
+    return ranking_of((options.source, *options.more), shaping)
+
+
+def ranking_of(sources: Sequence[PlanSource], shaping: PlanOptions) -> PlanRanking:
+    for other in filter(_is_tuned, sources[1:]):
         raise BadInput(
             f"{other} was made by `tune`, so it speaks of its own agent and cases, and cannot be set beside "
             "another study. To compare designs on the same cases, give them to one `tune --policies`."
         )
-    first = _forecast_of(options.source, shaping)
-    same_job = shaping.changed(depth=first.goal.depth, objective=first.goal.objective)
-    plans = [first, *(_forecast_of(other, same_job) for other in options.more)]
+    first = _forecast_of(sources[0], shaping)
+    same_job = shaping.changed(
+        depth=first.goal.depth, objective=first.goal.objective, target=first.goal.target
+    )
+    plans = [first, *(_forecast_of(other, same_job) for other in sources[1:])]
     labels = [each.label for each in plans]
     plans = [
         each if each.label and labels.count(each.label) == 1 else replace(each, label=_name(origin, number))
-        for number, (each, origin) in enumerate(zip(plans, (options.source, *options.more), strict=True), 1)
+        for number, (each, origin) in enumerate(zip(plans, sources, strict=True), 1)
     ]
     return rank(plans)
 

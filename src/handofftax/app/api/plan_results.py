@@ -34,15 +34,21 @@ class Advice(Plan):
         study: The study's folder. None for a plan made from a profile.
         report: The page that `advise` wrote.
         configuration: The model and the task that were measured. Its fields may change between releases.
+        other_models: Where `advise` was given several for records, the advice for each of the others.
     """
 
     study: Path | None = None
     report: Path | None = None
     configuration: Configuration | None = field(default=None, repr=False)
+    other_models: tuple[Advice, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         places = {"study": self.study, "report": self.report}
-        return {**super().to_dict(), **{name: str(path) for name, path in places.items() if path}}
+        shown = {**super().to_dict(), **{name: str(path) for name, path in places.items() if path}}
+        if self.configuration is not None:
+            shown["model"] = self.configuration.settings.model.name
+        others = [each.to_dict() for each in self.other_models]
+        return shown | ({"other_models": others} if others else {})
 
     def __repr__(self) -> str:
         return f"Advice(verdict={self.verdict!r}, policy={self.policy.to_dict()})"

@@ -67,7 +67,7 @@ def measure_probe(name: ProbeName, options: MeasureOptions) -> Measurement | Dry
         objective=options.objective or (aim.objective if aim else setup.task.objective),
         samples=as_size("samples", samples, len(models), MOST_SAMPLES),
         ensemble=models if len(models) > 1 else (),
-        levels=_thinking_levels(options.levels, setup) if name == "thinking" else (),
+        levels=thinking_levels(options.levels, setup) if name == "thinking" else (),
         sizes=_batch_sizes(options.levels, setting.steps) if name == "batch" else (),
     )
     budget = default_budget(setup, options, (*setting.policy.other_models, *models))
@@ -155,7 +155,7 @@ def _asked_policy(setup: Setup, options: MeasureOptions, aim: Aim | None, depth:
     )
 
 
-def _thinking_levels(given: tuple[int | str, ...] | None, setup: Setup) -> tuple[int | str, ...]:
+def thinking_levels(given: tuple[int | str, ...] | None, setup: Setup) -> tuple[int | str, ...]:
     """By default, the study's own budget once, three and five times; or the efforts that most models take."""
     if given:
         return given

@@ -8,7 +8,8 @@ from typing import Any
 
 from handofftax.app.api.arguments import public
 from handofftax.app.api.options import PlanOptions, ReportOptions
-from handofftax.app.api.report_page import EXAMPLES, page_of_study
+from handofftax.app.api.plan import ranking_of
+from handofftax.app.api.report_page import EXAMPLES, page_of_ranking, page_of_study
 from handofftax.app.api.writing import require_writable, write_image, write_lines
 from handofftax.app.report import chart_files
 from handofftax.app.report.blocks import Block, Verbatim
@@ -17,6 +18,7 @@ from handofftax.core.errors import BadInput
 from handofftax.jobs.study import Study
 
 FILE_NAME = "report.html"
+_OF_SEVERAL = "comparison.html"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +58,7 @@ def report_with(options: ReportOptions) -> Report:
     """Write the page to `out`, or into the study, and each chart as SVG and PNG into the folder `figures`.
 
     `examples` is how many failed steps and notes it quotes. The other options are those of `plan`.
+    Several studies are set side by side on one page.
     """
     out, figures = options.out, options.figures
     quoted = EXAMPLES if options.examples is None else options.examples
@@ -63,9 +66,13 @@ def report_with(options: ReportOptions) -> Report:
         chart_files.require_matplotlib()
         if figures.is_file():
             raise BadInput(f"{figures} is a file. Name a folder for the figures.")
-    with Study.open(options.study) as opened:
-        target = require_writable(opened.folder / FILE_NAME if out is None else out)
-        page = page_of_study(opened, PlanOptions.of(options), quoted)
+    folders, shaping = [*options.study, *options.more], PlanOptions.of(options)
+    with Study.open(folders[0]) as opened:
+        target = require_writable(out or opened.folder / (_OF_SEVERAL if folders[1:] else FILE_NAME))
+        if folders[1:]:
+            page = page_of_ranking(ranking_of(folders, shaping), folders, shaping)
+        else:
+            page = page_of_study(opened, shaping, quoted)
     html = page.html()
     write_lines(target, [html])
     drawn = []

@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from textwrap import shorten
@@ -15,6 +15,7 @@ from handofftax.app.api.plan_results import Source
 from handofftax.app.api.sources import advice_of, read_source
 from handofftax.app.api.transcripts import stored_advice
 from handofftax.app.paper.predictions.results import PredictionResult
+from handofftax.app.report.blocks import ResultTable
 from handofftax.app.report.display import blocks_of
 from handofftax.app.report.numbers import spending
 from handofftax.app.report.page import Page
@@ -24,6 +25,7 @@ from handofftax.app.report.page.curve import Graded, curve_section, graded_steps
 from handofftax.app.report.page.depth import depth_section
 from handofftax.app.report.page.examples import example_sections
 from handofftax.app.report.page.fits import fit_sections
+from handofftax.app.report.page.models import models_section, ranking_parts
 from handofftax.app.report.page.parts import Code, Facts, Section, last_part, short_command
 from handofftax.app.report.page.regime import regime_section
 from handofftax.app.report.page.transcripts import transcript_answer, transcript_sections
@@ -31,10 +33,12 @@ from handofftax.app.report.page.trials import trial_sections
 from handofftax.app.report.page.tuned import tuned_parts
 from handofftax.app.report.page.votes import votes_section
 from handofftax.app.report.words import plan as plan_words
+from handofftax.app.report.words import records
 from handofftax.app.report.words import transcripts as transcript_words
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.inference.plan import Plan
-from handofftax.inference.plan.joint import PROBES_ONLY
+from handofftax.inference.plan.comparison import PlanRanking
+from handofftax.inference.plan.joint import PROBES_ONLY, on_records
 from handofftax.jobs import tune as tuning
 from handofftax.jobs.configuration import Configuration, stored_configurations
 from handofftax.jobs.fit import saved
@@ -92,7 +96,7 @@ def page_of_plan(study: Study, source: Source, plan: Plan, options: PlanOptions,
     return Page(
         subject=_shortened(study, plan.label),
         answer=own,
-        controls=controls(plan, own, answer_for),
+        controls=None if on_records(plan) else controls(plan, own, answer_for),
         basis=plan_words.basis(plan),
         sections=[*filter(None, _sections(study, source, plan, examples)), settings],
     )
@@ -101,6 +105,8 @@ def page_of_plan(study: Study, source: Source, plan: Plan, options: PlanOptions,
 def _sections(study: Study, source: Source, plan: Plan, examples: int) -> Iterator[Section | None]:
     configuration, observations = source.configuration, source.observations
     graded = configuration and observations and graded_steps(study, configuration, observations)
+    if on_records(plan):
+        yield _records_section(plan)
     yield curve_section(plan, graded or Graded())
     if plan.profile.method != PROBES_ONLY:
         yield from (depth_section(plan), chunk_section(plan), tax_section(plan))
@@ -114,6 +120,17 @@ def _sections(study: Study, source: Source, plan: Plan, examples: int) -> Iterat
     yield from _fits(study)
     if configuration is not None and observations is not None:
         yield from example_sections(study, configuration.name, observations, examples)
+
+
+def _records_section(plan: Plan) -> Section:
+    tables = [each for each in records.blocks(plan) if isinstance(each, ResultTable)]
+    return replace(models_section([plan, *records.other_models(plan)], tables), title="Right, against cost")
+
+
+def page_of_ranking(ranking: PlanRanking, folders: Sequence[Path], options: PlanOptions) -> Page:
+    own, section = ranking_parts(ranking, _command("plan", folders, options))
+    each = [Section.of(f"study-{n}", p.label, plan_words.blocks(p)) for n, p in enumerate(ranking.plans, 1)]
+    return Page(subject=f"{len(folders)} studies", answer=own, sections=[section, *each])
 
 
 def page_of_transcripts(study: Study, advice: TranscriptAdvice, examples: int) -> Page:
@@ -164,11 +181,11 @@ def _protocol(study: Study, configuration: Configuration) -> Section | None:
     )
 
 
-def _command(name: str, study: Study, options: PlanOptions) -> str:
+def _command(name: str, on: Study | Sequence[Path], options: PlanOptions) -> str:
     """For the current folder, or else for the one that holds the study."""
-    folder, here = study.folder.resolve(), Path.cwd().resolve()
-    named = folder.relative_to(here).as_posix() if folder.is_relative_to(here) else folder.name
-    return shlex.join(["handofftax", name, named, *options.words()])
+    folders, here = map(Path.resolve, [on.folder] if isinstance(on, Study) else on), Path.cwd().resolve()
+    named = (own.relative_to(here).as_posix() if own.is_relative_to(here) else own.name for own in folders)
+    return shlex.join(["handofftax", name, *named, *options.words()])
 
 
 def _settings_section(source: Source, plan: Plan, command: str) -> Section:

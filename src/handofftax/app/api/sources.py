@@ -1,9 +1,12 @@
 """What a study knows: a source to plan from, or for a tuned study the plan itself."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 from typing import cast
 
 from handofftax.app.api.options import PlanOptions
+from handofftax.app.api.plan import goal_for
 from handofftax.app.api.plan_results import Advice, Source
 from handofftax.core import prices
 from handofftax.core.calls import Spent
@@ -22,6 +25,8 @@ from handofftax.jobs.notices import calibration_notices
 from handofftax.jobs.probe import stored_probes
 from handofftax.jobs.study import DEFAULT_CONFIG, Study
 from handofftax.jobs.tune import TunedPlan, tuned_plan
+
+_KEPT = ("target", "margin", "job_tokens", "job_usd", "cache")
 
 
 def read_source(
@@ -63,14 +68,27 @@ def measured_in(study: Study) -> tuple[Profile, Goal] | None:
     return (source.profile, source.goal) if source else None
 
 
+def keep_goal(study: Study, config: str, choice: PlanOptions) -> None:
+    """What `advise` was asked to choose by. Later commands do too, unless they are told otherwise."""
+    goal = goal_for(Goal(depth=1), choice)
+    study.put(f"{config}/advice", "goal", {name: getattr(goal, name) for name in _KEPT})
+
+
 def _measured(study: Study, config: str | None, check: str | None, method: str | None) -> Source:
     configuration = load_configuration(study, config)
+    source = _estimated(study, configuration, check, method)
+    kept = study.get(f"{configuration.name}/advice", "goal") or {}
+    return replace(source, goal=replace(source.goal, **kept))
+
+
+def _estimated(study: Study, configuration: Configuration, check: str | None, method: str | None) -> Source:
     aim, settings = configuration.aim, configuration.settings
     named = "" if configuration.name == DEFAULT_CONFIG else f" ({configuration.name})"
     label = f"{settings.model.name} on {settings.task}{named}"
     if aim is None:
         probed, goal = _from_probes_alone(study, configuration, check)
-        return Source(profile=probed, goal=goal, spent=Spent(), label=label, configuration=configuration)
+        spent = reduce(add, (probe.spent for probe in probed.probes))
+        return Source(profile=probed, goal=goal, spent=spent, label=label, configuration=configuration)
     observations = observe(study, configuration, check or aim.check)
     profile = estimation.estimate(
         observations, method=cast("estimation.Method", method or aim.method), seed=configuration.recipe.seed

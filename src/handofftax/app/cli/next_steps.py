@@ -22,6 +22,7 @@ _SHARED_WITH_TRIAL = ("depth", "objective", "chunk", "note_tokens", "method", "c
 _HEADROOM = 1.2
 _CEILING = "2M"
 _WARM = 0.7
+_USUAL_TARGET = 0.95
 _OPENS = {
     "samples": "votes",
     "thinking": "longer thinking",
@@ -60,6 +61,8 @@ def _after_transcripts(advice: TranscriptAdvice) -> None:
 
 
 def _next_commands(advice: Advice, options: PlanOptions) -> Iterator[tuple[str, str]]:
+    from handofftax.inference.plan.joint import on_records
+
     configuration, study = advice.configuration, advice.study
     if study is not None and advice.profile.method == "outcomes":
         chosen = ["--policy", json.dumps(advice.policy.to_dict())] if options.given else []
@@ -73,9 +76,21 @@ def _next_commands(advice: Advice, options: PlanOptions) -> Iterator[tuple[str, 
             yield "To measure your own", "handofftax advise TASK --model openai/NAME --budget 10M"
         return
 
-    yield from _on_measured_study(advice, study, configuration, options)
+    if on_records(advice):
+        yield from _on_records(advice, study, configuration, options)
+    else:
+        yield from _on_measured_study(advice, study, configuration, options)
     if advice.unmeasured and configuration.recipe.source:
         yield _next_probe(advice, configuration)
+
+
+def _on_records(
+    advice: Advice, study: Path, configuration: Configuration, options: PlanOptions
+) -> Iterator[tuple[str, str]]:
+    shaping = options.of(options, ("target", "job_budget", "margin", "prices", "no_cache")).words()
+    ceiling = ["--budget", _CEILING] * _is_remote(configuration)
+    yield "To test it on other records", on_study("trial", study, configuration.name, *shaping, *ceiling)
+    yield "To use it", on_study("export", study, configuration.name, *shaping, "--out", "policy.json")
 
 
 def _on_measured_study(
@@ -89,7 +104,8 @@ def _on_measured_study(
             by_steps = options.changed(config=None, objective="step-accuracy").words()
             yield "To count steps", on_study("plan", study, configuration.name, *by_steps)
         return
-    if advice.verdict == "undecided" and configuration.recipe.source and configuration.aim:
+    open_question = advice.verdict == "undecided" and not advice.safe_to_stop
+    if open_question and configuration.recipe.source and configuration.aim:
         yield "To measure more", _measure_more(advice, configuration)
     elif advice.choice != advice.single and len(shaping) == len(
         options.of(options, _SHARED_WITH_TRIAL).words()
@@ -143,6 +159,16 @@ def _next_probe(advice: Advice, configuration: Configuration) -> tuple[str, str]
     ]
     task = os.path.relpath(recipe.source) if Path(recipe.source).is_absolute() else recipe.source
     flags = [word for name, value in values if value is not None for word in (f"--{name}", str(value))]
+    if advice.goal.independent and configuration.aim:
+        dropped = ("--study", "--probe", "--config")
+        kept = [
+            word
+            for pair in zip(flags[::2], flags[1::2], strict=True)
+            if pair[0] not in dropped
+            for word in pair
+        ]
+        aim = ["--target", f"{advice.goal.target or _USUAL_TARGET:g}", "--study", f"{advice.study}-target"]
+        return "To weigh batches, votes and thinking", shlex.join(["handofftax", "advise", task, *kept, *aim])
     others = f" (or --probe {', '.join(rest)})" if rest else ""
     return f"To consider {_OPENS[first]}{others}", shlex.join(["handofftax", "measure", task, *flags])
 

@@ -1,8 +1,10 @@
 """From the steps that a probe asked again to rules with their failure, and the probe's own estimates.
 
-The rules were tried side by side on the same steps. The episode is the unit of every interval.
+The rules were tried side by side on the same steps. The episode is the unit of every interval, and for
+independent records the record is.
 """
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +21,7 @@ from handofftax import theory
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import Policy
 from handofftax.inference.estimate import repeats_laws
-from handofftax.inference.estimate.proportions import clustered_rate, paired_comparison
+from handofftax.inference.estimate.proportions import clustered_rate, fail_together, paired_comparison
 from handofftax.inference.estimate.repeats import Repeats, estimate_repeats, law_draws
 from handofftax.inference.probes import DRAWS, Family, Rule
 from handofftax.inference.profile import Floats, Ints
@@ -125,6 +127,47 @@ def _loss_ratio(failure: Floats, plain: Floats) -> Floats:
 
 def _short(draws: Floats) -> tuple[float, ...]:
     return tuple(float(f"{draw:.5g}") for draw in draws.tolist())
+
+
+def unclustered(problems: Sequence[Problem]) -> Sequence[Problem]:
+    """Independent records, each a cluster of its own, unless under some rule an episode's fail together."""
+    tally = ProbedSteps(problems, 0)
+    sizes = tally.by_episode(1 for _ in problems)
+    if any(fail_together(tally.by_episode(tally.failed(label)), sizes) for label in problems[0].outcomes):
+        return problems
+    return [dataclasses.replace(problem, episode=place) for place, problem in enumerate(problems)]
+
+
+def combination_rule(policy: Policy, answers: Sequence[Problem]) -> Rule:
+    """From a policy's own answers, in order. Each `episode` is a record's number, and may come up again."""
+    outcomes, records = [each.outcomes[PLAIN] for each in answers], np.array([e.episode for e in answers])
+    failed, calls = np.array([each.failures for each in outcomes]), records // (policy.batch or 1)
+    by_record, by_call = ((np.bincount(each, failed), np.bincount(each)) for each in (records, calls))
+    failure, worth = clustered_rate(*by_record)
+    # A record's repeats agree, so the test counts each record once.
+    repeats = len(records) / len(set(records))
+    if policy.batch and fail_together(by_call[0] / repeats, by_call[1] / repeats):
+        failure, worth = min(clustered_rate(*by_call), (failure, worth), key=lambda each: each[1])
+    # Even quantiles, so that being 95% sure does not turn on the luck of the draws.
+    levels = (np.random.default_rng(list(repr(policy).encode())).permutation(DRAWS) + 0.5) / DRAWS
+    draws = special.betaincinv(worth * failure.value + 0.5, worth * (1 - failure.value) + 0.5, levels)
+    families: dict[Family, object] = {
+        "verifier": policy.verify,
+        "thinking": policy.thinking,
+        "votes": policy.votes or policy.ahead_by,
+        "batch": policy.batch,
+    }
+    made, prompt, output = np.mean([each[1:4] for each in outcomes], axis=0).tolist()
+    return Rule(
+        family=next((name for name, used in families.items() if used), "plain"),
+        policy=policy,
+        failure=failure,
+        calls=made,
+        prompt_tokens=prompt,
+        output_tokens=output,
+        draws=_short(draws),
+        loss_kept=(),
+    )
 
 
 def batch_rules(problems: Sequence[Problem], policies: Sequence[Policy], seed: int) -> Findings:

@@ -48,6 +48,17 @@ def clustered_rate(hits: ArrayLike, trials: ArrayLike) -> ClusteredRate:
     return ClusteredRate(Estimate(rate, interval.low, interval.high), worth)
 
 
+def fail_together(hits: ArrayLike, trials: ArrayLike) -> bool:
+    """Whether clusters differ more than independent trials would let them: Pearson's test, at 1%."""
+    from scipy.special import chdtrc
+
+    hit, size = _counts(hits, trials)
+    rate = hit.sum() / max(size.sum(), 1)
+    if len(size) < 2 or not 0 < rate < 1:
+        return False
+    return bool(chdtrc(len(size) - 1, ((hit - rate * size) ** 2 / (size * rate * (1 - rate))).sum()) < 0.01)
+
+
 class PairedGain(NamedTuple):
     gain: Estimate
     p_value: float

@@ -77,6 +77,18 @@ class Candidates:
             return self.likeliest(among)
         return self.cheapest(surely if surely.any() else reaching)
 
+    def cost_of_reaching(self, target: float) -> Floats:
+        """The cost, marked up where the target is not sure: by two thirds at 80%, and fivefold at 55%.
+
+        Few labels leave a doubt that no design removes, and to insist on being sure would buy luck.
+        """
+        chance = np.clip((self.rate >= target).mean(axis=0), 1e-9, SURE)
+        return np.where(self.rate.mean(axis=0) >= target, self.cost * (SURE / chance) ** 3, np.inf)
+
+    def best_buy(self, target: float) -> int:
+        costs = self.cost_of_reaching(target)
+        return self.cheapest(np.isfinite(costs), costs) if np.isfinite(costs).any() else self.likeliest()
+
     def cheapest_within(
         self, points: float, baseline: int, among: Flags, choice: int | None = None
     ) -> int | None:

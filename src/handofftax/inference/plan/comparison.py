@@ -9,9 +9,9 @@ import numpy as np
 
 from handofftax.core.caveats import Caveat
 from handofftax.core.display import Displayable
-from handofftax.inference.plan.choice import Candidates
+from handofftax.inference.plan.choice import SURE, Candidates
+from handofftax.inference.plan.joint import log_rate_of_choice
 from handofftax.inference.plan.results import Plan
-from handofftax.inference.plan.what_if import designs_for
 
 _PAIRINGS = 4000
 
@@ -56,12 +56,14 @@ def rank(plans: Sequence[Plan]) -> PlanRanking:
         warnings.insert(0, Caveat("unpriced", "Not every price is known, so costs are compared in tokens."))
 
     rng, among = np.random.default_rng(0), np.array([bool(p.target and p.target.reached) for p in plans])
-    drawn = (designs_for(plan.profile, plan.policy, plan.goal).log_rate[:, 0] for plan in plans)
+    drawn = map(log_rate_of_choice, plans)
     candidates = Candidates(
         log_rate=np.column_stack([rng.permutation(np.resize(draws, _PAIRINGS)) for draws in drawn]),
         cost=np.maximum(costs, 1e-12),
         per_cost=goal.objective == "cost-per-success" and goal.target is None,
     )
+    sure = np.array([bool(p.target and p.target.probability >= SURE) for p in plans]) & among
+    among = sure if sure.any() else among
     winner = candidates.cheapest(among) if among.any() else candidates.best()
     worth = candidates.log_worth
     ahead = None if among.any() else float((worth[:, winner] > np.delete(worth, winner, 1).max(1)).mean())

@@ -19,6 +19,9 @@ from handofftax.inference.probes import Family, ProbeName
 from handofftax.inference.profile import Floats, Profile
 
 Verdict = Literal["chain", "single", "undecided"]
+_SAFE = (0.01, 0.04)
+"""A regret that is not worth measuring away: expected, and at worst."""
+_DOUBTS = ("too_weak", "borrowed", "not_run_whole", "runs_disagree")
 Basis = Literal["cost", "replay", "steps", "outcomes"]
 
 
@@ -200,6 +203,22 @@ class Plan(Displayable):
         """An option's success, or its step accuracy where that is the objective."""
         return option.step_accuracy if self.goal.counts_steps else option.success
 
+    @property
+    def safe_to_stop(self) -> bool:
+        """Whatever the verdict, measuring more could gain little."""
+        if self.regret is None or any(map(self.warns, _DOUBTS)):
+            return False
+        return self.regret.value <= _SAFE[0] and (self.regret.high or 0) <= _SAFE[1]
+
+    @property
+    def front(self) -> list[Option]:
+        """The options that no cheaper one beats, from the cheapest."""
+        kept: list[Option] = []
+        for option in sorted((o for o in self.options if o.fits and not o.approximate), key=lambda o: o.cost):
+            if not kept or self.rate(option).value > self.rate(kept[-1]).value:
+                kept.append(option)
+        return kept
+
     def warns(self, code: str) -> bool:
         return any(warning.code == code for warning in self.warnings)
 
@@ -208,6 +227,7 @@ class Plan(Displayable):
         shown = {name: _plain(getattr(self, name)) for name in names}
         return {
             **shown,
+            "safe_to_stop": self.safe_to_stop,
             "depth": self.goal.depth,
             "objective": self.goal.objective,
             "check": self.profile.check,

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -102,7 +102,8 @@ async def run_probe(session: Session, design: Design) -> tuple[Probe, bool]:
     size, index_of = calibration_size(setup.task), calibration_episodes(setup.task, config.recipe.seed)
     walk = await walk_through(session, design, map(index_of, range(size) if size else itertools.count()))
     setup.progress.stage("Estimating")
-    rules, estimates = await in_background(_findings, design, walk.problems, config.recipe.seed)
+    problems = estimate.unclustered(walk.problems) if setup.task.independent else walk.problems
+    rules, estimates = await in_background(_findings, design, problems, config.recipe.seed)
     loads = [problem.load for problem in walk.problems]
     sizes = guess_sizes(setup.task)
     probe = Probe(
@@ -130,7 +131,7 @@ async def run_probe(session: Session, design: Design) -> tuple[Probe, bool]:
     return probe, walk.budget_reached
 
 
-def _findings(design: Design, problems: list[estimate.Problem], seed: int) -> estimate.Findings:
+def _findings(design: Design, problems: Sequence[estimate.Problem], seed: int) -> estimate.Findings:
     base = design.setting.policy
     if design.name == "samples":
         return estimate.sample_rules(problems, base, design.ensemble, SAMPLES_PER_LEAD, seed)

@@ -85,7 +85,7 @@ def batch_policies(base: Policy, sizes: Iterable[int]) -> list[Policy]:
 
 async def ask_batches(walk: Walk, policies: Sequence[Policy], index: int) -> None:
     """One episode's records at every batch size. Those of a call that meets the window all fail."""
-    runs = {policy.batch or PLAIN: await _run_metered(walk, policy, index) for policy in policies}
+    runs = {policy.batch or PLAIN: await run_metered(walk, policy, index) for policy in policies}
     for place, alone in enumerate(runs[PLAIN][0]):
         # A record that any run left unscored, as a judge's fault does, is left out of them all.
         if any(
@@ -102,8 +102,10 @@ async def ask_batches(walk: Walk, policies: Sequence[Policy], index: int) -> Non
         walk.add(Problem(index, alone.load, outcomes, frozenset(events)))
 
 
-async def _run_metered(walk: Walk, policy: Policy, index: int) -> tuple[list[GradedCall], Outcome]:
-    """The graded records, and what each cost."""
+async def run_metered(
+    walk: Walk, policy: Policy, index: int, design: str | None = None
+) -> tuple[list[GradedCall], Outcome]:
+    """The graded records, and what each cost. Policies that run under one `design` share their calls."""
     graded: list[GradedCall] = []
     replies: list[Reply] = []
 
@@ -117,7 +119,8 @@ async def _run_metered(walk: Walk, policy: Policy, index: int) -> tuple[list[Gra
         graded.append(call)
         walk.session.look.see(call)
 
-    caller = dataclasses.replace(walk.caller(index, policy), model=model)
+    caller = walk.caller(index, policy)
+    caller = dataclasses.replace(caller, model=model, design=design or caller.design)
     episode = walk.session.setup.task.episode(index, walk.setting.steps)
     try:
         await run_chain(episode, policy, walk.setting.steps, caller, record)

@@ -13,17 +13,20 @@ from itertools import product
 from handofftax.app.report.blocks import Block, Headline, Paragraph
 from handofftax.app.report.numbers import amount, interval_words, money, share
 from handofftax.app.report.words import plan as plan_words
+from handofftax.app.report.words import records
 from handofftax.app.report.words.policy import describe, rule_name
 from handofftax.core.caveats import Caveat
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import ONE_AGENT
 from handofftax.inference.plan import Option, Plan
 from handofftax.inference.plan.goal import MAX_DEPTH
+from handofftax.inference.plan.joint import on_records
 
 _VERDICTS = {
     "chain": "A chain wins",
     "single": "One agent is enough",
     "undecided": "No verdict yet",
+    "safe": "Safe to stop",
     "too_weak": "Too weak for this job",
     "probed": "Chosen by probes",
 }
@@ -55,6 +58,7 @@ class Answer:
     verdict_words: str = ""
     sentences: Sequence[str] = ()
     measure: str = ""
+    cost_title: str = "Cost of one job"
     rivals: Sequence[ComparisonRow] = ()
     remark: str = ""
     warnings: Sequence[Caveat] = ()
@@ -85,7 +89,8 @@ def worded(
         sentences=[*filter(None, reasons)],
         measure=measure_words(plan),
         rivals=rows,
-        remark=plan.single.approximate or _without_a_window(plan),
+        cost_title="Cost of a thousand" if on_records(plan) else Answer.cost_title,
+        remark="" if on_records(plan) else plan.single.approximate or _without_a_window(plan),
         warnings=plan.warnings,
         policy=json.dumps(plan.policy.to_dict(), ensure_ascii=False),
         command=command,
@@ -93,6 +98,8 @@ def worded(
 
 
 def measure_words(plan: Plan) -> str:
+    if on_records(plan):
+        return "Records right"
     return "Share of steps right" if plan.goal.counts_steps else "Every step right"
 
 
@@ -103,12 +110,19 @@ def is_plain(option: Option) -> bool:
 
 def _verdict(plan: Plan) -> str:
     """The plan's own verdict is about plain calls alone."""
-    return "too_weak" if plan.warns("too_weak") else plan.verdict if is_plain(plan.choice) else "probed"
+    if plan.warns("too_weak"):
+        return "too_weak"
+    if on_records(plan) or not is_plain(plan.choice):
+        return "probed"
+    return "safe" if plan.verdict == "undecided" and plan.safe_to_stop else plan.verdict
 
 
 def _rivals(plan: Plan) -> Iterator[tuple[str, Option]]:
     yield "Best bet" if _verdict(plan) in ("undecided", "too_weak") else "Recommended", plan.choice
-    if plan.choice != plan.single:
+    if on_records(plan):
+        if (plain := records.plain_option(plan)) and plain.policy != plan.policy:
+            yield "As it comes", plain
+    elif plan.choice != plan.single:
         yield "One agent", plan.single
     if (
         plan.best_chain
@@ -129,9 +143,10 @@ def _without_a_window(plan: Plan) -> str:
 
 
 def _row(plan: Plan, role: str, option: Option, top_cost: float) -> ComparisonRow:
-    rate, tokens = plan.rate(option), amount(option.prompt_tokens + option.output_tokens)
-    alone = option == plan.single
-    design = describe(option.policy)
+    jobs = records.RECORDS / plan.goal.depth if on_records(plan) else 1
+    rate, tokens = plan.rate(option), amount(jobs * (option.prompt_tokens + option.output_tokens))
+    alone = option == plan.single or role == "As it comes"
+    design = (records.way if on_records(plan) else describe)(option.policy)
     if role == "One agent":
         design = f"its prompt grows to {amount(option.peak_load)} tokens" if option.peak_load else ""
     if alone and plan.usual and not plan.usual.option.handoffs:
@@ -144,7 +159,7 @@ def _row(plan: Plan, role: str, option: Option, top_cost: float) -> ComparisonRo
         rate_words=share(rate.value) if option.fits or rate.value else "0%",
         interval_words=interval_words(rate) if option.fits else "over the window",
         cost_share=option.cost / top_cost,
-        cost_words=money(option.usd) if option.usd else tokens,
+        cost_words=money(jobs * option.usd) if option.usd else tokens,
         cost_detail=f"{tokens} tokens" if option.usd else "tokens",
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from handofftax.app.report.charts import Chart, Dot, Dots, Label, ends, rows, share_axis
+from handofftax.app.report.charts import Chart, Dot, Dots, Label, rows, share_axis
 from handofftax.app.report.display import blocks_of
 from handofftax.app.report.numbers import counted, rate_words
 from handofftax.app.report.page.parts import Section, extent
@@ -25,11 +25,9 @@ def _section(trial: TrialResult, number: str) -> Section:
 
 
 def _agreement(trial: TrialResult) -> str:
-    intervals = [(ends(arm.forecast), ends(arm.observed)) for arm in trial.arms]
-    apart = sum(first[1] < second[0] or second[1] < first[0] for first, second in intervals)
-    if not apart:
-        return "For every design, the intervals of forecast and outcome overlap."
-    return f"The forecast missed for {apart} of the {len(trial.arms)} designs: the intervals do not overlap."
+    if not (missed := sum(arm.refuted for arm in trial.arms)):
+        return "For every design, forecast and outcome agree within their intervals."
+    return f"The forecast missed for {missed} of {counted(len(trial.arms), 'design')}."
 
 
 def _chart(trial: TrialResult, name: str) -> Chart:

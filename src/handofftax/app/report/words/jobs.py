@@ -35,6 +35,7 @@ def trial_blocks(trial: TrialResult) -> Iterator[Block]:
         f"The forecast was stored before they ran. Spent: {spending(trial.spent)}."
     )
     yield from (Headline(_finding(trial, each, measure)) for each in trial.comparisons)
+    yield from map(Paragraph, _surprises(trial))
     yield from (GAP, _arms_table(trial), GAP)
     for part in reversed(trial.early):
         yield from (Paragraph(f"The same runs, to step {part.depth}:"), _arms_table(part), GAP)
@@ -54,6 +55,20 @@ def _finding(trial: TrialResult, comparison: ArmComparison, measure: str) -> str
         f"({describe(trial.arms[0].policy)}), with {100 * gain.value:+.1f} points of {measure} "
         f"({evidence}p = {p_value:.2g})."
     )
+
+
+def _surprises(trial: TrialResult) -> Iterator[str]:
+    for arm in trial.arms:
+        if arm.refuted:
+            yield (
+                f"The forecast failed for {describe(arm.policy)}: it said {percent(arm.forecast)}, and the "
+                f"runs gave {percent(arm.observed)}. Trust the runs."
+            )
+        if arm.met_window:
+            yield (
+                f"{arm.met_window:,} of {arm.episodes:,} runs met the context window under "
+                f"{describe(arm.policy)}, and count as failed."
+            )
 
 
 def _arms_table(trial: TrialResult) -> ResultTable:

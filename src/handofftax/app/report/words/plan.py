@@ -21,7 +21,9 @@ from handofftax.app.report.numbers import (
     small_rate,
     spending,
 )
+from handofftax.app.report.words import records
 from handofftax.app.report.words.policy import describe, rule_name
+from handofftax.inference.plan.joint import on_records
 
 if TYPE_CHECKING:
     from handofftax.core.policy import Policy
@@ -44,16 +46,21 @@ _REGIMES = {
 
 
 def blocks(plan: Plan) -> list[Block]:
+    if on_records(plan):
+        return records.blocks(plan)
     headline, *reasons = opening(plan)
     return spaced([headline], reasons, [designs(plan)], [Aside(basis(plan)), *cautions(plan.warnings)])
 
 
 def opening(plan: Plan) -> list[Block]:
-    """What to do; then why, how sure, and what would change it, in one short paragraph each."""
+    """What to do, what it saves and may lose; then how sure, and why, in one short paragraph each."""
+    if on_records(plan):
+        return records.opening(plan)
     changed = plan.joint and plan.joint.changed
     advice = _joint_advice(plan) if changed else _advice(plan)
-    plain = (_outcome, _certainty, _regime, _crossover_and_tax, _break_even, _alternatives)
-    reasons = (" ".join(part(plan)) for part in (*([_joint_outcome] if changed else plain), _rivals, _floors))
+    plain = (_outcome, _regret, _certainty, _regime, _alternatives, _crossover_and_tax, _break_even)
+    parts = (*([_joint_outcome, _regret] if changed else plain), _rivals, _floors)
+    reasons = (" ".join(part(plan)) for part in parts)
     return [
         Headline("Simulated. " * plan.warns("simulated") + advice),
         *map(Paragraph, filter(None, reasons)),
@@ -62,6 +69,8 @@ def opening(plan: Plan) -> list[Block]:
 
 def basis(plan: Plan) -> str:
     """What the plan is for, and what it rests on."""
+    if on_records(plan):
+        return records.basis(plan)
     profile, goal = plan.profile, plan.goal
     words = (
         f"For {counted(goal.depth, 'step')} of {profile.step_tokens:,.0f} tokens, on a base of "
@@ -123,7 +132,7 @@ def _advice(plan: Plan) -> str:
     if plan.target is not None:
         return f"{_target(plan, plan.target)}: {design}."
     if plan.verdict == "undecided":
-        return f"Undecided. The best bet so far: {design}."
+        return f"{'A safe choice' if plan.safe_to_stop else 'The best bet so far'}: {design}."
     if not choice.handoffs:
         return "Keep one agent." if plan.verdict == "single" else f"The best on average: {design}."
     if plan.verdict == "single":
@@ -160,7 +169,7 @@ def _outcome(plan: Plan) -> Iterator[str]:
         achieves = f"gets {rate(choice)} of steps right"
     if not choice.handoffs:
         rival = f", against {rate(chain)} for the best chain" if chain else ""
-        yield f"It {achieves}{rival}."
+        yield f"It {achieves}{rival}, and takes {_outlay(choice)} a job."
     elif not single.fits:
         yield f"It {achieves}. One agent cannot finish within the window."
     else:
@@ -173,13 +182,23 @@ def _outcome(plan: Plan) -> Iterator[str]:
         yield f"Its true rate meets the target with {probability(plan.target.probability)} probability."
 
 
+def _regret(plan: Plan) -> Iterator[str]:
+    if plan.regret is None or plan.profile.draws == 1 or plan.target or plan.warns("too_weak"):
+        return
+    expected, most = (f"{100 * (each or 0):.1f}" for each in (plan.regret.value, plan.regret.high))
+    yield f"Against the best design, whichever that is, it loses about {expected} points, and at most {most}."
+    if plan.safe_to_stop:
+        yield "It is safe to stop measuring."
+
+
 def _certainty(plan: Plan) -> Iterator[str]:
     gain, ahead = plan.gain, plan.chain_probability
     if gain is None or ahead is None or plan.profile.draws == 1 or not plan.single.fits:
         return
     by = "" if plan.goal.objective == "cost-per-success" else f": its gain is {points(gain)}"
-    yield f"The best chain is ahead with {probability(ahead)} probability{by}."
-    if plan.tokens_to_settle and not plan.warns("too_weak"):
+    undecided = "Undecided: the" if plan.verdict == "undecided" else "The"
+    yield f"{undecided} best chain is ahead with {probability(ahead)} probability{by}."
+    if plan.tokens_to_settle and not (plan.warns("too_weak") or plan.safe_to_stop):
         yield f"About {amount(plan.tokens_to_settle)} more tokens would settle it."
 
 
@@ -306,13 +325,23 @@ def _worth_showing(plan: Plan) -> list[Option]:
     return [first, *sorted(rest, key=lambda option: (option.chunk, option.policy.note_tokens))]
 
 
+def _outlay(option: Option) -> str:
+    return _tokens_and_money(option.prompt_tokens + option.output_tokens, option.usd)
+
+
+def _tokens_and_money(tokens: float, usd: float | None) -> str:
+    return f"{amount(tokens)} tokens" + (f" and {money(usd)}" if usd else "")
+
+
 def _saving(option: Option, other: Option) -> str:
     ratio = option.cost / other.cost if other.cost else 1.0
     if 0.97 < ratio < 1.03:
         return "at about the same cost"
-    if option.usd:
-        return f"and costs {_saved(1 - ratio)} less" if ratio < 1 else f"and costs {ratio - 1:.0%} more"
-    return f"on {_saved(1 - ratio)} fewer tokens" if ratio < 1 else f"on {ratio - 1:.0%} more tokens"
+    fewer = other.prompt_tokens + other.output_tokens - option.prompt_tokens - option.output_tokens
+    gap = _tokens_and_money(abs(fewer), option.usd and abs(other.cost - option.cost))
+    # With a cache, fewer tokens can cost more.
+    gap = gap if (fewer > 0) == (ratio < 1) else money(abs(other.cost - option.cost))
+    return f"and {f'saves {_saved(1 - ratio)}' if ratio < 1 else f'costs {ratio - 1:.0%} more'}: {gap} a job"
 
 
 def _saved(saving: float) -> str:
@@ -341,9 +370,12 @@ def ranking_blocks(ranking: PlanRanking) -> list[Block]:
         for plan in ranking.plans
     ]
     basis = f"Each is planned for {counted(ranking.best.goal.depth, 'step')}. Cost is for one job."
+    table = ResultTable(headers, rows, marked=ranking.plans.index(ranking.best), word_columns=3)
+    if all(map(on_records, ranking.plans)):
+        table, basis = records.models(ranking.plans, table.marked), "Each is at its own choice."
     return spaced(
         [Headline(_ranking_headline(ranking))],
-        [ResultTable(headers, rows, marked=ranking.plans.index(ranking.best), word_columns=3)],
+        [table],
         [Aside(basis + " Brackets hold 95% intervals." * _measured(ranking)), *cautions(ranking.warnings)],
     )
 

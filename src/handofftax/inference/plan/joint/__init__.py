@@ -21,8 +21,8 @@ from handofftax.inference.plan.joint import floors
 from handofftax.inference.plan.joint.candidates import RULE_FIELDS, JointOption
 from handofftax.inference.plan.results import CurvePoint, Joint, Option, Plan, Rival, Target, estimates
 from handofftax.inference.plan.what_if import designs_for, forecast_nearest
-from handofftax.inference.probes import Probe, ProbeName
-from handofftax.inference.profile import CurveDraws, Profile
+from handofftax.inference.probes import COMBINATIONS, Probe, ProbeName
+from handofftax.inference.profile import CurveDraws, Floats, Profile
 
 _FRONT = 40
 _LISTED = 60
@@ -56,7 +56,8 @@ def make_plan(
 
     every = _candidates(plan)
     affordable = _within_budget(every, goal)
-    chosen = _choose(affordable, goal)
+    searched = any(probe.name == COMBINATIONS for probe in profile.probes)
+    chosen = _choose(affordable, goal, searched=searched)
     rates = replace(_side_by_side(affordable), per_cost=goal.objective == "cost-per-success")
     joint = Joint(
         family=chosen.family,
@@ -88,10 +89,22 @@ def make_plan(
     return replace(widened, warnings=tuple(dict.fromkeys(_warnings(widened, chosen, _likeliest(every)))))
 
 
+def log_rate_of_choice(plan: Plan) -> Floats:
+    """Its draws."""
+    if plan.joint and plan.joint.changed:
+        for probe in sorted(plan.profile.probes, key=lambda each: -each.problems):
+            for each in forecasts.candidates(plan.profile, plan.goal, probe):
+                if each.option.policy == plan.policy:
+                    return each.log_rate
+    return designs_for(plan.profile, plan.policy, plan.goal).log_rate[:, 0]
+
+
 def unmeasured(profile: Profile, goal: Goal) -> tuple[ProbeName, ...]:
     """The probes that would open more designs."""
     possible: tuple[ProbeName, ...] = ("samples", "thinking", "verifier")
     done = {probe.name for probe in profile.probes}
+    if COMBINATIONS in done:
+        return ()
     return tuple(
         name for name in (("batch", *possible) if goal.independent else possible) if name not in done
     )
@@ -111,7 +124,8 @@ def _candidates(plan: Plan) -> list[JointOption]:
         for each in forecasts.candidates(profile, goal, probe):
             found.setdefault(each.option.policy, each)
     if fitting := [each for each in found.values() if each.option.fits]:
-        probed = found.get(plan.single.policy)
+        # Records are asked one to a call, unless someone has thought about it.
+        probed = found.get(profile.probes[0].rules[0].policy if on_records(plan) else plan.single.policy)
         usual = (probed.option if probed else plan.single).cost
         return [replace(each, option=each.option.saving_on(usual)) for each in fitting]
     raise CannotFinish(
@@ -119,6 +133,11 @@ def _candidates(plan: Plan) -> list[JointOption]:
         "`measure`, or probe at a --chunk that does.",
         "too_little_data",
     )
+
+
+def on_records(plan: Plan) -> bool:
+    """Whether its steps are independent records, of which no chain was measured."""
+    return plan.goal.independent and plan.goal.counts_steps and plan.profile.method == PROBES_ONLY
 
 
 def _outlay(option: JointOption, goal: Goal) -> float:
@@ -138,15 +157,18 @@ def _likeliest(options: Sequence[JointOption]) -> JointOption:
     return options[_side_by_side(options).likeliest()]
 
 
-def _choose(options: Sequence[JointOption], goal: Goal) -> JointOption:
+def _choose(options: Sequence[JointOption], goal: Goal, *, searched: bool) -> JointOption:
     """More samples nearly always help a little, so the cheapest design that is nearly the best is taken."""
     if goal.objective == "cost-per-success" and goal.target is None:
         return options[replace(_side_by_side(options), per_cost=True).best()]
     candidates = _side_by_side(options, [_outlay(each, goal) for each in options])
     lost = min(_MOST_MARGIN, goal.margin / 100 / max(math.exp(candidates.log_mean_rate.max()), 1e-12))
+    candidates = replace(candidates, slack=-math.log1p(-lost))
+    if searched and goal.target:
+        return options[candidates.best_buy(goal.target)]
     # A rule's failure is raised to a high power in a long job, so reaching a target on average is not enough.
     risky = np.array([each.family != "plain" for each in options])
-    return options[replace(candidates, slack=-math.log1p(-lost)).choose(True, goal.target, risky)]
+    return options[candidates.choose(True, goal.target, risky)]
 
 
 def _rivals(options: Sequence[JointOption], chosen: JointOption, goal: Goal) -> Iterator[Rival]:
@@ -205,11 +227,17 @@ def _warnings(plan: Plan, chosen: JointOption, likeliest: JointOption) -> Iterat
     yield from (
         each for each in caveats(plan, likeliest.option) if not (uncalibrated and each.code in _OF_THE_CURVE)
     )
-    yield from (
-        each for each in plan.warnings if each.code in ("uncalibrated", "not_run_whole", "runs_disagree")
-    )
+    kept = () if on_records(plan) else ("uncalibrated", "not_run_whole", "runs_disagree")
+    yield from (each for each in plan.warnings if each.code in kept)
     for probe in plan.profile.probes:
-        for each in probe.warnings:
+        if probe.name == COMBINATIONS:
+            yield from probe.warnings
+            if (sought := probe.findings["target"]) < (goal.target or 1.1):
+                message = (
+                    f"The search stopped at what reaches {100 * sought:g}%, so better ways may be untried."
+                )
+                yield Caveat("other_target", f"{message} Run `advise` again with a higher --target.")
+        for each in probe.warnings if probe.name != COMBINATIONS else ():
             if each.code in _OF_A_PROBE:
                 yield Caveat(each.code, f"The {probe.name} probe: {each.message}")
     if chosen.leans_on is not None:

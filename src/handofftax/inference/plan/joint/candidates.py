@@ -106,11 +106,8 @@ def direct(profile: Profile, goal: Goal, probe: Probe, rule: Rule) -> JointOptio
         success = structs.replace(hoped, low=min(success.low or 0.0, hoped.low or 0.0))
 
     def usd(*, cache: bool) -> float | None:
-        made = _ruled(rule, Calls(rule.prompt_tokens / rule.calls, 0.0, count=depth), 1.0)
         asked = Calls(notes.prompt_tokens, notes.output_tokens, count=written, note=True)
-        # A probe keeps no prompt's neighbours, so only a step's own repeats are known to be cached.
-        cached = replace(USUAL_CACHE, written=0.0) if cache else NO_CACHE
-        found = bill([*made, asked], Tariff.of(goal.prices, cached, goal.note_prices)).usd
+        found = step_bill(rule, depth, goal, probe.base_tokens * probe.independent, asked, cache=cache).usd
         return None if found is None else float(found)
 
     option = Option(
@@ -122,13 +119,20 @@ def direct(profile: Profile, goal: Goal, probe: Probe, rule: Rule) -> JointOptio
         prompt_tokens=round(depth * rule.prompt_tokens + written * notes.prompt_tokens),
         output_tokens=round(depth * rule.output_tokens + written * notes.output_tokens),
         handoffs=handoffs,
-        peak_load=(peak := max(probe.loads[1], round(rule.prompt_tokens / rule.calls))),
+        peak_load=(peak := max(probe.loads[1], round(rule.prompt_tokens / max(rule.calls, 1e-12)))),
         usd=usd(cache=goal.cache),
         usd_uncached=usd(cache=False),
         fits=peak <= (goal.window or profile.window or peak),
     )
     log_rate = np.log1p(-np.minimum(failure, _NEARLY_ALWAYS)) if goal.counts_steps else log_success(failure)
     return JointOption(rule.family, option, log_rate, probe if leans else None)
+
+
+def step_bill(rule: Rule, steps: int, goal: Goal, shared: float, *notes: Calls, cache: bool) -> Bill:
+    """A probe keeps no prompt's neighbours. So only repeats, and a start that all share, count as cached."""
+    made = _ruled(rule, Calls(rule.prompt_tokens / max(rule.calls, 1e-12), 0.0, shared, steps), 1.0)
+    cached = replace(USUAL_CACHE, written=0.0) if cache else NO_CACHE
+    return bill([*made, *notes], Tariff.of(goal.prices, cached, goal.note_prices))
 
 
 def under_rule(profile: Profile, probe: Probe, rule: Rule) -> Profile:
@@ -238,9 +242,10 @@ def _ruled(rule: Rule, steps: Calls, growth: float) -> tuple[Calls, ...]:
     """
     if steps.note:
         return (steps,)
-    prompt, output = steps.prompt * growth, rule.output_tokens / rule.calls
+    prompt, output = steps.prompt * growth, rule.output_tokens / max(rule.calls, 1e-12)
     repeats = rule.policy.verify != "fresh" and not rule.policy.ensemble
+    first = min(rule.calls, 1 / (rule.policy.batch or 1) + bool(rule.policy.batch and rule.policy.verify))
     return (
-        Calls(prompt, output, steps.seen, steps.count * min(rule.calls, 1)),
-        Calls(prompt, output, prompt * repeats, steps.count * max(rule.calls - 1, 0)),
+        Calls(prompt, output, steps.seen, steps.count * first),
+        Calls(prompt, output, prompt * repeats, steps.count * (rule.calls - first)),
     )

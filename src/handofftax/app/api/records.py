@@ -1,0 +1,127 @@
+"""`advise` on a file of records with a target: the cheapest way to reach it, over one model or several."""
+
+import re
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from msgspec import structs
+
+from handofftax.app.api.loop import run_job
+from handofftax.app.api.options import AdviseOptions, ChoiceOptions, MeasureOptions, PlanOptions
+from handofftax.app.api.plan import goal_for, plan_for
+from handofftax.app.api.plan_results import Advice
+from handofftax.app.api.probe import default_budget, thinking_levels
+from handofftax.app.api.setup import model_names, setup_to_measure, spent_so_far, study_folder
+from handofftax.app.api.sources import keep_goal, read_source
+from handofftax.core import prices
+from handofftax.core.calls import Spent
+from handofftax.core.errors import BadInput
+from handofftax.inference.plan import Goal
+from handofftax.inference.plan.comparison import rank
+from handofftax.jobs.budget import Budget
+from handofftax.jobs.configuration import Configuration, prefer, stored_configurations
+from handofftax.jobs.probe import combinations
+from handofftax.jobs.results import DryRun
+from handofftax.jobs.session import Setup
+from handofftax.jobs.study import Study
+
+_FOR_CALIBRATION = ("chunk", "note_tokens", "method", "within", "note_prompt", "note_model", "keep_recent")
+_EPISODES = (5, 10, 20, 30, 50, 100)
+"""Records. No batch is larger than an episode, and each of these has many divisors."""
+_FEWEST_EPISODES = 10
+
+
+def records_setup(options: AdviseOptions) -> Setup | None:
+    """None where a task is to be calibrated: its steps depend on each other, or that was asked, or begun."""
+    calibrating = any(name in options.given for name in _FOR_CALIBRATION)
+    if options.target is None or calibrating or options.objective not in (None, "step-accuracy"):
+        return None
+    setup = setup_to_measure(options.task, options)
+    if not setup.task.independent:
+        return None
+    stored = _stored(_folder(setup, options), setup)
+    if stored is not None:
+        depth = options.depth or stored.settings.task_settings.get("records_per_episode")
+        return None if stored.aim else setup_to_measure(options.task, options.changed(depth=depth))
+    records = sum(setup.task.lengths or ())
+    fitting = [size for size in _EPISODES if size * _FEWEST_EPISODES <= records]
+    return setup_to_measure(options.task, options.changed(depth=options.depth or max(fitting, default=None)))
+
+
+def _folder(setup: Setup, options: AdviseOptions) -> Path:
+    return study_folder(setup, options, "and-others" if options.model[1:] else None)
+
+
+def _stored(folder: Path, setup: Setup) -> Configuration | None:
+    if not Study.exists(folder):
+        return None
+    with Study.open(folder) as study:
+        name = setup.configuration.name
+        return stored_configurations(study).get(name) if study.has_calls(name) else None
+
+
+def advise_on_records(first: Setup, options: AdviseOptions) -> Advice | DryRun:
+    """Each model has a configuration of its own in the one study. The advice is the best one's."""
+    options.note_shape()
+    options.refuse(["ray"], "{} does not apply to records, which are searched from this machine.")
+    models, folder = model_names(options), _folder(first, options)
+    if len(set(models)) < len(models):
+        raise BadInput("A model is named twice.")
+    setups = [first, *(_on_model(first, name, options) for name in models[1:])]
+    budget = default_budget(first, MeasureOptions.of(options), models)
+    if options.dry_run:
+        spent = [spent_so_far(folder, each, combinations.JOB) for each in setups]
+        first_outlay, *others = (
+            combinations.dry_run(each, _share(budget, spent, place), spent[place])
+            for place, each in enumerate(setups)
+        )
+        return sum(others, first_outlay)
+    for setup in setups:
+        setup.require_ready(budget)
+
+    choice = PlanOptions.of(options, ChoiceOptions.declared)
+    with Study.open(folder, write=True) as study:
+        plans = []
+        for place, setup in enumerate(setups):
+            own = setup.configuration
+            job = Goal(depth=setup.task.depth, objective="step-accuracy", prices=own.prices, independent=True)
+            search = partial(
+                combinations.find_combination, goal=goal_for(job, choice), levels=thinking_levels(None, setup)
+            )
+            spent = [study.spent(each.configuration.name, combinations.JOB) for each in setups]
+            run_job(study, setup, combinations.JOB, _share(budget, spent, place), options.progress, search)
+            keep_goal(study, own.name, choice)
+            plans.append(replace(plan_for(read_source(study, config=own.name), choice), study=study.folder))
+        best = plans[plans.index(rank(plans).best) if plans[1:] else 0]  # type: ignore[arg-type]
+        if plans[1:] and best.configuration:
+            prefer(study, best.configuration.name)
+    return replace(best, other_models=tuple(each for each in plans if each is not best))
+
+
+def _on_model(first: Setup, name: str, options: AdviseOptions) -> Setup:
+    """`--prices` is the first model's, and stands for another only where that has no list price."""
+    from handofftax import models
+
+    configuration, settings = first.configuration, first.configuration.settings
+    _, connection = models.other_model(settings.model, first.connection, name)
+    base_urls = configuration.base_urls if connection.base_urls else ()
+    own = structs.replace(
+        configuration,
+        name=re.sub(r"[^\w.-]+", "-", "-".join(filter(None, (options.config, name)))),
+        settings=structs.replace(settings, model=structs.replace(settings.model, name=name)),
+        base_urls=base_urls,
+        prices=prices.lookup(name, *base_urls[:1]) or options.prices,
+    )
+    return replace(first, configuration=own, connection=connection)
+
+
+def _share(budget: Budget, spent: list[Spent], place: int) -> Budget:
+    """An even part of what the models before it left, and never what another has spent already."""
+    if budget.seconds is not None:
+        return Budget(seconds=budget.seconds / len(spent))
+    used = [each.tokens if budget.tokens else each.usd or 0.0 for each in spent]
+    whole = budget.tokens or budget.usd or 0.0
+    part = min((whole - sum(used[:place])) / len(used[place:]), whole - sum(used) + used[place])
+    part = max(part, used[place], 1e-9)
+    return Budget(tokens=budget.tokens and max(1, int(part)), usd=budget.usd and part)
