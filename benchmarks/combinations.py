@@ -82,9 +82,10 @@ def main():
                 server.calls.clear()
                 print(seed, own.to_dict(), f"{right:.1%}", rows[-1], file=sys.stderr)
         reached, ratios, spent = np.array(rows).T
+        near = (reached * (ratios <= 1.2)).sum()
         print(
-            f"| {name} | ${best:.3f} | {reached.sum():.0f} of {len(rows)} | {ratios.mean():.2f}, {ratios.max():.2f} "
-            f"| {(reached * (ratios <= 1.2)).sum():.0f} of {len(rows)} | ${spent.mean():.2f} |",
+            f"| {name} | ${best:.3f} | {reached.sum():.0f} of {len(rows)} | {ratios.mean():.2f}, "
+            f"{ratios.max():.2f} | {near:.0f} of {len(rows)} | ${spent.mean():.2f} |",
             flush=True,
         )
 

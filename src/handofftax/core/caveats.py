@@ -65,7 +65,8 @@ if TYPE_CHECKING:
         "no_outcomes",  # The files do not say what succeeded.
         "no_price",  # A model has no list price.
         "no_tax",  # No handoff was measured, so a range of taxes is allowed.
-        "no_thinking",  # The model's output did not grow with the thinking setting.
+        "no_target",  # A probed study was exported with no target, so cost hardly counted.
+        "no_thinking",  # The model's output did not grow with the thinking setting, or that was refused.
         "noisy_replay",  # Most replayed actions differ from the recording even with the full history.
         "not_applied",  # A coding agent has no setting for part of the policy.
         "not_monotone",  # Failure falls with load in places.

@@ -47,6 +47,16 @@ def call_notices(study: Study, configuration: Configuration, job: str = CALIBRAT
     return notices
 
 
+def new_name(study: Study, configuration: Configuration, job: str) -> list[Caveat]:
+    """Where the server says that another model answered this job than answered those before it."""
+    served = study.served_by(configuration.name)
+    now, before = served.pop(job, set()), set().union(*served.values())
+    if not (now and before) or now <= before:
+        return []
+    names = (", ".join(sorted(each)) for each in (now, before))
+    return [Caveat("model_changed", "The server now answers as {}. It was {} before.".format(*names))]
+
+
 def calibration_notices(
     study: Study, configuration: Configuration, observations: Observations
 ) -> list[Caveat]:

@@ -15,6 +15,10 @@ from handofftax.core.caveats import Caveat
 from handofftax.core.display import Displayable
 from handofftax.core.estimates import Estimate, Objective, as_json
 from handofftax.core.policy import Policy
+from handofftax.inference.estimate.proportions import Z
+
+REFUTING = 2.326
+"""Standard errors. It leaves part of a gate's 5% of false alarms for the test of its target."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,10 +79,20 @@ class TrialArm(Struct, frozen=True, kw_only=True):
 
     @property
     def refuted(self) -> bool:
-        """The miss is larger than the two intervals together allow."""
+        """The miss is larger than the two intervals together allow, at 98%."""
         low, high = sorted((self.forecast, self.observed), key=lambda rate: rate.value)
         reach = math.hypot((low.high or low.value) - low.value, high.value - (high.low or 0))
-        return high.value - low.value > reach
+        return high.value - low.value > reach * REFUTING / Z
+
+    def misses(self, target: float | None) -> bool:
+        """Whether the runs show that it falls short."""
+        return target is not None and (self.observed.high or 0) < target
+
+
+class Gate(Struct, frozen=True, kw_only=True):
+    passed: bool
+    detectable: float
+    """The smallest fall that it would have caught four times in five."""
 
 
 class ArmComparison(Struct, frozen=True, kw_only=True):
@@ -107,6 +121,9 @@ class TrialResult(Struct, Displayable, frozen=True, kw_only=True):
         spent: The calls, tokens and money that it took.
         warnings: Each has a `code` and a `message`.
         early: The same runs, judged on their first steps alone.
+        target: The rate that the choice was to reach.
+        records: How many each arm answered, where the steps are independent records.
+        gate: With `gate=True`: whether it `passed`, and the smallest `detectable` fall.
     """
 
     depth: int
@@ -119,11 +136,14 @@ class TrialResult(Struct, Displayable, frozen=True, kw_only=True):
     spent: Spent
     warnings: tuple[Caveat, ...]
     early: tuple[TrialResult, ...] = ()
+    target: float | None = None
+    records: int | None = None
+    gate: Gate | None = None
 
     def to_dict(self) -> dict[str, Any]:
         plain: dict[str, Any] = as_json(self) | {"early": [each.to_dict() for each in self.early]}
         for shown, arm in zip(plain["arms"], self.arms, strict=True):
-            shown["policy"] = arm.policy.to_dict()
+            shown.update(policy=arm.policy.to_dict(), refuted=arm.refuted)
         return plain
 
 

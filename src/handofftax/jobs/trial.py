@@ -18,10 +18,16 @@ from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.estimates import Estimate, Objective
 from handofftax.core.policy import Assignment, Policy
-from handofftax.inference.estimate.proportions import clustered_rate, mcnemar, paired_comparison
+from handofftax.inference.estimate.proportions import (
+    clustered_rate,
+    fail_together,
+    mcnemar,
+    paired_comparison,
+)
 from handofftax.inference.plan import Plan, forecast_policy, thresholds
 from handofftax.inference.plan.designs import equal_steps
 from handofftax.inference.profile import Profile
+from handofftax.jobs import gate
 from handofftax.jobs.calibrate.rounds import tokens_left
 from handofftax.jobs.dry_run import detectable_difference, expected_outlay
 from handofftax.jobs.episodes import trial_episodes
@@ -55,6 +61,10 @@ class Frozen(Struct, frozen=True, kw_only=True):
     """The forecasts for the same runs' first steps, the fewest first."""
     named: bool | None = None
     """Whether the user named the policies, or the plan chose them. The first release did not say."""
+    target: float | None = None
+    gate: bool = False
+    trials_an_episode: float = 1.0
+    """How many independent trials of the objective one episode is worth."""
 
 
 def arms_to_try(plan: Plan, baseline: Policy, given: Sequence[Policy]) -> tuple[Policy, ...]:
@@ -76,8 +86,12 @@ def freeze(
     early: Sequence[int] = (),
     *,
     named: bool,
+    gate: bool = False,
 ) -> Frozen:
-    """The stored forecast of this very trial if there is one; otherwise a new one, not yet stored."""
+    """The stored forecast of this very trial if there is one; otherwise a new one, not yet stored.
+
+    A gate is always a new trial, so that it meets the model as it is today.
+    """
     goal = plan.goal
     if any(depth >= goal.depth for depth in early):
         raise BadInput(f"--early takes depths below the trial's own, which is {goal.depth}.")
@@ -88,7 +102,9 @@ def freeze(
         for frozen in earlier
         if (frozen.depth, frozen.objective, frozen.check, design_name(frozen.policies[0])) == wanted
         and set(early) <= {each.depth for each in frozen.early}
+        and not (gate or frozen.gate)
     ]
+    alike = [structs.replace(frozen, target=goal.target) for frozen in alike]
     for frozen in alike:
         if list(map(design_name, frozen.policies)) == list(map(design_name, policies)):
             return frozen
@@ -96,7 +112,9 @@ def freeze(
         if _still_stands(frozen, study.get(_kind(setup, "result"), str(frozen.number + 1)), plan):
             return frozen
     at = partial(_forecast, setup, plan, policies, profile, len(earlier))
-    return structs.replace(at(goal.depth), early=tuple(map(at, early)), named=named)
+    return structs.replace(
+        at(goal.depth), early=tuple(map(at, early)), named=named, target=goal.target, gate=gate
+    )
 
 
 def _still_stands(frozen: Frozen, result: dict[str, Any] | None, plan: Plan) -> bool:
@@ -128,8 +146,13 @@ def _forecast(
     steps = [length * count for length, count in lengths.items()]
     caveats = [caveat for caveat in plan.warnings if caveat.code in _CARRIED_WARNINGS]
     caveats += [Caveat("approximate", arm[0].approximate) for arm in options if arm[0].approximate]
+    rate = float(np.clip(np.mean([plan.rate(option).value for arm in options for option in arm]), 0.05, 0.95))
+    # Steps of one episode fail together, so they are worth fewer independent ones.
+    likeness = min(1.0, float(profile.difficulty_variance.mean()) * (1 - rate) / rate)
+    length = float(np.mean([setup.task.steps_in(episode, depth) for episode in episodes]))
     return Frozen(
         number=number,
+        trials_an_episode=length / (1 + (length - 1) * likeness) if goal.counts_steps else 1.0,
         depth=goal.depth,
         objective=goal.objective,
         counts_steps=goal.counts_steps,
@@ -160,10 +183,21 @@ def assignments_of(setup: Setup, frozen: Frozen, episodes: int | None) -> list[l
     pool = trial_episodes(setup.task, setup.configuration.recipe.seed, frozen.number)
     if not pool:
         raise BadInput("This task has one episode, so none could be set aside for a trial.")
+    lap = 0
+    if frozen.gate:
+        episodes = (
+            episodes or setup.task.size or gate.episodes_wanted(_judged(frozen)[0], frozen.trials_an_episode)
+        )
+        # A file's episodes are asked under other seeds, so that no cache can answer for the model.
+        lap = (frozen.number + 1) * (setup.task.size or 0)
     return [
-        [Assignment(episode=episode, depth=frozen.depth, policy=policy) for policy in frozen.policies]
+        [Assignment(episode=lap + episode, depth=frozen.depth, policy=policy) for policy in frozen.policies]
         for episode in pool[: episodes or setup.task.size or DEFAULT_EPISODES]
     ]
+
+
+def _judged(frozen: Frozen) -> list[Estimate]:
+    return [each.step_accuracy if frozen.counts_steps else each.success for each in frozen.forecasts]
 
 
 def dry_run(setup: Setup, frozen: Frozen, episodes: int | None, profile: Profile) -> DryRun:
@@ -172,14 +206,11 @@ def dry_run(setup: Setup, frozen: Frozen, episodes: int | None, profile: Profile
     outlay = expected_outlay(
         [each for arms in wanted for each in arms], setup.task, sizes, setup.configuration.prices
     )
-    rates = [each.step_accuracy if frozen.counts_steps else each.success for each in frozen.forecasts]
+    rates, trials = _judged(frozen), len(wanted) * frozen.trials_an_episode
     rate = float(np.clip(np.mean([each.value for each in rates]), 0.05, 0.95))
-    # Steps of one episode fail together, so they are worth fewer independent ones.
-    likeness = float(profile.difficulty_variance.mean()) * (1 - rate) / rate
-    worth = frozen.depth / (1 + (frozen.depth - 1) * min(1.0, likeness)) if frozen.counts_steps else 1
     return replace(
         outlay,
-        detectable=detectable_difference(rate, len(wanted) * worth),
+        detectable=gate.least_fall(rates[0], trials) if frozen.gate else detectable_difference(rate, trials),
         detectable_in=f"{'step accuracy' if frozen.counts_steps else 'success'}, over {len(wanted)} episodes",
     )
 
@@ -229,8 +260,39 @@ async def run_trial(session: Session, frozen: Frozen, episodes: int | None) -> T
             early.append(summarise(part, opening, ceiling.spent, ()))
     ended = [[ArmRun.of(outcome, lengths[n]) for outcome in outcomes[n]] for n in whole]
     result = structs.replace(summarise(frozen, ended, ceiling.spent, warnings), early=tuple(early))
+    if setup.task.independent and frozen.counts_steps:
+        result = _by_record(session, frozen, result, [runs[n] for n in whole], ended)
+    if frozen.gate:
+        result = structs.replace(result, gate=gate.gate_of(result, frozen.trials_an_episode))
     session.study.put(_kind(setup, "result"), str(frozen.number + 1), result)
     return result
+
+
+def _by_record(
+    session: Session, frozen: Frozen, result: TrialResult, runs: list[list[int]], ended: list[list[ArmRun]]
+) -> TrialResult:
+    """Each record is a trial of its own, unless an episode's were seen to fail together."""
+    _, right, scored, met_window = np.array(ended, dtype=float).T
+    result = structs.replace(result, records=int(scored[0].sum()))
+    if met_window.any() or any(map(fail_together, right, scored)):
+        return result
+    answers = (
+        zip(*(session.grades.answers(run, frozen.check) for run in arms), strict=True) for arms in runs
+    )
+    passed = ([each for _, _, each in record] for episode in answers for record in episode)
+    records = [[ArmRun(bool(each), bool(each), 1) for each in own] for own in passed if None not in own]
+    own = summarise(frozen, records, result.spent, ())
+    arms = (
+        structs.replace(
+            arm, observed=new.observed, observations=ArmRates(arm.observations.success, new.observed)
+        )
+        for arm, new in zip(result.arms, own.arms, strict=True)
+    )
+    comparisons = (
+        structs.replace(each, gain=new.gain, p_value=new.p_value)
+        for each, new in zip(result.comparisons, own.comparisons, strict=True)
+    )
+    return structs.replace(result, arms=tuple(arms), comparisons=tuple(comparisons))
 
 
 def _kind(setup: Setup, what: str) -> str:
@@ -325,6 +387,7 @@ def summarise(
         counts_steps=frozen.counts_steps,
         check=frozen.check,
         frozen_at=frozen.frozen_at,
+        target=frozen.target,
         arms=tuple(map(arm, places)),
         comparisons=tuple(map(against_baseline, places[1:])),
         spent=spent,

@@ -15,6 +15,7 @@ from handofftax.app.api.plan import advice_for
 from handofftax.app.api.plan_results import Advice
 from handofftax.app.api.writing import require_writable, write_lines
 from handofftax.app.report.blocks import Block, Verbatim, cautions
+from handofftax.app.report.words.policy import describe
 from handofftax.core.caveats import Caveat
 from handofftax.core.display import Displayable
 from handofftax.core.errors import BadInput
@@ -113,6 +114,9 @@ def _from_advice(options: ExportOptions, advice: Advice | TranscriptAdvice) -> t
         if options.to == "profile":
             content = profile_to_dict(advice.profile, advice.goal, advice.spent, advice.label)
             return json.dumps(content, indent=1), kept
+        if advice.joint and advice.profile.probes and not (advice.target or PlanOptions.of(options).given):
+            message = f"With no --target, this is the best design measured: {describe(advice.policy)}."
+            kept += (Caveat("no_target", f"{message} If you gave `plan` one, give it here too."),)
         text, warnings = _text(options, advice.policy, advice.window)
         return text, (*kept, *warnings)
     own = next((each for each in advice.agents if each.agent == options.to), advice)

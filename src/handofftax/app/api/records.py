@@ -12,7 +12,7 @@ from handofftax.app.api.options import AdviseOptions, ChoiceOptions, MeasureOpti
 from handofftax.app.api.plan import goal_for, plan_for
 from handofftax.app.api.plan_results import Advice
 from handofftax.app.api.probe import default_budget, thinking_levels
-from handofftax.app.api.setup import model_names, setup_to_measure, spent_so_far, study_folder
+from handofftax.app.api.setup import begun, model_names, setup_to_measure, spent_so_far, study_folder
 from handofftax.app.api.sources import keep_goal, read_source
 from handofftax.core import prices
 from handofftax.core.calls import Spent
@@ -20,7 +20,7 @@ from handofftax.core.errors import BadInput
 from handofftax.inference.plan import Goal
 from handofftax.inference.plan.comparison import rank
 from handofftax.jobs.budget import Budget
-from handofftax.jobs.configuration import Configuration, prefer, stored_configurations
+from handofftax.jobs.configuration import prefer
 from handofftax.jobs.probe import combinations
 from handofftax.jobs.results import DryRun
 from handofftax.jobs.session import Setup
@@ -37,28 +37,17 @@ def records_setup(options: AdviseOptions) -> Setup | None:
     calibrating = any(name in options.given for name in _FOR_CALIBRATION)
     if options.target is None or calibrating or options.objective not in (None, "step-accuracy"):
         return None
-    setup = setup_to_measure(options.task, options)
-    if not setup.task.independent:
+    setup = setup_to_measure(options.task, options.changed(progress=False))
+    folder = _folder(setup, options)
+    if not setup.task.independent or ((stored := begun(folder, options.config)) and stored.aim):
         return None
-    stored = _stored(_folder(setup, options), setup)
-    if stored is not None:
-        depth = options.depth or stored.settings.task_settings.get("records_per_episode")
-        return None if stored.aim else setup_to_measure(options.task, options.changed(depth=depth))
-    records = sum(setup.task.lengths or ())
-    fitting = [size for size in _EPISODES if size * _FEWEST_EPISODES <= records]
-    return setup_to_measure(options.task, options.changed(depth=options.depth or max(fitting, default=None)))
+    fitting = [size for size in _EPISODES if size * _FEWEST_EPISODES <= sum(setup.task.lengths or ())]
+    depth = options.depth or (None if stored else max(fitting, default=None))
+    return setup_to_measure(options.task, options.changed(depth=depth, study=folder))
 
 
 def _folder(setup: Setup, options: AdviseOptions) -> Path:
     return study_folder(setup, options, "and-others" if options.model[1:] else None)
-
-
-def _stored(folder: Path, setup: Setup) -> Configuration | None:
-    if not Study.exists(folder):
-        return None
-    with Study.open(folder) as study:
-        name = setup.configuration.name
-        return stored_configurations(study).get(name) if study.has_calls(name) else None
 
 
 def advise_on_records(first: Setup, options: AdviseOptions) -> Advice | DryRun:

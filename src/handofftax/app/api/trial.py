@@ -14,11 +14,13 @@ from handofftax.app.api.setup import resume_setup
 from handofftax.app.api.sources import read_source
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import ONE_AGENT
+from handofftax.inference.plan import Plan
+from handofftax.inference.probes import COMBINATIONS, Probe
 from handofftax.integrations.policies import load_policy
 from handofftax.jobs import trial as trials
 from handofftax.jobs import tune as tuning
 from handofftax.jobs.budget import Budget
-from handofftax.jobs.notices import call_notices
+from handofftax.jobs.notices import call_notices, new_name
 from handofftax.jobs.results import DryRun, TrialResult
 from handofftax.jobs.study import Study
 
@@ -31,6 +33,7 @@ def trial_with(options: TrialOptions) -> TrialResult | PredictionResult | DryRun
 
     The baseline is one agent unless given. `task` is needed only where the study's was a Python object.
     `early` names smaller depths, at which the same runs are also forecast and judged.
+    A `gate` buys new episodes for the choice alone, and says whether its forecast and target still hold.
     With `prediction`, from 1 to 6, that one of the paper's is tested instead. The second compares the study's
     configuration with the one named by `against`.
     """
@@ -39,6 +42,10 @@ def trial_with(options: TrialOptions) -> TrialResult | PredictionResult | DryRun
         raise BadInput("--against names the other model's configuration, for --prediction 2.")
     if prediction is not None and (options.baseline is not None or options.policies):
         raise BadInput("A prediction sets its own designs, so it takes no --baseline or --policy.")
+    if options.gate:
+        options.refuse(
+            ("baseline", "prediction"), "A gate tests the choice against its forecast, so it takes no {}."
+        )
     with Study.open(study) as opened:
         is_tuned = tuning.is_tuned(opened)
     if options.early is not None and (is_tuned or prediction is not None):
@@ -64,9 +71,18 @@ def trial_with(options: TrialOptions) -> TrialResult | PredictionResult | DryRun
             )
         setup = resume_setup(source.configuration, options, source.profile.check)
         plan = plan_for(source, PlanOptions.of(options), brief=True)
-        arms = trials.arms_to_try(plan, first, others)
+        if options.baseline is None and (searched := _searched(plan)):
+            first = searched.rules[0].policy
+        arms = tuple(others or [plan.policy]) if options.gate else trials.arms_to_try(plan, first, others)
         frozen = trials.freeze(
-            opened, setup, plan, arms, source.profile, options.early or (), named=bool(others)
+            opened,
+            setup,
+            plan,
+            arms,
+            source.profile,
+            options.early or (),
+            named=bool(others),
+            gate=bool(options.gate),
         )
         if options.dry_run:
             return trials.dry_run(setup, frozen, episodes, source.profile)
@@ -78,7 +94,13 @@ def trial_with(options: TrialOptions) -> TrialResult | PredictionResult | DryRun
             opened, setup, job, budget, options.progress, lambda own: trials.run_trial(own, frozen, episodes)
         )
         notices = call_notices(opened, session.configuration, job)
-        return structs.replace(result, warnings=(*result.warnings, *notices))
+        return structs.replace(
+            result, warnings=(*result.warnings, *notices, *new_name(opened, session.configuration, job))
+        )
+
+
+def _searched(plan: Plan) -> Probe | None:
+    return next((probe for probe in plan.profile.probes if probe.name == COMBINATIONS), None)
 
 
 trial = public(TrialOptions, trial_with)

@@ -63,7 +63,7 @@ def execute(arguments: Sequence[str]) -> int:
     words = [word for word in arguments if word != "--json"]
     with output.mode(as_json=len(words) < len(arguments)):
         try:
-            make_app()(words, exit_on_error=False, print_error=False)
+            return int(make_app()(words, exit_on_error=False, print_error=False) or 0)
         except CycloptsError as error:
             helpful = " ".join(["handofftax", *(word for word in words[:1] if word in COMMANDS), "--help"])
             return _fail(BadInput(f"{_without_secrets(str(error), words)} See `{helpful}`.", "usage"))
@@ -72,7 +72,6 @@ def execute(arguments: Sequence[str]) -> int:
         except KeyboardInterrupt:
             output.show_error("interrupted", _how_to_resume(words))
             return INTERRUPTED
-    return 0
 
 
 def _fail(error: HandoffTaxError) -> int:

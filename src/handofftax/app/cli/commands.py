@@ -15,6 +15,10 @@ from handofftax.app.cli import output
 from handofftax.app.cli.next_steps import on_study, show_advice
 from handofftax.core.errors import BadInput
 
+GATE_FAILED = 3
+Status = int | None
+"""The exit status. None is 0."""
+
 _MAIN = "Main options"
 _GROUPS = {name: Group(name, sort_key=n) for n, name in enumerate(("Input", _MAIN, *declared.GROUPS))}
 
@@ -34,13 +38,13 @@ def _flag(option: Arg[Any, Any], is_main: bool) -> inspect.Parameter:
     )
 
 
-def _command(kind: type[Parsed]) -> Callable[[Callable[[Parsed], None]], Callable[..., None]]:
+def _command(kind: type[Parsed]) -> Callable[[Callable[[Parsed], Status]], Callable[..., Status]]:
     """Give a function of parsed options the signature from which cyclopts makes its flags."""
 
-    def decorate(function: Callable[[Parsed], None]) -> Callable[..., None]:
-        def command(*arguments: object, **keywords: object) -> None:
+    def decorate(function: Callable[[Parsed], Status]) -> Callable[..., Status]:
+        def command(*arguments: object, **keywords: object) -> Status:
             shown = {"progress": True} if "progress" in kind.declared else {}
-            function(kind(*arguments, **keywords, **shown))
+            return function(kind(*arguments, **keywords, **shown))
 
         placed = [name for name, option in kind.declared.items() if option.positional]
         ordered = [kind.declared[name] for name in dict.fromkeys([*placed, *kind.main, *kind.declared])]
@@ -86,7 +90,7 @@ def plan(options: declared.PlanCall) -> None:
 
 
 @_command(declared.TrialOptions)
-def trial(options: declared.TrialOptions) -> None:
+def trial(options: declared.TrialOptions) -> int:
     """Store the forecast, then run the choice against a baseline on episodes that calibration never saw."""
     from handofftax.app.api.trial import trial_with
     from handofftax.jobs.results import TrialResult
@@ -94,6 +98,9 @@ def trial(options: declared.TrialOptions) -> None:
     output.show(result := trial_with(options))
     if isinstance(result, TrialResult):
         output.show_commands([("Next", on_study("report", options.study, options.config))])
+        if result.gate and not result.gate.passed:
+            return GATE_FAILED
+    return 0
 
 
 @_command(declared.RunOptions)

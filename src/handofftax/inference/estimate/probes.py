@@ -141,12 +141,11 @@ def unclustered(problems: Sequence[Problem]) -> Sequence[Problem]:
 def combination_rule(policy: Policy, answers: Sequence[Problem]) -> Rule:
     """From a policy's own answers, in order. Each `episode` is a record's number, and may come up again."""
     outcomes, records = [each.outcomes[PLAIN] for each in answers], np.array([e.episode for e in answers])
-    failed, calls = np.array([each.failures for each in outcomes]), records // (policy.batch or 1)
+    failed, batches = np.array([each.failures for each in outcomes]), records // (policy.batch or 1)
+    calls = np.cumsum(np.diff(batches, prepend=0) != 0)
     by_record, by_call = ((np.bincount(each, failed), np.bincount(each)) for each in (records, calls))
     failure, worth = clustered_rate(*by_record)
-    # A record's repeats agree, so the test counts each record once.
-    repeats = len(records) / len(set(records))
-    if policy.batch and fail_together(by_call[0] / repeats, by_call[1] / repeats):
+    if policy.batch and fail_together(*by_call):
         failure, worth = min(clustered_rate(*by_call), (failure, worth), key=lambda each: each[1])
     # Even quantiles, so that being 95% sure does not turn on the luck of the draws.
     levels = (np.random.default_rng(list(repr(policy).encode())).permutation(DRAWS) + 0.5) / DRAWS

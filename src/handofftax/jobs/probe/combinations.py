@@ -85,9 +85,7 @@ class Tried:
     cost: float
     """Of one record."""
     visits: int
-    answers: int
-    records: int
-    loads: tuple[int, int]
+    answers: Sequence[Problem]
 
 
 @dataclass
@@ -121,8 +119,8 @@ class CombinationSearch:
 
     def _can_grow(self, policy: Policy, most: int = _MOST_ANSWERS) -> bool:
         own = self.tried[policy]
-        settled = own.answers >= _ENOUGH_ANSWERS and self._chance(policy) >= _CERTAIN
-        return own.visits < len(self.visits) and own.answers < most and not settled
+        settled = len(own.answers) >= _ENOUGH_ANSWERS and self._chance(policy) >= _CERTAIN
+        return own.visits < len(self.visits) and len(own.answers) < most and not settled
 
     def _next_wave(self) -> list[Policy]:
         tried = self.tried
@@ -175,7 +173,7 @@ class CombinationSearch:
         return max(bounds, default=0.0)
 
     def _votes_level_off(self) -> float:
-        """The cost past which no more are tried: twice that of the cheapest large vote that is near the best."""
+        """The most that a vote may cost: twice the cheapest large one that is nearly the best."""
         voted = [own for each, own in self.tried.items() if _samples(each) >= _LARGE_VOTE]
         least = min((own.rule.failure.value for own in voted), default=0.0)
         return 2 * min(
@@ -185,7 +183,8 @@ class CombinationSearch:
     async def _ask(self, wave: Sequence[Policy]) -> None:
         """Each on twice as many records as before. One that the budget cuts short stays as it was."""
         first = math.ceil(_FIRST_ANSWERS / self.goal.depth)
-        wanted = {each: 2 * self.tried[each].visits if each in self.tried else first for each in wave}
+        done = {each: self.tried[each].visits if each in self.tried else 0 for each in wave}
+        wanted = {each: self.visits[count : 2 * count or first] for each, count in done.items()}
         found: dict[Policy, dict[tuple[int, int], list[Problem]]] = {each: {} for each in wave}
 
         async def visit(item: tuple[Policy, tuple[int, int]]) -> None:
@@ -200,13 +199,13 @@ class CombinationSearch:
                     raise
                 self._leave_out_thinking(f"Thinking was not tried. {error.message}")
 
-        await self.session.for_each(
-            [(each, visited) for each in wave for visited in self.visits[: wanted[each]]], visit
-        )
+        await self.session.for_each([(each, visited) for each in wave for visited in wanted[each]], visit)
         self.session.study.commit()
         for policy, own in found.items():
-            if len(own) == len(self.visits[: wanted[policy]]) and policy.thinking in (None, *self.levels):
-                self._keep(policy, len(own), [each for key in sorted(own) for each in own[key]])
+            if len(own) == len(wanted[policy]) and policy.thinking in (None, *self.levels):
+                before = self.tried[policy].answers if done[policy] else ()
+                new = (each for visited in wanted[policy] for each in own[visited])
+                self._keep(policy, done[policy] + len(own), [*before, *new])
 
     async def _answer(self, policy: Policy, lap: int, index: int) -> list[Problem]:
         design = design_name(_shared(policy)) + f" lap={lap}" * bool(lap)
@@ -225,10 +224,9 @@ class CombinationSearch:
     def _keep(self, policy: Policy, visits: int, answers: Sequence[Problem]) -> None:
         if not answers:
             raise CannotFinish("None of the first records has a target.", "too_little_data")
-        rule, loads = combination_rule(policy, answers), [each.load for each in answers]
+        rule = combination_rule(policy, answers)
         cost = step_bill(rule, 1, self.goal, self.sizes.base_tokens, cache=self.goal.cache).cost
-        records = len({each.episode for each in answers})
-        self.tried[policy] = Tried(rule, float(cost), visits, len(answers), records, (min(loads), max(loads)))
+        self.tried[policy] = Tried(rule, float(cost), visits, answers)
         plain = self.tried.get(structs.replace(policy, thinking=None))
         thinks_hardest = policy.thinking in self.levels[-1:] and policy == _shared(policy)
         if plain and thinks_hardest and rule.output_tokens <= 1.02 * plain.rule.output_tokens:
@@ -258,6 +256,8 @@ async def find_combination(session: Session, goal: Goal, levels: tuple[int | str
             f"The budget of {session.ceiling.budget} ran out before {_FIRST_ANSWERS} records had been asked "
             "once. A larger --budget carries on from here."
         )
+    most = max(search.tried.values(), key=lambda each: each.visits)
+    loads = [each.load for each in search.tried[ONE_RECORD].answers]
     probe = Probe(
         name=COMBINATIONS,
         setting=search.walk.setting,
@@ -265,13 +265,13 @@ async def find_combination(session: Session, goal: Goal, levels: tuple[int | str
         depth=goal.depth,
         objective=goal.objective,
         independent=True,
-        problems=max(each.records for each in search.tried.values()),
-        episodes=len({index for _, index in search.visits[: max(e.visits for e in search.tried.values())]}),
-        loads=search.tried[ONE_RECORD].loads,
+        problems=len({each.episode for each in most.answers}),
+        episodes=len({index for _, index in search.visits[: most.visits]}),
+        loads=(min(loads), max(loads)),
         base_tokens=search.sizes.base_tokens,
         step_tokens=search.sizes.step_tokens,
         rules=tuple(each.rule for each in search.tried.values()),
-        findings={"target": goal.target, "answers": [each.answers for each in search.tried.values()]},
+        findings={"target": goal.target, "answers": [len(each.answers) for each in search.tried.values()]},
         spent=session.study.spent(configuration.name, JOB),
         warnings=(*_warnings(search), *call_notices(session.study, configuration, JOB)),
     )

@@ -170,6 +170,15 @@ class Study:
         last_tries = self._db.execute(query, (self._job(config, job),))
         return sum(finish != "stop" or verdict_of(text) is None for finish, text in last_tries)
 
+    def served_by(self, config: str) -> dict[str, set[str]]:
+        """By job, the names under which the server answered steps."""
+        names: dict[str, set[str]] = {}
+        query = """SELECT DISTINCT jobs.name, served_by FROM jobs JOIN calls ON job = jobs.id
+            WHERE config = ? AND kind = 'step' AND served_by != ''"""
+        for job, name in self._db.execute(query, (config,)):
+            names.setdefault(job, set()).add(name)
+        return names
+
     def observations(
         self, config: str = DEFAULT_CONFIG, check: str = "answer", job: str = CALIBRATION
     ) -> Observations:

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from handofftax.app.report.blocks import GAP, Aside, Block, Headline, Paragraph, ResultTable, cautions
 from handofftax.app.report.numbers import amount, money, percent, spending
+from handofftax.app.report.words import records
 from handofftax.app.report.words.policy import describe
 
 if TYPE_CHECKING:
-    from handofftax.jobs.results import ArmComparison, DryRun, Measurement, RunResult, TrialResult
+    from handofftax.jobs.results import ArmComparison, DryRun, Measurement, RunResult, TrialArm, TrialResult
 
 _SIGNIFICANT = 0.05
 
@@ -27,13 +28,18 @@ def measurement_blocks(measurement: Measurement) -> Iterator[Block]:
 
 
 def trial_blocks(trial: TrialResult) -> Iterator[Block]:
-    measure = "step accuracy" if trial.counts_steps else "success"
+    measure = "records right" if trial.records else "step accuracy" if trial.counts_steps else "success"
     reused = any(warning.code == "reused_cases" for warning in trial.warnings)
+    episodes = f"{trial.arms[0].episodes} {'paired ' * bool(trial.comparisons)}episodes"
     method = (
-        f"{measure.capitalize()} at depth {trial.depth} under the check '{trial.check}', "
-        f"on {trial.arms[0].episodes} paired episodes{'' if reused else ' that calibration never saw'}. "
-        f"The forecast was stored before they ran. Spent: {spending(trial.spent)}."
+        f"{measure.capitalize()}{'' if trial.records else f' at depth {trial.depth}'} under the check "
+        f"'{trial.check}', on {f'{trial.records:,} records' if trial.records else episodes}"
+        f"{'' if reused else ' that the forecast never saw'}. It was stored before they ran. "
+        f"Spent: {spending(trial.spent)}."
     )
+    if gate := trial.gate:
+        sees = f"It catches a fall of {100 * gate.detectable:.0f} points four times in five."
+        yield Headline("The gate passed." if gate.passed else "The gate failed.", sees * gate.passed)
     yield from (Headline(_finding(trial, each, measure)) for each in trial.comparisons)
     yield from map(Paragraph, _surprises(trial))
     yield from (GAP, _arms_table(trial), GAP)
@@ -48,26 +54,38 @@ def _finding(trial: TrialResult, comparison: ArmComparison, measure: str) -> str
     outcome, evidence = "beat" if gain.value > 0 else "lost to", f"95%: {low:+.1f} to {high:+.1f}, "
     if p_value >= _SIGNIFICANT:
         outcome = "could not be told from"
-        # The test is exact and the interval is not, so where they disagree the test speaks alone.
+        # The first release stored intervals that could disagree with their tests.
         evidence = evidence if low <= 0 <= high else ""
     return (
-        f"{describe(trial.arms[comparison.arm].policy).capitalize()}: {outcome} the baseline "
-        f"({describe(trial.arms[0].policy)}), with {100 * gain.value:+.1f} points of {measure} "
+        f"{_name(trial, trial.arms[comparison.arm]).capitalize()}: {outcome} the baseline "
+        f"({_name(trial, trial.arms[0])}), with {100 * gain.value:+.1f} points of {measure} "
         f"({evidence}p = {p_value:.2g})."
     )
 
 
+def _name(trial: TrialResult, arm: TrialArm) -> str:
+    return (records.way if trial.records else describe)(arm.policy)
+
+
 def _surprises(trial: TrialResult) -> Iterator[str]:
+    for arm in trial.arms if trial.gate else trial.arms[1:]:
+        if (target := trial.target) is not None:
+            outcome = "meets" if (arm.observed.low or 0) >= target else "may meet"
+            outcome = "misses" if arm.misses(target) else outcome
+            yield (
+                f"{_name(trial, arm).capitalize()} {outcome} the target of {100 * target:g}%: "
+                f"{percent(arm.observed)}."
+            )
     for arm in trial.arms:
         if arm.refuted:
             yield (
-                f"The forecast failed for {describe(arm.policy)}: it said {percent(arm.forecast)}, and the "
+                f"The forecast failed for {_name(trial, arm)}: it said {percent(arm.forecast)}, and the "
                 f"runs gave {percent(arm.observed)}. Trust the runs."
             )
         if arm.met_window:
             yield (
                 f"{arm.met_window:,} of {arm.episodes:,} runs met the context window under "
-                f"{describe(arm.policy)}, and count as failed."
+                f"{_name(trial, arm)}, and count as failed."
             )
 
 
@@ -75,14 +93,14 @@ def _arms_table(trial: TrialResult) -> ResultTable:
     headers = ["Design", "Forecast", "Observed", "Miss"]
     rows = [
         [
-            describe(arm.policy),
+            _name(trial, arm),
             percent(arm.forecast),
             percent(arm.observed),
             f"{100 * (arm.observed.value - arm.forecast.value):+.1f}",
         ]
         for arm in trial.arms
     ]
-    if trial.counts_steps:
+    if trial.counts_steps and not trial.records:
         headers.append("All right")
         for row, arm in zip(rows, trial.arms, strict=True):
             row.append(f"{arm.observations.success.value:.0%}")

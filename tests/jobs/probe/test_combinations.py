@@ -1,0 +1,163 @@
+"""`advise` on records with a target, through HTTP, against a clerk of known truth."""
+
+import json
+
+import numpy as np
+import pytest
+
+import handofftax
+from handofftax import BadInput, CannotFinish
+from handofftax.app.cli import execute
+from handofftax.core.policy import Policy
+from handofftax.inference.estimate.probes import PLAIN, Outcome, Problem, combination_rule
+from tests.jobs.probe.invoices import LONG_RULES, PRICES, SHORT_RULES, Clerk, write_invoices
+from tests.models.server import ChatServer, error
+
+
+@pytest.fixture
+def file(tmp_path):
+    return write_invoices(tmp_path / "labelled.jsonl")
+
+
+def on(server, file, **options):
+    own = {"model": "openai/clerk", "base_url": server.url, "system": LONG_RULES, "prices": PRICES}
+    return own | {"study": file.parent / "study"} | options
+
+
+def advise(server, file, **options):
+    return handofftax.advise(file, **on(server, file, **{"target": 0.95, "budget": "5usd"} | options))
+
+
+def test_a_batch_with_votes_is_found_and_run_does_as_forecast(file):
+    with ChatServer(Clerk(chatty=True, hopeless=0.005)) as server:
+        advice = advise(server, file)
+        sent = len(server.calls)
+        assert (
+            advise(server, file).policy == advice.policy and len(server.calls) == sent == advice.spent.calls
+        )
+        others = write_invoices(file.parent / "all.jsonl", 1200, first=5000)
+        exported = json.loads(handofftax.export(advice.study).text)
+        ran = handofftax.run(others, policy=exported, **on(server, file, study=file.parent / "run"))
+    assert advice.policy.batch >= 15 and advice.policy.votes in (4, 5) and exported == advice.policy.to_dict()
+    forecast = advice.choice.step_accuracy
+    assert 0.95 < forecast.low < ran.step_accuracy < forecast.high
+    assert ran.spent.usd / 1200 == pytest.approx(advice.choice.usd / advice.goal.depth, rel=0.03)
+    assert advice.choice.saving.value > 0.5 and advice.unmeasured == ()
+    for words in (" ".join(str(advice).split()), advice.report.read_text().partition("</style>")[2]):
+        assert "a thousand" in words and "one record a call" in words.lower()
+        assert "chain" not in words.partition('<section id="on-settings"')[0].partition("<script")[0]
+    assert handofftax.plan(advice.study, target=0.99).warns("other_target")
+
+
+def test_an_easy_target_is_met_by_the_largest_batch_and_costs_little_to_find(file):
+    with ChatServer(Clerk(slips=0.01, per_neighbour=0)) as server:
+        advice = advise(server, file, target=0.9)
+    assert advice.policy == Policy(chunk=30, batch=30, note_tokens=0) and advice.spent.calls < 260
+
+
+def test_a_verifier_is_chosen_where_no_vote_helps(file):
+    class Stubborn(Clerk):
+        def __call__(self, call):
+            first_try = not any(message["role"] == "assistant" for message in call.messages)
+            return Clerk(slips=0, hopeless=0.3 * first_try, per_neighbour=0, checks=True)(call)
+
+    with ChatServer(Stubborn()) as server:
+        advice = advise(server, write_invoices(file, 100), system=SHORT_RULES)
+    assert advice.policy.verify and not advice.policy.votes and advice.target.reached
+
+
+def test_of_several_models_the_cheapest_way_wins_and_later_commands_follow_it(file):
+    with ChatServer(Clerk(hopeless=0, per_neighbour=0.0005)) as server:
+        advice = advise(server, file, model=["openai/clerk", "openai/expert"], target=0.93)
+    (other,) = advice.other_models
+    assert (advice.to_dict()["model"], other.to_dict()["model"]) == ("openai/expert", "openai/clerk")
+    assert other.choice.usd > 2 * advice.choice.usd and "openai/clerk" in str(advice)
+    assert handofftax.plan(advice.study).label == advice.label
+    assert handofftax.plan(advice.study, config="default").policy == other.policy
+
+
+def test_a_budget_holds_over_all_models_and_a_larger_one_carries_on(file):
+    models = ["openai/clerk", "openai/expert"]
+    with ChatServer(Clerk()) as server:
+        with pytest.raises(CannotFinish, match="ran out before 60 records"):
+            advise(server, file, model=models, budget="20k")
+        short = advise(server, file, model=models, budget="400k")
+        bought = [json.dumps(call.body) for call in server.calls]
+        assert sum(each.spent.tokens for each in (short, *short.other_models)) <= 400_000
+        assert any(each.warns("budget") for each in (short, *short.other_models))
+        advise(server, file, model=models, budget="600k")
+    assert len(bought) < len(server.calls) == len({json.dumps(call.body) for call in server.calls})
+
+
+def test_a_model_that_refuses_to_think_is_searched_without(file):
+    def plain(call):
+        refusal = error(400, "Unrecognized request argument supplied: reasoning_effort")
+        return refusal if "reasoning_effort" in call.body else Clerk(hopeless=0)(call)
+
+    with ChatServer(plain) as server:
+        advice = advise(server, file)
+    assert advice.warns("no_thinking") and advice.target.reached and advice.policy.thinking is None
+
+
+def test_a_target_above_the_floor_is_not_claimed(file):
+    with ChatServer(Clerk(hopeless=0.2, slips=0.02)) as server:
+        advice = advise(server, write_invoices(file, 60), system=SHORT_RULES)
+    assert not advice.target.reached and str(advice).startswith("Nothing tried gets 95%")
+
+
+def test_a_dry_run_sends_nothing(file):
+    with ChatServer(Clerk()) as server:
+        one, two = (
+            advise(server, file, dry_run=True, model=m) for m in ("openai/a", ["openai/a", "openai/b"])
+        )
+        with pytest.raises(BadInput, match="named twice"):
+            advise(server, file, model=["openai/a", "openai/a"])
+    assert two.calls == 2 * one.calls > 0 and not server.calls and not (file.parent / "study").exists()
+
+
+@pytest.mark.parametrize(("hard", "lost_calls"), [(0, 0), (0.05, 0), (0, 0.1)])
+def test_intervals_cover_where_records_or_whole_calls_fail_together(hard, lost_calls):
+    rng, truth, covered = np.random.default_rng(0), 1 - 0.95 * (1 - hard) * (1 - lost_calls), 0
+    for _ in range(200):
+        failed = (rng.random((3, 200)) < 0.05) | (rng.random(200) < hard)
+        failed |= np.repeat(rng.random((3, 20)) < lost_calls, 10, axis=1)
+        answers = [Problem(n % 200, 0, {PLAIN: Outcome(f, 0.1, 1, 1)}) for n, f in enumerate(failed.ravel())]
+        rate = combination_rule(Policy(batch=10), answers).failure
+        covered += rate.low <= truth <= rate.high
+    assert covered >= 180
+
+
+def test_a_trial_counts_records_and_speaks_of_the_target(file):
+    with ChatServer(Clerk()) as server:
+        handofftax.measure(file, probe="samples", samples=5, **on(server, file))
+        trial = handofftax.trial(file.parent / "study", target=0.95)
+    arm = trial.arms[1]
+    assert trial.records == 80 and arm.observed.high - arm.observed.low < 0.12
+    assert "the target of 95%" in " ".join(str(trial).split())
+    assert [each.code for each in handofftax.export(file.parent / "study").warnings] == ["no_target"]
+
+
+def test_a_gate_buys_new_calls_and_fails_on_a_worse_model_behind_the_old_name(file, capsys):
+    clerk, version = Clerk(slips=0.01, hopeless=0, per_neighbour=0), ["clerk-1"]
+    with ChatServer(lambda call: clerk(call) | {"model": version[0]}) as server:
+        study = advise(server, file, target=0.9).study
+        sent = len(server.calls)
+        assert [execute(["trial", str(study), "--gate"]) for _ in range(2)] == [0, 0]
+        assert len({json.dumps(call.body) for call in server.calls[sent:]}) == 2 * 3
+        clerk.hopeless, version[0] = 0.2, "clerk-2"
+        capsys.readouterr()
+        assert execute(["trial", str(study), "--gate", "--json"]) == 3
+    shown = json.loads(capsys.readouterr().out)
+    assert not shown["gate"]["passed"] and shown["arms"][0]["refuted"] and shown["target"] == 0.9
+    assert "model_changed" in [each["code"] for each in shown["warnings"]]
+    assert "The gate failed." in handofftax.report(study).html
+
+
+def test_several_studies_share_one_page(tmp_path):
+    studies = [tmp_path / name for name in ("flat", "knee", "steep")]
+    for study in studies:
+        handofftax.measure("ledger", model=f"sim/{study.name}", depth=12, budget="300k", study=study)
+    report = handofftax.report(*studies, figures=tmp_path / "figures")
+    assert report.path == studies[0] / "comparison.html" and report.html == handofftax.report(studies).html
+    assert {path.stem for path in report.figures} == {"curves", "choices"}
+    assert all(f"sim/{study.name}" in (tmp_path / "figures/curves.svg").read_text() for study in studies)
