@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -77,17 +78,28 @@ def test_a_what_if_names_its_regime_and_what_would_change_it():
 @pytest.mark.parametrize(
     ("source", "options", "opening"),
     [
-        (measured((0, 2e-6), (0.05, 0.03)), {}, "Undecided. The best bet so far"),
+        (measured((0, 2e-6), (0.05, 0.03)), {}, "The best bet so far"),
         (measured(g0=2), {}, "This model is too weak"),
         (replace(measured(), borrowed=True), {}, "No verdict"),
         (measured(), {"target": 0.6}, "The cheapest way to 60% success"),
         (measured(), {"target": 0.99}, "Nothing reaches 99% success"),
         (measured(notes=(0,)), {}, "Use a chain: start afresh every"),
-        (measured(notes=()), {}, "Undecided. The best bet so far: one agent"),
+        (measured(notes=()), {}, "The best bet so far: one agent"),
     ],
 )
 def test_the_first_words_are_the_answer(source, options, opening):
     assert words(source, depth=20, **options).startswith(opening)
+
+
+def test_an_answer_says_what_it_saves_and_may_lose_and_when_to_stop():
+    said = words(measured(), depth=20, prices="3,15")
+    assert re.search(r"saves \d+%: [\d.]+k tokens and \$[\d.]+ a job", said)
+    assert said.index("saves") < said.index("and at most") < said.index("nats")
+    tie = handofftax.plan(measured((0, 1e-8), (0.002, 0.004)), depth=20)
+    assert tie.safe_to_stop and "It is safe to stop measuring." in " ".join(str(tie).split())
+    assert "would settle it" not in " ".join(str(tie).split())
+    for doubtful in (measured((0, 2e-6), (0.05, 0.08)), measured(notes=())):
+        assert not handofftax.plan(doubtful, depth=20).safe_to_stop
 
 
 @pytest.mark.parametrize("objective", ["success", "step-accuracy", "cost-per-success"])

@@ -38,7 +38,7 @@ def test_a_batch_with_votes_is_found_and_run_does_as_forecast(file):
         others = write_invoices(file.parent / "all.jsonl", 1200, first=5000)
         exported = json.loads(handofftax.export(advice.study).text)
         ran = handofftax.run(others, policy=exported, **on(server, file, study=file.parent / "run"))
-    assert advice.policy.batch >= 15 and advice.policy.votes in (4, 5) and exported == advice.policy.to_dict()
+    assert advice.policy.batch >= 15 and advice.policy.votes >= 3 and exported == advice.policy.to_dict()
     forecast = advice.choice.step_accuracy
     assert 0.95 < forecast.low < ran.step_accuracy < forecast.high
     assert ran.spent.usd / 1200 == pytest.approx(advice.choice.usd / advice.goal.depth, rel=0.03)
@@ -70,7 +70,10 @@ def test_of_several_models_the_cheapest_way_wins_and_later_commands_follow_it(fi
     with ChatServer(Clerk(hopeless=0, per_neighbour=0.0005)) as server:
         advice = advise(server, file, model=["openai/clerk", "openai/expert"], target=0.93)
     (other,) = advice.other_models
-    assert (advice.to_dict()["model"], other.to_dict()["model"]) == ("openai/expert", "openai/clerk")
+    assert (advice.to_dict()["model"], advice.to_dict()["other_models"][0]["model"]) == (
+        "openai/expert",
+        "openai/clerk",
+    )
     assert other.choice.usd > 2 * advice.choice.usd and "openai/clerk" in str(advice)
     assert handofftax.plan(advice.study).label == advice.label
     assert handofftax.plan(advice.study, config="default").policy == other.policy

@@ -45,10 +45,14 @@ class Advice(Plan):
     def to_dict(self) -> dict[str, Any]:
         places = {"study": self.study, "report": self.report}
         shown = {**super().to_dict(), **{name: str(path) for name, path in places.items() if path}}
-        if self.configuration is not None:
-            shown["model"] = self.configuration.settings.model.name
-        others = [each.to_dict() for each in self.other_models]
-        return shown | ({"other_models": others} if others else {})
+        if self.other_models:
+            shown["model"] = self.model
+            shown["other_models"] = [each.to_dict() | {"model": each.model} for each in self.other_models]
+        return shown
+
+    @property
+    def model(self) -> str | None:
+        return self.configuration.settings.model.name if self.configuration else None
 
     def __repr__(self) -> str:
         return f"Advice(verdict={self.verdict!r}, policy={self.policy.to_dict()})"

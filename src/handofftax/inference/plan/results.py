@@ -21,7 +21,15 @@ from handofftax.inference.profile import Floats, Profile
 Verdict = Literal["chain", "single", "undecided"]
 _SAFE = (0.01, 0.04)
 """A regret that is not worth measuring away: expected, and at worst."""
-_DOUBTS = ("too_weak", "borrowed", "not_run_whole", "runs_disagree")
+_DOUBTS = (
+    "too_weak",
+    "borrowed",
+    "no_handoff",
+    "one_step",
+    "model_changed",
+    "not_run_whole",
+    "runs_disagree",
+)
 Basis = Literal["cost", "replay", "steps", "outcomes"]
 
 

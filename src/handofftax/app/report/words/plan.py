@@ -183,7 +183,12 @@ def _outcome(plan: Plan) -> Iterator[str]:
 
 
 def _regret(plan: Plan) -> Iterator[str]:
-    if plan.regret is None or plan.profile.draws == 1 or plan.target or plan.warns("too_weak"):
+    if (
+        plan.regret is None
+        or plan.profile.draws == 1
+        or plan.target
+        or any(map(plan.warns, ("too_weak", "no_handoff")))
+    ):
         return
     expected, most = (f"{100 * (each or 0):.1f}" for each in (plan.regret.value, plan.regret.high))
     yield f"Against the best design, whichever that is, it loses about {expected} points, and at most {most}."

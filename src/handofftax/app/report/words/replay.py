@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from handofftax.app.report.blocks import GAP, Aside, Block, Paragraph, ResultTable
 from handofftax.app.report.numbers import amount, counted, percent, points, spending
+from handofftax.app.report.words.policy import prompt_names
 from handofftax.core.estimates import Estimate
 from handofftax.core.handoff import NOTE_PROMPTS
 from handofftax.core.policy import Policy
@@ -16,18 +17,18 @@ from handofftax.core.policy import Policy
 if TYPE_CHECKING:
     from handofftax.inference.replayed import ReplayFindings
 
-_OUR_PROMPTS = {prompt: name for name, prompt in NOTE_PROMPTS.items()}
-_QUOTED = 32
+
+def _prompt_names(found: ReplayFindings) -> dict[str, str]:
+    return prompt_names(replace(each.policy, chunk=1) for each in found.handoffs)
 
 
-def way_name(way: Policy) -> str:
+def way_name(way: Policy, found: ReplayFindings) -> str:
     """How a handoff is made, whenever it comes."""
     name = {"mask": "masking", "reset": "no note"}.get(way.handoff)
     if name is None:
-        prompt = " ".join((way.note_prompt or "").split())
-        start = prompt if len(prompt) <= _QUOTED else f"{prompt[:_QUOTED]}..."
-        asked = _OUR_PROMPTS.get(way.note_prompt or "", f'"{start}"')
-        name = f"{way.note_tokens:,}-token {asked} note" + (f" by {way.note_model}" if way.note_model else "")
+        asked = _prompt_names(found).get(way.note_prompt or "")
+        name = f"{way.note_tokens:,}-token note" + f" by {way.note_model}" * bool(way.note_model)
+        name += f" ({asked})" * bool(asked)
     return f"{name}, {way.keep_recent} kept" if way.keep_recent else name
 
 
@@ -42,7 +43,7 @@ def blocks(found: ReplayFindings, chosen: Policy | None = None) -> Iterator[Bloc
         yield Paragraph(f"What one handoff changes, of the {counted(found.lookahead, 'action')} after it:")
         rows = [
             [
-                way_name(each.policy) + " (dropped early)" * each.dropped,
+                way_name(each.policy, found) + " (dropped early)" * each.dropped,
                 actions(each.changed),
                 actions(each.behind) if each.behind else "",
                 f"{each.reread.value:z.2f}",
@@ -53,6 +54,9 @@ def blocks(found: ReplayFindings, chosen: Policy | None = None) -> Iterator[Bloc
         ways = [each.policy for each in found.handoffs]
         headers = ["Way", "Changed", "Over the first", "Refetch", "Shed"]
         yield from (ResultTable(headers, rows, ways.index(chosen) if chosen in ways else None), GAP)
+    for prompt, name in _prompt_names(found).items():
+        if prompt not in NOTE_PROMPTS.values():
+            yield Aside(f"{name.capitalize()}: {prompt}")
     for load in found.loads:
         yield Paragraph(
             f"Padded from {amount(load.unpadded_load)} tokens to {amount(load.load)}, the share of actions "

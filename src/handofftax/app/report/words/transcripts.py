@@ -95,7 +95,7 @@ def reasons(advice: TranscriptAdvice) -> Iterator[str]:
         row = next(
             (row for row in advice.thresholds if row.compact_at_tokens == policy.compact_at_tokens), None
         )
-        way = f"a {replay.way_name(policy)}" if policy.note_prompt else "its own summaries"
+        way = f"a {replay.way_name(policy, advice.replay)}" if policy.note_prompt else "its own summaries"
         if row and row.changed:
             yield f"With {way}, that changes {replay.actions(row.changed)} actions in a run."
     yield tax(advice.restart)
