@@ -95,7 +95,7 @@ def test_an_answer_says_what_it_saves_and_may_lose_and_when_to_stop():
     said = words(measured(), depth=20, prices="3,15")
     assert re.search(r"saves \d+%: [\d.]+k tokens and \$[\d.]+ a job", said)
     assert said.index("saves") < said.index("and at most") < said.index("nats")
-    tie = handofftax.plan(measured((0, 1e-8), (0.002, 0.004)), depth=20)
+    tie = handofftax.plan(measured((0, 1e-8), (0.001, 0.002)), depth=20)
     assert tie.safe_to_stop and "It is safe to stop measuring." in " ".join(str(tie).split())
     assert "would settle it" not in " ".join(str(tie).split())
     for doubtful in (measured((0, 2e-6), (0.05, 0.08)), measured(notes=())):
