@@ -29,6 +29,7 @@ from handofftax.jobs.memo import Memo
 from handofftax.jobs.runner import Executor, Run, in_sequence
 from handofftax.jobs.study import OVERBILLING, Study
 from handofftax.jobs.study.grades import GradeLog
+from handofftax.models.address import split_name
 from handofftax.tasks.agent.conversation import CallSettings
 from handofftax.tasks.base import Task
 
@@ -62,15 +63,23 @@ class Setup:
         settings = self.configuration.settings.model
         return not self.configuration.simulated and models.is_remote(settings, self.connection)
 
+    def known_models(self, other_models: Iterable[str | None] = ()) -> list[str]:
+        """Every model of a job. Refuses a name that cannot work; a dry run needs no more, and no key."""
+        own = self.configuration.settings.model.name
+        judge = self.task.grader.judge if self.task.grader else None
+        names = [own, *filter(None, (*other_models, judge))]
+        for name in names:
+            if name.startswith("sim/") != self.configuration.simulated:
+                raise BadInput(f"{name} and {own} cannot share a study: only one is simulated.")
+            if name.startswith("sim/"):
+                _simulator(self.configuration, name)
+            split_name(name)
+        return names
+
     def require_ready(self, budget: Budget, other_models: Iterable[str | None] = ()) -> None:
         """Refuse what is sure to fail, before anything is written or sent."""
         settings = self.configuration.settings.model
-        judge = self.task.grader.judge if self.task.grader else None
-        for name in (settings.name, *filter(None, (*other_models, judge))):
-            if name.startswith("sim/") != self.configuration.simulated:
-                raise BadInput(f"{name} and {settings.name} cannot share a study: only one is simulated.")
-            if name.startswith("sim/"):
-                _simulator(self.configuration, name)
+        for name in self.known_models(other_models):
             own = (settings, self.connection)
             reached = own if name == settings.name else models.other_model(*own, name)
             models.check(*reached)

@@ -89,6 +89,16 @@ def test_a_role_is_read_in_any_case_and_an_unknown_one_is_counted(tmp_path):
     assert said(next(read_recordings([path]))) == THE_JOB
 
 
+def test_opencodes_and_codexs_unknown_roles_are_counted_too(tmp_path):
+    export = sessions.opencode()
+    export["messages"][1]["info"]["role"] = "Assistant"
+    export["messages"][-1]["info"]["role"] = "asistant"
+    data = dataset(write(tmp_path, "export.json", export))
+    assert (by_run(data.runs), data.left_out) == ([[1000, 1500, 1200]], {"messages with an unknown role": 1})
+    data = dataset(write(tmp_path, "codex.jsonl", [*sessions.codex(), codex_says("usr", "Go on.")]))
+    assert data.left_out == {"messages with an unknown role": 1}
+
+
 def test_swe_agents_history_and_its_configuration_as_text(tmp_path):
     asked, called, result, done = sessions.chat(counted=False)
     result = {"role": "tool", "content": result["content"], "tool_call_ids": ["t1"]}

@@ -74,6 +74,7 @@ def measure_with(options: MeasureOptions) -> Measurement | DryRun:
     if budget == Budget() and not protocol:
         budget = default_budget(setup, dry_run=options.dry_run)
     if options.dry_run:
+        setup.known_models([aim.template.note_model])
         return dry_run(setup, aim, schedule, budget, spent_so_far(folder, setup, CALIBRATION))
 
     setup.require_ready(budget, [aim.template.note_model])

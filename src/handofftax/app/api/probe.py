@@ -72,6 +72,7 @@ def measure_probe(name: ProbeName, options: MeasureOptions) -> Measurement | Dry
     )
     budget = default_budget(setup, options, (*setting.policy.other_models, *models))
     if options.dry_run:
+        setup.known_models([*setting.policy.other_models, *design.ensemble])
         return probing.dry_run(setup, design, budget, spent_so_far(folder, setup, design.job))
 
     setup.require_ready(budget, [*setting.policy.other_models, *design.ensemble])

@@ -60,6 +60,8 @@ def advise_on_records(first: Setup, options: AdviseOptions) -> Advice | DryRun:
     setups = [first, *(_on_model(first, name, options) for name in models[1:])]
     budget = default_budget(first, MeasureOptions.of(options), models)
     if options.dry_run:
+        for setup in setups:
+            setup.known_models()
         spent = [spent_so_far(folder, each, combinations.JOB) for each in setups]
         first_outlay, *others = (
             combinations.dry_run(each, _share(budget, spent, place), spent[place])

@@ -59,6 +59,7 @@ def replay_into(folder: Path, paths: Sequence[str], options: MeasureOptions) -> 
     window = model.window or prices.listed_window(model.name, *setup.configuration.base_urls[:1])
     design = _design(scripts, options, window)
     if options.dry_run:
+        setup.known_models(options.note_model)
         outlay = run_sync(replay_outlay(design, setup.configuration.prices))
         said = [outlay.remark, *(each.message for each in _caveats(scripts, setup))]
         return replace(outlay, remark=" ".join([*said, _notice(setup, options, folder, "would")]))

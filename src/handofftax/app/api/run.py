@@ -46,6 +46,7 @@ def run_with(options: RunOptions) -> RunResult | DryRun:
     assignments = work.assignments_of(setup.task, chosen, options.depth, options.episodes)
     job, folder = work.job_name(chosen, assignments[0].depth), study_folder(setup, options)
     if options.dry_run:
+        setup.known_models(chosen.other_models)
         return _dry_run(setup, assignments, job, folder)
 
     budget = options.budget or Budget()

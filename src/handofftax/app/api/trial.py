@@ -84,11 +84,13 @@ def trial_with(options: TrialOptions) -> TrialResult | PredictionResult | DryRun
             named=bool(others),
             gate=bool(options.gate),
         )
+        others_named = [model for policy in arms for model in policy.other_models]
         if options.dry_run:
+            setup.known_models(others_named)
             return trials.dry_run(setup, frozen, episodes, source.profile)
 
         budget = options.budget or Budget()
-        setup.require_ready(budget, [model for policy in arms for model in policy.other_models])
+        setup.require_ready(budget, others_named)
         job = trials.store(opened, setup, frozen)
         session, result = run_job(
             opened, setup, job, budget, options.progress, lambda own: trials.run_trial(own, frozen, episodes)

@@ -127,6 +127,8 @@ class _Session(Thread):
         elif role := ROLES.get(string(item.role)):
             self._may_be_summary &= role != "user"
             self.say(role, item.content)
+        elif item.role:
+            self.pass_over()
 
     def read_turn(self, *, ended: bool) -> None:
         self._may_be_summary = False

@@ -31,8 +31,7 @@ def read_chat(values: Iterable[Json], into: Reading) -> None:
         thread.offer(decode_tools(run.get("tools")))
         thread.say("system", run.get("system"))
         _take_all(thread, messages := _messages(run))
-        if unknown := sum("role" in each and each["role"] not in ROLES for each in messages):
-            into.left_out["messages with an unknown role"] += unknown
+        thread.pass_over(sum("role" in each and each["role"] not in ROLES for each in messages))
         add_outcome(thread, run, number, into)
 
 

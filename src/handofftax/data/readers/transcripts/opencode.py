@@ -9,6 +9,7 @@ from handofftax.core.errors import BadInput
 from handofftax.core.usage import Usage
 from handofftax.core.wire.content import Json, objects, string
 from handofftax.core.wire.usage import as_count
+from handofftax.data.files import field_name
 from handofftax.data.files.streams import json_object
 from handofftax.data.readers.fields import as_object, as_text, as_time, at
 from handofftax.data.readers.records import Compaction, Reading
@@ -80,10 +81,11 @@ def _read_session(session: Json, messages: Iterable[Json], into: Reading) -> Non
         info, parts = as_object(message.get("info")), objects(message.get("parts"))
         thread.place = places[as_text(info.get("id"))] = place
         said = [part.get("text") for part in parts if part.get("type") == "text" and not part.get("ignored")]
-        if info.get("role") == "user":
+        role = field_name(as_text(info.get("role"))).rstrip(".")
+        if role == "user":
             request = next((part for part in parts if part.get("type") == "compaction"), {})
             thread.say("user", said)
-        elif info.get("role") == "assistant":
+        elif role == "assistant":
             _read_reply(thread, info, parts)
             if info.get("summary") is True:
                 thread.summarised()
@@ -92,6 +94,8 @@ def _read_session(session: Json, messages: Iterable[Json], into: Reading) -> Non
                     tail = places.get(as_text(request.get("tail_start_id")) or "-", place)
                     how = Compaction(manual=request.get("auto") is False, note_tokens=note)
                     thread.compact(how, said, range(tail, place).__contains__)
+        elif "role" in info:  # A damaged row has none, and is counted as that.
+            thread.pass_over()
     thread.finish()
 
 

@@ -130,6 +130,10 @@ class Thread:
         size = estimate_tokens(shown_in(output))
         self._results += (Result(size, *fetched("", {"command": command}, self.folder)),)
 
+    def pass_over(self, messages: int = 1) -> None:
+        if messages:
+            self._into.left_out["messages with an unknown role"] += messages
+
     def take(self, message: Json) -> None:
         """A message of Chat Completions or of Anthropic. An assistant's adds to the open turn."""
         role, content = ROLES.get(string(message.get("role"))), message.get("content")
