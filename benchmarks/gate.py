@@ -25,10 +25,13 @@ def gates(study):
 
 
 def records(folder, seed, count):
-    file, clerk = write_invoices(folder / "labelled.jsonl", count, first=10_000 * seed), Clerk(slips=0.04)
+    file, clerk = (
+        write_invoices(folder / "labelled.jsonl", count, first=10_000 * seed),
+        Clerk(0.01, per_neighbour=0),
+    )
     with ChatServer(clerk) as server:
         on = {"model": "openai/clerk", "base_url": server.url, "system": SHORT_RULES, "prices": PRICES}
-        advice = handofftax.advise(file, target=0.85, budget="5usd", seed=seed, study=folder / "study", **on)
+        advice = handofftax.advise(file, target=0.93, budget="5usd", seed=seed, study=folder / "study", **on)
         unchanged, clerk.slips = gates(advice.study), clerk.slips + 0.1
         return unchanged, gates(advice.study)
 

@@ -16,7 +16,7 @@ from handofftax.jobs.study import DEFAULT_CONFIG, Study
 from handofftax.tasks.loading import TaskRecipe
 
 _KIND = "configuration"
-_PREFERRED = "advice", "configuration"
+_RANKING = "advice", "configurations"
 RECORDED_RUNS = "your recorded runs"
 """The name of a replay's task."""
 
@@ -84,7 +84,7 @@ def has_measured_task(study: Study) -> bool:
 def load_configuration(study: Study, name: str | None = None) -> Configuration:
     """The one of that name; with no name, the only one, the one that `advise` chose, or the default."""
     stored = stored_configurations(study)
-    name = name or study.get(*_PREFERRED)
+    name = name or next(iter(ranking(study)), None)
     if name is None and len(stored) == 1:
         return next(iter(stored.values()))
     if (found := stored.get(name or DEFAULT_CONFIG)) is not None:
@@ -94,8 +94,13 @@ def load_configuration(study: Study, name: str | None = None) -> Configuration:
     raise BadInput(f"Choose one of the study's configurations with --config: {', '.join(stored)}.")
 
 
-def prefer(study: Study, name: str) -> None:
-    study.put(*_PREFERRED, name)
+def keep_ranking(study: Study, names: list[str]) -> None:
+    study.put(*_RANKING, names)
+
+
+def ranking(study: Study) -> list[str]:
+    """The configurations that `advise` last compared, the one that it chose first."""
+    return list(study.get(*_RANKING) or ())
 
 
 def register(study: Study, wanted: Configuration) -> Configuration:

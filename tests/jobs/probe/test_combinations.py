@@ -75,7 +75,8 @@ def test_of_several_models_the_cheapest_way_wins_and_later_commands_follow_it(fi
         "openai/clerk",
     )
     assert other.choice.usd > 2 * advice.choice.usd and "openai/clerk" in str(advice)
-    assert handofftax.plan(advice.study).label == advice.label
+    assert str(handofftax.plan(advice.study)) == str(advice)
+    assert "openai/clerk" in handofftax.report(advice.study).html
     assert handofftax.plan(advice.study, config="default").policy == other.policy
 
 

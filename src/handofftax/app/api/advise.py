@@ -36,7 +36,7 @@ def advise_with(options: AdviseOptions) -> Advice | TranscriptAdvice | DryRun:
         found = advise_on_transcripts(paths, measuring)
         return found if isinstance(found, DryRun) else _with_report(found)
     choice = PlanOptions.of(options, ChoiceOptions.declared)
-    goal_for(Goal(depth=options.depth or 1), choice)  # A bad goal is refused before anything is spent.
+    goal = goal_for(Goal(depth=options.depth or 1), choice)  # A bad one is refused before anything is spent.
     if setup := records_setup(options):
         advice = advise_on_records(setup, options)
         if isinstance(advice, DryRun):
@@ -48,7 +48,7 @@ def advise_with(options: AdviseOptions) -> Advice | TranscriptAdvice | DryRun:
     if isinstance(measured, DryRun):
         return measured
     with Study.open(measured.study, write=True) as study:
-        keep_goal(study, measured.config, choice)
+        keep_goal(study, measured.config, goal)
         source = read_source(study, config=measured.config)
         # The study may hold other note lengths from before, and the budget may not have reached them all.
         asked = options.note_tokens or ()

@@ -27,6 +27,7 @@ from handofftax.inference.profile import Profile
 if TYPE_CHECKING:
     from handofftax.app.api.options import PlanSource
     from handofftax.jobs.fit.results import TranscriptAdvice
+    from handofftax.jobs.study import Study
 
 
 DEFAULT_DEPTH = 50
@@ -154,7 +155,16 @@ def _plan_study(folder: Path, options: PlanOptions) -> Advice | TranscriptAdvice
         if by_the_bill := stored_advice(study, options):
             return by_the_bill
         source = read_source(study, config=options.config, check=options.check, method=options.method)
-    return replace(plan_for(source, options), study=folder)
+        return with_other_models(study, replace(plan_for(source, options), study=folder), options)
+
+
+def with_other_models(study: Study, advice: Advice, options: PlanOptions) -> Advice:
+    """Those that `advise` set against it, unless one configuration is asked for."""
+    from handofftax.app.api.sources import read_source
+    from handofftax.jobs.configuration import ranking
+
+    others = (read_source(study, config=name) for name in ranking(study)[1:] if not options.config)
+    return replace(advice, other_models=tuple(plan_for(each, options) for each in others))
 
 
 def _plan_saved(saved: profile_file.SavedProfile, name: str, options: PlanOptions) -> Advice:

@@ -4,12 +4,13 @@ import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from msgspec import structs
 
 from handofftax.app.api.loop import run_job
 from handofftax.app.api.options import AdviseOptions, ChoiceOptions, MeasureOptions, PlanOptions
-from handofftax.app.api.plan import goal_for, plan_for
+from handofftax.app.api.plan import goal_for, plan_for, with_other_models
 from handofftax.app.api.plan_results import Advice
 from handofftax.app.api.probe import default_budget, thinking_levels
 from handofftax.app.api.setup import begun, model_names, setup_to_measure, spent_so_far, study_folder
@@ -20,7 +21,7 @@ from handofftax.core.errors import BadInput
 from handofftax.inference.plan import Goal
 from handofftax.inference.plan.comparison import rank
 from handofftax.jobs.budget import Budget
-from handofftax.jobs.configuration import prefer
+from handofftax.jobs.configuration import keep_ranking
 from handofftax.jobs.probe import combinations
 from handofftax.jobs.results import DryRun
 from handofftax.jobs.session import Setup
@@ -73,21 +74,19 @@ def advise_on_records(first: Setup, options: AdviseOptions) -> Advice | DryRun:
 
     choice = PlanOptions.of(options, ChoiceOptions.declared)
     with Study.open(folder, write=True) as study:
-        plans = []
         for place, setup in enumerate(setups):
             own = setup.configuration
             job = Goal(depth=setup.task.depth, objective="step-accuracy", prices=own.prices, independent=True)
-            search = partial(
-                combinations.find_combination, goal=goal_for(job, choice), levels=thinking_levels(None, setup)
-            )
+            goal, levels = goal_for(job, choice), thinking_levels(None, setup)
+            search = partial(combinations.find_combination, goal=goal, levels=levels)
             spent = [study.spent(each.configuration.name, combinations.JOB) for each in setups]
             run_job(study, setup, combinations.JOB, _share(budget, spent, place), options.progress, search)
-            keep_goal(study, own.name, choice)
-            plans.append(replace(plan_for(read_source(study, config=own.name), choice), study=study.folder))
-        best = plans[plans.index(rank(plans).best) if plans[1:] else 0]  # type: ignore[arg-type]
-        if plans[1:] and best.configuration:
-            prefer(study, best.configuration.name)
-    return replace(best, other_models=tuple(each for each in plans if each is not best))
+            keep_goal(study, own.name, goal)
+        names = [each.configuration.name for each in setups]
+        plans = [plan_for(read_source(study, config=name), choice) for name in names]
+        best = plans.index(cast(Advice, rank(plans).best)) if plans[1:] else 0
+        keep_ranking(study, [names.pop(best), *names])
+        return with_other_models(study, replace(plans[best], study=study.folder), choice)
 
 
 def _on_model(first: Setup, name: str, options: AdviseOptions) -> Setup:

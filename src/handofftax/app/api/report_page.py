@@ -10,7 +10,7 @@ from textwrap import shorten
 import msgspec
 
 from handofftax.app.api.options import PlanOptions
-from handofftax.app.api.plan import plan_for
+from handofftax.app.api.plan import plan_for, with_other_models
 from handofftax.app.api.plan_results import Source
 from handofftax.app.api.sources import advice_of, read_source
 from handofftax.app.api.transcripts import stored_advice
@@ -39,6 +39,7 @@ from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.inference.plan import Plan
 from handofftax.inference.plan.comparison import PlanRanking
 from handofftax.inference.plan.joint import PROBES_ONLY, on_records
+from handofftax.inference.probes import COMBINATIONS
 from handofftax.jobs import tune as tuning
 from handofftax.jobs.configuration import Configuration, stored_configurations
 from handofftax.jobs.fit import saved
@@ -74,7 +75,8 @@ def page_of_study(study: Study, options: PlanOptions, examples: int) -> Page:
             sentences=[_shortened(study, error.message)],
         )
         return Page(subject="your data", answer=words, sections=sections)
-    return page_of_plan(study, source, plan_for(source, options), options, examples)
+    plan = with_other_models(study, plan_for(source, options), options)
+    return page_of_plan(study, source, plan, options, examples)
 
 
 def page_of_plan(study: Study, source: Source, plan: Plan, options: PlanOptions, examples: int) -> Page:
@@ -110,7 +112,8 @@ def _sections(study: Study, source: Source, plan: Plan, examples: int) -> Iterat
     yield curve_section(plan, graded or Graded())
     if plan.profile.method != PROBES_ONLY:
         yield from (depth_section(plan), chunk_section(plan), tax_section(plan))
-    yield from (votes_section(plan.profile.probes), regime_section(plan))
+    yield votes_section([probe for probe in plan.profile.probes if probe.name != COMBINATIONS])
+    yield regime_section(plan)
     if configuration is not None:
         yield from trial_sections(stored_trials(study, configuration.name))
         tested = study.all(f"{configuration.name}/prediction").values()

@@ -6,7 +6,6 @@ from operator import add
 from typing import cast
 
 from handofftax.app.api.options import PlanOptions
-from handofftax.app.api.plan import goal_for
 from handofftax.app.api.plan_results import Advice, Source
 from handofftax.core import prices
 from handofftax.core.calls import Spent
@@ -68,9 +67,8 @@ def measured_in(study: Study) -> tuple[Profile, Goal] | None:
     return (source.profile, source.goal) if source else None
 
 
-def keep_goal(study: Study, config: str, choice: PlanOptions) -> None:
+def keep_goal(study: Study, config: str, goal: Goal) -> None:
     """What `advise` was asked to choose by. Later commands do too, unless they are told otherwise."""
-    goal = goal_for(Goal(depth=1), choice)
     study.put(f"{config}/advice", "goal", {name: getattr(goal, name) for name in _KEPT})
 
 

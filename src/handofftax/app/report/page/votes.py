@@ -7,7 +7,7 @@ from handofftax.app.report.numbers import amount, rate_words
 from handofftax.app.report.page.parts import Section, extent
 from handofftax.app.report.words import probe as probe_words
 from handofftax.app.report.words.policy import rule_name
-from handofftax.inference.probes import COMBINATIONS, Probe, Rule
+from handofftax.inference.probes import Probe, Rule
 
 _AS_GOOD = 1.1
 
@@ -31,7 +31,6 @@ def votes_section(probes: Sequence[Probe]) -> Section | None:
         lines=[
             Line("", tone(n), [(_tokens(rule), rule.failure.value) for rule in rules])
             for n, rules in enumerate(ordered.values())
-            if len({rule.policy.batch for rule in rules}) == 1 or rules[0].family == "batch"
         ],
         dots=[
             *(Dots(name, tone(n), [*map(_dot, rules)]) for n, (name, rules) in enumerate(ordered.items())),
@@ -51,9 +50,7 @@ def votes_section(probes: Sequence[Probe]) -> Section | None:
             *["Each probe has its own plain call, on its own steps."] * (len(probes) > 1),
         ],
         charts=[chart],
-        blocks=[
-            block for probe in probes if probe.name != COMBINATIONS for block in probe_words.blocks(probe)
-        ],
+        blocks=[block for probe in probes for block in probe_words.blocks(probe)],
     )
 
 
