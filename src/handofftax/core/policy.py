@@ -110,7 +110,8 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
         if (level := self.thinking) is not None:
             fits = bool(level) if isinstance(level, str) else type(level) is int and level >= 0
             require(fits, "thinking", "a number of tokens or an effort", level)
-        require(self.options is None or _is_json(self.options), "options", "a JSON object", self.options)
+        wanted = "a JSON object, with text for keys and only finite numbers"
+        require(self.options is None or _is_json(self.options), "options", wanted, self.options)
 
     @property
     def other_models(self) -> tuple[str, ...]:
