@@ -92,6 +92,7 @@ def passes(grader, reply, target, **step):
         ("1990-05-11 00:00:00", ["11 May 1990", "May 11th, 1990", "1990-05-11", "11.05.1990"]),
         (True, ["Yes", "Yes, it is so.", "ANSWER: TRUE"]),
         ("(B)", ["B", "ANSWER: (B) the second", "So the answer is (b).", "**B.** Two", "Option B"]),
+        ("Y", ["Yes.", "y"]),
         ("] )", ["ANSWER: ] )", "])"]),
         (
             {"n": 3, "who": "Ann"},
@@ -221,3 +222,10 @@ def test_no_reply_can_break_a_grader(text):
             step = Step("?", target, grader=grader)
             assert all(isinstance(passed, bool) for passed in grade(step, text).values())
             hash((ballot_of(step, text), answer_of(step, text)))
+
+
+def test_several_right_options_may_come_in_any_order():
+    assert [reply for reply in ("C and A", "AC", "A") if passes(LENIENT, reply, "AC", options=SIZES)] == [
+        "C and A",
+        "AC",
+    ]

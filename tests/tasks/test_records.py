@@ -255,11 +255,15 @@ def test_chat_messages_with_a_target(load, column):
     ("cells", "values"),
     [
         (["0,5", "1,125", "1.500", "2"], ["0.5", "1.125", "1500", "2"]),
+        (["(3.25)", "4-", "7"], ["-3.25", "-4", "7"]),
+        (["(1)", "(2)"], ["(1)", "(2)"]),
+        (["03/04/2025", "15/03/2025", "2025/03/04"], ["3 April 2025", "2025-03-15", "March 4, 2025"]),
+        (["03/04/2025", "3/15/2025"], ["4 March 2025", "2025-03-15"]),
         (["0.5", "1,125", "1.500", "2"], ["0.5", "1125", "1.5", "2"]),
         (["1.234,50 €", "12,5 %", "1 000", "-3,25"], ["1234.5", "12.5", "1000", "-3.25"]),
     ],
 )
-def test_numbers_are_read_in_the_files_own_locale(load, cells, values):
+def test_numbers_and_dates_are_read_in_the_files_own_locale(load, cells, values):
     steps = steps_of(load("input;target\n" + "".join(f"?;{cell}\n" for cell in cells)))
     assert [right(step, *values) for step in steps] == [[value] for value in values]
 
@@ -269,6 +273,25 @@ def test_a_number_that_could_be_read_either_way_is_refused(load):
     with pytest.raises(BadInput, match=r"line 3: the target 1,250 could.*decimal_mark=comma"):
         load(text)
     assert right(steps_of(load(text, options={"decimal_mark": "comma"}))[1], "1250", "1.25") == ["1.25"]
+
+
+@pytest.mark.parametrize(
+    ("last", "warning"),
+    [
+        ("?,#DIV/0!", "1 of 4 records have no target"),
+        ("?,about 5", "line 5: the target is 'about 5'"),
+        ("?,03/04/2025", "line 5: 03/04/2025 could be either of two days"),
+        ("Total,3", "The last row, Total, is asked"),
+    ],
+)
+def test_a_cell_in_doubt_is_named(load, last, warning):
+    assert warning in warned(load(f"input,target\n?,1\n?,2\n?,0\n{last}\n"))
+
+
+def test_a_column_that_is_only_named_like_options_is_left_out(load):
+    for cell in ("gift wrap", ["gift wrap", "express"]):
+        task = load([{"input": "How much?", "options": cell, "target": "12"}])
+        assert (steps_of(task)[0].input, "columns: options." in warned(task)) == ("How much?", True)
 
 
 def test_a_prompt_builds_the_input_and_leaves_json_alone(load):

@@ -27,11 +27,13 @@ SETTINGS: dict[str, tuple[str, ...]] = {
     "lists": ("any", "whole"),
     "options": ("label", "text", "from-0", "from-1", "none"),
     "decimal_mark": ("comma", "point"),
+    "dates": ("day-first", "month-first"),
 }
 """What `--set` may say of a file, each with the values that it takes, if they are few."""
 
 _OWN = ("id", "system", "state", "branch", "call", "result", "column_1", "")
 _ASK_FOR_A_LETTER = "End with 'ANSWER: <letter>'."
+_TOTALS = ("total", "totals", "grand_total", "sum", "summe", "gesamt")
 _MOST_NAMED = 12
 
 
@@ -100,13 +102,7 @@ class RecordReader:
             raise BadInput(f'"{layout.input}" must be text. --prompt can build it from its parts.')
         passages = [as_text(row[name], ascii=False) for name in layout.passages if not is_blank(row[name])]
         question = "\n\n".join([*(each for each in passages if each not in str(text)), str(text)])
-        listed = choices.choices_in(row, layout.options)
-        if listed is None and len(layout.options) == 1 and row[layout.options[0]] not in (None, "", [], "[]"):
-            raise BadInput(
-                f'"{layout.options[0]}" is not a list of 2 to 26 options with one that is right. '
-                "If it holds no options, give --set options=none."
-            )
-        return Parts(layout, system, question, listed)
+        return Parts(layout, system, question, choices.choices_in(row, layout.options))
 
     def step(self, row: Row, *, after_call: bool = False) -> Step:
         layout, system, question, listed = self.parts(row, after_call=after_call)
@@ -115,8 +111,13 @@ class RecordReader:
         if self.grader is None:
             target = None if isinstance(cell, str) and not cell.strip() else cell
         elif listed is None:
-            target, options = self.reading.target(cell), choices.options_in_text(question)
-            options = options if target is None or _is_letter(target) else ()
+            if len(layout.options) == 1 and row[layout.options[0]] not in (None, "", [], "[]"):
+                raise BadInput(
+                    f'"{layout.options[0]}" is not a list of 2 to 26 options with one that is right. '
+                    "If it holds no options, give --set options=none."
+                )
+            target = self.reading.target(cell)
+            options = choices.options_in_text(question) if _is_letter(target) else ()
         else:
             way, options = self.reading.option_way or "", listed.texts
             target = listed.right or (None if is_blank(cell) else listed.named_by(cell).get(way))
@@ -155,22 +156,15 @@ class RecordReader:
                 self._unused([_layout(tuple(header), False, None, ())], header) if flat else [],
             )
         stated, count = dict(self.stated), 0
-        survey, layouts, system = Survey(stated), dict[Layout, None](), ""
-        for count, (where, row) in enumerate(records(), 1):  # noqa: B007
+        survey, layouts, system, question = Survey(stated), dict[Layout, None](), "", ""
+        for where, row in records():
             with at(where):
                 layout, system, question, listed = self.parts(row, after_call=not flat)
-            layouts[layout] = None
+            layouts[layout], count = None, count + 1
             survey.see(row.get(layout.target), question, listed, where)
         layout = next((each for each in layouts if each.target in header), next(iter(layouts)))
-        if layout.options and choices.may_be_data(layout.options) and "options" not in stated:
-            by_letter = survey.counts["targets"] and "label" in survey.ways
-            if not by_letter and (len(layout.options) < 3 or not survey.ways):
-                without = replace(self, stated=(*self.stated, ("options", "none")))
-                return without.surveyed(records, header, separator, flat=flat)
-        if layout.target == "solution" and "target" not in stated and 2 * survey.counts["worked"] <= count:
-            return replace(self, stated=(*self.stated, ("target", ""))).surveyed(
-                records, header, separator, flat=flat
-            )
+        if wrong := self._misjudged(layout, survey, count):
+            return replace(self, stated=(*self.stated, wrong)).surveyed(records, header, separator, flat=flat)
         exact, instructions = self.grader.name == "exact", self.system or system
         reading = survey.reading(layout.target, separator, exact=exact, instructions=instructions)
         fields = [name.strip().casefold() for name in stated.get("fields", "").split(",") if name.strip()]
@@ -188,11 +182,25 @@ class RecordReader:
             sentences.append(f"A vote is on {', '.join(voted_on)}.")
         compares, records_graded = grader.name in COMPARISONS, count if flat else 0
         warnings = survey.warnings(reading, header.get(layout.target, ""), records_graded, compares=compares)
+        if flat and field_name(question) in _TOTALS:
+            warnings.append(Caveat("column_assumed", f"The last row, {question}, is asked like any other."))
         return (
             replace(self, grader=grader, reading=reading),
             sentences,
             [*self._unused(layouts, header), *warnings],
         )
+
+    def _misjudged(self, layout: Layout, survey: Survey, records: int) -> tuple[str, str] | None:
+        """A column that was taken by its name, and whose cells say otherwise; as what `--set` would say."""
+        counts, stated = survey.counts, dict(self.stated)
+        if layout.options and "options" not in stated:
+            by_letter = counts["targets"] and "label" in survey.ways
+            is_doubtful = choices.may_be_data(layout.options) and (len(layout.options) < 3 or not survey.ways)
+            if counts["with options"] == counts["names none at all"] or (is_doubtful and not by_letter):
+                return "options", "none"
+        if layout.target == "solution" and "target" not in stated and 2 * counts["worked"] <= records:
+            return "target", ""
+        return None
 
     def _columns_in_words(self, layout: Layout, header: Mapping[str, str], labelled: bool) -> str:
         asked = [header[name] for name in (*layout.passages, layout.input, *layout.options) if name in header]

@@ -13,23 +13,19 @@ from handofftax.core.numbers import DecimalMark, ungrouped
 from handofftax.data.files import field_name, parse_cell
 from handofftax.tasks.choices import WAYS, Choices
 from handofftax.tasks.grader import AnyOf
+from handofftax.tasks.grading.lenient import bare, number
 from handofftax.tasks.grading.replies import boxed, conclusion
 
 _ACCEPTED = ("value", "aliases", "text", "spans")
 _BESIDE_ACCEPTED = {"aliases", "answer_start", "types"}
-_ALWAYS_ANY = (
-    "answer",
-    "answers",
-    "ideal",
-    "gold",
-    "aliases",
-    "correct_answers",
-    "accepted_answers",
-    "references",
-)
+_ALWAYS_ANY = ("answers", "aliases", "correct_answers", "accepted_answers", "references")
+_MOSTLY_ANY = ("answer", "ideal", "gold")
 _ASKS_FOR_A_LIST = re.compile(r"\b(?:list|array|json|comma|commas|sort|sorted|in order)\b|\[", re.IGNORECASE)
 _FIGURE = re.compile(r"[-+−]?[$€£]? ?(\d[\d.,' ]*?) ?(?:[$€£%]|EUR)?")
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_ACCOUNTANTS_MINUS = re.compile(r"\(([$€£]?\d[\d.,' ]*?(?: ?[$€£%])?)\)|([$€£]?\d[\d.,' ]*)-")
+_NO_VALUE = re.compile(r"nan|#(?:div/0!|n/a|name\?|null!|num!|ref!|value!)", re.IGNORECASE)
+_SLASHED_DATE = re.compile(r"(\d\d?)[/-](\d\d?)[/-](\d{4})")
 _LONG_TARGET = 200
 _MOST_FIELDS = 200
 
@@ -75,15 +71,30 @@ class TargetReading:
     option_way: str | None = None
     """Which of `WAYS` names the right option. None where the records are not multiple choice."""
     decimal_mark: DecimalMark = "."
+    numeric: bool = False
+    """Most are numbers, so `(5)` and `5-` are negative, and a spreadsheet's error is no target."""
+    day_first: bool | None = None
+    """Of dates such as 03/04/2025. None where none shows it."""
 
     def target(self, cell: object) -> object:
         if is_blank(value := unpacked(cell)):
             return None
         if isinstance(value, str):
-            return (self.worked and final_answer(value)) or value
+            return self._meant((self.worked and final_answer(value)) or value)
         if isinstance(value, list) and self.lists_are_accepted_answers:
             return AnyOf(each for each in value if not is_blank(each)) or None
         return value
+
+    def _meant(self, text: str) -> object:
+        """A reply may also copy the cell as it is written."""
+        if self.numeric and _NO_VALUE.fullmatch(text.strip()):
+            return None
+        if self.numeric and (negative := _ACCOUNTANTS_MINUS.fullmatch(text.strip())):
+            return AnyOf((f"-{negative[1] or negative[2]}", text))
+        if self.day_first is not None and (date := _SLASHED_DATE.fullmatch(text.strip())):
+            day, month = (date[1], date[2]) if self.day_first else (date[2], date[1])
+            return AnyOf((f"{date[3]}-{month:0>2}-{day:0>2}", text))
+        return text
 
 
 @dataclass
@@ -115,6 +126,7 @@ class Survey:
     def _see_choice(self, cell: object, choices: Choices, where: str) -> None:
         self.counts["targets"] += 1
         named = choices.named_by(cell)
+        self.counts["names none at all"] += not named
         if self.ways and not self.ways & set(named):
             self._count("names no option", where, cell)
         self.ways &= set(named)
@@ -138,8 +150,29 @@ class Survey:
             if (answer := final_answer(value)) is not None:
                 self._count("worked", where, answer)
             self.counts["long"] += len(answer or value) > _LONG_TARGET
-            if (figure := _FIGURE.fullmatch((answer or value).strip())) is not None:
-                self._see_figure(figure[1], where)
+            self._see_text((answer or value).strip(), where)
+        elif not isinstance(value, bool):
+            self.counts["numbers"] += 1
+
+    def _see_text(self, text: str, where: str) -> None:
+        negative = _ACCOUNTANTS_MINUS.fullmatch(text)
+        if figure := _FIGURE.fullmatch((negative[1] or negative[2]) if negative else text):
+            # A whole number in brackets may be an option's.
+            self.counts["bracketed" if negative and figure[1].isdigit() else "numbers"] += 1
+            self.counts["negatives"] += bool(negative)
+            self._see_figure(figure[1], where)
+        elif date := _SLASHED_DATE.fullmatch(text):
+            first, second = int(date[1]), int(date[2])
+            if first != second:
+                self._count(
+                    "day first" if first > 12 else "month first" if second > 12 else "either date",
+                    where,
+                    text,
+                )
+        elif _NO_VALUE.fullmatch(text):
+            self.counts["no value"] += 1
+        elif number(bare(text)) is None:
+            self._count("no number", where, text)
 
     def _see_figure(self, digits: str, where: str) -> None:
         with_point, with_comma = ungrouped(digits, "."), ungrouped(digits, ",")
@@ -154,17 +187,28 @@ class Survey:
             lists_are_accepted_answers=self._lists_are_accepted(column, exact, instructions),
             option_way=self._option_way(column) if self.counts["with options"] else None,
             decimal_mark=self._decimal_mark(separator),
+            numeric=2 * (self.counts["numbers"] + self.counts["bracketed"]) > self.counts["targets"]
+            and self.counts["numbers"] > 0,
+            day_first=self._day_first(),
         )
+
+    def _day_first(self) -> bool | None:
+        if "dates" in self.stated:
+            return bool(self.stated["dates"] == "day-first")
+        days, months = (self.counts[order] > 0 for order in ("day first", "month first"))
+        return None if days == months else days
 
     def _lists_are_accepted(self, column: str, exact: bool, instructions: str) -> bool:
         counts = self.counts
         if "lists" in self.stated or not counts["lists"]:
             return self.stated.get("lists") == "any"
+        if column in _ALWAYS_ANY:
+            return True
         if counts["lists of text"] < counts["lists"] or 2 * counts["lists asked for"] > counts["lists"]:
             return False
         if re.search(r"\b(?:list|array|comma)", instructions, re.IGNORECASE):
             return False
-        return column in _ALWAYS_ANY or (
+        return column in _MOSTLY_ANY or (
             column == "target" and not exact and "json" not in instructions.lower()
         )
 
@@ -219,6 +263,8 @@ class Survey:
             said.append("Any one of a record's answers is accepted.")
         if reading.decimal_mark == ",":
             said.append("The targets have decimal commas.")
+        if reading.numeric and self.counts["negatives"]:
+            said.append("A number in brackets, or with a minus after it, is negative.")
         if reading.option_way in ("from 0", "from 1"):
             said.append(f"A target counts the options {reading.option_way}.")
         return said
@@ -231,7 +277,7 @@ class Survey:
                     f'A list in "{column}" must be matched whole, in order. If any one of its items will do, '
                 )
                 found.append(Caveat("column_assumed", message + "give --set lists=any."))
-            elif column == "target":
+            elif column.lower() == "target":
                 message = (
                     'A list in "target" is taken as several accepted answers. If a reply must give them all, '
                 )
@@ -249,9 +295,15 @@ class Survey:
                 "The targets are long texts, which a reply will seldom equal. Consider --grader judge:MODEL."
             )
             found.append(Caveat("long_targets", message))
-        if 0 < counts["targets"] < records:
-            message = (
-                f"{records - counts['targets']:,} of {records:,} records have no target, and run ungraded."
-            )
+        if reading.numeric and 0 < counts["no number"] <= max(1, counts["targets"] // 50):
+            where, text = self._first["no number"]
+            message = f"{where}: the target is {text!r:.60}, where nearly all are numbers."
+            found.append(Caveat("unreadable", f"{message} It is compared as text."))
+        if counts["either date"] and reading.day_first is None:
+            where, text = self._first["either date"]
+            message = f"{where}: {text} could be either of two days, so a reply must write it just so."
+            found.append(Caveat("unreadable", f"{message} Give --set dates=day-first or dates=month-first."))
+        if 0 < (graded := counts["targets"] - counts["no value"] * reading.numeric) < records:
+            message = f"{records - graded:,} of {records:,} records have no target, and run ungraded."
             found.append(Caveat("left_out", message))
         return found

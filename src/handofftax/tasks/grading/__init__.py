@@ -12,6 +12,7 @@ from typing import Any
 from handofftax.core.calls import Checks
 from handofftax.core.messages import ToolCall
 from handofftax.core.wire.content import encode_arguments
+from handofftax.data.files import parse_cell
 from handofftax.tasks.base import Step
 from handofftax.tasks.grader import COMPARISONS, AnyOf, Grader
 from handofftax.tasks.grading import fuzzy, lenient
@@ -87,6 +88,8 @@ def _is_exact(reply: str, target: object, grader: Grader | None) -> bool:
     if isinstance(target, AnyOf):
         return any(_is_exact(reply, each, grader) for each in (*target, list(target)))
     given = structure_in(reply) if _is_structured(target) else answer_in(reply)
+    if given is None and grader is not None:
+        given = parse_cell(answer_in(reply))
     return matches(given, target, partial(_same, grader) if grader else equal)
 
 
@@ -147,7 +150,7 @@ def _letter_of(target: object, options: Sequence[str]) -> str | None:
         return None
     letters = target.strip().strip("()")
     is_letter = letters.isascii() and letters.isalpha() and letters.isupper()
-    return letters if is_letter and (options or len(letters) == 1) else None
+    return letters if is_letter and (options or (len(letters) == 1 and letters not in "YN")) else None
 
 
 def _structure(reply: str, target: object) -> object:
@@ -183,7 +186,7 @@ def answer_of(step: Step, reply: str) -> str | None:
         return letter
     # With no target to say that a short answer is wanted, nothing but a label may cut a reply down.
     marked = conclusion(reply) if target is not None and grader.name in COMPARISONS else None
-    return marked or answer_line(relabelled(reply)) or answer_in(reply) or None
+    return marked or answer_in(reply.replace("ANSWER：", "ANSWER:")) or None
 
 
 def _object_in(grader: Grader, reply: str) -> Mapping[str, object] | None:

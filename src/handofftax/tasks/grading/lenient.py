@@ -47,9 +47,19 @@ _AMONG_WORDS = re.compile(
 _SCALES = {None: 1, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _SMALL = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen"
 _IN_WORDS = {word: Fraction(value) for value, word in enumerate(_SMALL.split())}
-_YES_OR_NO = {"true": "yes", "wahr": "yes", "vrai": "yes", "false": "no", "falsch": "no", "faux": "no"}
+_YES, _NO = ("true", "y", "wahr", "vrai"), ("false", "n", "falsch", "faux")
+_YES_OR_NO = dict.fromkeys(_YES, "yes") | dict.fromkeys(_NO, "no")
 _HEDGE = re.compile(r"\b(?:or|not|no|never|than|least|most|between|minus|negative)\b|n't|[<>≤≥≠±]")
-_DATES = ("%Y-%m-%d", "%Y-%m-%d 00:00:00", "%d.%m.%Y", "%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y")
+_DATES = (
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%Y-%m-%d 00:00:00",
+    "%d.%m.%Y",
+    "%d %B %Y",
+    "%d %b %Y",
+    "%B %d %Y",
+    "%b %d %Y",
+)
 _EXPLAINED = re.compile(r"\s*\n|(?:(?<=[^\W\d]{4})[.!] |,? because | - | ?— ?)(?=\S+ \S+ \S)| \([^()]{3,}\)$")
 _INTRODUCED = re.compile(
     r"(?:the [\w' ]{1,60}?|it|this|that|i think it)(?: is| was| are|'s):? (.+)|\w+: (.+)"
@@ -59,7 +69,7 @@ _OPTION = re.compile(
 )
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=4096)
 def bare(text: str) -> str:
     """In lower case, without typography, LaTeX's layout, or the quotes and stops around it."""
     if not text.isascii():
@@ -80,6 +90,7 @@ def bare(text: str) -> str:
     return text.strip()
 
 
+@lru_cache(maxsize=4096)
 def number(text: str, mark: DecimalMark = ".") -> Fraction | None:
     """Of `bare` text that is one number. `mark` settles only what could be read either way, as `1,234`."""
     if len(text) > 100 or not (found := _NUMBER.fullmatch(text)):
@@ -109,6 +120,7 @@ def number_among_words(text: str, *, marked: bool) -> str:
     return str(found[-1])
 
 
+@lru_cache(maxsize=4096)
 def meaning(text: str, mark: DecimalMark = ".") -> Hashable:
     """Of `bare` text. Two that a reader would call the same are equal."""
     if (value := number(text, mark)) is not None:
@@ -148,7 +160,9 @@ def option_chosen(text: str, options: Sequence[str], mark: DecimalMark = ".") ->
         ]
         if len(said) > 1 and len(named) == 1:
             return named[0]
-        listed = re.sub(r"\band\b|[\s,、()\[\]\"']", "", said).upper()
+        parts = re.split(r"\band\b|[\s,、()\[\]\"']", said)
+        # Letters that are run together may be a word, so they must be in order.
+        listed = "".join(sorted(parts) if max(map(len, parts)) == 1 else parts).upper()
         if listed and listed == "".join(letter for letter in letters if letter in listed):
             return listed
         if (found := _OPTION.fullmatch(said)) and (letter := found[1].upper()) in letters:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from handofftax.data.files import field_name, parse_cell
 
 _LABEL = re.compile(r"^[ \t>#*_`-]*answer[*_` \t]*:(?:[*_]+(?=\s))?|\bANSWER:", re.MULTILINE | re.IGNORECASE)
-_OTHER_LABEL = re.compile(r"(?:\banswer|答案)[*_` \t]*(?:[是为為][:：]?|[:：])", re.IGNORECASE)
+_OTHER_LABEL = re.compile(r"(?:\banswer|答案)[*_` \t]*(?:[是为為](?!否)[:：]?|[:：])", re.IGNORECASE)
 _FENCE = re.compile(r"```\w*\s*(.*?)```", re.DOTALL)
 _EMPHASIS = re.compile(r"(\*\*|`)(.+)\1")
 _BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*\{|\s+([^\s$]+))")
