@@ -35,6 +35,14 @@ def core():
         model = ("--model", "openai/gpt-4o", "--base-url", server.url, "--budget", "1usd")
         command("run", "ledger", *model, "--policy", "{}", "--episodes", "2", "--depth", "3", "--study", "s")
     assert server.served_calls == 6
+    run_records("--grader", "fuzzy", "--out", "out.csv")
+
+
+def run_records(*words):
+    Path("records.csv").write_text("input,target\n" + "Where?,Lyon\n" * 200)
+    assert (
+        command("run", "records.csv", "--model", "sim/ledger", "--policy", "{}", *words)["step_accuracy"] < 1
+    )
 
 
 def local():
@@ -54,6 +62,9 @@ def tables():
     write_workbook("rows.xlsx")
     for name in ("rows.parquet", "rows.jsonl.zst", "rows.xlsx"):
         command("fit", name, "--study", f"{name}.study")
+    for name in ("out.parquet", "out.xlsx"):
+        run_records("--out", name)
+    assert len(polars.read_parquet("out.parquet")) == 200
 
 
 def write_workbook(name):
