@@ -58,6 +58,22 @@ def test_a_trial_and_a_report_go_by_the_score_too():
     assert "points of score" in handofftax.report("s").html
 
 
+@pytest.mark.parametrize("scored", [True, False])
+def test_a_gate_buys_new_runs_of_the_choice_and_fails_when_the_agent_gets_worse(scored):
+    good = scoring(10) if scored else Agent()
+    plan = tune(good, CASES, episodes=60, policies=TWO, study="s")
+    for _ in range(2):
+        good.calls.clear()
+        assert handofftax.trial("s", task=good, gate=True, episodes=40).gate.passed
+        assert [policy for _, policy in good.calls] == [plan.policy] * 40
+    assert "misses the target" in shown(handofftax.trial("s", task=good, gate=True, target=0.999))
+
+    worse = Agent(lambda outcome, case, policy: outcome | {"success": case % 3 == 0, "score": 2})
+    failed = handofftax.trial("s", task=worse, gate=True)
+    assert (failed.gate.passed, "The forecast failed" in shown(failed)) == (False, True)
+    assert "The gate failed" in handofftax.report("s").html
+
+
 def test_a_study_with_both_can_be_planned_by_either():
     def agent(case, policy):
         return scoring(success=not policy.hands_off)(case, policy)

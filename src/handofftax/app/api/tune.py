@@ -35,7 +35,17 @@ DEFAULT_CONCURRENCY = 4
 DEFAULT_TIMEOUT = 1800.0
 
 _SHAPING = ("threshold", "chunk", "note_tokens", "strategy", "note_model", "note_prompt", "keep_recent")
-_FOR_TRIALS = ("study", "task", "baseline", "policies", "episodes", "concurrency", "timeout")
+_FOR_TRIALS = (
+    "study",
+    "task",
+    "baseline",
+    "policies",
+    "episodes",
+    "concurrency",
+    "timeout",
+    "gate",
+    "target",
+)
 
 
 def tune_with(options: TuneOptions) -> TunedAdvice | DryRun:
@@ -108,8 +118,8 @@ def confirm(options: TrialOptions) -> TrialResult | DryRun:
             None if each is None else _named(each, known) or inputs.read_policy(each)
             for each in (baseline, *options.policies)
         )
-        forecast = trials.freeze(opened, setup, first, [*filter(None, given)])
-        episodes = options.episodes or trials.usual_episodes(setup)
+        forecast = trials.freeze(opened, setup, first, [*filter(None, given)], gate=bool(options.gate))
+        episodes = options.episodes or trials.usual_episodes(setup, forecast)
         if options.dry_run:
             return trials.dry_run(forecast, episodes)
         if agent is None and (not setup.command or HIDDEN in setup.agent):
@@ -120,7 +130,7 @@ def confirm(options: TrialOptions) -> TrialResult | DryRun:
             progress.tell(f"Running {runs.name}")
             log = store.Log(opened, setup, forecast.job)
             runner = Runner(log, setup, runs, budget, episodes * len(forecast.policies), progress)
-            return run_sync(trials.run_trial(opened, runner, forecast, episodes))
+            return run_sync(trials.run_trial(opened, runner, forecast, episodes, options.target))
 
 
 def _search(options: TuneOptions, start: StartingPoint | None) -> Search:

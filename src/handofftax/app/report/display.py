@@ -26,7 +26,6 @@ _WORDS: dict[str, Callable[[Any], Iterable[Block]]] = {
     "TunedPlan": tuned.blocks,
     "TranscriptAdvice": transcripts.blocks,
     "FitResult": fit.blocks,
-    "TunedTrial": tuned.trial_blocks,
     "TrialResult": jobs.trial_blocks,
     "RunResult": jobs.run_blocks,
     "DryRun": jobs.dry_run_blocks,

@@ -21,6 +21,7 @@ from handofftax.inference.estimate.outcomes.scores import ScoreRange, graded, sh
 from handofftax.inference.plan.choice import SURE
 from handofftax.inference.plan.results import estimates
 from handofftax.jobs.dry_run import detectable_difference
+from handofftax.jobs.gate import episodes_wanted, gate_of, least_fall
 from handofftax.jobs.results import ArmComparison, ArmRates, DryRun, TrialArm, TrialResult
 from handofftax.jobs.study import Study
 from handofftax.jobs.trial import ArmRun, Frozen, rates_of_success, summarise
@@ -46,6 +47,7 @@ class Forecast(Struct, frozen=True, kw_only=True):
     output_tokens: float
     usd: float | None
     frozen_at: str
+    gate: bool = False
 
     @property
     def job(self) -> str:
@@ -76,8 +78,13 @@ def stored_trials(study: Study) -> list[TunedTrial]:
     return [msgspec.convert(body, TunedTrial) for body in study.all(f"{KIND}trial").values()]
 
 
-def freeze(study: Study, setup: TuningSetup, baseline: Policy | None, given: Sequence[Policy]) -> Forecast:
-    """The stored forecast of this very trial if there is one; otherwise a new one, not yet stored."""
+def freeze(
+    study: Study, setup: TuningSetup, baseline: Policy | None, given: Sequence[Policy], *, gate: bool = False
+) -> Forecast:
+    """The stored forecast of this very trial if there is one; otherwise a new one, not yet stored.
+
+    A gate has no baseline, and is always new, so that it meets the agent as it is today.
+    """
     runs = Log(study, setup).runs
     plan = advise(setup, runs, str(study.folder))
     first = baseline or setup.search.baseline
@@ -85,11 +92,14 @@ def freeze(study: Study, setup: TuningSetup, baseline: Policy | None, given: Seq
     hoped = [each.option for each in (plan.cheaper, plan.contender) if each and plan.margin is not None]
     rivals = [option.policy for option in (plan.choice, *hoped, *best_first) if option.policy != first]
     policies = tuple(dict.fromkeys((first, *(given or rivals[:1]))))
-    if len(policies) < 2:
+    if gate:
+        policies = tuple(dict.fromkeys(given or [plan.policy]))
+    elif len(policies) < 2:
         raise BadInput("There is nothing to compare with the baseline. Name another design with --policy.")
     earlier = [msgspec.convert(body, Forecast) for body in study.all(f"{KIND}forecast").values()]
     for each in earlier:
-        if each.policies == policies and bool(each.score_range) == bool(plan.score_range):
+        same = each.policies == policies and bool(each.score_range) == bool(plan.score_range)
+        if same and not (gate or each.gate):
             return each
 
     shown = {option.policy: plan.rate(option) for option in plan.options}
@@ -106,10 +116,13 @@ def freeze(study: Study, setup: TuningSetup, baseline: Policy | None, given: Seq
         output_tokens=float(means.output_tokens[places].sum()),
         usd=None if means.usd is None else float(means.usd[places].sum()),
         frozen_at=datetime.now(UTC).isoformat(timespec="seconds"),
+        gate=gate,
     )
 
 
-def usual_episodes(setup: TuningSetup) -> int:
+def usual_episodes(setup: TuningSetup, forecast: Forecast) -> int:
+    if forecast.gate:
+        return min(len(setup.cases), episodes_wanted(forecast.success[0], 1.0))
     return len(setup.split_cases()[1]) or min(len(setup.cases), _USUAL_EPISODES)
 
 
@@ -120,13 +133,18 @@ def dry_run(forecast: Forecast, episodes: int) -> DryRun:
         prompt_tokens=round(episodes * forecast.prompt_tokens),
         output_tokens=round(episodes * forecast.output_tokens),
         usd=forecast.usd and episodes * forecast.usd,
-        detectable=detectable_difference(rate, episodes),
+        detectable=least_fall(forecast.success[0], episodes)
+        if forecast.gate
+        else detectable_difference(rate, episodes),
         detectable_in="score, at worst" if forecast.score_range else "success",
         remark=f"{episodes * len(forecast.policies):,} runs of the agent.",
     )
 
 
-async def run_trial(study: Study, runner: Runner, forecast: Forecast, episodes: int) -> TunedTrial:
+async def run_trial(
+    study: Study, runner: Runner, forecast: Forecast, episodes: int, target: float | None = None
+) -> TunedTrial:
+    """A `target` for scores is a share of their range."""
     log, setup, arms = runner.log, runner.setup, len(forecast.policies)
     study.put(f"{KIND}forecast", str(forecast.number), forecast)
     seen = {run.slot.case for run in Log(study, setup).runs}
@@ -149,13 +167,19 @@ async def run_trial(study: Study, runner: Runner, forecast: Forecast, episodes: 
             "No case has an outcome on every arm yet. A larger --budget or --episodes carries on."
         )
     results = [results_of(group) for group in whole]
-    trial = _summarised(forecast, results, spent_on(log.runs, setup.tariff), _caveats(whole, episodes, seen))
+    trial = _summarised(
+        forecast, results, spent_on(log.runs, setup.tariff), _caveats(whole, episodes, seen), target
+    )
     study.put(f"{KIND}trial", str(forecast.number), trial)
     return trial
 
 
 def _summarised(
-    forecast: Forecast, episodes: list[list[ObservedRun]], spent: Spent, warnings: Iterator[Caveat]
+    forecast: Forecast,
+    episodes: list[list[ObservedRun]],
+    spent: Spent,
+    warnings: Iterator[Caveat],
+    target: float | None,
 ) -> TunedTrial:
     """`episodes` holds, for each, its run on every arm."""
     frozen = Frozen(
@@ -167,6 +191,7 @@ def _summarised(
         policies=forecast.policies,
         forecasts=tuple(rates_of_success(success, forecast.depth) for success in forecast.success),
         frozen_at=forecast.frozen_at,
+        target=target,
     )
     ended = [
         [ArmRun(bool(run.outcome.success), met_window=run.outcome.overflow) for run in arms]
@@ -179,24 +204,36 @@ def _summarised(
     if before:  # The trial may meet scores beyond those that tuning took the range from.
         given = [run.outcome.score for run in runs if run.outcome.score is not None]
         scores = ScoreRange(min([before.low, *given]), max([before.high, *given]))
-    shares, level = shares_of(runs, scores), (1 - SURE) / len(trial.comparisons)
+    shares, level = shares_of(runs, scores), (1 - SURE) / max(len(trial.comparisons), 1)
     leads = [*leads_over(forecast.policies[0], runs, shares).values()]
     comparisons = [
         replace(each, most_lost=max(-lead.least(level), 0.0) * (scores.width if scores else 1))
         for each, lead in zip(trial.comparisons, leads, strict=True)
     ]
-    if not (scores and before):
-        return replace(trial, comparisons=tuple(comparisons))
-    observed = (Sample(own, np.array(cases)).mean for own in shares.reshape(len(episodes), -1).T)
+    trial = replace(trial, comparisons=tuple(comparisons))
+    if scores and before:
+        means = (Sample(own, np.array(cases)).mean for own in shares.reshape(len(episodes), -1).T)
+        arms = (
+            replace(arm, forecast=scores.share(before.score(arm.forecast)), observed=mean)
+            for arm, mean in zip(trial.arms, means, strict=True)
+        )
+        trial = replace(trial, arms=tuple(arms))
+    if forecast.gate:  # Runs that repeat a case are taken to add nothing.
+        trial = replace(trial, gate=gate_of(trial, len(set(cases)) / len(cases)))
+    return _in_scores(trial, scores, leads) if scores else trial
+
+
+def _in_scores(trial: TunedTrial, scores: ScoreRange, leads: Sequence[Sample]) -> TunedTrial:
+    """From shares of the range."""
     arms = (
         replace(
             arm,
-            forecast=before.score(arm.forecast),
-            observed=scores.score(own),
+            forecast=scores.score(arm.forecast),
+            observed=scores.score(arm.observed),
             forecasts=None,
             observations=None,
         )
-        for arm, own in zip(trial.arms, observed, strict=True)
+        for arm in trial.arms
     )
     gains = (
         replace(
@@ -206,10 +243,16 @@ def _summarised(
             success_gain=None,
             mcnemar_p_value=None,
         )
-        for each, lead in zip(comparisons, leads, strict=True)
+        for each, lead in zip(trial.comparisons, leads, strict=True)
     )
     return replace(
-        trial, objective="score", check="score", arms=(*arms,), comparisons=(*gains,), score_range=scores
+        trial,
+        objective="score",
+        check="score",
+        arms=tuple(arms),
+        comparisons=tuple(gains),
+        target=trial.target and scores.low + trial.target * scores.width,
+        score_range=scores,
     )
 
 

@@ -42,7 +42,7 @@ def _chart(trial: TrialResult, name: str) -> Chart:
     x = share_axis(measure, extent([rate for pair in shares for rate in pair]), near_one=True)
     forecasts = [Dot.level(rate, row + 0.5, rate_words(rate)) for row, (rate, _) in enumerate(shares)]
     outcomes = [Dot.level(rate, row + 0.76, rate_words(rate)) for row, (_, rate) in enumerate(shares)]
-    names = told_apart(arm.policy for arm in trial.arms).values()
+    names = told_apart((arm.policy for arm in trial.arms), always=isinstance(trial, TunedTrial)).values()
     return Chart(
         name=name,
         title="Forecast beside outcome",

@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING
 from handofftax.app.report.blocks import GAP, Aside, Block, Headline, Paragraph, ResultTable, cautions
 from handofftax.app.report.numbers import amount, money, percent, spending
 from handofftax.app.report.words import records
-from handofftax.app.report.words.policy import describe
+from handofftax.app.report.words.policy import describe, prompt_texts, told_apart
+from handofftax.app.report.words.tuned import score_words
 
 if TYPE_CHECKING:
+    from handofftax.core.estimates import Estimate
+    from handofftax.inference.estimate.outcomes.scores import ScoreRange
     from handofftax.jobs.results import ArmComparison, DryRun, Measurement, RunResult, TrialArm, TrialResult
 
 _SIGNIFICANT = 0.05
@@ -29,42 +32,75 @@ def measurement_blocks(measurement: Measurement) -> Iterator[Block]:
 
 def trial_blocks(trial: TrialResult) -> Iterator[Block]:
     measure = "records right" if trial.records else "step accuracy" if trial.counts_steps else "success"
+    measure, tuned = "score" if _scores(trial) else measure, _is_tuned(trial)
     reused = any(warning.code == "reused_cases" for warning in trial.warnings)
     episodes = f"{trial.arms[0].episodes} {'paired ' * bool(trial.comparisons)}episodes"
+    graded = f"{'' if trial.records else f' at depth {trial.depth}'} under the check '{trial.check}',"
     method = (
-        f"{measure.capitalize()}{'' if trial.records else f' at depth {trial.depth}'} under the check "
-        f"'{trial.check}', on {f'{trial.records:,} records' if trial.records else episodes}"
+        f"{measure.capitalize()}{'' if tuned else graded} "
+        f"on {f'{trial.records:,} records' if trial.records else episodes}"
         f"{'' if reused else ' that the forecast never saw'}. It was stored before they ran. "
         f"Spent: {spending(trial.spent)}."
     )
     if gate := trial.gate:
         sees = f"It catches a fall of {100 * gate.detectable:.0f} points four times in five."
         yield Headline("The gate passed." if gate.passed else "The gate failed.", sees * gate.passed)
-    yield from (Headline(_finding(trial, each, measure)) for each in trial.comparisons)
+    yield from (Headline(_finding(trial, each, measure), _risk(trial, each)) for each in trial.comparisons)
     yield from map(Paragraph, _surprises(trial))
     yield from (GAP, _arms_table(trial), GAP)
     for part in reversed(trial.early):
         yield from (Paragraph(f"The same runs, to step {part.depth}:"), _arms_table(part), GAP)
+    yield from map(Aside, prompt_texts(arm.policy for arm in trial.arms if tuned))
     yield from (Aside(method), *cautions(trial.warnings))
+
+
+def _is_tuned(trial: TrialResult) -> bool:
+    return hasattr(trial, "score_range")
+
+
+def _scores(trial: TrialResult) -> ScoreRange | None:
+    return getattr(trial, "score_range", None)
+
+
+def _points(trial: TrialResult, difference: float | None) -> float:
+    scores = _scores(trial)
+    return 100 * (difference or 0) / (scores.width if scores else 1)
+
+
+def _rate(trial: TrialResult, rate: Estimate) -> str:
+    scores = _scores(trial)
+    return score_words(rate, scores.width) if scores else percent(rate)
+
+
+def _risk(trial: TrialResult, comparison: ArmComparison) -> str:
+    lost = _points(trial, getattr(comparison, "most_lost", None))
+    return f"With 95% probability it loses at most {lost:.3g} points." if lost else ""
 
 
 def _finding(trial: TrialResult, comparison: ArmComparison, measure: str) -> str:
     gain, p_value = comparison.gain, comparison.p_value
-    low, high = 100 * (gain.low or 0), 100 * (gain.high or 0)
+    low, high = _points(trial, gain.low), _points(trial, gain.high)
     outcome, evidence = "beat" if gain.value > 0 else "lost to", f"95%: {low:+.1f} to {high:+.1f}, "
     if p_value >= _SIGNIFICANT:
         outcome = "could not be told from"
         # The first release stored intervals that could disagree with their tests.
         evidence = evidence if low <= 0 <= high else ""
     return (
-        f"{_name(trial, trial.arms[comparison.arm]).capitalize()}: {outcome} the baseline "
-        f"({_name(trial, trial.arms[0])}), with {100 * gain.value:+.1f} points of {measure} "
+        f"{_opening(trial, trial.arms[comparison.arm])}: {outcome} the baseline "
+        f"({_name(trial, trial.arms[0])}), with {_points(trial, gain.value):+.1f} points of {measure} "
         f"({evidence}p = {p_value:.2g})."
     )
 
 
 def _name(trial: TrialResult, arm: TrialArm) -> str:
-    return (records.way if trial.records else describe)(arm.policy)
+    if trial.records:
+        return records.way(arm.policy)
+    return told_apart((each.policy for each in trial.arms), always=_is_tuned(trial))[arm.policy]
+
+
+def _opening(trial: TrialResult, arm: TrialArm) -> str:
+    name = _name(trial, arm)
+    return name if arm.policy.is_own_design else name[:1].upper() + name[1:]
 
 
 def _surprises(trial: TrialResult) -> Iterator[str]:
@@ -73,14 +109,14 @@ def _surprises(trial: TrialResult) -> Iterator[str]:
             outcome = "meets" if (arm.observed.low or 0) >= target else "may meet"
             outcome = "misses" if arm.misses(target) else outcome
             yield (
-                f"{_name(trial, arm).capitalize()} {outcome} the target of {100 * target:g}%: "
-                f"{percent(arm.observed)}."
+                f"{_opening(trial, arm)} {outcome} the target of "
+                f"{f'{target:g}' if _scores(trial) else f'{100 * target:g}%'}: {_rate(trial, arm.observed)}."
             )
     for arm in trial.arms:
         if arm.refuted:
             yield (
-                f"The forecast failed for {_name(trial, arm)}: it said {percent(arm.forecast)}, and the "
-                f"runs gave {percent(arm.observed)}. Trust the runs."
+                f"The forecast failed for {_name(trial, arm)}: it said {_rate(trial, arm.forecast)}, and "
+                f"the runs gave {_rate(trial, arm.observed)}. Trust the runs."
             )
         if arm.met_window:
             yield (
@@ -94,9 +130,9 @@ def _arms_table(trial: TrialResult) -> ResultTable:
     rows = [
         [
             _name(trial, arm),
-            percent(arm.forecast),
-            percent(arm.observed),
-            f"{100 * (arm.observed.value - arm.forecast.value):+.1f}",
+            _rate(trial, arm.forecast),
+            _rate(trial, arm.observed),
+            f"{_points(trial, arm.observed.value - arm.forecast.value):+.1f}",
         ]
         for arm in trial.arms
     ]

@@ -1,7 +1,7 @@
 """A policy in a few words."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from handofftax.core.handoff import NOTE_PROMPTS
 from handofftax.core.policy import Policy
@@ -57,11 +57,23 @@ def prompt_names(policies: Iterable[Policy]) -> dict[str, str]:
     }
 
 
-def told_apart(policies: Iterable[Policy]) -> dict[Policy, str]:
-    """Words for each that no other has."""
+def prompt_texts(policies: Iterable[Policy], *, ours: bool = False) -> Iterator[str]:
+    """The text behind each note prompt's name."""
+    for prompt, name in prompt_names(policies).items():
+        if ours or prompt not in _NAME_OF_PROMPT:
+            yield f"{name.capitalize()}: {prompt}"
+
+
+def told_apart(policies: Iterable[Policy], *, always: bool = True) -> dict[Policy, str]:
+    """Words for each that no other has. A note prompt is named `always`, or only where they differ in it."""
     every = list(dict.fromkeys(policies))
     chains = [policy for policy in every if policy.hands_off]
-    prompts, varies = prompt_names(every), len({policy.keep_recent for policy in chains}) > 1
+    prompts = (
+        prompt_names(every)
+        if len({p.note_prompt for p in chains if p.handoff == "note"}) > 1 or always
+        else {}
+    )
+    varies = len({policy.keep_recent for policy in chains}) > 1
 
     def words(policy: Policy) -> str:
         twins = [other for other in every if other.name == policy.name and other.options != policy.options]

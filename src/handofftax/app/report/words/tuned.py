@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from handofftax.app.report.blocks import GAP, Aside, Block, Headline, Paragraph, ResultTable, cautions, spaced
+from handofftax.app.report.blocks import Aside, Block, Headline, Paragraph, ResultTable, cautions, spaced
 from handofftax.app.report.numbers import amount, counted, money, percent, spending
-from handofftax.app.report.words.policy import prompt_names, told_apart
-from handofftax.core.handoff import NOTE_PROMPTS
+from handofftax.app.report.words.policy import prompt_names, prompt_texts, told_apart
 from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.integrations.settings import AGENTS
 
@@ -17,59 +16,14 @@ if TYPE_CHECKING:
     from handofftax.core.estimates import Estimate
     from handofftax.jobs.tune import TunedOption, TunedPlan
     from handofftax.jobs.tune.advice import Challenger
-    from handofftax.jobs.tune.confirm import TunedTrial
 
 _MOST_ROWS = 16
-_SIGNIFICANT = 0.05
 
 
 def blocks(plan: TunedPlan) -> list[Block]:
     words = TunedWords(plan)
     ending = [*map(Aside, words.prompts()), Aside(words.basis()), *cautions(plan.warnings)]
     return spaced(words.opening(), [words.table()], ending)
-
-
-def trial_blocks(trial: TunedTrial) -> Iterator[Block]:
-    names, scale = [*told_apart(arm.policy for arm in trial.arms).values()], trial.score_range
-    points, measure = (100 / scale.width, "score") if scale else (100, "success")
-    for each in trial.comparisons:
-        value, low, high = (points * (end or 0) for end in (each.gain.value, each.gain.low, each.gain.high))
-        outcome = (
-            "could not be told from" if each.p_value >= _SIGNIFICANT else "beat" if value > 0 else "lost to"
-        )
-        risk = f"With 95% probability it loses at most {points * (each.most_lost or 0):.3g} points."
-        yield Headline(
-            f'"{names[each.arm]}" {outcome} the baseline, "{names[0]}", with {value:+.1f} points of '
-            f"{measure} (95%: {low:+.1f} to {high:+.1f}, p = {each.p_value:.2g}).",
-            risk if each.most_lost and outcome != "lost to" else "",
-        )
-    rows = [
-        [
-            name,
-            *(
-                score_words(each, scale.width) if scale else percent(each)
-                for each in (arm.forecast, arm.observed)
-            ),
-            f"{points * (arm.observed.value - arm.forecast.value):+.1f}",
-        ]
-        for name, arm in zip(names, trial.arms, strict=True)
-    ]
-    yield from (GAP, ResultTable(["Design", "Forecast", "Observed", "Miss"], rows), GAP)
-    yield from map(Aside, _prompts(arm.policy for arm in trial.arms))
-    reused = any(warning.code == "reused_cases" for warning in trial.warnings)
-    yield Aside(
-        f"{measure.capitalize()} on {counted(trial.arms[0].episodes, 'paired episode')}"
-        f"{'' if reused else ' that tuning never saw'}. The forecast was stored before they ran. "
-        f"Spent: {spending(trial.spent)}."
-    )
-    yield from cautions(trial.warnings)
-
-
-def _prompts(policies: Iterable[Policy], *, ours: bool = False) -> Iterator[str]:
-    """The text behind each note prompt's name."""
-    for prompt, name in prompt_names(policies).items():
-        if ours or prompt not in NOTE_PROMPTS.values():
-            yield f"{name.capitalize()}: {prompt}"
 
 
 def score_words(score: Estimate, width: float) -> str:
@@ -116,7 +70,7 @@ class TunedWords:
         )
 
     def prompts(self, *, ours: bool = False) -> Iterator[str]:
-        return _prompts(self.names, ours=ours)
+        return prompt_texts(self.names, ours=ours)
 
     def table(self, most: int | None = _MOST_ROWS) -> ResultTable:
         plan, scale = self.plan, self.plan.score_range
