@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import re
 import sys
 from base64 import b64encode
+from copy import deepcopy
 
 import pytest
 
@@ -43,7 +45,13 @@ def sent_last(policy, steps, opening=OPENING, keep_returned=False):
 
 
 @pytest.mark.parametrize(
-    "tags", [("<think>", "</think>"), ("<thinking>", "</thinking>"), ("[THINK]", "[/THINK]")]
+    "tags",
+    [
+        *((f"<{name}>", f"</{name}>") for name in ("think", "THINK", "thinking", "mm:think", "reasoning")),
+        ("[THINK]", "[/THINK]"),
+        ("<|channel>thought", "<channel|>"),
+        ("<|START_THINKING|>", "<|END_THINKING|>"),
+    ],
 )
 @pytest.mark.parametrize(
     ("shape", "notes"), [("{}NOTE-1{} NOTE-2", ["NOTE-2"]), ("{}NOTE-1{}", []), ("{}NOTE-1", [])]
@@ -51,6 +59,26 @@ def sent_last(policy, steps, opening=OPENING, keep_returned=False):
 def test_thinking_is_never_a_note(tags, shape, notes):
     sent = {"messages": Compactor({"chunk": 3}, Writer(shape.format(*tags))).compact(history(3))}
     assert (notes_in(sent), pages_in(sent)) == (notes, [3] if notes else [1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("written", "notes"),
+    [
+        ("NOTE-1[/THINK]NOTE-2", ["NOTE-2"]),
+        ("<thinking>NOTE-1</thinking><thinking>NOTE-1</thinking>NOTE-2", ["NOTE-2"]),
+        ("NOTE-2\n<thinking>NOTE-1</thinking>\nNOTE-3", ["NOTE-2", "NOTE-3"]),
+        ("Certainly.\n<think>NOTE-1", []),
+        ("<analysis>NOTE-1</analysis><summary>NOTE-2</summary>", ["NOTE-2"]),
+        ("<analysis>NOTE-1</analysis>", ["NOTE-1"]),
+        ("NOTE-1: the parser now strips `<think>...</think>`. NOTE-2", ["NOTE-1", "NOTE-2"]),
+        ("NOTE-1 `x`</think>`NOTE-2`", ["NOTE-2"]),
+        ("<think>NOTE-1 `</think>`NOTE-2`", ["NOTE-2"]),
+        ({"content": [{"type": "text", "text": "NOTE-1"}], "stop_reason": "pause_turn"}, []),
+    ],
+)
+def test_a_note_loses_its_thinking_and_nothing_else(written, notes):
+    sent = Compactor({"chunk": 3}, lambda *_: written).compact(history(3))
+    assert re.findall(r"NOTE-\d", json.dumps(sent)) == notes
 
 
 @pytest.mark.parametrize("keep_returned", [False, True])
@@ -114,6 +142,12 @@ def test_a_reminder_sent_each_turn_is_shed_and_a_standing_instruction_is_not(ope
         (user([{"type": "document", "source": {"type": "base64", "data": encoded(PDF)}}]), 60_000),
         (
             user([{"type": "file", "file": {"file_data": f"data:application/pdf;base64,{encoded(PDF)}"}}]),
+            60_000,
+        ),
+        (user([{"inline_data": {"mime_type": "image/png", "data": PIXELS}}]), 1000),
+        (user([{"type": "media", "mime_type": "image/png", "data": PIXELS}]), 1000),
+        (
+            user([{"type": "resource", "resource": {"mimeType": "application/pdf", "blob": encoded(PDF)}}]),
             60_000,
         ),
         (user("仓库里有螺栓" * 1000), 5250),
@@ -187,8 +221,29 @@ def test_saved_notes_carry_a_conversation_to_another_process():
         second.restore_notes("{}")
 
 
+@pytest.mark.parametrize(
+    ("policy", "note", "thinks"),
+    [
+        ({"compact_at_tokens": 1.2}, "NOTE-1", False),
+        ({"compact_at_tokens": 3}, "NOTE-1", True),
+        ({"chunk": 3}, "", False),
+        ({"chunk": 6}, "", True),
+    ],
+)
+def test_thinking_that_a_lost_note_may_have_preceded_is_not_sent(policy, note, thinks):
+    messages = history(6, claude_step)
+    size = sum(PlainMessages().read(message).tokens for message in messages)
+    policy = {name: int(value * (1 if name == "chunk" else size)) for name, value in policy.items()}
+    compactor = Compactor(policy, Writer(note))
+    sent = compactor.compact(messages)
+    assert (len(sent), "signature" in json.dumps(sent), compactor.handoffs) == (len(messages), thinks, 0)
+    if "compact_at_tokens" in policy:
+        step = claude_step(7)
+        assert compactor.compact(messages + step) == compactor.compact(sent + step) == sent + step
+
+
 def test_a_long_history_that_is_edited_in_place_is_read_again():
-    compactor, messages = Compactor({"chunk": 3, "strategy": "mask"}), history(40, claude_step)
+    compactor, messages = Compactor({"chunk": 3, "strategy": "mask"}), deepcopy(history(40, claude_step))
     compactor.compact(messages)
     messages[1]["content"] = "Another task."
     messages[5]["content"][0]["content"] = "Short."

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from copy import deepcopy
 from functools import cache
+from hashlib import sha1
 from random import Random
 from typing import Annotated
 
@@ -29,7 +30,8 @@ class Chat:
 
     def reply(self, text, calls, signature):
         made = [{"id": i, "type": "function", "function": {"name": "look", "arguments": "{}"}} for i in calls]
-        return [say("assistant", text, **({"tool_calls": made} if made else {}))]
+        thought = {"text": "Hmm.", "format": "anthropic-claude-v1", "signature": signature}  # By OpenRouter.
+        return [say("assistant", text, reasoning_details=[thought], **({"tool_calls": made} if made else {}))]
 
     def results(self, results, picture, words):
         shown = [{"type": "text", "text": "The screen:"}, {"type": "image_url", "image_url": {"url": URL}}]
@@ -150,12 +152,13 @@ def blocks_of(message):
 def seal(messages, tools):
     """Claude binds thinking to the tools and the messages before it, their thinking aside."""
     said = [[b for b in blocks_of(m) if b["type"] != "thinking"] or m.get("content") for m in messages]
-    return str(hash(repr([said, tools])))
+    return sha1(repr([said, tools]).encode()).hexdigest()[:20]
 
 
 def count(messages):
     """The server's tokens: 1,000 a picture, and 3.5 characters of the rest."""
-    text = json.dumps(messages).replace("x" * 300, "").replace(BLANK_PICTURE, "")
+    read = [{key: part for key, part in each.items() if key != "reasoning_details"} for each in messages]
+    text = json.dumps(read).replace("x" * 300, "").replace(BLANK_PICTURE, "")
     return 1000 * text.count(PIXELS) + round(len(text.replace(PIXELS, "")) / 3.5)
 
 
@@ -182,6 +185,10 @@ class TooLong(Exception):
     pass
 
 
+class BadSignature(Exception):
+    pass
+
+
 def serve(form, messages, tools, *, is_note=False):
     waiting = set()
     for place, message in enumerate(messages):
@@ -198,9 +205,10 @@ def serve(form, messages, tools, *, is_note=False):
     if count(messages) > WINDOW:
         raise TooLong(f"prompt is too long: {count(messages)} tokens > {WINDOW} maximum")
     signed = [(p, b) for p, m in enumerate(messages) for b in blocks_of(m) if b["type"] == "thinking"]
+    signed += [(p, b) for p, m in enumerate(messages) for b in m.get("reasoning_details", ())]
     if any(block["signature"] != seal(messages[:place], tools) for place, block in signed[:1] + signed[-1:]):
         assert is_note, "a step was sent with thinking that was signed under another prompt"
-        raise ValueError("Invalid signature in thinking block.")
+        raise BadSignature("Invalid signature in thinking block.")
 
 
 def converse(form, seed, met):
@@ -221,7 +229,9 @@ def converse(form, seed, met):
         except TooLong:
             met["pieces"] += 1
             raise
-        except AssertionError as error:
+        except BadSignature:
+            raise
+        except Exception as error:
             pytest.fail(f"seed {seed}: {error}")  # The compactor would take an exception for a failed note.
         # At most twice running, which the window has room for.
         if len(failed) < 2 and not restarted and rng.random() < failing:

@@ -33,6 +33,9 @@ from tests.models.test_wild_faults import altered, reply_to
         ("prompt too long; exceeded max context length by 12 tokens", None),
         ("input length and `max_tokens` exceed context limit: 198000 + 8192 > 200000", 200_000),
         ("The input (5000 tokens) is longer than the model's context length (4096 tokens).", 4096),
+        ("the input token count is 40000 but model only supports up to 32768. Reduce it.", 32_768),
+        ("Total tokens of image and text exceed max message tokens.", None),
+        ("max_tokens must be at least 1, got -53.", None),
     ],
 )
 def test_wordings_of_an_overflow(words, window):
@@ -46,6 +49,7 @@ def test_wordings_of_an_overflow(words, window):
         (400, "ThrottlingException: Too many tokens, please wait before trying again."),
         (413, "Request too large for model on tokens per minute (TPM): Limit 6000, Requested 9000"),
         (400, "max_tokens: 99999 > 8192, which is the maximum allowed number of output tokens"),
+        (400, "This model only supports up to 128 tools."),
     ],
 )
 def test_what_only_sounds_like_one(status, words):
@@ -68,6 +72,9 @@ async def test_a_cut_off_that_arrives_as_an_error_is_billed_its_cap(name):
     [
         *(error(400, "No.", code=code) for code in ("invalid_prompt", "bio_policy", "cyber_policy")),
         error(400, "Output blocked by content filtering policy"),
+        error(400, "Your request was rejected as a result of our safety system."),
+        error(400, "The request was rejected because it was considered high risk"),
+        error(400, "Input data may contain inappropriate content."),
         error(403, "This model requires moderation. Your input was flagged for violence."),
         error(200, "No.", code="data_inspection_failed"),
         {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]},

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from handofftax.core.calls import Reply
 from handofftax.core.errors import BadInput, require
+from handofftax.core.handoff.cut import count_steps
 from handofftax.core.handoff.engine import Engine, Preparing, Prompt, drive, drive_async
 from handofftax.core.handoff.notes import NoteCall
 from handofftax.core.handoff.splice import Memory
@@ -129,7 +130,7 @@ class Compaction(Generic[M]):
     def latest_memories(self) -> list[Memory]:
         """One for each conversation that has handed off."""
         with self._lock:
-            return [m for digest, m in self._memories.items() if m.since and digest not in self._superseded]
+            return [m for digest, m in self._memories.items() if m.alters and digest not in self._superseded]
 
     def resume(self, carried: Iterable[object]) -> None:
         """From what a history's messages have under `METADATA_KEY`, the newest first."""
@@ -149,8 +150,10 @@ class Compaction(Generic[M]):
             # The history that was kept got no reply, so waiting for more steps could mean for ever.
             known = replace(known, failures=0, retry_at=0)
         memory = replace(known, digest=digests[-1])
+        # A history that holds a note is the list that was sent, so its thinking is in order.
+        missed = count_steps(turns[length:]) > 1 and not any(turn.is_note for turn in turns)
         prompt = yield from self._engine.prepare(
-            history, turns, memory, rough_tokens(beside), reading.rewrites
+            history, turns, memory, rough_tokens(beside), reading.rewrites, missed_steps=missed
         )
         self._reader.keep(reading)
         return prompt

@@ -97,7 +97,7 @@ class Compactor(Adapter[Any]):
 
     def _ready(self, prompt: Prompt[Any]) -> list[Any]:
         self._prompt = prompt
-        self._sent = digest_of(prompt.turns) if prompt.memory.since else prompt.memory.digest
+        self._sent = digest_of(prompt.turns) if prompt.memory.alters else prompt.memory.digest
         self._record(prompt, Usage())  # An estimate stands until `record` replaces it.
         return list(prompt.messages)
 

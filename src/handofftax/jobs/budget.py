@@ -132,9 +132,8 @@ class Ceiling:
         if reply is None:
             return 0.0
         usage = reply.usage
-        return prices.cost(
-            usage.prompt_tokens, usage.output_tokens, usage.cached_tokens, usage.cache_write_tokens
-        )
+        cached = (usage.cached_tokens, usage.cache_write_tokens, usage.cache_write_1h_tokens)
+        return prices.cost(usage.prompt_tokens, usage.output_tokens, *cached)
 
     def _used(self) -> float:
         if self.budget.seconds is not None:

@@ -56,7 +56,8 @@ class CapUsed(Rejected):
 
 _WINDOW_SIZE = re.compile(
     r"(?:context (?:length|size|window)(?: is| of(?: only)?)?|maximum (?:prompt|model) length (?:is|of)"
-    r"|tokens allowed|n_ctx\W*|>|<=|allowed input length of|should be \[1,|token limit:|limit of)"
+    r"|tokens allowed|n_ctx\W*|>|<=|allowed input length of|should be \[1,|token limit:|limit of"
+    r"|only supports up to)"
     r" ?\(?(\d[\d,]{1,12})",
     re.IGNORECASE,
 )

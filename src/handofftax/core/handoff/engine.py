@@ -37,7 +37,7 @@ class Prompt(Generic[M]):
         """For a caller who carries on from `messages` in place of the whole history."""
         memory = self.memory
         since = memory.since if memory.kept is None else len(memory.kept)
-        return replace(memory, since=since, kept=None, masked=0)
+        return replace(memory, since=since, kept=None, masked=0, unsigned=0)
 
 
 Preparing: TypeAlias = Generator[NoteCall[M], Reply | Exception, Prompt[M]]
@@ -60,12 +60,28 @@ class Engine(Generic[M]):
         memory: Memory,
         beside: int,
         rewrites: Rewrites[M] | None = None,
+        *,
+        missed_steps: bool = False,
     ) -> Preparing[M]:
-        """`beside` is the size of what a request holds beside its messages: instructions and tools."""
+        """`beside` is the size of what a request holds beside its messages: instructions and tools.
+
+        With `missed_steps`, another process has taken steps since `memory`, and may have handed off.
+        """
         history = History(messages, turns, self._form, rewrites or Rewrites())
+        steps = count_steps(turns[memory.since or opening_length(turns, self._keep_first) :])
+        prompt = yield from self._prepare(history, memory, beside, steps)
+        if not missed_steps or prompt.tail is not None:
+            return prompt
+        if not trigger.may_have_been_due(self._policy, load=memory.load(prompt.estimate), steps=steps):
+            return prompt
+        memory = replace(prompt.memory, unsigned=len(messages))
+        plain = _prompt(history.show(memory), memory, beside)
+        plain.note_failure, plain.no_room = prompt.note_failure, prompt.no_room
+        return prompt if plain.messages == prompt.messages else plain
+
+    def _prepare(self, history: History[M], memory: Memory, beside: int, steps: int) -> Preparing[M]:
         shown = history.show(memory)
         prompt = _prompt(shown, memory, beside)
-        steps = count_steps(turns[memory.since or opening_length(turns, self._keep_first) :])
         if (found := self._cut(history, shown, prompt, steps)) is None:
             return prompt
         cut, places = found
@@ -80,7 +96,8 @@ class Engine(Generic[M]):
             )
             prompt.note_failure = str(failure)
             return prompt
-        memory = replace(memory, since=len(messages), failures=0, retry_at=0, opening=cut.opening)
+        since = len(history.messages)
+        memory = replace(memory, since=since, failures=0, retry_at=0, opening=cut.opening, unsigned=0)
         if self._policy.handoff == "mask":
             memory = splice.mask(shown, cut, places, memory)
         else:

@@ -22,7 +22,7 @@ _RECORDED_BYTES_PER_TOKEN = 1000
 _PAGE = re.compile(rb"/Type\s*/Page\b")
 _DATA_URL = re.compile(r"data:([\w/.+-]*)[\w;=-]*;base64,")
 _TEXTUAL = re.compile(r"^text/|[/+](json|xml|yaml)$")
-_ENCODED = ("data", "base64", "file_data", "result")
+_ENCODED = ("data", "blob", "base64", "file_data", "result")
 _TYPE_KEYS = ("media_type", "mime_type", "mimeType")
 
 

@@ -46,6 +46,13 @@ class Memory(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How much those two have grown, over all the steps between handoffs."""
     opening: int | None = None
     """How many messages opened the conversation at its first handoff."""
+    unsigned: int = 0
+    """Replies before this place lose their thinking: it may have been signed under a note that is lost."""
+
+    @property
+    def alters(self) -> bool:
+        """Whether the model is shown anything but the history as it is."""
+        return bool(self.since or self.unsigned)
 
     @property
     def scale(self) -> float:
@@ -111,6 +118,14 @@ class History(Generic[M]):
         return made
 
     def show(self, memory: Memory) -> Shown[M]:
+        shown = self._since_handoff(memory)
+        for source in range(memory.since, memory.unsigned):
+            if self.turns[source].role == "assistant":
+                place = source - len(self.messages)
+                shown.messages[place], shown.turns[place] = self.rewrite(source)
+        return shown
+
+    def _since_handoff(self, memory: Memory) -> Shown[M]:
         since, kept = memory.since, self.rewrites
         if not since:
             return Shown([*range(len(self.messages))], [*self.messages], [*self.turns])

@@ -21,6 +21,13 @@ def is_overdue(policy: Policy, *, load: float, steps: int) -> bool:
     return policy.compact_at_tokens is not None and load > 1.5 * policy.compact_at_tokens
 
 
+def may_have_been_due(policy: Policy, *, load: float, steps: int) -> bool:
+    """Before one of these steps, to a process that had the server's counts, where `load` is an estimate."""
+    if policy.chunk is not None:
+        return steps > policy.chunk
+    return policy.compact_at_tokens is not None and 2 * load > policy.compact_at_tokens
+
+
 def has_room(threshold: int, *, kept: float) -> bool:
     """`kept` is what a handoff would leave of the prompt, without the input that awaits its reply."""
     return round(kept) < threshold

@@ -113,6 +113,8 @@ def text_of(content: object) -> str:
 
 
 def is_media(block: Mapping[str, Any]) -> bool:
+    if ("data" in block or "blob" in block) and ("mime_type" in block or "mimeType" in block):
+        return True
     return str(block.get("type", "")).removeprefix("input_").startswith(_MEDIA)
 
 
@@ -138,7 +140,7 @@ def _collect(value: Any, pieces: list[_Piece]) -> None:
         for part in value:
             _collect(part, pieces)
     elif isinstance(value, dict) or isinstance(value := as_data(value), Mapping):
-        if "type" in value and is_media(value):
+        if ("type" in value or "data" in value or "blob" in value) and is_media(value):
             pieces.append(
                 _media({key: part for key, part in value.items() if key not in _NOT_CONTENT}, value)
             )

@@ -30,7 +30,7 @@ BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource",
 WINDOW_FULL = ("model_length", "model_context_window_exceeded", "context_length_exceeded", "context_length")
 _CUT_OFF = (
     *("length", "max_tokens", "max_output_tokens", "max_completion_tokens", "token_limit", "time_limit"),
-    *("repetition", "malformed_function_call", "malformed_model_output", *WINDOW_FULL),
+    *("repetition", "malformed_function_call", "malformed_model_output", "pause_turn", *WINDOW_FULL),
 )
 _REFUSED = (
     *("content_filter", "content_filtered", "refusal", "safety", "recitation", "guardrail_intervened"),
@@ -43,12 +43,21 @@ _FINISHES: dict[str, Finish] = {
 _REASONING_TAGS = (
     ("<think>", "</think>"),
     ("<seed:think>", "</seed:think>"),
+    ("<mm:think>", "</mm:think>"),
     ("[THINK]", "[/THINK]"),
     ("◁think▷", "◁/think▷"),
     ("<|channel|>analysis", "<|channel|>final<|message|>"),
+    ("<|channel>thought", "<channel|>"),
+    ("<|begin_of_thought|>", "<|end_of_thought|>"),
+    ("<|START_THINKING|>", "<|END_THINKING|>"),
 )
 _OPENINGS = tuple(opening for opening, _ in _REASONING_TAGS)
-_MUSING = re.compile(r"\s*<(thinking|thought|reasoning|scratchpad)>.*?(</\1>\s*|\Z)", re.DOTALL)
+# A chat template may have opened the reasoning, so a closing tag counts alone, but not in a `quotation`.
+_CLOSING = re.compile(rf"`[^`\n]*`|({'|'.join(re.escape(closing) for _, closing in _REASONING_TAGS)})")
+_MUSING = re.compile(
+    r"\A\s*<(reasoning|analysis(?=>.*<summary>))>|^[ \t]*<(think|thinking|thought|scratchpad)>",
+    re.DOTALL | re.MULTILINE | re.IGNORECASE,
+)
 _TEXT = ("text", "input_text", "output_text", None)
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
@@ -85,16 +94,21 @@ def finish_of(reason: object) -> Finish:
 
 def without_reasoning(text: str) -> str:
     """What follows the last `</think>`, or its like. Reasoning that never closes leaves no answer."""
-    _, closed, answer = text.rpartition("</think>")
-    if (said := answer.lstrip()).startswith(_OPENINGS):
+    end = max((found.end() for found in _CLOSING.finditer(text) if found[1]), default=0)
+    if (said := text[end:].lstrip()).startswith(_OPENINGS):
         closing = next(closing for opening, closing in _REASONING_TAGS if said.startswith(opening))
-        _, closed, answer = said.partition(closing)
-    return answer.lstrip() if closed else answer
+        return said.partition(closing)[2].lstrip()  # A stray backtick may have hidden it.
+    return said if end else text
 
 
 def without_musing(note: str) -> str:
     """Models also think aloud in these tags. A task may ask for them, so only a note loses them."""
-    return note[found.end() :] if (found := _MUSING.match(note)) else note
+    while opened := _MUSING.search(note):
+        closing = re.compile(rf"</{opened[1] or opened[2]}>\s*", re.IGNORECASE)
+        if not (closed := closing.search(note, opened.end())):
+            return ""
+        note = note[: opened.start()] + note[closed.end() :]
+    return note
 
 
 def said_in(content: object) -> str:

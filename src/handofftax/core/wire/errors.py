@@ -13,7 +13,9 @@ _OVERFLOW = re.compile(
     r"|(longer|greater|larger) than the (model's |max(imum)? )*context|context length of only"
     r"|configured context size|reduce the length of the (messages|prompt)|range of input length"
     r"|`inputs` (tokens \+ `max_new_tokens` must|must have less than)|too many (input )?tokens"
-    r"|token limit exceeded",
+    r"|token limit exceeded|model only supports (up to )?\d+( tokens|\.|$)|exceed max message tokens"
+    # vLLM gives the output what the prompt leaves of the window.
+    r"|too many total text bytes|max_tokens must be at least 1, got -",
     re.IGNORECASE,
 )
 _THROTTLED = re.compile(r"rate.?limit|throttl|too many requests|per (min|day)|quota", re.IGNORECASE)
@@ -21,12 +23,14 @@ _FILTERED = re.compile(
     r"content[_ ]?(filter|policy|management policy|exists risk|violates)|\b(bio|cyber)_policy"
     r"|policy_?violation|moderation_blocked|data_?inspection_?failed|prohibited_content"
     r"|(was|were|been) flagged|violat\w+ (our |the )?usage (polic|guideline)|unsafe or sensitive"
+    r"|inappropriate content|considered high risk|our safety system|(blocked by|violated) guardrail"
     # Gateways also give this code to a request that is malformed.
     r"|invalid_prompt(?!.*(api request|schema|validation))",
     re.IGNORECASE,
 )
 _CAP_USED = re.compile(
-    r"could not finish the (message|tool call)|(max_\w*tokens|output limit) (was|has been) reached",
+    r"could not finish the (message|tool call)|(max_\w*tokens|output limit) (was|has been) reached"
+    r"|max completion tokens reached",
     re.IGNORECASE,
 )
 _MOST_CAUSES = 20
