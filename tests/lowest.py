@@ -26,6 +26,7 @@ def command(*words):
 
 
 def core():
+    from handofftax.tasks.grading.fuzzy import alike
     from tests.models.server import ChatServer
 
     subprocess.run([sys.executable, "-m", "handofftax", "advise", "--help"], check=True)
@@ -35,6 +36,16 @@ def core():
         model = ("--model", "openai/gpt-4o", "--base-url", server.url, "--budget", "1usd")
         command("run", "ledger", *model, "--policy", "{}", "--episodes", "2", "--depth", "3", "--study", "s")
     assert server.served_calls == 6
+    answer_records("answers.csv")
+    assert "Genève" in Path("answers.csv").read_text(encoding="utf-8")
+    assert alike("geneva switzerland", "switzerland genva")
+
+
+def answer_records(out):
+    """From a file that is not in UTF-8."""
+    rows = "".join(f"Où est le dépôt {n} de Genève ?,Genève\n" for n in range(8))
+    Path("records.csv").write_text(f"input,target\n{rows}", encoding="cp1252")
+    command("run", "records.csv", "--model", "sim/flat", "--grader", "fuzzy", "--policy", "{}", "--out", out)
     run_records("--grader", "fuzzy", "--out", "out.csv")
 
 
@@ -62,6 +73,9 @@ def tables():
     write_workbook("rows.xlsx")
     for name in ("rows.parquet", "rows.jsonl.zst", "rows.xlsx"):
         command("fit", name, "--study", f"{name}.study")
+    for name, read in (("answers.parquet", polars.read_parquet), ("answers.xlsx", polars.read_excel)):
+        answer_records(name)
+        assert len(read(name)) == 8
     for name in ("out.parquet", "out.xlsx"):
         run_records("--out", name)
     assert len(polars.read_parquet("out.parquet")) == 200
