@@ -165,3 +165,28 @@ def test_whatever_the_server_bills_stays_under_the_ceiling_on_resuming_too(
                 )
     prompt, output = map(sum, zip(*bill, strict=True))
     assert 0.5 < ((3 * prompt + 15 * output) / 1e6 if "usd" in budget else (prompt + output) / 200_000) <= 1
+
+
+def test_prices_with_no_cache_rate_are_not_applied_to_cached_tokens_in_silence(tmp_path):
+    def script(call):
+        payload = call.answer("ANSWER: 1")
+        payload["usage"]["prompt_tokens_details"] = {"cached_tokens": payload["usage"]["prompt_tokens"] // 2}
+        return payload
+
+    job = {"model": "openai/m", "policy": {}, "episodes": 1, "depth": 2, "progress": False}
+    with ChatServer(script) as server:
+        full, cheap = (
+            handofftax.run(
+                "ledger", base_url=server.url, study=tmp_path / str(len(given)), prices=given, **job
+            )
+            for given in ("3,15", "3,15,0.3")
+        )
+    assert ["no_cache_price" in {w.code for w in run.warnings} for run in (full, cheap)] == [True, False]
+    assert cheap.spent.usd < 0.6 * full.spent.usd
+
+
+def test_a_write_that_the_cache_keeps_for_an_hour_is_charged_as_one():
+    prices = Prices(input=3, output=15, cache_read=0.3, cache_write=3.75)
+    usage = Usage(10**6, 0, cache_write_tokens=10**6, cache_write_1h_tokens=10**6)
+    ceiling = Ceiling(None, Budget(usd=10), Spent(), lambda _: prices)
+    assert ceiling.cost(with_tools(), Reply(text="", usage=usage)) == pytest.approx(6)
