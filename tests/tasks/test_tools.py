@@ -92,7 +92,7 @@ def test_a_generator_gets_the_calls_and_plays_the_tools(task):
 
 def test_calibration_a_probe_and_a_trial_work_on_tools(tmp_path):
     shared = {"model": "sim/cliff", "study": tmp_path, "depth": 16, "step_tokens": 300}
-    advice = handofftax.advise("orders", budget="3M", **shared)
+    advice = handofftax.advise("orders", budget="1M", **shared)
     # The simulator counts none of the chat template that a real step has.
     assert advice.verdict == "chain" and 250 < advice.profile.step_tokens < 300
     (comparison,) = handofftax.trial(tmp_path, episodes=20).comparisons

@@ -37,7 +37,7 @@ _FINALISTS_SHARE = 0.45
 _LONGEST_SHARE = 0.55
 """Of the finalists' share, for the one that hands off last, while it is in the running."""
 _IN_THE_RUNNING = 0.03
-_OUTSIDER_SHARE, _OUTSIDER_RUNS = 0.12, 3
+_OUTSIDER_SHARE, _OUTSIDER_RUNS = 0.15, 12
 """Once it is not, it is still run so many times, within this share of the spend."""
 _APART = 1.5
 _BRANCHING_SHARE = 0.2
@@ -156,7 +156,8 @@ def _finalists(
             count = max(int(_LONGEST_SHARE * share / cost), cost <= _LONGEST_SHARE * tokens)
         else:
             done = np.count_nonzero(seen.agents < _APART * market.longest_run / longest.chunk)
-            count = int(min(int(_OUTSIDER_SHARE * (market.spent + tokens) / cost), _OUTSIDER_RUNS) > done)
+            due = min(int(_OUTSIDER_SHARE * (market.spent + tokens) / cost), _OUTSIDER_RUNS)
+            count = max(min(due - int(done), int(_LONGEST_SHARE * tokens / cost)), 0)
         bought[longest], left = count, left - count * cost
         share = max(share - count * cost, (1 - _LONGEST_SHARE) * share)
 
