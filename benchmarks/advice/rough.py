@@ -241,6 +241,7 @@ def rough(seed: int) -> RoughJob:
     middle = rng.uniform(0.1, 0.8)
     for chance, where in (
         (0.3, (sizes / sizes[live].mean()) ** rng.choice([1, 2])),
+        (0.1, np.roll(sizes, 1, axis=1) > 2 * sizes[live].mean()),
         (0.2, step >= lengths - rng.choice([1, 1, 3])),
         (0.2, (middle < share) & (share <= middle + 0.2)),
         (0.1, step < 2),

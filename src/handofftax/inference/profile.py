@@ -151,7 +151,8 @@ class RecordedRuns:
     """For a task's episodes, what a fresh agent starts from. Otherwise that is its run's first prompt."""
     job_depth: int | None = None
     by_size: CurveDraws | None = None
-    """Loss added by a step's own size, whatever the load before it."""
+    by_last_size: CurveDraws | None = None
+    """Loss added by a step's own size, and by that of the step before, whatever the load."""
     counts_steps: bool = False
     """The steps are near enough equal for a handoff to go by their number."""
 

@@ -202,9 +202,9 @@ def _step_effects(profile: Profile) -> Iterator[Caveat]:
 
 def _hard_steps(profile: Profile) -> Iterator[Caveat]:
     hard = [_named(stretch) for stretch in profile.stretches if np.mean(stretch.own > 0) >= _LIKELY]
-    by_size = profile.recorded and profile.recorded.by_size
-    if by_size and np.mean(by_size.loss[:, -1] > 0) >= _LIKELY:
-        hard.insert(0, "large steps")
+    if (runs := profile.recorded) is not None:
+        effects = {"large steps": runs.by_size, "those that follow a large one": runs.by_last_size}
+        hard[:0] = [name for name, by in effects.items() if by and np.mean(by.loss[:, -1] > 0) >= _LIKELY]
     if hard:
         yield Caveat(
             "hard_steps",

@@ -38,7 +38,10 @@ def objection(profile: Profile, goal: Goal, verdict: Verdict, agents: float) -> 
     gains = _paired_gains(
         runs, agents, by_success=profile.before_errors is not None and not goal.counts_steps
     )
-    if len(gains) < LEAST_PAIRS or goal.objective == "cost-per-success":
+    if (
+        len(gains) < (LEAST_CHAINS if verdict == "chain" else LEAST_PAIRS)
+        or goal.objective == "cost-per-success"
+    ):
         return None
     lead = gains.mean() if verdict == "chain" else -gains.mean()
     if lead >= -_AGAINST[verdict] * gains.std(ddof=1) / np.sqrt(len(gains)):

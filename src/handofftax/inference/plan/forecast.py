@@ -150,10 +150,16 @@ def over_runs(
         right = right * (1 - (1 - eased) @ steps.sum(axis=0) / scored)
     right = np.clip(right, 0.0, 1.0)
     if (runs := profile.whole_runs) is not None:
-        agents = replay.workload.depths / np.maximum.reduceat(calls.position, replay.workload.firsts)
+        agents = calls.agents
         logs = logs * np.exp(runs.on_success(agents))
         right = right ** np.average(np.exp(runs.on_steps(agents)), axis=1, weights=replay.workload.depths)
     return np.where(replay.longest_by_run <= window, logs, NEVER).T, right
+
+
+def usual_agents(replay: Replay) -> float:
+    """Of a run that hands off, counted as `WholeRuns` counts them."""
+    agents = _Calls(replay).agents
+    return float(np.median(agents[agents > 1])) if (agents > 1).any() else 1.0
 
 
 class _Calls:
@@ -165,6 +171,7 @@ class _Calls:
         so_far = np.cumsum(replay.handoffs, dtype=np.int64)
         self._step, self._generation = rows - self._first + 1, so_far - so_far[self._first]
         self.position = rows + 1 - np.maximum.accumulate(rows * (replay.handoffs | workload.starts))
+        self.agents = workload.depths / np.maximum.reduceat(self.position, workload.firsts)
 
     def parts(self, profile: Profile, handoff: HandoffCost | None) -> list[tuple[Floats, Floats]]:
         """Each is draws by knots, of loss; and runs by knots, of scored steps."""
@@ -178,6 +185,7 @@ class _Calls:
             (recorded.curve, self._replay.loads),
             (profile.by_step, self._step.astype(float)),
             (recorded.by_size, sizes),
+            (recorded.by_last_size, np.roll(sizes, 1) * ~workload.starts),
         ]
         parts = [
             (curve.loss, profile.scored_share * knot_weights(curve.knots, at, self._run, self._runs))

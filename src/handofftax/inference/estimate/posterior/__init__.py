@@ -102,17 +102,21 @@ def fit(
         for note, (allowance, size) in enumerate(workload.notes.items())
     )
     curve = CurveDraws(knots, np.minimum(_by_draw(parts.curve * scale), _MOST_LOSS))
-    by_size, on_average = None, np.zeros(1)
-    if workload.own_sizes is not None:
-        by_size = CurveDraws(cells.size_knots, _by_draw(parts.by_size * scale))
-        sizes = workload.own_sizes
-        on_average = (
-            by_size.loss @ knot_weights(by_size.knots, sizes, 0 * sizes.astype(int), 1).T / len(sizes)
+    recorded, on_average = _recorded(workload, curve, observations.steps_in_job), np.zeros(1)
+    if (sizes := workload.own_sizes) is not None:
+        by_size, by_last_size = (
+            CurveDraws(cells.size_knots, _by_draw(part * scale))
+            for part in (parts.by_size, parts.by_last_size)
+        )
+        shares = knot_weights(cells.size_knots, sizes, 0 * sizes.astype(int), 1).T / len(sizes)
+        on_average = (by_size.loss + by_last_size.loss) @ shares
+        recorded = recorded and replace(
+            recorded, by_size=by_size, by_last_size=by_last_size, counts_steps=False
         )
     stretches = zip(cells.stretches, parts.own * scale, strict=True)
     profile = Profile(
         curve=CurveDraws(knots, curve.loss + on_average),
-        recorded=_recorded(workload, curve, by_size, observations.steps_in_job),
+        recorded=recorded,
         stretches=tuple(replace(stretch, own=_by_draw(own)) for stretch, own in stretches),
         by_step=CurveDraws(cells.step_knots, _by_draw(parts.by_step * scale)),
         base_tokens=workload.base_tokens,
@@ -143,9 +147,7 @@ def fit(
     return Fit(profile, step_losses, runs)
 
 
-def _recorded(
-    workload: MeasuredSizes, curve: CurveDraws, by_size: CurveDraws | None, depth: int
-) -> RecordedRuns | None:
+def _recorded(workload: MeasuredSizes, curve: CurveDraws, depth: int) -> RecordedRuns | None:
     if (episodes := workload.episodes) is None:
         return None
     return RecordedRuns(
@@ -157,8 +159,7 @@ def _recorded(
         episodes=tuple(episodes.ids.tolist()),
         bases=episodes.bases,
         job_depth=depth,
-        by_size=by_size,
-        counts_steps=by_size is None,
+        counts_steps=True,
     )
 
 

@@ -2,7 +2,8 @@
 
 A call's loss is linear in the model's *terms*: the curve at each load knot; the step effect at each step
 knot; the tax of each class of call, as it is, for each earlier handoff, and for being the first; the effect
-of the step's size at each size knot; and each stretch's loss, by note length and by handoffs so far.
+of the step's size, and of the last step's, at each size knot; and each stretch's loss, by note length and by
+handoffs so far.
 """
 
 from dataclasses import dataclass, replace
@@ -96,10 +97,12 @@ def gather(observations: Observations, workload: MeasuredSizes, tainted: Flags |
     run, generation = np.searchsorted(runs, run), np.append(steps.generation, notes.generation + 1)
     band = np.where(is_step, np.searchsorted(BAND_STARTS, position, side="right") - 1, NOTE_BAND)
     taxed, note = generation > 0, np.searchsorted(allowances, allowance) * (generation > 0)
-    chunk, size = np.append(steps.chunk, notes.position), np.ones(len(step))
+    chunk, (size, last_size) = np.append(steps.chunk, notes.position), np.ones((2, len(step)))
     if workload.own_sizes is not None:
         # Under a threshold the agents of one run take any number of steps. The design is their mean.
         begins, size[is_step] = taxed & (position == 1), workload.own_sizes[scored]
+        follows = np.diff(observations.steps.run, prepend=-1) == 0
+        last_size[is_step] = (np.roll(workload.own_sizes, 1) * follows)[scored]
         usual = np.bincount(run, chunk * begins) / np.maximum(np.bincount(run, begins), 1)
         chunk = np.where(usual[run] > 0, np.rint(usual[run]), chunk).astype(np.int64)
     classes, tax_class = _classes(note, chunk, band, taxed)
@@ -113,6 +116,8 @@ def gather(observations: Observations, workload: MeasuredSizes, tainted: Flags |
     (load_below, load_part), (size_below, size_part) = _between(load, load_knots), _between(size, size_knots)
     load_bin = np.rint(load_below + load_part).astype(np.int64) * is_step
     size_bin = np.rint(size_below + size_part).astype(np.int64) * is_step
+    last_below, last_part = _between(last_size, size_knots)
+    last_bin = np.rint(last_below + last_part).astype(np.int64) * is_step
     setting, _ = _number(is_step, _coarse(position, 3), allowance * taxed, taxed)
 
     length, seen = observations.lengths(episode), counted & is_step
@@ -134,6 +139,7 @@ def gather(observations: Observations, workload: MeasuredSizes, tainted: Flags |
             for share in (1.0, generation - 1.0, 1.0 * (generation == 1))
         ),
         _Block.between(_SIZE_KNOTS * sized, size_below, size_part, is_step),
+        _Block.between(_SIZE_KNOTS * sized, last_below, last_part, is_step),
         _Block.between(
             len(stretches) * by_note, stretch * by_note + note * len(GENERATIONS) + due_below, due_part, held
         ),
@@ -153,7 +159,8 @@ def gather(observations: Observations, workload: MeasuredSizes, tainted: Flags |
     near[counted] = rough_losses(failed[counted], rate, episode[counted])
     events, exposure = (weight * part for part in as_events(failed, near))
     step_bin = np.where(step <= EASY_STEPS, 0, 1 + step * _STEP_BINS // (step.max() + 1))
-    keys = (load_bin, step_bin, (tax_class + 1) * taxed, generation == 1, size_bin // 2, stretch_bin)
+    own_bins = (step_bin, size_bin // 2, last_bin // 2, stretch_bin)
+    keys = (load_bin, (tax_class + 1) * taxed, generation == 1, *own_bins)
     cell, cell_count = _number(*(key[wrong] for key in keys))
     cell_events = np.bincount(cell, events[wrong], cell_count)
     group, group_sizes = _groups(episode, position, allowance * taxed, weight, wrong)
