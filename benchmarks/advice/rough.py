@@ -260,7 +260,7 @@ def rough(seed: int) -> RoughJob:
 
     needs, keep = np.full(live.shape, -1), 1.0
     if has(0.45):
-        needs, keep = _facts(rng, step, lengths.astype(int)), 1 - between(0.01, 0.2)
+        needs, keep = _facts(rng, step, lengths.astype(int), sizes), 1 - between(0.01, 0.2)
     window = base + note + 2 * int(sizes.max()) + round(span * rng.uniform(0.35, 1.1))
     return RoughJob(
         name="rough",
@@ -283,7 +283,7 @@ def rough(seed: int) -> RoughJob:
     )
 
 
-def _facts(rng: np.random.Generator, step: Ints, lengths: Ints) -> Ints:
+def _facts(rng: np.random.Generator, step: Ints, lengths: Ints, sizes: Floats) -> Ints:
     every, back = rng.integers(5, 15), max(round(rng.uniform(0.1, 0.5) * np.median(lengths)), 1)
     earlier = rng.integers(np.maximum(step, 1), size=(len(lengths), len(step)))
     choices = [
@@ -292,6 +292,7 @@ def _facts(rng: np.random.Generator, step: Ints, lengths: Ints) -> Ints:
         np.where(step % every == every - 1, step - back, -1),
         np.where(step % every == every - 1, 0, -1),
         np.where(rng.random(earlier.shape) < 4 / lengths, earlier, -1),
+        np.where(sizes > np.quantile(sizes[sizes > 0], 0.9), step - back, -1),
     ]
     return np.broadcast_to(np.maximum(choices[rng.integers(len(choices))], -1), earlier.shape)
 

@@ -135,6 +135,22 @@ class HandoffCost:
         return cls(note_tokens=size, note_tokens_produced=size, added_tokens=added, tax=tax)
 
 
+@dataclass(frozen=True, eq=False)
+class SizeEffects:
+    """Loss that goes with the size of a step, whatever the load before it."""
+
+    own: CurveDraws
+    on_next: CurveDraws
+    """What the step after loses."""
+    after_handoff: CurveDraws
+    """Times the `freshness` of its agent: a large step may need what a note has just lost."""
+
+
+def freshness(position: Ints, generation: Ints) -> Floats:
+    """1 on the first step after a handoff, and halved a usual chunk later. 0 for the first agent."""
+    return np.asarray((generation > 0) * 0.5 ** ((position - 1) / REFERENCE_CHUNK))
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RecordedRuns:
     """A job's real runs. Its plan replays thresholds over these; a what-if falls back on equal steps."""
@@ -150,9 +166,7 @@ class RecordedRuns:
     bases: Floats | None = None
     """For a task's episodes, what a fresh agent starts from. Otherwise that is its run's first prompt."""
     job_depth: int | None = None
-    by_size: CurveDraws | None = None
-    by_last_size: CurveDraws | None = None
-    """Loss added by a step's own size, and by that of the step before, whatever the load."""
+    by_size: SizeEffects | None = None
     counts_steps: bool = False
     """The steps are near enough equal for a handoff to go by their number."""
 

@@ -295,14 +295,18 @@ class Replay:
         return knot_weights(knots, self.loads, self.workload.run, len(self.workload.firsts))
 
 
-def knot_weights(knots: Floats, loads: Floats, group: Ints, groups: int) -> Floats:
-    """Groups by knots: each load is shared between the two knots around it."""
+def knot_weights(
+    knots: Floats, loads: Floats, group: Ints, groups: int, share: Floats | float = 1.0
+) -> Floats:
+    """Groups by knots: each load's `share` is divided between the two knots around it."""
     place = np.interp(loads, knots, np.arange(len(knots)))
     below = place.astype(np.int64)
     above = np.minimum(below + 1, len(knots) - 1)
     cells, size = group * len(knots), groups * len(knots)
-    lower = np.bincount(cells + below, 1 - (place - below), size)
-    return np.asarray((lower + np.bincount(cells + above, place - below, size)).reshape(groups, len(knots)))
+    lower = np.bincount(cells + below, share * (1 - (place - below)), size)
+    return np.asarray(
+        (lower + np.bincount(cells + above, share * (place - below), size)).reshape(groups, len(knots))
+    )
 
 
 @dataclass(frozen=True)

@@ -202,9 +202,9 @@ def _step_effects(profile: Profile) -> Iterator[Caveat]:
 
 def _hard_steps(profile: Profile) -> Iterator[Caveat]:
     hard = [_named(stretch) for stretch in profile.stretches if np.mean(stretch.own > 0) >= _LIKELY]
-    if (runs := profile.recorded) is not None:
-        effects = {"large steps": runs.by_size, "those that follow a large one": runs.by_last_size}
-        hard[:0] = [name for name, by in effects.items() if by and np.mean(by.loss[:, -1] > 0) >= _LIKELY]
+    if by_size := profile.recorded and profile.recorded.by_size:
+        effects = {"large steps": by_size.own, "those that follow a large one": by_size.on_next}
+        hard[:0] = [name for name, effect in effects.items() if np.mean(effect.loss[:, -1] > 0) >= _LIKELY]
     if hard:
         yield Caveat(
             "hard_steps",
@@ -219,6 +219,9 @@ def _late_losses(profile: Profile) -> Iterator[Caveat]:
         for place, stretch in enumerate(profile.stretches)
         if any(np.mean(handoff.due[place][:, -1] > 0) >= _LIKELY for handoff in profile.handoffs)
     ]
+    by_size = profile.recorded and profile.recorded.by_size
+    if by_size and np.mean(by_size.after_handoff.loss[:, -1] > 0) >= _LIKELY:
+        late.append("large steps")
     if late:
         yield Caveat(
             "late_loss",

@@ -13,7 +13,9 @@ LEAST_PAIRS = 4
 
 _NEAR = 2.0
 """Chains with up to this many times more agents, or fewer, speak for the one in question."""
-_AGAINST = {"chain": 0.0, "single": 2.0}
+_FEW_AGENTS = 2.5
+"""One agent is set against chains of about so many or more. Those with fewer hardly differ from it."""
+_AGAINST = {"chain": 0.0, "single": 1.0}
 """Standard errors. `single` claims only that a chain gains little, so it takes more to contradict it."""
 
 
@@ -35,6 +37,7 @@ def objection(profile: Profile, goal: Goal, verdict: Verdict, agents: float) -> 
             f"The fit puts {ahead} ahead, but the budget hardly let one run to the end of the job, where "
             "it may do worse. So there is no verdict yet.",
         )
+    agents = agents if verdict == "chain" else max(agents, _FEW_AGENTS)
     gains = _paired_gains(
         runs, agents, by_success=profile.before_errors is not None and not goal.counts_steps
     )

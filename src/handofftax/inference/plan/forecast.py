@@ -18,6 +18,7 @@ from handofftax.inference.profile import (
     HandoffCost,
     Ints,
     Profile,
+    freshness,
     steps_by_band,
     stretch_of,
 )
@@ -181,16 +182,18 @@ class _Calls:
         sizes[workload.firsts] = workload.loads[workload.firsts] - (
             0 if recorded.bases is None else recorded.bases
         )
-        curves: list[tuple[CurveDraws | None, Floats]] = [
-            (recorded.curve, self._replay.loads),
-            (profile.by_step, self._step.astype(float)),
-            (recorded.by_size, sizes),
-            (recorded.by_last_size, np.roll(sizes, 1) * ~workload.starts),
-        ]
+        curves: list[tuple[CurveDraws, Floats, Floats | float]] = [(recorded.curve, self._replay.loads, 1.0)]
+        if profile.by_step is not None:
+            curves.append((profile.by_step, self._step.astype(float), 1.0))
+        if (by_size := recorded.by_size) is not None:
+            curves += [
+                (by_size.own, sizes, 1.0),
+                (by_size.on_next, np.roll(sizes, 1) * ~workload.starts, 1.0),
+                (by_size.after_handoff, sizes, freshness(self.position, self._generation)),
+            ]
         parts = [
-            (curve.loss, profile.scored_share * knot_weights(curve.knots, at, self._run, self._runs))
-            for curve, at in curves
-            if curve is not None
+            (curve.loss, knot_weights(curve.knots, at, self._run, self._runs, profile.scored_share * share))
+            for curve, at, share in curves
         ]
         held = stretch_of(profile.stretches, self._step, workload.depths[self._run])
         for place, stretch in enumerate(profile.stretches):

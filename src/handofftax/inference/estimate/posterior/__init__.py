@@ -20,6 +20,7 @@ from handofftax.inference.profile import (
     HandoffCost,
     Profile,
     RecordedRuns,
+    SizeEffects,
     TaxShape,
 )
 from handofftax.inference.workload import knot_weights
@@ -104,15 +105,10 @@ def fit(
     curve = CurveDraws(knots, np.minimum(_by_draw(parts.curve * scale), _MOST_LOSS))
     recorded, on_average = _recorded(workload, curve, observations.steps_in_job), np.zeros(1)
     if (sizes := workload.own_sizes) is not None:
-        by_size, by_last_size = (
-            CurveDraws(cells.size_knots, _by_draw(part * scale))
-            for part in (parts.by_size, parts.by_last_size)
-        )
+        effects = [CurveDraws(cells.size_knots, _by_draw(part * scale)) for part in parts.by_size]
         shares = knot_weights(cells.size_knots, sizes, 0 * sizes.astype(int), 1).T / len(sizes)
-        on_average = (by_size.loss + by_last_size.loss) @ shares
-        recorded = recorded and replace(
-            recorded, by_size=by_size, by_last_size=by_last_size, counts_steps=False
-        )
+        on_average = np.sum([effect.loss for effect in effects], axis=0) @ shares
+        recorded = recorded and replace(recorded, by_size=SizeEffects(*effects), counts_steps=False)
     stretches = zip(cells.stretches, parts.own * scale, strict=True)
     profile = Profile(
         curve=CurveDraws(knots, curve.loss + on_average),

@@ -1,9 +1,8 @@
 """Graded calls gathered into cells, so that the cost of a fit hardly grows with their number.
 
 A call's loss is linear in the model's *terms*: the curve at each load knot; the step effect at each step
-knot; the tax of each class of call, as it is, for each earlier handoff, and for being the first; the effect
-of the step's size, and of the last step's, at each size knot; and each stretch's loss, by note length and by
-handoffs so far.
+knot; the tax of each class of call, as it is, for each earlier handoff, and for being the first; the three
+effects of size at each size knot; and each stretch's loss, by note length and by handoffs so far.
 """
 
 from dataclasses import dataclass, replace
@@ -16,7 +15,16 @@ from handofftax.inference.estimate.sizes import MeasuredSizes
 from handofftax.inference.estimate.stretches import find_stretches
 from handofftax.inference.estimate.whole_runs import copied
 from handofftax.inference.observations import UNSCORED, Columns, Observations
-from handofftax.inference.profile import BAND_STARTS, GENERATIONS, Flags, Floats, Ints, Stretch, stretch_of
+from handofftax.inference.profile import (
+    BAND_STARTS,
+    GENERATIONS,
+    Flags,
+    Floats,
+    Ints,
+    Stretch,
+    freshness,
+    stretch_of,
+)
 
 NOTE_BAND = len(BAND_STARTS)
 """A note's own check is treated as one more position in a chunk."""
@@ -140,6 +148,7 @@ def gather(observations: Observations, workload: MeasuredSizes, tainted: Flags |
         ),
         _Block.between(_SIZE_KNOTS * sized, size_below, size_part, is_step),
         _Block.between(_SIZE_KNOTS * sized, last_below, last_part, is_step),
+        _Block.between(_SIZE_KNOTS * sized, size_below, size_part, is_step * freshness(position, generation)),
         _Block.between(
             len(stretches) * by_note, stretch * by_note + note * len(GENERATIONS) + due_below, due_part, held
         ),
@@ -208,8 +217,9 @@ class _Block:
     shares: list[Floats]
 
     @classmethod
-    def between(cls, size: int, below: Ints, part: Floats, rows: Flags) -> "_Block":
-        return cls(size, [below * rows, (below + 1) * rows], [(1 - part) * rows, part * rows])
+    def between(cls, size: int, below: Ints, part: Floats, share: Flags | Floats) -> "_Block":
+        rows = share > 0
+        return cls(size, [below * rows, (below + 1) * rows], [(1 - part) * share, part * share])
 
 
 def _side_by_side(blocks: list[_Block]) -> tuple[Ints, Floats, int]:

@@ -1,6 +1,6 @@
 """What is believed before any call, as a map from standard normal coordinates to the model's parts.
 
-    loss of a step = curve(load) + effect(step number) + effect(size) + effect(size of the step before)
+    loss of a step = curve(load) + effect(step number) + effects(size, size of the step before)
                      + stretch(note, generation) + tax(note, chunk, position, generation)
 
 Sizes are relative: losses to a fresh agent's, and loads to the span of the longest episode run. So the
@@ -52,8 +52,8 @@ _CHECK_LOSS = Size(0.5, 0.2)
 _CHUNK_EXPONENT = Size(0.3, 0.5, tail=0.0)
 _DECAY = Size(0.12, 0.15, tail=0.3)
 _ONCE = Size(0.1, 4.0, tail=1.0)
-_BY_SIZE = Size(0.5, 2.0, tail=1.0)
-_BY_LAST_SIZE = Size(0.2, 2.0, tail=1.0)
+_BY_SIZE = (Size(0.5, 2.0, tail=1.0), Size(0.2, 2.0, tail=1.0), Size(0.15, 2.0, tail=1.0))
+"""As in `SizeEffects`."""
 # A stretch's loss in all, against a fresh agent's over the whole job. What falls due is after 4 handoffs.
 _OWN = Size(0.6, 1.5, tail=1.0)
 _DUE = Size(0.4, 2.0, tail=1.0)
@@ -85,7 +85,7 @@ class Parts:
     decay: Array
     once: Array
     by_size: Array
-    by_last_size: Array
+    """Effects by size knots by particles."""
     own: Array
     """Stretches by particles."""
     due: Array
@@ -102,7 +102,13 @@ class Prior:
         self.shapes = len(set(self.resets))
         # The coordinates of the curve, the taxes, the notes' checks, the taxes' shapes, size and stretches.
         notes, sized = len(self.resets), len(cells.size_knots) > 0
-        sizes = (notes, notes, _SHAPE_COORDINATES * self.shapes, 4 * sized, 3 * len(cells.stretches))
+        sizes = (
+            notes,
+            notes,
+            _SHAPE_COORDINATES * self.shapes,
+            2 * len(_BY_SIZE) * sized,
+            3 * len(cells.stretches),
+        )
         *self.ends, self.dimensions = np.cumsum([_CURVE_COORDINATES, *sizes]).tolist()
 
         # The more a model fails, the fewer steps' worth of loss a handoff is likely to cost.
@@ -170,19 +176,20 @@ class Prior:
             chunk_exponent=np.minimum(_CHUNK_EXPONENT(shape[:, 5]), 1.5) * harmful,
             decay=_DECAY(shape[:, 6]) * harmful,
             once=_ONCE(shape[:, 7]) * harmful,
-            by_size=fresh * self._by_size(of_size[:2], _BY_SIZE),
-            by_last_size=fresh * self._by_size(of_size[2:], _BY_LAST_SIZE) * (not self.independent),
+            by_size=fresh * self._by_size(of_size.reshape(2, -1, particles)),
             own=fresh * own,
             due=fresh * due,
         )
 
-    def _by_size(self, points: Array, effect: Size) -> Array:
-        """A power of a step's size."""
-        if not len(points):
+    def _by_size(self, points: Array) -> Array:
+        """Each effect is a power of a size. A record on its own has only the first."""
+        if not points.size:
             return points
         sizes = np.log(self.cells.size_knots / self.cells.size_knots[-1]).astype(np.float32)[:, None]
-        shape = np.exp(sizes * np.exp(0.4 * points[1] + 0.15))
-        return np.asarray(effect(points[0]) * shape / (self.cells.size_shares.astype(np.float32) @ shape))
+        shapes = np.exp(sizes * np.exp(0.4 * points[1] + 0.15)[:, None])
+        means = np.array([effect(point) for effect, point in zip(_BY_SIZE, points[0], strict=True)])
+        means[1:] *= not self.independent
+        return np.asarray((means / (self.cells.size_shares.astype(np.float32) @ shapes))[:, None] * shapes)
 
     def _stretches(self, points: Array, by_note: Array) -> tuple[Array, Array]:
         """What falls due grows with every handoff, or comes whole with the first, or lies between."""
@@ -208,8 +215,7 @@ class Prior:
         )
         in_stretches = (parts.own[:, None, None] + due).reshape(-1, curve.shape[1])
         grown = (taxes * parts.decay[classes.note], taxes * parts.once[classes.note])
-        by_sizes = (parts.by_size, parts.by_last_size)
-        return np.concatenate([curve, parts.by_step, taxes, *grown, *by_sizes, in_stretches])
+        return np.concatenate([curve, parts.by_step, taxes, *grown, *parts.by_size, in_stretches])
 
 
 def _curve(points: Array, place: Array) -> tuple[Array, Array]:
