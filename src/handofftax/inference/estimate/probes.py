@@ -22,6 +22,7 @@ from handofftax.core.estimates import Estimate
 from handofftax.core.policy import Policy
 from handofftax.inference.estimate import repeats_laws
 from handofftax.inference.estimate.proportions import clustered_rate, fail_together, paired_comparison
+from handofftax.inference.estimate.races import Race
 from handofftax.inference.estimate.repeats import Repeats, estimate_repeats, law_draws
 from handofftax.inference.probes import DRAWS, Family, Rule
 from handofftax.inference.profile import Floats, Ints
@@ -312,14 +313,13 @@ def sample_rules(
         rules.append(
             rule(replace(voting, votes=votes), of_all, partial(theory.vote_failure, votes=votes), votes, kept)
         )
+    race = Race(Race.rivals_among(wrong_answers), LEADS[-1], samples_per_lead)
     for lead in LEADS:
-        calls = float(np.mean(theory.ahead_by_samples(of_formed.free, lead))) / max(
-            float(formed.mean()), 0.01
-        )
+        calls = race.samples(of_formed.free, lead) / max(float(formed.mean()), 0.01)
         racing = replace(voting, votes=None, ahead_by=lead)
         # A race that would often be stopped short is not the one that the formula describes.
         if 2 * calls <= samples_per_lead * lead:
-            rules.append(rule(racing, of_formed, partial(theory.ahead_by_failure, ahead_by=lead), calls))
+            rules.append(rule(racing, of_formed, partial(race.failure, lead=lead), calls))
     estimates: dict[str, object] = {
         "samples": repeats,
         "malformed": float(1 - formed.mean()),
