@@ -101,6 +101,9 @@ def _is_right(grader: Grader, reply: str, target: object, options: Sequence[str]
     text, marked = _stated(reply)
     if letter := _letter_of(target, options):
         return lenient.option_chosen(text, options, grader.decimal_mark) == letter
+    plain = lenient.without_dressing(lenient.bare(as_text(target)))
+    if isinstance(target, str) and lenient.number(plain) is not None and _same(grader, text, plain):
+        return True
     return _same(grader, text, target) or _same(grader, _reduced(text, marked, target), target)
 
 

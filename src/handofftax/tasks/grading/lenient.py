@@ -31,7 +31,9 @@ _LATEX = [
         (r"\^\{(-?\w+)\}", r"^\1"),
     )
 ]
-_WRAPPED = re.compile(r"(\*{1,2}|__|`+|\"|'|\${1,2})(.+)\1|<(.+)>", re.DOTALL)
+_WRAPPED = re.compile(
+    r"(\*{1,2}|__|`{1,3}|\"|'|\${1,2})(.+)\1|[<「『《](.+)[>」』》]|\(([^\W\d]{2}[\w ]*)\)", re.DOTALL
+)
 _MONEY = r"(?:us\$|r\$|[$€£¥₹₩₽]|usd|eur|gbp|chf|jpy)"
 _DIGITS = r"(?:\d+(?:[.,_']\d+| \d{3}(?!\d))*|\.\d+)(?:e[-+]?\d{1,3})?"
 _NUMBER = re.compile(
@@ -46,7 +48,9 @@ _AMONG_WORDS = re.compile(
 )
 _SCALES = {None: 1, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _SMALL = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen"
-_IN_WORDS = {word: Fraction(value) for value, word in enumerate(_SMALL.split())}
+_TEENS = "sixteen seventeen eighteen nineteen twenty"
+_IN_WORDS = {word: Fraction(value) for value, word in enumerate(f"{_SMALL} {_TEENS}".split())}
+_UNIT = re.compile(r"(?<=\d)(?: ?(?:[kcm]m|[km]g|ml|ft|lbs?|oz|mph|km/h|m/s|min|hrs?)| [mgs])(?:\^[23])?$")
 _YES, _NO = ("true", "y", "wahr", "vrai"), ("false", "n", "falsch", "faux")
 _YES_OR_NO = dict.fromkeys(_YES, "yes") | dict.fromkeys(_NO, "no")
 _HEDGE = re.compile(r"\b(?:or|not|no|never|than|least|most|between|minus|negative)\b|n't|[<>≤≥≠±]")
@@ -62,8 +66,10 @@ _DATES = (
 )
 _EXPLAINED = re.compile(r"\s*\n|(?:(?<=[^\W\d]{4})[.!] |,? because | - | ?— ?)(?=\S+ \S+ \S)| \([^()]{3,}\)$")
 _INTRODUCED = re.compile(
-    r"(?:the [\w' ]{1,60}?|it|this|that|i think it)(?: is| was| are|'s):? (.+)|\w+: (.+)"
+    r"(?:the [\w' ]{1,60}?|it|this|that|i think it)(?: is| was| are|'s):? (.+)"
+    r"|(?:\w+:|i(?: would|'d)? (?:choose|pick|say)) (.+)"
 )
+_DESCRIBED = re.compile(r"([\w' ]{1,60}?) (?:is|was) the (?!wrong|worst|opposite)[\w' ]+")
 _OPTION = re.compile(
     r"(?:(?:option|choice|选项) ?)?[(\[]?([a-z])(?:[)\].:,、]\W*(.*)| - (.*)| (\(.*))?", re.DOTALL
 )
@@ -86,7 +92,7 @@ def bare(text: str) -> str:
         text = re.sub(r"(?<=[^\s.])(?:\.|(?<=\D\D)!{1,3})$", "", text.strip())
         if not (wrapped := _WRAPPED.fullmatch(text)):
             break
-        text = wrapped[2] or wrapped[3]
+        text = wrapped[2] or wrapped[3] or wrapped[4]
     return text.strip()
 
 
@@ -108,7 +114,8 @@ def number_among_words(text: str, *, marked: bool) -> str:
 
     Where nothing `marked` the answer, the text is a working, and its last number is taken.
     """
-    last = re.split(r"\n|(?<=[^\W\d][.!]) ", text)[0 if marked else -1]
+    sentences = [each for each in re.split(r"\n|(?<=[^\W\d][.!]) ", text) if marked or re.search(r"\d", each)]
+    last = _UNIT.sub("", sentences[0 if marked else -1]) if sentences else ""
     before, _, rest = last.rpartition("=")
     found = _AMONG_WORDS.findall(rest.replace("**", " ").replace("$", ""))
     if not found or _HEDGE.search(last):
@@ -145,8 +152,15 @@ def gist(text: str) -> str:
         return text
     if verdict := re.match(r"(yes|no|true|false)[,.] (?!(?:yes|no|true|false)\b)", head):
         return verdict[1]
-    introduced = _INTRODUCED.fullmatch(head)
-    return bare(introduced[1] or introduced[2]) if introduced else head
+    if introduced := _INTRODUCED.fullmatch(head):
+        return bare(introduced[1] or introduced[2])
+    subject = None if _HEDGE.search(head) else _DESCRIBED.fullmatch(head)
+    return subject[1] if subject else head
+
+
+def without_dressing(target: str) -> str:
+    """Of a `bare` target such as `x = 5` or `5 kg`, the number, which is answer enough."""
+    return _UNIT.sub("", re.sub(r"^[a-z] ?= ?", "", target))
 
 
 def option_chosen(text: str, options: Sequence[str], mark: DecimalMark = ".") -> str | None:
