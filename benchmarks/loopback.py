@@ -75,7 +75,7 @@ class Chat(asyncio.Protocol):
         Chat.calls += 1
         Chat.in_flight += 1
         Chat.peak = max(Chat.peak, Chat.in_flight)
-        text = _NOTE if b"Write that handoff note" in body[-1000:] else f"ANSWER: {Chat.calls}"
+        text = _NOTE if b"Write that handoff note" in body[-1000:] else f"{Chat.calls}.\nANSWER: 1"
         asyncio.get_running_loop().call_later(self.latency, self.answer, text, len(body) // 4)
 
     def answer(self, text, prompt):

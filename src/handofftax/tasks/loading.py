@@ -135,7 +135,12 @@ def _grader(name: str, own: object) -> Grader:
         raise BadInput(f"This study's grader, {name}, was passed from Python. Pass it again, as `grader=`.")
     shown = f"{file.name}:{function}" if function else name
     made = own_grader(shown, import_name(file, function, "grader") if function else cast("Any", own))
-    return replace(made, function=made.function and blamed_on(shown, "grader")(made.function))
+
+    def guarded(**offered: object) -> object:
+        with blamed_on(shown, "grader"):
+            return made.function and made.function(**offered)
+
+    return replace(made, function=guarded)
 
 
 def _from_inspect(source: Any, name: str, recipe: RowsRecipe) -> Task:
