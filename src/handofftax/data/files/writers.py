@@ -51,10 +51,15 @@ def write_table(path: Path, suffix: str, sheet: Sheet) -> None:
 def inert(value: object) -> object:
     """For CSV. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     value = _plain(value)
-    if not isinstance(value, str) or _NEGATIVE_NUMBER.fullmatch(value):
+    if not isinstance(value, str):
         return value
     risky = value.startswith(_FORMULA_STARTS) or value.lstrip().startswith(_FORMULA_STARTS)
     return f"'{value}" if risky else value
+
+
+def _inert_unless_a_number(cell: object) -> object:
+    """A CSV's numbers come to us as text, and must go back as they came."""
+    return cell if isinstance(cell, str) and _NEGATIVE_NUMBER.fullmatch(cell) else inert(cell)
 
 
 def _plain(value: object) -> str | float | None:
@@ -72,7 +77,7 @@ def _write_csv(path: Path, sheet: Sheet) -> None:
     with path.open("w", encoding="utf-8" if is_ascii else "utf-8-sig", newline="") as file:
         writer = csv.writer(file, delimiter=sheet.separator)
         writer.writerow(map(inert, sheet.names))
-        writer.writerows(map(inert, row) for row in sheet.rows())
+        writer.writerows(map(_inert_unless_a_number, row) for row in sheet.rows())
 
 
 def _write_xlsx(path: Path, sheet: Sheet) -> None:
