@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from handofftax.inference.plan import forecast
-from handofftax.inference.plan.choice import tokens_to_settle
+from handofftax.inference.plan.choice import Lead, tokens_to_settle
 from handofftax.inference.profile import CurveDraws, HandoffCost, Profile, TaxShape
 from handofftax.models.simulator.catalogue import WORLDS
 from handofftax.models.simulator.world import Sizes
@@ -106,3 +106,10 @@ def test_the_tokens_that_would_settle_a_verdict_follow_the_square_law():
     assert tokens_to_settle(0.5 * noise, 10**6) == pytest.approx(((1.645 / 0.674) ** 2 - 1) * 1e6, rel=0.1)
     assert tokens_to_settle(0.05 * (noise + 1.5), 10**6) == 500_000
     assert tokens_to_settle(np.array([0.01]), 10**6) is None
+
+
+def test_one_agent_is_not_called_enough_while_another_chain_may_gain_clearly():
+    gain, rival = np.zeros(1000), np.random.default_rng(0).normal(-0.03, 0.07, 1000)
+    open_, closed = Lead(gain, 0.4, np.maximum(rival, 0)), Lead(gain, 0.4, np.maximum(rival / 10, 0))
+    assert (open_.verdict(), closed.verdict()) == ("undecided", "single")
+    assert open_.tokens_to_settle(10**6) > 5 * 10**6

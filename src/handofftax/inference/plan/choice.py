@@ -131,6 +131,12 @@ class Lead:
         enough = (self.gain < NEGLIGIBLE_GAIN).mean() >= sure and np.mean(self.most <= _CLEAR_GAIN) >= sure
         return "single" if enough else "undecided"
 
+    def tokens_to_settle(self, tokens_spent: int) -> int | None:
+        """Where this chain surely gains nothing, what is left to show is that no other gains clearly."""
+        if (self.gain < NEGLIGIBLE_GAIN).mean() >= SURE and np.ndim(self.most):
+            return tokens_to_settle(np.asarray(self.most) - _CLEAR_GAIN + NEGLIGIBLE_GAIN, tokens_spent)
+        return tokens_to_settle(self.gain, tokens_spent)
+
 
 def log_mean(logs: Floats) -> Floats:
     """Over the first axis."""

@@ -12,7 +12,7 @@ from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
 from handofftax.inference.plan import evidence, forecast, search
 from handofftax.inference.plan.caveats import caveats, is_hopeless
-from handofftax.inference.plan.choice import Candidates, Lead, tokens_to_settle
+from handofftax.inference.plan.choice import Candidates, Lead
 from handofftax.inference.plan.crossover import crossover, regime
 from handofftax.inference.plan.designs import Designs, considered_handoffs
 from handofftax.inference.plan.goal import Goal
@@ -136,7 +136,7 @@ def _judged(plan: Plan, best: Designs, lead: Lead) -> Plan:
         gain=estimates(lead.gain[:, None])[0],
         chain_probability=lead.probability,
         tax=estimates(forecast.tax(profile, goal.depth, best.chunks, best.handoff), median=True)[0],
-        tokens_to_settle=tokens_to_settle(lead.gain, plan.spent.tokens) if unsettled else None,
+        tokens_to_settle=lead.tokens_to_settle(plan.spent.tokens) if unsettled else None,
     )
 
 
