@@ -17,7 +17,7 @@ import pytest
 import handofftax
 from handofftax import BadInput
 from handofftax.core.errors import BudgetSpent
-from handofftax.jobs.run.samples import Sample, StoredSteps
+from handofftax.jobs.run.samples import StoredSample, StoredSteps
 from tests.models.server import ChatServer
 
 ALONE = {"chunk": 1, "note_tokens": 0}
@@ -198,7 +198,7 @@ def test_a_race_on_three_stored_samples_is_as_long_as_the_true_one(wrong_answers
     def step():
         right = 0 if luck.random() < hopeless else luck.choice([0.7, 0.95])
         while True:
-            yield Sample(0 if luck.random() < right else -luck.randint(2, wrong_answers + 1), 1, 1)
+            yield StoredSample(0 if luck.random() < right else -luck.randint(2, wrong_answers + 1), 1, 1)
 
     def race(samples):
         counts = Counter({"nothing": 0})

@@ -24,7 +24,7 @@ def _hasher(turns: Iterable[Turn]) -> blake2b:
 
 
 @dataclass(eq=False)
-class Reading(Generic[M]):
+class HistoryReading(Generic[M]):
     copies: list[object] = field(default_factory=list)
     """Callers edit messages in place, so each is compared with a copy. The copies share their strings."""
     turns: list[Turn] = field(default_factory=list)
@@ -45,10 +45,10 @@ def fields_of(messages: Sequence[Any]) -> list[object]:
 class Reader(Generic[M]):
     def __init__(self, form: MessageFormat[M], fields: Fields[M]) -> None:
         self._form, self._fields = form, fields
-        self._readings: deque[Reading[M]] = deque(maxlen=_MOST_CONVERSATIONS)
+        self._readings: deque[HistoryReading[M]] = deque(maxlen=_MOST_CONVERSATIONS)
         self._lock = threading.Lock()
 
-    def take(self, history: Sequence[M]) -> Reading[M]:
+    def take(self, history: Sequence[M]) -> HistoryReading[M]:
         """It is the caller's alone, until `keep` has it back."""
         values = self._fields(history)
         reading = self._nearest(values)
@@ -71,11 +71,11 @@ class Reader(Generic[M]):
             digests.append(reading.running.hexdigest())
         return reading
 
-    def keep(self, reading: Reading[M]) -> None:
+    def keep(self, reading: HistoryReading[M]) -> None:
         with self._lock:
             self._readings.appendleft(reading)
 
-    def _nearest(self, values: list[object]) -> Reading[M]:
+    def _nearest(self, values: list[object]) -> HistoryReading[M]:
         """Any would give the right result, and the same conversation's gives it soonest."""
         with self._lock:
             for reading in self._readings:
@@ -83,7 +83,7 @@ class Reader(Generic[M]):
                 if any(values[at : at + 1] == reading.copies[at : at + 1] for at in places):
                     self._readings.remove(reading)
                     return reading
-        return Reading()
+        return HistoryReading()
 
 
 def _copy(value: Any) -> Any:

@@ -59,14 +59,16 @@ class CodingAgent:
 
 
 @dataclass(frozen=True)
-class Setting:
+class ConfigurationText:
     text: str
     threshold: int | None
     """At which the agent will compact, after its limits. None where it is left to its default."""
     warnings: tuple[Caveat, ...]
 
 
-def setting(name: str, policy: Policy, window: int | None = None, model: str | None = None) -> Setting:
+def setting(
+    name: str, policy: Policy, window: int | None = None, model: str | None = None
+) -> ConfigurationText:
     """`model` is `PROVIDER/NAME` as opencode knows it. The others do not need it."""
     agent, asked = AGENTS[name], policy.compact_at_tokens
     if policy.hands_off and asked is None:
@@ -105,7 +107,7 @@ def setting(name: str, policy: Policy, window: int | None = None, model: str | N
                 "Codex ignores compact_prompt under OpenAI's own provider, which compacts on its server."
             )
             warnings.append(Caveat("not_applied", message))
-    return Setting(
+    return ConfigurationText(
         agent.write(_Wanted(threshold, prompt, window or 0, model)) + "\n", threshold, (*warnings,)
     )
 

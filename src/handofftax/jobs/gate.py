@@ -4,7 +4,7 @@ import math
 
 from handofftax.core.estimates import Estimate
 from handofftax.inference.estimate.proportions import Z
-from handofftax.jobs.results import REFUTING, Gate, TrialResult
+from handofftax.jobs.results import REFUTING, GateOutcome, TrialResult
 
 FALL = 0.10
 """By default a gate buys the episodes that would catch a fall of this much."""
@@ -27,8 +27,8 @@ def episodes_wanted(forecast: Estimate, trials_an_episode: float) -> int:
     return next((n for n in counts if least_fall(forecast, n * trials_an_episode) <= FALL), _MOST_EPISODES)
 
 
-def gate_of(trial: TrialResult, trials_an_episode: float) -> Gate:
-    return Gate(
+def gate_of(trial: TrialResult, trials_an_episode: float) -> GateOutcome:
+    return GateOutcome(
         passed=not any(arm.refuted or arm.misses(trial.target) for arm in trial.arms),
         detectable=max(least_fall(arm.forecast, arm.episodes * trials_an_episode) for arm in trial.arms),
     )

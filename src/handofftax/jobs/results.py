@@ -89,7 +89,7 @@ class TrialArm(Struct, frozen=True, kw_only=True):
         return target is not None and (self.observed.high or 0) < target
 
 
-class Gate(Struct, frozen=True, kw_only=True):
+class GateOutcome(Struct, frozen=True, kw_only=True):
     passed: bool
     detectable: float
     """The smallest fall that it would have caught four times in five."""
@@ -138,7 +138,7 @@ class TrialResult(Struct, Displayable, frozen=True, kw_only=True):
     early: tuple[TrialResult, ...] = ()
     target: float | None = None
     records: int | None = None
-    gate: Gate | None = None
+    gate: GateOutcome | None = None
 
     def to_dict(self) -> dict[str, Any]:
         plain: dict[str, Any] = as_json(self) | {"early": [each.to_dict() for each in self.early]}

@@ -57,7 +57,7 @@ def checked_settings(given: Mapping[str, object]) -> dict[str, str]:
     return said
 
 
-class Layout(NamedTuple):
+class RecordLayout(NamedTuple):
     """The columns that a record's step is made from."""
 
     input: str
@@ -66,8 +66,8 @@ class Layout(NamedTuple):
     options: tuple[str, ...] = ()
 
 
-class Parts(NamedTuple):
-    layout: Layout
+class RecordParts(NamedTuple):
+    layout: RecordLayout
     system: str
     question: str
     choices: choices.Choices | None
@@ -84,7 +84,7 @@ class RecordReader:
     """What `--set` says."""
     reading: TargetReading = TargetReading()  # noqa: RUF009 - it is frozen
 
-    def parts(self, row: Row, *, after_call: bool = False) -> Parts:
+    def parts(self, row: Row, *, after_call: bool = False) -> RecordParts:
         """A step `after_call` may have no input: it answers the tool's result."""
         layout = _layout(tuple(row), self.grader is not None, self.template, self.stated)
         system = "" if is_blank(row.get("system")) else str(row["system"])
@@ -92,7 +92,7 @@ class RecordReader:
         if self.grader and isinstance(text, list) and (chat := columns.spoken(text)):
             system, text = system or chat[0], chat[1]
         if after_call and not text:
-            return Parts(layout, system, "", None)
+            return RecordParts(layout, system, "", None)
         if text is None or not str(text).strip():
             found = f" It has: {', '.join(row)}. Say which to ask with --prompt '{{COLUMN}}'."
             raise BadInput(
@@ -102,7 +102,7 @@ class RecordReader:
             raise BadInput(f'"{layout.input}" must be text. --prompt can build it from its parts.')
         passages = [as_text(row[name], ascii=False) for name in layout.passages if not is_blank(row[name])]
         question = "\n\n".join([*(each for each in passages if each not in str(text)), str(text)])
-        return Parts(layout, system, question, choices.choices_in(row, layout.options))
+        return RecordParts(layout, system, question, choices.choices_in(row, layout.options))
 
     def step(self, row: Row, *, after_call: bool = False) -> Step:
         layout, system, question, listed = self.parts(row, after_call=after_call)
@@ -156,7 +156,7 @@ class RecordReader:
                 self._unused([_layout(tuple(header), False, None, ())], header) if flat else [],
             )
         stated, count = dict(self.stated), 0
-        survey, layouts, system, question = Survey(stated), dict[Layout, None](), "", ""
+        survey, layouts, system, question = Survey(stated), dict[RecordLayout, None](), "", ""
         for where, row in records():
             with at(where):
                 layout, system, question, listed = self.parts(row, after_call=not flat)
@@ -190,7 +190,7 @@ class RecordReader:
             [*self._unused(layouts, header), *warnings],
         )
 
-    def _misjudged(self, layout: Layout, survey: Survey, records: int) -> tuple[str, str] | None:
+    def _misjudged(self, layout: RecordLayout, survey: Survey, records: int) -> tuple[str, str] | None:
         """A column that was taken by its name, and whose cells say otherwise; as what `--set` would say."""
         counts, stated = survey.counts, dict(self.stated)
         if layout.options and "options" not in stated:
@@ -202,7 +202,7 @@ class RecordReader:
             return "target", ""
         return None
 
-    def _columns_in_words(self, layout: Layout, header: Mapping[str, str], labelled: bool) -> str:
+    def _columns_in_words(self, layout: RecordLayout, header: Mapping[str, str], labelled: bool) -> str:
         asked = [header[name] for name in (*layout.passages, layout.input, *layout.options) if name in header]
         made = "built by --prompt" if self.template else f"made of {', '.join(asked)}"
         made = f'"{asked[0]}"' if len(asked) == 1 and not self.template else made
@@ -211,7 +211,7 @@ class RecordReader:
         target = f'"{header[layout.target]}"' if layout.target in header else "the option that scores highest"
         return f"The input is {made}, and the target is {target}."
 
-    def _unused(self, layouts: Iterable[Layout], header: Mapping[str, str]) -> list[Caveat]:
+    def _unused(self, layouts: Iterable[RecordLayout], header: Mapping[str, str]) -> list[Caveat]:
         used = {*_OWN, *(each.target for each in layouts)}
         if self.template:
             used |= self.template.columns
@@ -234,7 +234,7 @@ def _layout(
     is_current: bool,
     template: columns.Template | None,
     stated: tuple[tuple[str, str], ...],
-) -> Layout:
+) -> RecordLayout:
     said = dict(stated)
     options = choices.option_columns(names) if is_current and said.get("options") != "none" else ()
     question = "--prompt" if template else columns.name_of("input", names, rarer=is_current)
@@ -258,4 +258,4 @@ def _layout(
         )
     is_composed = is_current and not template
     passages = tuple(name for name in columns.PASSAGES if is_composed and name in names and name != question)
-    return Layout(question, target, passages, options)
+    return RecordLayout(question, target, passages, options)

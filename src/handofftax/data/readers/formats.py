@@ -60,8 +60,8 @@ class Format(NamedTuple):
 
 
 TRANSCRIPTS = (
-    Format(claude_code.FORMAT, claude_code.matches, claude_code.read, claude_code.Entry),
-    Format(codex.FORMAT, codex.matches, codex.read, codex.Entry),
+    Format(claude_code.FORMAT, claude_code.matches, claude_code.read, claude_code.ClaudeEntry),
+    Format(codex.FORMAT, codex.matches, codex.read, codex.CodexEntry),
     *(Format(own.FORMAT, own.matches, own.read) for own in (opencode, pi, gemini_cli, atif, openhands)),
     Format("mini-swe-agent", conversations.is_mini_swe_agent, conversations.read_mini_swe_agent),
     Format("SWE-agent", conversations.is_swe_agent, conversations.read_swe_agent),

@@ -8,7 +8,7 @@ from handofftax.core.wire.content import Json, objects
 from handofftax.data import files
 from handofftax.data.files.archives import Archive
 from handofftax.data.readers.fields import as_object, as_text, at
-from handofftax.data.readers.records import Call, Compaction, Reading
+from handofftax.data.readers.records import Call, LoggedCompaction, Reading
 
 FORMAT = "Inspect AI"
 _HEADERS = ("header.json", "_journal/start.json")
@@ -117,6 +117,6 @@ def _calls(events: list[Json], conversation: str, outer_agent: str, into: Readin
                     invocation=invocation,
                     model=as_text(event.get("model")),
                     usage=decode_usage(as_object(at(event, "output", "usage")), cache_apart=True),
-                    compaction=Compaction() if agent in compacted else None,
+                    compaction=LoggedCompaction() if agent in compacted else None,
                 )
                 compacted.discard(agent)

@@ -28,7 +28,7 @@ class Result(Struct, frozen=True, gc=False):
     """It fetched something, where an edit, a test run or a plan does not."""
 
 
-class Compaction(Struct, gc=False):
+class LoggedCompaction(Struct, gc=False):
     """One that the transcript marks. A size that it does not show is None."""
 
     manual: bool = False
@@ -52,7 +52,7 @@ class Call(Struct, kw_only=True, gc=False):
     """Two reports with one key are the same call."""
     scored_as: tuple[str, ...] = ()
     """Ids besides the conversation's that a score may name: the span, the trace, the problem."""
-    compaction: Compaction | None = None
+    compaction: LoggedCompaction | None = None
     """The one that came just before it."""
     program: str = ""
     """The coding agent that wrote the transcript."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from handofftax.core.usage import Usage
 from handofftax.data.files.table import Column, Flags, Floats, Table
-from handofftax.data.readers.records import MARK_COMPACTIONS, SHRUNK, Call, Compaction
+from handofftax.data.readers.records import MARK_COMPACTIONS, SHRUNK, Call, LoggedCompaction
 from handofftax.data.readers.selection import label
 from handofftax.data.readers.trials import read_loads
 
@@ -227,7 +227,7 @@ def from_calls(calls: Iterable[Call]) -> Runs:
     counts, time = _counts([call.usage for call in ordered]), column("time")
     starts = np.array([not n for run in runs for n in range(len(run))])
     marked = np.array([call.compaction is not None for call in ordered]) & ~starts
-    unmarked = Compaction()
+    unmarked = LoggedCompaction()
     cuts = [call.compaction or unmarked for call in ordered]
     program = Column.of(call.program for call in ordered)
     return Runs(

@@ -47,7 +47,7 @@ _COST_ONLY = Caveat(
 
 
 @dataclass(frozen=True)
-class Forecast:
+class BillForecast:
     recording: AgentRuns
     window: int | None
     limits: tuple[int, int]
@@ -59,7 +59,7 @@ class Forecast:
 
 def forecast(
     recording: AgentRuns, sizes: Sequence[int] = (), window: int | None = None, largest_load: float = 0
-) -> Forecast:
+) -> BillForecast:
     """`largest_load` is the longest prompt that was really sent, where that is not the recording's."""
     largest_load = largest_load or recording.steps.peak
     stated, window = window, window or _window(recording, largest_load)
@@ -72,7 +72,7 @@ def forecast(
         sizes = [size for size in sizes if not recording.too_low(size)]
     elif not sizes:
         sizes = round_thresholds(recording.uncompacted, recording.tax.added.value)
-    return Forecast(recording, window, limits, recording.under([*sorted(set(sizes)), None]), stated)
+    return BillForecast(recording, window, limits, recording.under([*sorted(set(sizes)), None]), stated)
 
 
 def _window(recording: AgentRuns, largest_load: float) -> int | None:
@@ -90,7 +90,10 @@ def _main_model(recording: AgentRuns) -> str:
 
 
 def advise_on(
-    forecasts: Sequence[Forecast], caveats: Sequence[Caveat], seed: int, found: ReplayFindings | None = None
+    forecasts: Sequence[BillForecast],
+    caveats: Sequence[Caveat],
+    seed: int,
+    found: ReplayFindings | None = None,
 ) -> TranscriptAdvice:
     """The first is the agent that the advice leads with."""
     main, groups = forecasts[0], [list(_by_model(each, seed)) for each in forecasts]
@@ -108,7 +111,7 @@ def advise_on(
     )
 
 
-def _by_model(forecast: Forecast, seed: int) -> Iterator[AgentAdvice]:
+def _by_model(forecast: BillForecast, seed: int) -> Iterator[AgentAdvice]:
     """All of an agent's runs, and where it has several models, those in which each made most calls."""
     steps = forecast.recording.steps
     models, count = steps.runs.model, len(steps.firsts)
@@ -124,7 +127,7 @@ def _by_model(forecast: Forecast, seed: int) -> Iterator[AgentAdvice]:
         yield _advice(forecast, owner == code, str(models.values[code]), seed)
 
 
-def _advice(forecast: Forecast, runs: Flags, model: str | None, seed: int) -> AgentAdvice:
+def _advice(forecast: BillForecast, runs: Flags, model: str | None, seed: int) -> AgentAdvice:
     recording, bills = forecast.recording, forecast.bills.of_runs(runs)
     today, draws = _today(recording, bills, runs), bills.draws(seed)
     rows, (lowest, highest) = bills.thresholds(seed), forecast.limits
@@ -261,7 +264,7 @@ def _typical_run(recording: AgentRuns, size: int | None) -> LoadHistory:
     return LoadHistory(steps=(shown + 1).tolist(), recorded=recorded, advised=advised)
 
 
-def tax_caveats(forecast: Forecast) -> Iterator[Caveat]:
+def tax_caveats(forecast: BillForecast) -> Iterator[Caveat]:
     recording, bills = forecast.recording, forecast.bills
     agent, restart, stated = AGENTS.get(recording.agent), recording.tax.restart, recording.stated
     given = stated.restart_tokens is not None and stated.reread_tokens is not None

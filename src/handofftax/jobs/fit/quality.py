@@ -10,10 +10,10 @@ import numpy as np
 from handofftax.core.caveats import Caveat
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import Policy
+from handofftax.inference.estimate.proportions import Z
 from handofftax.inference.profile import Floats
 from handofftax.inference.replayed import HandoffEffect, ReplayFindings
 from handofftax.integrations.settings import AGENTS
-from handofftax.jobs.fit.restart import Z
 
 _FLAT = Estimate(0.0, 0.0, 0.0)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import DEFAULT_NOTE_TOKENS, Policy
+from handofftax.inference.estimate.proportions import Z
 from handofftax.inference.profile import Floats
 from handofftax.inference.workload import REREAD_STEPS, Carryover, ForeignHandoff
 from handofftax.jobs.fit.rereading import Excess, excess_after_cuts
@@ -17,7 +18,6 @@ from handofftax.jobs.fit.steps import Steps
 
 ENOUGH_COMPACTIONS = 20
 """On public runs, about this many tell a user's own re-reading from none."""
-Z = 1.96
 
 _USERS_VARY = 0.5
 """A guess at the spread among users, as a share of the public figure."""

@@ -11,9 +11,10 @@ import numpy as np
 from handofftax.core.policy import Policy
 from handofftax.data.readers.runs import Runs
 from handofftax.inference.bill import Bill, Calls, Tariff, bill
+from handofftax.inference.estimate.proportions import Z
 from handofftax.inference.profile import Flags, Floats
 from handofftax.inference.workload import REREAD_STEPS, Replay, Workload
-from handofftax.jobs.fit.restart import StatedTax, TokenTax, Z, measure_tax, without_rereading
+from handofftax.jobs.fit.restart import StatedTax, TokenTax, measure_tax, without_rereading
 from handofftax.jobs.fit.results import Threshold
 from handofftax.jobs.fit.steps import Steps
 from handofftax.jobs.fit.tariffs import PriceList, cache_luck

@@ -11,7 +11,7 @@ from handofftax.data.readers.runs import Runs
 from handofftax.inference.replayed import ReplayFindings
 from handofftax.inference.workload import Workload
 from handofftax.integrations.settings import AGENTS
-from handofftax.jobs.fit.advice import Forecast, advise_on, forecast, tax_caveats
+from handofftax.jobs.fit.advice import BillForecast, advise_on, forecast, tax_caveats
 from handofftax.jobs.fit.parts import FitParts, as_lists
 from handofftax.jobs.fit.quality import ActionTax
 from handofftax.jobs.fit.restart import StatedTax
@@ -62,7 +62,7 @@ def add_workload(fit: FitResult, parts: FitParts, runs: Runs, asked: Replaying) 
     parts.prices = prices.by_model.get(next(iter(_commonest(main.runs.model))))
 
 
-def _forecast(recording: AgentRuns, parts: FitParts, asked: Replaying) -> Forecast:
+def _forecast(recording: AgentRuns, parts: FitParts, asked: Replaying) -> BillForecast:
     actions = ActionTax.of(asked.found, recording.agent)
     if actions and actions.way:
         recording = replace(recording, stated=replace(recording.stated, note_tokens=actions.way.note_tokens))

@@ -20,7 +20,7 @@ from handofftax.inference.workload import EqualSteps
 from handofftax.jobs.dry_run import expected_outlay, guess_sizes
 from handofftax.jobs.results import DryRun
 from handofftax.jobs.run.precedent import THINKING, Precedent, rough_size, unmeasured
-from handofftax.jobs.run.samples import Sample, StoredSteps
+from handofftax.jobs.run.samples import StoredSample, StoredSteps
 from handofftax.jobs.session import Setup
 from handofftax.tasks import grading
 from handofftax.tasks.agent.chain import run_chain
@@ -93,7 +93,7 @@ def _guess(setup: Setup, assignment: Assignment) -> Precedent:
     """Replies no longer than the right answer."""
     steps = setup.task.episode(assignment.episode, assignment.depth).steps
     replies = [grading.samples(step)[0] for step in steps]
-    samples = [[Sample(0, len(reply), estimate_tokens(reply))] for reply in replies]
+    samples = [[StoredSample(0, len(reply), estimate_tokens(reply))] for reply in replies]
     return Precedent(steps=samples, unknown=tuple(unmeasured(assignment.policy)))
 
 
@@ -117,7 +117,7 @@ class _StandIn:
     prompt_tokens: float = 0.0
     output_tokens: float = 0.0
     usd: float = 0.0
-    drawn: dict[int, tuple[list[Sample], Iterator[Sample]]] = field(default_factory=dict)
+    drawn: dict[int, tuple[list[StoredSample], Iterator[StoredSample]]] = field(default_factory=dict)
     """For each of this episode's steps: its samples so far, and those to come."""
 
     def __post_init__(self) -> None:
@@ -166,7 +166,7 @@ class _StandIn:
         headings = 0 if known.batched else count * estimate_tokens("RECORD 10:\n")
         return "\n".join(f"RECORD {n}:\n{text}" for n, text in enumerate(texts, 1)), output + headings
 
-    def _sample(self, step: int, number: int) -> Sample:
+    def _sample(self, step: int, number: int) -> StoredSample:
         if step not in self.drawn:
             self.drawn[step] = [], self._stored.samples(next(self._turns), self._random)
         drawn, more = self.drawn[step]

@@ -9,7 +9,7 @@ from statistics import fmean
 from handofftax.core.calls import Reply
 from handofftax.core.messages import Message, estimate_tokens
 from handofftax.core.policy import Policy
-from handofftax.jobs.run.samples import Sample
+from handofftax.jobs.run.samples import StoredSample
 from handofftax.jobs.study import Study
 from handofftax.jobs.study.calls import CallKind
 from handofftax.tasks import grading
@@ -28,7 +28,7 @@ THINKING = "how long the model thinks"
 
 @dataclass(kw_only=True)
 class Precedent:
-    steps: list[list[Sample]]
+    steps: list[list[StoredSample]]
     """Each stored step's samples, in the order in which they were drawn."""
     source: str = ""
     calls: int = 0
@@ -77,7 +77,7 @@ def precedent_in(study: Study, config: str, policy: Policy, step: Step) -> Prece
     nearest = min(map(distance, answers))
     chosen = [kind for kind in answers if distance(kind) == nearest]
     repeated = needs_samples and not nearest[1]
-    steps: list[list[Sample]] = []
+    steps: list[list[StoredSample]] = []
     firsts, laters, rough = [], [], 0
     for call, replies in study.stored_samples(chosen, _RECORDS, repeated=repeated):
         prompt = study.prompt(call)
@@ -124,12 +124,14 @@ def precedent_in(study: Study, config: str, policy: Policy, step: Step) -> Prece
     )
 
 
-def _samples(step: Step, replies: Sequence[Reply]) -> list[Sample]:
+def _samples(step: Step, replies: Sequence[Reply]) -> list[StoredSample]:
     seen: list[Hashable] = []
     samples = []
     for reply in replies:
         ballot = grading.ballot_of(step, said(reply)) if reply.finish == "stop" else None
         seen.append(ballot)
         first = next(n for n, each in enumerate(seen) if grading.same_ballot(step.grader, each, ballot))
-        samples.append(Sample(None if ballot is None else first, len(reply.text), reply.usage.output_tokens))
+        samples.append(
+            StoredSample(None if ballot is None else first, len(reply.text), reply.usage.output_tokens)
+        )
     return samples

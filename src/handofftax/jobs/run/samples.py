@@ -14,7 +14,7 @@ _ROUNDS = 200
 _UNSEEN = -1
 
 
-class Sample(NamedTuple):
+class StoredSample(NamedTuple):
     """One reply to one step."""
 
     ballot: int | None
@@ -30,7 +30,7 @@ class StoredSteps:
     law of that chance is fitted over all steps instead, by maximum likelihood, and gives each a posterior.
     """
 
-    def __init__(self, steps: Sequence[Sequence[Sample]]) -> None:
+    def __init__(self, steps: Sequence[Sequence[StoredSample]]) -> None:
         self.steps = steps
         self._counts = [_count(samples) for samples in steps]
         likelihood = np.array(
@@ -48,7 +48,7 @@ class StoredSteps:
         )
         """The chance that another answer than the favourite is a new one."""
 
-    def samples(self, number: int, random: Random) -> Iterator[Sample]:
+    def samples(self, number: int, random: Random) -> Iterator[StoredSample]:
         """Those of the step, then more without end. Numbers go round."""
         number %= len(self.steps)
         stored, counts = self.steps[number], self._counts[number]
@@ -71,7 +71,7 @@ class StoredSteps:
                 yield like._replace(ballot=new if is_new else ranked[1])
 
 
-def _count(samples: Sequence[Sample]) -> Counter[int]:
+def _count(samples: Sequence[StoredSample]) -> Counter[int]:
     return Counter(each.ballot for each in samples if each.ballot is not None)
 
 

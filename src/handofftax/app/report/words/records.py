@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from handofftax.app.report.blocks import Aside, Block, Headline, Paragraph, ResultTable, cautions, spaced
 from handofftax.app.report.numbers import cost, counted, probability, rate_words, share, spending
 from handofftax.app.report.words.policy import describe
+from handofftax.inference.plan.choice import SURE
 
 if TYPE_CHECKING:
     from handofftax.core.policy import Policy
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 
 RECORDS = 1000
 _MOST_ROWS = 7
-_SURE = 0.95
 
 
 def way(policy: Policy) -> str:
@@ -63,7 +63,7 @@ def _outcome(plan: Plan) -> Iterator[str]:
         yield f"All {plan.goal.depth:,} come to {cost(choice)}."
     if target and target.reached:
         yield f"Its true rate meets the target with {probability(target.probability)} probability."
-        if target.probability < _SURE and not plan.warns("budget"):
+        if target.probability < SURE and not plan.warns("budget"):
             yield "Only more labelled records can make that surer."
 
 

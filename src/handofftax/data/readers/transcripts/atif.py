@@ -7,7 +7,7 @@ from handofftax.core.wire import decode_tools, decode_usage
 from handofftax.core.wire.content import Json, objects, string
 from handofftax.core.wire.usage import as_count
 from handofftax.data.readers.fields import as_object, as_text, as_time, at
-from handofftax.data.readers.records import Compaction, Reading
+from handofftax.data.readers.records import LoggedCompaction, Reading
 from handofftax.data.readers.transcripts.thread import Thread
 
 FORMAT = "ATIF"
@@ -30,7 +30,7 @@ def _read_trajectory(trajectory: Json, name: str, agent: str, into: Reading) -> 
     for step in objects(trajectory.get("steps")):
         results = objects(at(step, "observation", "results"))
         if at(step, "extra", "context_management", "boundary") == "replace":
-            thread.compact(Compaction(), [result.get("content") for result in results])
+            thread.compact(LoggedCompaction(), [result.get("content") for result in results])
         elif step.get("source") != "agent":
             is_prompt = step.get("source") == "system" and not thread.calls
             thread.say("system" if is_prompt else "user", step.get("message"))

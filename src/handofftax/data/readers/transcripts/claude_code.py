@@ -11,7 +11,7 @@ from handofftax.core.wire.content import THINKING, Json, shown_in
 from handofftax.core.wire.usage import as_count, decode_extra, decode_usage
 from handofftax.data.files.streams import unpacked
 from handofftax.data.readers.fields import as_object, as_time, first
-from handofftax.data.readers.records import Compaction, Reading
+from handofftax.data.readers.records import LoggedCompaction, Reading
 from handofftax.data.readers.transcripts.thread import NOTHING, Thread
 
 FORMAT = "Claude Code"
@@ -49,7 +49,7 @@ class _Message(Struct, gc=False):
     content: list[_Block] | str | None = None
 
 
-class Entry(Struct, gc=False, rename="camel"):
+class ClaudeEntry(Struct, gc=False, rename="camel"):
     """A line. Gigabytes of them are read, so all else is skipped, and so is text until it is wanted."""
 
     type: str = ""
@@ -79,7 +79,7 @@ def matches(value: Json) -> bool:
     return {"parentUuid", "sessionId", "isSidechain"} <= value.keys()
 
 
-def read(entries: Iterable[Entry], into: Reading) -> None:
+def read(entries: Iterable[ClaudeEntry], into: Reading) -> None:
     threads: dict[tuple[str, str], _Session] = {}
     # Older transcripts give a subagent no id: it is known by the first entry of its side chain.
     roots: dict[str | None, str] = {}
@@ -98,7 +98,7 @@ def read(entries: Iterable[Entry], into: Reading) -> None:
         elif entry.subtype == "compact_boundary":
             how = as_object(entry.compact_metadata or entry.printed_compact_metadata)
             load = as_count(first(how, "preTokens", "pre_tokens"))
-            thread.compact(Compaction(manual=how.get("trigger") == "manual", load=load))
+            thread.compact(LoggedCompaction(manual=how.get("trigger") == "manual", load=load))
         if into.content and entry.uuid:
             thread.calls_before[entry.uuid] = len(thread.calls)
     for thread in threads.values():
@@ -112,7 +112,7 @@ class _Session(Thread):
         self._key = ""
         self._counts: _Counts | None = None
 
-    def read_reply(self, entry: Entry, message: _Message) -> None:
+    def read_reply(self, entry: ClaudeEntry, message: _Message) -> None:
         if entry.is_api_error_message or message.model == "<synthetic>":
             self._into.left_out["calls that ended in an error"] += 1
             return
@@ -134,7 +134,7 @@ class _Session(Thread):
             else:
                 self.reply(block.text if block.type == "text" else [{"type": block.type}])
 
-    def read_user(self, entry: Entry, content: list[_Block] | str) -> None:
+    def read_user(self, entry: ClaudeEntry, content: list[_Block] | str) -> None:
         said: list[object] = [content] if isinstance(content, str) else []
         for block in () if isinstance(content, str) else content:
             if block.type == "tool_result":
@@ -144,7 +144,7 @@ class _Session(Thread):
         if not said:
             return
         if entry.is_compact_summary:
-            how = self.compaction or Compaction()
+            how = self.compaction or LoggedCompaction()
             if how is not self.compaction:
                 self.compact(how)
             how.note_tokens = estimate_tokens(shown_in(said))

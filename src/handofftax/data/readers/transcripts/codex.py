@@ -10,7 +10,7 @@ from handofftax.core.usage import Count, Usage
 from handofftax.core.wire import responses
 from handofftax.core.wire.content import ROLES, Json, objects, string
 from handofftax.data.readers.fields import as_text, as_time, at
-from handofftax.data.readers.records import Call, Compaction, Reading
+from handofftax.data.readers.records import Call, LoggedCompaction, Reading
 from handofftax.data.readers.transcripts.thread import NOTHING, Thread
 
 FORMAT = "Codex CLI"
@@ -54,7 +54,7 @@ class _Payload(Struct, gc=False):
     instructions: Any = None
 
 
-class Entry(Struct, gc=False):
+class CodexEntry(Struct, gc=False):
     type: str = ""
     timestamp: Any = None
     payload: _Payload | None = None
@@ -65,7 +65,7 @@ def matches(value: Json) -> bool:
     return value.get("type") in kinds and "payload" in value
 
 
-def read(entries: Iterable[Entry], into: Reading) -> None:
+def read(entries: Iterable[CodexEntry], into: Reading) -> None:
     session = _Session(into)
     for entry in entries:
         if (payload := entry.payload) is None:
@@ -137,7 +137,7 @@ class _Session(Thread):
 
     def read_compaction(self, payload: _Payload) -> None:
         """A summary that the server wrote is unreadable, and the count before it is an ordinary step's."""
-        summary, how = string(payload.message), Compaction()
+        summary, how = string(payload.message), LoggedCompaction()
         if self._may_be_summary and self._open is None and (summary or not self._spoke):
             self.summarised()
             how.note_tokens = self.calls[-1].usage.output_tokens

@@ -12,7 +12,7 @@ from handofftax.core.wire.usage import as_count
 from handofftax.data.files import field_name
 from handofftax.data.files.streams import json_object
 from handofftax.data.readers.fields import as_object, as_text, as_time, at
-from handofftax.data.readers.records import Compaction, Reading
+from handofftax.data.readers.records import LoggedCompaction, Reading
 from handofftax.data.readers.transcripts.thread import Thread
 
 FORMAT = "opencode"
@@ -92,7 +92,7 @@ def _read_session(session: Json, messages: Iterable[Json], into: Reading) -> Non
                 if not info.get("error"):
                     note = thread.calls[-1].usage.output_tokens
                     tail = places.get(as_text(request.get("tail_start_id")) or "-", place)
-                    how = Compaction(manual=request.get("auto") is False, note_tokens=note)
+                    how = LoggedCompaction(manual=request.get("auto") is False, note_tokens=note)
                     thread.compact(how, said, range(tail, place).__contains__)
         elif "role" in info:  # A damaged row has none, and is counted as that.
             thread.pass_over()

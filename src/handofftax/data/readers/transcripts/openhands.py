@@ -15,7 +15,7 @@ from handofftax.core.wire.content import Json, objects, string
 from handofftax.core.wire.usage import as_count
 from handofftax.data import files
 from handofftax.data.readers.fields import as_list, as_object, as_text, as_time, at
-from handofftax.data.readers.records import Compaction, Reading
+from handofftax.data.readers.records import LoggedCompaction, Reading
 from handofftax.data.readers.transcripts.conversations import add_outcome
 from handofftax.data.readers.transcripts.thread import Thread
 
@@ -172,4 +172,4 @@ class _Conversation(Thread):
 
     def _condense(self, summary: object, forgotten: Iterable[object]) -> None:
         gone = {self._numbers.get(as_text(id)) for id in forgotten}
-        self.compact(Compaction(), summary, lambda place: place not in gone)
+        self.compact(LoggedCompaction(), summary, lambda place: place not in gone)

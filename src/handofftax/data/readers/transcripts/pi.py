@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from handofftax.core.wire.content import THINKING, Json, objects, string
 from handofftax.core.wire.usage import as_count, decode_usage
 from handofftax.data.readers.fields import as_object, as_text, as_time, at
-from handofftax.data.readers.records import Compaction, Reading
+from handofftax.data.readers.records import LoggedCompaction, Reading
 from handofftax.data.readers.transcripts.thread import Thread
 
 FORMAT = "pi"
@@ -36,7 +36,7 @@ def read(values: Iterable[Json], into: Reading) -> None:
             kept = places.get(as_text(entry.get("firstKeptEntryId")) or "-") or as_count(
                 entry.get("firstKeptEntryIndex")
             )
-            how = Compaction(load=as_count(entry.get("tokensBefore")))
+            how = LoggedCompaction(load=as_count(entry.get("tokensBefore")))
             thread.compact(how, entry.get("summary"), range(kept or place, place).__contains__)
         elif kind in ("branch_summary", "custom_message"):
             thread.say("user", entry.get("summary") or entry.get("content"))

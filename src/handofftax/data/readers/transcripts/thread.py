@@ -32,8 +32,8 @@ from handofftax.data.readers.records import (
     MARK_COMPACTIONS,
     SHRUNK,
     Call,
-    Compaction,
     Context,
+    LoggedCompaction,
     Reading,
     Result,
 )
@@ -51,7 +51,7 @@ class Thread:
         self.facts = {"conversation": conversation, **facts}
         """Fields that each later call is given."""
         self.calls: list[Call] = []
-        self.compaction: Compaction | None = None
+        self.compaction: LoggedCompaction | None = None
         """One that no call has followed yet."""
         self.folder = ""
         self.place = 0
@@ -162,7 +162,7 @@ class Thread:
             del self._history[start:], self._places[start:]
 
     def compact(
-        self, how: Compaction, summary: object = None, keeps: Callable[[int], bool] | None = None
+        self, how: LoggedCompaction, summary: object = None, keeps: Callable[[int], bool] | None = None
     ) -> None:
         """The next context has the system prompt, the summary, and the entries whose `place` it keeps."""
         kept = [pair for pair in zip(self._history, self._places, strict=True) if keeps and keeps(pair[1])]
