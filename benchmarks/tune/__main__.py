@@ -18,7 +18,7 @@ PARTS = {
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("part", nargs="?", choices=PARTS, default="regret")
 parser.add_argument("--seeds", type=int, default=20)
-parser.add_argument("--first-seed", type=int, default=5000, help="Those below 1000 were used in development.")
+parser.add_argument("--first-seed", type=int, default=7000, help="Lower ones were used in development.")
 parser.add_argument("--runs", type=int, nargs="+")
 parser.add_argument("--agents", nargs="+", help="Only these.")
 arguments = parser.parse_args()

@@ -1,4 +1,4 @@
-"""The schedule and the fit that `tune` uses, without the study."""
+"""The schedule and the fit that `tune` uses, without the study. A pilot is run even where policies are listed."""
 
 import numpy as np
 

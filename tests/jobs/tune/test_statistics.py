@@ -59,6 +59,13 @@ def test_with_many_runs_it_agrees_with_the_binomial_even_where_no_curve_fits(win
         assert np.quantile(posterior.of(policy), [0.025, 0.975]) == pytest.approx(expected, abs=0.008)
 
 
+def test_ten_runs_each_tell_a_prompt_that_always_works_from_one_that_never_does():
+    good, bad = (Policy(compact_at_tokens=9000, note_prompt=prompt) for prompt in "ab")
+    posterior = fit([result(n, p, p == good) for n in range(10) for p in (ONE_AGENT, good, bad)], [])
+    assert np.quantile(posterior.of(good) - posterior.of(bad), 0.05) > 0
+    assert posterior.of(good).mean() > 0.75
+
+
 def test_repeating_the_same_runs_teaches_little():
     once = [
         result(n, policy, hash((n, p)) % 2 == 0)

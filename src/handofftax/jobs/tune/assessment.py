@@ -14,10 +14,12 @@ from handofftax.inference.estimate.outcomes.pairs import Sample, caution, leads_
 from handofftax.inference.estimate.outcomes.posterior import Posterior, fit
 from handofftax.inference.estimate.outcomes.runs import AgentRun, ObservedRun, results_of
 from handofftax.inference.estimate.outcomes.scores import ScoreRange, shares_of
-from handofftax.inference.plan.choice import SURE, Candidates, log_of
+from handofftax.inference.plan.choice import Candidates, log_of
 from handofftax.inference.profile import Flags, Floats
 from handofftax.jobs.tune.search import Search
 
+_FALSE_CLAIMS = 0.04
+"""Under 5%, because the policy that gets most pairs is one that has been lucky so far."""
 _WORTH_OF_AN_UNPROVEN = 0.1
 _PLAUSIBLE = 0.25
 _PAIRS_OF_PRIOR = 8
@@ -85,8 +87,8 @@ class Assessment:
 
     @cached_property
     def _levels(self) -> Floats:
-        """The 5% of false claims is shared among the policies, and goes mostly to those with most pairs."""
-        return np.asarray((1 - SURE) * self.pairs**2 / max(float(self.pairs @ self.pairs), 1))
+        """The false claims allowed are shared among the policies, and go mostly to those with most pairs."""
+        return np.asarray(_FALSE_CLAIMS * self.pairs**2 / max(float(self.pairs @ self.pairs), 1))
 
     def most_lost(self, place: int) -> float:
         """Against the baseline, as a share, by the paired runs alone."""

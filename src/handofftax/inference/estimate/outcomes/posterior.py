@@ -205,9 +205,11 @@ def _summarise(table: _Table, rates: Floats, alike: Floats, unseen: float | None
         more = np.maximum(own - pooled, 0) + far / np.maximum(alike @ runs.sum(axis=0), 1)
         of_run += np.minimum(more, 1 - pooled)
 
-    # Where runs have all ended alike, the true likelihood is half as sharp as a Gaussian one.
-    rarer = np.minimum(alike @ table.totals.sum(axis=0), alike @ (runs - table.totals).sum(axis=0))
-    sharpness = (rarer + 1) / (rarer + 2)
+    # Near a rate of 0 or 1, runs that all ended alike say half as much as a Gaussian would have it.
+    # Far from there they say more, so only a little is taken off where other policies' runs differ.
+    rarer = min(table.totals.sum(), (runs - table.totals).sum())
+    expected = alike @ (runs.sum(axis=0) * np.minimum(rates, 1 - rates))
+    sharpness = np.minimum((rarer + 1) / (rarer + 2), (expected + 3) / (expected + 4))
     weights = sharpness * runs / (of_run + of_cell * runs)
     of_case = pooled * by_case / sharpness.max()
     working = _to_arcsine(rates) + totals / np.maximum(runs, 1)
