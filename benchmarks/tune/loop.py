@@ -1,4 +1,4 @@
-"""The schedule and the fit that `tune` uses, without the study. A pilot is run even where policies are listed."""
+"""The schedule and the fit that `tune` uses, without the study. It always runs a pilot."""
 
 import numpy as np
 
