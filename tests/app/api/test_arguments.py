@@ -26,7 +26,7 @@ NEEDED = {
     "export": {"study": "nowhere"},
     "paper": {},
 }
-SWITCHES = {"dry_run", "progress", "no_cache", "same_task"}
+SWITCHES = {"dry_run", "progress", "no_cache", "same_task", "gate"}
 ANY_LIST = {("tune", "cases"), ("tune", "policies"), ("trial", "policies")}
 
 
