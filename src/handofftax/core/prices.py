@@ -101,7 +101,7 @@ class Prices(Rates, frozen=True, kw_only=True):
             return []
         message = (
             "Your prices have no cache rate, so cached tokens are charged in full, which overstates both "
-            "the cost and what a handoff saves. Most providers charge a tenth: --prices "
+            "the cost and what a shorter prompt saves. Most providers charge a tenth: --prices "
             f"{self.input:g},{self.output:g},cache_read={self.input / 10:g}"
         )
         return [Caveat("no_cache_price", message)]

@@ -39,6 +39,8 @@ class CodingAgent:
     lowest: int = 1
     highest: Callable[[int], float] = float
     """The highest threshold that it allows in a window."""
+    remark: str = ""
+    """Why its setting's number is not the threshold, where a reader would expect it to be."""
 
     def limits(self, window: int | None) -> tuple[int, int | None]:
         """The lowest threshold and the highest, which is unknown without a window."""
@@ -180,6 +182,7 @@ AGENTS = {
         title="Claude Code",
         place="~/.claude/settings.json",
         write=_claude_code,
+        remark=f"it compacts about {CLAUDE_CODE_OFFSET:,} tokens below this number",
         usual_window=1_000_000,
         lowest=100_000 - CLAUDE_CODE_OFFSET,
         highest=lambda window: min(window, 1_000_000) - CLAUDE_CODE_OFFSET,

@@ -17,6 +17,7 @@ from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.estimates import Estimate, Objective
+from handofftax.core.handoff import request_template
 from handofftax.core.policy import Assignment, Policy
 from handofftax.inference.estimate.proportions import (
     clustered_rate,
@@ -36,6 +37,7 @@ from handofftax.jobs.runner import design_name
 from handofftax.jobs.session import Session, Setup
 from handofftax.jobs.study import Study
 from handofftax.jobs.study.grades import RunGrades
+from handofftax.tasks.base import Task
 
 DEFAULT_EPISODES = 50
 
@@ -129,6 +131,15 @@ def _still_stands(frozen: Frozen, result: dict[str, Any] | None, plan: Plan) -> 
     return chosen and (unfinished or frozen.calibration_calls == plan.spent.calls)
 
 
+def _as_asked(policy: Policy, task: Task, measured: Policy) -> Policy:
+    """A policy with no note prompt asks for what the task's note must carry, as calibration did."""
+    carry = measured.note_prompt and task.episode(0, task.depth).note
+    is_plain = policy.hands_off and policy.handoff == "note" and policy.note_prompt is None
+    if is_plain and carry and measured.note_prompt == request_template(carry=carry):
+        return structs.replace(policy, note_prompt=measured.note_prompt)
+    return policy
+
+
 def _forecast(
     setup: Setup, plan: Plan, policies: tuple[Policy, ...], profile: Profile, number: int, depth: int
 ) -> Frozen:
@@ -141,7 +152,7 @@ def _forecast(
         lengths = Counter(setup.task.steps_in(episode, depth) for episode in episodes)
     options = [
         [forecast_policy(profile, policy, replace(goal, depth=length)) for length in lengths]
-        for policy in policies
+        for policy in (_as_asked(each, setup.task, goal.template) for each in policies)
     ]
     steps = [length * count for length, count in lengths.items()]
     caveats = [caveat for caveat in plan.warnings if caveat.code in _CARRIED_WARNINGS]

@@ -59,7 +59,9 @@ def locate(source: TaskSource) -> str:
     file, name = _split(str(source))
     if not file.is_file():
         raise BadInput(
-            f"Unknown task {str(source)!r}: it is no file, and none of {', '.join(BUILT_IN)}.", "unknown_task"
+            f"Unknown task {str(source)!r}: it is no file, no folder of transcripts, "
+            f"and none of {', '.join(BUILT_IN)}.",
+            "unknown_task",
         )
     if file.suffix == ".py" and not name:
         raise BadInput(f"Say which function in {file} is the task, as {file}:NAME.")

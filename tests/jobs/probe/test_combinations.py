@@ -1,6 +1,9 @@
 """`advise` on records with a target, through HTTP, against a clerk of known truth."""
 
 import json
+import re
+import shlex
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -78,6 +81,51 @@ def test_of_several_models_the_cheapest_way_wins_and_later_commands_follow_it(fi
     assert str(handofftax.plan(advice.study)) == str(advice)
     assert "openai/clerk" in handofftax.report(advice.study).html
     assert handofftax.plan(advice.study, config="default").policy == other.policy
+
+
+def test_other_records_are_asked_as_the_chosen_model_was(file, capsys, monkeypatch):
+    monkeypatch.chdir(file.parent)
+    rows = [{"input": f"Invoice INV-{number}."} for number in range(1000, 1030)]
+    Path("all.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    with ChatServer(Clerk(hopeless=0, per_neighbour=0.0005)) as server:
+        models = ["openai/clerk", "openai/expert"]
+        advice = advise(server, file, model=models, target=0.93, prompt="Read: {input}", temperature=0.3)
+
+        def asked(records, **options):
+            sent = len(server.calls)
+            done = handofftax.run(records, policy=advice.policy, study=advice.study, budget="1usd", **options)
+            calls = server.calls[sent:]
+            assert done.spent.usd > 0
+            assert all(c.messages[0]["content"].startswith(LONG_RULES) and "Read: " in c.last for c in calls)
+            return {(call.body["model"], call.body["temperature"]) for call in calls}
+
+        assert asked(rows) == asked(rows[:10]) == {("expert", 0.3)}
+        assert asked(rows) == set()
+        assert asked(rows[:20], model="openai/clerk", temperature=1) == {("clerk", 1)}
+
+        assert execute(["plan", "study"]) == 0
+        for command in re.findall(r"handofftax ((?:export|run) .*)", capsys.readouterr().out):
+            assert execute(shlex.split(command.replace("FILE", "all.jsonl"))) == 0
+    assert Path("answers.csv").read_text().count("Initech Inc.") == 2 * len(rows)
+    assert "Taken from the study of openai/expert: --system" in capsys.readouterr().err
+
+
+def test_records_are_spoken_of_as_records(file):
+    with ChatServer(Clerk()) as server:
+        study = advise(server, file, target=0.7).study
+        handofftax.trial(study)
+        done = handofftax.run(file, policy={"chunk": 1, "note_tokens": 0}, study=study, episodes=1)
+    words = f"{done} {handofftax.plan(study, study)} {handofftax.report(study).html}".lower()
+    assert [each for each in ("reset every step", "steps right", "step accuracy") if each in words] == []
+
+
+def test_a_judge_that_gives_no_verdict_is_named(file):
+    clerk = Clerk()
+    with (
+        ChatServer(lambda call: "Hmm." if "<reference>" in call.last else clerk(call)) as server,
+        pytest.raises(CannotFinish, match="judge:openai/mute gave a verdict"),
+    ):
+        advise(server, file, grader="judge:openai/mute")
 
 
 def test_a_budget_holds_over_all_models_and_a_larger_one_carries_on(file):

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 DEFAULT_DEPTH = 50
 """For a typed profile, which has no task to take a depth from."""
 
+_ONLY_COSTS = "{} holds only what transcripts cost, so it has no success to compare."
+
 
 class _Planner(Protocol):
     @overload
@@ -53,11 +55,8 @@ def plan_with(options: PlanCall) -> Advice | TranscriptAdvice | PlanRanking:
 
 
 def ranking_of(sources: Sequence[PlanSource], shaping: PlanOptions) -> PlanRanking:
-    for other in filter(_is_tuned, sources[1:]):
-        raise BadInput(
-            f"{other} was made by `tune`, so it speaks of its own agent and cases, and cannot be set beside "
-            "another study. To compare designs on the same cases, give them to one `tune --policies`."
-        )
+    for other in sources[1:]:
+        _require_comparable(other)
     first = _forecast_of(sources[0], shaping)
     same_job = shaping.changed(
         depth=first.goal.depth, objective=first.goal.objective, target=first.goal.target
@@ -108,19 +107,28 @@ def goal_for(goal: Goal, options: PlanOptions) -> Goal:
     )
 
 
-def _is_tuned(source: PlanSource) -> bool:
+def _require_comparable(source: PlanSource) -> None:
+    """Before it is asked for the first source's job, which it would refuse in words that name our options."""
     if not (isinstance(source, str | PathLike) and os.path.isdir(os.path.expanduser(source))):  # noqa: PTH111, PTH112
-        return False
+        return
+    from handofftax.app.api.transcripts import stored_advice
     from handofftax.jobs.study import Study
     from handofftax.jobs.tune import is_tuned
 
     with Study.open(Path(source).expanduser()) as study:
-        return is_tuned(study)
+        if is_tuned(study):
+            raise BadInput(
+                f"{source} was made by `tune`, so it speaks of its own agent and cases, and cannot be set "
+                "beside another study. To compare designs on the same cases, give them to one "
+                "`tune --policies`."
+            )
+        if stored_advice(study, PlanOptions()):
+            raise BadInput(_ONLY_COSTS.format(source))
 
 
 def _forecast_of(source: PlanSource, options: PlanOptions) -> Advice:
     if not isinstance(advice := advice_for(source, options), Advice):
-        raise BadInput(f"{source} holds only what transcripts cost, so it has no success to compare.")
+        raise BadInput(_ONLY_COSTS.format(source))
     return advice
 
 

@@ -8,25 +8,26 @@ from pathlib import Path
 
 from msgspec import structs
 
-from handofftax.app.api.arguments import public
+from handofftax.app.api.arguments import flag_of, public
 from handofftax.app.api.loop import run_job, run_sync
 from handofftax.app.api.options import RunOptions
 from handofftax.app.api.setup import begun, make_setup, study_folder
 from handofftax.app.api.writing import drafted, require_writable, write_lines
+from handofftax.app.report.progress import shown_progress
 from handofftax.core.errors import BadInput, BudgetSpent, HandoffTaxError
 from handofftax.core.policy import Assignment, Policy
 from handofftax.data.files import writers
 from handofftax.integrations.policies import load_policy
 from handofftax.jobs import run as work
 from handofftax.jobs.budget import Budget
-from handofftax.jobs.configuration import Configuration, stored_configurations
+from handofftax.jobs.configuration import Configuration, ranking, stored_configurations
 from handofftax.jobs.results import DryRun, RunResult
 from handofftax.jobs.run.answers import answer_lines, answer_sheet
 from handofftax.jobs.run.outlay import outlay_of
 from handofftax.jobs.run.precedent import Precedent, precedent_in
 from handofftax.jobs.runner import design_name
 from handofftax.jobs.session import Session, Setup
-from handofftax.jobs.study import Study
+from handofftax.jobs.study import DEFAULT_CONFIG, Study
 from handofftax.jobs.study.database import FILE_NAME
 from handofftax.tasks.base import Step
 from handofftax.tasks.grader import COMPARISONS
@@ -40,6 +41,7 @@ def run_with(options: RunOptions) -> RunResult | DryRun:
 
     An `out` that ends in .csv, .parquet or .xlsx gets the records with their answers beside them, and any
     other one JSON line a step. A dry run goes by the calls of `study`, or of a study of the same work nearby.
+    Records that join the `study` of their like take its model and instructions, unless others are given.
     """
     chosen = load_policy(options.policy)
     setup = _setup(options, chosen)
@@ -79,16 +81,64 @@ run = public(RunOptions, run_with)
 
 
 def _setup(options: RunOptions, policy: Policy) -> Setup:
-    """Other records may join the study that measured their like, under their own name. They vote alike."""
+    """Other records may join the study that measured their like, in a configuration of their own."""
     like = TaskRecipe(source=locate(options.task), batch=policy.batch or 1)
-    measured = begun(options.study, None) if options.study and options.config is None else None
-    name = task_name(like, options.task)
-    is_other = measured is not None and name != measured.settings.task and like.source not in BUILT_IN
-    if measured and is_other and "records_per_episode" in measured.settings.task_settings:
-        options = options.changed(config=re.sub(r"[^\w.-]+", "-", name))
-        grader = measured.recipe.grader if measured.recipe.grader in COMPARISONS else None
-        like = structs.replace(like, grader=grader, fields=measured.recipe.fields)
-    return make_setup(options.task, options, like)
+    measured = None if like.source in BUILT_IN else _measured_records(options)
+    if measured is None:
+        return make_setup(options.task, options, like)
+    grader = measured.recipe.grader if measured.recipe.grader in COMPARISONS else None
+    like = structs.replace(like, grader=grader, fields=measured.recipe.fields)
+    asked, name = _asked_alike(options, measured), task_name(like, options.task)
+    is_other = name != measured.settings.task
+    if not like.source:  # Rows in memory all have one name, so they are known by what they hold.
+        unnamed = make_setup(options.task, asked.changed(config=name, progress=False), like)
+        content = unnamed.task.settings.get("content")
+        is_other = is_other or content != measured.settings.task_settings.get("content")
+        name = f"{name}-{content}"
+    if options.config not in (None, measured.name):
+        name = options.config
+    elif not is_other:
+        return make_setup(
+            options.task, options if options.model else asked.changed(config=measured.name), like
+        )
+    if taken := [flag_of(each) for each in asked.given if each not in options.given]:
+        with shown_progress(options.progress) as progress:
+            progress.tell(f"Taken from the study of {measured.settings.model.name}: {', '.join(taken)}.")
+    return make_setup(options.task, asked.changed(config=re.sub(r"[^\w.-]+", "-", name)), like)
+
+
+def _measured_records(options: RunOptions) -> Configuration | None:
+    """The study's configuration on records: that of the model named, or else the one that `advise` chose."""
+    if not (options.study and Study.exists(options.study)):
+        return None
+    with Study.open(options.study) as study:
+        compared = ranking(study)
+    usual = compared or [DEFAULT_CONFIG] * (options.config is None)
+    names = [name for name in compared if name == options.config] or usual
+    found = [
+        each
+        for name in names
+        if (each := begun(options.study, name)) and "records_per_episode" in each.settings.task_settings
+    ]
+    return min(found, key=lambda each: each.settings.model.name not in options.model, default=None)
+
+
+def _asked_alike(options: RunOptions, measured: Configuration) -> RunOptions:
+    """What the command leaves out is as it was measured, since the forecast holds for nothing else."""
+    model = measured.settings.model
+    kept: dict[str, object] = {"system": measured.recipe.system, "prompt": measured.recipe.prompt}
+    if not options.model or model.name in options.model:
+        kept |= {
+            "model": model.name,
+            "base_url": measured.base_urls or None,
+            "prices": measured.prices,
+            "temperature": model.temperature,
+            "thinking": model.thinking,
+            "window": model.window,
+            "extra_body": model.extra_body or None,
+            "max_output_tokens": measured.settings.max_output_tokens,
+        }
+    return options.changed(**{name: value for name, value in kept.items() if name not in options.given})
 
 
 def _write(out: Path, session: Session, assignments: Sequence[Assignment]) -> None:

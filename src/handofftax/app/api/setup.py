@@ -1,6 +1,7 @@
 """From a command's options to what a job runs on."""
 
 import re
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -61,7 +62,8 @@ def make_setup(source: TaskSource | None, options: SetupOptions, like: TaskRecip
     if task.grader is not None:
         recipe = structs.replace(recipe, fields=task.grader.fields)
     with shown_progress(options.progress and bool(task.reading)) as progress:
-        for words in (" ".join(task.reading), *(warning.message for warning in task.warnings)):
+        early = () if options.dry_run else task.warnings  # The result has them too, but only after spending.
+        for words in (" ".join(task.reading), *(warning.message for warning in early)):
             progress.tell(words)
     return setup_on(task, recipe, options)
 
@@ -137,7 +139,8 @@ def setup_to_measure(source: TaskSource | None, options: SetupOptions) -> Setup:
             else ""
         )
         raise BadInput(
-            f"{setup.task.name} has no targets, so nothing can be measured. `run` needs none.{hint}"
+            f"The task {setup.task.name!r} has no targets, so nothing can be measured. "
+            f"`run` needs none.{hint}"
         )
     setup.configuration.require_step_check(setup.check)
     return setup
@@ -167,6 +170,12 @@ def default_budget(setup: Setup, *, dry_run: bool = False) -> Budget:
 def model_names(options: SetupOptions) -> tuple[str, ...]:
     if not options.model and options.base_url:
         raise BadInput("Say which model that server runs, as --model openai/NAME.")
+    if not options.model and not options.dry_run and find_spec("xllamacpp") is None:
+        raise BadInput(
+            "Name a model, as --model openai/NAME. With none, the embedded model is used, which needs the "
+            "'local' extra. In a clone of handofftax: pip install '.[local]'",
+            "missing_extra",
+        )
     return tuple(map(_absolute, options.model)) or (EMBEDDED_MODEL,)
 
 

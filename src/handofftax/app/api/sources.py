@@ -40,6 +40,12 @@ def read_source(
     parts, folder = latest(fits), study.folder
     if measured and not (parts.curve or parts.runs or parts.tax is not None):
         return measured
+    if not (measured or parts.curve) and parts.advice:
+        raise BadInput(
+            f"{folder} holds transcripts, which give no curve and no task to try. To measure success, run "
+            f"your agent: handofftax tune --study {folder} --command CMD --cases FILE",
+            "no_curve",
+        )
     if not (measured or parts.curve):
         raise BadInput(
             f"{folder} has no curve to plan on. Add a table of one model's outcomes, one step each, at "

@@ -14,15 +14,15 @@ from handofftax.app.cli import output
 from handofftax.core.errors import BadInput, HandoffTaxError
 
 COMMANDS = {
-    "advise": "Measure, plan and report: one agent or a chain, and where to hand off.",
-    "measure": "Calibrate a model on a task, into a study.",
+    "advise": "Start here: advice from transcripts, a task or a file of records.",
+    "measure": "Calibrate, probe or replay into a study, without planning.",
     "plan": "Forecast every design and choose one, with no model call.",
-    "trial": "Test the forecast against a baseline, on held-out episodes.",
-    "run": "Do a task's work under a policy.",
+    "trial": "Test the forecast on held-out work; with --gate, as a check in CI.",
+    "run": "Run a task, or answer a file of records, under a policy.",
     "fit": "Estimate what your own tables and traces support.",
-    "tune": "Find the policy for your own agent.",
-    "report": "Write a study's report, as one HTML file.",
-    "export": "Write a study's policy, profile or calls, or code for a framework.",
+    "tune": "Find the policy for your own agent, from its whole runs.",
+    "report": "Write one HTML page of a study, or of several side by side.",
+    "export": "Write a policy, a coding agent's setting, framework code or the calls.",
     "paper": "Recompute the paper's numbers and figures.",
 }
 INTERRUPTED = 130

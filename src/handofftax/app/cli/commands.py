@@ -62,6 +62,8 @@ def advise(options: declared.AdviseOptions) -> None:
     """Measure, plan and report. With no arguments, the quick task on the embedded model.
 
     Given a coding agent's transcripts, it finds the threshold with the lowest bill, and needs no model.
+    With a --model it also replays them, to see what a handoff changes. Given a task, it says whether to hand
+    off, and when. Given a file of records and a --target, it finds the cheapest way to reach that.
     """
     from handofftax.app.api.advise import advise_with
 
@@ -105,7 +107,10 @@ def trial(options: declared.TrialOptions) -> int:
 
 @_command(declared.RunOptions)
 def run(options: declared.RunOptions) -> None:
-    """Do a task's work under a policy. The same command again resumes."""
+    """Run a task, or answer a file of records, under a policy. The same command again resumes.
+
+    With the --study that measured their like, records are asked of its model, under its instructions.
+    """
     from handofftax.app.api.run import run_with
 
     output.show(run_with(options))
@@ -121,7 +126,11 @@ def fit(options: declared.FitOptions) -> None:
     from handofftax.app.api.fit import fit_with
 
     output.show(result := fit_with(options))
-    if result.study:
+    if result.study and result.curve and not result.guidance:
+        output.show_commands(
+            [("To plan, add runs", on_study("fit", "TRACES", None, "--study", result.study))]
+        )
+    elif result.study:
         output.show_commands([("Next", on_study("plan", result.study))])
 
 
@@ -141,7 +150,7 @@ def tune(options: declared.TuneOptions) -> None:
 
 @_command(declared.ReportOptions)
 def report(options: declared.ReportOptions) -> None:
-    """Write a study's report, as one HTML file that opens offline."""
+    """Write a study's report, as one HTML file that opens offline. Several share one page."""
     from handofftax.app.api.report import report_with
 
     output.show(report_with(options))

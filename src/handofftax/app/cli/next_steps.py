@@ -91,6 +91,9 @@ def _on_records(
     ceiling = ["--budget", _CEILING] * _is_remote(configuration)
     yield "To test it on other records", on_study("trial", study, configuration.name, *shaping, *ceiling)
     yield "To use it", on_study("export", study, configuration.name, *shaping, "--out", "policy.json")
+    own = ["--model", configuration.settings.model.name]
+    run = ["--study", str(study), *own, "--policy", "policy.json", "--out", "answers.csv", *ceiling]
+    yield "Then, to answer a file", on_study("run", "FILE", None, *run)
 
 
 def _on_measured_study(
@@ -134,6 +137,7 @@ def _measure_more(advice: Advice, configuration: Configuration) -> str:
 def _next_probe(advice: Advice, configuration: Configuration) -> tuple[str, str]:
     """Its purpose, and the command. That repeats every setting, since a study pools no others."""
     from handofftax.jobs.study import DEFAULT_CONFIG
+    from handofftax.tasks.grader import DEFAULT_GRADER
 
     recipe, settings = configuration.recipe, configuration.settings
     model = settings.model
@@ -145,6 +149,8 @@ def _next_probe(advice: Advice, configuration: Configuration) -> tuple[str, str]
         *(("base-url", url) for url in configuration.base_urls),
         *(("set", f"{name}={json.dumps(value)}") for name, value in recipe.options.items()),
         ("system", recipe.system),
+        ("prompt", recipe.prompt),
+        ("grader", None if recipe.grader == DEFAULT_GRADER else recipe.grader),
         ("depth", recipe.depth),
         ("seed", recipe.seed or None),
         ("temperature", _WARM if cold else model.temperature),

@@ -33,6 +33,7 @@ from handofftax.jobs.probe.walk import Walk
 from handofftax.jobs.results import DryRun
 from handofftax.jobs.runner import design_name
 from handofftax.jobs.session import Session, Setup
+from handofftax.tasks.grader import JUDGE
 
 JOB = f"probe {COMBINATIONS}"
 
@@ -223,7 +224,9 @@ class CombinationSearch:
 
     def _keep(self, policy: Policy, visits: int, answers: Sequence[Problem]) -> None:
         if not answers:
-            raise CannotFinish("None of the first records has a target.", "too_little_data")
+            grader = self.session.configuration.recipe.grader or ""
+            why = "has a target" + f" on which {grader} gave a verdict" * grader.startswith(JUDGE)
+            raise CannotFinish(f"None of the first records {why}.", "too_little_data")
         rule = combination_rule(policy, answers)
         cost = step_bill(rule, 1, self.goal, self.sizes.base_tokens, cache=self.goal.cache).cost
         self.tried[policy] = Tried(rule, float(cost), visits, answers)

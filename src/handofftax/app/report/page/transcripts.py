@@ -50,7 +50,7 @@ def transcript_answer(advice: TranscriptAdvice, command: str) -> Answer:
 
 def _place(advice: AgentAdvice) -> str:
     assert advice.setting
-    return f"For {words.title(advice)}, in {advice.setting.place}"
+    return f"For {words.title(advice)}, in {advice.setting.place}{words.remark(advice)}"
 
 
 def transcript_sections(advice: TranscriptAdvice, examples: int) -> Iterator[Section]:

@@ -7,7 +7,7 @@ from handofftax.app.report.charts import Chart, Dot, Dots, Label, rows, share_ax
 from handofftax.app.report.display import blocks_of
 from handofftax.app.report.numbers import counted, rate_words
 from handofftax.app.report.page.parts import Section, extent
-from handofftax.app.report.words.policy import told_apart
+from handofftax.app.report.words.jobs import arm_name
 from handofftax.jobs.results import TrialResult
 from handofftax.jobs.tune.confirm import TunedTrial
 
@@ -34,6 +34,8 @@ def _chart(trial: TrialResult, name: str) -> Chart:
     shares = [(arm.forecast, arm.observed) for arm in trial.arms]
     measure = "Share of steps right" if trial.counts_steps else "Every step right"
     measure += f", at {counted(trial.depth, 'step')}"
+    if trial.records:
+        measure = "Records right"
     if isinstance(trial, TunedTrial):
         measure = "Runs that succeed"
         if scale := trial.score_range:
@@ -42,7 +44,7 @@ def _chart(trial: TrialResult, name: str) -> Chart:
     x = share_axis(measure, extent([rate for pair in shares for rate in pair]), near_one=True)
     forecasts = [Dot.level(rate, row + 0.5, rate_words(rate)) for row, (rate, _) in enumerate(shares)]
     outcomes = [Dot.level(rate, row + 0.76, rate_words(rate)) for row, (_, rate) in enumerate(shares)]
-    names = told_apart((arm.policy for arm in trial.arms), always=isinstance(trial, TunedTrial)).values()
+    names = [arm_name(trial, arm) for arm in trial.arms]
     return Chart(
         name=name,
         title="Forecast beside outcome",

@@ -184,7 +184,7 @@ def _thresholds(fit: FitResult) -> Iterator[Block]:
     else:
         yield Paragraph(f"Had they compacted, with notes of {fit.note_tokens:,} tokens:")
     yield ResultTable(
-        ("At", "Runs compacting", "Handoffs", "Prompt tokens", *(["Bill"] * priced), "Saving"), rows
+        ("At", "Runs compacting", "Compactions", "Prompt tokens", *(["Bill"] * priced), "Saving"), rows
     )
 
 

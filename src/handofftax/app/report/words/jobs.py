@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from handofftax.app.report.blocks import GAP, Aside, Block, Headline, Paragraph, ResultTable, cautions
-from handofftax.app.report.numbers import amount, money, percent, spending
+from handofftax.app.report.numbers import amount, counted, money, percent, spending
 from handofftax.app.report.words import records
 from handofftax.app.report.words.policy import describe, prompt_texts, told_apart
 from handofftax.app.report.words.tuned import score_words
@@ -34,7 +34,7 @@ def trial_blocks(trial: TrialResult) -> Iterator[Block]:
     measure = "records right" if trial.records else "step accuracy" if trial.counts_steps else "success"
     measure, tuned = "score" if _scores(trial) else measure, _is_tuned(trial)
     reused = any(warning.code == "reused_cases" for warning in trial.warnings)
-    episodes = f"{trial.arms[0].episodes} {'paired ' * bool(trial.comparisons)}episodes"
+    episodes = counted(trial.arms[0].episodes, "paired episode" if trial.comparisons else "episode")
     graded = f"{'' if trial.records else f' at depth {trial.depth}'} under the check '{trial.check}',"
     method = (
         f"{measure.capitalize()}{'' if tuned else graded} "
@@ -87,19 +87,19 @@ def _finding(trial: TrialResult, comparison: ArmComparison, measure: str) -> str
         evidence = evidence if low <= 0 <= high else ""
     return (
         f"{_opening(trial, trial.arms[comparison.arm])}: {outcome} the baseline "
-        f"({_name(trial, trial.arms[0])}), with {_points(trial, gain.value):+.1f} points of {measure} "
+        f"({arm_name(trial, trial.arms[0])}), with {_points(trial, gain.value):+.1f} points of {measure} "
         f"({evidence}p = {p_value:.2g})."
     )
 
 
-def _name(trial: TrialResult, arm: TrialArm) -> str:
+def arm_name(trial: TrialResult, arm: TrialArm) -> str:
     if trial.records:
         return records.way(arm.policy)
     return told_apart((each.policy for each in trial.arms), always=_is_tuned(trial))[arm.policy]
 
 
 def _opening(trial: TrialResult, arm: TrialArm) -> str:
-    name = _name(trial, arm)
+    name = arm_name(trial, arm)
     return name if arm.policy.is_own_design else name[:1].upper() + name[1:]
 
 
@@ -115,13 +115,13 @@ def _surprises(trial: TrialResult) -> Iterator[str]:
     for arm in trial.arms:
         if arm.refuted:
             yield (
-                f"The forecast failed for {_name(trial, arm)}: it said {_rate(trial, arm.forecast)}, and "
+                f"The forecast failed for {arm_name(trial, arm)}: it said {_rate(trial, arm.forecast)}, and "
                 f"the runs gave {_rate(trial, arm.observed)}. Trust the runs."
             )
         if arm.met_window:
             yield (
                 f"{arm.met_window:,} of {arm.episodes:,} runs met the context window under "
-                f"{_name(trial, arm)}, and count as failed."
+                f"{arm_name(trial, arm)}, and count as failed."
             )
 
 
@@ -129,7 +129,7 @@ def _arms_table(trial: TrialResult) -> ResultTable:
     headers = ["Design", "Forecast", "Observed", "Miss"]
     rows = [
         [
-            _name(trial, arm),
+            arm_name(trial, arm),
             _rate(trial, arm.forecast),
             _rate(trial, arm.observed),
             f"{_points(trial, arm.observed.value - arm.forecast.value):+.1f}",
@@ -158,7 +158,8 @@ def run_blocks(run: RunResult) -> list[Block]:
         graded = f" {run.succeeded:,} succeeded, and {run.step_accuracy:.1%} of steps were right, under {by}."
     written = f" The answers are in {run.out}." if run.out else ""
     spent = f"Spent: {spending(run.spent)}.{written} Every call is in {run.study}."
-    return [Headline(f"Ran {work} ({describe(run.policy)}).{graded}"), Aside(spent), *cautions(run.warnings)]
+    how = records.way(run.policy) if run.independent else describe(run.policy)
+    return [Headline(f"Ran {work} ({how}).{graded}"), Aside(spent), *cautions(run.warnings)]
 
 
 def dry_run_blocks(outlay: DryRun) -> Iterator[Block]:

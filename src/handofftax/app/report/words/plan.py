@@ -119,6 +119,8 @@ def _short_name(policy: Policy) -> str:
 
 
 def _measure(plan: Plan) -> str:
+    if on_records(plan):
+        return "accuracy"
     return "step accuracy" if plan.goal.counts_steps else "success"
 
 

@@ -141,9 +141,14 @@ def row_saving(row: Threshold) -> str:
     return "too low" if row.too_low else saving(row.estimate)
 
 
+def remark(advice: AgentAdvice) -> str:
+    words = AGENTS[advice.setting.agent].remark if advice.setting else ""
+    return f" ({words})" if words and advice.choice.policy.hands_off else ""
+
+
 def _setting(advice: AgentAdvice) -> Iterator[Block]:
     if advice.setting and advice.choice.changes and advice.choice.policy.hands_off:
-        yield Paragraph(f"For {title(advice)}, put this in {advice.setting.place}:")
+        yield Paragraph(f"For {title(advice)}, put this in {advice.setting.place}{remark(advice)}:")
         yield Verbatim(advice.setting.text.rstrip())
     elif advice.setting and advice.choice.changes:
         yield Paragraph(f"For {title(advice)}, take any threshold out of {advice.setting.place}.")
