@@ -31,6 +31,7 @@ A wrong argument raises `BadInput`, and a job that stops short raises `CannotFin
 | 0 | Done |
 | 1 | Could not finish. The study is intact, and the same command resumes |
 | 2 | Bad input |
+| 3 | `trial --gate` failed |
 | 130 | Interrupted |
 
 ## Flags
