@@ -1,4 +1,7 @@
-"""On a real Ray cluster of two nodes, results are those of one process."""
+"""On a real Ray cluster of two nodes, results are those of one process.
+
+No test may import Ray as it is collected: the fixture must first set the environment that it reads.
+"""
 
 import os
 import sqlite3
@@ -75,6 +78,13 @@ def test_a_budget_cuts_off_the_same_calls_as_in_one_process(address, counting, t
         with pytest.raises(BudgetSpent):
             run(**counting, model="sim/costly", budget="200k", study=tmp_path / name, ray=ray)
     assert contents(tmp_path / "alone") == contents(tmp_path / "shared")
+
+
+def test_rows_and_their_grader_reach_the_workers(address, tmp_path):
+    rows = [{"input": f"Say {n}.", "target": n} for n in range(20)]
+    options = {"model": "sim/flat", "policy": {"chunk": 1, "note_tokens": 0}, "study": tmp_path}
+    done = run(rows, grader=lambda target, reply: target < 5, ray=address, **options)
+    assert done.step_accuracy == 0.25
 
 
 def test_a_worker_killed_midway_changes_nothing(address, counting, tmp_path):

@@ -8,7 +8,6 @@ import pickle
 import numpy as np
 import polars as pl
 import pytest
-from ray import cloudpickle
 
 from handofftax.core.errors import BadInput
 from handofftax.data.files import source
@@ -408,9 +407,3 @@ def test_a_file_that_is_read_in_parts_is_the_same_task(load, monkeypatch, saved)
     assert (parted.settings, list(parted.rows)) == (whole.settings, list(whole.rows))
     assert list(pickle.loads(pickle.dumps(parted.rows))) == list(whole.rows)
     assert [int(step.target) for step in steps_of(parted)] == [*range(400)]
-
-
-def test_rows_and_their_grader_can_be_sent_to_rays_workers():
-    task = load_task(TaskRecipe(source="", grader="own()"), ROWS, lambda answer, target: answer != target)
-    there = pickle.loads(cloudpickle.dumps(task))
-    assert [right(step, "A", "B") for step in steps_of(there)] == [["A"], ["B"]]
