@@ -172,7 +172,8 @@ def dry_run(setup: Setup, aim: Aim, schedule: Schedule, budget: Budget, spent: S
         remark = f"A guess at {_GUESSED_TOKENS_PER_SECOND:,} tokens a second: the speed is not known yet."
     else:
         remark = (
-            f"That is the whole budget of {budget}, and the calls may be off by half. It may stop sooner."
+            f"That is the whole budget of {budget}, and it may stop sooner. The number of calls depends on "
+            "what is found, and may be off by two thirds."
         )
     if aim.preset is None and aim.method != "paper":
         from handofftax.jobs.calibrate.adaptive.preview import preview
