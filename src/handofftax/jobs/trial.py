@@ -219,10 +219,13 @@ def dry_run(setup: Setup, frozen: Frozen, episodes: int | None, profile: Profile
     )
     rates, trials = _judged(frozen), len(wanted) * frozen.trials_an_episode
     rate = float(np.clip(np.mean([each.value for each in rates]), 0.05, 0.95))
+    task = setup.task
+    measure = "success" if not frozen.counts_steps else "accuracy" if task.independent else "step accuracy"
+    size = task.units_in((arms[0].episode for arms in wanted), frozen.depth)
     return replace(
         outlay,
         detectable=gate.least_fall(rates[0], trials) if frozen.gate else detectable_difference(rate, trials),
-        detectable_in=f"{'step accuracy' if frozen.counts_steps else 'success'}, over {len(wanted)} episodes",
+        detectable_in=f"{measure}, over {size:,} {task.unit}",
     )
 
 
@@ -253,7 +256,11 @@ async def run_trial(session: Session, frozen: Frozen, episodes: int | None) -> T
         raise BadInput("No step of the held-out episodes was graded, so the arms cannot be compared.")
     warnings = []
     if len(whole) < len(wanted):
-        message = f"The budget ran out after {len(whole)} of {len(wanted)} episodes. A larger one carries on."
+        done, asked = (
+            setup.task.units_in((wanted[n][0].episode for n in each), frozen.depth)
+            for each in (whole, range(len(wanted)))
+        )
+        message = f"The budget ran out after {done} of {asked} {setup.task.unit}. A larger one carries on."
         warnings.append(Caveat("budget", message))
     if episodes and len(wanted) < episodes:
         message = f"Only {len(wanted)} episodes were set aside for trials, so no more than that could run."

@@ -95,6 +95,7 @@ class RecordReader:
             return RecordParts(layout, system, "", None)
         if text is None or not str(text).strip():
             found = f" It has: {', '.join(row)}. Say which to ask with --prompt '{{COLUMN}}'."
+            found += " Results and traces are for `handofftax fit`."
             raise BadInput(
                 f'"{layout.input}" is missing or empty.{found * (layout.input not in row and bool(row))}'
             )

@@ -49,6 +49,7 @@ def test_a_policy_with_no_note_prompt_is_the_one_that_was_measured(said):
 
 def test_a_curve_alone_is_not_sent_to_plan(said):
     Path("results.csv").write_text("prompt_tokens,n,failures\n2k,2000,8\n8k,2000,10\n32k,2000,130\n")
+    assert "`handofftax fit`" in said("advise", "results.csv", *SIMULATED, status=2)
     assert "add runs: handofftax fit TRACES --study mine" in said("fit", "results.csv", "--study", "mine")
     Path("calls.csv").write_text("session_id,step,prompt_tokens\na,1,2100\na,2,5400\na,3,9000\na,4,21000\n")
     assert "Next: handofftax plan mine" in said("fit", "calls.csv", "--study", "mine")

@@ -115,6 +115,10 @@ def test_records_are_spoken_of_as_records(file):
         study = advise(server, file, target=0.7).study
         handofftax.trial(study)
         done = handofftax.run(file, policy={"chunk": 1, "note_tokens": 0}, study=study, episodes=1)
+        assert "in accuracy, over 90 records" in " ".join(str(handofftax.trial(study, dry_run=True)).split())
+        other = write_invoices(file.with_name("other.jsonl"), count=100, first=1000)
+        with pytest.raises(CannotFinish, match=r"with [1-9]\d* of 100 records done"):
+            handofftax.run(other, policy={"chunk": 1, "note_tokens": 0}, study=study, budget="30k")
     words = f"{done} {handofftax.plan(study, study)} {handofftax.report(study).html}".lower()
     assert [each for each in ("reset every step", "steps right", "step accuracy") if each in words] == []
 

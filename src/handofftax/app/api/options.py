@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
 from handofftax.app.api import arguments as kinds
 from handofftax.app.api.arguments import Arg, Number, Options, Place, Size, Sizes, Switch, Text, Texts, Whole
@@ -272,7 +272,9 @@ class _Saving(Options):
 class _Configured(Options):
     config: Text = Arg(_config, JOB, "One of the study's named configurations.", "NAME")
     check: Text = kinds.text(JOB, "The failure definition. By default, the task's own.", "NAME")
-    depth: Whole = kinds.whole(JOB, "The steps in the job. By default, the task's own.")
+    depth: Whole = kinds.whole(
+        JOB, "The steps in the job, or the records in a group. By default, the task's own."
+    )
 
 
 class GoalOptions(_Configured):
@@ -369,7 +371,7 @@ class PlanCall(_OnSources, PlanOptions):
 
 class _Transcribed(Options):
     agent: Text = Arg(
-        _coding_agent, DESIGNS, "Whose way of compacting to replay. By default, from the files.", "NAME"
+        _coding_agent, DESIGNS, "The coding agent, as codex. By default, told from the files.", "NAME"
     )
     restart_tokens: Size = kinds.size(
         DESIGNS, "The first load after a compaction, if not as recorded.", most=10**8
@@ -377,7 +379,7 @@ class _Transcribed(Options):
     reread_tokens: Size = kinds.size(
         DESIGNS, "What is read again after one, if not as recorded.", least=0, most=10**8
     )
-    thresholds: Sizes = kinds.sizes(DESIGNS, "Replay traces under these, as in 32k,64k.", "T[,T]")
+    thresholds: Sizes = kinds.sizes(DESIGNS, "The loads at which to try compacting, as in 32k,64k.", "T[,T]")
 
 
 class _TaskOrTranscripts(Options, kw_only=False):
@@ -386,7 +388,7 @@ class _TaskOrTranscripts(Options, kw_only=False):
 
 
 class _Calibrating(_TaskOrTranscripts, _Transcribed, GoalOptions, SetupOptions):
-    main = ("model", "base_url", "budget", "dry_run", "depth", "study")
+    main: ClassVar[tuple[str, ...]] = ("model", "base_url", "budget", "dry_run", "depth", "study")
     within: Number = kinds.number(
         JOB,
         "Go on until one agent and the best chain are forecast to ± this many points.",
@@ -418,7 +420,7 @@ class _Calibrating(_TaskOrTranscripts, _Transcribed, GoalOptions, SetupOptions):
 
 
 class AdviseOptions(_Calibrating, ChoiceOptions):
-    pass
+    main = ("model", "base_url", "budget", "dry_run", "target", "depth", "study")
 
 
 class MeasureOptions(_Calibrating):
@@ -442,7 +444,7 @@ class RunOptions(_OnTask, SetupOptions):
     out: Place = kinds.place(
         JOB, "Gets the answers: beside the records in .csv, .parquet or .xlsx, or else as JSON Lines.", "FILE"
     )
-    episodes: Whole = kinds.whole(JOB, "By default a whole file, or 10.")
+    episodes: Whole = kinds.whole(JOB, "Episodes, or groups of records. By default a whole file, or 10.")
 
 
 class TrialOptions(_OnStudy, ConnectionOptions, ChoiceOptions, GoalOptions):
@@ -450,7 +452,7 @@ class TrialOptions(_OnStudy, ConnectionOptions, ChoiceOptions, GoalOptions):
     episodes: Whole = kinds.whole(JOB, "By default all that were set aside, or 50.")
     early: Sizes = kinds.sizes(JOB, "Also judge the same runs at these smaller depths.", "N[,N]")
     baseline: Arg[PolicySource, PolicySource] = Arg(
-        _policy, DESIGNS, "A policy to beat. By default, one agent.", "FILE"
+        _policy, DESIGNS, "A policy to beat. By default, one agent, or one record a call.", "FILE"
     )
     policies: Arg[Iterable[PolicySource], tuple[PolicySource, ...]] = Arg(
         _each(_policy), DESIGNS, "Try this in place of the choice.", "FILE", (), list[str], flag="--policy"

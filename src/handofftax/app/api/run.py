@@ -68,8 +68,11 @@ def run_with(options: RunOptions) -> RunResult | DryRun:
         done = work.summarise(session, assignments, out)
         names = session.grades.check_names()
     if not finished:
+        task = setup.task
+        whole = task.units_in((each.episode for each in assignments), assignments[0].depth)
         raise BudgetSpent(
-            f"The budget of {budget} ran out with {done.episodes} of {len(assignments)} episodes done. "
+            f"The budget of {budget} ran out with {done.steps if task.independent else done.episodes:,} of "
+            f"{whole:,} {task.unit} done. "
             "What was bought is kept: the same command with a larger --budget carries on."
         )
     if names and done.check not in names:
@@ -163,7 +166,9 @@ def _dry_run(setup: Setup, assignments: Sequence[Assignment], job: str, folder: 
     found = list(_precedents(setup, folder, policy, first))
     known = min(found, key=lambda each: len(each.unknown), default=None)
     outlay = run_sync(outlay_of(setup, left, known))
-    done = f"{len(ended):,} episodes are done, and left out. " * bool(ended)
+    done = f"{task.units_in(ended, assignments[0].depth):,} {task.unit} are done, and left out. " * bool(
+        ended
+    )
     return replace(outlay, remark=done + outlay.remark, warnings=task.warnings)
 
 
