@@ -1,7 +1,6 @@
 """`advise --target` on records, against the best combination by brute force. The model is simulated."""
 
 import argparse
-import sys
 import tempfile
 from itertools import product
 from pathlib import Path
@@ -16,6 +15,7 @@ TARGET = 0.95
 BATCHES = (1, 2, 5, 10, 15, 20, 25, 30, 50, 100)
 RULES = (*({"votes": count} for count in range(1, 10)), *({"ahead_by": lead} for lead in (2, 3)))
 _RECORDS = 30_000
+_FIRST_SEED = 200
 
 
 def decided(clerk, failure, batch, votes=None, ahead_by=None):
@@ -56,36 +56,39 @@ def _on(server, rules):
     return {"model": "openai/clerk", "base_url": server.url, "system": rules, "prices": PRICES}
 
 
+def advised(known, server, rules, folder, seed, records):
+    """The choice's true rate and cost, its forecast, and what the search spent."""
+    file = write_invoices(folder / "labelled.jsonl", records, first=10_000 * seed)
+    asked = {"target": TARGET, "budget": "5usd", "seed": seed, "study": folder / f"seed{seed}"}
+    advice = handofftax.advise(file, **asked, **_on(server, rules))
+    server.calls.clear()
+    own, forecast = advice.policy, advice.choice.step_accuracy
+    votes = own.votes or (None if own.ahead_by else 1)
+    right, usd = known[own.batch or 1, own.thinking, votes, own.ahead_by]
+    return right, usd, forecast.value, forecast.low <= right <= forecast.high, advice.spent.usd
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--first-seed", type=int, default=100)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--records", type=int, default=300)
     options, clerk = parser.parse_args(), Clerk()
+    seeds = range(_FIRST_SEED, _FIRST_SEED + options.seeds)
     print(
-        "| Instructions | Best: a thousand | Reached | Cost over the best: mean, most | Within 1.2 | Search |"
+        "| Instructions | Best | Reached | Over the best: mean, most | Within 1.2 | Bias | Covered | Search |"
     )
-    print("|---" * 6 + "|")
+    print("|---" * 8 + "|")
     for name, rules in {"1,000 tokens": LONG_RULES, "10 tokens": SHORT_RULES}.items():
         with ChatServer(clerk) as server, tempfile.TemporaryDirectory() as scratch:
-            known, rows = brute_force(clerk, server, rules, folder := Path(scratch)), []
-            best = min(usd for right, usd in known.values() if right >= TARGET)
-            for seed in range(options.first_seed, options.first_seed + options.seeds):
-                file = write_invoices(folder / "labelled.jsonl", options.records, first=10_000 * seed)
-                asked = {"target": TARGET, "budget": "5usd", "seed": seed, "study": folder / f"seed{seed}"}
-                advice = handofftax.advise(file, **asked, **_on(server, rules))
-                own = advice.policy
-                right, usd = known[
-                    own.batch or 1, own.thinking, own.votes or (None if own.ahead_by else 1), own.ahead_by
-                ]
-                rows.append((right >= TARGET, usd / best, advice.spent.usd))
-                server.calls.clear()
-                print(seed, own.to_dict(), f"{right:.1%}", rows[-1], file=sys.stderr)
-        reached, ratios, spent = np.array(rows).T
-        near = (reached * (ratios <= 1.2)).sum()
+            known = brute_force(clerk, server, rules, folder := Path(scratch))
+            rows = [advised(known, server, rules, folder, seed, options.records) for seed in seeds]
+        best = min(usd for right, usd in known.values() if right >= TARGET)
+        right, usd, forecast, covered, spent = np.array(rows).T
+        reached, ratios = right >= TARGET, usd / best
         print(
-            f"| {name} | ${best:.3f} | {reached.sum():.0f} of {len(rows)} | {ratios.mean():.2f}, "
-            f"{ratios.max():.2f} | {near:.0f} of {len(rows)} | ${spent.mean():.2f} |",
+            f"| {name} | ${best:.3f} | {reached.sum()} | {ratios.mean():.2f}, {ratios.max():.2f} "
+            f"| {(reached & (ratios <= 1.2)).sum()} | {100 * (forecast - right).mean():+.1f} "
+            f"| {covered.sum():.0f} | ${spent.mean():.2f} |",
             flush=True,
         )
 

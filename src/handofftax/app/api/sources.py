@@ -1,8 +1,6 @@
 """What a study knows: a source to plan from, or for a tuned study the plan itself."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
 from typing import cast
 
 from handofftax.app.api.options import PlanOptions
@@ -14,7 +12,7 @@ from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.inference import estimate as estimation
 from handofftax.inference.plan import Goal
 from handofftax.inference.plan.joint import profile_of_probes
-from handofftax.inference.probes import Probe
+from handofftax.inference.probes import COMBINATIONS, Probe
 from handofftax.inference.profile import Profile
 from handofftax.jobs.calibrate.rounds import observe
 from handofftax.jobs.configuration import Configuration, has_measured_task, load_configuration
@@ -91,7 +89,7 @@ def _estimated(study: Study, configuration: Configuration, check: str | None, me
     label = f"{settings.model.name} on {settings.task}{named}"
     if aim is None:
         probed, goal = _from_probes_alone(study, configuration, check)
-        spent = reduce(add, (probe.spent for probe in probed.probes))
+        spent = next((probe.spent for probe in probed.probes if probe.name == COMBINATIONS), Spent())
         return Source(profile=probed, goal=goal, spent=spent, label=label, configuration=configuration)
     observations = observe(study, configuration, check or aim.check)
     profile = estimation.estimate(

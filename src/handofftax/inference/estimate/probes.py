@@ -145,7 +145,9 @@ def combination_rule(policy: Policy, answers: Sequence[Problem]) -> Rule:
     failed, batches = np.array([each.failures for each in outcomes]), records // (policy.batch or 1)
     calls = np.cumsum(np.diff(batches, prepend=0) != 0)
     by_record, by_call = ((np.bincount(each, failed), np.bincount(each)) for each in (records, calls))
-    failure, worth = clustered_rate(*by_record)
+    # However often these are asked again, they say nothing of a rare record that is always got wrong.
+    unseen = (len(records) / len(set(records)) - 1) / 2
+    failure, worth = clustered_rate(*(np.append(counts, unseen) for counts in by_record))
     if policy.batch and fail_together(*by_call):
         failure, worth = min(clustered_rate(*by_call), (failure, worth), key=lambda each: each[1])
     # Even quantiles, so that being 95% sure does not turn on the luck of the draws.

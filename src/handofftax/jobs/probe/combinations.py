@@ -43,8 +43,12 @@ _VOTES = (3, 4, 5, 7, 9)
 _LEADS = (2, 3)
 _FIRST_ANSWERS, _ENOUGH_ANSWERS, _MOST_ANSWERS = 60, 200, 2000
 _LAPS = 3
-"""Asking a record again takes out the model's luck, though not the luck of which records were labelled."""
-_CERTAIN = 0.995
+"""Asking a record again takes out the model's luck, though not the luck of which records were labelled.
+
+The best of many has been lucky, so it gets as many laps again.
+"""
+_CLEAR = 0.7
+"""One that surely fails under this share of what the target allows needs no more answers."""
 _WAVE = 1.25
 """Combinations that cost within this ratio are asked at once."""
 _LARGE_VOTE, _NEAR = 5, 0.8
@@ -104,7 +108,8 @@ class CombinationSearch:
         self.walk = Walk(self.session, Setting(policy=ONE_RECORD, steps=task.depth), _MOST_ANSWERS)
         self.every = list(combinations(self.goal.depth, self.levels))
         self.target = self.goal.target or 1.0
-        self.sizes, self.visits = guess_sizes(task), _visits(self.session.setup)
+        self.sizes, self.visits = guess_sizes(task), _visits(self.session.setup, 2 * _LAPS)
+        self.usual_visits = len(_visits(self.session.setup, _LAPS))
 
     async def run(self) -> None:
         await self._ask([ONE_RECORD])
@@ -118,10 +123,11 @@ class CombinationSearch:
         """That it reaches the target."""
         return float(np.mean(1 - np.array(self.tried[policy].rule.draws) >= self.target))
 
-    def _can_grow(self, policy: Policy, most: int = _MOST_ANSWERS) -> bool:
+    def _can_grow(self, policy: Policy, most: int = _MOST_ANSWERS, *, best: bool = False) -> bool:
         own = self.tried[policy]
-        settled = len(own.answers) >= _ENOUGH_ANSWERS and self._chance(policy) >= _CERTAIN
-        return own.visits < len(self.visits) and len(own.answers) < most and not settled
+        is_clear = (own.rule.failure.high or 0) <= _CLEAR * (1 - self.target)
+        settled = len(own.answers) >= most or (len(own.answers) >= _ENOUGH_ANSWERS and is_clear)
+        return own.visits < (len(self.visits) if best else self.usual_visits) and not settled
 
     def _next_wave(self) -> list[Policy]:
         tried = self.tried
@@ -141,7 +147,7 @@ class CombinationSearch:
                 costs[each] = least
         waiting = sorted((each for each in costs if costs[each] <= to_beat), key=costs.__getitem__)
         if not waiting:
-            return [best] * self._can_grow(best)
+            return [best] * self._can_grow(best, best=True)
         wave: list[Policy] = []
         for each in (each for each in waiting if costs[each] <= _WAVE * costs[waiting[0]]):
             # What it costs at the least is not known until those that it adds to have been tried.
@@ -185,7 +191,12 @@ class CombinationSearch:
         """Each on twice as many records as before. One that the budget cuts short stays as it was."""
         first = math.ceil(_FIRST_ANSWERS / self.goal.depth)
         done = {each: self.tried[each].visits if each in self.tried else 0 for each in wave}
-        wanted = {each: self.visits[count : 2 * count or first] for each, count in done.items()}
+        wanted = {
+            each: self.visits[
+                count : min(2 * count or first, self.usual_visits) if count < self.usual_visits else None
+            ]
+            for each, count in done.items()
+        }
         found: dict[Policy, dict[tuple[int, int], list[Problem]]] = {each: {} for each in wave}
 
         async def visit(item: tuple[Policy, tuple[int, int]]) -> None:
@@ -242,10 +253,10 @@ class CombinationSearch:
         self.tried = {policy: own for policy, own in self.tried.items() if not policy.thinking}
 
 
-def _visits(setup: Setup) -> list[tuple[int, int]]:
+def _visits(setup: Setup, laps: int) -> list[tuple[int, int]]:
     """Laps, and episodes that no trial will see, in the order in which they are asked."""
     index_of = calibration_episodes(setup.task, setup.configuration.recipe.seed)
-    every = product(range(_LAPS), map(index_of, range(calibration_size(setup.task) or _MOST_ANSWERS)))
+    every = product(range(laps), map(index_of, range(calibration_size(setup.task) or _MOST_ANSWERS)))
     return list(every)[: math.ceil(_MOST_ANSWERS / setup.task.depth)]
 
 
@@ -301,7 +312,7 @@ def _warnings(search: CombinationSearch) -> Iterator[Caveat]:
 
 def dry_run(setup: Setup, budget: Budget, spent: Spent) -> DryRun:
     task, prices = setup.task, setup.configuration.prices
-    sizes, visits = guess_sizes(task), len(_visits(setup))
+    sizes, visits = guess_sizes(task), len(_visits(setup, _LAPS))
     voted = (each for each in combinations(task.depth, ()) if each.votes == _TYPICAL_SAMPLES)
     # The plain call, and votes in the three largest batches.
     episodes = {ONE_RECORD: min(visits, _ENOUGH_ANSWERS / task.depth)} | dict.fromkeys([*voted][:3], visits)
