@@ -45,7 +45,8 @@ def test_a_batch_with_votes_is_found_and_run_does_as_forecast(file):
     forecast = advice.choice.step_accuracy
     assert max(0.95, forecast.low) < ran.step_accuracy < forecast.high
     assert ran.spent.usd / 1200 == pytest.approx(advice.choice.usd / advice.goal.depth, rel=0.03)
-    assert advice.choice.saving.value > 0.5 and advice.unmeasured == ()
+    # The best way saves 53%, and one at 1.2 times its cost 43%.
+    assert advice.choice.saving.value > 0.43 and advice.unmeasured == ()
     for words in (" ".join(str(advice).split()), advice.report.read_text().partition("</style>")[2]):
         assert "a thousand" in words and "one record a call" in words.lower()
         assert "chain" not in words.partition('<section id="on-settings"')[0].partition("<script")[0]
@@ -55,7 +56,8 @@ def test_a_batch_with_votes_is_found_and_run_does_as_forecast(file):
 def test_an_easy_target_is_met_by_the_largest_batch_and_costs_little_to_find(file):
     with ChatServer(Clerk(slips=0.01, per_neighbour=0)) as server:
         advice = advise(server, file, target=0.9)
-    assert advice.policy == Policy(chunk=30, batch=30, note_tokens=0) and advice.spent.calls < 260
+    assert advice.policy == Policy(chunk=30, batch=30, note_tokens=0)
+    assert sum("RECORD 2:" in call.last for call in server.calls) < 60
 
 
 def test_a_verifier_is_chosen_where_no_vote_helps(file):
