@@ -4,6 +4,7 @@ No test may import Ray as it is collected: the fixture must first set the enviro
 """
 
 import os
+import re
 import sqlite3
 import sys
 from contextlib import closing
@@ -65,6 +66,10 @@ def counting(tmp_path, monkeypatch):
     return {"task": f"{tmp_path}/counting.py:counting", "policy": {"chunk": 5}, "depth": 12, "episodes": 24}
 
 
+def adding(call):
+    return str(sum(map(int, re.findall(r"\d+", call.last)[:2])))
+
+
 def test_a_calibration_is_the_same_as_in_one_process(address, tmp_path):
     options = {"model": "sim/ledger", "method": "paper", "depth": 8, "budget": "600k"}
     alone = measure("ledger", study=tmp_path / "alone", **options)
@@ -100,7 +105,7 @@ def test_a_worker_killed_midway_changes_nothing(address, counting, tmp_path):
 
 def test_calls_in_flight_when_a_worker_dies_are_not_bought_again(address, counting, tmp_path):
     (tmp_path / "doomed").touch()
-    with ChatServer(latency=0.02) as server:
+    with ChatServer(adding, latency=0.02) as server:
         done = run(**counting, model="openai/x", base_url=server.url, study=tmp_path / "study", ray=address)
     assert not (tmp_path / "doomed").exists()
     assert server.served_calls == done.spent.calls == 24 * 14
