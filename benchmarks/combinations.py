@@ -15,7 +15,7 @@ TARGET = 0.95
 BATCHES = (1, 2, 5, 10, 15, 20, 25, 30, 50, 100)
 RULES = (*({"votes": count} for count in range(1, 10)), *({"ahead_by": lead} for lead in (2, 3)))
 _RECORDS = 30_000
-_FIRST_SEED = 200
+_FIRST_SEED = 300
 
 
 def decided(clerk, failure, batch, votes=None, ahead_by=None):
@@ -70,7 +70,7 @@ def advised(known, server, rules, folder, seed, records):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=30)
     parser.add_argument("--records", type=int, default=300)
     options, clerk = parser.parse_args(), Clerk()
     seeds = range(_FIRST_SEED, _FIRST_SEED + options.seeds)

@@ -78,12 +78,12 @@ class Candidates:
         return self.cheapest(surely if surely.any() else reaching)
 
     def cost_of_reaching(self, target: float) -> Floats:
-        """The cost, marked up where the target is not sure: by two thirds at 80%, and fivefold at 55%.
+        """The cost, marked up where the target is not sure: by two fifths at 80%, and threefold at 55%.
 
         Few labels leave a doubt that no design removes, and to insist on being sure would buy luck.
         """
         chance = np.clip((self.rate >= target).mean(axis=0), 1e-9, SURE)
-        return np.where(self.rate.mean(axis=0) >= target, self.cost * (SURE / chance) ** 3, np.inf)
+        return np.where(self.rate.mean(axis=0) >= target, self.cost * (SURE / chance) ** 2, np.inf)
 
     def best_buy(self, target: float) -> int:
         costs = self.cost_of_reaching(target)
