@@ -2,16 +2,20 @@
 
 import gzip
 import json
+from itertools import pairwise
 
 import pytest
 
+from handofftax import run
 from handofftax.core.calls import WindowReached
 from handofftax.core.errors import BadInput, CannotFinish
+from handofftax.core.messages import Message, ToolCall
 from handofftax.models import weights
 from handofftax.models.api import in_words
 from handofftax.models.faults import classify
-from tests.models.calls import connect, request
-from tests.models.server import ChatServer, Raw, error
+from tests.jobs.test_faults import sums
+from tests.models.calls import connect, request, with_tools
+from tests.models.server import ChatServer, Raw, error, in_turn
 from tests.models.test_wild_faults import altered, reply_to
 
 
@@ -36,6 +40,24 @@ from tests.models.test_wild_faults import altered, reply_to
         ("the input token count is 40000 but model only supports up to 32768. Reduce it.", 32_768),
         ("Total tokens of image and text exceed max message tokens.", None),
         ("max_tokens must be at least 1, got -53.", None),
+        ("Input length (40000 tokens) exceeds the maximum allowed length (32762 tokens).", 32_762),
+        ("Input prompt (2716 tokens) is too long and exceeds limit of 4096", 4096),
+        ("The prompt is too long: 262377, model maximum context length: 262143", 262_143),
+        ("Please reduce the length of the messages. Current length is 9000 while limit is 8192", 8192),
+        ("Prompt contains 40000 tokens, too large for model with 32768 maximum context length", 32_768),
+        ("This model's maximum prompt length is 131072 but the request contains 537812 tokens.", 131_072),
+        ("prompt tokens (320666) exceed customer model maximum (278528) for small", 278_528),
+        ("Requested input length 600010 exceeds maximum input length 131071", 131_071),
+        ("Reached context length of 4096 tokens with model (arch: gpt-oss)", 4096),
+        ("too many tokens: size limit exceeded by 99 tokens. The limit for this model is 4096 tokens.", 4096),
+        ("`inputs` must have less than 4095 tokens. Given: 5000", 4095),
+        ("too many total text bytes: 17929476 > 16000000", None),
+        ("Input Tokens Exceeded: Number of input tokens exceeds maximum length.", None),
+        ("total tokens exceeds the model's max of 4096", None),
+        ("tokens in request more than max tokens allowed", None),
+        ("Invalid 'messages[3].content': string too long. Expected a string with maximum length 9999", None),
+        ("Prompt 超长", None),
+        ("The prompt is too long.\nMessages: `[{'content': 'What is my rate limit?'}]`", None),
     ],
 )
 def test_wordings_of_an_overflow(words, window):
@@ -50,10 +72,135 @@ def test_wordings_of_an_overflow(words, window):
         (413, "Request too large for model on tokens per minute (TPM): Limit 6000, Requested 9000"),
         (400, "max_tokens: 99999 > 8192, which is the maximum allowed number of output tokens"),
         (400, "This model only supports up to 128 tools."),
+        (500, "Too many tokens, please wait before trying again."),
+        (400, "Tokens per hour limit exceeded - too many tokens processed."),
+        (403, "Daily token limit exceeded"),
+        (402, "Prompt token limit exceeded: 14856 > 9376"),
+        (400, "too many tokens: max tokens must be less than or equal to 4096, the maximum output length"),
+        (400, "Invalid 'user': string too long. Expected a string with maximum length 64"),
+        (422, "[{'type': 'missing', 'msg': 'Field required', 'input': {'content': 'My input is too long'}}]"),
     ],
 )
 def test_what_only_sounds_like_one(status, words):
     assert not isinstance(classify(status, {"error": {"message": words}}), WindowReached)
+
+
+def test_an_overflow_in_a_list_of_errors():
+    words = "The estimated number of tokens (900047) exceeded this model context window limit (32000)."
+    assert classify(400, {"errors": [{"message": words, "code": 5021}]}).window == 32_000
+
+
+@pytest.mark.parametrize(
+    "passing",
+    [
+        error(400, "ThrottlingException: Too many tokens, please wait before trying again."),
+        lambda call: call.answer("ANSWER: 9") | {"stop_reason": "server_timeout"},
+    ],
+)
+async def test_a_throttle_or_a_servers_own_time_out_is_asked_again(passing):
+    assert (await reply_to(in_turn(passing, "ANSWER: 1"), name="anthropic/small")).text == "ANSWER: 1"
+
+
+WRITTEN = '{"name": "say", "words": "The prompt is too long, and was flagged."'
+
+
+@pytest.mark.parametrize(
+    ("name", "answer", "billed"),
+    [
+        ("openai", error(400, "No.", code="tool_use_failed", failed_generation=WRITTEN), 17),
+        ("openai", error(400, "Parsing failed.", code="output_parse_failed", failed_generation=""), 50),
+        ("openai", Raw(400, {"message": "Failed to generate tool_calls.", "code": "parser_error"}), 50),
+        ("openai", error(500, f"Failed to parse input at pos 13: {WRITTEN}"), 50),
+        ("openai", error(500, "The model produced output that does not match the expected peg format"), 50),
+        ("openai", error(424, "Model produced invalid sequence as part of ToolUse."), 50),
+        ("ollama", Raw(500, {"error": f"error parsing tool call: raw='{WRITTEN}'"}), 50),
+        ("openai", altered(choice={"finish_reason": "function_call_filter: MALFORMED_FUNCTION_CALL"}), 3),
+        (
+            "openai",
+            altered(choice={"finish_reason": "error", "native_finish_reason": "MALFORMED_RESPONSE"}),
+            3,
+        ),
+        ("openai", altered(choice={"error": {"message": "Failed to call a function."}}), 3),
+        (
+            "anthropic",
+            lambda call: call.answer("ANSWER: 1") | {"stop_reason": "schema_enforcement_failed"},
+            3,
+        ),
+    ],
+)
+async def test_what_the_server_cannot_parse_is_the_models_failure_and_is_not_asked_again(
+    name, answer, billed
+):
+    reply = await reply_to(in_turn(answer, "ANSWER: 1"), name=f"{name}/small")
+    assert (reply.finish, reply.flags[0], reply.usage.output_tokens) == ("capped", "malformed_output", billed)
+
+
+@pytest.mark.parametrize(
+    ("answer", "flag"),
+    [
+        (Raw(500, {"error": "prediction aborted, token repeat limit reached"}), "repetition"),
+        (
+            error(400, code="json_validate_failed", failed_generation="max completion tokens reached before"),
+            "reasoning_used_cap",
+        ),
+    ],
+)
+async def test_other_cut_offs_that_arrive_as_errors(answer, flag):
+    reply = await reply_to(in_turn(answer, "ANSWER: 1"))
+    assert (reply.finish, reply.flags[0]) == ("capped", flag)
+
+
+def test_a_malformed_call_fails_its_step_and_stops_no_job(tmp_path):
+    def script(call):
+        malformed = error(400, "Failed to call a function.", code="tool_use_failed", failed_generation="{")
+        total = sum(map(int, call.last.partition("?")[0].split("+")))
+        return malformed if "+3?" in call.last else f"ANSWER: {total}"
+
+    with ChatServer(script) as server:
+        done = run(
+            sums, model="openai/m", base_url=server.url, policy={}, episodes=2, depth=5, study=tmp_path
+        )
+    assert (done.step_accuracy, done.warnings[0].code) == (0.8, "malformed_output")
+
+
+async def test_a_malformed_call_of_a_round_size_is_not_the_window():
+    script = altered(usage={"prompt_tokens": 253}, choice={"finish_reason": "malformed_tool_use"})
+    assert (await reply_to(script)).usage.tokens == 256
+
+
+async def test_the_usage_that_comes_with_a_filters_error_counts():
+    answer = {"error": {"code": "content_filter"}, "usage": {"prompt_tokens": 12, "completion_tokens": 40}}
+    reply = await reply_to(in_turn(Raw(200, answer)))
+    assert (reply.finish, reply.usage.tokens) == ("refused", 52)
+
+
+def as_mistral(call):
+    roles = [message["role"] for message in call.messages]
+    return ("tool", "user") in pairwise(roles) and "Unexpected role 'user' after role 'tool'"
+
+
+def as_gemini(call):
+    unsigned = any("extra_content" not in each for m in call.messages for each in m.get("tool_calls", ()))
+    return unsigned and "Function call is missing a thought_signature in functionCall parts."
+
+
+@pytest.mark.parametrize("objection", [as_mistral, as_gemini])
+async def test_a_shape_of_history_that_is_refused_is_mended_though_measuring_has_begun(objection):
+    with ChatServer(lambda call: error(400, words) if (words := objection(call)) else "Noted.") as server:
+        async with connect(server) as client:
+            await client()
+            replies = [await client(with_tools(Message("user", "A note."), step=step)) for step in (2, 3)]
+    assert ([reply.text for reply in replies], len(server.calls)) == (["Noted."] * 2, 4)
+    assert len(client.info.settled) == len(client.told) == 1
+
+
+async def test_a_call_that_was_cut_off_does_not_spoil_later_requests():
+    def script(call):
+        return str([json.loads(each["function"]["arguments"]) for each in call.messages[-2]["tool_calls"]])
+
+    made = Message("assistant", "", (ToolCall("c3", "read", '{"pa'),))
+    reply = await reply_to(script, with_tools(made, Message("tool", "No.", tool_call_id="c3")))
+    assert reply.text == str([{"input": '{"pa'}])
 
 
 @pytest.mark.parametrize("name", ["azure/small", "openai-responses/small"])
@@ -80,15 +227,28 @@ async def test_a_cut_off_that_arrives_as_an_error_is_billed_its_cap(name):
         {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]},
         {"choices": [{"finish_reason": "sensitive", "message": {"content": "The total"}}]},
         {"choices": [{"finish_reason": "stop", "native_finish_reason": "RECITATION", "message": {}}]},
+        {"choices": [{"finish_reason": "error", "native_finish_reason": "PROHIBITED_CONTENT"}]},
+        {"choices": [{"finish_reason": "ESCALATION", "message": {"content": "The total"}}]},
+        error(400, "Your request was rejected by the safety system."),
+        error(400, "Claude refused to respond"),
+        error(400, "系统检测到输入或生成内容可能包含不安全或敏感内容"),
+        Raw(403, {"code": "permission-denied", "error": "Content violates usage guidelines."}),
     ],
 )
 async def test_a_filter_is_a_refusal(answer):
     assert (await reply_to(lambda _: answer)).finish == "refused"
 
 
-async def test_a_malformed_request_is_no_refusal():
+@pytest.mark.parametrize(
+    "answer",
+    [
+        error(400, "Invalid Responses API request", code="invalid_prompt"),
+        Raw(422, {"detail": [{"msg": "Field required", "input": {"content": "This post was flagged."}}]}),
+    ],
+)
+async def test_a_malformed_request_is_no_refusal(answer):
     with pytest.raises(BadInput):
-        await reply_to(lambda _: error(400, "Invalid Responses API request", code="invalid_prompt"))
+        await reply_to(lambda _: answer)
 
 
 @pytest.mark.parametrize("reason", ["model_length", "model_context_window_exceeded"])

@@ -220,6 +220,8 @@ async def test_an_answer_in_the_reasoning_field_is_not_graded(field):
         ("ANSWER: 9</think>ANSWER: 1", "ANSWER: 1"),
         ("<think>a</think>b</think>ANSWER: 1", "ANSWER: 1"),
         ("\n<think>ANSWER: 9", ""),
+        ("analysisPerhaps ANSWER: 9.assistantfinalANSWER: 1", "ANSWER: 1"),
+        ("analysis of the sum: ANSWER: 1", "analysis of the sum: ANSWER: 1"),
         ("Models write <think> first.", "Models write <think> first."),
     ],
 )

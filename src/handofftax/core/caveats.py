@@ -57,6 +57,7 @@ if TYPE_CHECKING:
         "rebuilt",  # A replay worked out tools, or stood in for a system prompt, that transcripts omit.
         "nearly_all_wrong",  # Nearly all the first replies failed, so the grading may be at fault.
         "never_reached",  # No run handed off.
+        "malformed_output",  # The server could not parse what the model wrote, and the step counts as failed.
         "no_cache_counts",  # The traces do not say which tokens were cached.
         "no_cache_price",  # The prices given have no cache rate, so cached tokens cost the full rate.
         "no_curve",  # The loads are too few or too alike to show a curve.

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from handofftax.core.calls import Fault, Reply, Request, WindowReached
 from handofftax.core.errors import BadInput
 from handofftax.core.wire import anthropic as codec
-from handofftax.core.wire.content import WINDOW_FULL, Json, part
+from handofftax.core.wire.content import BROKEN_OFF, WINDOW_FULL, Json, part
 from handofftax.core.wire.usage import as_count
 from handofftax.models.api import COUNTED_TWICE, ModelApi, judged, merged, model_name, thinking_of
 from handofftax.models.faults import Rejected
@@ -44,7 +44,11 @@ class AnthropicApi(ModelApi):
 
     def read(self, payload: Json, request: Request) -> Reply:
         reason = payload.get("stop_reason")
-        if not reason or reason == "pause_turn" or not isinstance(payload.get("content"), list):
+        if (
+            not reason
+            or reason in ("pause_turn", *BROKEN_OFF)
+            or not isinstance(payload.get("content"), list)
+        ):
             raise Fault("a reply that broke off")
         reply = codec.decode_reply(payload)
         fresh = as_count(part(payload, "usage").get("input_tokens")) or 0
@@ -52,7 +56,7 @@ class AnthropicApi(ModelApi):
             usage = replace(reply.usage, prompt_tokens=fresh)
             reply = replace(reply, usage=usage, flags=(*reply.flags, COUNTED_TWICE))
         reply = judged(reply, request)
-        if reason in WINDOW_FULL:
+        if WINDOW_FULL in reply.flags:
             raise WindowReached(reply.usage.tokens, reply)
         return reply
 

@@ -10,7 +10,7 @@ from msgspec import structs
 from handofftax.core.calls import ModelSettings, Reply, Request
 from handofftax.core.errors import BadInput
 from handofftax.core.messages import Message
-from handofftax.core.wire.content import ANSWER_IN_REASONING, ESTIMATED_USAGE, Json
+from handofftax.core.wire.content import ANSWER_IN_REASONING, ESTIMATED_USAGE, MALFORMED, Json
 from handofftax.models.faults import Rejected
 
 Ask = Callable[[str, Json | None], Awaitable[Json]]
@@ -33,6 +33,7 @@ FLAGS = {
     BILLED_PAST_CAP: "The server bills reasoning outside the output cap, so a budget keeps a margin for it.",
     STILL_THINKING: "Thinking was to be off, but the model thought anyway. The results are with thinking.",
     "repetition": "The server stopped a reply that repeated itself. Such replies count as cut off.",
+    MALFORMED: "The server could not parse a tool call or a reply that the model wrote. Such a step fails.",
 }
 """What each of `Reply.flags` means, for a warning."""
 CANNOT_TURN_OFF = "refused by the server, so left out: thinking cannot be turned off, and the model may think"
@@ -89,6 +90,10 @@ class ModelApi:
                     return name, CANNOT_TURN_OFF
             elif rejected.names(name):
                 return name, "refused by the server, so left out: its own default applies"
+        return None
+
+    def mend(self, rejected: Rejected) -> tuple[str, str] | None:
+        """Like `concede`, for a shape of history that the server has never taken. It may come at any time."""
         return None
 
     def learn(self, payload: Json, reply: Reply) -> tuple[str, str] | None:

@@ -13,7 +13,8 @@ from handofftax.core.errors import BadInput, import_extra
 from handofftax.core.progress import Progress
 from handofftax.core.threads import in_background, threads_asked
 from handofftax.core.wire import chat, decode_usage
-from handofftax.models.api import Server
+from handofftax.models.api import Server, judged
+from handofftax.models.faults import Spoilt
 from handofftax.models.openai import SAMPLE_TOOL, ChatCompletionsApi
 from handofftax.models.weights import resolve_gguf
 
@@ -41,8 +42,11 @@ async def open_embedded(
         if request.tools:
             api.server = Server(flavour="llamacpp", drops_tools=await in_background(drops_tools))
         payload = await in_background(server.handle_chat_completions, api.body(request))
-        # The file's path is this machine's business, not the study's.
-        return api.read({**payload, "model": Path(name).name, "system_fingerprint": None}, request)
+        try:
+            # The file's path is this machine's business, not the study's.
+            return api.read({**payload, "model": Path(name).name, "system_fingerprint": None}, request)
+        except Spoilt as spoilt:
+            return judged(spoilt.as_reply(request.max_output_tokens), request)
 
     yield model, ModelInfo(prefill=True, window=window, concurrency=slots)
 

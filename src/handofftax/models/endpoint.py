@@ -9,13 +9,12 @@ from msgspec.structs import replace
 from handofftax.core.calls import Connection, Fault, Model, ModelInfo, ModelSettings, Reply, Request
 from handofftax.core.errors import BadInput, CannotFinish, HandoffTaxError
 from handofftax.core.progress import Progress
-from handofftax.core.usage import Usage
 from handofftax.core.wire import decode_billed
-from handofftax.core.wire.content import ANSWER_IN_REASONING, Json
+from handofftax.core.wire.content import Json
 from handofftax.models.address import BY_RESPONSES, PROVIDERS, Address, key_advice
 from handofftax.models.anthropic import AnthropicApi
 from handofftax.models.api import STILL_THINKING, ModelApi, Server, in_words, judged, model_name, thinking_of
-from handofftax.models.faults import CapUsed, Filtered, Rejected, Unreachable
+from handofftax.models.faults import Rejected, Spoilt, Unreachable
 from handofftax.models.ollama import OllamaApi
 from handofftax.models.openai import ChatCompletionsApi, ResponsesApi, wants_responses
 from handofftax.models.replicas import Gate, Replica, Replicas
@@ -95,8 +94,8 @@ def _gate(server: Server, connection: Connection) -> Gate:
 def _read(api: ModelApi, payload: Json, request: Request) -> Reply:
     try:
         reply = api.read(payload, request)
-    except Fault as fault:
-        fault.billed = decode_billed(payload)
+    except (Fault, Spoilt) as error:
+        error.billed = decode_billed(payload)
         raise
     if reply.usage.reasoning_tokens and thinking_of(request, api.settings) == "none":
         return replace(reply, flags=(*reply.flags, STILL_THINKING))
@@ -129,11 +128,8 @@ class Endpoint:
                 break
             except RecursionError:
                 raise Fault("a reply nested too deeply to read") from None
-            except Filtered:
-                return judged(Reply(text="", finish="refused"), request)
-            except CapUsed:
-                spent = Usage(0, request.max_output_tokens, reasoning_tokens=request.max_output_tokens)
-                return judged(Reply(text="", usage=spent, flags=(ANSWER_IN_REASONING,)), request)
+            except Spoilt as spoilt:
+                return judged(spoilt.as_reply(request.max_output_tokens), request)
             except Rejected as rejected:
                 if len(api.settled) > settled:
                     continue
@@ -141,7 +137,9 @@ class Endpoint:
                     api = self._switch_to_responses(request)
                     continue
                 may_concede = request.thinking not in self._answered and rejected.status in (400, 404, 422)
-                concession = api.concede(rejected, api.body(request), request) if may_concede else None
+                concession = api.mend(rejected) or (
+                    api.concede(rejected, api.body(request), request) if may_concede else None
+                )
                 if concession is None or concession[0] in api.settled:
                     raise self._explain(rejected, replica.transport.address) from None
                 self._settle(api, request, *concession)

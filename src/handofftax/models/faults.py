@@ -8,9 +8,12 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from handofftax.core.calls import Fault, WindowReached
+from handofftax.core.calls import Fault, Reply, WindowReached
 from handofftax.core.errors import CannotFinish
-from handofftax.core.wire.errors import says_cap_used, says_filtered, says_overflow
+from handofftax.core.messages import estimate_tokens
+from handofftax.core.usage import Usage
+from handofftax.core.wire.content import ANSWER_IN_REASONING, ESTIMATED_USAGE, MALFORMED
+from handofftax.core.wire.errors import says_cap_used, says_filtered, says_malformed, says_overflow
 from handofftax.core.wire.usage import as_count
 
 
@@ -43,25 +46,56 @@ class Rejected(CannotFinish):
 
     @property
     def is_out_of_credit(self) -> bool:
-        return self.status == 402 or "insufficient_quota" in self.kind or "credit balance" in self.words
+        said = re.search("credit balance|insufficient balance", self.words, re.IGNORECASE)
+        return self.status == 402 or "insufficient_quota" in self.kind or said is not None
 
 
-class Filtered(Rejected):
-    """A refusal that arrived as an error."""
+class Spoilt(Rejected):
+    """The model's own failure, which arrived as an error. It is graded, and never asked for again."""
+
+    billed = Usage()
+
+    def as_reply(self, cap: int) -> Reply:
+        raise NotImplementedError
 
 
-class CapUsed(Rejected):
-    """A reply that was cut off before its first word, and arrived as an error."""
+class Filtered(Spoilt):
+    def as_reply(self, cap: int) -> Reply:
+        return Reply(text="", usage=self.billed, finish="refused")
+
+
+class CapUsed(Spoilt):
+    """It was cut off before its first word."""
+
+    def as_reply(self, cap: int) -> Reply:
+        spent = self.billed if self.billed.output_tokens else Usage(0, cap, reasoning_tokens=cap)
+        return Reply(text="", usage=spent, finish="capped", flags=(ANSWER_IN_REASONING,))
+
+
+class Malformed(Spoilt):
+    def __init__(self, status: int, words: str, written: str = "", flag: str = MALFORMED) -> None:
+        super().__init__(status, words)
+        self._written, self._flag = written, flag
+
+    def as_reply(self, cap: int) -> Reply:
+        """With neither a count nor the text, it may have run to its cap."""
+        if self.billed.output_tokens:
+            return Reply(text="", usage=self.billed, finish="capped", flags=(self._flag,))
+        spent = Usage(0, estimate_tokens(self._written) or cap)
+        return Reply(text="", usage=spent, finish="capped", flags=(self._flag, ESTIMATED_USAGE))
 
 
 _WINDOW_SIZE = re.compile(
-    r"(?:context (?:length|size|window)(?: is| of(?: only)?)?|maximum (?:prompt|model) length (?:is|of)"
+    r"(?:context (?:length|size|window)(?: is| of(?: only)?|:| limit)?"
+    r"|maximum (?:prompt|model) length (?:is|of)"
     r"|tokens allowed|n_ctx\W*|>|<=|allowed input length of|should be \[1,|token limit:|limit of"
-    r"|only supports up to)"
+    r"|only supports up to|while limit is|allowed length|model maximum|maximum input length|max size:"
+    r"|too large for model with|limit for this model is|must have less than)"
     r" ?\(?(\d[\d,]{1,12})",
     re.IGNORECASE,
 )
 _SHARED_CONTEXT_FULL = "context size has been exceeded"
+_THROTTLED = re.compile(r"ThrottlingException|please wait before trying again")
 _BUSY_STATUSES = (429, 503, 529)
 _STATUS_OF_KIND = {
     "invalid_request_error": 400,
@@ -97,8 +131,13 @@ def classify(status: int, payload: Any, headers: Mapping[str, str] | None = None
         status = next((code for code in codes if code), 200)
     reason = f"HTTP {status}: {words}"
 
-    if _SHARED_CONTEXT_FULL in said.lower():
+    if _SHARED_CONTEXT_FULL in said.lower() or (status == 400 and _THROTTLED.search(said)):
         return Busy(reason)
+    if says_malformed(f"{kind} {said}"):
+        written = str(error.get("failed_generation") or "")
+        return CapUsed(status, words) if says_cap_used(written) else Malformed(status, words, written)
+    if "token repeat limit reached" in said:
+        return Malformed(status, words, flag="repetition")
     if says_overflow(f"{kind} {said}", status):
         return WindowReached(_window(error, said))
     if status not in (401, 402, 404, 429):
@@ -137,7 +176,8 @@ def _innermost(payload: Any) -> dict[str, Any]:
     if isinstance(payload, list) and payload:
         return _innermost(payload[0])
     if isinstance(payload, dict):
-        return _innermost(payload["error"]) if payload.get("error") else payload
+        inner = payload.get("error") or payload.get("errors")
+        return _innermost(inner) if inner else payload
     if isinstance(payload, str) and payload.startswith("{"):
         try:
             return _innermost(json.loads(payload))
@@ -159,4 +199,4 @@ def _window(error: dict[str, Any], words: str) -> int | None:
     if window := as_count(error.get("n_ctx")):
         return window
     stated = _WINDOW_SIZE.search(words)
-    return int(stated[1].replace(",", "")) if stated else None
+    return int(stated[1].replace(",", "")) if stated and "bytes" not in words else None

@@ -5,9 +5,20 @@ from dataclasses import replace
 
 from handofftax.core.calls import Fault, ModelSettings, Reply, Request, WindowReached
 from handofftax.core.errors import BadInput
-from handofftax.core.messages import Tool
+from handofftax.core.handoff import BETWEEN_TURNS
+from handofftax.core.messages import Message, Tool
 from handofftax.core.wire import chat, responses
-from handofftax.core.wire.content import BROKEN_OFF, WINDOW_FULL, Json, objects, part, reason_of, string
+from handofftax.core.wire.content import (
+    BROKEN_OFF,
+    MALFORMED,
+    WINDOW_FULL,
+    Json,
+    objects,
+    part,
+    reason_of,
+    string,
+)
+from handofftax.core.wire.errors import says_out_of_turn
 from handofftax.core.wire.usage import as_count
 from handofftax.models import api
 from handofftax.models.api import BACKEND, CAP_IGNORED, Ask, ModelApi, Server
@@ -17,6 +28,8 @@ _OLD_CAP, _NEW_CAP = "max_tokens", "max_completion_tokens"
 _CONTINUE_THIS = "The next word is"
 SAMPLE_TOOL = Tool("tell_the_time")
 _WANTS_RESPONSES = re.compile(r"v1/responses|responses api|not a chat model", re.IGNORECASE)
+_ORDER, _SIGNATURE = "messages.role", "thought_signature"
+_UNSIGNED = {"extra_content": {"google": {_SIGNATURE: "skip_thought_signature_validator"}}}
 _LEAST_RESPONSES_CAP = 16
 _OURS_IN_RESPONSES = ("input", "max_output_tokens", "previous_response_id", "conversation", "background")
 
@@ -48,7 +61,7 @@ class ChatCompletionsApi(ModelApi):
         settings, flavour = self.settings, self.server.flavour
         # Other servers may ignore the newer name in silence; those that need it refuse the older aloud.
         cap, other_cap = (_NEW_CAP, _OLD_CAP) if flavour in ("openai", "azure") else (_OLD_CAP, _NEW_CAP)
-        body: Json = {"model": api.model_name(settings), "messages": chat.encode_messages(api.turns(request))}
+        body: Json = {"model": api.model_name(settings), "messages": self._messages(request)}
         body[other_cap if cap in self.settled else cap] = request.max_output_tokens
         if request.tools:
             body["tools"] = chat.encode_tools(request.tools)
@@ -57,6 +70,18 @@ class ChatCompletionsApi(ModelApi):
         if (thinking := api.thinking_of(request, settings)) is not None:
             body |= _thinking_fields(thinking, flavour, settings)
         return self._completed(body)
+
+    def _messages(self, request: Request) -> list[Json]:
+        turns: list[Message] = []
+        for turn in api.turns(request):
+            if turn.role == "user" and turns and turns[-1].role == "tool" and _ORDER in self.settled:
+                turns.append(BETWEEN_TURNS)
+            turns.append(turn)
+        messages = chat.encode_messages(turns)
+        for message in messages if _SIGNATURE in self.settled else ():
+            for call in message.get("tool_calls", ()):
+                call |= _UNSIGNED
+        return messages
 
     def _completed(self, body: Json) -> Json:
         """With what both protocols send, and without what the server has refused."""
@@ -93,10 +118,11 @@ class ChatCompletionsApi(ModelApi):
         reply, ended = chat.decode_reply(payload), reason_of(reason)
         # A reply that is stopped before its first word may come without a message.
         has_message = isinstance(choice.get("message"), dict) or reply.finish != "stop"
-        if not reason or ended in BROKEN_OFF or not has_message:
+        explained = reply.finish == "refused" or not {MALFORMED, WINDOW_FULL}.isdisjoint(reply.flags)
+        if not explained and (not reason or ended in BROKEN_OFF or not has_message):
             raise Fault("a reply that broke off")
         reply = api.judged(reply, request, as_count(usage.get("completion_tokens")) or 0)
-        if ended in WINDOW_FULL or choice.get("native_finish_reason") in WINDOW_FULL:
+        if WINDOW_FULL in reply.flags:
             raise WindowReached(reply.usage.tokens, reply)
         return reply
 
@@ -109,6 +135,13 @@ class ChatCompletionsApi(ModelApi):
             return conceded
         cap = _OLD_CAP if _OLD_CAP in body else _NEW_CAP
         return self._rename_cap(cap, "refused") if rejected.names(cap) else None
+
+    def mend(self, rejected: Rejected) -> tuple[str, str] | None:
+        if says_out_of_turn(rejected.words):
+            return _ORDER, "refused as a user's after a tool's, so a word from the assistant goes between"
+        if f"missing a {_SIGNATURE}" in rejected.words:
+            return _SIGNATURE, "required, so sent as Google's placeholder: thinking is not carried over"
+        return None
 
     def learn(self, payload: Json, reply: Reply) -> tuple[str, str] | None:
         if CAP_IGNORED in reply.flags and self.server.flavour == "other":
@@ -157,7 +190,7 @@ class ResponsesApi(ChatCompletionsApi):
         if not ended or not isinstance(payload.get("output"), list):
             raise Fault("a reply that broke off")
         reply = api.judged(responses.decode_reply(payload), request)
-        if part(payload, "incomplete_details").get("reason") in WINDOW_FULL:
+        if WINDOW_FULL in reply.flags:
             raise WindowReached(reply.usage.tokens, reply)
         return reply
 

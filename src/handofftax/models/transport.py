@@ -16,7 +16,7 @@ from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.wire import decode_billed
 from handofftax.core.wire.content import Json
 from handofftax.models.address import Address, origin_of
-from handofftax.models.faults import Rejected, TimedOut, Unreachable, classify, is_error
+from handofftax.models.faults import Rejected, Spoilt, TimedOut, Unreachable, classify, is_error
 from handofftax.models.secrets import Secrets
 
 _CONNECT_SECONDS = 5.0
@@ -78,7 +78,7 @@ class Transport:
             # It may have been billed, and would be again.
             raise Rejected(status, "it streams its replies though not asked to. Turn that off on the server")
         error = classify(status, self._secrets.hide_in_error(payload), headers)
-        if isinstance(error, Fault) and isinstance(payload, dict):
+        if isinstance(error, Fault | Spoilt) and isinstance(payload, dict):
             error.billed = decode_billed(payload)
         raise error
 

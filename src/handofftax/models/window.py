@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from handofftax.core.calls import Fault, Model, PerConversation, Reply, Request, WindowReached
 from handofftax.core.messages import CHARACTERS_PER_TOKEN, tools_text
-from handofftax.core.wire.content import ESTIMATED_USAGE
+from handofftax.core.wire.content import ESTIMATED_USAGE, MALFORMED
 from handofftax.models.api import COUNTED_TWICE
 
 SMALLEST_WINDOW = 200
@@ -58,7 +58,11 @@ class WindowWatch:
             reply = self._unless_cut(request, reply, prompt, earlier)
         if window and reply.usage.prompt_tokens > window:
             raise WindowReached(window, reply)
-        if reply.finish == "capped" and _ran_out_of_room(window, request, reply):
+        if (
+            reply.finish == "capped"
+            and MALFORMED not in reply.flags
+            and _ran_out_of_room(window, request, reply)
+        ):
             raise WindowReached(window or reply.usage.tokens, reply)
         if not reply.usage.output_tokens and reply.finish == "stop":
             self._judge_silence(request, reply, estimate)

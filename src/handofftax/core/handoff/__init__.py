@@ -11,6 +11,8 @@ WORDS_PER_TOKEN = 0.75
 MASK = "[Old output omitted.]"
 QUOTATION = "This came with the result of an earlier step:\n\n"
 """Opens the user's words where a handoff keeps them and drops what they came with."""
+BETWEEN_TURNS = Message("assistant", "Understood.")
+"""Some chat templates refuse a user turn after another, or after a tool's result."""
 
 _REQUEST = (
     "Stop here. Another agent will carry on with this work. It will have the original instructions and "

@@ -9,13 +9,10 @@ from typing import Generic, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from handofftax.core.handoff import MASK, QUOTATION, note_turns
+from handofftax.core.handoff import BETWEEN_TURNS, MASK, QUOTATION, note_turns
 from handofftax.core.handoff.cut import Cut
 from handofftax.core.handoff.turns import M, MessageFormat, Turn
 from handofftax.core.messages import Message, Role
-
-# Some chat templates refuse two user turns in a row, as the task and the note would be.
-_BETWEEN_USER_TURNS = Message("assistant", "Understood.")
 
 _LAST_MESSAGES = 8
 """Callers put cache marks on the last messages of a prompt, so those are made afresh each time."""
@@ -172,14 +169,14 @@ def lead_in(turns: Sequence[Turn], cut: Cut, note: str | None) -> list[int | Mes
         role = "user" if quoted else turns[place].role
         gap = gap or quoted or place > last + 1
         if user_spoke_last and role == "user" and gap:
-            pieces.append(_BETWEEN_USER_TURNS)
+            pieces.append(BETWEEN_TURNS)
         pieces.append(Message("user", QUOTATION + turns[place].words) if quoted else place)
         if role != "system":
             user_spoke_last, gap = role == "user", quoted
         last = place
     user_speaks_next = turns[cut.tail].role != "assistant"
     if user_spoke_last and (note is not None or user_speaks_next):
-        pieces.append(_BETWEEN_USER_TURNS)
+        pieces.append(BETWEEN_TURNS)
     return pieces if note is None else [*pieces, *note_turns(note, user_speaks_next=user_speaks_next)]
 
 

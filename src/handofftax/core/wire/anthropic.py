@@ -83,7 +83,7 @@ def decode_reply(payload: Json) -> Reply:
     return content.make_reply(
         content.said_in(payload.get("content")),
         _calls(blocks),
-        content.finish_of(payload.get("stop_reason")),
+        [payload.get("stop_reason")],
         decode_usage(payload, cache_apart=True),
         string(payload.get("model")),
         reasoned=any(block.get("type") in content.THINKING for block in blocks),

@@ -22,10 +22,16 @@ def _with_tools(message: Message) -> Json:
     if message.role == "tool":
         return {"role": "tool", "content": message.content, "tool_call_id": message.tool_call_id}
     calls = [
-        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _parsable(call)}}
         for call in message.tool_calls
     ]
     return {"role": "assistant", "content": message.content or None, "tool_calls": calls}
+
+
+def _parsable(call: ToolCall) -> str:
+    """llama.cpp and vLLM parse each call in a history, so one that was cut off would fail every request."""
+    arguments = content.encode_arguments(call)
+    return content.decode_arguments(arguments) if arguments == {"input": call.arguments} else call.arguments
 
 
 def encode_tools(tools: Iterable[Tool]) -> list[Json]:
@@ -74,16 +80,13 @@ def decode_tool_calls(message: Json, stem: str = "call") -> tuple[ToolCall, ...]
 def decode_reply(payload: Json) -> Reply:
     choice = next(iter(objects(payload.get("choices"))), {})
     message, usage = part(choice, "message"), decode_usage(payload)
-    # A gateway may pass off a backend's reason that it does not know as "stop".
-    if (
-        finish := content.finish_of(choice.get("finish_reason"))
-    ) == "stop" and "native_finish_reason" in choice:
-        finish = content.finish_of(choice["native_finish_reason"])
+    # A gateway may pass off a backend's reason that it does not know as "stop" or "error".
+    reasons = (choice.get("native_finish_reason"), choice.get("finish_reason"))
     names = (payload.get(name) for name in ("model", "provider", "system_fingerprint"))
     return content.make_reply(
         content.said_in(message.get("content")),
         decode_tool_calls(message),
-        "refused" if message.get("refusal") else finish,
+        ["refusal"] if message.get("refusal") else reasons,
         usage,
         " ".join([name for name in names if name and isinstance(name, str)]),
         reasoned=bool(usage.reasoning_tokens or message.get("reasoning") or message.get("reasoning_content")),

@@ -15,6 +15,8 @@ Json = dict[str, Any]
 
 ESTIMATED_USAGE = "estimated_usage"
 ANSWER_IN_REASONING = "answer_in_reasoning"
+MALFORMED = "malformed_output"
+WINDOW_FULL = "window_full"
 
 ROLES: dict[str, Role] = {
     "system": "system",
@@ -26,15 +28,24 @@ ROLES: dict[str, Role] = {
 }
 SIGNED_THINKING = ("thinking", "redacted_thinking")
 THINKING = (*SIGNED_THINKING, "reasoning")
-BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource", "failed", "cancelled")
-WINDOW_FULL = ("model_length", "model_context_window_exceeded", "context_length_exceeded", "context_length")
+BROKEN_OFF = (
+    *("error", "abort", "network_error", "insufficient_system_resource", "failed", "cancelled"),
+    *("timeout", "server_timeout"),
+)
+_AT_WINDOW = ("model_length", "model_context_window_exceeded", "context_length_exceeded", "context_length")
+_UNPARSED = (
+    *("malformed_function_call", "malformed_tool_use", "malformed_model_output", "malformed_response"),
+    *("function_call_filter", "unexpected_tool_call", "schema_enforcement_failed"),
+)
+_FLAGS = dict.fromkeys(_AT_WINDOW, WINDOW_FULL) | dict.fromkeys(_UNPARSED, MALFORMED)
 _CUT_OFF = (
     *("length", "max_tokens", "max_output_tokens", "max_completion_tokens", "token_limit", "time_limit"),
-    *("repetition", "malformed_function_call", "malformed_model_output", "pause_turn", *WINDOW_FULL),
+    *("repetition", "pause_turn", "continuation", "too_many_tool_calls", *_FLAGS),
 )
 _REFUSED = (
     *("content_filter", "content_filtered", "refusal", "safety", "recitation", "guardrail_intervened"),
     *("sensitive", "prohibited_content", "blocklist", "spii", "image_safety", "error_toxic", "model_armor"),
+    *("language", "escalation", "image_prohibited_content", "image_recitation"),
 )
 _FINISHES: dict[str, Finish] = {
     **dict.fromkeys((*_CUT_OFF, *BROKEN_OFF, "incomplete"), "capped"),
@@ -54,6 +65,8 @@ _REASONING_TAGS = (
 _OPENINGS = tuple(opening for opening, _ in _REASONING_TAGS)
 # A chat template may have opened the reasoning, so a closing tag counts alone, but not in a `quotation`.
 _CLOSING = re.compile(rf"`[^`\n]*`|({'|'.join(re.escape(closing) for _, closing in _REASONING_TAGS)})")
+# gpt-oss's channels, from a server that drops the special tokens between them.
+_BARE_CHANNELS = re.compile(r"\Aanalysis.*assistantfinal", re.DOTALL)
 _MUSING = re.compile(
     r"\A\s*<(reasoning|analysis(?=>.*<summary>))>|^[ \t]*<(think|thinking|thought|scratchpad)>",
     re.DOTALL | re.MULTILINE | re.IGNORECASE,
@@ -92,8 +105,17 @@ def finish_of(reason: object) -> Finish:
     return _FINISHES.get(reason_of(reason), "stop")
 
 
+def ending_of(*reasons: object) -> tuple[Finish, tuple[str, ...]]:
+    """A reply's finish and flags, from all that its server and a gateway say of why it ended."""
+    words = [*map(reason_of, filter(None, reasons))]
+    finishes = [_FINISHES[word] for word in words if word in _FINISHES]
+    flags = [_FLAGS[word] for word in words if word in _FLAGS]
+    return "refused" if "refused" in finishes else "capped" if finishes else "stop", tuple(flags[:1])
+
+
 def without_reasoning(text: str) -> str:
     """What follows the last `</think>`, or its like. Reasoning that never closes leaves no answer."""
+    text = _BARE_CHANNELS.sub("", text)
     end = max((found.end() for found in _CLOSING.finditer(text) if found[1]), default=0)
     if (said := text[end:].lstrip()).startswith(_OPENINGS):
         closing = next(closing for opening, closing in _REASONING_TAGS if said.startswith(opening))
@@ -182,12 +204,17 @@ def decode_tools(tools: object) -> tuple[Tool, ...]:
 
 
 def make_reply(
-    content: str, calls: tuple[ToolCall, ...], finish: Finish, usage: Usage, served_by: str, reasoned: bool
+    content: str,
+    calls: tuple[ToolCall, ...],
+    reasons: Iterable[object],
+    usage: Usage,
+    served_by: str,
+    reasoned: bool,
 ) -> Reply:
     """Takes inline reasoning out, after estimating the output from it if the server gave no count."""
     text = without_reasoning(content)
-    flags: tuple[str, ...] = ()
-    if (reasoned or text != content) and finish != "refused" and not calls and not text.strip():
+    finish, flags = ending_of(*reasons)
+    if (reasoned or text != content) and finish != "refused" and not (flags or calls or text.strip()):
         flags += (ANSWER_IN_REASONING,)
     if (content or calls) and not usage.output_tokens:
         written = content + "".join(call.name + call.arguments for call in calls)

@@ -31,7 +31,7 @@ def decode_reply(payload: Json) -> Reply:
     return content.make_reply(
         content.said_in(message.get("content")),
         decode_tool_calls(message),
-        content.finish_of(payload.get("done_reason")),
+        [payload.get("done_reason")],
         decode_usage(payload),
         content.string(payload.get("model")),
         reasoned=bool(message.get("thinking")),

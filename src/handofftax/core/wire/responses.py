@@ -57,13 +57,13 @@ def decode_messages(items: Iterable[Json], instructions: object = None) -> list[
 def decode_reply(payload: Json) -> Reply:
     items, usage = objects(payload.get("output")), decode_usage(payload)
     said = [item.get("content") for item in items if item.get("type", "message") == "message"]
-    finish = content.finish_of(content.part(payload, "incomplete_details").get("reason"))
+    reasons = [content.part(payload, "incomplete_details").get("reason"), payload.get("status")]
     if any(block.get("type") == "refusal" for blocks in said for block in objects(blocks)):
-        finish = "refused"
+        reasons = ["refusal"]
     return content.make_reply(
         "".join(map(content.said_in, said)),
         tuple(filter(None, map(decode_call, items))),
-        content.finish_of(payload.get("status")) if finish == "stop" else finish,
+        reasons,
         usage,
         string(payload.get("model")),
         reasoned=bool(usage.reasoning_tokens) or any(item.get("type") == "reasoning" for item in items),
