@@ -1,4 +1,5 @@
 import pytest
+import xlsxwriter
 
 from handofftax import BadInput
 from handofftax.data import files
@@ -55,3 +56,36 @@ def test_one_column(tmp_path):
 def test_a_bad_line_is_named(tmp_path, content, message):
     with pytest.raises(BadInput, match=message):
         files.read_records(write(tmp_path, "t", content))
+
+
+@pytest.mark.parametrize("from_1904", [False, True])
+def test_a_workbooks_number_is_what_its_format_makes_it(tmp_path, from_1904):
+    day = 45731 - 1462 * from_1904
+    cells = [
+        (day, "dd/mm/yyyy", "2025-03-15"),
+        (day, 31, "2025-03-15"),
+        (day + 0.75, "[$-409]d mmm yy h:mm AM/PM;@", "2025-03-15 18:00:00"),
+        (14.5 / 24, "h:mm", "14:30:00"),
+        (1.25, "[h]:mm", "30:00:00"),
+        (0.07, "0%", "7%"),
+        (0.1256, "0.0%", "12.56%"),
+        (12.5, '0.0"%"', "12.5"),
+        (2134, "00000", "02134"),
+        (21341234, "00000\\-0000", "02134-1234"),
+        (1234.567, '#,##0.00 "USD";[Red]-#,##0.00', "1234.567"),
+        (3, '0 "days"', "3"),
+        (1.5e-12, "0.00E+00", "0.0000000000015"),
+        (0.1 + 0.7, "General", "0.8"),
+        (1234567890123456, "General", "1234567890123456"),
+        ("2025-03-15 00:00:00", "0%", "2025-03-15 00:00:00"),
+        (True, "0%", "true"),
+    ]
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx", {"date_1904": from_1904}) as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(1, 2, ["input", "target"])
+        for row, (value, code, _) in enumerate(cells, 2):
+            style = book.add_format({"num_format": code})
+            sheet.write(row, 2, value, style)
+            sheet.write_formula(row, 3, f"=C{row + 1}", style, value)
+    read = [row for _, row in files.read_records(tmp_path / "t.xlsx")]
+    assert read == [{"input": text, "target": text} for _, _, text in cells]

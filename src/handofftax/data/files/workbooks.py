@@ -12,6 +12,7 @@ from handofftax.core.errors import BadInput, import_extra
 from handofftax.data.files import limits
 from handofftax.data.files.archives import Archive
 from handofftax.data.files.grids import Row
+from handofftax.data.files.number_formats import with_numbers_spelled
 from handofftax.data.files.source import FileContent
 
 _TOO_MANY_CELLS = 97
@@ -34,7 +35,7 @@ def sheets(source: FileContent) -> Iterator[list[Row]]:
     import_extra("polars", "tables")
     fastexcel = import_extra("fastexcel", "tables")
     with _damage_named(source.name, "workbook"):
-        book = fastexcel.read_excel(source.data)
+        book = fastexcel.read_excel(with_numbers_spelled(archive))
         for name in book.sheet_names:
             sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
             if sheet.visible == "visible":
