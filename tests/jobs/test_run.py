@@ -212,3 +212,16 @@ def test_a_race_on_three_stored_samples_is_as_long_as_the_true_one(wrong_answers
     stored = StoredSteps([list(islice(step(), 3)) for _ in range(2000)])
     forecast = fmean(race(stored.samples(number, luck)) for number in range(4000))
     assert forecast == pytest.approx(fmean(race(step()) for _ in range(10_000)), rel=0.1)
+
+
+def test_a_shuffled_option_is_joined_in_words_and_an_unused_column_is_warned_of_once(capsys):
+    rows = [
+        {"question": "?", "correct_answer": f"dog {n}", "distractor1": "cat", "source": "x"}
+        for n in range(12)
+    ]
+    done = run(rows, lambda call: re.search(r"(\w)\. dog", call.last)[1], out="out.csv", progress=True)
+    header, *joined = read_back("out.csv")
+    assert header[4:] == ["answer", "answer.option", "correct"] and {row[4] for row in joined} == {"A", "B"}
+    assert [row[5] for row in joined] == [f"dog {n}" for n in range(12)]
+    before = capsys.readouterr().err
+    assert "That leaves out source." in before and (before + str(done)).count("is not shown") == 1

@@ -106,6 +106,29 @@ def passes(grader, reply, target, **step):
         ),
         ([1, 2], ["ANSWER: [1, 2]", "ANSWER: 1, 2", "\\boxed{[1,2]}"]),
         (AnyOf(["11 May 1990", "May 1990"]), ["May 1990.", "ANSWER: 11 May 1990"]),
+        ("18", ["**Final Answer:**\n18", "<answer>18</answer>", "১৮", "Eighteen dollars", "Total - 18"]),
+        ("18", ["She gets **$18** for 9 eggs.", "18\n\nShe sells 9 at 2.", "The answer is 18. She sells 9."]),
+        ("18", ["To find the answer:\n1. 16-7=9\nShe gets $18.", "Answer: first 9.\nSo \\boxed{18}"]),
+        ("18", ["**Step 2:** she has 18.", "She has 18 more than Bo.", "It ends after 18 days."]),
+        ("21", ["twenty-one", "Out of 30, 21 passed."]),
+        ("0.125", ["The rate is 12.5 percent."]),
+        ("120,000 euros", ["€120,000", "120 000 EUR", "120000"]),
+        ("5.4 \\text{ cents}", ["5.4"]),
+        ("3 years", ["3", "three years"]),
+        ("3 \\times 10^8", ["3e8", "3×10⁸", "300,000,000"]),
+        ("x \\in [-2,7]", ["[-2, 7]"]),
+        ("\\text{(C)}", ["C"]),
+        ("025", ["25"]),
+        ("02134", ["The code is 02134."]),
+        (0.1 + 0.2, ["0.3"]),
+        ("0.333333333333333", ["1/3"]),
+        (1, ["Yes", "True"]),
+        (True, ["**Yes**, it is.", "Yes it is.", "Yes — it is."]),
+        ("2025-03-15", ["15/03/2025", "03/15/2025", "Saturday, Mar. 15, 2025", "2025年3月15日"]),
+        ("2025-03-15", ["It is due on 15 March 2025.", "2025-03-15T00:00:00", "15-Mar-2025"]),
+        ("14:30:00", ["14:30", "2:30 PM"]),
+        ("2025-03-15 14:30:00", ["March 15, 2025 at 2:30 pm"]),
+        ("junk_mail", ["This email is junk mail.", "**Kind:** Junk mail", "I would label it as junk mail."]),
     ],
 )
 def test_the_lenient_grader_passes_what_a_person_would(target, replies):
@@ -148,6 +171,21 @@ def test_the_lenient_grader_passes_what_a_person_would(target, replies):
         ({"n": 3, "who": "Ann"}, ['{"n": 3}', '{"n": 4, "who": "Ann"}', "3 Ann"]),
         ([1, 2], ["[2, 1]", "1", "[1, 2, 3]"]),
         (AnyOf(["11 May 1990", "May 1990"]), ["12 May 1990", "1990"]),
+        ("2", ["ANSWER: 2 pi", "ANSWER: half of 2", "ANSWER: over 2", "ANSWER: 2 and a half", "two thirds"]),
+        ("2", ["So it is (1, 2).", "x = 1 and x = 2", "So 2 + i", "So $\\log 2$.", "I cannot do part 2."]),
+        ("2", ["She gets **$20** for 2 eggs."]),
+        ("1990", ["1990 BC", "before 1990"]),
+        ("$5.00", ["€5", "5 cents", "It is 5 euros."]),
+        ({"total": "$5"}, ['{"total": "5 €"}']),
+        ("3 years", ["3 months"]),
+        ("12%", ["1200%"]),
+        ("x=5", ["y = 5"]),
+        ("02134", ["2134", "It is 2134."]),
+        ("0.333333333333333", ["0.3333"]),
+        (1, ["No", "y"]),
+        ("2025-03-04", ["03/04/2025", "04/03/2025", "It is before 4 March 2025."]),
+        ("14:30:00", ["2:30", "2:30 AM"]),
+        ("spam", ["It looks like **spam** but is ham."]),
     ],
 )
 def test_what_a_person_would_fail_fails(grader, target, replies):
@@ -183,6 +221,49 @@ def test_a_target_is_read_in_its_files_locale_and_a_reply_in_either(name):
 def test_an_option_is_named_by_its_letter_or_in_full(reply, letter):
     assert [each for each in "ABCD" if passes(LENIENT, reply, each, options=SIZES)] == [letter]
     assert answer_of(Step("?", options=SIZES, grader=LENIENT), reply) == letter
+
+
+@pytest.mark.parametrize(
+    ("reply", "letters"),
+    [
+        ("Option B is correct.", "B"),
+        ("The answer is B as dogs bark.", "B"),
+        ("I looked at each. Therefore, B.", "B"),
+        ("故选B。", "B"),
+        ("B) dog, since A is wrong", "B"),
+        ("A. cat: no\nB. dog: yes\nSo it is B.", "B"),
+        ("A. cat\n\nB. dog is wrong.", "A"),
+        ("A. cat\nB. dog\nC. 5\nD. 5%", ""),
+        ("B. dog is wrong. C is right.", ""),
+        ("B. dog or A. cat", ""),
+        ("B. cat", ""),
+        ("I doubt it is B", ""),
+        ("5%", "D"),
+    ],
+)
+def test_the_option_that_a_reply_chooses_is_not_the_first_that_it_mentions(reply, letters):
+    options = ("cat", "dog", "5", "5%")
+    assert "".join(each for each in "ABCD" if passes(LENIENT, reply, each, options=options)) == letters
+
+
+@pytest.mark.parametrize(
+    ("question", "target", "right", "wrong"),
+    [
+        (
+            "How long do 200 pages take?",
+            8,
+            "It takes 8 days for 200 pages.",
+            "It takes 9 days for 200 pages.",
+        ),
+        ("Ann has 5. And Bo?", 5, "Bo has 5.", "Bo has 7, and Ann has 5."),
+        ("Who beat Ann in the final?", "Bo", "Bo beat Ann in the final.", "Ann beat Bo in the final."),
+        ("who wrote the song", "Bo", "The song was written by Bo.", "Cy wrote the song for Bo."),
+    ],
+)
+def test_what_a_reply_repeats_of_its_question_is_not_its_answer(question, target, right, wrong):
+    step = Step(question, target, grader=LENIENT)
+    assert [grade(step, reply)["answer"] for reply in (right, wrong)] == [True, False]
+    assert ballot_of(step, right) == ballot_of(step, f"ANSWER: {target}")
 
 
 def test_without_a_target_a_reply_is_not_cut_down_and_json_is_kept_whole():

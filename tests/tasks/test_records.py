@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import pickle
+import re
 
 import numpy as np
 import polars as pl
@@ -80,6 +81,23 @@ MULTIPLE_CHOICE = {
     "GPQA": lambda q, n: (
         {"Question": q, "Correct Answer": PETS[n]} | {f"Incorrect Answer {k}": PETS[n - k] for k in (1, 2, 3)}
     ),
+    "Open Trivia": lambda q, n: {
+        "question": q,
+        "correct_answer": PETS[n],
+        "incorrect_answers": PETS[:n] + PETS[n + 1 :],
+    },
+    "AGIEval": lambda q, n: {"question": q, "options": PETS, "label": "ABCD"[n], "answer": None},
+    "MathQA": lambda q, n: {
+        "Problem": q,
+        "options": "a ) cat , b ) dog , c ) eel , d ) fox",
+        "correct": "abcd"[n],
+    },
+    "one cell": lambda q, n: {"Question": q, "Options": "|".join(PETS), "Answer": PETS[n]},
+    "by heading": lambda q, n: {
+        "Question": q,
+        **{f"Option {k}": v for k, v in enumerate(PETS, 1)},
+        "Correct Answer": f"Option {n + 1}",
+    },
     "a quiz": lambda q, n: {
         "Question": q,
         **{f"Option {k}": v for k, v in LETTERED.items()},
@@ -175,6 +193,20 @@ def test_columns_a_and_b_may_be_no_options(load):
             ["1990"],
             ["3"],
         ),
+        ({"question": "?", "answer": None, "answer_number": 5}, ["5"], ["6"]),
+        ({"question": "?", "answer": "Die Antwort ist 11.", "answer_number": 11}, ["11"], ["5"]),
+        ({"question": "?", "answer": "Lyon", "ground_truth": "Paris"}, ["Paris"], ["Lyon"]),
+        (
+            {"Question": "?", "Correct Answers": "Nothing; You eat seeds"},
+            ["nothing", "You eat seeds"],
+            ["You"],
+        ),
+        ({"question": "?", "answer": "Nothing; You eat seeds"}, [], ["Nothing"]),
+        ({"input": "?", "target_scores": {"1": 0.2, "2": 1, "3": 1, "4": 0}}, ["2", "3"], ["1", "4"]),
+        ({"input": "?", "target_scores": {"B": 0, "A": 1, "C": 0}}, ["A"], ["B", "C"]),
+        ({"question": "?", "choices": ["Aa", "AA", "aa"], "answer": "aa"}, ["C"], ["A", "B"]),
+        ({"question": "Which? (A) cat (B) dog", "AnswerKey": "B"}, ["B", "dog"], ["cat"]),
+        ({"instruction": "Greet.", "input": "", "answer": "Hi"}, ["hi"], []),
         ({"question": "?", "answer": True}, ["yes"], ["no"]),
         ({"input": "?", "target": {"who": "Ann", "n": 2}}, ['{"who": "ann", "n": 2.0}'], ['{"who": "Ann"}']),
         ({"input": "?", "target": [2, 1]}, ["[2, 1]"], ["2", "[1, 2]"]),
@@ -259,6 +291,7 @@ def test_chat_messages_with_a_target(load, column):
         (["(1)", "(2)"], ["(1)", "(2)"]),
         (["03/04/2025", "15/03/2025", "2025/03/04"], ["3 April 2025", "2025-03-15", "March 4, 2025"]),
         (["03/04/2025", "3/15/2025"], ["4 March 2025", "2025-03-15"]),
+        (["3/15/25", "4/3/99", "4/3/2025 9:05"], ["15 March 2025", "3 April 1999", "2025-04-03 09:05"]),
         (["0.5", "1,125", "1.500", "2"], ["0.5", "1125", "1.5", "2"]),
         (["1.234,50 €", "12,5 %", "1 000", "-3,25"], ["1234.5", "12.5", "1000", "-3.25"]),
     ],
@@ -281,11 +314,82 @@ def test_a_number_that_could_be_read_either_way_is_refused(load):
         ("?,#DIV/0!", "1 of 4 records have no target"),
         ("?,about 5", "line 5: the target is 'about 5'"),
         ("?,03/04/2025", "line 5: 03/04/2025 could be either of two days"),
+        ("?,0.333333333333333", "line 5: the target 0.333333333333333 is not rounded"),
         ("Total,3", "The last row, Total, is asked"),
     ],
 )
 def test_a_cell_in_doubt_is_named(load, last, warning):
     assert warning in warned(load(f"input,target\n?,1\n?,2\n?,0\n{last}\n"))
+
+
+@pytest.mark.parametrize(
+    ("content", "answer"),
+    [
+        ("Wie viele sind es?\t2,125\n", "2125"),
+        ("Wie viel ist es?;2,5\n", "2.5"),
+        ("who sang\t['Al', 'Bo']\n", "Bo"),
+    ],
+)
+def test_questions_and_answers_with_no_header(load, content, answer):
+    steps = steps_of(load(content * 2))
+    assert [(step.input, right(step, answer)) for step in steps] == [
+        (re.split("[\t;]", content)[0], [answer])
+    ] * 2
+
+
+def test_an_answer_that_is_a_number_a_date_or_several_spans(load):
+    blank = {"number": "", "date": {"day": "", "month": "", "year": ""}, "spans": []}
+    answers = [
+        {"number": "0"},
+        {"date": {"day": "3", "month": "May", "year": "1990"}},
+        {"spans": ["Al", "Bo"]},
+    ]
+    pairs = [{"question": "?", "answer": blank | each} for each in answers]
+    steps = steps_of(load({"game_1": {"passage": "A game.", "qa_pairs": pairs}}))
+    assert [(step.input, right(step, "0", "May 3, 1990", "Bo and Al", "Al")) for step in steps] == [
+        ("A game.\n\n?", [answer]) for answer in ("0", "May 3, 1990", "Bo and Al")
+    ]
+
+
+def test_what_all_the_examples_are_to_be_asked_is_sent_with_each(load):
+    task = load({"task_prefix": "In French:", "examples": [{"input": "cat", "target": "chat"}] * 2})
+    assert [step.input for step in steps_of(task)] == ["In French:\n\ncat"] * 2
+
+
+@pytest.mark.parametrize("system", [None, "Be brief."])
+def test_chats_that_differ_in_their_system_messages_each_keep_theirs(load, system):
+    def chat(rule):
+        examples = [
+            {"role": "system", "name": f"example_{who}", "content": "1"} for who in ("user", "assistant")
+        ]
+        return [{"role": "system", "content": rule}, *examples, {"role": "user", "content": "2"}]
+
+    chats = [chat("Square."), chat("Cube."), [{"role": "system", "content": "Halve 4."}]]
+    task = load([{"input": each, "ideal": "4"} for each in chats], system=system)
+    turns = "\n\nUser: 1\n\nAssistant: 1\n\nUser: 2"
+    assert [step.input for step in steps_of(task)] == [f"Square.{turns}", f"Cube.{turns}", "Halve 4."]
+    assert task.episode(0, 3).system == (system or "")
+
+
+@pytest.mark.parametrize("column", ["story", "text", "answer_1"])
+def test_the_column_that_is_made_the_target_is_never_shown(load, column):
+    row = {"sentence": "?", "answer_2": "b", column: "secret"}
+    (step,) = steps_of(load([row], options={"target": column}))
+    assert (step.input, step.target) == ("?", "secret")
+
+
+@pytest.mark.parametrize(
+    ("prompt", "passing"),
+    [
+        ("\\nA. {distractor1}\\nB. {correct_answer}\\nC. {distractor2}", ["B", "dog"]),
+        ("{distractor1}, {correct_answer} or {distractor2}?", ["dog"]),
+    ],
+)
+def test_options_that_a_prompt_lists_are_graded_in_its_order(load, prompt, passing):
+    rows = [{"correct_answer": "dog", "distractor1": "cat", "distractor2": f"eel {n}"} for n in range(9)]
+    assert [right(step, *"ABC", "dog", "cat") for step in steps_of(load(rows, prompt=prompt))] == [
+        passing
+    ] * 9
 
 
 def test_a_column_that_is_only_named_like_options_is_left_out(load):
@@ -322,6 +426,7 @@ def test_options_that_a_prompt_leaves_out_are_named(load):
         ({"prompt": "{sorce}"}, r"names \{sorce\}, and .* has only: source, french"),
         ({"prompt": "{source.x}"}, r"line 2: this record has no \{source.x\}"),
         ({"prompt": "{source}", "options": {"target": "german"}}, "has no column 'german'"),
+        ({"prompt": "{source} {french}", "options": {"target": "french"}}, "which is the target"),
         ({"options": {"lists": "some"}}, "lists takes any or whole"),
         ({"options": {"colour": "red"}}, "no option 'colour'"),
     ],

@@ -7,7 +7,7 @@ from random import Random
 from string import ascii_uppercase as LETTERS
 from typing import Any, NamedTuple
 
-from handofftax.core.numbers import plain
+from handofftax.core.numbers import plain, try_number
 from handofftax.data.files import parse_cell
 from handofftax.tasks.grading import as_text
 
@@ -16,7 +16,10 @@ WAYS = ("label", "text", "from 0", "from 1")
 """In which a target may name an option."""
 
 _NUMBERED = re.compile(r"(|op|opt_?|option_?|choice_?|answer_?|ending_?|sol_?)([a-j]|\d)")
-_DISTRACTOR = re.compile(r"(?:incorrect_answer|distractor|wrong_answer)_?\d")
+_DISTRACTOR = re.compile(r"(?:incorrect_answer|distractor|wrong_answer)(?:_?\d|s)")
+_SCORED = ("target_scores", "mc1_targets")
+_BY_HEADING = re.compile(r"(?:option|choice|answer)[ _]?(\w)", re.IGNORECASE)
+_IN_A_LINE = re.compile(r"(?:^|[ ,;]+)\(?([A-Za-z]) ?\) ")
 _LABELLED = re.compile(r"\(?([A-Z])[).:]\s*(.*)", re.DOTALL)
 _IN_TEXT = re.compile(r"^\(?([A-Z])[).:] +(.+)$", re.MULTILINE)
 
@@ -25,8 +28,8 @@ class Choices(NamedTuple):
     texts: tuple[str, ...]
     labels: tuple[str, ...]
     """The record's own."""
-    right: str | None = None
-    """The letter, where the options themselves say which is right."""
+    right: tuple[str, ...] = ()
+    """Where the options themselves say which is right: its letter, or those of several that will do."""
 
     @property
     def listed(self) -> str:
@@ -34,6 +37,8 @@ class Choices(NamedTuple):
 
     def named_by(self, target: object) -> dict[str, str]:
         """The letters that `target` names, under each of `WAYS` in which it names any."""
+        if isinstance(target, str) and target not in self.texts and (by := _BY_HEADING.fullmatch(target)):
+            return {way: each for way, each in self.named_by(by[1]).items() if way in ("label", "from 1")}
         said = as_text(int(target) if isinstance(target, float) and target.is_integer() else target).strip()
         parts = [str(each) for each in target] if isinstance(target, list) else re.findall(r"\w", said)
         found, texts = {}, [plain(text) for text in self.texts]
@@ -46,7 +51,9 @@ class Choices(NamedTuple):
         ):
             found["label"] = both[1]
         if plain(said) in texts:
-            found["text"] = LETTERS[texts.index(plain(said))]
+            found["text"] = LETTERS[
+                self.texts.index(said) if said in self.texts else texts.index(plain(said))
+            ]
         for first in (0, 1) if re.fullmatch(r"[0-9]{1,2}(?:\.0)?", said) else ():
             if 0 <= (index := int(float(said)) - first) < len(texts):
                 found[f"from {first}"] = LETTERS[index]
@@ -81,9 +88,9 @@ def choices_in(row: Mapping[str, Any], columns: Sequence[str]) -> Choices | None
     if not columns:
         return None
     if len(columns) == 1:
-        given = row[columns[0]]
-        return _from_list(parse_cell(given) or given.splitlines() if isinstance(given, str) else given)
-    cells = ["" if row[name] is None else as_text(row[name]).strip() for name in columns]
+        return _from_list(_items(row[columns[0]]), is_scored=columns[0] in _SCORED)
+    held = [each for name in columns for each in (_items(row[name]) if name[-1] == "s" else [row[name]])]
+    cells = ["" if each is None else as_text(each).strip() for each in held]
     while cells and not cells[-1]:
         cells.pop()
     if columns[0] != "correct_answer":
@@ -91,11 +98,22 @@ def choices_in(row: Mapping[str, Any], columns: Sequence[str]) -> Choices | None
     return _choices(cells, scores=[place == 0 for place in range(len(cells))])
 
 
-def _from_list(given: object) -> Choices | None:
+def _items(cell: Any) -> Any:
+    """A list that is held as text: as JSON, a line each, lettered, or with `|` or `;` between its items."""
+    if not isinstance(cell, str):
+        return cell or []
+    if (parsed := parse_cell(cell)) is not None:
+        return parsed
+    mark = next((each for each in "\n|;" if each in cell.strip()), "\n")
+    return list(_lettered(cell)) or [each for each in cell.split(mark) if each.strip()]
+
+
+def _from_list(given: object, *, is_scored: bool) -> Choices | None:
     if isinstance(given, Mapping):
         if isinstance(texts := given.get("text", given.get("choices")), list):
             return _choices(texts, given.get("label"), given.get("labels"))
-        if all(len(label) == 1 for label in given) and not set(given.values()) <= {0, 1}:
+        is_scored = is_scored or all(score in (0, 1) for score in given.values())
+        if all(len(label) == 1 for label in given) and not is_scored:
             filled = {label: text for label, text in given.items() if text is not None}
             return _choices(list(filled.values()), list(filled))
         scored = all(isinstance(score, int | float) for score in given.values())
@@ -118,25 +136,42 @@ def _choices(given: Sequence[object], labels: Any = None, scores: Any = None) ->
     own = tuple(str(label).upper() for label in labels) if has_labels else tuple(LETTERS[: len(texts)])
     if not isinstance(scores, list) or len(scores) != len(texts) or not any(scores):
         return Choices(tuple(texts), own)
-    best = scores.index(max(scores))
-    if scores.count(scores[best]) > 1:
-        return None
     # Files that score their options tend to put the right one first.
     order = Random("\n".join(texts).encode(errors="replace")).sample(range(len(texts)), len(texts))
-    return Choices(tuple(texts[place] for place in order), own, LETTERS[order.index(best)])
+    if sorted(texts) == list(LETTERS[: len(texts)]):
+        order.sort(key=texts.__getitem__)
+    right = tuple(
+        letter for letter, place in zip(LETTERS, order, strict=False) if scores[place] == max(scores)
+    )
+    return Choices(tuple(texts[place] for place in order), own, right)
 
 
 def options_in_text(text: str) -> tuple[str, ...]:
-    """Those that a question lists itself, a line each."""
+    """Those that a question lists itself, a line each or in its last line."""
     found = _IN_TEXT.findall(text)
     in_order = "".join(letter for letter, _ in found) == LETTERS[: len(found)]
-    return tuple(option for _, option in found) if in_order and len(found) > 1 else ()
+    return tuple(option.strip() for _, option in found) if in_order and len(found) > 1 else _lettered(text)
+
+
+def _lettered(text: str) -> tuple[str, ...]:
+    parts = _IN_A_LINE.split(text.strip().rpartition("\n")[2])[1:]
+    in_order = "".join(parts[::2]).upper() == LETTERS[: len(parts) // 2]
+    return tuple(parts[1::2]) if in_order and len(parts) > 2 else ()
 
 
 def unnamed_columns(rows: Sequence[Sequence[str]]) -> list[str] | None:
-    """Names for a table with no header, whose rows are a question, its options and the right letter."""
+    """Names for a table with no header, whose rows are a question and then its answer.
+
+    That is a number or a list, or else options and the right letter.
+    """
+    if all(len(cells) == 2 and _is_value(cells[1]) and not _is_value(cells[0]) for cells in rows):
+        return ["question", "answer"] if " " in rows[0][0] or len(rows[0][0].encode()) > 30 else None
     letters = list(LETTERS[: len(rows[0]) - 2])
     fits = len(rows) > 1 and 2 <= len(letters) <= 10
     if fits and all(len(cells) == len(rows[0]) and cells[-1].strip() in letters for cells in rows):
         return ["question", *letters, "answer"]
     return None
+
+
+def _is_value(cell: str) -> bool:
+    return try_number(cell) is not None or isinstance(parse_cell(cell), list)

@@ -15,23 +15,31 @@ USUAL_NAMES = {
     "input": ("question", "prompt", "problem", "query"),
     "target": ("answer", "expected", "expected_output", "label", "ideal", "gold"),
 }
+# Beside one of these, `answer` is a working, or what some model once said.
+_SURER_THAN_ANSWER = (
+    *("final_answer", "correct_answer", "expected_answer", "gold_answer", "ground_truth", "answer_number"),
+)
 RARER_NAMES = {
     "input": ("question_stem", "instruction", "ctx", "goal", "messages", "text", "sentence"),
     "target": (
-        *("answer_key", "answers", "final_answer", "correct_answer", "expected_answer", "gold_answer"),
-        *("ground_truth", "references", "correct_answers", "accepted_answers", "answers_spans"),
-        *("answer_idx", "answer_index", "cop", "correct_option", "correct", "solution"),
+        *("answer_key", "answers", *_SURER_THAN_ANSWER),
+        *("references", "correct_answers", "accepted_answers", "answers_spans"),
+        *("answer_idx", "answer_index", "best_answer", "cop", "correct_option", "correct", "solution"),
     ),
 }
 """Taken where no usual name is there, the first that is."""
-PASSAGES = ("instruction", "context", "passage", "article", "paragraph", "story")
+PASSAGES = (
+    *("task_prefix", "instruction", "context", "passage", "article", "paragraph", "story"),
+    *("narrative", "premise", "body"),
+)
 # A model's earlier reply, or a list of acceptable answers, would be graded against as if it were the truth.
 DOUBTFUL_TARGETS = ("output", "targets")
 USUAL_COLUMNS = ("id", "system", *USUAL_NAMES, *USUAL_NAMES["input"], *USUAL_NAMES["target"])
 
-_QUESTIONS = {"input", "steps", *USUAL_NAMES["input"], *RARER_NAMES["input"]}
+QUESTIONS = {"input", "steps", *USUAL_NAMES["input"], *RARER_NAMES["input"]}
 _PLACE = re.compile(r"\{\{|\}\}|\{([^\W\d][\w .-]*(?:\[\d+\])?|\d)\}")
 _SPEAKERS = {"user": "User", "assistant": "Assistant"}
+_EXAMPLES = {"example_user": "user", "example_assistant": "assistant"}
 
 
 def name_of(field: str, names: Collection[str], *, rarer: bool = False) -> str:
@@ -42,6 +50,8 @@ def name_of(field: str, names: Collection[str], *, rarer: bool = False) -> str:
         raise BadInput(
             f'"{found[0]}" or "{found[1]}" could be the {field}. Rename one "{field}", or give {fix}.'
         )
+    if rarer and found == ["answer"]:
+        return next((name for name in _SURER_THAN_ANSWER if name in names), "answer")
     if rarer and field not in names:
         found += [name for name in RARER_NAMES[field] if name in names]
     return found[0] if found else field
@@ -56,7 +66,7 @@ def rows_within(
     """
 
     def is_row(row: Mapping[str, Any]) -> bool:
-        return any(field_name(each) in _QUESTIONS or field_name(each) in wanted for each in row)
+        return any(field_name(each) in QUESTIONS or field_name(each) in wanted for each in row)
 
     def holds_rows(value: object) -> bool:
         first = next(iter(objects(value)), None) if isinstance(value, list) else None
@@ -90,6 +100,8 @@ def rows_within(
             yield from (shared | each for each in rows_within(row, name, wanted, key))
     elif values and all(isinstance(value, dict) and is_row(value) for value in values):
         yield from ({"id": own} | value for own, value in given.items())
+    elif values and all(isinstance(value, dict) and any(map(holds_rows, value.values())) for value in values):
+        yield from (row for value in values for row in rows_within(value, name, wanted, key))
     elif isinstance(given.get("columns"), list) and is_row(dict.fromkeys(map(str, given["columns"]))):
         yield from (
             dict(zip(map(str, given["columns"]), row, strict=False)) for row in given.get("data") or ()
@@ -107,7 +119,10 @@ def spoken(turns: list[Any]) -> tuple[str, str] | None:
             content = "\n".join(str(part["text"]) for part in objects(content))
         if not isinstance(content, str):
             return None
-        said.append((turn.get("role"), content))
+        # OpenAI's evals give worked examples as named system messages.
+        said.append((_EXAMPLES.get(str(turn.get("name")), turn.get("role")), content))
+    if said and all(role == "system" for role, _ in said):
+        said[-1] = "user", said[-1][1]
     system = "\n\n".join(text for role, text in said if role in ("system", "developer"))
     rest = [(role, text) for role, text in said if role not in ("system", "developer")]
     if not rest or rest[-1][0] != "user" or any(role not in _SPEAKERS for role, _ in rest):

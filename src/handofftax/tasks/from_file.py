@@ -142,7 +142,9 @@ def _episode(row: dict[str, Any], reader: RecordReader, where: str) -> tuple[Epi
 
 def _records(rows: files.Rows, name: str, reader: RecordReader, recipe: RowsRecipe) -> Task:
     """Steps are made when their episode is, so that memory does not grow with the file."""
-    system, labelled = reader.system or _system_of(rows, reader), False
+    own = _own_system(rows, reader)
+    reader = replace(reader, own_instructions=own is None)
+    system, labelled = reader.system or own or "", False
     # As of the JSON `[system, inputs]`, with no targets, for the reason that episodes have none.
     digest = blake2b(f"[{json.dumps(system)}, [".encode(), digest_size=8)
     for number, (where, row) in enumerate(_flat(rows)):
@@ -182,15 +184,19 @@ def _records(rows: files.Rows, name: str, reader: RecordReader, recipe: RowsReci
     )
 
 
-def _system_of(rows: files.Rows, reader: RecordReader) -> str:
-    if reader.system is not None or not (
-        "system" in rows.header or any(list in kinds for kinds in rows.kinds.values())
+def _own_system(rows: files.Rows, reader: RecordReader) -> str | None:
+    """The one that the records share. None where their chats differ in it."""
+    in_a_column = "system" in rows.header
+    if (in_a_column and reader.system is not None) or not (
+        in_a_column or any(list in rows.kinds.get(name, ()) for name in columns.QUESTIONS)
     ):
         return ""
     stated = set()
     for where, row in _flat(rows):
         with at(where):
             stated |= {reader.parts(row).system} - {""}
+        if len(stated) > 1 and not in_a_column:
+            return None
         if len(stated) > 1:
             raise BadInput(
                 f"{rows.name}: the records have different system prompts. Give one for all with --system."

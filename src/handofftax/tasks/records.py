@@ -1,9 +1,10 @@
 """From a record to a step."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from string import ascii_uppercase as LETTERS
 from typing import Any, NamedTuple
 
 from handofftax.core.caveats import Caveat
@@ -82,15 +83,23 @@ class RecordReader:
     template: columns.Template | None = None
     stated: tuple[tuple[str, str], ...] = ()
     """What `--set` says."""
+    empty: frozenset[str] = frozenset()
+    """Columns that are named like a target, and hold nothing where another such does."""
+    own_instructions: bool = False
+    """The records' chats differ in their system messages, so each keeps its own before its question."""
     reading: TargetReading = TargetReading()  # noqa: RUF009 - it is frozen
 
     def parts(self, row: Row, *, after_call: bool = False) -> RecordParts:
         """A step `after_call` may have no input: it answers the tool's result."""
-        layout = _layout(tuple(row), self.grader is not None, self.template, self.stated)
+        names = tuple(name for name in row if name not in self.empty) if self.empty else tuple(row)
+        layout = _layout(names, self.grader is not None, self.template, self.stated)
         system = "" if is_blank(row.get("system")) else str(row["system"])
         text = self.template.fill(row) if self.template else row.get(layout.input)
         if self.grader and isinstance(text, list) and (chat := columns.spoken(text)):
-            system, text = system or chat[0], chat[1]
+            system = system or chat[0]
+            text = "\n\n".join(filter(None, chat)) if self.own_instructions else chat[1]
+        if is_blank(text) and "instruction" in layout.passages:
+            text = row["instruction"]
         if after_call and not text:
             return RecordParts(layout, system, "", None)
         if text is None or not str(text).strip():
@@ -120,15 +129,7 @@ class RecordReader:
             target = self.reading.target(cell)
             options = choices.options_in_text(question) if _is_letter(target) else ()
         else:
-            way, options = self.reading.option_way or "", listed.texts
-            target = listed.right or (None if is_blank(cell) else listed.named_by(cell).get(way))
-            if self.template is None and choices.options_in_text(question) != options:
-                question += f"\n\n{listed.listed}" + f"\n\n{_ASK_FOR_A_LETTER}" * (
-                    not (self.system or system)
-                )
-            elif target and way.startswith("from") and listed.listed not in question:
-                # The prompt numbers the options in its own way, which is likely the file's.
-                target = AnyOf((target, cell))
+            question, target, options = self._multiple_choice(question, listed, cell, system)
         state, branch = (
             None if row.get(key) in (None, "") else as_text(row[key]) for key in ("state", "branch")
         )
@@ -137,6 +138,28 @@ class RecordReader:
             tool["result"] = as_text(row["result"])
         step = Step(question, target, state=state, branch=branch, options=options, grader=self.grader, **tool)
         return graded_by(self.grader, step, row) if self.grader and self.grader.function else step
+
+    def _multiple_choice(
+        self, question: str, listed: choices.Choices, cell: object, system: str
+    ) -> tuple[str, object, tuple[str, ...]]:
+        """The question with its options, the target, and the options in the order that the model sees."""
+        way, options, shown = self.reading.option_way or "", listed.texts, choices.options_in_text(question)
+        named = None if listed.right or is_blank(cell) else listed.named_by(cell).get(way)
+        right: list[object] = [*listed.right, *filter(None, [named])]
+        if shown != options and sorted(shown) == sorted(options):
+            relettered = {
+                ord(LETTERS[place]): LETTERS[shown.index(text)] for place, text in enumerate(options)
+            }
+            right, options = ["".join(sorted(str(each).translate(relettered))) for each in right], shown
+        elif self.template is None and shown != options:
+            question += f"\n\n{listed.listed}" + f"\n\n{_ASK_FOR_A_LETTER}" * (not (self.system or system))
+        elif listed.right and shown != options and listed.listed not in question:
+            # The letters of a shuffle that the prompt does not show would mean nothing.
+            right, options = [options[LETTERS.index(letter)] for letter in listed.right], ()
+        elif named and way.startswith("from") and listed.listed not in question:
+            # The prompt numbers the options in its own way, which is likely the file's.
+            right.append(cell)
+        return question, AnyOf(right) if len(right) > 1 else next(iter(right), None), options
 
     def surveyed(
         self,
@@ -151,11 +174,10 @@ class RecordReader:
             said = (
                 "This study began before there were graders, so it reads and compares its records as it did."
             )
-            return (
-                self,
-                [said],
-                self._unused([_layout(tuple(header), False, None, ())], header) if flat else [],
-            )
+            unused = self._unused([_layout(tuple(header), False, None, ())], header) if flat else ""
+            return self, [said, *_left_out(unused)], _how_to_use(unused)
+        if not self.empty and "target" not in dict(self.stated) and (empty := _empty(records(), header)):
+            return replace(self, empty=empty).surveyed(records, header, separator, flat=flat)
         stated, count = dict(self.stated), 0
         survey, layouts, system, question = Survey(stated), dict[RecordLayout, None](), "", ""
         for where, row in records():
@@ -173,8 +195,10 @@ class RecordReader:
         voted_on = tuple(fields or (survey.fields if are_objects else ()))
         voted_on = voted_on if voted_on or survey.counts["targets"] else self.grader.fields
         grader = replace(self.grader, decimal_mark=reading.decimal_mark, fields=voted_on)
+        unused = self._unused(layouts, header)
         sentences = [
             self._columns_in_words(layout, header, survey.counts["targets"] > 0),
+            *_left_out(unused),
             *survey.sentences(reading),
         ]
         if survey.counts["targets"] or (grader.function and not grader.needs_target):
@@ -185,11 +209,7 @@ class RecordReader:
         warnings = survey.warnings(reading, header.get(layout.target, ""), records_graded, compares=compares)
         if flat and field_name(question) in _TOTALS:
             warnings.append(Caveat("column_assumed", f"The last row, {question}, is asked like any other."))
-        return (
-            replace(self, grader=grader, reading=reading),
-            sentences,
-            [*self._unused(layouts, header), *warnings],
-        )
+        return replace(self, grader=grader, reading=reading), sentences, [*_how_to_use(unused), *warnings]
 
     def _misjudged(self, layout: RecordLayout, survey: Survey, records: int) -> tuple[str, str] | None:
         """A column that was taken by its name, and whose cells say otherwise; as what `--set` would say."""
@@ -212,17 +232,34 @@ class RecordReader:
         target = f'"{header[layout.target]}"' if layout.target in header else "the option that scores highest"
         return f"The input is {made}, and the target is {target}."
 
-    def _unused(self, layouts: Iterable[RecordLayout], header: Mapping[str, str]) -> list[Caveat]:
-        used = {*_OWN, *(each.target for each in layouts)}
+    def _unused(self, layouts: Iterable[RecordLayout], header: Mapping[str, str]) -> str:
+        used = {*_OWN, *self.empty, *(each.target for each in layouts)}
         if self.template:
             used |= self.template.columns
         else:
             used |= {name for each in layouts for name in (each.input, *each.passages, *each.options)}
-        if not (unused := [spelled for name, spelled in header.items() if name not in used]):
-            return []
-        named = ", ".join(unused[:_MOST_NAMED]) + ", ..." * (len(unused) > _MOST_NAMED)
-        message = f"The model is not shown these columns: {named}. --prompt puts a column into the input"
-        return [Caveat("unused_columns", f"{message}, and --set target=COLUMN makes one the target.")]
+        unused = [spelled for name, spelled in header.items() if name not in used]
+        return ", ".join(unused[:_MOST_NAMED]) + ", ..." * (len(unused) > _MOST_NAMED)
+
+
+def _left_out(unused: str) -> list[str]:
+    return [f"That leaves out {unused.removesuffix('.')}."] * bool(unused)
+
+
+def _how_to_use(unused: str) -> list[Caveat]:
+    message = f"The model is not shown these columns: {unused}. --prompt puts a column into the input"
+    return [Caveat("unused_columns", f"{message}, and --set target=COLUMN makes one the target.")] * bool(
+        unused
+    )
+
+
+def _empty(records: Iterable[Placed], header: Collection[str]) -> frozenset[str]:
+    rivals = {"target", *columns.USUAL_NAMES["target"], *columns.RARER_NAMES["target"]} & set(header)
+    empty = set(rivals) if len(rivals) > 1 else set()
+    for _, row in records:
+        if not (empty := {name for name in empty if is_blank(row.get(name))}):
+            break
+    return frozenset(() if empty == rivals else empty)
 
 
 def _is_letter(target: object) -> bool:
@@ -237,12 +274,18 @@ def _layout(
     stated: tuple[tuple[str, str], ...],
 ) -> RecordLayout:
     said = dict(stated)
-    options = choices.option_columns(names) if is_current and said.get("options") != "none" else ()
-    question = "--prompt" if template else columns.name_of("input", names, rarer=is_current)
+    target = field_name(said.get("target", ""))
+    if template and target in template.columns and "correct_answer" not in choices.option_columns(names):
+        raise BadInput(f'--prompt shows the model "{said["target"]}", which is the target.')
+    # The right answer may stand among the wrong ones, since they are shuffled.
+    others = tuple(name for name in names if name != target)
+    options = choices.option_columns(names if target == "correct_answer" else others)
+    options = options if is_current and said.get("options") != "none" else ()
+    question = "--prompt" if template else columns.name_of("input", others, rarer=is_current)
+    if question == target:
+        raise BadInput(f'"{target}" cannot be both the input and the target. Say which to ask with --prompt.')
     shown = template.columns if template else {question}
-    if "target" in said:
-        target = field_name(said["target"])
-    else:
+    if "target" not in said:
         # A column that is shown to the model cannot also be what it must find.
         target = columns.name_of("target", [name for name in names if name not in shown], rarer=is_current)
         target = "" if target in shown or (target == "correct" and not options) else target
@@ -258,5 +301,5 @@ def _layout(
             f"target={doubtful[0]}, and otherwise --set target=none."
         )
     is_composed = is_current and not template
-    passages = tuple(name for name in columns.PASSAGES if is_composed and name in names and name != question)
+    passages = tuple(name for name in columns.PASSAGES if is_composed and name in others and name != question)
     return RecordLayout(question, target, passages, options)

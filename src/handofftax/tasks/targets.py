@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import permutations
 from typing import Any
 
 from handofftax.core.caveats import Caveat
@@ -13,6 +14,7 @@ from handofftax.core.numbers import DecimalMark, ungrouped
 from handofftax.data.files import field_name, parse_cell
 from handofftax.tasks.choices import WAYS, Choices
 from handofftax.tasks.grader import AnyOf
+from handofftax.tasks.grading import FULL_PRECISION
 from handofftax.tasks.grading.lenient import bare, number
 from handofftax.tasks.grading.replies import boxed, conclusion
 
@@ -25,7 +27,7 @@ _FIGURE = re.compile(r"[-+−]?[$€£]? ?(\d[\d.,' ]*?) ?(?:[$€£%]|EUR)?")
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _ACCOUNTANTS_MINUS = re.compile(r"\(([$€£]?\d[\d.,' ]*?(?: ?[$€£%])?)\)|([$€£]?\d[\d.,' ]*)-")
 _NO_VALUE = re.compile(r"nan|#(?:div/0!|n/a|name\?|null!|num!|ref!|value!)", re.IGNORECASE)
-_SLASHED_DATE = re.compile(r"(\d\d?)[/-](\d\d?)[/-](\d{4})")
+_SLASHED_DATE = re.compile(r"(\d\d?)[/-](\d\d?)(?:-(?=\d{4})|/)(\d{4}|\d\d)( \d\d?:\d\d.{0,6})?")
 _LONG_TARGET = 200
 _MOST_FIELDS = 200
 
@@ -42,6 +44,8 @@ def unpacked(cell: object) -> object:
     """With a structure that is held as text parsed, and a benchmark's own record of answers as `AnyOf`."""
     if isinstance(cell, str) and (parsed := parse_cell(cell)) is not None:
         cell = parsed
+    if isinstance(cell, Mapping) and {"number", "date", "spans"} <= set(cell):
+        return _one_of_three(cell)
     parts: list[Any] = cell if isinstance(cell, list) and cell else [cell]
     if not all(isinstance(part, Mapping) and _BESIDE_ACCEPTED & set(map(field_name, part)) for part in parts):
         return cell
@@ -56,6 +60,22 @@ def unpacked(cell: object) -> object:
     return AnyOf(dict.fromkeys(each for each in answers if not is_blank(each) and each != "<unk>")) or None
 
 
+def _one_of_three(answer: Mapping[str, Any]) -> object:
+    """As DROP has it: a number, a date, or spans that must all be given, in any order."""
+    if spans := [str(each) for each in answer["spans"] or ()]:
+        orders = permutations(spans) if len(spans) < 5 else [tuple(spans)]
+        return AnyOf(
+            dict.fromkeys(
+                last.join(filter(None, (", ".join(order[:-1]), order[-1])))
+                for order in orders
+                for last in (", ", " and ")
+            )
+        )
+    day = answer["date"] if isinstance(answer["date"], Mapping) else {}
+    dated = " ".join(str(day[part]) for part in ("day", "month", "year") if day.get(part))
+    return dated if is_blank(answer["number"]) else answer["number"]
+
+
 def final_answer(solution: str) -> str | None:
     """Of a worked solution. None where the text is no more than an answer."""
     if "####" in solution or "\\boxed" in solution or "\\fbox" in solution:
@@ -68,6 +88,7 @@ def final_answer(solution: str) -> str | None:
 class TargetReading:
     worked: bool = False
     lists_are_accepted_answers: bool = False
+    semicolons_part_answers: bool = False
     option_way: str | None = None
     """Which of `WAYS` names the right option. None where the records are not multiple choice."""
     decimal_mark: DecimalMark = "."
@@ -79,6 +100,8 @@ class TargetReading:
     def target(self, cell: object) -> object:
         if is_blank(value := unpacked(cell)):
             return None
+        if isinstance(value, str) and self.semicolons_part_answers and ";" in value:
+            return AnyOf(each.strip() for each in (*value.split(";"), value) if each.strip())
         if isinstance(value, str):
             return self._meant((self.worked and final_answer(value)) or value)
         if isinstance(value, list) and self.lists_are_accepted_answers:
@@ -93,7 +116,9 @@ class TargetReading:
             return AnyOf((f"-{negative[1] or negative[2]}", text))
         if self.day_first is not None and (date := _SLASHED_DATE.fullmatch(text.strip())):
             day, month = (date[1], date[2]) if self.day_first else (date[2], date[1])
-            return AnyOf((f"{date[3]}-{month:0>2}-{day:0>2}", text))
+            # Two digits of a year are read as spreadsheets read them.
+            year = date[3] if len(date[3]) == 4 else f"{20 if date[3] < '30' else 19}{date[3]}"
+            return AnyOf((f"{year}-{month:0>2}-{day:0>2}{date[4] or ''}", text))
         return text
 
 
@@ -149,10 +174,13 @@ class Survey:
         elif isinstance(value, str):
             if (answer := final_answer(value)) is not None:
                 self._count("worked", where, answer)
+            self.counts["semicolons"] += ";" in value
             self.counts["long"] += len(answer or value) > _LONG_TARGET
             self._see_text((answer or value).strip(), where)
         elif not isinstance(value, bool):
             self.counts["numbers"] += 1
+            if FULL_PRECISION.search(str(value)):
+                self._count("unrounded", where, value)
 
     def _see_text(self, text: str, where: str) -> None:
         negative = _ACCOUNTANTS_MINUS.fullmatch(text)
@@ -176,6 +204,8 @@ class Survey:
 
     def _see_figure(self, digits: str, where: str) -> None:
         with_point, with_comma = ungrouped(digits, "."), ungrouped(digits, ",")
+        if FULL_PRECISION.search(digits):
+            self._count("unrounded", where, digits)
         if _EITHER_WAY.fullmatch(digits):
             self._count("either way", where, digits)
         elif (with_point is None) != (with_comma is None):
@@ -185,6 +215,8 @@ class Survey:
         return TargetReading(
             worked=self.counts["worked"] > 0,
             lists_are_accepted_answers=self._lists_are_accepted(column, exact, instructions),
+            semicolons_part_answers=self.counts["semicolons"] > 0
+            and self.stated.get("lists", "any" if column in _ALWAYS_ANY else "") == "any",
             option_way=self._option_way(column) if self.counts["with options"] else None,
             decimal_mark=self._decimal_mark(separator),
             numeric=2 * (self.counts["numbers"] + self.counts["bracketed"]) > self.counts["targets"]
@@ -259,7 +291,7 @@ class Survey:
             said.append(
                 f"The targets are worked solutions, and their final answers are graded, such as {first}."
             )
-        if self.counts["accepted"] or reading.lists_are_accepted_answers:
+        if self.counts["accepted"] or reading.lists_are_accepted_answers or reading.semicolons_part_answers:
             said.append("Any one of a record's answers is accepted.")
         if reading.decimal_mark == ",":
             said.append("The targets have decimal commas.")
@@ -299,6 +331,12 @@ class Survey:
             where, text = self._first["no number"]
             message = f"{where}: the target is {text!r:.60}, where nearly all are numbers."
             found.append(Caveat("unreadable", f"{message} It is compared as text."))
+        if compares and counts["unrounded"]:
+            where, text = self._first["unrounded"]
+            message = f"{where}: the target {text} is not rounded, so a reply that rounds it fails."
+            found.append(
+                Caveat("long_targets", f"{message} Round it in the file, or give your own --grader.")
+            )
         if counts["either date"] and reading.day_first is None:
             where, text = self._first["either date"]
             message = f"{where}: {text} could be either of two days, so a reply must write it just so."

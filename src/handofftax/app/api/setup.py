@@ -62,7 +62,8 @@ def make_setup(source: TaskSource | None, options: SetupOptions, like: TaskRecip
     if task.grader is not None:
         recipe = structs.replace(recipe, fields=task.grader.fields)
     with shown_progress(options.progress and bool(task.reading)) as progress:
-        early = () if options.dry_run else task.warnings  # The result has them too, but only after spending.
+        # The result has the warnings too, but only after spending. The reading names the unused columns.
+        early = [each for each in task.warnings if each.code != "unused_columns" and not options.dry_run]
         for words in (" ".join(task.reading), *(warning.message for warning in early)):
             progress.tell(words)
     return setup_on(task, recipe, options)

@@ -24,7 +24,8 @@ Namer = Callable[[Sequence[Sequence[str]]], list[str] | None]
 """Takes a table's first rows. If it knows them for data with no header, it gives the columns' names."""
 
 BATCH_ROWS = 250
-_SEPARATORS = ",\t;|"
+_SEPARATORS = "\t;,|"
+"""Of two that fit equally, the first is taken: commas are common inside cells."""
 _SAMPLED_ROWS = 60
 
 

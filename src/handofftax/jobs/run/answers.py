@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
+from string import ascii_uppercase
 
 from handofftax.core.policy import Assignment
 from handofftax.data.files import field_name, parse_cell
@@ -37,23 +38,38 @@ def answer_sheet(session: Session, assignments: Sequence[Assignment]) -> Sheet:
         names = ["episode", "step", "answer", "correct"]
         return Sheet(names, lambda: (list(line.values()) for line in _lines(session, assignments)))
     fields = _fields(session, assignments)
+    # Options may have been shuffled, so a letter alone does not say which was chosen.
+    has_options = not fields and any(step.options for step in task.episode(0, task.depth).steps)
 
     def rows() -> Iterator[list[object]]:
         lines = _lines(session, assignments)
         line = next(lines, None)
+        steps = (step for index in range(task.size or 0) for step in task.episode(index, task.depth).steps)
         for number, (_, record) in enumerate(records, 1):
             answer = correct = None
             if line is not None and line["record"] == number:
                 answer, correct, line = line["answer"] or None, line["correct"], next(lines, None)
             parts = _parts(answer) if fields else {}
             given = map(record.get, records.header)
-            yield [*given, answer, *map(parts.get, fields), *[correct] * task.labelled]
+            chosen = [_chosen(answer, next(steps).options)] if has_options else []
+            yield [*given, answer, *chosen, *map(parts.get, fields), *[correct] * task.labelled]
 
-    ours = ["answer", *(f"answer.{name}" for name in fields), *["correct"] * task.labelled]
+    ours = [
+        "answer",
+        *["answer.option"] * has_options,
+        *(f"answer.{name}" for name in fields),
+        *["correct"] * task.labelled,
+    ]
     while {field_name(name) for name in ours} & set(records.header):
         ours = [f"model_{name}" for name in ours]
     separator = ";" if records.separator == ";" else ","
     return Sheet([*records.header.values(), *ours], rows, separator, records.frame)
+
+
+def _chosen(answer: object, options: Sequence[str]) -> str | None:
+    texts = dict(zip(ascii_uppercase, options, strict=False))
+    is_letters = isinstance(answer, str) and set(answer) <= set(texts)
+    return "; ".join(texts[letter] for letter in str(answer)) if is_letters else None
 
 
 def _parts(answer: object) -> dict[str, object]:

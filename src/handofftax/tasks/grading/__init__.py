@@ -5,7 +5,9 @@ tasks, and of a study that began before there were graders.
 """
 
 import json
+import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -15,8 +17,9 @@ from handofftax.core.wire.content import encode_arguments
 from handofftax.data.files import parse_cell
 from handofftax.tasks.base import Step
 from handofftax.tasks.grader import COMPARISONS, AnyOf, Grader
-from handofftax.tasks.grading import fuzzy, lenient
+from handofftax.tasks.grading import dates, fuzzy, lenient
 from handofftax.tasks.grading.exact import as_integer, comparable, equal, matches
+from handofftax.tasks.grading.options import option_chosen
 from handofftax.tasks.grading.replies import (
     answer_in,
     answer_line,
@@ -44,6 +47,10 @@ __all__ = [
     "standard_checks",
 ]
 
+_AS_A_FLAG = {"1": "yes", "0": "no"}
+FULL_PRECISION = re.compile(r"[.,]\d{12}")
+"""Of a number that a program worked out, whose last digits are noise."""
+
 
 def integer_answer(read: Callable[[str], int | None], reply: str) -> str | None:
     """With `read` bound, a step's `answer`."""
@@ -69,7 +76,7 @@ def grade(step: Step, reply: str) -> Checks:
         return {}
     if (grader := step.grader) is None or grader.name == "exact":
         return standard_checks(_is_exact(reply, step.target, grader), reply)
-    return standard_checks(_is_right(grader, reply, step.target, step.options), relabelled(reply))
+    return standard_checks(_is_right(grader, reply, step.target, step), relabelled(reply))
 
 
 def _call_checks(right: Mapping[str, Any], calls: Sequence[ToolCall]) -> Checks:
@@ -93,18 +100,25 @@ def _is_exact(reply: str, target: object, grader: Grader | None) -> bool:
     return matches(given, target, partial(_same, grader) if grader else equal)
 
 
-def _is_right(grader: Grader, reply: str, target: object, options: Sequence[str]) -> bool:
+def _is_right(grader: Grader, reply: str, target: object, step: Step) -> bool:
     if isinstance(target, AnyOf):
-        return any(_is_right(grader, reply, each, options) for each in (*target, list(target)))
+        return any(_is_right(grader, reply, each, step) for each in (*target, list(target)))
     if _is_structured(target):
         return matches(_structure(reply, target), target, partial(_same, grader))
     text, marked = _stated(reply)
-    if letter := _letter_of(target, options):
-        return lenient.option_chosen(text, options, grader.decimal_mark) == letter
-    plain = lenient.without_dressing(lenient.bare(as_text(target)))
-    if isinstance(target, str) and lenient.number(plain) is not None and _same(grader, text, plain):
-        return True
-    return _same(grader, text, target) or _same(grader, _reduced(text, marked, target), target)
+    if letter := _letter_of(target, step.options):
+        return option_chosen(text, step.options, grader.decimal_mark) == letter
+    wanted = lenient.bare(as_text(target))
+    if lenient.units_differ(text, wanted, grader.decimal_mark):
+        return False
+    plain = lenient.without_dressing(wanted)
+    renames = re.match(r"[a-z] ?=", wanted) and re.match(r"[a-z] ?=", text) and text[0] != wanted[0]
+    is_enough = plain != wanted and re.match(r"[-\d.(\[\\]", plain) and not renames
+    forms = [target, plain] if is_enough else [target]
+    return any(
+        _same(grader, text, form) or _same(grader, _reduced(text, marked, form, step.input), form)
+        for form in forms
+    )
 
 
 def _same(grader: Grader, given: object, target: object) -> bool:
@@ -115,11 +129,21 @@ def _same(grader: Grader, given: object, target: object) -> bool:
     # A model may write a point where the file has a comma.
     meanings = {lenient.meaning(said, mark), lenient.meaning(said, ".")}
     is_local = mark == "," and lenient.number(wanted) is not None
+    if lenient.is_code(wanted):
+        return (as_text(given).strip() if grader.name == "exact" else said) == wanted
     if grader.name == "exact":
         is_plain = all(each.isdigit() or each in "+-., " for each in as_text(given))
         return is_plain and meant in meanings if is_local else equal(given, target)
+    if lenient.units_differ(said, wanted, mark):
+        return False
     if meant in meanings or (not is_local and equal(given, target)):
         return True
+    if len(said) > 1 and _AS_A_FLAG.get(wanted) in meanings:
+        return True
+    if isinstance(meant, Fraction) and FULL_PRECISION.search(wanted):
+        return any(
+            isinstance(each, Fraction) and abs(each - meant) < abs(meant) / 10**11 for each in meanings
+        )
     if said.endswith("%") != wanted.endswith("%"):
         percent, share = (said, wanted) if said.endswith("%") else (wanted, said)
         points = lenient.number(percent, mark)
@@ -137,21 +161,25 @@ def _stated(reply: str) -> tuple[str, bool]:
     return lenient.bare(reply if marked is None else marked), marked is not None
 
 
-def _reduced(text: str, marked: bool, target: object) -> str:
+def _reduced(text: str, marked: bool, target: object, asked: str) -> str:
     """Without the words around it. Only the target's kind is used, never its value."""
-    wants_number = target is not None and lenient.number(lenient.bare(as_text(target))) is not None
     if lenient.number(text) is not None:
         return text
-    if wants_number and lenient.number(stated := lenient.number_among_words(text, marked=marked)) is not None:
+    wanted = "" if target is None else lenient.bare(as_text(target))
+    if lenient.number(wanted) is not None:
+        stated = lenient.number_among_words(text, asked, marked=marked)
+        if lenient.number(stated) is not None:
+            return stated
+    if dates.moment(wanted) is not None and (stated := lenient.moment_among_words(text)) != text:
         return stated
-    return lenient.gist(text)
+    return lenient.gist(text, asked)
 
 
 def _letter_of(target: object, options: Sequence[str]) -> str | None:
     """Where the target is an option's letter."""
     if not isinstance(target, str):
         return None
-    letters = target.strip().strip("()")
+    letters = target.strip().removeprefix("\\text{").strip("(){}")
     is_letter = letters.isascii() and letters.isalpha() and letters.isupper()
     return letters if is_letter and (options or (len(letters) == 1 and letters not in "YN")) else None
 
@@ -183,9 +211,7 @@ def answer_of(step: Step, reply: str) -> str | None:
         return json.dumps(fields, ensure_ascii=False)
     if grader is None or is_strict:
         return answer_in(reply) or None
-    if step.options and (
-        letter := lenient.option_chosen(_stated(reply)[0], step.options, grader.decimal_mark)
-    ):
+    if step.options and (letter := option_chosen(_stated(reply)[0], step.options, grader.decimal_mark)):
         return letter
     # With no target to say that a short answer is wanted, nothing but a label may cut a reply down.
     marked = conclusion(reply) if target is not None and grader.name in COMPARISONS else None
@@ -218,8 +244,9 @@ def ballot_of(step: Step, reply: str) -> Hashable | None:
         return None
     target = target[0] if isinstance(target, AnyOf) else target
     if step.options or _letter_of(target, ()):
-        return lenient.option_chosen(text, step.options, grader.decimal_mark)
-    return lenient.meaning(_reduced(text, marked, target), grader.decimal_mark)
+        return option_chosen(text, step.options, grader.decimal_mark)
+    kind = None if target is None else lenient.without_dressing(lenient.bare(as_text(target)))
+    return lenient.meaning(_reduced(text, marked, kind, step.input), grader.decimal_mark)
 
 
 def _graded_part(grader: Grader, given: object, shape: object) -> Hashable | None:

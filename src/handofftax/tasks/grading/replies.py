@@ -8,7 +8,11 @@ from functools import lru_cache
 from handofftax.data.files import field_name, parse_cell
 
 _LABEL = re.compile(r"^[ \t>#*_`-]*answer[*_` \t]*:(?:[*_]+(?=\s))?|\bANSWER:", re.MULTILINE | re.IGNORECASE)
-_OTHER_LABEL = re.compile(r"(?:\banswer|答案)[*_` \t]*(?:[是为為](?!否)[:：]?|[:：])", re.IGNORECASE)
+_OTHER_LABEL = re.compile(
+    r"(?:\banswer|答案)[*_` \t]*(?:[是为為](?!否)[:：]?|[:：])(?:[*_]+(?=\s))?", re.IGNORECASE
+)
+_NO_LABEL = re.compile(r"(?<=[a-z] the answer)(?<! is the answer):(?=[*_]*\s*\n.+\n)")
+_TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL | re.IGNORECASE)
 _FENCE = re.compile(r"```\w*\s*(.*?)```", re.DOTALL)
 _EMPHASIS = re.compile(r"(\*\*|`)(.+)\1")
 _BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*\{|\s+([^\s$]+))")
@@ -93,10 +97,12 @@ def boxed(text: str) -> str | None:
 
 def conclusion(text: str) -> str | None:
     """The answer that a reply or a worked solution marks as its own, in any of the usual ways."""
-    text = relabelled(text)
+    if tagged := _TAGGED.findall(text):
+        return conclusion(tagged[-1]) or tagged[-1].strip()
+    # "To find the answer:" opens a working.
+    text = relabelled(_NO_LABEL.sub(".", text))
     if (line := answer_line(text)) is not None:
-        # A formula that is set on lines of its own leaves only its opening on this one.
-        return boxed(text if line in ("$$", "\\[") else line) or line
+        return boxed(_after_label(text) or "") or line
     if hashes := _HASHES.search(text):
         return hashes[1].strip()
     said = _ANSWER_IS.findall(text)
