@@ -125,7 +125,7 @@ def passes(grader, reply, target, **step):
         (1, ["Yes", "True"]),
         (True, ["**Yes**, it is.", "Yes it is.", "Yes — it is."]),
         ("2025-03-15", ["15/03/2025", "03/15/2025", "Saturday, Mar. 15, 2025", "2025年3月15日"]),
-        ("2025-03-15", ["It is due on 15 March 2025.", "2025-03-15T00:00:00", "15-Mar-2025"]),
+        ("2025-03-15", ["It is due on 15 March 2025.", "2025-03-15T00:00:00", "15-Mar-25"]),
         ("14:30:00", ["14:30", "2:30 PM"]),
         ("2025-03-15 14:30:00", ["March 15, 2025 at 2:30 pm"]),
         ("junk_mail", ["This email is junk mail.", "**Kind:** Junk mail", "I would label it as junk mail."]),

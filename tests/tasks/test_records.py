@@ -392,6 +392,11 @@ def test_options_that_a_prompt_lists_are_graded_in_its_order(load, prompt, passi
     ] * 9
 
 
+def test_a_date_that_lost_its_format_is_named(load):
+    assert "line 3: the target is 45731, where" in warned(load("input,target\n?,2025-04-04\n?,45731\n"))
+    assert not warned(load("input,target\n?,12\n?,45731\n"))
+
+
 def test_a_column_that_is_only_named_like_options_is_left_out(load):
     for cell in ("gift wrap", ["gift wrap", "express"]):
         task = load([{"input": "How much?", "options": cell, "target": "12"}])

@@ -15,6 +15,7 @@ from handofftax.data.files import field_name, parse_cell
 from handofftax.tasks.choices import WAYS, Choices
 from handofftax.tasks.grader import AnyOf
 from handofftax.tasks.grading import FULL_PRECISION
+from handofftax.tasks.grading.dates import moment, year_of
 from handofftax.tasks.grading.lenient import bare, number
 from handofftax.tasks.grading.replies import boxed, conclusion
 
@@ -116,9 +117,7 @@ class TargetReading:
             return AnyOf((f"-{negative[1] or negative[2]}", text))
         if self.day_first is not None and (date := _SLASHED_DATE.fullmatch(text.strip())):
             day, month = (date[1], date[2]) if self.day_first else (date[2], date[1])
-            # Two digits of a year are read as spreadsheets read them.
-            year = date[3] if len(date[3]) == 4 else f"{20 if date[3] < '30' else 19}{date[3]}"
-            return AnyOf((f"{year}-{month:0>2}-{day:0>2}{date[4] or ''}", text))
+            return AnyOf((f"{year_of(date[3])}-{month:0>2}-{day:0>2}{date[4] or ''}", text))
         return text
 
 
@@ -189,8 +188,11 @@ class Survey:
             self.counts["bracketed" if negative and figure[1].isdigit() else "numbers"] += 1
             self.counts["negatives"] += bool(negative)
             self._see_figure(figure[1], where)
+            if len(text) == 5 and text.isdigit():
+                self._count("serial", where, text)
         elif date := _SLASHED_DATE.fullmatch(text):
             first, second = int(date[1]), int(date[2])
+            self.counts["dates"] += 1
             if first != second:
                 self._count(
                     "day first" if first > 12 else "month first" if second > 12 else "either date",
@@ -201,6 +203,7 @@ class Survey:
             self.counts["no value"] += 1
         elif number(bare(text)) is None:
             self._count("no number", where, text)
+            self.counts["dates"] += moment(text.lower()) is not None
 
     def _see_figure(self, digits: str, where: str) -> None:
         with_point, with_comma = ungrouped(digits, "."), ungrouped(digits, ",")
@@ -337,6 +340,12 @@ class Survey:
             found.append(
                 Caveat("long_targets", f"{message} Round it in the file, or give your own --grader.")
             )
+        if counts["serial"] and counts["dates"] and counts["serial"] + counts["dates"] == counts["targets"]:
+            where, text = self._first["serial"]
+            message = (
+                f"{where}: the target is {text}, where the others are dates. It is compared as a number."
+            )
+            found.append(Caveat("unreadable", f"{message} Format it as a date, and save the file again."))
         if counts["either date"] and reading.day_first is None:
             where, text = self._first["either date"]
             message = f"{where}: {text} could be either of two days, so a reply must write it just so."

@@ -9,6 +9,7 @@ _ORDINAL = r"\d\d?(?:st|nd|rd|th)?"
 _DAY = (
     r"\d{4}[-/年]\d\d?[-/月]\d\d?日?|\d\d?[-/.]\d\d?[-/.]\d{4}"
     rf"|{_ORDINAL}(?: of |\.? |-){_MONTH}(?:,? |-)\d{{4}}|{_MONTH} {_ORDINAL},? \d{{4}}"
+    rf"|\d\d?-{_MONTH}-\d\d"
 )
 _CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d))?(?: ?(?P<half>[ap])\.?m\b)?"
 MOMENT = re.compile(
@@ -32,10 +33,17 @@ def moment(text: str) -> date | time | None:
     return None
 
 
+def year_of(digits: str) -> int:
+    """Two digits are read as spreadsheets read them."""
+    return int(digits) + (0 if len(digits) > 2 else 2000 if digits < "30" else 1900)
+
+
 def _day(text: str) -> date:
     numbers = [int(each) for each in re.findall(r"\d+", text)]
     if month := re.search(_MONTH, text):
-        return date(numbers[1], datetime.strptime(month[0][:3], "%b").month, numbers[0])
+        return date(
+            year_of(re.findall(r"\d+", text)[1]), datetime.strptime(month[0][:3], "%b").month, numbers[0]
+        )
     if text[:4].isdigit():
         return date(*numbers)
     first, second, year = numbers
