@@ -14,7 +14,7 @@ from handofftax.data.files import field_name
 from handofftax.data.files import table as tables
 from handofftax.data.files.source import PathLike
 from handofftax.data.files.table import Table
-from handofftax.data.readers import columns, formats, names, runs, scores, spans
+from handofftax.data.readers import columns, formats, harbor, names, runs, scores, spans
 from handofftax.data.readers.records import Call, Reading
 from handofftax.data.readers.runs import Runs
 from handofftax.data.readers.selection import Condition, find_column, label, listed, named_column, rows_where
@@ -140,10 +140,16 @@ class _Gathering:
                 self.data.left_out["files that repeat another"] += 1
                 continue
             seen.add(reading.digest)
-            self.data.formats[path] = reading.format
+            read.append((reading, replace(table, decimal_mark=self.request.decimal_mark)))
+        converted = harbor.converted({reading.name: reading.format for reading, _ in read if reading.calls})
+        others = harbor.join_trials([reading for reading, _ in read]) & self.in_folders
+        self.data.left_out["files that repeat another"] += len(converted)
+        self.data.left_out["unusable files in a folder"] += len(others)
+        read = [each for each in read if each[0].name not in converted and each[0].name not in others]
+        for reading, _ in read:
+            self.data.formats[reading.name] = reading.format
             self.data.left_out.update(reading.left_out)
             self.data.warnings += reading.warnings
-            read.append((reading, replace(table, decimal_mark=self.request.decimal_mark)))
         # The shell turns `sessions/*` into many names, and a damaged or stray one among them stops nothing.
         if sum(reading.is_transcript for reading, _ in read) > 1:
             self.in_folders = {

@@ -3,8 +3,12 @@
 from datetime import UTC, datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from handofftax.core.errors import BadInput
+from handofftax.core.usage import Usage
 from handofftax.core.wire.content import Json
+from handofftax.core.wire.usage import as_count, decode_usage
 from handofftax.data import files
 
 
@@ -35,6 +39,14 @@ def as_list(value: Any) -> list[Any]:
 
 def as_text(value: Any) -> str:
     return str(value) if isinstance(value, str | int | float) else ""
+
+
+def as_usage(counts: Json, *, cache_apart: bool) -> Usage:
+    """In 2025, LiteLLM's `prompt_tokens` held what Claude read from the cache, and not what it wrote."""
+    usage = decode_usage(counts, cache_apart=cache_apart)
+    given = as_count(at(counts, "usage", "prompt_tokens") or counts.get("prompt_tokens")) or 0
+    read, written = usage.cached_tokens or 0, usage.cache_write_tokens or 0
+    return replace(usage, prompt_tokens=given + written) if 0 < read <= given < read + written else usage
 
 
 def as_time(value: Any) -> float:

@@ -21,7 +21,7 @@ from handofftax.data.files.rows import Record, json_records, open_grid
 from handofftax.data.files.source import FileContent, PathLike, load
 from handofftax.data.files.streams import as_line, json_object, json_objects, lines_of
 from handofftax.data.files.table import Table
-from handofftax.data.readers import evals, exporters, inspect_log, names, nested
+from handofftax.data.readers import evals, exporters, harbor, inspect_log, names, nested
 from handofftax.data.readers.records import Reading
 from handofftax.data.readers.transcripts import (
     atif,
@@ -72,6 +72,7 @@ _RESULTS = (
     Format("lm-evaluation-harness", evals.is_lm_eval, evals.read_lm_eval),
     Format("SWE-bench report", evals.is_swe_bench, evals.read_swe_bench),
     Format("promptfoo", evals.is_promptfoo, evals.read_promptfoo),
+    Format(harbor.FORMAT, harbor.matches, harbor.read),
 )
 FORMATS = (
     Format(inspect_log.FORMAT, inspect_log.matches, inspect_log.read),
@@ -117,10 +118,14 @@ def expand(paths: Sequence[PathLike]) -> Iterator[tuple[str, bool]]:
             continue
         named = (file for file in folder.rglob("*") if file.suffix.lower() in _SUFFIXES)
         # As text, a session's file sorts before the folder of its subagents.
-        found = sorted(str(file) for file in named if file.is_file() and not openhands.is_part_of_state(file))
+        found = sorted(str(file) for file in named if file.is_file() and not _is_read_with_another(file))
         if not found:
             raise BadInput(f"The folder {path} holds no table or trace ({', '.join(sorted(_SUFFIXES))}).")
         yield from ((file, True) for file in found)
+
+
+def _is_read_with_another(file: Path) -> bool:
+    return openhands.is_part_of_conversation(file) or conversations.is_attempt(file)
 
 
 # Parsed files hold no cycles, and looking for some takes a third of the time.

@@ -14,7 +14,7 @@ from handofftax.data.files.rows import Record
 
 SHRUNK = 0.75
 """A prompt below this share of the one before it has lost its history. Less is thinking being dropped."""
-MARK_COMPACTIONS = ("claude-code", "codex", "opencode", "pi", "openhands")
+MARK_COMPACTIONS = ("claude-code", "codex", "opencode", "pi", "openhands", "swe-agent")
 """Where these mark none, a smaller prompt is a rewind or old tool results being cleared."""
 
 

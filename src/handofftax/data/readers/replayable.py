@@ -8,7 +8,7 @@ from handofftax.core.errors import BadInput
 from handofftax.core.messages import Message
 from handofftax.core.numbers import parse_flag
 from handofftax.data.files.source import PathLike
-from handofftax.data.readers import formats, names, scores
+from handofftax.data.readers import formats, harbor, names, scores
 from handofftax.data.readers.records import Context
 from handofftax.data.recordings import Recording
 
@@ -39,18 +39,20 @@ def read_recordings(paths: Sequence[PathLike]) -> Iterator[Recording]:
 
 def _survey(paths: Sequence[PathLike]) -> tuple[list[str], dict[str, bool]]:
     """The transcripts, in the order in which they claim shared turns, and the outcomes beside them."""
-    files = {}
+    files, kinds = {}, {}
     outcomes: dict[str, bool] = {}
     for path, _ in formats.expand(paths):
         with suppress(BadInput):
             reading, table = formats.read(path)
             if reading.is_transcript and reading.calls:
                 files[reading.digest] = (all(call.side for call in reading.calls), -len(reading.calls), path)
+                kinds[path] = reading.format
             found = [score for score in reading.scores if score.name in names.SUCCESS]
             if reading.format == "table" and (name := next(filter(table.columns.get, names.SUCCESS), None)):
                 found = scores.from_table(table, name)
             outcomes |= {s.of: flag for s in found if s.of and (flag := parse_flag(s.value)) is not None}
-    return [path for *_, path in sorted(files.values())], outcomes
+    converted = harbor.converted(kinds)
+    return [path for *_, path in sorted(files.values()) if path not in converted], outcomes
 
 
 def _unseen(context: Context, seen: set[str]) -> tuple[Message, ...]:

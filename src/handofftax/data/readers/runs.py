@@ -230,11 +230,11 @@ def from_calls(calls: Iterable[Call]) -> Runs:
     unmarked = LoggedCompaction()
     cuts = [call.compaction or unmarked for call in ordered]
     program = Column.of(call.program for call in ordered)
+    fell = _shrinks(counts["load"]) & ~starts & ~column("summary", np.bool_)
     return Runs(
         starts=starts,
         time=np.where(time > 0, time, np.nan),
-        compacted=marked
-        | (_shrinks(counts["load"]) & ~starts & ~program.holds(MARK_COMPACTIONS.__contains__)),
+        compacted=marked | (fell & ~program.holds(MARK_COMPACTIONS.__contains__)),
         marked=marked,
         manual=column("manual", np.bool_, cuts),
         note_tokens=column("note_tokens", among=cuts),

@@ -1,16 +1,18 @@
 """Runs that are saved as a list of chat messages, most of them by a benchmark's harness."""
 
 import re
-from collections.abc import Iterable
-from pathlib import PurePath
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePath
 
+from handofftax.core.messages import estimate_tokens
 from handofftax.core.numbers import parse_flag
+from handofftax.core.usage import Usage
 from handofftax.core.wire import decode_tools, responses
 from handofftax.core.wire.content import ROLES, Json, objects, shown_in, string
-from handofftax.core.wire.usage import decode_extra, decode_usage
+from handofftax.core.wire.usage import as_count, decode_extra
 from handofftax.data.files import field_name
 from handofftax.data.readers import names
-from handofftax.data.readers.fields import as_list, as_object, as_text, as_time, at, first
+from handofftax.data.readers.fields import as_list, as_object, as_text, as_time, as_usage, at, first
 from handofftax.data.readers.records import Reading
 from handofftax.data.readers.transcripts.thread import Thread
 
@@ -50,31 +52,75 @@ def read_mini_swe_agent(values: Iterable[Json], into: Reading) -> None:
 
 
 def is_swe_agent(value: Json) -> bool:
-    return isinstance(value.get("trajectory"), list) and any(
-        "role" in m for m in objects(value.get("history"))
+    return any(
+        isinstance(run.get("trajectory"), list) and any("role" in m for m in objects(run.get("history")))
+        for run in _attempts(value)
     )
+
+
+def is_attempt(path: Path) -> bool:
+    """SWE-agent also saves each attempt of a run in a folder of its own."""
+    return path.suffix == ".traj" and path.match("attempt_*/*") and (path.parent.parent / path.name).is_file()
 
 
 def read_swe_agent(values: Iterable[Json], into: Reading) -> None:
     """SWE-agent's `.traj`. It has a run's total tokens only, and the history before any is trimmed."""
-    for number, run in enumerate(values, 1):
+    runs = ((value, *attempt) for value in values for attempt in enumerate(_attempts(value)))
+    for number, (value, attempt, run) in enumerate(runs, 1):
         model = as_text(at(as_object(run.get("replay_config")), "agent", "model", "name"))
-        thread = Thread(into, f"{into.name}#{number}", model=model, scored_as=(_instance(into),))
-        for message in objects(run.get("history")):
+        ids = (_instance(into),) * (attempt == (at(value, "info", "best_attempt_idx") or 0))
+        thread = Thread(into, f"{into.name}#{number}", model=model, program="swe-agent", scored_as=ids)
+        for message in (history := objects(run.get("history"))):
             message["tool_call_id"] = next(iter(as_list(message.get("tool_call_ids"))), "")
             if message.get("is_demo") and message.get("role") != "system":
                 message |= {"role": "user"}
-        _take_all(thread, objects(run.get("history")))
+        _take_all(thread, history)
         thread.finish(estimate=True)
+        for call, trimmed in zip(
+            thread.calls, _trimmed(history, objects(run.get("trajectory"))), strict=False
+        ):
+            if call.estimated:
+                call.usage = Usage(max(call.usage.prompt_tokens - trimmed, 1), call.usage.output_tokens)
+        # A reply that it could not parse is billed, and stays out of the history.
+        made = as_count(at(run, "info", "model_stats", "api_calls")) or 0
+        into.left_out["calls with no token count"] += max(made - len(thread.calls), 0)
+
+
+def _attempts(value: Json) -> list[Json]:
+    return objects(value.get("attempts")) or [value]
+
+
+def _trimmed(history: list[Json], trajectory: list[Json]) -> Iterator[int]:
+    """For each call, the tokens of the history that it was not sent. Newer versions log each `query`."""
+
+    def size(messages: list[Json]) -> int:
+        return sum(estimate_tokens(shown_in(message.get("content"))) for message in messages)
+
+    steps, whole = iter(trajectory), 0
+    for message in history:
+        if message.get("role") == "assistant":
+            step = next((each for each in steps if each.get("response") == message.get("content")), {})
+            sent = size(objects(step.get("query")))
+            yield sent and whole - sent
+        whole += size([message])
 
 
 def is_tau2(value: Json) -> bool:
-    return any("task_id" in run and "messages" in run for run in objects(value.get("simulations"))[:1])
+    """Results in one file, or as a folder of an index and one file a simulation."""
+    if "simulation_index" in value and "tasks" in value:
+        return True
+    if "simulations" not in value:
+        return {"task_id", "messages", "termination_reason", "reward_info"} <= value.keys()
+    return any("task_id" in run and "messages" in run for run in objects(value["simulations"])[:1])
 
 
 def read_tau2(values: Iterable[Json], into: Reading) -> None:
     """The user is a model too. Its calls, and the tools that it uses, are not the agent's."""
-    runs = ((value, run) for value in values for run in objects(value.get("simulations")))
+    runs = (
+        (value, run)
+        for value in values
+        for run in objects(value.get("simulations", [value] * ("messages" in value)))
+    )
     for number, (results, run) in enumerate(runs, 1):
         model = as_text(at(results, "info", "agent_info", "llm"))
         thread = Thread(into, f"{into.name}#{number}", model=model, scored_as=(as_text(run.get("id")),))
@@ -82,6 +128,9 @@ def read_tau2(values: Iterable[Json], into: Reading) -> None:
         messages = [message for message in objects(run.get("messages")) if message.get("requestor") != "user"]
         for message in messages:
             message["tool_call_id"] = message.get("id")
+            # Only the provider's own reply has the cache's counts.
+            reply = as_object(message.get("raw_data"))
+            message |= {name: reply[name] for name in ("usage", "model") if reply.get(name)}
             message["tool_calls"] = [call | {"function": call} for call in objects(message.get("tool_calls"))]
         if messages and messages[0].get("role") == "assistant" and not messages[0].get("usage"):
             thread.say("assistant", messages.pop(0).get("content"))  # A fixed greeting.
@@ -147,16 +196,19 @@ def _take_all(thread: Thread, messages: list[Json]) -> None:
             as_object(at(message, "extra", "response")) or message,
             objects(message.get("output")),
         )
-        if message.get("role") == "assistant" or ("role" not in message and "usage" in response):
+        # mini-swe-agent keeps a reply that it could not parse in its complaint about it.
+        is_reply = "usage" in response and ("role" not in message or response is not message)
+        if message.get("role") == "assistant" or is_reply:
             counts = as_object(response.get("usage"))
             thread.call(
-                decode_usage(counts, cache_apart=True),
+                as_usage(counts, cache_apart=True),
                 extra=tuple(decode_extra(counts)),
                 model=thread.facts["model"] or as_text(response.get("model")),
                 time=as_time(first(response, "created", "created_at", "timestamp")),
             )
-            written = _COMMAND.search(shown_in(message.get("content")))
-            command = string(message.get("action")) or (written[1] if written else "")
+            written = message.get("role") != "user" and _COMMAND.search(shown_in(message.get("content")))
+            parsed = at(next(iter(objects(at(message, "extra", "actions"))), {}), "command")
+            command = string(message.get("action") or parsed) or (written[1] if written else "")
         elif command:
             if message.get("role") == "user":
                 thread.ran(command, message.get("content"))

@@ -20,7 +20,8 @@ _SEARCHES = re.compile(_CD + r"(?:rg|grep|find|fd|ls|tree|git (?:show|log|grep|b
 
 def fetched(name: str, arguments: Json, folder: str) -> tuple[int, bool]:
     """The hash, and whether the call reads. A file has one hash, whichever tool or lines were used."""
-    kind, command = _kind(name), arguments.get("command") or arguments.get("cmd")
+    kind = _kind(name)
+    command = arguments.get("command") or arguments.get("cmd") or arguments.get("keystrokes")
     if kind in ("read", "edit"):
         for key in _PATHS:
             if isinstance(path := arguments.get(key), str):

@@ -9,38 +9,42 @@ from itertools import chain
 from pathlib import Path
 
 from handofftax.core.errors import BadInput
-from handofftax.core.usage import Usage
-from handofftax.core.wire import decode_tools, decode_usage
+from handofftax.core.wire import decode_tools
 from handofftax.core.wire.content import Json, objects, string
 from handofftax.core.wire.usage import as_count
 from handofftax.data import files
-from handofftax.data.readers.fields import as_list, as_object, as_text, as_time, at
+from handofftax.data.readers.fields import as_list, as_object, as_text, as_time, as_usage, at
 from handofftax.data.readers.records import LoggedCompaction, Reading
 from handofftax.data.readers.transcripts.conversations import add_outcome
 from handofftax.data.readers.transcripts.thread import Thread
 
 FORMAT = "OpenHands"
 STATE = "base_state.json"
+_FIRST_EVENT = "events/0.json"
+_COUNTS = ("prompt_tokens", "completion_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
 def matches(value: Json) -> bool:
     return _is_state(value) or any(map(_is_event, [value, *objects(value.get("history"))[:1]]))
 
 
-def is_part_of_state(path: Path) -> bool:
-    return path.parent.name == "events" and (path.parent.parent / STATE).is_file()
+def is_part_of_conversation(path: Path) -> bool:
+    """A folder's events are read with its state, or in the older application with the first of them."""
+    if path.parent.name not in ("events", "event_cache") or path.match(_FIRST_EVENT):
+        return False
+    return any((path.parent.parent / name).is_file() for name in (STATE, _FIRST_EVENT))
 
 
 def read(values: Iterable[Json], into: Reading) -> None:
-    runs = iter(values)
+    runs, path = iter(values), Path(into.name).expanduser()
     for number, run in enumerate(runs, 1):
         name, counted = f"{into.name}#{number}", [as_object(run.get("metrics"))]
         events: Iterable[Json] = objects(run.get("history"))
         if _is_state(run):
-            events, counted = (
-                _saved_events(into),
-                list(as_object(at(run, "stats", "usage_to_metrics")).values()),
-            )
+            events = _saved_events(path.parent.glob("events/event-*.json"), into)
+            counted = list(as_object(at(run, "stats", "usage_to_metrics")).values())
+        elif path.match(_FIRST_EVENT):
+            events = _saved_events(path.parent.glob("*.json"), into)
         elif _is_event(run):
             events = chain([run], runs)
         thread = _Conversation(into, name, as_text(run.get("instance_id")), counted)
@@ -71,8 +75,8 @@ def _is_event(value: Json) -> bool:
     return older or string(value.get("kind")).endswith("Event")
 
 
-def _saved_events(into: Reading) -> Iterator[Json]:
-    for path in sorted((Path(into.name).expanduser().parent / "events").glob("event-*.json")):
+def _saved_events(paths: Iterable[Path], into: Reading) -> Iterator[Json]:
+    for path in sorted(paths, key=lambda path: (len(path.name), path.name)):
         try:
             yield as_object(files.read_json(path))
         except BadInput:
@@ -85,6 +89,7 @@ class _Conversation(Thread):
         listed = (counts for each in metrics for counts in objects(at(each, "token_usages")))
         self._counts = {as_text(counts.get("response_id")): counts for counts in listed}
         self._numbers: dict[str, int] = {}
+        self._totals = dict.fromkeys(_COUNTS, 0)
 
     def read(self, event: Json) -> None:
         self.place += 1
@@ -97,7 +102,8 @@ class _Conversation(Thread):
             self.say("system", [event.get("system_prompt"), event.get("dynamic_context")])
             self.offer(tuple(tool for tool in decode_tools(event.get("tools")) if tool.parameters))
         elif kind == "MessageEvent" and event.get("source") != "agent":
-            self.say("user", at(event, "llm_message", "content"))
+            said = at(event, "llm_message", "content")
+            self.say("user", [*as_list(said), *as_list(event.get("extended_content"))])
         elif kind in ("MessageEvent", "ActionEvent"):
             self._open(response, event)
             self.reply(event.get("thought") or at(event, "llm_message", "content"))
@@ -127,7 +133,7 @@ class _Conversation(Thread):
             as_object(event.get("args")),
             as_object(event.get("tool_call_metadata")),
         )
-        response = as_object(about.get("model_response"))
+        response, spent = as_object(about.get("model_response")), self._spent(event)
         if action == "system":
             self.say("system", given.get("content"))
             self.offer(decode_tools(given.get("tools")))
@@ -136,6 +142,9 @@ class _Conversation(Thread):
                 self._numbers.get(as_text(given.get(f"forgotten_events_{end}_id")), 0)
                 for end in ("start", "end")
             )
+            if spent:
+                self._open("", event, spent)
+                self.summarised()
             span = [id for id, place in self._numbers.items() if first <= place <= last]
             self._condense(given.get("summary"), as_list(given.get("forgotten_event_ids")) or span)
         elif action and response:
@@ -145,7 +154,10 @@ class _Conversation(Thread):
                     | {"role": "assistant"}
                 )
         elif action == "message" and event.get("source") == "agent":
-            self._open("", event)
+            # Twice the last load is a sum, with a call that failed.
+            last = next((call.usage.prompt_tokens for call in reversed(self.calls) if not call.summary), 0)
+            is_sum = spent.get("prompt_tokens", 0) >= 2 * last > 0
+            self._open("", event, {} if is_sum else spent)
             self.reply(given.get("content"))
         elif action == "message":
             self.say("user", given.get("content"))
@@ -156,17 +168,24 @@ class _Conversation(Thread):
                 is_error=event.get("observation") == "error",
             )
 
+    def _spent(self, event: Json) -> Json:
+        """A reply that calls no tool has only the conversation's running totals."""
+        totals = as_object(at(event, "llm_metrics", "accumulated_token_usage"))
+        if not totals:
+            return {}
+        before, self._totals = self._totals, {name: as_count(totals.get(name)) or 0 for name in _COUNTS}
+        spent = {name: self._totals[name] - before[name] for name in _COUNTS}
+        model = self.calls[-1].model if self.calls else ""
+        return spent | {"model": model} if spent["prompt_tokens"] > 0 else {}
+
     def _open(self, response: str, event: Json, whole: Json | None = None) -> bool:
         """Whether this is a new call: parallel tool calls are events of one response."""
         if response and self.calls and self.calls[-1].key.startswith(f"{response}/"):
             return False
         counts = self._counts.get(response or "-") or whole or {}
-        usage, time = (
-            decode_usage(counts, cache_apart=False) if counts else Usage(),
-            as_time(event.get("timestamp")),
-        )
+        usage, time = as_usage(counts, cache_apart=False), as_time(event.get("timestamp"))
         window = as_count(counts.get("context_window")) or None
-        key = response and f"{response}/{time}"
+        key = f"{response or event.get('id')}/{time}" if response or time else ""
         self.call(usage, key=key, model=as_text(counts.get("model")), time=time, window=window)
         return True
 

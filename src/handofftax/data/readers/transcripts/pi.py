@@ -1,7 +1,8 @@
-"""pi's sessions."""
+"""pi's sessions, and the events that `--mode json` prints."""
 
 from collections.abc import Iterable
 
+from handofftax.core.wire import decode_tools
 from handofftax.core.wire.content import THINKING, Json, objects, string
 from handofftax.core.wire.usage import as_count, decode_usage
 from handofftax.data.readers.fields import as_object, as_text, as_time, at
@@ -30,17 +31,37 @@ def read(values: Iterable[Json], into: Reading) -> None:
         if places.get(as_text(entry.get("parentId")) or "-", place - 1) != place - 1:
             thread.restart()
         thread.place = places[as_text(entry.get("id"))] = place
-        if kind == "message":
+        if kind in ("message", "message_end"):
             _read_message(thread, as_object(entry.get("message")), entry.get("timestamp"))
         elif kind == "compaction":
-            kept = places.get(as_text(entry.get("firstKeptEntryId")) or "-") or as_count(
-                entry.get("firstKeptEntryIndex")
-            )
-            how = LoggedCompaction(load=as_count(entry.get("tokensBefore")))
-            thread.compact(how, entry.get("summary"), range(kept or place, place).__contains__)
-        elif kind in ("branch_summary", "custom_message"):
+            _read_compaction(thread, entry, places)
+        elif kind == "compaction_end" and (result := as_object(entry.get("result"))):
+            _read_compaction(thread, result, places)
+        elif kind in ("branch_summary", "custom_message", "usage"):
             thread.say("user", entry.get("summary") or entry.get("content"))
+            _bill_aside(thread, entry)
     thread.finish()
+
+
+def _read_compaction(thread: Thread, entry: Json, places: dict[str, int]) -> None:
+    usage = decode_usage(as_object(entry.get("usage")), cache_apart=True)
+    if usage.prompt_tokens and thread.calls:
+        last = thread.calls[-1]
+        thread.call(usage, key=last.key and f"{last.key}/{usage.tokens}", model=last.model, time=last.time)
+        thread.summarised()
+    kept = places.get(as_text(entry.get("firstKeptEntryId")) or "-") or as_count(
+        entry.get("firstKeptEntryIndex")
+    )
+    how = LoggedCompaction(load=as_count(entry.get("tokensBefore")))
+    thread.compact(how, entry.get("summary"), range(kept or thread.place, thread.place).__contains__)
+
+
+def _bill_aside(thread: Thread, entry: Json) -> None:
+    """A call that is no step: it kept the cache warm, summed up a branch, or was made by a tool."""
+    if (counts := as_object(entry.get("usage"))) and (
+        last := next((call for call in reversed(thread.calls) if call.usage.prompt_tokens), None)
+    ):
+        last.extra += ((as_text(entry.get("model")), decode_usage(counts, cache_apart=True)),)
 
 
 def _read_message(thread: Thread, message: Json, time: object) -> None:
@@ -58,6 +79,11 @@ def _read_message(thread: Thread, message: Json, time: object) -> None:
                 thread.reply([block])
     elif role == "toolResult":
         thread.answer(as_text(message.get("toolCallId")), content, is_error=message.get("isError") is True)
+        _bill_aside(thread, message)
+    elif role == "system":
+        thread.say("system", [content, *as_object(message.get("sections")).values()])
+        if not thread.calls:
+            thread.offer(decode_tools(message.get("toolsAdded")))
     elif role != "bashExecution":
         thread.say("user", content)
     elif not message.get("excludeFromContext"):
