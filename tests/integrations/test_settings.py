@@ -59,7 +59,12 @@ def test_the_agent_compacts_where_the_policy_says(agent, size):
 
 @pytest.mark.parametrize(
     ("agent", "asked", "allowed"),
-    [("claude-code", 40_000, 67_000), ("codex", 390_000, 360_000), ("pi", 8000, 20_001)],
+    [
+        ("claude-code", 40_000, 67_000),
+        ("codex", 390_000, 360_000),
+        ("pi", 8000, 20_001),
+        ("openai", 500, 1000),
+    ],
 )
 def test_a_threshold_past_the_agents_limit_is_moved_and_that_is_said(agent, asked, allowed):
     result = exported(agent, compact_at_tokens=asked)
@@ -76,6 +81,10 @@ def test_what_an_agent_cannot_apply_is_named(agent):
     assert "keeps its own default" in said(exported(agent))
     with pytest.raises(BadInput, match="counts tokens, not steps"):
         exported(agent, chunk=5)
+
+
+def test_gooses_share_of_an_unknown_window_is_named():
+    assert "80% of the window" in said(export(Policy(compact_at_tokens=190_000), to="goose"))
 
 
 def test_a_prompt_stays_text():

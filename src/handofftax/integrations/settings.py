@@ -40,7 +40,7 @@ class CodingAgent:
     highest: Callable[[int], float] = float
     """The highest threshold that it allows in a window."""
     remark: str = ""
-    """Why its setting's number is not the threshold, where a reader would expect it to be."""
+    """Where it does not compact as its setting's number would lead a reader to expect."""
 
     def limits(self, window: int | None) -> tuple[int, int | None]:
         """The lowest threshold and the highest, which is unknown without a window."""
@@ -99,6 +99,11 @@ def setting(
         message = (
             f"opencode applies this only if the model's limit.input is {window:,}. To set that too, export "
             "with --model PROVIDER/NAME."
+        )
+        warnings.append(Caveat("agent_limit", message))
+    if name == "goose" and asked and not window:
+        message = (
+            "Goose still compacts at 80% of the window if that comes first. To lift that, give --window."
         )
         warnings.append(Caveat("agent_limit", message))
     prompt = None
@@ -206,6 +211,7 @@ AGENTS = {
         title="Gemini CLI",
         place="~/.gemini/settings.json",
         write=_gemini_cli,
+        remark="it summarises only what came before your latest message, so a single long task saves nothing",
         needs_window=True,
         usual_window=_GEMINI_WINDOW,
     ),
@@ -214,7 +220,8 @@ AGENTS = {
     ),
     "pi": CodingAgent(
         title="pi",
-        place=".pi/settings.json",
+        place="~/.pi/agent/settings.json",  # A project's own are ignored until it is trusted.
+        remark="the reserve counts down from the window, so a model with another window needs another",
         write=_pi,
         needs_window=True,
         lowest=20_001,  # It keeps the last 20,000 tokens.
@@ -223,5 +230,7 @@ AGENTS = {
     "openhands": CodingAgent(
         title="OpenHands", place="the code that makes Agent(condenser=condenser)", write=_openhands
     ),
-    "openai": CodingAgent(title="OpenAI's Responses API", place="the body of each request", write=_openai),
+    "openai": CodingAgent(
+        title="OpenAI's Responses API", place="the body of each request", write=_openai, lowest=1000
+    ),
 }
