@@ -1,10 +1,16 @@
 import os
+import platform
 
 import pytest
 
 # Tests run side by side, one to a core.
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "HANDOFFTAX_THREADS"):
     os.environ.setdefault(name, "1")
+
+# Rounding steers the sampler, so a seed is fixed only where the arithmetic is.
+if platform.machine() == "x86_64":
+    os.environ["OPENBLAS_CORETYPE"] = "Haswell"
+    os.environ["NPY_DISABLE_CPU_FEATURES"] = "X86_V4 AVX512_ICL AVX512_SPR"
 
 
 @pytest.fixture(autouse=True)

@@ -71,7 +71,7 @@ if TYPE_CHECKING:
         "noisy_replay",  # Most replayed actions differ from the recording even with the full history.
         "not_applied",  # A coding agent has no setting for part of the policy.
         "not_monotone",  # Failure falls with load in places.
-        "not_run_whole",  # The design that leads has hardly run to the end, so there is no verdict.
+        "not_run_whole",  # The designs that would settle it have hardly run to the end: no verdict.
         "note_beats_history",  # A note does better than its history, so its tax is negative.
         "notes_decay",  # Handoffs get worse as they pile up.
         "nothing_to_plan",  # A workload or a curve is lacking, so no threshold is chosen.

@@ -225,6 +225,19 @@ class Profile:
     def draws(self) -> int:
         return len(self.difficulty_variance)
 
+    @property
+    def late_losses(self) -> Floats:
+        """The chance that notes lose what is missed only later: in each stretch, and then at large steps."""
+        by_size = self.recorded and self.recorded.by_size
+        in_stretches = (
+            max(
+                (np.mean(handoff.due[place][:, -1] > 0) for handoff in self.handoffs if handoff.due),
+                default=0,
+            )
+            for place in range(len(self.stretches))
+        )
+        return np.array([*in_stretches, np.mean(by_size.after_handoff.loss[:, -1] > 0) if by_size else 0.0])
+
     def on_episodes(self, wanted: Sequence[int]) -> Profile:
         """For these of a task's episodes alone, or as it is if none of them is among those recorded."""
         runs = self.recorded

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -214,15 +215,8 @@ def _hard_steps(profile: Profile) -> Iterator[Caveat]:
 
 
 def _late_losses(profile: Profile) -> Iterator[Caveat]:
-    late = [
-        _named(stretch)
-        for place, stretch in enumerate(profile.stretches)
-        if any(np.mean(handoff.due[place][:, -1] > 0) >= _LIKELY for handoff in profile.handoffs)
-    ]
-    by_size = profile.recorded and profile.recorded.by_size
-    if by_size and np.mean(by_size.after_handoff.loss[:, -1] > 0) >= _LIKELY:
-        late.append("large steps")
-    if late:
+    places = (*map(_named, profile.stretches), "large steps")
+    if late := list(compress(places, profile.late_losses >= _LIKELY)):
         yield Caveat(
             "late_loss",
             f"Notes lose something that is missed only later, at {'; '.join(late)}. The forecast includes "

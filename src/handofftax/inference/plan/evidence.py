@@ -17,6 +17,7 @@ _FEW_AGENTS = 2.5
 """One agent is set against chains of about so many or more. Those with fewer hardly differ from it."""
 _AGAINST = {"chain": 0.0, "single": 1.0}
 """Standard errors. `single` claims only that a chain gains little, so it takes more to contradict it."""
+_ONE_OR_TWO_HANDOFFS, _SHOWN = 1.5, 1.645
 
 
 def of_this_job(profile: Profile, goal: Goal) -> WholeRuns | None:
@@ -37,23 +38,34 @@ def objection(profile: Profile, goal: Goal, verdict: Verdict, agents: float) -> 
             f"The fit puts {ahead} ahead, but the budget hardly let one run to the end of the job, where "
             "it may do worse. So there is no verdict yet.",
         )
-    agents = agents if verdict == "chain" else max(agents, _FEW_AGENTS)
-    gains = _paired_gains(
-        runs, agents, by_success=profile.before_errors is not None and not goal.counts_steps
-    )
-    if (
-        len(gains) < (LEAST_CHAINS if verdict == "chain" else LEAST_PAIRS)
-        or goal.objective == "cost-per-success"
-    ):
+    if goal.objective == "cost-per-success":
         return None
-    lead = gains.mean() if verdict == "chain" else -gains.mean()
-    if lead >= -_AGAINST[verdict] * gains.std(ddof=1) / np.sqrt(len(gains)):
+    by_success = profile.before_errors is not None and not goal.counts_steps
+    if verdict == "single" and (profile.before_errors or profile).late_losses.max() > 0.5:
+        # How such a loss grows with the handoffs is a guess, so many of them say little of one.
+        losses = -_paired_gains(runs, _ONE_OR_TWO_HANDOFFS, by_success=by_success)
+        if len(losses) < LEAST_PAIRS or losses.mean() <= _SHOWN * _error(losses):
+            return Caveat(
+                "not_run_whole",
+                "The fit puts one agent ahead, but mostly on what many handoffs lose. Too few runs with one "
+                "or two have gone to the end to show that those are worse. So there is no verdict yet.",
+            )
+    gains = _paired_gains(
+        runs, agents if verdict == "chain" else max(agents, _FEW_AGENTS), by_success=by_success
+    )
+    if len(gains) < (LEAST_CHAINS if verdict == "chain" else LEAST_PAIRS):
+        return None
+    if (gains.mean() if verdict == "chain" else -gains.mean()) >= -_AGAINST[verdict] * _error(gains):
         return None
     return Caveat(
         "runs_disagree",
         f"The fit puts {ahead} ahead, but it did worse on the {len(gains)} episodes that both ran to the "
         "end. So there is no verdict yet.",
     )
+
+
+def _error(gains: Floats) -> float:
+    return float(gains.std(ddof=1) / np.sqrt(len(gains)))
 
 
 def _paired_gains(runs: WholeRuns, agents: float, *, by_success: bool) -> Floats:

@@ -109,7 +109,12 @@ def _informed(observations: Observations, market: Market, rng: np.random.Generat
     tokens = market.spent * (growth ** (1 / math.ceil(math.log(growth, _MOST_GROWTH))) - 1)
     wanted = 0.0 if scored.failed.mean() >= _ALWAYS else _still_wanted(stakes, state)
     if len(scored) >= _LEAST_STEPS and not wanted:
-        return _sharpen(stakes, market, tokens) + _unproven(stakes, market, profile.whole_runs)
+        last = _sharpen(stakes, market, tokens) + _unproven(stakes, market, profile.whole_runs)
+        if last or state.within is None:
+            return last
+        # The width asked for is promised of the plan's own draws.
+        final = Stakes.of(posterior.estimate(observations, seed=state.seed), market)
+        return _sharpen(final or stakes, market, tokens, aim=1.0)
     if len(scored) >= _LEAST_STEPS and state.within is None:
         tokens = min(tokens, market.spent * max(wanted, _LEAST_GROWTH - 1))
     bought = _sharpen(stakes, market, _SHARPENING_SHARE * tokens)
@@ -129,7 +134,9 @@ def _still_wanted(stakes: Stakes, state: CalibrationState) -> float:
         small = float(np.clip(_SMALL_SHARE * (1 - stakes.worth[:, stakes.choice].mean()), small / 4, small))
     for_choice = stakes.expected_regret / small - 1
     for_forecast = (float(stakes.half_widths[stakes.choice]) / _VAGUE) ** 2 - 1
-    needed = None if stakes.open_gain is None else tokens_to_settle(stakes.open_gain, state.tokens_spent)
+    # Which of two designs that both fail is the better is not worth a verdict.
+    gain = None if stakes.hopeless else stakes.open_gain
+    needed = None if gain is None else tokens_to_settle(gain, state.tokens_spent)
     in_reach = needed is not None and needed <= min(state.tokens_left, _PATIENCE * state.tokens_spent)
     return max(for_choice, for_forecast, needed / state.tokens_spent if needed and in_reach else 0.0)
 
@@ -203,14 +210,16 @@ def _candidates(stakes: Stakes, market: Market, most: float) -> list[CandidateRu
     return sorted(filter(None, chains | singles), key=lambda run: (market.cost(run), run))
 
 
-def _sharpen(stakes: Stakes, market: Market, most: float) -> Counter[CandidateRun]:
+def _sharpen(
+    stakes: Stakes, market: Market, most: float, aim: float = _SHARPENING_AIM
+) -> Counter[CandidateRun]:
     """For `--within`: each headline design as it stands, by how far its variance is above the one wanted."""
     if (within := market.state.within) is None:
         return Counter()
     excess = {
         option: ratio**2 - 1
         for option in stakes.headlines()
-        if (ratio := float(stakes.half_widths[option]) / (_SHARPENING_AIM * within)) > 1
+        if (ratio := float(stakes.half_widths[option]) / (aim * within)) > 1
     }
     total = sum(excess.values())
     tokens = min(most, market.spent * max(total, _LEAST_SHARPENING))
