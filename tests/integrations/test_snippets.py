@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from handofftax import export
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
 from handofftax.integrations.snippets import FRAMEWORKS, snippet
@@ -33,6 +34,26 @@ def test_the_comment_gives_the_share_of_the_window_and_what_is_not_applied():
     assert "64,000 prompt tokens (32.0% of the window)" in code
     assert "does not apply this policy's votes" in code
     assert "does not apply keep_recent" in snippet("anthropic", Policy(chunk=3, keep_recent=2))
+
+
+@pytest.mark.parametrize(
+    ("fields", "lost"),
+    [({"chunk": 8, "batch": 8, "votes": 3}, "votes, batch"), ({"chunk": 1, "votes": 3}, "votes")],
+)
+def test_a_policy_for_records_is_said_to_be_for_run(fields, lost):
+    policy = Policy(note_tokens=0, **fields)
+    made = export(policy, to="langchain")
+    (warning,) = made.warnings
+    assert made.text.startswith("# This policy is for independent records, and `handofftax run` applies")
+    assert (f"this policy's {lost}." in warning.message, "Reset" in made.text) == (True, False)
+    for setting in ("anthropic", "codex"):
+        with pytest.raises(BadInput, match="handofftax run"):
+            export(policy, to=setting)
+
+
+def test_a_plain_reset_is_not_taken_for_one():
+    made = export(Policy(chunk=1, note_tokens=0), to="langchain")
+    assert (made.text.splitlines()[0], made.warnings) == ("# Reset the context after every step.", ())
 
 
 def test_refusals():

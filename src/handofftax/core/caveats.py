@@ -69,7 +69,7 @@ if TYPE_CHECKING:
         "no_target",  # A probed study was exported with no target, so cost hardly counted.
         "no_thinking",  # The model's output did not grow with the thinking setting, or that was refused.
         "noisy_replay",  # Most replayed actions differ from the recording even with the full history.
-        "not_applied",  # A coding agent has no setting for part of the policy.
+        "not_applied",  # An adapter or a coding agent's setting leaves out part of the policy.
         "not_monotone",  # Failure falls with load in places.
         "not_run_whole",  # The designs that would settle it have hardly run to the end: no verdict.
         "note_beats_history",  # A note does better than its history, so its tax is negative.

@@ -49,6 +49,12 @@ def load_policy(source: PolicySource = None) -> Policy:
     return files.read_struct(Path(source), Policy)
 
 
+def is_for_records(policy: Policy) -> bool:
+    """Whether its reset only keeps records apart, and its point is how each of them is answered."""
+    afresh = policy.handoff == "reset" and policy.chunk == (policy.batch or 1)
+    return afresh and not _APPLIED.issuperset(policy.to_dict())
+
+
 def left_out(policy: Policy) -> str | None:
     """Words for the parts of a policy that compaction does not apply, if it has any."""
     if policy.handoff == "state":
@@ -59,7 +65,8 @@ def left_out(policy: Policy) -> str | None:
     parts = [name for name in policy.to_dict() if name not in _APPLIED]
     if not parts:
         return None
-    return (
+    purpose = "This policy is for independent records, and `handofftax run` applies all of it. "
+    return (purpose if is_for_records(policy) else "") + (
         f"Compaction does not apply this policy's {', '.join(parts)}. "
         "Its forecast holds only if your agent does that itself."
     )

@@ -5,7 +5,7 @@ from textwrap import wrap
 from handofftax.core.errors import BadInput
 from handofftax.core.handoff import note_request
 from handofftax.core.policy import Policy
-from handofftax.integrations.policies import left_out
+from handofftax.integrations.policies import is_for_records, left_out
 
 __all__ = ["FRAMEWORKS", "snippet"]
 
@@ -113,6 +113,9 @@ def snippet(framework: str, policy: Policy, window: int | None = None) -> str:
     if framework not in FRAMEWORKS:
         raise BadInput(f"Unknown framework {framework!r}. Choose from: {', '.join(FRAMEWORKS)}.")
     remarks = [_in_words(policy, window), left_out(policy)]
+    if is_for_records(policy):
+        calls = "call" if policy.chunk == 1 else f"{policy.chunk:,} calls"
+        remarks = [left_out(policy), f"All that these lines do is drop the history after every {calls}."]
     more, code = _anthropic(policy) if framework == "anthropic" else _adapter(framework, policy)
     comments = [f"# {line}" for remark in (*remarks, *more) if remark for line in wrap(remark, 100)]
     return "\n".join([*comments, code, ""])

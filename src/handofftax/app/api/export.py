@@ -24,7 +24,7 @@ from handofftax.core.prices import listed_window
 from handofftax.data import files
 from handofftax.data.files.writers import inert
 from handofftax.inference.profile_file import profile_to_dict
-from handofftax.integrations.policies import load_policy
+from handofftax.integrations.policies import is_for_records, left_out, load_policy
 from handofftax.integrations.settings import AGENTS, setting
 from handofftax.integrations.snippets import snippet
 from handofftax.jobs import tune as tuning
@@ -141,10 +141,18 @@ def _text(
         raise BadInput("A profile holds a curve, and this source has none. Export it --to policy.")
     if options.to == "policy":
         return json.dumps(policy.to_dict(), indent=2), ()
+    for_records = left_out(policy) if is_for_records(policy) else None
+    if for_records and options.to in (*AGENTS, "anthropic"):
+        raise BadInput(
+            "This policy is for independent records, and no setting applies it. Export it --to policy, "
+            "and give that file to `handofftax run`."
+        )
     listed = (listed_window(name) for name in spellings(options.model or ""))
     window = options.window or next(filter(None, listed), window)
     if options.to not in AGENTS:
-        return snippet(options.to, policy, window), ()
+        return snippet(options.to, policy, window), (
+            Caveat("not_applied", for_records),
+        ) if for_records else ()
     made = setting(options.to, policy, window, options.model or model)
     return made.text, made.warnings
 
