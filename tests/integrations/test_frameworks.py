@@ -1,13 +1,15 @@
 """What is particular to one framework: checkpoints, streaming, subagents, concurrent runs."""
 
 import asyncio
+import json
 
 import pytest
 
 from handofftax.core.errors import BadInput
 from tests.integrations import frameworks
 from tests.integrations.frameworks import chat_model, paste, read_page
-from tests.integrations.server import SYSTEM, TASK, notes_in, pages_in, text
+from tests.integrations.server import NOTE_REQUEST, SYSTEM, TASK, notes_in, page, pages_in, text
+from tests.models.server import ChatServer, error
 
 START = {"messages": [("user", TASK)]}
 
@@ -221,3 +223,99 @@ def test_claudes_thinking_is_known_in_langchains_own_format(provider, kept):
     blocks = [{"type": "reasoning", "extras": {"signature": "s"}}, {"type": "text", "text": "Next."}]
     reply = AIMessage(blocks, response_metadata={"model_provider": provider, "output_version": "v1"})
     assert [block["type"] for block in LangChainMessages().without_thinking(reply).content] == kept
+
+
+def long_chat():
+    turns = (turn for number in range(30) for turn in (("assistant", "Next."), ("user", page(number))))
+    return [{"role": role, "content": words} for role, words in (("user", TASK), *turns)]
+
+
+def asks_for_a_note(call):
+    return NOTE_REQUEST in str(call.last)
+
+
+@pytest.mark.parametrize("fails", [True, False])
+def test_an_error_that_later_middleware_puts_into_words_is_no_note(fails):
+    from langchain.agents import create_agent
+    from langchain.agents.middleware import ModelRetryMiddleware
+
+    with ChatServer(lambda call: error(500) if fails and asks_for_a_note(call) else "Noted.") as server:
+        handoff = paste("langchain", {"chunk": 30}, model=(model := chat_model(server)), tools=[])["handoff"]
+        agent = create_agent(model, middleware=[handoff, ModelRetryMiddleware(max_retries=0)])
+        agent.invoke({"messages": long_chat()})
+    assert len(pages_in(server.calls[-1].body)) == (30 if fails else 1)
+
+
+def test_a_fake_model_with_no_metadata_still_writes_notes():
+    from langchain_core.language_models import GenericFakeChatModel
+
+    names = paste("langchain", {"chunk": 30}, model=GenericFakeChatModel(messages=iter("AB")), tools=[])
+    names["agent"].invoke({"messages": long_chat()})
+    assert names["handoff"].handoffs == 1
+
+
+@pytest.mark.parametrize("wrapper", ["binding", "retry", "fallbacks"])
+def test_langgraph_asks_for_a_note_with_what_is_bound_to_its_model(wrapper, server):
+    from handofftax.integrations.langgraph import HandoffModel
+
+    model = chat_model(server).bind_tools([read_page], tool_choice="any", parallel_tool_calls=False)
+    model = model.bind(prompt_cache_key="ledger")
+    model = {"retry": model.with_retry(), "fallbacks": model.with_fallbacks([model])}.get(wrapper, model)
+    server.pages, server.bad_notes = 4, ["tool_call"] * 2
+    handoff = HandoffModel(model, {"chunk": 3})
+    frameworks.graph(lambda state: {"messages": [handoff.invoke(state["messages"])]}, None).invoke(START)
+
+    fields = ("prompt_cache_key", "max_completion_tokens", "tool_choice", "parallel_tool_calls")
+    asked = [("tools" in request, *map(request.get, fields)) for request in server.note_calls]
+    assert asked == [(True, "ledger", 600, None, False), (False, "ledger", 600, None, None)]
+
+
+async def test_inspect_reads_a_history_larger_than_the_window_in_pieces():
+    from inspect_ai.agent import AgentState
+    from inspect_ai.model import get_model, messages_from_openai
+
+    from handofftax.integrations.inspect_ai import Handoff
+
+    too_long = error(400, "The maximum context length is 2000 tokens.", code="context_length_exceeded")
+    with ChatServer(lambda call: too_long if call.prompt_tokens > 2000 else "Noted.") as server:
+        model = get_model("openai-api/local/agent", base_url=server.url, api_key="unused", memoize=False)
+        state = AgentState(messages=await messages_from_openai(long_chat()))
+        await Handoff({"compact_at_tokens": 1500}).model(model)(state, [])
+    assert (state.output.completion, pages_in(server.calls[-1].body)) == ("Noted.", [29])
+
+
+async def test_a_note_that_openai_agents_raises_as_cut_off_earns_more_room():
+    import agents
+    from openai import AsyncOpenAI
+
+    def script(call):
+        return call.answer("word" * 700 if asks_for_a_note(call) else "Next.")
+
+    with ChatServer(script) as server:
+        model = agents.OpenAIResponsesModel("agent", AsyncOpenAI(base_url=server.url, api_key="unused"))
+        names = paste("openai-agents", {"chunk": 29}, model=model, tools=[])
+        for history in (long_chat()[:-2], long_chat()):
+            await agents.Runner.run(names["agent"], history)
+    assert [call.cap for call in server.calls if asks_for_a_note(call)] == [600, 1200]
+    assert names["handoff"].handoffs == 1
+
+
+@pytest.mark.parametrize("row", [{"type": "file", "name": "a.py"}, {"warehouse_number": 1, "status": "open"}])
+def test_a_structured_result_is_sized_as_pydantic_ai_sends_it(row):
+    from pydantic_ai.messages import ModelRequest, ToolReturnPart
+
+    from handofftax.integrations.pydantic_ai import _PydanticMessages
+
+    turn = _PydanticMessages().read(ModelRequest([ToolReturnPart("list", [row] * 200, "c1")]))
+    assert turn.tokens == pytest.approx(len(json.dumps([row] * 200, separators=(",", ":"))) / 4, abs=10)
+
+
+def test_langchains_hosted_results_are_sized_and_its_generic_messages_have_their_roles():
+    from langchain_core.messages import AIMessage, ChatMessage
+
+    from handofftax.integrations.langchain_messages import LangChainMessages
+
+    read = LangChainMessages().read
+    found = {"type": "mcp_tool_result", "content": [{"type": "text", "text": "word" * 20_000}]}
+    assert read(AIMessage([found])).tokens == pytest.approx(20_000, abs=10)
+    assert read(ChatMessage("Use euros.", role="developer")).role == "system"

@@ -24,6 +24,8 @@ URL = f"data:image/png;base64,{PIXELS}"
 PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 PROSE = "word" * 60_000
 PDF = b"%PDF-1.7 /Type /Pages " + b"<< /Type /Page >> " * 30
+FOUND = {"type": "web_search_result", "encrypted_content": b64encode(PROSE[:60_000].encode()).decode()}
+SEARCH = {"type": "web_search_tool_result", "content": [FOUND]}
 
 
 def user(content, **more):
@@ -74,6 +76,12 @@ def test_thinking_is_never_a_note(tags, shape, notes):
         ("NOTE-1 `x`</think>`NOTE-2`", ["NOTE-2"]),
         ("<think>NOTE-1 `</think>`NOTE-2`", ["NOTE-2"]),
         ({"content": [{"type": "text", "text": "NOTE-1"}], "stop_reason": "pause_turn"}, []),
+        ({"content": [{"type": "text", "text": "NOTE-1"}], "stop_reason": "server_timeout"}, []),
+        ({"error": {"message": "NOTE-1 is overloaded."}}, []),
+        ("analysisNOTE-1assistantfinalNOTE-2", ["NOTE-2"]),
+        ("NOTE-1, let me look.\n<tool_call>{}</tool_call>", []),
+        ('<｜｜DSML｜｜tool_calls><｜｜DSML｜｜invoke name="NOTE-1">', []),
+        ("NOTE-1: the parser now reads <tool_call> tags.", ["NOTE-1"]),
     ],
 )
 def test_a_note_loses_its_thinking_and_nothing_else(written, notes):
@@ -150,6 +158,7 @@ def test_a_reminder_sent_each_turn_is_shed_and_a_standing_instruction_is_not(ope
             user([{"type": "resource", "resource": {"mimeType": "application/pdf", "blob": encoded(PDF)}}]),
             60_000,
         ),
+        ({"role": "assistant", "content": [SEARCH]}, 15_000),
         (user("仓库里有螺栓" * 1000), 5250),
         (user("привет" * 1000), 2250),
         (user("🔩" * 1000), 1500),
@@ -203,6 +212,98 @@ def test_a_history_larger_than_the_window_is_read_whole_in_pieces(policy):
     messages += [{"role": "assistant", "content": "Done."}, user("Go on.")]
     sent = Compactor(policy, write).compact(messages)
     assert (pages_in({"messages": sent}), len(json.dumps(sent)) < 2000) == ([*range(1, 61)], True)
+
+
+@pytest.mark.parametrize(
+    "full",
+    [
+        {"error": {"message": "This model's maximum context length is 3000 tokens."}},
+        {"content": [{"type": "text", "text": "So f"}], "stop_reason": "model_context_window_exceeded"},
+        {"choices": [{"message": {"content": "So f"}, "finish_reason": "model_length"}]},
+    ],
+)
+def test_an_overflow_that_is_returned_and_not_raised_is_read_in_pieces_too(full):
+    compactor = Compactor({"chunk": 20}, lambda asked, _: full if len(asked) > 20 else "NOTE-1")
+    assert notes_in({"messages": compactor.compact(history(20))}) == ["NOTE-1"]
+
+
+def needs_room_to_think(messages, max_tokens, tools):
+    return max_tokens <= 10_000 and "`max_tokens` must be greater than `thinking.budget_tokens`."
+
+
+def thinks_past_its_cap(messages, max_tokens, tools):
+    return max_tokens < 1000 and "Could not finish the message because max_tokens was reached."
+
+
+def takes_no_user_after_a_tool(messages, max_tokens, tools):
+    return messages[-2]["role"] == "tool" and "Unexpected role 'user' after role 'tool'"
+
+
+def botches_a_call(messages, max_tokens, tools):
+    return tools and "{'code': 'tool_use_failed', 'failed_generation': 'The prompt is too long'}"
+
+
+@pytest.mark.parametrize(
+    ("objection", "first_at"),
+    [
+        (needs_room_to_think, 3),
+        (thinks_past_its_cap, 4),
+        (takes_no_user_after_a_tool, 3),
+        (botches_a_call, 3),
+    ],
+)
+def test_an_error_that_every_note_would_meet_is_learnt_from(objection, first_at):
+    def write(messages, max_tokens, tools):
+        if words := objection(messages, max_tokens, tools):
+            refused.append(len(counts))
+            raise RuntimeError(words)
+        return "NOTE-1"
+
+    compactor, counts, refused = Compactor({"chunk": 3}, write), [], []
+    for steps in range(8):
+        compactor.compact(history(steps), tools=[{"name": "read_page"}])
+        counts.append(compactor.handoffs)
+    assert (counts.index(1), counts[-1], set(refused)) == (first_at, 2, {3})
+
+
+def test_one_tool_call_does_not_strand_a_server_that_needs_the_tools():
+    def write(messages, max_tokens, tools):
+        if not tools:
+            raise RuntimeError("The toolConfig field must be defined when using toolUse and toolResult.")
+        return replies.pop(0)
+
+    replies = [chat_step(9)[0], "NOTE-1"]
+    compactor = Compactor({"chunk": 3}, write)
+    sent = [compactor.compact(history(steps), tools=[{"name": "read_page"}]) for steps in (3, 4)]
+    assert notes_in({"messages": sent[-1]}) == ["NOTE-1"]
+
+
+def test_what_a_shell_printed_is_masked():
+    def step(number):
+        printed = {
+            "stdout": f"PAGE-{number} " * 50,
+            "stderr": "",
+            "outcome": {"type": "exit", "exit_code": 0},
+        }
+        return [
+            {"type": "shell_call", "call_id": f"c{number}", "action": {"commands": ["cat"]}},
+            {"type": "shell_call_output", "call_id": f"c{number}", "output": [printed]},
+        ]
+
+    sent = Compactor({"chunk": 3, "strategy": "mask"}).compact(history(3, step))
+    assert [item["output"][0]["stdout"][:6] for item in sent[3::2]] == [MASK[:6], MASK[:6], "PAGE-3"]
+
+
+@pytest.mark.parametrize(
+    ("message", "named"),
+    [
+        ({"type": "human", "content": "Go on."}, "LangChain"),
+        (user([{"toolResult": {"toolUseId": "c1", "content": [{"text": "Done."}]}}]), "Converse"),
+    ],
+)
+def test_a_format_that_would_be_cut_wrongly_is_refused(message, named):
+    with pytest.raises(BadInput, match=named):
+        Compactor({"chunk": 3}, Writer()).compact([message])
 
 
 def test_a_note_that_failed_is_asked_for_again_though_no_step_could_be_taken():

@@ -82,7 +82,7 @@ class Call:
     @property
     def cap(self):
         caps = (self.body.get(f"max_{kind}tokens") for kind in ("", "completion_", "output_"))
-        return next(filter(None, caps), None) or self.body["options"]["num_predict"]
+        return next(filter(None, caps), None) or self.body.get("options", {}).get("num_predict", 2**20)
 
     def answer(self, text, *, prompt_tokens=None, output_tokens=None, tool_calls=()):
         """A well-formed payload in this call's protocol, cut at the call's output cap.

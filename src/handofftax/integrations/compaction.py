@@ -19,9 +19,11 @@ from handofftax.core.handoff.engine import Engine, Preparing, Prompt, drive, dri
 from handofftax.core.handoff.notes import NoteCall
 from handofftax.core.handoff.splice import Memory
 from handofftax.core.handoff.turns import M, MessageFormat, rough_tokens
+from handofftax.core.messages import ToolCall
 from handofftax.core.policy import Policy
 from handofftax.core.usage import Usage
-from handofftax.core.wire.content import without_musing
+from handofftax.core.wire.content import MALFORMED, WINDOW_FULL, is_a_written_call, without_musing
+from handofftax.core.wire.errors import raised_as, says_cap_used, says_malformed
 from handofftax.integrations import overflow
 from handofftax.integrations.policies import PolicySource, PolicyWarning, left_out, load_policy
 from handofftax.integrations.reading import Fields, Reader, fields_of
@@ -33,6 +35,7 @@ METADATA_KEY = "handofftax"
 
 _MOST_MEMORIES = 10_000
 _MOST_LOADS = 100_000
+_UNPARSED_CALL = (ToolCall("", ""),)
 
 
 def writers_of(note_models: Mapping[str, Any] | None) -> Mapping[str, Any]:
@@ -85,7 +88,7 @@ class Compaction(Generic[M]):
             except BadInput:
                 raise
             except Exception as error:
-                return error
+                return self._failed(call, error)
 
         return self._noted(drive(self._preparing(history, beside), attempt))
 
@@ -98,7 +101,7 @@ class Compaction(Generic[M]):
             except BadInput:
                 raise
             except Exception as error:
-                return error
+                return self._failed(call, error)
 
         return self._noted(await drive_async(self._preparing(history, beside), attempt))
 
@@ -158,14 +161,27 @@ class Compaction(Generic[M]):
         self._reader.keep(reading)
         return prompt
 
-    def _counted(self, call: NoteCall[M], reply: Reply) -> Reply:
+    def _failed(self, call: NoteCall[M], error: Exception) -> Reply | Exception:
+        """Servers and frameworks raise some of the model's own failures, from which the engine learns."""
+        if raised_as(says_cap_used, error):
+            return self._counted(call, Reply(text="", usage=Usage(0, call.max_tokens), finish="capped"))
+        if raised_as(says_malformed, error):
+            return self._counted(call, Reply(text="", tool_calls=_UNPARSED_CALL))
+        return error
+
+    def _counted(self, call: NoteCall[M], reply: Reply) -> Reply | Exception:
         usage = reply.usage
         if not usage.prompt_tokens:
             asked = sum(self._form.read(message).tokens for message in call.messages)
-            usage = Usage(asked, rough_tokens(reply.text))
+            usage = Usage(asked, usage.output_tokens or rough_tokens(reply.text))
         with self._lock:
             self.note_usage += usage
-        return replace(reply, text=without_musing(reply.text))
+        if WINDOW_FULL in reply.flags:
+            return OverflowError("The context window was exceeded.")
+        text = without_musing(reply.text)
+        if MALFORMED in reply.flags or is_a_written_call(text):
+            return Reply(text="", tool_calls=_UNPARSED_CALL)
+        return replace(reply, text=text)
 
     def _noted(self, prompt: Prompt[M]) -> Prompt[M]:
         self.remember(prompt.memory)

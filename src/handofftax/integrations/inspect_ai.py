@@ -9,6 +9,7 @@ from handofftax.core.handoff.notes import NoteCall
 from handofftax.core.handoff.turns import Turn, make_turn
 from handofftax.core.messages import Message, ToolCall
 from handofftax.core.usage import Usage
+from handofftax.core.wire.content import ending_of
 from handofftax.integrations.compaction import METADATA_KEY, Adapter, to_carry
 from handofftax.integrations.policies import PolicySource
 
@@ -65,10 +66,12 @@ class Handoff(Adapter[ChatMessage]):
                 output = await writer.generate(call.messages, tools if call.with_tools else [], config=config)
                 if output.empty:
                     return Reply(text="", usage=_usage(output))
+                finish, flags = ending_of(output.stop_reason)
                 return Reply(
                     text=wire.without_reasoning(output.completion),
                     usage=_usage(output),
-                    finish=wire.finish_of(output.stop_reason.replace("model_length", "length")),
+                    finish=finish,
+                    flags=flags,
                     tool_calls=tuple(
                         ToolCall(made.id, made.function) for made in output.message.tool_calls or ()
                     ),

@@ -49,7 +49,7 @@ class HandoffMiddleware(AgentMiddleware[Any, Any, Any], Adapter[BaseMessage]):
             def send(_: None) -> ModelResponse[Any]:
                 return handler(_note_request(request, call))
 
-            return shared.read_note(RunnableLambda(send).invoke(None, shared.unheard()).result[0])
+            return _read_note(RunnableLambda(send).invoke(None, shared.unheard()))
 
         shared.restore(self._compaction, request.messages)
         call = self._compaction.prepare(request.messages, write, _beside(request))
@@ -64,7 +64,7 @@ class HandoffMiddleware(AgentMiddleware[Any, Any, Any], Adapter[BaseMessage]):
             async def send(_: None) -> ModelResponse[Any]:
                 return await handler(_note_request(request, call))
 
-            return shared.read_note((await RunnableLambda(send).ainvoke(None, shared.unheard())).result[0])
+            return _read_note(await RunnableLambda(send).ainvoke(None, shared.unheard()))
 
         shared.restore(self._compaction, request.messages)
         call = await self._compaction.aprepare(request.messages, write, _beside(request))
@@ -73,6 +73,19 @@ class HandoffMiddleware(AgentMiddleware[Any, Any, Any], Adapter[BaseMessage]):
     def _record(self, call: Prompt[BaseMessage], response: ModelResponse[Any]) -> ModelResponse[Any]:
         shared.record(self._compaction, call, response.result[0])
         return response
+
+
+def _read_note(response: ModelResponse[Any]) -> Reply:
+    """Later middleware may answer in the model's place: `ModelRetryMiddleware` puts an error into words."""
+    reply = response.result[0]
+    # A model's reply has its provider's id, or else that of its run.
+    if (
+        not reply.response_metadata
+        and (reply.id or "lc_").startswith("lc_")
+        and "lc_run" not in str(reply.id)
+    ):
+        raise RuntimeError(reply.text)
+    return shared.read_note(reply)
 
 
 def _beside(request: ModelRequest[Any]) -> object:

@@ -13,16 +13,17 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from handofftax.core import wire
 from handofftax.core.calls import Reply
 from handofftax.core.handoff.engine import Prompt
-from handofftax.core.handoff.turns import Turn, make_turn, text_of
+from handofftax.core.handoff.turns import Turn, make_turn, rough_tokens, text_of
 from handofftax.core.messages import Message, ToolCall
 from handofftax.core.usage import Usage
-from handofftax.core.wire.content import SIGNED_THINKING, part
+from handofftax.core.wire.content import ROLES, SIGNED_THINKING, ending_of, objects, part
 from handofftax.integrations.compaction import METADATA_KEY, Compaction, to_carry
 from handofftax.integrations.plain import has_hosted_calls, without_thinking_blocks
 
 _NOTE_RUN: RunnableConfig = {"tags": ["nostream"], "run_name": "handoff_note"}
 _CLAUDES_THINKING = (*SIGNED_THINKING, "reasoning", "reasoning_content")
 _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "status", "done_reason")
+_HOSTED_RESULTS = ("_result", "mcp_call", "file_search_call", "code_interpreter_call")
 _CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict")
 
 
@@ -30,10 +31,13 @@ class LangChainMessages:
     def read(self, message: BaseMessage) -> Turn:
         if isinstance(message, AIMessage):
             # Some providers repeat each tool call among the content blocks.
-            return make_turn("assistant", message.text, message.tool_calls)
+            turn = make_turn("assistant", message.text, message.tool_calls)
+            hosted = [b for b in objects(message.content) if str(b.get("type")).endswith(_HOSTED_RESULTS)]
+            return turn._replace(tokens=turn.tokens + rough_tokens(hosted)) if hosted else turn
         if isinstance(message, ToolMessage):
             return make_turn("tool", message.content, message.tool_call_id)
-        return make_turn("system" if isinstance(message, SystemMessage) else "user", message.content)
+        role = "system" if isinstance(message, SystemMessage) else getattr(message, "role", "")
+        return make_turn(ROLES.get(role, "user"), message.content)
 
     def write(self, message: Message) -> BaseMessage:
         return (HumanMessage if message.role == "user" else AIMessage)(message.content)
@@ -98,12 +102,13 @@ def record(compaction: Compaction[BaseMessage], call: Prompt[BaseMessage], reply
 
 
 def read_note(reply: BaseMessage) -> Reply:
-    finishes = (wire.finish_of(str(reply.response_metadata.get(key)).lower()) for key in _FINISH_KEYS)
+    finish, flags = ending_of(*map(reply.response_metadata.get, _FINISH_KEYS))
     calls = (*getattr(reply, "tool_calls", ()), *getattr(reply, "invalid_tool_calls", ()))
     return Reply(
         text=wire.without_reasoning(str(reply.text)),
         usage=_usage(reply),
-        finish=next((finish for finish in finishes if finish != "stop"), "stop"),
+        finish=finish,
+        flags=flags,
         tool_calls=tuple(ToolCall(call["id"] or "", call["name"] or "") for call in calls),
     )
 

@@ -13,7 +13,14 @@ try:
     from langchain_core.language_models import BaseChatModel, LanguageModelInput
     from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages
     from langchain_core.prompt_values import PromptValue
-    from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableLambda
+    from langchain_core.runnables import (
+        Runnable,
+        RunnableBinding,
+        RunnableConfig,
+        RunnableLambda,
+        RunnableWithFallbacks,
+    )
+    from langchain_core.runnables.retry import RunnableRetry
 
     from handofftax.integrations import langchain_messages as shared
 except ImportError:
@@ -21,6 +28,12 @@ except ImportError:
     raise
 
 __all__ = ["HandoffModel"]
+
+_FOR_TOOLS = ("tools", "parallel_tool_calls")
+_FOR_A_STEP = (
+    *("tool_choice", "response_format", "output_format", "ls_structured_output_format", "stop"),
+    *("max_tokens", "max_completion_tokens", "max_output_tokens"),
+)
 
 
 class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessage]):
@@ -41,7 +54,7 @@ class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessag
         require(hasattr(model, "invoke"), "model", "a chat model", model)
         self._start(shared.LangChainMessages(), policy, keep_first, note_models)
         self._model = model
-        self._bound = dict(model.kwargs) if isinstance(model, RunnableBinding) else {}
+        self._bound = dict(getattr(model, "kwargs", {}))
 
     def invoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
@@ -49,7 +62,7 @@ class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessag
         tools = (self._bound | kwargs).get("tools")
 
         def write(call: NoteCall[BaseMessage]) -> Reply:
-            return shared.read_note(self._writer(call, tools).invoke(call.messages, shared.unheard(config)))
+            return shared.read_note(self._writer(call, kwargs).invoke(call.messages, shared.unheard(config)))
 
         call = self._compaction.prepare(self._history(input), write, tools)
         reply: BaseMessage = self._model.invoke(call.messages, config, **kwargs)
@@ -63,7 +76,7 @@ class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessag
 
         async def write(call: NoteCall[BaseMessage]) -> Reply:
             return shared.read_note(
-                await self._writer(call, tools).ainvoke(call.messages, shared.unheard(config))
+                await self._writer(call, kwargs).ainvoke(call.messages, shared.unheard(config))
             )
 
         call = await self._compaction.aprepare(self._history(input), write, tools)
@@ -78,10 +91,22 @@ class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessag
         shared.restore(self._compaction, history)
         return history
 
-    def _writer(self, call: NoteCall[BaseMessage], tools: object) -> Any:
-        own = self._model.bound if isinstance(self._model, RunnableBinding) else self._model
-        model = shared.capped(call.model or own, call.max_tokens)
-        if call.with_tools and not call.model and tools:
-            model = model.bind(tools=tools)
+    def _writer(self, call: NoteCall[BaseMessage], given: Mapping[str, Any]) -> Any:
+        model = _for_note(call.model or self._model, call, {} if call.model else given)
         # A binding would add the node's own listeners again, so it runs under a parent that has none.
         return RunnableLambda(model.invoke, model.ainvoke)
+
+
+def _for_note(model: Any, call: NoteCall[BaseMessage], given: Mapping[str, Any]) -> Any:
+    """What is bound stays, such as cache marks and thinking, but for what shapes a step's reply."""
+    if isinstance(model, RunnableBinding):
+        return _for_note(model.bound, call, {**model.kwargs, **given})
+    if isinstance(model, RunnableRetry):
+        return model.model_copy(update={"bound": _for_note(model.bound, call, given)})
+    if isinstance(model, RunnableWithFallbacks):
+        first, *others = (_for_note(each, call, given) for each in model.runnables)
+        return model.model_copy(update={"runnable": first, "fallbacks": others})
+    unwanted = _FOR_A_STEP if call.with_tools else _FOR_A_STEP + _FOR_TOOLS
+    kept = {name: value for name, value in given.items() if name not in unwanted}
+    model = shared.capped(model, call.max_tokens)
+    return model.bind(**kept) if kept else model

@@ -14,6 +14,7 @@ from handofftax.core.usage import Usage
 from handofftax.core.wire.anthropic import NOTHING_SAID
 from handofftax.core.wire.content import ROLES, SIGNED_THINKING, objects, part
 
+_LANGCHAINS_TYPES = ("human", "ai", "tool", "system")
 _HOSTED_CALLS = (
     *("server_tool_use", "mcp_tool_use", "server_tool_call", "mcp_call"),
     *("web_search_call", "file_search_call", "code_interpreter_call"),
@@ -52,6 +53,12 @@ class PlainMessages:
             return {**data, "output": {"type": "computer_screenshot", "image_url": BLANK_PICTURE}}
         if data["type"] in ("function_call_output", "custom_tool_call_output", "local_shell_call_output"):
             return {**data, "output": edit(text_of(data.get("output")))}
+        if data["type"] == "shell_call_output":
+            printed = [
+                {**each, **{name: edit(each[name]) for name in ("stdout", "stderr") if each.get(name)}}
+                for each in map(as_data, data.get("output") or ())
+            ]
+            return {**data, "output": printed}
         return message  # The results of hosted tools have shapes of their own.
 
     def without_thinking(self, message: Any) -> Any:
@@ -114,6 +121,8 @@ def read_note(reply: Any) -> Reply:
     if reply is None or isinstance(reply, str):
         return Reply(text=wire.without_reasoning(reply or ""))
     data = as_data(reply)
+    if isinstance(data, Mapping) and data.get("error") and not data.get("usage"):
+        raise RuntimeError(data["error"])  # A plain HTTP client returns what an SDK raises.
     with suppress(ValueError):
         if isinstance(data, Mapping):
             return wire.decode_reply(data)
@@ -132,7 +141,14 @@ def _role(data: object) -> Role:
             f"A message needs a role ({', '.join(ROLES)}) or a type; this {type(data).__name__} has none."
         )
     if data.get("role") not in ROLES:
+        if data["type"] in _LANGCHAINS_TYPES:
+            raise BadInput("These are LangChain's messages: use the langchain or the langgraph adapter.")
         return "tool" if data["type"].endswith(("_output", "_response")) else "assistant"
-    if data["role"] == "user" and any(block.get("type") == "tool_result" for block in _blocks(data)):
-        return "tool"
+    for block in _blocks(data) if data["role"] == "user" else ():
+        if block.get("type") == "tool_result":
+            return "tool"
+        if "toolResult" in block:
+            raise BadInput(
+                "Bedrock's Converse format is not supported. Use Anthropic's Messages or an adapter."
+            )
     return ROLES[data["role"]]

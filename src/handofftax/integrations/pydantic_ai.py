@@ -16,6 +16,7 @@ from handofftax.core.handoff.turns import Turn, make_turn
 from handofftax.core.messages import Message, ToolCall
 from handofftax.core.usage import Usage
 from handofftax.core.wire.anthropic import NOTHING_SAID
+from handofftax.core.wire.content import ending_of
 from handofftax.integrations.compaction import METADATA_KEY, Adapter, to_carry, writers_of
 from handofftax.integrations.policies import PolicySource
 
@@ -94,10 +95,14 @@ class HandoffCapability(AbstractCapability[Any], Adapter[ModelMessage]):
             else:
                 reply = await model.request(*asked)
             ctx.usage.incr(reply.usage)
+            finish, flags = ending_of(
+                reply.finish_reason, (reply.provider_details or {}).get("finish_reason")
+            )
             return Reply(
                 text=wire.without_reasoning(reply.text or ""),
                 usage=_usage(reply),
-                finish="refused" if reply.finish_reason == "error" else wire.finish_of(reply.finish_reason),
+                finish=finish,
+                flags=flags,
                 tool_calls=tuple(ToolCall(made.tool_call_id, made.tool_name) for made in reply.tool_calls),
             )
 
@@ -139,6 +144,10 @@ class _PydanticMessages:
         part = message.parts[0]
         if isinstance(part, SystemPromptPart):
             return make_turn("system", content)
+        if isinstance(part, ToolReturnPart) and not isinstance(part.content, str):
+            # It is sent as JSON, keys and all, and a row whose `type` is "file" is no file.
+            sent = make_turn("tool", part.model_response_str(), part.files, part.tool_call_id)
+            return sent._replace(digest=make_turn("tool", content).digest)
         if getattr(part, "tool_name", None):
             return make_turn("tool", content)
         # A request to retry is the framework's, and not the user's words.

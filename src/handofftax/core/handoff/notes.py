@@ -10,9 +10,10 @@ from handofftax.core.handoff.splice import Shown, lead_in
 from handofftax.core.handoff.turns import M, MessageFormat, Turn
 from handofftax.core.messages import Message
 from handofftax.core.policy import Policy
-from handofftax.core.wire.errors import is_overflow
+from handofftax.core.wire.errors import is_overflow, raised_as, says_cap_below_thinking, says_out_of_turn
 
 _MOST_ROOM = 8
+_THINKING_STEP, _MOST_THINKING = 4096, 65_536
 _CLIPPED_CHARACTERS = 4000
 
 
@@ -40,14 +41,16 @@ def fault_of(reply: Reply) -> str | None:
 
 
 class NoteAsker(Generic[M]):
-    """Learns from failures: more room after a note is cut off, no tools after one is called instead."""
+    """Learns from failures: how much room a note needs, whether to send tools, and what a server refuses."""
 
     def __init__(self, form: MessageFormat[M], policy: Policy, carry: str | None) -> None:
         self._form, self._policy = form, policy
         self._words = handoff.note_request(policy.note_tokens, carry=carry, prompt=policy.note_prompt)
         self._cap = handoff.note_cap(policy.note_tokens)
         self._room = 1
+        self._thinking = 0
         self._with_tools = True
+        self._after_a_word = False
 
     def ask(self, shown: Shown[M], cut: Cut, untried: bool) -> Generator[NoteCall[M], Reply | Exception, str]:
         """An `untried` history is longer than any that the model is known to have taken."""
@@ -77,13 +80,24 @@ class NoteAsker(Generic[M]):
         """Signed thinking holds only for the very tools and messages that it followed."""
         if not (as_sent and self._with_tools):
             messages = [*map(self._form.without_thinking, messages)]
-        request = self._form.write(Message("user", self._words))
-        call = NoteCall([*messages, request], self._cap * self._room, self._with_tools)
+        thinking, after_a_word = self._thinking, self._after_a_word
+        request = [Message("user", self._words)]
+        if after_a_word and self._form.read(messages[-1]).role == "tool":
+            request.insert(0, handoff.BETWEEN_TURNS)
+        cap = self._cap * self._room + thinking
+        call = NoteCall([*messages, *map(self._form.write, request)], cap, self._with_tools)
         reply = yield call
         if isinstance(reply, Reply) and reply.tool_calls and call.with_tools:
             self._with_tools = False
-            reply = yield from self._attempt(messages)
-        return reply
+        elif raised_as(says_cap_below_thinking, reply) and thinking < _MOST_THINKING:
+            self._thinking = thinking + _THINKING_STEP  # The error does not give the budget.
+        elif raised_as(says_out_of_turn, reply) and not after_a_word:
+            self._after_a_word = True
+        else:
+            if not isinstance(reply, Reply | WindowReached) and not is_overflow(reply):
+                self._with_tools = True  # Some servers refuse a history of calls that comes without tools.
+            return reply
+        return (yield from self._attempt(messages, as_sent=as_sent))
 
     def _in_pieces(self, shown: Shown[M], cut: Cut, reply: Reply | Exception) -> Asking[M]:
         """Each piece is read after the opening and the note so far. One that does not fit is halved."""

@@ -79,7 +79,7 @@ OWN_MESSAGES: MessageFormat[Message] = _OwnMessages()
 def make_turn(role: Role, *content: object, said: object = None) -> Turn:
     """`said` is the part of the content that a user may have written, if that is not its first."""
     names, lengths, are_text = [*zip(*_pieces(content), strict=True)] or ((), (), ())
-    identity = "\0".join(names)
+    identity = "\0".join(filter(None, names))
     # A system prompt may carry the time of day, so its words identify nothing.
     named = f"{role}:{'' if role == 'system' else identity}"
     turn = Turn(
@@ -152,6 +152,8 @@ def _collect(value: Any, pieces: list[_Piece]) -> None:
                 ]
             elif key not in _NOT_CONTENT:
                 _collect(part, pieces)
+            elif key == "encrypted_content" and value.get("type") == "web_search_result":
+                pieces.append(("", len(part or "") * 3 // 4, True))  # The page that Claude reads, in base64.
     elif isinstance(value, bytes) or str(getattr(value, "kind", "")).startswith(_MEDIA):
         pieces.append(_media(value, value))
     elif value is not None:

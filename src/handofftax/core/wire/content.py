@@ -71,6 +71,12 @@ _MUSING = re.compile(
     r"\A\s*<(reasoning|analysis(?=>.*<summary>))>|^[ \t]*<(think|thinking|thought|scratchpad)>",
     re.DOTALL | re.MULTILINE | re.IGNORECASE,
 )
+_CALL_MARKUP = re.compile(
+    r"^[ \t]*(<(\w+:)?(tool_call|function_calls)>|<function=|<invoke name=|\[TOOL_CALLS\]"
+    r"|<[|｜]+(DSML|tool.call|python_tag))",
+    re.MULTILINE,
+)
+_LONGEST_PREAMBLE = 300
 _TEXT = ("text", "input_text", "output_text", None)
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
@@ -131,6 +137,11 @@ def without_musing(note: str) -> str:
             return ""
         note = note[: opened.start()] + note[closed.end() :]
     return note
+
+
+def is_a_written_call(note: str) -> bool:
+    """A server that was sent no tools, or has no parser for them, passes on a tool call as text."""
+    return _CALL_MARKUP.search(note[:_LONGEST_PREAMBLE]) is not None
 
 
 def said_in(content: object) -> str:

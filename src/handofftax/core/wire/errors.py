@@ -38,7 +38,8 @@ _FILTERED = re.compile(
 )
 _CAP_USED = re.compile(
     r"could not finish the (message|tool call)|(max_\w*tokens|output limit) (was|has been) reached"
-    r"|max completion tokens reached",
+    # The last is how the OpenAI Agents SDK raises a reply that was cut off.
+    r"|max completion tokens reached|reason='(length|max_output_tokens)'",
     re.IGNORECASE,
 )
 # Not llama.cpp's "Failed to parse tool call arguments", which is about a call in the history.
@@ -74,6 +75,10 @@ def says_cap_used(words: str) -> bool:
 def says_malformed(words: str) -> bool:
     """Whether the server could not parse what the model wrote, which is mostly a tool call."""
     return _says(_MALFORMED, words)
+
+
+def says_cap_below_thinking(words: str) -> bool:
+    return "must be greater than `thinking.budget_tokens`" in words
 
 
 def says_out_of_turn(words: str) -> bool:
