@@ -6,6 +6,7 @@ import re
 import sys
 from base64 import b64encode
 from copy import deepcopy
+from itertools import pairwise
 
 import pytest
 
@@ -276,6 +277,29 @@ def test_one_tool_call_does_not_strand_a_server_that_needs_the_tools():
     compactor = Compactor({"chunk": 3}, write)
     sent = [compactor.compact(history(steps), tools=[{"name": "read_page"}]) for steps in (3, 4)]
     assert notes_in({"messages": sent[-1]}) == ["NOTE-1"]
+
+
+@pytest.mark.parametrize("policy", [{"chunk": 4}, {"compact_at_tokens": 1500}])
+@pytest.mark.parametrize("strategy", ["note", "mask"])
+@pytest.mark.parametrize("role", ["developer", "user"])
+def test_a_reminder_that_is_sent_last_and_not_kept_does_not_lose_the_note(role, strategy, policy):
+    compactor, plain = (Compactor(policy | {"strategy": strategy}, Writer()) for _ in range(2))
+    for steps in range(1, 21):
+        reminder = {"role": role, "content": f"Step {steps}."}
+        sent = compactor.compact([*history(steps), reminder])
+        plain.compact(history(steps))
+        roles = [message["role"] for message in sent]
+        assert (sent[-1], unpaired(sent), ("assistant",) * 2 in pairwise(roles)) == (reminder, False, False)
+    assert 2 <= compactor.handoffs <= plain.handoffs <= 5
+
+
+def test_context_that_is_added_to_the_last_message_alone_does_not_lose_the_note_or_the_servers_count():
+    compactor, messages = Compactor({"compact_at_tokens": 3000, "note_tokens": 50}, Writer()), [*OPENING]
+    for number in range(20):
+        messages += [{"role": "assistant", "content": "word " * 200}, user(f"Question {number}?")]
+        sent = compactor.compact([*messages[:-1], user(f"From the manual: bolts. Question {number}?")])
+        compactor.record(2 * sum(PlainMessages().read(message).tokens for message in sent))
+    assert (compactor.handoffs, max(compactor.loads) <= 3000) == (3, True)
 
 
 def test_what_a_shell_printed_is_masked():

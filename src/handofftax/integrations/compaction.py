@@ -17,7 +17,7 @@ from handofftax.core.errors import BadInput, require
 from handofftax.core.handoff.cut import count_steps
 from handofftax.core.handoff.engine import Engine, Preparing, Prompt, drive, drive_async
 from handofftax.core.handoff.notes import NoteCall
-from handofftax.core.handoff.splice import Memory
+from handofftax.core.handoff.splice import Memory, Stem
 from handofftax.core.handoff.turns import M, MessageFormat, rough_tokens
 from handofftax.core.messages import ToolCall
 from handofftax.core.policy import Policy
@@ -33,7 +33,8 @@ logger = logging.getLogger("handofftax")
 METADATA_KEY = "handofftax"
 """Under it, a reply carries its conversation's memory into whatever stores the framework's messages."""
 
-_MOST_MEMORIES = 10_000
+_MOST_MEMORIES = 20_000
+"""Up to two for each call."""
 _MOST_LOADS = 100_000
 _UNPARSED_CALL = (ToolCall("", ""),)
 
@@ -114,6 +115,13 @@ class Compaction(Generic[M]):
         if not usage.prompt_tokens:
             return
         prompt.memory = prompt.memory.counted(prompt.estimate, usage.prompt_tokens)
+        self._remember_call(prompt)
+
+    def _remember_call(self, prompt: Prompt[M]) -> None:
+        if prompt.stem:
+            self.remember(prompt.stem.memory(prompt.memory))
+            with self._lock:
+                self._superseded.add(prompt.stem.digest)
         self.remember(prompt.memory)
 
     def remember(self, memory: Memory) -> None:
@@ -158,6 +166,9 @@ class Compaction(Generic[M]):
         prompt = yield from self._engine.prepare(
             history, turns, memory, rough_tokens(beside), reading.rewrites, missed_steps=missed
         )
+        stem = next((n for n in range(len(turns), 0, -1) if turns[n - 1].role in ("assistant", "tool")), 0)
+        if 0 < stem < len(turns):
+            prompt.stem = Stem(digests[stem], stem, turns[stem - 1].role == "tool")
         self._reader.keep(reading)
         return prompt
 
@@ -184,7 +195,7 @@ class Compaction(Generic[M]):
         return replace(reply, text=text)
 
     def _noted(self, prompt: Prompt[M]) -> Prompt[M]:
-        self.remember(prompt.memory)
+        self._remember_call(prompt)
         with self._lock:
             self.last_load = prompt.memory.load(prompt.estimate)
             self.handoffs += prompt.tail is not None

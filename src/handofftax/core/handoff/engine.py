@@ -10,7 +10,7 @@ from handofftax.core.calls import Reply
 from handofftax.core.handoff import splice, trigger
 from handofftax.core.handoff.cut import Cut, count_steps, find_cut, opening_length
 from handofftax.core.handoff.notes import NoteAsker, NoteCall, NoteFailed
-from handofftax.core.handoff.splice import History, Memory, Rewrites, Shown
+from handofftax.core.handoff.splice import History, Memory, Rewrites, Shown, Stem
 from handofftax.core.handoff.turns import M, MessageFormat, Turn
 from handofftax.core.policy import Policy
 
@@ -31,6 +31,7 @@ class Prompt(Generic[M]):
     note_failure: str | None = None
     no_room: int | None = None
     """The tokens that a handoff keeps, where those alone reach the threshold."""
+    stem: Stem | None = None
 
     @property
     def memory_of_messages(self) -> Memory:

@@ -69,6 +69,30 @@ class Memory(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return replace(self, anchor=(estimate, load), growth=growth)
 
 
+class Stem(NamedTuple):
+    """A history without the user and system messages at its end, which no note covers.
+
+    An agent may send those once and not keep them, as with a reminder or retrieved context.
+    """
+
+    digest: str
+    length: int
+    ends_in_a_result: bool
+
+    def memory(self, whole: Memory) -> Memory:
+        if (kept := whole.kept) and whole.since > self.length:
+            kept = tuple(source for source in kept if isinstance(source, tuple) or source < self.length)
+            if (
+                self.ends_in_a_result
+                and kept
+                and isinstance(last := kept[-1], tuple)
+                and last[0] == "assistant"
+            ):
+                kept = kept[:-1]  # It awaited a user's turn, and the model's own reply may come instead.
+        since, masked, unsigned = (min(n, self.length) for n in (whole.since, whole.masked, whole.unsigned))
+        return replace(whole, digest=self.digest, since=since, kept=kept, masked=masked, unsigned=unsigned)
+
+
 class Shown(NamedTuple, Generic[M]):
     """The messages that the model receives."""
 
