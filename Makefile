@@ -23,8 +23,8 @@ lint: .venv/.dev
 test-servers: .venv/.dev .tools/bin/llama-server .tools/ollama/bin/ollama
 	$(BIN)/pytest -m servers
 
-# The real Codex CLI and opencode, with only loopback, against a scripted model. Needs Linux, npm, unshare and ip.
-test-agents: .venv/.dev .tools/agents/node_modules
+# Real coding agents, with only loopback, against a scripted model. Needs Linux, micromamba, unshare and ip.
+test-agents: .venv/.dev .tools/agents/node_modules/.bin/pi
 	$(BIN)/python -m benchmarks.agents
 
 # The core and each extra, alone, at the lowest versions that pyproject.toml allows.
@@ -55,5 +55,9 @@ $(BIN)/uv:
 .tools/ollama/bin/ollama: | .tools/bin/llama-server
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/ollama" --channel conda-forge 'ollama=*=cpu*'
 
-.tools/agents/node_modules:
-	npm install --silent --ignore-scripts --prefix .tools/agents @openai/codex@0.177.3 opencode-ai@1.19.5
+.tools/node/bin/node: | .tools/bin/llama-server
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/node" --channel conda-forge 'nodejs=24'
+
+.tools/agents/node_modules/.bin/pi: | .tools/node/bin/node
+	PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm install --silent --ignore-scripts --prefix .tools/agents \
+		@openai/codex@0.177.3 opencode-ai@1.19.5 @earendil-works/pi-coding-agent@1.11.0

@@ -1,1 +1,1 @@
-"""The real Codex CLI and opencode, on loopback against a scripted model: make test-agents"""
+"""The real Codex CLI, opencode and pi, on loopback against a scripted model: make test-agents"""

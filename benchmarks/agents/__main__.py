@@ -10,7 +10,11 @@ from benchmarks.agents import tuning
 from benchmarks.agents.model import NOTE_TOKENS, Job, serving
 from benchmarks.agents.programs import MODEL, PROGRAMS, WINDOW, isolate
 
-THRESHOLDS = (24_000, 40_000, 64_000)
+THRESHOLDS = {
+    "codex": (24_000, 40_000, 64_000),
+    "opencode": (24_000, 40_000, 64_000),
+    "pi": (32_000, 48_000, 64_000),  # It keeps the last 20,000 tokens.
+}
 MOST_ERROR = 0.05
 RATES = {"input": 1.75, "cache_read": 0.175, "output": 14.0}
 PRICES = ",".join(f"{name}={rate}" for name, rate in RATES.items())
@@ -34,11 +38,11 @@ def check(agent, folder, seed):
     # An uncompacted run cannot show how long this model's summaries are.
     told, untold = (
         handofftax.advise(
-            transcript, thresholds=THRESHOLDS, prices=PRICES, note_tokens=note, study=folder / "study"
+            transcript, thresholds=THRESHOLDS[agent], prices=PRICES, note_tokens=note, study=folder / "study"
         )
         for note in (NOTE_TOKENS, None)
     )
-    for size, row, guess in zip(THRESHOLDS, told.thresholds, untold.thresholds, strict=False):
+    for size, row, guess in zip(THRESHOLDS[agent], told.thresholds, untold.thresholds, strict=False):
         policy = {"compact_at_tokens": size}
         setting = handofftax.export(policy, to=agent, window=WINDOW, model=f"scripted/{MODEL}").text
         job, _ = run(agent, folder / f"{agent}-{size}", seed, setting)

@@ -1,6 +1,6 @@
-"""Running Codex and opencode with only loopback, a clean environment and an empty home.
+"""Running coding agents with only loopback, a clean environment and an empty home.
 
-Both reach for their makers' hosts by default.
+They reach for their makers' hosts by default.
 """
 
 import json
@@ -83,4 +83,17 @@ def opencode(home: Path, url: str, setting: str = "", prompt: str = PROMPT) -> P
     return home / ".local/share/opencode/opencode.db"
 
 
-PROGRAMS = {"codex": codex, "opencode": opencode}
+def pi(home: Path, url: str, setting: str = "", prompt: str = PROMPT) -> Path:
+    """As for `codex`."""
+    (home / "work").mkdir(parents=True)
+    (own := home / ".pi/agent").mkdir(parents=True)
+    (own / "settings.json").write_text(setting or "{}")
+    models = [{"id": MODEL, "contextWindow": WINDOW}]
+    provider = {"baseUrl": url, "api": "openai-completions", "apiKey": "none", "models": models}
+    (own / "models.json").write_text(json.dumps({"providers": {"scripted": provider}}))
+    arguments = [str(INSTALLED / ".bin/pi"), "--provider", "scripted", "--model", MODEL, "--print", prompt]
+    _run("../../node/bin/node", arguments, home, PI_OFFLINE="1")
+    return own / "sessions"
+
+
+PROGRAMS = {"codex": codex, "opencode": opencode, "pi": pi}

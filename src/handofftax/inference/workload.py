@@ -42,6 +42,8 @@ class ForeignHandoff:
     opening_shown: float = 1.0
     history_shown: float = 1.0
     """The shares of the opening and of the rest that the note's call is sent."""
+    tail: float = 0.0
+    """The latest history, which is kept as it is and left out of that rest."""
     note_hits: float = 1.0
     """The share of those calls that find the conversation in the cache."""
     note_prefix: float = 0.0
@@ -186,7 +188,7 @@ class Workload:
         if policy.handoff == "note":
             notes[asked] = (self.loads - self.pending)[asked] - sheds[asked - 1] + carryover.asking
         if foreign := carryover.foreign:
-            history = notes[made] - carryover.asking - seen[made]
+            history = notes[made] - carryover.asking - seen[made] - foreign.tail
             shown = foreign.opening_shown * seen[made] + foreign.history_shown * history
             notes[made] = np.maximum(shown, 0.0) + carryover.asking
             seen[made] *= foreign.opening_cached

@@ -8,7 +8,7 @@ from pytest import approx
 
 from benchmarks.transcripts import worlds
 from benchmarks.transcripts.worlds import BROKEN, WORLDS, World
-from handofftax import fit
+from handofftax import advise, fit
 from handofftax.data.readers.dataset import ReadOptions, read_dataset
 from handofftax.jobs.fit import savings
 from handofftax.jobs.fit.rereading import excess_after_cuts
@@ -171,6 +171,29 @@ def test_codexs_summaries_miss_the_cache_and_are_not_replayed_as_work(tmp_path, 
     assert found.workload.step_tokens == 1600
     truth = [1 - codex_run(size)[1] / today for size in (16_000, 24_000, 10**6)]
     assert [row.saving for row in found.thresholds] == approx(truth, abs=0.03)
+
+
+def bill_with_a_tail(threshold, kept):
+    """Of 60 steps. The summary's call is sent only what is dropped, and misses the cache."""
+    usd, load, cached = 0, 4000, 0
+    for _ in range(60):
+        if load > threshold:
+            usd += (load - 4000 - kept) * 2 + 800 * 10
+            load, cached = 4000 + 800 + kept, 4000
+        usd += (load - cached) * 2 + cached * 0.2
+        load, cached = load + 2000, load
+    return usd
+
+
+@pytest.mark.parametrize(("agent", "kept"), [("pi", 19_000), ("openhands", 13_000)])
+def test_a_tail_that_is_kept_is_not_summarised(tmp_path, agent, kept):
+    path = write(tmp_path, "s.jsonl", list(claude_run(range(4000, 124_000, 2000))))
+    prices = "input=2,output=10,cache_read=0.2,cache_write=2"
+    stated = {"thresholds": "36k", "note_tokens": 800, "reread_tokens": 0}
+    advice = advise(path, agent=agent, prices=prices, study=tmp_path / "s", **stated)
+    truth = 1 - bill_with_a_tail(36_000, kept) / bill_with_a_tail(10**6, kept)
+    assert advice.thresholds[0].saving == approx(truth, abs=0.03)
+    assert advice.restart.tokens == 4800 + kept
 
 
 def test_summaries_that_were_never_seen_may_be_short(tmp_path):

@@ -180,7 +180,7 @@ def _advice(forecast: BillForecast, runs: Flags, model: str | None, seed: int) -
             usd=(row or today).usd,
         ),
         regret=Estimate(float(lost.mean()), min(low, float(lost.mean())), max(high, float(lost.mean()))),
-        restart=recording.tax.restart,
+        restart=recording.tax.restart_under(size),
         thresholds=rows,
         highest=highest,
         setting=_setting(

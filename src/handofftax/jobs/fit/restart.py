@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import structs
 
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import DEFAULT_NOTE_TOKENS, Policy
@@ -23,8 +24,6 @@ _USERS_VARY = 0.5
 """A guess at the spread among users, as a share of the public figure."""
 _CHANCE_STEPS = 0.5
 """On public runs, fake cuts seem to add up to 0.4 steps, and real ones no more."""
-_OPENCODE_RESULT = 500
-"""It cuts each tool result to 2,000 characters for the summary."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,8 +36,10 @@ class Habits:
     """A guess at the factor by which a user's may be longer or shorter."""
     carried: float = 0.0
     """What else it puts back: files, or the user's messages."""
-    recent: Callable[[float], float] = lambda _: 0.0
-    """The latest history that it keeps as it is, at a threshold."""
+    recent: Callable[[float, float], float] = lambda *_: 0.0
+    """The latest history that it keeps as it is, given the threshold and the opening."""
+    result_shown: int | None = None
+    """It cuts each tool result to this for the summary."""
     reread: float = 5000
     regrowth: float = 11_000
     history: float = 120_000
@@ -48,7 +49,8 @@ class Habits:
     """The share of the opening with which each summary's call begins."""
 
 
-_OWN_REQUEST = ForeignHandoff(eager=True, late=True, opening_shown=0.0, note_hits=0.0)
+_OWN_REQUEST = ForeignHandoff(eager=True, opening_shown=0.0, note_hits=0.0)
+_OWN_AND_LATE = replace(_OWN_REQUEST, late=True)
 _UNKNOWN = Habits(note=DEFAULT_NOTE_TOKENS, note_varies=1.0, handoff=ForeignHandoff())
 _HABITS = {
     "claude-code": Habits(
@@ -67,11 +69,15 @@ _HABITS = {
         handoff=ForeignHandoff(eager=True, opening_cached=0.85, opening_shown=0.6, note_hits=0.0),
         prefix_shown=0.44,
     ),
-    "opencode": Habits(recent=lambda size: min(max(size / 4, 2000), 15_000), handoff=_OWN_REQUEST),
-    "pi": Habits(recent=lambda _: 20_000, handoff=_OWN_REQUEST),
-    "gemini-cli": Habits(recent=lambda size: 0.3 * size, handoff=replace(_OWN_REQUEST, late=False)),
-    "openhands": Habits(recent=lambda size: 0.4 * size, handoff=replace(_OWN_REQUEST, late=False)),
-    "goose": Habits(handoff=_OWN_REQUEST),
+    "opencode": Habits(
+        recent=lambda size, _: min(max(size / 4, 2000), 15_000), result_shown=500, handoff=_OWN_AND_LATE
+    ),
+    "pi": Habits(recent=lambda *_: 20_000, result_shown=500, handoff=_OWN_REQUEST),
+    "gemini-cli": Habits(recent=lambda size, opening: 0.3 * (size - opening), handoff=_OWN_REQUEST),
+    "openhands": Habits(
+        recent=lambda size, opening: size / 2 - opening, result_shown=125, handoff=_OWN_REQUEST
+    ),
+    "goose": Habits(handoff=_OWN_AND_LATE),
     "openai": Habits(),
 }
 
@@ -102,10 +108,18 @@ class TokenTax:
     def restart_at(self, threshold: int) -> float:
         return self.opening + self.added.value + self.recent(threshold)
 
+    def restart_under(self, threshold: int | None) -> Restart:
+        """Where none was seen, what an agent would keep may depend on its threshold."""
+        if self.restart.compactions or threshold is None:
+            return self.restart
+        return structs.replace(self.restart, tokens=round(self.restart_at(threshold)))
+
     def carryover(self, threshold: int, end: str = "value") -> Carryover:
         """`end` is `value`, or `low` or `high` for the cheap and the expensive end of every interval."""
         hits = getattr(self.hits, {"low": "high", "high": "low"}.get(end, end))
-        foreign = replace(self.handoff, reread=getattr(self.restart.regrowth_tokens, end), note_hits=hits)
+        reread = getattr(self.restart.regrowth_tokens, end)
+        tail = 0.0 if self.handoff.note_hits else self.recent(threshold)
+        foreign = replace(self.handoff, reread=reread, note_hits=hits, tail=tail)
         note = getattr(self.added, end) + self.recent(threshold)
         usual = Carryover.of(Policy(note_tokens=round(getattr(self.note, end))), note=note)
         return replace(usual, foreign=foreign)
@@ -118,7 +132,8 @@ def measure_tax(steps: Steps, agent: str, stated: StatedTax) -> TokenTax:
 
     def recent(threshold: float) -> float:
         """It keeps whole steps, and a restart that was stated includes them."""
-        return 0.0 if stated.restart_tokens else max(habits.recent(threshold) - steps.mean_growth / 2, 0.0)
+        kept = habits.recent(threshold, steps.usual_opening) - steps.mean_growth / 2
+        return 0.0 if stated.restart_tokens else max(kept, 0.0)
 
     seen_notes = np.concatenate([steps.summaries.output, steps.runs.note_tokens[cuts]])
     seen_notes = seen_notes[seen_notes > 0]
@@ -140,7 +155,7 @@ def measure_tax(steps: Steps, agent: str, stated: StatedTax) -> TokenTax:
     taken_out = regrowth.value
     if stated.reread_tokens is not None:
         reread = regrowth = _exactly(stated.reread_tokens)
-    handoff, hits = _summary_call(steps, habits, agent)
+    handoff, hits = _summary_call(steps, habits, agent, recent)
     first_load = np.median(steps.runs.load[cuts]) if len(cuts) else opening + added.value
     restart = Restart(
         tokens=stated.restart_tokens or round(first_load + (0 if len(cuts) else recent(steps.peak))),
@@ -207,11 +222,13 @@ def _leaning(own: Excess | None, usual: float, size: float) -> Estimate:
     return Estimate(*(float(round(max(end, 0.0))) for end in (mean, mean - error, mean + error)))
 
 
-def _summary_call(steps: Steps, habits: Habits, agent: str) -> tuple[ForeignHandoff, Estimate]:
+def _summary_call(
+    steps: Steps, habits: Habits, agent: str, recent: Callable[[float], float]
+) -> tuple[ForeignHandoff, Estimate]:
     runs, cuts, summaries = steps.runs, steps.cuts, steps.summaries
     handoff = replace(habits.handoff, note_prefix=habits.prefix_shown * steps.usual_opening)
-    if agent in ("opencode", "pi") and len(runs.results.call):
-        cut_off = np.maximum(runs.results.tokens - _OPENCODE_RESULT, 0).sum()
+    if habits.result_shown and len(runs.results.call):
+        cut_off = np.maximum(runs.results.tokens - habits.result_shown, 0).sum()
         shown = 1 - cut_off / max(np.maximum(steps.growth, 0).sum(), 1)
         handoff = replace(handoff, history_shown=float(np.clip(shown, 0.05, 1)))
     if len(warm := cuts[runs.cached[cuts] > 0]):
@@ -226,11 +243,12 @@ def _summary_call(steps: Steps, habits: Habits, agent: str) -> tuple[ForeignHand
             handoff.note_hits, handoff.note_hits, max(handoff.note_hits, agent == "codex")
         )
     opening = steps.openings[steps.run[summaries.before]]
-    history = np.maximum(runs.load[summaries.before] + steps.mean_growth - opening, 1)
+    dropped = np.array([load - recent(load) for load in runs.load[summaries.before]])
+    history = np.maximum(dropped + steps.mean_growth - opening, 1)
     cached = np.nan_to_num(summaries.cached)
     hit = cached >= 0.75 * summaries.load
     if hit.mean() > 0.5:  # The rest are the cache's expiry, which each step's own luck already brings.
-        return replace(handoff, opening_shown=1.0, history_shown=1.0), _exactly(1.0)
+        return replace(handoff, opening_shown=1.0, history_shown=1.0, note_hits=1.0), _exactly(1.0)
     shown = (summaries.load - handoff.opening_shown * opening).sum() / history.sum()
     prefix = float(np.median(cached[~hit]))
     return replace(handoff, history_shown=max(float(shown), 0.0), note_prefix=prefix), _exactly(0.0)

@@ -110,9 +110,8 @@ class AgentRuns:
         before, foreign = np.roll(steps.runs.load, 1), carryover.foreign
         assert foreign is not None
         opening = steps.openings[steps.run]
-        shown = foreign.opening_shown * opening + foreign.history_shown * (
-            before + steps.mean_growth - opening
-        )
+        history = np.maximum(before + steps.mean_growth - opening - foreign.tail, 0)
+        shown = foreign.opening_shown * opening + foreign.history_shown * history
         unlogged = cuts & ~np.isin(np.arange(len(cuts)) - 1, steps.summaries.before) & (carryover.asking > 0)
         calls = Calls(shown + carryover.asking, carryover.written, foreign.note_hits * before, 1.0 * unlogged)
         return self._by_run(bill([calls], self._tariff), cuts)
