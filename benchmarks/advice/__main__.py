@@ -17,13 +17,14 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.advice import FIRST_SEED
+from benchmarks.advice.awkward import AWKWARD
 from benchmarks.advice.cases import GROUPS, Case
 from benchmarks.advice.methods import METHODS, Job, Outcome
 from benchmarks.advice.rough import LISTED, rough
 from benchmarks.advice.varied import varied
 from handofftax.data.files import parse_number
 
-NAMED = {**GROUPS, "listed": LISTED}
+NAMED = {**GROUPS, "listed": LISTED, "awkward": AWKWARD}
 RANDOM = {"varied": varied, "rough": rough}
 
 

@@ -148,36 +148,34 @@ class RoughJob:
         return float(self.rates([policy])[0])
 
 
-def _heavy(episodes: int, depth: int) -> Floats:
+def heavy(episodes: int, depth: int) -> Floats:
     """From 1,000 to 20,000 tokens, with a long tail."""
     return np.random.default_rng(0).lognormal(7.7, 0.9, (episodes, depth)).clip(1000, 20000).round()
 
 
-def _linear(level: float, slope: float = 0.0, knee: float = 0.0) -> Callable[[Floats], Floats]:
+def linear(level: float, slope: float = 0.0, knee: float = 0.0) -> Callable[[Floats], Floats]:
     return lambda load: level + slope * np.maximum(load - knee, 0)
 
 
 def _late_facts(name: str, depth: int, size: int, level: float) -> RoughJob:
     needs = np.maximum(np.arange(depth) - (depth - 3), -1)
     sizes = np.full((40, depth), size)
-    return RoughJob(name=name, sizes=sizes, curve=_linear(level, 4e-6), tax=0.005, keep=0.85, needs=needs)
+    return RoughJob(name=name, sizes=sizes, curve=linear(level, 4e-6), tax=0.005, keep=0.85, needs=needs)
 
 
 def _big_hard(name: str, share: float, size: int, own: float, level: float, tax: float) -> RoughJob:
     big = np.random.default_rng(0).random((40, 30)) < share
-    return RoughJob(name=name, sizes=np.where(big, size, 100), curve=_linear(level), tax=tax, own=own * big)
+    return RoughJob(name=name, sizes=np.where(big, size, 100), curve=linear(level), tax=tax, own=own * big)
 
 
 def _hard_end(name: str, steps: int, own: float, level: float) -> RoughJob:
     ending = np.arange(100) >= 100 - steps
-    return RoughJob(
-        name=name, sizes=np.full((40, 100), 100), curve=_linear(level), tax=0.02, own=own * ending
-    )
+    return RoughJob(name=name, sizes=np.full((40, 100), 100), curve=linear(level), tax=0.02, own=own * ending)
 
 
 LISTED = [
     RoughJob(
-        name="overflow", sizes=_heavy(60, 110) // 20, curve=_linear(0.001), tax=0.15, base=250, window=10_000
+        name="overflow", sizes=heavy(60, 110) // 20, curve=linear(0.001), tax=0.15, base=250, window=10_000
     ),
     _late_facts("late-facts-steep", 100, 100, 0.001),
     _late_facts("late-facts-50", 50, 200, 0.002),
@@ -186,20 +184,20 @@ LISTED = [
     RoughJob(
         name="lengths",
         sizes=200 * (np.arange(200) < np.resize([8, 10, 12, 12, 12, 100, 150, 200], 40)[:, None]),
-        curve=_linear(0.002, 4e-6, 5000),
+        curve=linear(0.002, 4e-6, 5000),
         tax=0.05,
     ),
     _hard_end("hard-phase", 20, 0.04, 0.001),
     _hard_end("hard-last", 1, 0.5, 0.002),
     RoughJob(
-        name="inherited", sizes=np.full((60, 30), 300), curve=_linear(0.002, 3e-6), tax=0.02, inherited=True
+        name="inherited", sizes=np.full((60, 30), 300), curve=linear(0.002, 3e-6), tax=0.02, inherited=True
     ),
 ]
 
 FRONTIER = RoughJob(
     name="frontier-fits",
     sizes=(1000 + np.random.default_rng(0).lognormal(5.7, 1.2, (30, 100))).clip(max=20000).round(),
-    curve=_linear(0.001, 5e-8, 40_000),
+    curve=linear(0.001, 5e-8, 40_000),
     tax=0.02,
     base=5000,
     note=300,

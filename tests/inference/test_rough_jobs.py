@@ -6,10 +6,11 @@ from functools import cache
 import numpy as np
 import pytest
 
+from benchmarks.advice.awkward import AWKWARD
 from benchmarks.advice.bulk import BulkStudy, RoughStudy
 from benchmarks.advice.cases import Case
 from benchmarks.advice.methods import is_false, plan_of, regret
-from benchmarks.advice.rough import LISTED, RoughJob, rough
+from benchmarks.advice.rough import LISTED, rough
 from handofftax.core.policy import ONE_AGENT, Assignment, Policy
 from handofftax.inference.plan import Goal, make_plan
 from handofftax.inference.profile_file import parse_profile, profile_to_dict
@@ -64,15 +65,7 @@ def test_facts_that_are_missed_only_at_the_end_count_against_short_chunks():
 
 @pytest.mark.parametrize("seed", range(6))
 def test_what_many_handoffs_lose_is_no_verdict_against_one(seed):
-    large = np.random.default_rng(1).random((40, 60)) < 0.1
-    job = RoughJob(
-        name="big-old",
-        sizes=np.where(large, 1500.0, 80),
-        curve=lambda load: 0.001 + 2e-6 * load,
-        tax=0.005,
-        keep=0.9,
-        needs=np.where(large & (np.arange(60) > 0), 0, -1),
-    )
+    job = next(each for each in AWKWARD if each.name == "large-need-first")
     study = RoughStudy(job, seed)
     study.calibrate(adaptive.next_round, 10**7)
     assert job.best > job.rate_of(ONE_AGENT) + 0.1 and plan_of(job, study).verdict != "single"

@@ -246,6 +246,19 @@ def test_an_error_that_later_middleware_puts_into_words_is_no_note(fails):
     assert len(pages_in(server.calls[-1].body)) == (30 if fails else 1)
 
 
+def test_a_note_that_later_middleware_has_stored_is_taken():
+    from langchain.agents import create_agent
+    from langchain.agents.middleware import wrap_model_call
+    from langchain_core.language_models import GenericFakeChatModel
+    from langchain_core.messages import AIMessage
+
+    model = GenericFakeChatModel(messages=iter(()))
+    handoff = paste("langchain", {"chunk": 30}, model=model, tools=[])["handoff"]
+    stored = wrap_model_call(lambda request, handler: AIMessage("Pages 1 to 29 were read."))
+    create_agent(model, middleware=[handoff, stored]).invoke({"messages": long_chat()})
+    assert handoff.handoffs == 1
+
+
 def test_a_fake_model_with_no_metadata_still_writes_notes():
     from langchain_core.language_models import GenericFakeChatModel
 

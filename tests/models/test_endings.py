@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from handofftax import run
+from handofftax import measure, run
 from handofftax.core.calls import WindowReached
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.messages import Message, ToolCall
@@ -172,6 +172,14 @@ async def test_the_usage_that_comes_with_a_filters_error_counts():
     answer = {"error": {"code": "content_filter"}, "usage": {"prompt_tokens": 12, "completion_tokens": 40}}
     reply = await reply_to(in_turn(Raw(200, answer)))
     assert (reply.finish, reply.usage.tokens) == ("refused", 52)
+
+
+def test_malformed_calls_do_not_suggest_a_larger_cap(tmp_path):
+    failed = error(400, "Failed to call a function.", code="tool_use_failed", failed_generation="<function")
+    with ChatServer(lambda call: failed if "+3?" in call.last else "ANSWER: 1") as server:
+        asked = {"model": "openai/small", "base_url": server.url, "budget": "40k", "study": tmp_path}
+        codes = {warning.code for warning in measure(sums, depth=12, **asked).warnings}
+    assert "malformed_output" in codes and "capped" not in codes
 
 
 def as_mistral(call):

@@ -1,5 +1,6 @@
 """A policy as LangChain middleware."""
 
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, cast
 
@@ -24,6 +25,8 @@ except ImportError:
     raise
 
 __all__ = ["HandoffMiddleware"]
+
+_APOLOGY = re.compile(r"error|exception|fail|sorry|unable|unavailable|try again|went wrong", re.IGNORECASE)
 
 
 class HandoffMiddleware(AgentMiddleware[Any, Any, Any], Adapter[BaseMessage]):
@@ -78,12 +81,9 @@ class HandoffMiddleware(AgentMiddleware[Any, Any, Any], Adapter[BaseMessage]):
 def _read_note(response: ModelResponse[Any]) -> Reply:
     """Later middleware may answer in the model's place: `ModelRetryMiddleware` puts an error into words."""
     reply = response.result[0]
-    # A model's reply has its provider's id, or else that of its run.
-    if (
-        not reply.response_metadata
-        and (reply.id or "lc_").startswith("lc_")
-        and "lc_run" not in str(reply.id)
-    ):
+    # A model's reply has its provider's id, or else that of its run. One from a cache may have neither.
+    stands_in = (reply.id or "lc_").startswith("lc_") and "lc_run" not in str(reply.id)
+    if stands_in and not reply.response_metadata and _APOLOGY.search(reply.text[:100]):
         raise RuntimeError(reply.text)
     return shared.read_note(reply)
 

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import cast
 
 from handofftax.core.caveats import SIMULATED, Caveat, WarningCode
+from handofftax.core.wire.content import MALFORMED
 from handofftax.inference.observations import Observations
 from handofftax.jobs.configuration import Configuration
 from handofftax.jobs.study import CALIBRATION, Study
@@ -70,9 +71,11 @@ def calibration_notices(
             "A plan for a deeper job is a guess."
         )
         notices.append(Caveat("one_step", message))
-    if len(steps) and steps.capped.mean() > _NOTABLE_SHARE:
+    # What the server could not parse is stored as cut off, and has a warning of its own.
+    cut_off = steps.capped.sum() - study.oddities(configuration.name, CALIBRATION).get(MALFORMED, 0)
+    if cut_off > _NOTABLE_SHARE * len(steps):
         message = (
-            f"{steps.capped.mean():.0%} of steps were cut off at "
+            f"{cut_off / len(steps):.0%} of steps were cut off at "
             f"{configuration.settings.max_output_tokens:,} output tokens, and count as failures. "
             "If your agent allows more, measure with a larger --max-output-tokens."
         )
