@@ -37,14 +37,14 @@ def steps(rng: random.Random):
             load, cached = 48_000, 20_000
         now, result = now + rng.expovariate(1 / 30), text(rng, 1500)
         stamp = datetime.fromtimestamp(now, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        yield stamp, load, cached, f"/work/app/file_{rng.randrange(60)}.go", result, cut
+        yield stamp, load, cached, f"/srv/app/file_{rng.randrange(60)}.go", result, cut
         load, cached = load + 300 + len(result) // 3, load
 
 
 def claude_code(rng: random.Random, session: str):
     for n, (stamp, load, cached, path, result, cut) in enumerate(steps(rng)):
         common = {"parentUuid": f"{rng.getrandbits(128):x}", "isSidechain": False, "userType": "external"}
-        common |= {"cwd": "/work/app", "sessionId": session, "version": "2.1.37", "gitBranch": "main"}
+        common |= {"cwd": "/srv/app", "sessionId": session, "version": "2.1.37", "gitBranch": "main"}
         common |= {"uuid": f"{rng.getrandbits(128):x}", "timestamp": stamp}
         if cut:
             yield common | {
@@ -76,13 +76,13 @@ def claude_code(rng: random.Random, session: str):
 
 def codex(rng: random.Random, session: str):
     yield {"type": "session_meta", "payload": {"id": session, "base_instructions": {"text": PROSE[:14_000]}}}
-    yield {"type": "turn_context", "payload": {"model": "gpt-5.4", "cwd": "/work/app"}}
+    yield {"type": "turn_context", "payload": {"model": "gpt-5.4", "cwd": "/srv/app"}}
     total = 0
     for n, (stamp, load, cached, path, result, cut) in enumerate(steps(rng)):
         total += load
         last = {"input_tokens": load, "cached_input_tokens": cached, "output_tokens": 200}
         info = {"total_token_usage": last | {"input_tokens": total}, "last_token_usage": last}
-        arguments = json.dumps({"cmd": f"sed -n '1,200p' {path}", "workdir": "/work/app"})
+        arguments = json.dumps({"cmd": f"sed -n '1,200p' {path}", "workdir": "/srv/app"})
         lines = [
             *[("compacted", {"message": ""})] * cut,
             ("response_item", {"type": "reasoning", "encrypted_content": "x" * 1200}),

@@ -173,7 +173,7 @@ def dry_run(setup: Setup, aim: Aim, schedule: Schedule, budget: Budget, spent: S
     else:
         remark = (
             f"That is the whole budget of {budget}, and it may stop sooner. The number of calls depends on "
-            "what is found, and may be off by two thirds."
+            "what is found, and may be half or twice that."
         )
     if aim.preset is None and aim.method != "paper":
         from handofftax.jobs.calibrate.adaptive.preview import preview
