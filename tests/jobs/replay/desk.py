@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 from hashlib import blake2b
-from itertools import islice
+from itertools import chain, islice
 from random import Random
 from statistics import mean
 
@@ -14,7 +14,7 @@ from handofftax.core.usage import Usage
 from handofftax.core.wire import chat
 from handofftax.data.recordings import Recording
 from handofftax.inference.estimate.replays import findings_of
-from handofftax.jobs.replay.cuts import CutReplay
+from handofftax.jobs.replay.cuts import Replayer
 from handofftax.jobs.replay.design import ReplayDesign
 from handofftax.tasks.builtin.orders import orders
 from handofftax.tasks.recorded.scripts import scripts_of
@@ -88,11 +88,10 @@ async def replayed(desk, recordings, ways, **design):
         return Reply(text=words, tool_calls=made, usage=Usage(request.estimated_load, 9))
 
     design = ReplayDesign(scripts=scripts_of(recordings).each, ways=ways, **design)
-    cuts = [
-        await CutReplay(design, number, cut, model, 100).run(ways)
-        for number, places in design.cuts.items()
-        for cut in places
-    ]
+    replayer = Replayer(design, model, 100)
+    for piece in chain(*design.rounds):
+        await replayer.run(piece, ways)
+    cuts = replayer.cuts
     findings = findings_of(cuts, ways, ())
     return design, cuts, findings, {effect.policy: effect for effect in findings.handoffs}
 

@@ -1,6 +1,7 @@
 """`advise TRANSCRIPTS --model`, through HTTP, against an agent whose truth is known."""
 
 import json
+import re
 
 import pytest
 
@@ -83,6 +84,42 @@ def test_a_dry_run_counts_the_calls_and_sends_nothing(runs):
         spent = advise(few, server, note_prompt=KEEPS).spent
     assert f"would go to openai/x at {server.url}" in outlay.remark
     assert planned.calls == spent.calls
+
+
+@pytest.mark.parametrize("budget", ["2usd", "700k"])
+def test_a_small_budget_buys_the_whole_cuts_that_its_dry_run_says(runs, budget):
+    options = {"note_prompt": [KEEPS, DROPS], "budget": budget}
+    with ChatServer(Desk()) as server:
+        whole = advise(runs, server, **options | {"budget": "50M"}, dry_run=True)
+        planned = advise(runs, server, **options, dry_run=True)
+        advice, sent = advise(runs, server, **options), len(server.calls)
+        again, left = advise(runs, server, **options), advise(runs, server, **options, dry_run=True)
+        rest = advise(runs, server, **options | {"budget": "50M"}, dry_run=True)
+    found, cuts = advice.replay, int(re.search(rf"{budget} buys (\d+) cuts of 8 runs", planned.remark)[1])
+    assert advice.warns("budget") and (found.runs, found.cuts) == (8, pytest.approx(cuts, abs=2))
+    assert planned.calls == pytest.approx(sent, rel=0.2) and planned.calls < whole.calls / 2
+    assert all(
+        each.usd <= 2 if "usd" in budget else each.tokens <= 700_000 for each in (planned, advice.spent)
+    )
+    assert again.replay.handoffs == found.handoffs and len(server.calls) == sent
+    assert (left.calls, rest.calls) == (0, whole.calls - sent)
+
+
+def test_a_dry_run_names_the_budget_that_would_show_an_effect(runs):
+    with ChatServer(Desk()) as server:
+        remark = advise(runs, server, note_prompt=KEEPS, budget="0.01usd", dry_run=True).remark
+        enough = re.search(r"buys 0 cuts .* takes 6 runs, or about (\S+usd)", remark)[1]
+        assert "of 6 runs" in advise(runs, server, note_prompt=KEEPS, budget=enough, dry_run=True).remark
+
+
+def test_a_replay_goes_on_while_only_the_curve_is_in_doubt(tmp_path):
+    def forgets_when_padded(call):
+        return "I am lost." if '"p00000001"' in json.dumps(call.messages) else Desk()(call)
+
+    runs = write_runs(tmp_path / "runs.jsonl", recorded_runs(24, depth=40))
+    with ChatServer(forgets_when_padded) as server:
+        found = advise(runs, server, note_prompt=KEEPS).replay
+    assert found.runs == 16 and [each.changed.low > 0.5 for each in found.loads] == [True, True]
 
 
 def test_the_user_is_told_where_the_text_goes_before_it_does(runs, capsys):

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from handofftax.app.api.loop import run_job, run_sync
 from handofftax.app.api.options import MeasureOptions
-from handofftax.app.api.setup import default_budget, model_names, setup_on
+from handofftax.app.api.setup import default_budget, model_names, setup_on, spent_so_far
 from handofftax.app.report.console import console, text
 from handofftax.app.report.numbers import counted
 from handofftax.core import prices
+from handofftax.core.calls import CallKey
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
 from handofftax.core.handoff import NOTE_PROMPTS
@@ -58,12 +59,13 @@ def replay_into(folder: Path, paths: Sequence[str], options: MeasureOptions) -> 
     model = setup.configuration.settings.model
     window = model.window or prices.listed_window(model.name, *setup.configuration.base_urls[:1])
     design = _design(scripts, options, window)
+    budget = options.budget or default_budget(setup)
     if options.dry_run:
         setup.known_models(options.note_model)
-        outlay = run_sync(replay_outlay(design, setup.configuration.prices))
+        so_far = spent_so_far(folder, setup, JOB), _stored(folder, setup)
+        outlay = run_sync(replay_outlay(design, setup.configuration.prices, budget, *so_far))
         said = [outlay.remark, *(each.message for each in _caveats(scripts, setup))]
         return replace(outlay, remark=" ".join([*said, _notice(setup, options, folder, "would")]))
-    budget = options.budget or default_budget(setup)
     setup.require_ready(budget, options.note_model)
 
     async def replay(session: Session) -> ReplayFindings:
@@ -73,6 +75,14 @@ def replay_into(folder: Path, paths: Sequence[str], options: MeasureOptions) -> 
     console(stderr=True).print(text(_notice(setup, options, folder, "will")), soft_wrap=True)
     with Study.open(folder, write=True) as study:
         return run_job(study, setup, JOB, budget, options.progress, replay)[1]
+
+
+def _stored(folder: Path, setup: Setup) -> list[CallKey]:
+    if not Study.exists(folder):
+        return []
+    with Study.open(folder) as study:
+        calls = study.every_call(setup.configuration.name)
+        return [CallKey(*(call[part] for part in CallKey.__struct_fields__)) for call in calls]
 
 
 def _tools(options: MeasureOptions) -> tuple[Tool, ...]:

@@ -1,59 +1,62 @@
 """Replay: what a handoff, or a longer context, changes in the actions of recorded runs."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from handofftax.core.calls import WindowReached
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput, BudgetSpent
-from handofftax.inference.estimate.replays import ReplayedCut, clear_losers, findings_of
+from handofftax.inference.estimate.replays import clear_losers, findings_of
 from handofftax.inference.replayed import ReplayFindings
-from handofftax.jobs.replay.cuts import CutReplay
-from handofftax.jobs.replay.design import ReplayDesign
+from handofftax.jobs.replay.cuts import Replayer
+from handofftax.jobs.replay.design import FEWEST_RUNS, Piece, ReplayDesign
+from handofftax.jobs.replay.outlay import Room, calls_of
 from handofftax.jobs.session import Session
 
 JOB = "replay"
 
-_RUNS_PER_ROUND = 8
+_MARGIN = 1.5
+"""Pieces are begun together only if the budget holds this many times their estimate."""
 _SHARP = 0.3
-"""Actions. Replaying stops once every interval that still matters is this narrow."""
+"""Replaying stops once every interval that still matters is this narrow: in actions, or as a share."""
 _MANY_FAILED_NOTES = 0.1
 _NOISY = 0.7
-_FEW_RUNS = 6
 
 
 async def run_replay(
     session: Session, design: ReplayDesign, warnings: Sequence[Caveat] = ()
 ) -> ReplayFindings:
     """In rounds of runs. Each follows from the stored replies, so a resumed replay makes the same choices."""
-    settings, numbers = session.executor.settings, list(design.cuts)
-    done: dict[tuple[int, int], ReplayedCut] = {}
-    ways, spent_out = list(design.ways), False
+    settings, ceiling = session.executor.settings, session.ceiling
+    caps = settings.max_output_tokens, settings.thinking_tokens
+    replayer = Replayer(design, session.model, *caps, session.advance)
+    ways, spent_out, findings = list(design.ways), False, None
 
-    async def replay_run(number: int) -> None:
+    async def replay_run(pieces: list[Piece]) -> None:
         nonlocal spent_out
         # In rising order, so that each cut finds the one before it in the server's cache.
-        for cut in design.cuts[number] if not spent_out else ():
-            caps = settings.max_output_tokens, settings.thinking_tokens
+        for piece in pieces:
             try:
-                done[number, cut] = await CutReplay(
-                    design, number, cut, session.model, *caps, session.advance
-                ).run(ways)
-            except WindowReached:
-                return
+                await replayer.run(piece, ways)
             except BudgetSpent:
+                # The rest of the round is still tried, since the study may hold it.
                 spent_out = True
-                return
 
-    findings = None
-    for first in range(0, len(numbers), _RUNS_PER_ROUND):
-        session.setup.progress.stage(
-            f"Replaying runs {first + 1} to {min(first + _RUNS_PER_ROUND, len(numbers))}"
-        )
-        await session.for_each(numbers[first : first + _RUNS_PER_ROUND], replay_run)
+    for place, pieces in enumerate(design.rounds, 1):
+        session.setup.progress.stage(f"Replaying round {place} of at most {len(design.rounds)}")
+        calls = await calls_of(design, pieces, ways)
+        while pieces:
+            # Were all begun at once, a budget could run out with every one of them half done.
+            room = Room.of(ceiling.budget, ceiling.spent, ceiling.prices)
+            count = max(1, room.holds(calls, margin=_MARGIN))
+            by_run = defaultdict(list)
+            for piece in pieces[:count]:
+                by_run[piece.number].append(piece)
+            await session.for_each(by_run.values(), replay_run)
+            pieces, calls = pieces[count:], calls[count:]
         session.study.commit()
-        if cuts := [done[key] for key in sorted(done)]:
+        if cuts := replayer.cuts:
             losers = clear_losers(cuts, ways)
             findings = findings_of(cuts, design.ways, set(design.ways) - set(ways))
             ways = [way for way in ways if way not in losers]
@@ -63,7 +66,7 @@ async def run_replay(
         if spent_out:
             raise BudgetSpent(
                 f"The budget of {session.ceiling.budget} ran out before one cut was replayed. A larger "
-                "--budget carries on from here, and --dry-run says what a cut costs."
+                "--budget carries on from here, and --dry-run says what it buys."
             )
         raise BadInput(
             "Every cut of these runs is beyond the model's window. Give --window, or a larger model."
@@ -74,19 +77,19 @@ async def run_replay(
 
 def _is_sharp(findings: ReplayFindings) -> bool:
     live = [effect.changed for effect in findings.handoffs if not effect.dropped]
-    return bool(live) and all((each.high or 0) - (each.low or 0) <= _SHARP for each in live)
+    widths = ((each.high or 0) - (each.low or 0) for each in (*live, *(at.changed for at in findings.loads)))
+    return bool(live) and all(round(width, 6) <= _SHARP for width in widths)
 
 
 def _caveats(findings: ReplayFindings, design: ReplayDesign, spent_out: bool) -> Iterator[Caveat]:
     if spent_out:
         cuts = sum(map(len, design.cuts.values()))
-        yield Caveat(
-            "budget", f"The budget ran out after {findings.cuts} of {cuts} cuts. A larger one carries on."
-        )
-    if findings.runs < _FEW_RUNS:
+        when = f"after {findings.cuts} of {cuts} cuts" if findings.cuts < cuts else "in the padded calls"
+        yield Caveat("budget", f"The budget ran out {when}. A larger one carries on.")
+    if findings.runs < FEWEST_RUNS:
         yield Caveat(
             "few_runs",
-            f"Only {findings.runs} runs were replayed. It takes {_FEW_RUNS} to tell any effect from none.",
+            f"It takes {FEWEST_RUNS} runs to tell any effect from none, and the replay had {findings.runs}.",
         )
     if findings.noise.value > _NOISY:
         yield Caveat(

@@ -5,7 +5,7 @@ Each action is asked for after the recorded ones before it, so no tool is ever r
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -18,7 +18,7 @@ from handofftax.core.messages import Message
 from handofftax.core.policy import Policy
 from handofftax.inference.estimate.replays import Continuation, ReplayedCut
 from handofftax.inference.replayed import ChangedAction
-from handofftax.jobs.replay.design import ReplayDesign, start_of_work
+from handofftax.jobs.replay.design import Piece, ReplayDesign, start_of_work
 from handofftax.jobs.runner import design_name
 from handofftax.tasks.recorded.actions import agrees, fetches_again, literals
 
@@ -28,7 +28,31 @@ _SIMULATED_MISTAKE = "CALL: a_simulated_mistake {}"
 
 
 @dataclass
-class CutReplay:
+class Replayer:
+    design: ReplayDesign
+    model: Model
+    max_output_tokens: int
+    thinking_tokens: int = 0
+    asked: Callable[[], None] = lambda: None
+    _done: dict[tuple[int, int], ReplayedCut] = field(default_factory=dict)
+
+    @property
+    def cuts(self) -> list[ReplayedCut]:
+        return [self._done[key] for key in sorted(self._done)]
+
+    async def run(self, piece: Piece, ways: Sequence[Policy]) -> None:
+        """A cut that meets the window is left out, and so is its padding."""
+        key = piece.number, piece.cut
+        cut = _Cut(self.design, *key, self.model, self.max_output_tokens, self.thinking_tokens, self.asked)
+        with suppress(WindowReached):
+            if not piece.padded:
+                self._done[key] = await cut.compare(ways)
+            elif key in self._done:
+                await cut.pad(self._done[key])
+
+
+@dataclass
+class _Cut:
     design: ReplayDesign
     number: int
     """The script's."""
@@ -36,14 +60,14 @@ class CutReplay:
     """The number of the first action after it, from 0."""
     model: Model
     max_output_tokens: int
-    thinking_tokens: int = 0
-    asked: Callable[[], None] = lambda: None
+    thinking_tokens: int
+    asked: Callable[[], None]
 
     def __post_init__(self) -> None:
         self._script = script = self.design.scripts[self.number]
         self._history = script.messages[: script.actions[self.cut]]
 
-    async def run(self, ways: Sequence[Policy]) -> ReplayedCut:
+    async def compare(self, ways: Sequence[Policy]) -> ReplayedCut:
         script = self._script
         if script.loads[len(self._history)] >= _SHORTEST_CACHED:
             # Notes and actions all extend this prompt, and some providers cache only where a prompt ended.
@@ -58,13 +82,13 @@ class CutReplay:
                     replayed.handoffs[way] = await self._continue(
                         _name(way), tuple(prompt.messages), (way, note, replayed.full)
                     )
-        if self.cut == self.design.cuts[self.number][0]:
-            start = start_of_work(script)
-            with suppress(WindowReached):
-                for size, padding in self.design.paddings(self.number).items():
-                    padded = (*self._history[:start], *padding, *self._history[start:])
-                    replayed.padded[size] = await self._continue(f"padded={size}", padded)
         return replayed
+
+    async def pad(self, replayed: ReplayedCut) -> None:
+        start = start_of_work(self._script)
+        for size, padding in self.design.paddings(self.number).items():
+            padded = (*self._history[:start], *padding, *self._history[start:])
+            replayed.padded[size] = await self._continue(f"padded={size}", padded)
 
     async def _hand_off(self, way: Policy) -> tuple[Prompt[Message], str]:
         notes: list[str] = []

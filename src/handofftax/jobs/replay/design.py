@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import product
 from random import Random
 from statistics import median
+from typing import NamedTuple
 
 from handofftax.core.errors import BadInput
 from handofftax.core.handoff import NOTE_PROMPTS
@@ -14,6 +15,9 @@ from handofftax.core.policy import Policy, Strategy
 from handofftax.tasks.recorded.scripts import Script, renumbered
 
 LOOKAHEAD = 5
+FEWEST_RUNS = 6
+"""With fewer, no effect can be told from none."""
+_RUNS_PER_ROUND = 8
 _CUTS_PER_RUN = 3
 _FEWEST_STEPS_BEFORE = 3
 _USABLE_WINDOW = 0.75
@@ -21,6 +25,14 @@ _USABLE_WINDOW = 0.75
 _NEAR_ENOUGH = 0.15
 _PADDINGS = (1, 3)
 """Times the median load at a cut."""
+
+
+class Piece(NamedTuple):
+    """What is asked at one cut: every way of handing off, or else every padding."""
+
+    number: int
+    cut: int
+    padded: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +43,7 @@ class ReplayDesign:
     window: int | None = None
     seed: int = 0
     padded: bool = True
-    """Whether the curve is measured too."""
+    """Whether the curve is measured too, on half of the runs."""
 
     @cached_property
     def cuts(self) -> dict[int, list[int]]:
@@ -62,6 +74,19 @@ class ReplayDesign:
         return found
 
     @cached_property
+    def rounds(self) -> list[list[Piece]]:
+        """In the order in which a budget buys them: a cut of each run before any second one, padding last."""
+        runs, rounds = list(self.cuts.items()), []
+        for first in range(0, len(runs), _RUNS_PER_ROUND):
+            own = runs[first : first + _RUNS_PER_ROUND]
+            ranked = sorted(
+                (rank, Piece(number, cut)) for number, cuts in own for rank, cut in enumerate(cuts)
+            )
+            padded = [Piece(number, cuts[0], padded=True) for number, cuts in own[::2] if self.padded]
+            rounds.append([piece for _, piece in ranked] + padded)
+        return rounds
+
+    @cached_property
     def usual_load(self) -> int:
         return round(median(self.load_at(number, cut) for number, cuts in self.cuts.items() for cut in cuts))
 
@@ -70,7 +95,7 @@ class ReplayDesign:
         return script.loads[script.actions[action]]
 
     def paddings(self, number: int) -> dict[int, tuple[Message, ...]]:
-        """Other runs with the same tools, to go before this one's first cut. Half of the runs get them.
+        """Other runs with the same tools, to go before this one's first cut.
 
         All take their padding in one order, so that a server's cache serves many.
         """
@@ -79,8 +104,7 @@ class ReplayDesign:
         donors = [
             each for each in reversed(self.scripts) if each.run != script.run and each.tools == script.tools
         ]
-        chosen = self.padded and list(self.cuts).index(number) % 2 == 0
-        for size in (times * self.usual_load for times in _PADDINGS if chosen):
+        for size in (times * self.usual_load for times in _PADDINGS):
             if self._fits(heaviest + size) and (padding := _padding(donors, size)):
                 found[size] = padding
         return found
