@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from handofftax.core.messages import Message, ToolCall
+from handofftax.core.messages import Message, Tool, ToolCall
 from handofftax.tasks.recorded.actions import agrees, fetches_again
 
 
@@ -54,11 +54,31 @@ BOOKING = {"user": "mia_li_3668", "flights": [{"number": "HAT136", "date": "2024
         (words("Which flight was that?"), words("I have booked HAT136. It comes to $250."), False),
         (words("ANSWER: 4"), words("ANSWER: 3"), False),
         (words("Shall I ship it?"), calls(("ship", {"id": "A12"})), False),
+        (calls(("pay", {"amount": -50})), calls(("pay", {"amount": 50})), False),
+        (calls(("calculate", {"sum": "12 + 30"})), calls(("calculate", {"sum": "12 * 30"})), False),
+        (calls(("calculate", {"sum": "12*30"})), calls(("calculate", {"sum": "12 * 30"})), True),
+        (calls(("weather", {"in": "上海市浦西新区"})), calls(("weather", {"in": "上海市浦东新区"})), False),
+        (words("The stock of bolts is 41."), words("There are now 42 bolts in stock."), False),
+        (words("The stock of bolts is 42."), words("There are now 42 bolts in stock."), True),
+        (words("Your balance stands at 250."), words("The balance is now -250."), False),
+        (words("Tell me your name and town."), words("I need:\n1. Your name\n2. Your town"), True),
+        (words("好的，我把订单A123寄出去了。"), words("订单A123今天已经发货给客户了。"), True),
+        (words("订单A124今天已经发货给客户了。"), words("订单A123今天已经发货给客户了。"), False),
+        (words("A123は本日発送しました。"), words("ご注文A123を発送いたしました。"), True),
+        (words("주문 A123을 오늘 보냈습니다."), words("고객님의 주문 A123은 발송되었습니다."), True),
         (words(""), words("Is there anything else that I can do?"), False),
     ],
 )
 def test_agreement(action, recorded, same):
     assert agrees(action, recorded) is same
+
+
+def test_a_call_that_leaves_out_a_required_argument_differs():
+    tools = [Tool("ship", "", {"required": ["id", "description"]})]
+    recorded = calls(("ship", {"id": "A12", "by": "air", "description": "Send it"}))
+    assert agrees(calls(("ship", {"id": "A12"})), recorded, tools)
+    assert not agrees(calls(("ship", {"by": "air"})), recorded, tools)
+    assert not agrees(calls(("ship", {})), recorded, tools)
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,14 @@ def test_a_rough_transcript_becomes_a_valid_conversation_with_its_tools_rebuilt(
     assert (scripts.rebuilt_tools, scripts.stand_in_systems) == (1, 1)
 
 
+def test_parallel_calls_that_share_an_id_keep_their_own_results():
+    turn = Message("assistant", "", (ToolCall("0", "ls", "{}"), ToolCall("0", "pwd", "{}")))
+    results = [Message("tool", str(number), tool_call_id="0") for number in range(8)]
+    messages = [each for first in range(0, 8, 2) for each in (turn, *results[first : first + 2])]
+    (script,) = scripts_of([Recording(run="r", messages=tuple(messages))]).each
+    assert "".join(message.content for message in script.messages if message.role == "tool") == "01234567"
+
+
 def test_given_instructions_and_tools_serve_where_the_transcript_has_none():
     tools = [Tool("mcp.read", "Read a file."), Tool("ls")]
     scripts = scripts_of([Recording(run="r", messages=ROUGH)], system="Be brief.", tools=tools)

@@ -127,7 +127,7 @@ class _Cut:
             messages, recorded = start + script.messages[len(self._history) : place], script.messages[place]
             reply = await self._ask(design, self.cut + ahead, messages, way)
             action = Message("assistant", reply.text, reply.tool_calls)
-            differs = reply.finish != "stop" or not agrees(action, recorded)
+            differs = reply.finish != "stop" or not agrees(action, recorded, script.tools)
             reread = differs and fetches_again(action, script.messages[script.opening : place])
             after.load = after.load or reply.usage.prompt_tokens
             after.differs.append(differs)

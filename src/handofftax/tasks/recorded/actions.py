@@ -4,12 +4,19 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from handofftax.core.messages import Message
+from handofftax.core.messages import Message, Tool
 from handofftax.core.wire.content import encode_arguments
 
 _COMMAND_IN_TEXT = re.compile(r"```(?:\w*(?:bash|sh|shell)\w*)?[ \t]*\n(.*?)```", re.DOTALL)
-_WORD = re.compile(r"\w[\w./@:-]*\w|\w")
-_LITERAL = re.compile(r"(?=.{3})\S*(?:\d|\w[./_]\w)")
+_UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+"""Thai, Lao, Japanese, Chinese and Korean, in which no space need part an id from the words around it."""
+_LETTER = rf"[^\W{_UNSPACED}]"
+_SPACED_WORD = rf"(?:(?<!{_LETTER})-(?=\d))?{_LETTER}(?:[./@:-]*{_LETTER})*"
+_WORD = re.compile(rf"{_SPACED_WORD}|[{_UNSPACED}]")
+_WORD_OR_SO = re.compile(rf"{_SPACED_WORD}|[{_UNSPACED}]{{1,3}}")
+_OPERATOR = re.compile(r"[-+*%<>=]")
+_LIST_NUMBER = re.compile(r"^\s*\d+[.)]\s", re.MULTILINE)
+_LITERAL = re.compile(r"(?=-?\w.{2})\S*(?:\d|\w[./_]\w)")
 _COMMENTARY = frozenset({"description", "explanation", "justification", "reason", "summary", "thought"})
 _FETCHES = re.compile(
     r"(?<![a-z])(?:read|view|get|find|search|list|look|fetch|open|show|query|glob|grep|rg|cat|ls|nl|head|tail"
@@ -31,17 +38,22 @@ def literals(message: Message) -> set[str]:
     return _literals([act.arguments for act in acts] if acts else message.content)
 
 
-def agrees(action: Message, recorded: Message) -> bool:
+def agrees(action: Message, recorded: Message, tools: Iterable[Tool] = ()) -> bool:
     """Calls agree in any order. Words agree with words that keep half of their ids, paths and numbers."""
-    ours, theirs = _acts(action), _acts(recorded)
+    required = {tool.name: tool.parameters.get("required") or () for tool in tools}
+    # A required argument that is left out was not known, so it is compared as a blank.
+    ours = [_Act(tool, dict.fromkeys(required.get(tool, ()), "") | given) for tool, given in _acts(action)]
+    theirs = _acts(recorded)
     if ours or theirs:
         return all(any(_same(one, other) for other in theirs) for one in ours) and all(
             any(_same(one, other) for one in ours) for other in theirs
         )
-    wanted = literals(recorded)
-    if len(_words(recorded.content)) <= _FEW_WORDS:
-        return _words(recorded.content) <= _words(action.content)
-    return bool(action.content.strip()) and 2 * len(wanted & literals(action)) >= len(wanted)
+    said = _words(action.content)
+    if _is_short(recorded.content):
+        return _words(recorded.content) <= said
+    words = _words(_LIST_NUMBER.sub("", recorded.content))
+    wanted = literals(recorded) or {word for word in words if word[-1].isdigit()}
+    return bool(action.content.strip()) and 2 * len(wanted & said) >= len(wanted)
 
 
 def fetches_again(action: Message, history: Iterable[Message]) -> bool:
@@ -86,9 +98,10 @@ def _alike(one: object, other: object) -> bool:
         return _same(_Act("", one), _Act("", other))
     if isinstance(one, list) and isinstance(other, list) and any(isinstance(each, dict) for each in one):
         return len(one) == len(other) and all(map(_alike, one, other))
-    ours, theirs = _words(_flat(one)), _words(_flat(other))
-    if max(len(ours), len(theirs)) <= _FEW_WORDS:
-        return ours == theirs
+    texts = _flat(one), _flat(other)
+    ours, theirs = map(_words, texts)
+    if all(map(_is_short, texts)):
+        return ours == theirs and set(_OPERATOR.findall(texts[0])) == set(_OPERATOR.findall(texts[1]))
     named = _literals(one), _literals(other)
     return 2 * len(ours & theirs) >= len(ours | theirs) and 2 * len(named[0] & named[1]) >= len(
         named[0] | named[1]
@@ -99,6 +112,10 @@ def _flat(value: object) -> str:
     if isinstance(value, dict | list):
         return " ".join(map(_flat, value.values() if isinstance(value, dict) else value))
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _is_short(text: str) -> bool:
+    return len(set(_WORD_OR_SO.findall(text.casefold()))) <= _FEW_WORDS
 
 
 def _words(text: str) -> set[str]:

@@ -70,7 +70,7 @@ class Scripts:
             name=name,
             episode=lambda index, _: _episode(self.each[index % len(self.each)]),
             depth=max(len(script.actions) for script in self.each),
-            settings={"content": content.hexdigest()},
+            settings={"digest of transcripts": content.hexdigest()},
             size=len(self.each),
             lengths=tuple(len(script.actions) for script in self.each),
             max_output_tokens=2048,
@@ -140,6 +140,7 @@ def renumbered(messages: Iterable[Message], stem: str) -> Iterator[Message]:
 def _valid(messages: Sequence[Message]) -> tuple[Message, ...]:
     """Each call is followed at once by one result, the user speaks first, and no turn is empty."""
     valid: list[Message] = []
+    results = {place: message for place, message in enumerate(messages) if message.role == "tool"}
     for place, message in enumerate(messages):
         if message.role == "tool" or not (message.content.strip() or message.tool_calls):
             continue
@@ -158,10 +159,9 @@ def _valid(messages: Sequence[Message]) -> tuple[Message, ...]:
         ]
         valid.append(Message("assistant", message.content.strip(), tuple(calls)))
         for ours, theirs in zip(calls, message.tool_calls, strict=True):
-            later = (messages[at] for at in range(place + 1, len(messages)))
-            result = next(
-                (each for each in later if each.role == "tool" and each.tool_call_id == theirs.id), None
-            )
+            # Some servers give one id to all the calls of a turn, so a result is taken only once.
+            later = (at for at, each in results.items() if at > place and each.tool_call_id == theirs.id)
+            result = results.pop(next(later, -1), None)
             words = (result and result.content) or "(no result)"
             valid.append(
                 Message("tool", words, tool_call_id=ours.id, is_error=bool(result and result.is_error))
