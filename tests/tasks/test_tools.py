@@ -109,6 +109,10 @@ def test_calibration_a_probe_and_a_trial_work_on_tools(tmp_path):
         ({"steps": [{"input": "Go.", "call": "find"}]}, "step 1: call must be an object"),
         ({"steps": [{"input": "Go.", "call": {"name": "find", "arguments": "[1"}}]}, "step 1: call must be"),
         ({"steps": [{"input": "Go.", "target": 3, "call": {"name": "find"}}]}, "target must be left out"),
+        (
+            {"steps": [{"input": "Go.", "call": {"name": "find", "with": {"item": "a"}}}]},
+            "step 1: call must be",
+        ),
         ({"steps": [{"call": {"name": "find"}}]}, '"input" is missing'),
     ],
 )
@@ -116,6 +120,12 @@ def test_a_bad_episode_is_refused_by_its_line(tmp_path, change, message):
     (tmp_path / "t.jsonl").write_text(json.dumps(episode(0) | change))
     with pytest.raises(BadInput, match=message):
         handofftax.run(tmp_path / "t.jsonl", model="sim/flat", policy={}, study=tmp_path / "s")
+
+
+@pytest.mark.parametrize("key", ["arguments", "args", "input", "parameters"])
+def test_a_call_keeps_its_arguments_under_any_providers_name(key):
+    step = Step("Go.", call={"type": "tool_use", "id": "a", "name": "take", key: {"bin": 7}})
+    assert step.call == {"name": "take", "arguments": {"bin": 7}}
 
 
 @pytest.mark.embedded

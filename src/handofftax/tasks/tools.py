@@ -9,6 +9,8 @@ from handofftax.core.errors import require
 from handofftax.core.messages import Message, Tool, ToolCall
 from handofftax.core.wire.content import decode_arguments, decode_tools, encode_arguments
 
+_ARGUMENTS = frozenset({"arguments", "args", "input", "parameters"})
+
 
 class Said(str):
     """A reply as graders and a task's generator get it: its words, then a line for each of `tool_calls`."""
@@ -34,12 +36,15 @@ def as_tools(given: object) -> tuple[Tool, ...]:
 
 
 def as_call(given: object) -> dict[str, Any]:
-    """Its arguments may be an object or JSON text."""
+    """Its arguments may be an object or JSON text, under any provider's name for them."""
     stated = given.get("function", given) if isinstance(given, Mapping) else None
     wanted = 'an object such as {"name": "find", "arguments": {"who": "Ann"}}'
     require(isinstance(stated, Mapping) and isinstance(stated.get("name"), str), "call", wanted, given)
     assert stated is not None
-    text = decode_arguments(stated.get("arguments"))
+    named = stated.keys() - {"name", "id", "type"}
+    # Arguments under a name that is not known would be left out, and then any would pass.
+    require(bool(named & _ARGUMENTS) or not named, "call", wanted, given)
+    text = decode_arguments(stated[min(named & _ARGUMENTS)] if named else None)
     arguments = encode_arguments(ToolCall("", "", text))
     require(arguments != {"input": text}, "call", wanted, given)
     return {"name": stated["name"], "arguments": arguments}
