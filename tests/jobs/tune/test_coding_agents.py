@@ -76,6 +76,21 @@ def test_with_no_threshold_a_coding_agent_may_compact_by_its_own_default():
     assert plan.baseline.reached == plan.baseline.episodes > 2
 
 
+@pytest.mark.parametrize("form", ["transcript", "usage"])
+def test_handoffs_that_nothing_marks_are_counted_where_the_load_falls(form):
+    def agent(case, policy):
+        contexts = [4, 4, 4] if policy.hands_off else [12]
+        step = [{"role": "user", "content": "word " * 800}, {"role": "assistant", "content": f"Case {case}."}]
+        Path("t.jsonl").write_text("\n".join(json.dumps({"messages": step * steps}) for steps in contexts))
+        usage = [{"prompt_tokens": 1000 * (step + 1)} for steps in contexts for step in range(steps)]
+        return {"success": True, form: usage if form == "usage" else "t.jsonl"}
+
+    plan = tune(agent, CASES, policies=[{}, {"chunk": 4}], episodes=12, concurrency=1, study="s")
+    runs = map(json.loads, handofftax.export("s", to="calls").text.splitlines())
+    assert {(run["policy"]["chunk"], run["handoffs"]) for run in runs} == {(None, 0), (4, 2)}
+    assert plan.episodes == 12
+
+
 @pytest.mark.parametrize("content", [None, "", "not json", '{"a": 1}\n'])
 def test_a_transcript_that_cannot_be_read_is_a_fault_that_names_it(content):
     if content is not None:

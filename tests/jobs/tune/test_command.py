@@ -10,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+import polars
 import psutil
 import pytest
 
@@ -174,6 +175,16 @@ def test_a_key_in_the_command_reaches_the_agent_and_not_the_study():
 def test_cases_however_they_are_saved(name, content):
     Path(name).write_text(content, encoding="utf-16")
     assert read_cases(name) == ['{"id": "a"}', '{"id": "b"}']
+
+
+def test_a_data_frame_gives_its_rows_and_a_dict_is_refused():
+    columns = {"Case ID": [1, 2], "prompt": ["a", "b"]}
+    assert read_cases(polars.DataFrame(columns)) == [
+        {"Case ID": 1, "prompt": "a"},
+        {"Case ID": 2, "prompt": "b"},
+    ]
+    with pytest.raises(BadInput, match="only the keys"):
+        read_cases(columns)
 
 
 def test_files_that_would_be_misread_are_refused():

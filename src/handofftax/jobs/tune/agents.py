@@ -100,7 +100,7 @@ class Command:
             line, complaint = _last_line(output), self._hide(_last_line(errors))[-_QUOTED_CHARACTERS:]
         try:
             # An agent may well exit with 1 when it fails its case. That is an outcome, if it printed one.
-            return read_outcome(json.loads(line), self.folder)
+            return read_outcome(json.loads(line), self.folder, policy)
         except Fault as fault:
             problem = self._hide(fault.reason)
         except BadInput:
@@ -161,7 +161,7 @@ class Function:
         except (Exception, SystemExit) as error:
             words = self._hide(str(error))[:_QUOTED_CHARACTERS]
             raise Crash(f"it raised {type(error).__name__}: {words}") from None
-        return read_outcome(plain)
+        return read_outcome(plain, policy=policy)
 
 
 def _plain(value: Any) -> Any:

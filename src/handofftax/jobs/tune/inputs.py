@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,12 @@ FilePath = str | os.PathLike[str]
 
 def read_cases(source: FilePath | Iterable[Any]) -> list[Any]:
     """A file's lines as they are; the rows of a table or a JSON array as JSON; or Python values."""
+    if isinstance(source, Mapping):
+        raise BadInput("The cases are a dict, of which only the keys would be used. Give a list.")
     if not isinstance(source, str | os.PathLike):
+        if files.is_rows(source) and not isinstance(source, list | tuple):
+            rows = files.rows_from(source, "the cases")
+            source = [{rows.header[key]: cell for key, cell in row.items()} for _, row in rows]
         try:
             cases = list(json.loads(json.dumps(list(source))))
         except (TypeError, ValueError) as error:

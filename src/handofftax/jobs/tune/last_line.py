@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import reduce
+from itertools import pairwise
 from operator import add
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,11 @@ import numpy as np
 
 from handofftax.core.calls import Fault
 from handofftax.core.errors import BadInput
+from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.core.usage import Usage
 from handofftax.core.wire import decode_usage
 from handofftax.data.readers.dataset import ReadOptions, read_dataset
+from handofftax.data.readers.records import MARK_COMPACTIONS, SHRUNK
 from handofftax.data.readers.runs import Extra, Runs
 from handofftax.inference.estimate.outcomes.costs import cost_of
 from handofftax.inference.estimate.outcomes.runs import AgentCall, AgentOutcome
@@ -24,7 +27,7 @@ _OURS = ("calls", "list_usd", "agent")
 """These are worked out here, whatever the agent says."""
 
 
-def read_outcome(value: object, folder: str = "") -> AgentOutcome:
+def read_outcome(value: object, folder: str = "", policy: Policy = ONE_AGENT) -> AgentOutcome:
     """A relative `transcript` is in `folder`. Keys that the agent gives itself prevail over it."""
     if not isinstance(value, dict):
         raise Fault("its result is not an object with success, loads and handoffs")
@@ -53,6 +56,12 @@ def read_outcome(value: object, folder: str = "") -> AgentOutcome:
         raise Fault("its result has neither success nor score")
     if not any(outcome.loads):
         raise Fault("its result has no loads")
+    if policy.hands_off and not (
+        "handoffs" in given or outcome.handoffs or outcome.agent in MARK_COMPACTIONS
+    ):
+        # Neither a list of usage nor a file of messages marks a handoff, but the load falls at each.
+        falls = sum(load < SHRUNK * before for before, load in pairwise(outcome.loads))
+        return msgspec.structs.replace(outcome, handoffs=falls)
     return outcome
 
 

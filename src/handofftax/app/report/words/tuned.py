@@ -119,10 +119,8 @@ class TunedWords:
     def _difference(self, other: Challenger) -> str:
         gain, saving = other.gain, other.saving
         value, low, high = (self._points * (end or 0) for end in (gain.value, gain.low, gain.high))
-        return (
-            f"{value:+.1f} points of {self.measure} (95%: {low:+.1f} to {high:+.1f}), "
-            f"at {abs(saving):.0%} {'less' if saving >= 0 else 'more'} cost"
-        )
+        cost = f"{abs(saving):.0%} {'less' if saving > 0 else 'more'}" if abs(saving) > 0.005 else "the same"
+        return f"{value:+.1f} points of {self.measure} (95%: {low:+.1f} to {high:+.1f}), at {cost} cost"
 
     def _at_most(self, other: Challenger) -> str:
         lost = f"at most {self._points * other.most_lost:.1f} points of" if other.most_lost else "no"
@@ -143,7 +141,8 @@ class TunedWords:
             grounds = f'Against "{baseline}", it {self._at_most(plan.against_baseline)}.'
             return Headline(f"Cheapest within {plan.margin:g} points: {choice}.", grounds)
         if plan.choice == plan.baseline:
-            return Headline(f'Keep "{baseline}": no policy tried did better.')
+            why = "no policy tried did better" if len(plan.options) > 1 else "no other policy was tried"
+            return Headline(f'Keep "{baseline}": {why}.')
         grounds = f'Against "{baseline}", {self._difference(plan.against_baseline)}.'
         return Headline(f"Best on the evidence: {choice}.", grounds)
 
