@@ -7,14 +7,12 @@ from typing import Any
 from handofftax.core.errors import BadInput
 from handofftax.core.wire.content import objects
 from handofftax.data.files import field_name, parse_cell
+from handofftax.data.readers.names import OF_A_TASK
 from handofftax.tasks import choices
 from handofftax.tasks.grading import as_text
 from handofftax.tasks.targets import is_blank
 
-USUAL_NAMES = {
-    "input": ("question", "prompt", "problem", "query"),
-    "target": ("answer", "expected", "expected_output", "label", "ideal", "gold"),
-}
+USUAL_NAMES = OF_A_TASK
 # Beside one of these, `answer` is a working, or what some model once said.
 _SURER_THAN_ANSWER = (
     *("final_answer", "correct_answer", "expected_answer", "gold_answer", "ground_truth", "answer_number"),

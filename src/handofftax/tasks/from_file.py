@@ -11,6 +11,7 @@ from statistics import median_high
 from typing import Any
 
 from handofftax.core.errors import BadInput
+from handofftax.core.wire.content import objects
 from handofftax.data import files
 from handofftax.tasks import choices, columns
 from handofftax.tasks.base import Episode, Step, Task
@@ -44,7 +45,7 @@ class RowsRecipe:
 
 def task_from_file(path: Path, recipe: RowsRecipe) -> Task:
     if recipe.grader is None:
-        return task_from_rows(files.read_rows(path, columns.USUAL_COLUMNS), path.stem, recipe)
+        return task_from_rows(files.read_rows(path, columns.USUAL_COLUMNS, formats=False), path.stem, recipe)
     stated, template = dict(recipe.reader.stated), recipe.reader.template
     wanted = template.columns if template else set()
     known = {
@@ -132,8 +133,11 @@ def _episode(row: dict[str, Any], reader: RecordReader, where: str) -> tuple[Epi
     for place, given in _steps_of(row, where):
         with at(place):
             steps.append(reader.step(given, after_call=bool(steps and steps[-1].call)))
+    offered = row.get("tools") or ()
+    # Names alone, where no step calls a tool, are the file's own remark.
+    is_remark = not (any(step.call for step in steps) or objects(offered) or isinstance(offered, dict))
     with at(where):
-        tools = as_tools(row.get("tools") or ())
+        tools = () if reader.grader is None or is_remark else as_tools(offered)
     if unknown := {step.call["name"] for step in steps if step.call} - {tool.name for tool in tools}:
         raise BadInput(f'{where}: a step calls {min(unknown)!r}, which is not among the episode\'s "tools".')
     name = None if row.get("id") in (None, "") else str(row["id"])
@@ -187,7 +191,7 @@ def _records(rows: files.Rows, name: str, reader: RecordReader, recipe: RowsReci
 def _own_system(rows: files.Rows, reader: RecordReader) -> str | None:
     """The one that the records share. None where their chats differ in it."""
     in_a_column = "system" in rows.header
-    if (in_a_column and reader.system is not None) or not (
+    if (in_a_column and reader.system) or not (
         in_a_column or any(list in rows.kinds.get(name, ()) for name in columns.QUESTIONS)
     ):
         return ""

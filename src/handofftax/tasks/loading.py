@@ -54,7 +54,8 @@ def locate(source: TaskSource) -> str:
     """What a recipe keeps of `source`."""
     if not isinstance(source, str | Path):
         return ""
-    if isinstance(source, str) and source in BUILT_IN:
+    # A file named orders was a task before the built-in one came.
+    if isinstance(source, str) and source in BUILT_IN and not (source == "orders" and Path(source).is_file()):
         return source
     file, name = _split(str(source))
     if not file.is_file():

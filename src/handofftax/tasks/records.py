@@ -133,7 +133,9 @@ class RecordReader:
         state, branch = (
             None if row.get(key) in (None, "") else as_text(row[key]) for key in ("state", "branch")
         )
-        tool: dict[str, Any] = {"call": row.get("call") or None}
+        call = row.get("call") or None
+        is_remark = self.grader is None or (target is not None and not isinstance(call, Mapping))
+        tool: dict[str, Any] = {"call": None if is_remark else call}
         if row.get("result") is not None:
             tool["result"] = as_text(row["result"])
         step = Step(question, target, state=state, branch=branch, options=options, grader=self.grader, **tool)

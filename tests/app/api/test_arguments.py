@@ -27,6 +27,7 @@ NEEDED = {
     "paper": {},
 }
 SWITCHES = {"dry_run", "progress", "no_cache", "same_task", "gate"}
+LIMITS = {"timeout", "requests_per_minute", "tokens_per_minute"}
 ANY_LIST = {("tune", "cases"), ("tune", "policies"), ("trial", "policies")}
 
 
@@ -50,7 +51,8 @@ def test_every_keyword_refuses_what_none_can_mean(name):
     keywords = inspect.signature(function).parameters
     assert keywords
     for keyword in keywords:
-        wrong = [object(), math.nan, math.inf, -1.5e301, b"3", "yes" if keyword in SWITCHES else True]
+        endless = -math.inf if keyword in LIMITS and name != "tune" else math.inf
+        wrong = [object(), math.nan, endless, -1.5e301, b"3", "no" if keyword in SWITCHES else True]
         if (name, keyword) not in ANY_LIST and keyword != "prices":
             wrong += [[object()], [None]]
         for value in wrong:

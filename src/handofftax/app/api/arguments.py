@@ -8,13 +8,13 @@ import json
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, ParamSpec, Self, TypeVar, cast, dataclass_transform
 
 from handofftax.core.errors import BadArgument, require
-from handofftax.core.numbers import try_number
+from handofftax.core.numbers import parse_flag, try_number
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -229,7 +229,10 @@ def place(group: str, help: str, metavar: str) -> Place:
 
 def switch(group: str, help: str, flag: str | None = None) -> Switch:
     def parse(name: str, value: object) -> bool:
-        require(not isinstance(value, Iterable) and value in (0, 1), name, "True or False", value)
+        # Any text was once true, so a "no" that was a dry run then must not spend now.
+        is_yes = isinstance(value, str) and (not value or parse_flag(value))
+        is_flag = isinstance(value, Integral) or (not isinstance(value, Iterable) and value in (0, 1))
+        require(bool(is_yes or is_flag), name, "True or False", value)
         return bool(value)
 
     return Arg(parse, group, help, default=False, hint=bool, flag=flag)
@@ -267,6 +270,16 @@ def number(
         return int(value) if isinstance(value, Integral) else float(value)
 
     return Arg(parse, group, help, "X", hint=float)
+
+
+def limit(group: str, help: str) -> Number:
+    """A number above 0, or infinity for no limit."""
+    finite = number(group, help)
+
+    def parse(name: str, value: Any) -> float | None:
+        return math.inf if isinstance(value, float) and value == math.inf else finite.parse(name, value)
+
+    return replace(finite, parse=parse)
 
 
 def choice(group: str, help: str, *choices: str) -> Arg[Any, Any]:

@@ -308,9 +308,9 @@ class SpendOptions(_Priced):
 class ConnectionOptions(SpendOptions):
     base_url: Texts = kinds.texts(CONNECTION, "The server. Repeat for replicas.", "URL")
     concurrency: Whole = kinds.whole(CONNECTION, "The most calls in flight. By default it adapts.")
-    requests_per_minute: Number = kinds.number(CONNECTION, "A limit of your own.")
-    tokens_per_minute: Number = kinds.number(CONNECTION, "A limit of your own.")
-    timeout: Number = kinds.number(CONNECTION, "Seconds to wait for one reply.")
+    requests_per_minute: Number = kinds.limit(CONNECTION, "A limit of your own.")
+    tokens_per_minute: Number = kinds.limit(CONNECTION, "A limit of your own.")
+    timeout: Number = kinds.limit(CONNECTION, "Seconds to wait for one reply.")
     proxy: Text = kinds.text(CONNECTION, "An HTTP proxy.", "URL")
     header: Arg[str | Sequence[str] | Mapping[str, str], dict[str, str] | None] = Arg(
         _headers, CONNECTION, "An extra header, never stored.", "'NAME: VALUE'", hint=list[str]

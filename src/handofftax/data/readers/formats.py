@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from handofftax.core.errors import BadInput
 from handofftax.core.garbage import collected_after
-from handofftax.core.wire.content import Json
+from handofftax.core.wire.content import Json, objects
 from handofftax.data.files import field_name, workbooks
 from handofftax.data.files import table as tables
 from handofftax.data.files.archives import Archive
@@ -99,14 +99,24 @@ def _holds_runs(name: str) -> bool:
         return opencode.is_database(path)
     with suppress(BadInput):
         with closing(lines_of(path, Counter())) as lines:
-            known, _ = _told_by_lines(lines)
+            known, told_by = _told_by_lines(lines)
+        head = [record for record in map(json_object, told_by[-1:]) if record]
         if known is None and (source := load(name)).is_zip:
             return inspect_log.matches_archive(Archive(source.data, name))
         if known is None and not source.is_parquet and is_json(source):
-            head = islice(_json_records(source, Reading(name)), _RECORDS_TO_TELL_BY)
-            known = _format_of([record for _, record in head])
+            head = [record for _, record in islice(_json_records(source, Reading(name)), _RECORDS_TO_TELL_BY)]
+            known = _format_of(head)
+        if known and known.matches is conversations.is_chat:
+            return not all(map(_is_task, head))
         return known is not None and known not in _RESULTS
     return False
+
+
+def _is_task(record: Json) -> bool:
+    """It says which answer is right, so any messages beside that are only a remark."""
+    fields = {field_name(key): value for key, value in record.items()}
+    keys = {field_name(key) for step in objects(fields.get("steps")) or [fields] for key in step}
+    return all(keys & {name, *others} for name, others in names.OF_A_TASK.items())
 
 
 def expand(paths: Sequence[PathLike]) -> Iterator[tuple[str, bool]]:

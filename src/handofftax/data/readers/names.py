@@ -75,3 +75,9 @@ ALL = OUTCOMES | frozenset(
     + STEP
     + SCORED
 )
+
+OF_A_TASK = {
+    "input": ("question", "prompt", "problem", "query"),
+    "target": ("answer", "expected", "expected_output", "label", "ideal", "gold"),
+}
+"""A task file's two fields, each with the names that usually stand in for it."""
