@@ -4,6 +4,7 @@ import json
 import shlex
 import sqlite3
 import sys
+import tarfile
 from contextlib import closing
 from pathlib import Path
 
@@ -17,6 +18,11 @@ GRADES = """SELECT config, name, design, episode, step, kind, position, generati
     capped, answer, verdicts.checks FROM grades JOIN runs ON run = runs.id JOIN jobs ON job = jobs.id
     JOIN verdicts ON grades.checks = verdicts.id"""
 MESSAGES = "SELECT digest, role, content FROM messages"
+
+
+def files_in(path):
+    with tarfile.open(path) as archive:
+        return {entry.name: archive.extractfile(entry).read() for entry in archive}
 
 
 def sql(study, statement, *values):

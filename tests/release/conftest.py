@@ -1,16 +1,14 @@
 import json
-import tarfile
 
 import pytest
 
-from tests.release.archive import ARCHIVE, KEYS, places, rewrite
+from tests.release.archive import ARCHIVE, KEYS, files_in, places, rewrite
 from tests.release.stand_ins import METER, Server
 
 
 @pytest.fixture(scope="session")
 def files():
-    with tarfile.open(ARCHIVE) as archive:
-        return {entry.name: archive.extractfile(entry).read() for entry in archive}
+    return files_in(ARCHIVE)
 
 
 @pytest.fixture(scope="session")

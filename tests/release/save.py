@@ -105,12 +105,12 @@ def save_all(url):
     return shapes
 
 
-def pack(folder, url):
+def pack(folder, url, target=ARCHIVE):
     for study in folder.glob("*/study.sqlite"):
         for mark, place in places(folder, url).items():
             rewrite(study.parent, place, mark)
         sql(study.parent, "VACUUM")
-    with tarfile.open(ARCHIVE, "w:xz") as archive:
+    with tarfile.open(target, "w:xz") as archive:
         for path in sorted([*folder.glob("*.*"), *folder.glob("*/study.sqlite")]):
             content = path.read_bytes()
             assert not any(place.encode() in content for place in places(folder, url).values()), path

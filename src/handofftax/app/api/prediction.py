@@ -1,5 +1,7 @@
 """`trial --prediction`: put one of the paper's six predictions to the test."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from msgspec import structs
@@ -26,6 +28,14 @@ from handofftax.jobs.study import DEFAULT_CONFIG, Study
 DEFAULT_EPISODES = 400
 
 _VERIFIER_JOB = "prediction-6"
+_CHOSEN = "prediction-chosen"
+"""The kind of document which says that a later release than the first chose a prediction's contests."""
+_CONTESTS: dict[int, Callable[..., list[Contest]]] = {
+    1: chains.crossover,
+    2: chains.models_differ,
+    3: chains.chunk_size,
+    4: chains.note_length,
+}
 _NOT_FOR_PREDICTIONS = ("chunk", "note_tokens", "objective", "ray", *ChoiceOptions.declared)
 
 
@@ -64,7 +74,7 @@ def _contests(study: Study, number: int, setup: Setup, options: TrialOptions) ->
     if number == 5:
         probes = probing.stored_probes(study, setup.configuration.name)
         return votes_or_thinking(setup, [probe for probe in probes if setup.check in (None, probe.check)])
-    own = _calibrated(study, setup, options)
+    models = [_calibrated(study, setup, options)]
     if number == 2:
         other = _other(study, setup, options.against)
         if {"base_url", "header", "prices"} & options.given.keys():
@@ -72,8 +82,19 @@ def _contests(study: Study, number: int, setup: Setup, options: TrialOptions) ->
                 "Each model is reached and priced as it was measured, so prediction 2 takes no --base-url, "
                 "--header or --prices."
             )
-        return chains.models_differ(own, _calibrated(study, _resume(other, options), options))
-    return {1: chains.crossover, 3: chains.chunk_size, 4: chains.note_length}[number](own)
+        models.append(_calibrated(study, _resume(other, options), options))
+
+    # The first release estimated in another way, so the contests that it began would not be chosen again.
+    name = setup.configuration.name
+    is_ours = options.method or study.get(f"{name}/{_CHOSEN}", str(number))
+    if not (begun := [] if is_ours else chains.as_begun(study, number, models)):
+        if not options.dry_run:
+            study.put(f"{name}/{_CHOSEN}", str(number), True)
+        return _CONTESTS[number](*models)
+    if len((study.get(f"{name}/prediction", str(number)) or {}).get("claims", ())) != len(begun):
+        with suppress(Untestable):
+            begun += _CONTESTS[number](*models)[len(begun) :]
+    return begun
 
 
 def _calibrated(study: Study, setup: Setup, options: TrialOptions) -> chains.Calibrated:

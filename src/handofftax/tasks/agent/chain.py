@@ -5,12 +5,11 @@ from collections.abc import Generator, Iterator
 from handofftax.core import handoff
 from handofftax.core.calls import Checks, GradedCall, Miss, Reply
 from handofftax.core.handoff.splice import Memory
-from handofftax.core.messages import Message
 from handofftax.core.policy import Policy
 from handofftax.tasks import grading
 from handofftax.tasks.agent.conversation import Caller, Conversation
 from handofftax.tasks.agent.decide import Decider, decide, decide_batch, records_of
-from handofftax.tasks.agent.handoffs import Handoffs, Record, state_turns
+from handofftax.tasks.agent.handoffs import Handoffs, Record, opening_of, state_turns
 from handofftax.tasks.agent.judge import is_judged, judged
 from handofftax.tasks.base import Episode, Step
 from handofftax.tasks.tools import said
@@ -22,8 +21,7 @@ async def run_chain(
     episode: Episode, policy: Policy, depth: int, caller: Caller, record: Record, decider: Decider = decide
 ) -> int:
     """Run up to `depth` steps, passing each graded step and note to `record`. Returns the steps done."""
-    opening = ((Message("system", episode.system),) if episode.system else ()) + episode.examples
-    agent = Conversation(caller=caller, messages=opening, tools=episode.tools)
+    agent = Conversation(caller=caller, messages=opening_of(episode), tools=episode.tools)
     handoffs = Handoffs(episode, policy, record)
     branches = BranchAgents() if policy.branches else None
     records = records_of(episode) if (policy.batch or 1) > 1 else None

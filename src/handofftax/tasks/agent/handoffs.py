@@ -52,8 +52,9 @@ class Handoffs:
             self._record(writer.graded)
         if prompt.tail is not None:
             messages, memory = tuple(prompt.messages), prompt.memory_of_messages
-            if writer.graded is not None and writer.form.place:
-                messages = writer.form.place(writer.graded.answer) + messages[-prompt.tail :]
+            if writer.form.place:
+                note = writer.graded.answer if writer.graded else ""
+                messages = writer.form.place(note) + messages[-prompt.tail :]
                 memory = replace(memory, since=len(messages))
             kept = len(messages) - (len(history) - len(agent.messages))
             note_tokens = policy.note_tokens if policy.handoff == "note" else 0
@@ -66,13 +67,18 @@ class Handoffs:
         return Engine(OWN_MESSAGES, policy, len(self._episode.examples), self._episode.note)
 
 
+def opening_of(episode: Episode) -> tuple[Message, ...]:
+    """What every agent starts from."""
+    return ((Message("system", episode.system),) if episode.system else ()) + episode.examples
+
+
 def state_turns(step: Step) -> tuple[Message, ...]:
     """The explicit state before `step`, where a note would stand."""
     return handoff.note_turns(_state(step), user_speaks_next=True)
 
 
 def _state(step: Step) -> str:
-    if not step.state:
+    if step.state is None:
         raise BadInput("The policy hands on explicit state, but this task's steps have none.")
     return step.state
 
@@ -90,7 +96,11 @@ class _Writer:
     async def __call__(self, call: NoteCall[Message]) -> Reply | Exception:
         agent = self._agent
         if self._policy.handoff == "state":
-            return Reply(text=_state(self._step))
+            if state := _state(self._step).strip():
+                return Reply(text=state)
+            # The engine takes an empty note for a failed one, but an empty state is still handed on.
+            self.form = NoteForm(place=lambda _: opening_of(self._episode) + state_turns(self._step))
+            return Reply(text="None.")
         if self._episode.note_form:
             self.form = self._episode.note_form(self._after)
         usual = Step(call.messages[-1].content, samples=self.form.samples or _SIMULATED_NOTE)

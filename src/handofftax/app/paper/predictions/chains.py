@@ -4,8 +4,11 @@ The planner's model is richer, since its tax may grow with the chunk or with eac
 here on purpose: it is the paper that is on trial.
 """
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count, takewhile
 
 import numpy as np
 from msgspec import structs
@@ -18,10 +21,15 @@ from handofftax.inference.plan.choice import SURE
 from handofftax.inference.plan.designs import steps_within
 from handofftax.inference.profile import Floats, HandoffCost, Ints, Profile
 from handofftax.jobs.session import Setup
+from handofftax.jobs.study import Study
 from handofftax.tasks.loading import load_task
 
 DEEPEST = 400
 LARGER_STEPS = 4
+_LARGER = f" that are {LARGER_STEPS} times as large"
+
+Design = tuple[int, int]
+"""A chunk and a note length."""
 
 
 @dataclass(frozen=True)
@@ -74,30 +82,60 @@ class Calibrated:
     def loss(self, depth: int | Ints, chunk: int | Ints, note: HandoffCost | None) -> Floats:
         return forecast.loss(self.profile, depth, chunk, note)
 
-    def contest(self, words: str, depth: int, better: tuple[int, int], worse: tuple[int, int]) -> Contest:
-        """A design is a chunk and a note length. It binds if the draws are sure of it."""
+    def contest(self, depth: int, better: Design, worse: Design, where: str = "") -> Contest:
+        """It binds if the draws are sure of it. That a note beats none is the paper's own premise."""
         known = {note.note_tokens: note for note in self.profile.handoffs}
-        sure = False
+        sure = worse[1] == 0
         if all(length in known for _, length in (better, worse)):
             less, more = (self.loss(depth, chunk, known[length]) for chunk, length in (better, worse))
             sure = bool(np.mean(less < more) >= SURE)
         ours, theirs = (self._policy(depth, *design) for design in (better, worse))
+        words = _in_words(depth, better, worse) + where
         return Contest(words=words, setup=self.setup, depth=depth, better=ours, worse=theirs, binding=sure)
 
     def one_agent_wins(self, depth: int, where: str = "") -> Contest:
         note = self.best[0].note_tokens
-        words = f"one agent beats single-step agents at {depth} steps{where}"
-        return self.contest(words, depth, (depth, note), (1, note))
+        return self.contest(depth, (depth, note), (1, note), where)
 
     def single_steps_win(self, depth: int, where: str = "") -> Contest:
         note = self.best[0].note_tokens
-        words = f"single-step agents beat one agent at {depth} steps{where}"
-        return self.contest(words, depth, (1, note), (depth, note))
+        return self.contest(depth, (1, note), (depth, note), where)
 
     def _policy(self, depth: int, chunk: int, note_tokens: int) -> Policy:
         if chunk >= depth:
             return ONE_AGENT
         return structs.replace(self.goal.template, chunk=chunk, note_tokens=note_tokens, strategy=None)
+
+
+def _in_words(depth: int, better: Design, worse: Design) -> str:
+    if better[0] == worse[0]:
+        return f"a note of {better[1]} tokens beats {f'one of {worse[1]}' if worse[1] else 'no note'}"
+    if better[0] >= depth:
+        return f"one agent beats single-step agents at {depth} steps"
+    if better[0] == 1:
+        return f"single-step agents beat one agent at {depth} steps"
+    rival = "single-step agents" if worse[0] == 1 else f"one agent for all {depth}"
+    return f"chunks of {better[0]} steps beat {rival}"
+
+
+def as_begun(study: Study, number: int, models: Sequence[Calibrated]) -> list[Contest]:
+    """The contests that have bought calls since their models were last measured, in order."""
+    found = {}
+    for model in models:
+        for job, policies in study.jobs_since(model.setup.configuration.name).items():
+            if not (named := re.fullmatch(rf"prediction-{number}\.(\d) depth=(\d+)", job)):
+                continue
+            place, depth = map(int, named.groups())
+            if len(policies) != 2 or (number > 2 and depth != model.depth):
+                continue
+            note = max(each["note_tokens"] for each in policies)
+            better, worse = (
+                (each["chunk"], each["note_tokens"]) if each["chunk"] else (depth, note) for each in policies
+            )
+            larger = _with_larger_steps(model) if (number, place) == (1, 3) else None
+            where = _LARGER if larger else f", on {model.name}" * (number == 2)
+            found[place] = (larger or model).contest(depth, better, worse, where)
+    return [found[place] for place in takewhile(found.__contains__, count(1))]
 
 
 def crossover(study: Calibrated) -> list[Contest]:
@@ -115,7 +153,7 @@ def crossover(study: Calibrated) -> list[Contest]:
     if (larger := _with_larger_steps(study)) is not None and larger.crossover() < middle:
         depth = int(middle) - 1
         if depth <= larger.deepest:
-            contests.append(larger.single_steps_win(depth, f" that are {LARGER_STEPS} times as large"))
+            contests.append(larger.single_steps_win(depth, _LARGER))
     return contests
 
 
@@ -161,11 +199,8 @@ def chunk_size(study: Calibrated) -> list[Contest]:
         raise Untestable(
             f"At {depth} steps the predicted best is {end}, so there is no chunk in between to test."
         )
-    length, ours = note.note_tokens, f"chunks of {chunk} steps"
-    return [
-        study.contest(f"{ours} beat single-step agents", depth, (chunk, length), (1, length)),
-        study.contest(f"{ours} beat one agent for all {depth}", depth, (chunk, length), (depth, length)),
-    ]
+    length = note.note_tokens
+    return [study.contest(depth, (chunk, length), (rival, length)) for rival in (1, depth)]
 
 
 def note_length(study: Calibrated) -> list[Contest]:
@@ -176,15 +211,7 @@ def note_length(study: Calibrated) -> list[Contest]:
     # At least a few handoffs, even where the job would be best with none.
     chunk, best = max(1, min(chunk, depth // 4)), note.note_tokens
     lengths = [each.note_tokens for each in study.profile.handoffs]
-
-    def against(length: int) -> Contest:
-        rival = f"one of {length}" if length else "no note"
-        return study.contest(f"a note of {best} tokens beats {rival}", depth, (chunk, best), (chunk, length))
-
-    shorter = [against(min(lengths))] if min(lengths) < best else []
+    shorter = [min(lengths)] if min(lengths) < best else []
     # With no longer note measured, the optimum may lie beyond this one, so that contest does not bind.
-    return [
-        replace(against(0), binding=True),
-        *shorter,
-        against(max(lengths) if max(lengths) > best else 3 * best),
-    ]
+    longer = max(lengths) if max(lengths) > best else 3 * best
+    return [study.contest(depth, (chunk, best), (chunk, length)) for length in (0, *shorter, longer)]
