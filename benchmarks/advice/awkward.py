@@ -33,12 +33,13 @@ def _awkward() -> list[RoughJob]:
     earlier = np.random.default_rng(3).integers(np.maximum(step, 1), size=chance.shape)
     large = np.random.default_rng(1).random(chance.shape) < 0.1
     lumpy, eighth = np.where(large, 1500, 80), step % 8 == 7
-    lengths, mixed = _by_episode(15, 30, 60, 100), 200 * (long < _by_episode(10, 15, 20, 80, 120))
+    to_go = _by_episode(15, 30, 60, 100) - long[:100]
+    mixed = 200 * (long < _by_episode(10, 15, 20, 80, 120))
     return [
         _facts("facts-midway", equal, np.where((step >= 30) & (step < 33), step - 30, -1)),
         _facts("facts-anywhere", equal, np.where(chance < 0.07, earlier, -1)),
         _facts("facts-far-back", equal, np.where(chance < 0.1, step - 30, -1)),
-        _facts("facts-any-length", 150 * (long < lengths), (long + 2 - lengths).astype(int), slope=2e-6),
+        _facts("facts-any-length", 150 * (to_go > 0), (2 - to_go).astype(int), slope=2e-6),
         _facts("large-need-recent", lumpy, np.where(large, step - 3, -1), keep=0.6, slope=2e-6),
         _facts("large-need-first", lumpy, np.where(large & (step > 0), 0, -1), keep=0.9, slope=2e-6),
         _job("steep-tax", heavy(_EPISODES, 60) // 15, (0.001, 3e-6), 0.03, tax_growth=1.5),

@@ -83,6 +83,11 @@ def test_long_episodes_are_planned_whole():
 
 
 @pytest.mark.parametrize("seed", range(3))
+def test_short_chunks_on_short_episodes_do_not_speak_for_long_ones(seed):
+    assert "runs_disagree" not in codes(advised("lengths", seed))
+
+
+@pytest.mark.parametrize("seed", range(3))
 def test_an_inherited_error_is_not_taken_for_tax(seed):
     plan = advised("inherited", seed)
     assert "cascade" in codes(plan) and plan.tax.value < 0.08

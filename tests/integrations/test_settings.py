@@ -83,6 +83,10 @@ def test_what_an_agent_cannot_apply_is_named(agent):
         exported(agent, chunk=5)
 
 
+def test_a_designs_options_are_not_dropped_in_silence():
+    assert "options" in said(exported("codex", compact_at_tokens=50_000, options={"workers": 4}))
+
+
 def test_gooses_share_of_an_unknown_window_is_named():
     assert "80% of the window" in said(export(Policy(compact_at_tokens=190_000), to="goose"))
 

@@ -90,6 +90,16 @@ def test_a_generator_gets_the_calls_and_plays_the_tools(task):
     assert (done.step_accuracy, [call.name for call in heard]) == (1, ["find"])
 
 
+def test_a_tools_result_that_is_an_object_is_sent_as_json(task):
+    def store(seed):
+        find = Step("Fetch nut.", result=lambda call: {"bin": 7, "näher": None})
+        return Episode("Use the tools.", [find, Step("Fetch bolt.", "7")], tools=[FIND, TAKE])
+
+    with ChatServer(clerk) as server:
+        handofftax.run(store, policy={}, episodes=1, **address(server, "openai"))
+    assert '{"bin": 7, "näher": null}' in [message["content"] for message in server.calls[-1].messages]
+
+
 def test_calibration_a_probe_and_a_trial_work_on_tools(tmp_path):
     shared = {"model": "sim/cliff", "study": tmp_path, "depth": 16, "step_tokens": 300}
     advice = handofftax.advise("orders", budget="1M", **shared)

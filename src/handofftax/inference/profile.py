@@ -181,6 +181,7 @@ class WholeRuns:
 
     depth: int
     episode: Floats
+    steps: Floats
     agents: Floats
     """A run's steps over those of its longest agent: 1 for one agent."""
     failures: Floats

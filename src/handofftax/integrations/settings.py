@@ -90,7 +90,7 @@ def setting(
     if asked is None:
         message = f"This sets no threshold. {agent.title} keeps its own default, so remove any that you set."
         warnings.append(Caveat("agent_limit", message))
-    if lost := agent.unapplied(policy):
+    if lost := agent.unapplied(policy) + ["options"] * bool(policy.options):
         message = (
             f"{agent.title} has no setting for this policy's {', '.join(lost)}, and compacts in its own way."
         )

@@ -137,7 +137,7 @@ class RecordReader:
         is_remark = self.grader is None or (target is not None and not isinstance(call, Mapping))
         tool: dict[str, Any] = {"call": None if is_remark else call}
         if row.get("result") is not None:
-            tool["result"] = as_text(row["result"])
+            tool["result"] = as_text(row["result"], ascii=False)
         step = Step(question, target, state=state, branch=branch, options=options, grader=self.grader, **tool)
         return graded_by(self.grader, step, row) if self.grader and self.grader.function else step
 

@@ -297,6 +297,35 @@ def test_without_usage_loads_are_estimated_and_that_is_said(tmp_path):
     assert dataset(path).runs.estimated.all()
 
 
+def requests_of(run, steps):
+    said = [{"role": "user", "content": f"Job {run}."}]
+    for step in range(steps):
+        said += [
+            {"role": "assistant", "content": f"Step {step}."},
+            {"role": "user", "content": "Go on. " * 50},
+        ]
+        yield {"messages": said[:]}
+
+
+def test_a_log_of_requests_counts_each_call_once(tmp_path):
+    in_turn = [
+        line for lines in zip(*(requests_of(run, 5) for run in range(3)), strict=True) for line in lines
+    ]
+    data = dataset(path := write(tmp_path, "log.jsonl", in_turn))
+    assert ([*map(len, by_run(data.runs))], data.left_out) == (
+        [5] * 3,
+        {"lines that a later one repeats": 12},
+    )
+    assert len(list(read_recordings([path]))) == 3
+
+
+def test_runs_that_begin_alike_and_turns_that_are_each_graded_all_count(tmp_path):
+    alike = [list(requests_of(0, steps))[-1] for steps in (4, 5, 6)]
+    assert [*map(len, by_run(dataset(write(tmp_path, "runs.jsonl", alike)).runs))] == [4, 5, 6]
+    graded = [line | {"correct": True} for line in requests_of(0, 5)]
+    assert fit(write(tmp_path, "turns.jsonl", graded)).observations == 5
+
+
 def test_a_table_with_messages_keeps_its_columns(tmp_path):
     rows = [
         {"id": n % 3, "messages": sessions.chat(), "tools": sessions.TOOLS, "arm": "ab"[n // 6], "won": n > 1}

@@ -227,3 +227,9 @@ def test_an_agent_that_reports_nothing_of_its_handoffs_is_still_held_to_its_thre
     named = [{"name": "a"}, {"name": "b", "compact_at_tokens": 4000}]
     with pytest.raises(BadInput, match="did not hand off"):
         tune(lambda case, policy: play({"compact_at_tokens": None}, 0), CASES, episodes=40, policies=named)
+
+
+def test_a_cost_that_never_varies_is_not_drawn_towards_a_guess():
+    agent = Agent(lambda outcome, _, policy: outcome | {"cost_usd": 0.92 if policy.hands_off else 0.3})
+    plan = tune(agent, CASES, episodes=24, policies=TWO, study="s")
+    assert sorted(option.usd for option in plan.options) == pytest.approx([0.3, 0.92], rel=0.03)

@@ -110,7 +110,7 @@ def _of_transcripts(paths: list[str], options: MeasureOptions) -> Measurement | 
         budget=str(options.budget or "the default"),
         budget_reached=advice.warns("budget"),
         spent=advice.spent,
-        warnings=(),
+        warnings=tuple(advice.warnings),
         analysis=advice,
     )
 

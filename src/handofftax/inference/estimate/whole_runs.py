@@ -102,6 +102,7 @@ def whole_runs(
     runs = WholeRuns(
         depth=depth,
         episode=episode.astype(float),
+        steps=taken[whole].astype(float),
         agents=agents,
         failures=failures,
         on_steps=CurveDraws(knots, on_steps),

@@ -26,8 +26,8 @@ def of_this_job(profile: Profile, goal: Goal) -> WholeRuns | None:
     return runs if runs is not None and runs.depth == goal.depth else None
 
 
-def objection(profile: Profile, goal: Goal, verdict: Verdict, agents: float) -> Caveat | None:
-    """Why the fit's verdict on a chain of so many agents cannot be given, if it cannot."""
+def objection(profile: Profile, goal: Goal, verdict: Verdict, chunk: int) -> Caveat | None:
+    """Why the fit's verdict on a chain of such chunks cannot be given, if it cannot."""
     if (runs := of_this_job(profile, goal)) is None or verdict == "undecided":
         return None
     ahead = "a chain" if verdict == "chain" else "one agent"
@@ -50,9 +50,8 @@ def objection(profile: Profile, goal: Goal, verdict: Verdict, agents: float) -> 
                 "The fit puts one agent ahead, but mostly on what many handoffs lose. Too few runs with one "
                 "or two have gone to the end to show that those are worse. So there is no verdict yet.",
             )
-    gains = _paired_gains(
-        runs, agents if verdict == "chain" else max(agents, _FEW_AGENTS), by_success=by_success
-    )
+    agents = np.maximum(runs.steps / chunk, 1 if verdict == "chain" else _FEW_AGENTS)
+    gains = _paired_gains(runs, agents, by_success=by_success)
     if len(gains) < (LEAST_CHAINS if verdict == "chain" else LEAST_PAIRS):
         return None
     if (gains.mean() if verdict == "chain" else -gains.mean()) >= -_AGAINST[verdict] * _error(gains):
@@ -68,7 +67,7 @@ def _error(gains: Floats) -> float:
     return float(gains.std(ddof=1) / np.sqrt(len(gains)))
 
 
-def _paired_gains(runs: WholeRuns, agents: float, *, by_success: bool) -> Floats:
+def _paired_gains(runs: WholeRuns, agents: Floats | float, *, by_success: bool) -> Floats:
     """For each episode that both ran, the failures that chains saved. Each step's own difficulty cancels.
 
     Where errors breed errors, only a run's first counts.

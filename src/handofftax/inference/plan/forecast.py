@@ -157,12 +157,6 @@ def over_runs(
     return np.where(replay.longest_by_run <= window, logs, NEVER).T, right
 
 
-def usual_agents(replay: Replay) -> float:
-    """Of a run that hands off, counted as `WholeRuns` counts them."""
-    agents = _Calls(replay).agents
-    return float(np.median(agents[agents > 1])) if (agents > 1).any() else 1.0
-
-
 class _Calls:
     """Where each call of a replay stands: in its run, and in its agent's turn."""
 

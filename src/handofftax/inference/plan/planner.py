@@ -125,8 +125,7 @@ def _judged(plan: Plan, best: Designs, lead: Lead) -> Plan:
     if flawless and plan.single.fits and not profile.borrowed:
         verdict = "single" if (plan.rate(plan.single).low or 0) >= _NEARLY_ALWAYS else "undecided"
     elif plan.single.fits:
-        replayed = isinstance(best, ThresholdDesigns) and forecast.usual_agents(best.replays[0])
-        objection = evidence.objection(profile, goal, verdict, replayed or goal.depth / best.chunks[0])
+        objection = evidence.objection(profile, goal, verdict, int(best.chunks[0]))
     unsettled = verdict == "undecided" and not (profile.borrowed or flawless)
     return replace(
         plan,

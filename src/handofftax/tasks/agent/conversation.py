@@ -132,10 +132,9 @@ class Conversation:
             # A call that was due is made in the model's place, so that later steps have its result.
             calls = (call_of(step.call, f"c{self.generation:03d}{self.steps:05d}"),)
         results = [
-            Message(
-                "tool", str(step.result(call)) if callable(step.result) else step.result, tool_call_id=call.id
-            )
+            Message("tool", grading.as_text(result, ascii=False), tool_call_id=call.id)
             for call in calls
+            for result in [step.result(call) if callable(step.result) else step.result]
         ]
         # Some endpoints refuse an empty turn in the history.
         words = reply.text.strip() or ("" if calls else "(no reply)")

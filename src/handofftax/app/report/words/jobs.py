@@ -27,7 +27,8 @@ def measurement_blocks(measurement: Measurement) -> Iterator[Block]:
         else "The measurement is complete."
     )
     yield Paragraph(f"{why} The study in {measurement.study} holds {spending(measurement.spent)}.")
-    yield from cautions(measurement.warnings)
+    said = getattr(measurement.analysis, "warnings", ())
+    yield from cautions([each for each in measurement.warnings if each not in said])
 
 
 def trial_blocks(trial: TrialResult) -> Iterator[Block]:

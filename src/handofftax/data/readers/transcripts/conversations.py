@@ -18,6 +18,7 @@ from handofftax.data.readers.transcripts.thread import Thread
 
 _COMMAND = re.compile(r"```\w*bash\w*\s*\n(.*?)\n```", re.DOTALL)
 _LONGEST_LABEL = 200
+_MOST_AT_ONCE = 500
 
 
 def is_chat(value: Json) -> bool:
@@ -27,7 +28,7 @@ def is_chat(value: Json) -> bool:
 
 def read_chat(values: Iterable[Json], into: Reading) -> None:
     """`{"messages": [...], "tools": [...]}`, or tau-bench's `traj`. Other fields are a table's columns."""
-    for number, run in enumerate(values, 1):
+    for number, run in _longest(values, into):
         ids = tuple(as_text(run[name]) for name in (*names.SCORED, "task_id") if name in run)
         thread = Thread(into, f"{into.name}#{number}", model=as_text(run.get("model")), scored_as=ids)
         thread.offer(decode_tools(run.get("tools")))
@@ -35,6 +36,25 @@ def read_chat(values: Iterable[Json], into: Reading) -> None:
         _take_all(thread, messages := _messages(run))
         thread.pass_over(sum("role" in each and each["role"] not in ROLES for each in messages))
         add_outcome(thread, run, number, into)
+
+
+def _longest(values: Iterable[Json], into: Reading) -> Iterator[tuple[int, Json]]:
+    """With their numbers. A log of requests repeats a run on every line, one reply longer each time."""
+    growing: dict[int, tuple[int, Json]] = {}
+    for number, run in enumerate(values, 1):
+        messages = _messages(run)
+        replies = [place for place, each in enumerate(messages) if each.get("role") == "assistant"]
+        ends = range(max(replies[:-1], default=0) + 1, len(messages)) if growing else ()
+        earlier = any(growing.pop(hash(repr(messages[:end])), None) for end in reversed(ends))
+        into.left_out["lines that a later one repeats"] += earlier
+        is_graded = not {*names.OUTCOMES, "reward"}.isdisjoint(map(field_name, run))
+        if is_graded or (replies[1:] and not earlier) or (key := hash(repr(messages))) in growing:
+            yield number, run
+        else:
+            growing[key] = number, run
+        if len(growing) > _MOST_AT_ONCE:
+            yield growing.pop(next(iter(growing)))
+    yield from growing.values()
 
 
 def is_mini_swe_agent(value: Json) -> bool:

@@ -188,13 +188,22 @@ def _adjusted_means(runs: Floats, totals: Floats, guesses: Floats, weights: Floa
 
     It gives a row of means for each row of `guesses` and of the cases' `weights`.
     """
-    sizes = np.ones_like(weights)
+    sizes, prior = np.ones_like(weights), _runs_of_prior(runs, totals)
     for _ in range(12):
-        means = (weights @ totals + _RUNS_OF_PRIOR * guesses) / (weights * sizes @ runs + _RUNS_OF_PRIOR)
+        means = (weights @ totals + prior * guesses) / (weights * sizes @ runs + prior)
         paid = (means > 0).astype(float)
         sizes = (paid / np.maximum(means, 1e-300) @ totals.T + 0.5) / (paid @ runs.T + 0.5)
         sizes /= sizes.mean(axis=1, keepdims=True)
     return np.asarray(means)
+
+
+def _runs_of_prior(runs: Floats, totals: Floats) -> float:
+    """What a guess is worth. It is little where a policy's runs all cost about the same."""
+    counts, ran = runs.sum(axis=0), runs > 0
+    expected = runs * totals.sum(axis=0) / np.maximum(counts, 1)
+    squares = runs * (totals / np.maximum(expected, 1e-300) - (expected > 0)) ** 2
+    spare = ran.sum() - np.count_nonzero(counts)
+    return float(min((_RUNS_OF_PRIOR + squares.sum() / _ERROR_OF_GUESS**2) / (1 + spare), _RUNS_OF_PRIOR))
 
 
 def extra_steps(results: Sequence[ObservedRun], posterior: Posterior) -> Estimate | None:
