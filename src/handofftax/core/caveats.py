@@ -48,16 +48,11 @@ if TYPE_CHECKING:
         "late_loss",  # A note loses something that is missed only much later.
         "left_out",  # Rows or files were left out.
         "long_targets",  # The targets are long texts, which a reply will seldom equal.
+        "malformed_output",  # The server could not parse what the model wrote, and the step counts as failed.
         "many_arms",  # There are too many arms to compare.
         "model_changed",  # The model or the episodes changed during the study.
-        "no_verdict",  # The judge gave none on some replies, which are left unscored.
-        "noisy_replay",  # Most replayed actions differ from the recording even with the full history.
-        "proxy",  # Replay counts changed actions, and does not measure success.
-        "unbilled",  # The least harmful way of handing off is one whose bill is not forecast.
-        "rebuilt",  # A replay worked out tools, or stood in for a system prompt, that transcripts omit.
         "nearly_all_wrong",  # Nearly all the first replies failed, so the grading may be at fault.
         "never_reached",  # No run handed off.
-        "malformed_output",  # The server could not parse what the model wrote, and the step counts as failed.
         "no_cache_counts",  # The traces do not say which tokens were cached.
         "no_cache_price",  # The prices given have no cache rate, so cached tokens cost the full rate.
         "no_curve",  # The loads are too few or too alike to show a curve.
@@ -65,9 +60,10 @@ if TYPE_CHECKING:
         "no_load",  # No column holds the load.
         "no_outcomes",  # The files do not say what succeeded.
         "no_price",  # A model has no list price.
-        "no_tax",  # No handoff was measured, so a range of taxes is allowed.
         "no_target",  # A probed study was exported with no target, so cost hardly counted.
+        "no_tax",  # No handoff was measured, so a range of taxes is allowed.
         "no_thinking",  # The model's output did not grow with the thinking setting, or that was refused.
+        "no_verdict",  # The judge gave none on some replies, which are left unscored.
         "noisy_replay",  # Most replayed actions differ from the recording even with the full history.
         "not_applied",  # An adapter or a coding agent's setting leaves out part of the policy.
         "not_monotone",  # Failure falls with load in places.
@@ -77,11 +73,13 @@ if TYPE_CHECKING:
         "nothing_to_plan",  # A workload or a curve is lacking, so no threshold is chosen.
         "observational",  # Different problems may have been run at each load.
         "one_step",  # Episodes have one step, so no context builds up.
-        "pooled",  # The totals mix several models, arms or settings.
         "other_target",  # The search among ways to answer records stopped at a lower target.
+        "pooled",  # The totals mix several models, arms or settings.
         "probe_check",  # A probe was graded under another check, and is left out.
+        "proxy",  # Replay counts changed actions, and does not measure success.
         "rarely_handed_off",  # Many of an arm's runs never handed off.
         "reasoning_used_cap",  # Reasoning used up the output cap before any answer.
+        "rebuilt",  # A replay worked out tools, or stood in for a system prompt, that transcripts omit.
         "refused",  # Calls were refused or filtered, and count as failed.
         "repetition",  # The server stopped a reply that repeated itself.
         "resized",  # The plan is for other sizes than those measured.
@@ -105,6 +103,7 @@ if TYPE_CHECKING:
         "too_short",  # The runs leave no room for a handoff.
         "too_weak",  # The model fails too often for any design to help.
         "two_levels",  # There are only two levels of load.
+        "unbilled",  # The least harmful way of handing off is one whose bill is not forecast.
         "uncalibrated",  # The plan rests on probes alone, with no curve.
         "unfinished",  # Some of a preset's runs did not finish.
         "unpaired",  # The arms compared did not run the same problems.

@@ -16,13 +16,12 @@ from handofftax.core.calls import Reply
 from handofftax.core.errors import BadInput, require
 from handofftax.core.handoff.cut import count_steps
 from handofftax.core.handoff.engine import Engine, Preparing, Prompt, drive, drive_async
-from handofftax.core.handoff.notes import NoteCall
+from handofftax.core.handoff.notes import NoteCall, as_note
 from handofftax.core.handoff.splice import Memory, Stem
 from handofftax.core.handoff.turns import M, MessageFormat, rough_tokens
-from handofftax.core.messages import ToolCall
 from handofftax.core.policy import Policy
 from handofftax.core.usage import Usage
-from handofftax.core.wire.content import MALFORMED, WINDOW_FULL, is_a_written_call, without_musing
+from handofftax.core.wire.content import MALFORMED, WINDOW_FULL
 from handofftax.core.wire.errors import raised_as, says_cap_used, says_malformed
 from handofftax.integrations import overflow
 from handofftax.integrations.policies import PolicySource, PolicyWarning, left_out, load_policy
@@ -36,7 +35,6 @@ METADATA_KEY = "handofftax"
 _MOST_MEMORIES = 20_000
 """Up to two for each call."""
 _MOST_LOADS = 100_000
-_UNPARSED_CALL = (ToolCall("", ""),)
 
 
 def writers_of(note_models: Mapping[str, Any] | None) -> Mapping[str, Any]:
@@ -177,7 +175,7 @@ class Compaction(Generic[M]):
         if raised_as(says_cap_used, error):
             return self._counted(call, Reply(text="", usage=Usage(0, call.max_tokens), finish="capped"))
         if raised_as(says_malformed, error):
-            return self._counted(call, Reply(text="", tool_calls=_UNPARSED_CALL))
+            return self._counted(call, Reply(text="", flags=(MALFORMED,)))
         return error
 
     def _counted(self, call: NoteCall[M], reply: Reply) -> Reply | Exception:
@@ -189,10 +187,7 @@ class Compaction(Generic[M]):
             self.note_usage += usage
         if WINDOW_FULL in reply.flags:
             return OverflowError("The context window was exceeded.")
-        text = without_musing(reply.text)
-        if MALFORMED in reply.flags or is_a_written_call(text):
-            return Reply(text="", tool_calls=_UNPARSED_CALL)
-        return replace(reply, text=text)
+        return as_note(reply)
 
     def _noted(self, prompt: Prompt[M]) -> Prompt[M]:
         self._remember_call(prompt)

@@ -66,8 +66,12 @@ def random_case(seed, *, mixed=True):
         Reply(text="No.", finish="refused"),
     ]
     failures += [Reply(text="", tool_calls=(ToolCall("n", "look"),))] * bool(calling)
+    failures += [Reply(text='<tool_call>{"name": "look"}</tool_call>'), Reply(text="<thinking>Hm")] * mixed
+    musing = rng.choice(["", "<scratchpad>What matters?</scratchpad>\n"]) if mixed else ""
     notes = [
-        rng.choice(failures) if rng.random() < failing else Reply(text=words(f"Note {n}", note_tokens))
+        rng.choice(failures)
+        if rng.random() < failing
+        else Reply(text=musing + words(f"Note {n}", note_tokens))
         for n in range(2 * len(steps))
     ]
     by_steps = rng.random() < 0.3

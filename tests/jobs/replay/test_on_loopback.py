@@ -64,6 +64,18 @@ def test_a_note_that_loses_facts_is_asked_for_less_often_and_a_rotting_context_i
     assert lossy.thresholds[-1].changed.high == 0
 
 
+def test_facts_that_a_note_only_thinks_aloud_are_lost_as_they_would_be_in_production(runs):
+    def musing(call):
+        if not call.last.startswith("NOTE"):
+            return Desk()(call)
+        note, _ = Desk().act([message.get("content") or "" for message in call.messages])
+        return f"<analysis>{note}</analysis>\n<summary>Orders were found.</summary>"
+
+    with ChatServer(musing) as server:
+        (handoff,) = advise(runs, server, note_prompt=KEEPS).replay.handoffs
+    assert handoff.changed.low > 0.5
+
+
 def test_the_report_quotes_a_changed_action_beside_its_note_as_text(runs):
     def hostile(call):
         asks_for_note = call.last.startswith("NOTE")

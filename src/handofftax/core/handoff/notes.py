@@ -3,13 +3,16 @@
 from collections.abc import Generator
 from typing import Any, Generic, NamedTuple, TypeAlias
 
+from msgspec.structs import replace
+
 from handofftax.core import handoff
 from handofftax.core.calls import Reply, WindowReached
 from handofftax.core.handoff.cut import Cut, group_start
 from handofftax.core.handoff.splice import Shown, lead_in
 from handofftax.core.handoff.turns import M, MessageFormat, Turn
-from handofftax.core.messages import Message
+from handofftax.core.messages import Message, ToolCall
 from handofftax.core.policy import Policy
+from handofftax.core.wire.content import MALFORMED, is_a_written_call, without_musing
 from handofftax.core.wire.errors import is_overflow, raised_as, says_cap_below_thinking, says_out_of_turn
 
 _MOST_ROOM = 8
@@ -31,6 +34,14 @@ Asking: TypeAlias = Generator[NoteCall[M], Reply | Exception, Reply | Exception]
 
 class NoteFailed(Exception):
     """Its text says why, and quotes no provider: their messages can hold the key."""
+
+
+def as_note(reply: Reply) -> Reply:
+    """Thinking aloud is no part of a note, and a tool call is a tool call even where nobody parsed it."""
+    text = without_musing(reply.text)
+    if MALFORMED in reply.flags or is_a_written_call(text):
+        return Reply(text="", tool_calls=(ToolCall("", ""),))
+    return replace(reply, text=text)
 
 
 def fault_of(reply: Reply) -> str | None:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from handofftax.core.calls import CallKey, Model, Reply, Request, Tag, WindowReached
 from handofftax.core.handoff.engine import Engine, Prompt, drive_async
-from handofftax.core.handoff.notes import NoteCall
+from handofftax.core.handoff.notes import NoteCall, as_note
 from handofftax.core.handoff.splice import Memory
 from handofftax.core.handoff.turns import OWN_MESSAGES
 from handofftax.core.messages import Message
@@ -106,7 +106,7 @@ class _Cut:
                 tag=Tag(right="The work so far.", wrong="The work so far.", note_tokens=way.note_tokens),
             )
             try:
-                reply = await self.model(request)
+                reply = as_note(await self.model(request))
             except WindowReached as error:
                 return error
             notes[-1] = reply.text

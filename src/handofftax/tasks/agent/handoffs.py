@@ -9,7 +9,7 @@ from handofftax.core import handoff
 from handofftax.core.calls import Finish, GradedCall, Reply, WindowReached
 from handofftax.core.errors import BadInput
 from handofftax.core.handoff.engine import Engine, drive_async
-from handofftax.core.handoff.notes import NoteCall, fault_of
+from handofftax.core.handoff.notes import NoteCall, as_note, fault_of
 from handofftax.core.handoff.turns import OWN_MESSAGES, rough_tokens
 from handofftax.core.messages import Message, estimate_tokens
 from handofftax.core.policy import Policy
@@ -118,7 +118,10 @@ class _Writer:
             text="\n".join(lines),
             finish="refused" if any(reply.finish == "refused" for reply in replies) else finish,
             tool_calls=tuple(made for reply in replies for made in reply.tool_calls),
+            flags=tuple(flag for reply in replies for flag in reply.flags),
         )
+        if agent.caller.engine_version > 1:
+            note = as_note(note)
         usable = fault_of(note) is None
         self.graded = GradedCall(
             kind="note",
