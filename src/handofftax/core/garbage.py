@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def collected_after(objects: int) -> Iterator[None]:
+def collected_after(objects: int = 50_000) -> Iterator[None]:
     """Look for cycles only once this many more objects are alive."""
     usual = gc.get_threshold()
     if not 0 < usual[0] < objects:

@@ -42,7 +42,6 @@ _SECONDS_BETWEEN_UPDATES = 0.1
 _SIMULATED_EPISODES_PER_WORKER = 8
 _WAVE_MARGIN = 6
 _GRADES_PER_WRITE = 64
-_OBJECTS_PER_COLLECTION = 50_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -234,7 +233,7 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
 
     async with AsyncExitStack() as stack:
         # A collection stalls every call in flight, and by default there is one every few calls.
-        stack.enter_context(collected_after(_OBJECTS_PER_COLLECTION))
+        stack.enter_context(collected_after())
         cluster = None
         if setup.ray:
             from handofftax.jobs.cluster import open_cluster

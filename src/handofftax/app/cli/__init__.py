@@ -12,6 +12,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from handofftax.app.cli import output
 from handofftax.core.errors import BadInput, HandoffTaxError
+from handofftax.core.garbage import collected_after
 
 COMMANDS = {
     "advise": "Start here: advice from transcripts, a task or a file of records.",
@@ -99,6 +100,7 @@ def _how_to_resume(words: Sequence[str]) -> str:
     return f"Interrupted. Every finished call is saved. To resume, run the same command again:\n  {command}"
 
 
+@collected_after()
 def main() -> NoReturn:
     try:
         status = execute(sys.argv[1:])

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from msgspec import Struct
 from numpy.typing import NDArray
-from scipy import special
 
 from handofftax.core.estimates import Estimate
 from handofftax.inference.estimate.proportions import ClusteredRate, clustered_rate, paired_comparison, wilson
@@ -128,7 +128,7 @@ def largest_fall(points: Sequence[Point]) -> Fall | None:
         return None
     z = 2 * (angles[lighter] - angles[heavier]) / np.sqrt(1 / worth[lighter] + 1 / worth[heavier])
     pair = int(z.argmax())
-    beyond_chance = bool(special.ndtr(-z[pair]) * len(z) < 0.025)
+    beyond_chance = bool(scipy.special.ndtr(-z[pair]) * len(z) < 0.025)
     if beyond_chance or rates[lighter[pair]] - rates[heavier[pair]] >= _LARGE_FALL:
         return Fall(points[lighter[pair]], points[heavier[pair]], beyond_chance)
     return None
@@ -136,14 +136,13 @@ def largest_fall(points: Sequence[Point]) -> Fall | None:
 
 def curve_draws(points: Sequence[Point], draws: int, rng: np.random.Generator) -> CurveDraws:
     """Curves that the points allow: rising unless they refute it, and flat as often as they suggest."""
-    from scipy.optimize import isotonic_regression
 
     rates, worth = _rates(points)
     loads = np.array([point.load for point in points], dtype=np.float64)
     failure = rng.beta(rates * worth + 0.5, (1 - rates) * worth + 0.5, size=(draws, len(points)))
     fall = largest_fall(points)
     if not (fall and fall.beyond_chance):
-        failure = np.array([isotonic_regression(row, weights=worth).x for row in failure])
+        failure = np.array([scipy.optimize.isotonic_regression(row, weights=worth).x for row in failure])
         # Forcing noise to rise makes a slope of it, so that a flat curve needs weight of its own.
         flat = rng.random(draws) < _chance_flat(rates, worth)
         failure[flat] = rng.beta(rates @ worth + 0.5, (1 - rates) @ worth + 0.5, size=(flat.sum(), 1))
@@ -157,8 +156,8 @@ def _chance_flat(rates: Floats, worth: Floats) -> float:
     excess = -np.cumsum((rates - mean) * worth)[:-1]
     z = excess / np.sqrt(max(mean * (1 - mean), 1e-12) * below * (1 - below / total))
     shrunk = z * np.sqrt(_LIKELY_TREND / (1 + _LIKELY_TREND))
-    rising = shrunk**2 / 2 + special.log_ndtr(shrunk) + np.log(2 / np.sqrt(1 + _LIKELY_TREND))
-    return float(special.expit(np.log(len(z)) - special.logsumexp(rising))) if len(z) else 1.0
+    rising = shrunk**2 / 2 + scipy.special.log_ndtr(shrunk) + np.log(2 / np.sqrt(1 + _LIKELY_TREND))
+    return float(scipy.special.expit(np.log(len(z)) - scipy.special.logsumexp(rising))) if len(z) else 1.0
 
 
 def _rates(points: Sequence[Point]) -> tuple[Floats, Floats]:
@@ -291,5 +290,5 @@ def _cost_change(new: Floats, old: Floats) -> Estimate | None:
     # On the log of the ratio, since costs are skewed and cannot fall by more than all.
     ratio = float(new.sum() / old.sum())
     error = np.std(new / new.mean() - old / old.mean(), ddof=1) / np.sqrt(len(old))
-    spread = float(np.exp(min(special.stdtrit(len(old) - 1, 0.975) * error, 50)))
+    spread = float(np.exp(min(scipy.special.stdtrit(len(old) - 1, 0.975) * error, 50)))
     return Estimate(ratio - 1, ratio / spread - 1, ratio * spread - 1)

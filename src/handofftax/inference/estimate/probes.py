@@ -13,9 +13,9 @@ from itertools import combinations_with_replacement
 from typing import Literal, NamedTuple
 
 import numpy as np
+import scipy
 from msgspec.structs import replace
 from numpy.typing import ArrayLike
-from scipy import special
 
 from handofftax import theory
 from handofftax.core.estimates import Estimate
@@ -152,7 +152,7 @@ def combination_rule(policy: Policy, answers: Sequence[Problem]) -> Rule:
         failure, worth = min(clustered_rate(*by_call), (failure, worth), key=lambda each: each[1])
     # Even quantiles, so that being 95% sure does not turn on the luck of the draws.
     levels = (np.random.default_rng(list(repr(policy).encode())).permutation(DRAWS) + 0.5) / DRAWS
-    draws = special.betaincinv(worth * failure.value + 0.5, worth * (1 - failure.value) + 0.5, levels)
+    draws = scipy.special.betaincinv(worth * failure.value + 0.5, worth * (1 - failure.value) + 0.5, levels)
     families: dict[Family, object] = {
         "verifier": policy.verify,
         "thinking": policy.thinking,
@@ -346,10 +346,10 @@ class _Laws:
         self.free = law_draws(failures, samples, DRAWS, seed=seed)
         wrong, right = int(failures.sum()), int((samples - failures).sum())
         rate = wrong / (wrong + right)
-        alone = special.xlogy(wrong, rate) + special.xlog1py(right, -rate)
+        alone = scipy.special.xlogy(wrong, rate) + scipy.special.xlog1py(right, -rate)
         best = repeats_laws.ShapeFree(repeats_laws.SampleCounts.of(failures, samples)).log_likelihood
         # Even quantiles, since a decision to be 95% sure should not turn on the luck of 200 draws.
-        rates = special.betaincinv(wrong + 0.5, right + 0.5, (np.arange(DRAWS) + 0.5) / DRAWS)
+        rates = scipy.special.betaincinv(wrong + 0.5, right + 0.5, (np.arange(DRAWS) + 0.5) / DRAWS)
         self.independent = theory.Atoms(rates[:, None]) if best - alone < _DEPENDENT else None
 
 

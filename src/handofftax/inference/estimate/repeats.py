@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import scipy
 from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
-from scipy import special
 
 from handofftax import theory
 from handofftax.core.errors import BadInput, CannotFinish
@@ -215,7 +215,8 @@ def _chance_of_wrong(tally: SampleCounts, k: int, wrong_counts: Sequence[int]) -
 
 
 def _log_choose(n: Floats, k: int) -> Floats:
-    ways = special.gammaln(n + 1) - special.gammaln(k + 1) - special.gammaln(np.maximum(n - k, 0) + 1)
+    gammaln = scipy.special.gammaln
+    ways = gammaln(n + 1) - gammaln(k + 1) - gammaln(np.maximum(n - k, 0) + 1)
     return np.where(n >= k, ways, -np.inf)
 
 

@@ -14,7 +14,6 @@ from functools import cached_property
 import numpy as np
 import scipy
 from numpy.typing import NDArray
-from scipy import special
 
 from handofftax.core.estimates import Estimate
 from handofftax.theory import Atoms
@@ -47,7 +46,7 @@ class SampleCounts:
     def log_chance(self, rates: Floats) -> Floats:
         """Counts by rates, without the binomial coefficient."""
         wrong, right = self.failures[:, None], (self.samples - self.failures)[:, None]
-        return np.asarray(special.xlogy(wrong, rates) + special.xlog1py(right, -rates))
+        return np.asarray(scipy.special.xlogy(wrong, rates) + scipy.special.xlog1py(right, -rates))
 
 
 class ShapeFree:
@@ -161,10 +160,10 @@ def fit_beta(tally: SampleCounts) -> Shaped:
 
     def log_chance(failure: Floats, correlation: Floats) -> Floats:
         a, b = shapes(failure, correlation)
-        return np.asarray(special.betaln(a + wrong, b + right) - special.betaln(a, b))
+        return np.asarray(scipy.special.betaln(a + wrong, b + right) - scipy.special.betaln(a, b))
 
     return _fit_family(
-        tally, log_chance, lambda *moments: np.asarray(special.betaincc(*shapes(*moments), 0.5))
+        tally, log_chance, lambda *moments: np.asarray(scipy.special.betaincc(*shapes(*moments), 0.5))
     )
 
 
