@@ -24,3 +24,11 @@ def no_real_accounts(monkeypatch):
 def pytest_make_parametrize_id(val, argname):
     """An archive's bytes hold the time, and every worker must give a test the same name."""
     return argname if isinstance(val, bytes) else None
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_state_folder(tmp_path_factory):
+    """The record of trusted studies stays out of the developer's home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield

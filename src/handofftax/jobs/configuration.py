@@ -55,6 +55,8 @@ class Configuration(Struct, frozen=True, kw_only=True):
     base_urls: tuple[str, ...] = ()
     """Without credentials."""
     prices: Prices | None = None
+    raises_cap: bool = False
+    """The user set no cap on replies, so one that is cut off is asked for again with a larger cap."""
     aim: Aim | None = None
     info: ModelInfo | None = None
     episode_checks: tuple[str, ...] = ()
@@ -121,7 +123,8 @@ def register(study: Study, wanted: Configuration) -> Configuration:
                 "different_settings",
             )
         kept = {name: getattr(wanted, name) or getattr(stored, name) for name in ("aim", "info", "prices")}
-        wanted = msgspec.structs.replace(wanted, **kept)
+        # Replies that were taken as cut off stay so, or a finished job would buy calls again.
+        wanted = msgspec.structs.replace(wanted, **kept, raises_cap=wanted.raises_cap and stored.raises_cap)
     study.put(_KIND, wanted.name, wanted)
     return wanted
 

@@ -258,6 +258,7 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
         try:
             call_settings = CallSettings(
                 max_output_tokens=settings.max_output_tokens,
+                raises_cap=configuration.raises_cap,
                 thinking_tokens=thinking if isinstance(thinking := settings.model.thinking, int) else 0,
                 prefill=info.prefill,
                 seed=settings.model.seed,

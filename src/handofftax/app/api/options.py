@@ -461,10 +461,13 @@ class TrialOptions(_OnStudy, ConnectionOptions, ChoiceOptions, GoalOptions):
     prediction: Whole = kinds.whole(JOB, "Test this prediction of the paper's, from 1 to 6.")
     against: Text = kinds.text(JOB, "The other model's configuration, for prediction 2.", "NAME")
     task: Arg[TaskSource | AgentSource, Any] = Arg(
-        _task_or_agent, JOB, "The study's task or agent, where that was a Python object.", flag=""
+        _task_or_agent, JOB, "The study's task, if it is Python code and the study is from elsewhere.", "FILE"
+    )
+    command: Arg[AgentSource, Any] = Arg(
+        _task_or_agent, JOB, "The agent of a study of `tune`, if the study is from elsewhere.", "COMMAND"
     )
     grader: Arg[GraderSource, GraderSource | None] = Arg(
-        _grader, JOB, "The study's grader, where that was a Python function.", flag=""
+        _grader, JOB, "The study's grader, if it is Python code and the study is from elsewhere.", "FILE"
     )
 
 

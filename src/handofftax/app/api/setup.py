@@ -115,6 +115,7 @@ def setup_on(task: Task, recipe: TaskRecipe, options: SetupOptions) -> Setup:
             max_output_tokens=options.max_output_tokens or task.max_output_tokens,
         ),
         recipe=recipe,
+        raises_cap=options.max_output_tokens is None,
         base_urls=base_urls,
         episode_checks=task.episode_checks,
         warnings=task.warnings,

@@ -21,6 +21,8 @@ class CallSettings:
     """What the calls of all a job's runs share."""
 
     max_output_tokens: int
+    raises_cap: bool = False
+    """The user set no cap, so a reply that the cap cuts off is asked for again with a larger one."""
     prefill: bool
     thinking_tokens: int = 0
     """The model's own thinking budget, where it has one. It comes on top of every cap."""
