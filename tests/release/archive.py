@@ -1,5 +1,6 @@
 """The files that a release saved, and their rows as plain SQLite gives them."""
 
+import io
 import json
 import shlex
 import sqlite3
@@ -38,3 +39,17 @@ def places(folder, url):
 
 def rewrite(study, old, new):
     sql(study, "UPDATE documents SET body = replace(body, ?, ?)", old, new)
+
+
+def pack(folder, url, target):
+    for study in folder.glob("*/study.sqlite"):
+        for mark, place in places(folder, url).items():
+            rewrite(study.parent, place, mark)
+        sql(study.parent, "VACUUM")
+    with tarfile.open(target, "w:xz") as archive:
+        for path in sorted([*folder.glob("*.*"), *folder.glob("*/study.sqlite"), *folder.glob("*/*.jsonl")]):
+            content = path.read_bytes()
+            assert not any(place.encode() in content for place in places(folder, url).values()), path
+            entry = tarfile.TarInfo(path.relative_to(folder).as_posix())
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))

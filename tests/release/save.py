@@ -6,11 +6,9 @@
 nothing: give a later release files of its own.
 """
 
-import io
 import json
 import re
 import shutil
-import tarfile
 import tempfile
 from contextlib import chdir, suppress
 from itertools import filterfalse
@@ -18,7 +16,7 @@ from pathlib import Path
 
 import handofftax
 from tests.release import graphs
-from tests.release.archive import ARCHIVE, KEYS, places, rewrite, sql
+from tests.release.archive import ARCHIVE, KEYS, pack
 from tests.release.shapes import attributes_of, facts_of, grouped, keys_of
 from tests.release.stand_ins import METER, Server, write_inputs
 from tests.release.studies import BUDGET, PROFILES, QUESTIONS, STUDIES, TYPED_PROFILE
@@ -105,25 +103,11 @@ def save_all(url):
     return shapes
 
 
-def pack(folder, url, target=ARCHIVE):
-    for study in folder.glob("*/study.sqlite"):
-        for mark, place in places(folder, url).items():
-            rewrite(study.parent, place, mark)
-        sql(study.parent, "VACUUM")
-    with tarfile.open(target, "w:xz") as archive:
-        for path in sorted([*folder.glob("*.*"), *folder.glob("*/study.sqlite")]):
-            content = path.read_bytes()
-            assert not any(place.encode() in content for place in places(folder, url).values()), path
-            entry = tarfile.TarInfo(path.relative_to(folder).as_posix())
-            entry.size = len(content)
-            archive.addfile(entry, io.BytesIO(content))
-
-
 def main():
     print(f"Saving with {Path(handofftax.__file__).parent}")
     with tempfile.TemporaryDirectory() as folder, chdir(folder), Server() as server:
         shapes = save_all(server.url)
-        pack(Path.cwd(), server.url)
+        pack(Path.cwd(), server.url, ARCHIVE)
     KEYS.write_text(json.dumps(shapes, indent=1) + "\n")
 
 

@@ -122,6 +122,9 @@ class LastPrompts:
 class Fault(Exception):
     """Transport failed. It is retried and counted, and is never a failure of the model."""
 
+    may_be_billed = False
+    """Whether the server may have done the work, though no reply arrived to say what it cost."""
+
     def __init__(self, reason: str, retry_after: float | None = None) -> None:
         super().__init__(reason)
         self.reason = reason

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
         "extrapolated",  # The forecast reaches beyond what was measured.
         "failed_notes",  # Many notes failed, so handoffs came late.
         "fault_prone",  # One policy often gave no outcome.
-        "faults",  # Some calls or runs gave no result, and count as neither right nor wrong.
+        "faults",  # Some calls or runs gave no result. A run of `tune` that gives none twice is a failure.
         "few_cases",  # The runs repeat only a few cases.
         "few_compactions",  # Few compactions were seen, so their cost leans on defaults.
         "few_episodes",  # Fewer episodes were set aside than were asked for.
@@ -50,7 +50,7 @@ if TYPE_CHECKING:
         "long_targets",  # The targets are long texts, which a reply will seldom equal.
         "malformed_output",  # The server could not parse what the model wrote, and the step counts as failed.
         "many_arms",  # There are too many arms to compare.
-        "model_changed",  # The model or the episodes changed during the study.
+        "model_changed",  # The model, the episodes or the agent changed during the study.
         "nearly_all_wrong",  # Nearly all the first replies failed, so the grading may be at fault.
         "never_reached",  # No run handed off.
         "no_cache_counts",  # The traces do not say which tokens were cached.
@@ -107,7 +107,7 @@ if TYPE_CHECKING:
         "uncalibrated",  # The plan rests on probes alone, with no curve.
         "unfinished",  # Some of a preset's runs did not finish.
         "unpaired",  # The arms compared did not run the same problems.
-        "unpriced",  # Not every price is known, so costs are compared in tokens.
+        "unpriced",  # Not every price or cost is known.
         "unproven_floor",  # The forecast takes samples to fail independently.
         "unreadable",  # Cells or verdicts could not be read.
         "unused_columns",  # A task file has columns that the model is not shown.

@@ -11,12 +11,13 @@ from functools import cache
 from msgspec import Struct
 from msgspec.structs import replace
 
-from handofftax.core.calls import LastPrompts, Model, Reply, Request, Spent, WindowReached
+from handofftax.core.calls import Fault, LastPrompts, Model, Reply, Request, Spent, WindowReached
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.messages import tools_text
 from handofftax.core.numbers import parse_number
 from handofftax.core.prices import Prices
 from handofftax.core.usage import Usage
+from handofftax.core.wire.content import ESTIMATED_USAGE
 
 _SECONDS = {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hr": 3600, "hour": 3600}
 _AMOUNT = re.compile(
@@ -86,7 +87,8 @@ class Overbilling(Struct, frozen=True, kw_only=True):
     output_tokens: int = 0
     """The most that a reply was billed above its cap."""
     discarded: Spent = Spent(usd=0.0)
-    """Replies that broke off, and were asked for again."""
+    """What no stored call accounts for: replies that broke off and were asked for again, and the rest of
+    the reserve of each call for which the server gave no count."""
 
 
 class Ceiling:
@@ -182,21 +184,37 @@ class Ceiling:
                 prompt_tokens=max(above[0], over.prompt_tokens),
                 output_tokens=max(above[1], over.output_tokens),
             )
+        if ESTIMATED_USAGE in reply.flags:
+            self._charge_unstored(request, Usage(max(0, -above[0]), max(0, -above[1])))
         if request.model is None:
-            self._loads.remember(request, reply.usage.prompt_tokens)
+            load = prompt_bound if ESTIMATED_USAGE in reply.flags else usage.prompt_tokens
+            self._loads.remember(request, load)
         return reply
 
-    def count_fault(self, request: Request, billed: Usage) -> None:
+    def count_fault(self, request: Request, fault: Fault) -> None:
         """Raises `BudgetSpent` if what the fault was billed leaves no room to ask again."""
         self.spent += Spent(faults=1, usd=0.0)
+        billed = fault.billed
+        if fault.may_be_billed and not billed.tokens and (self.budget.tokens or self.budget.usd):
+            billed = Usage(self._prompt_bound(request), request.max_output_tokens)
         if not billed.tokens:
             return
-        discarded = replace(self._charge(request, Reply(text="", usage=billed)), calls=0)
-        self.spent += discarded
-        self._learn(discarded=self._over.discarded + discarded)
+        self._charge_unstored(request, billed)
         limit = self.budget.tokens or self.budget.usd
         if limit and self._reserved > self._room(request, limit):
             raise self._spent_error()
+
+    async def ask_without_storing(self, request: Request) -> Reply:
+        """Make a call that the study will not hold, and keep its cost for when the job is resumed."""
+        reply = await self(request)
+        self.spent = replace(self.spent, calls=self.spent.calls - 1)
+        self._learn(discarded=self._over.discarded + replace(self._charge(request, reply), calls=0))
+        return reply
+
+    def _charge_unstored(self, request: Request, billed: Usage) -> None:
+        charge = replace(self._charge(request, Reply(text="", usage=billed)), calls=0)
+        self.spent += charge
+        self._learn(discarded=self._over.discarded + charge)
 
     def _learn(self, **changes: object) -> None:
         self._over = replace(self._over, **changes)

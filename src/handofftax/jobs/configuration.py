@@ -12,6 +12,7 @@ from handofftax.core.errors import BadInput
 from handofftax.core.estimates import Objective, as_json
 from handofftax.core.policy import Policy
 from handofftax.core.prices import Prices
+from handofftax.core.secrets import HIDDEN, hide_json
 from handofftax.jobs.study import DEFAULT_CONFIG, Study
 from handofftax.tasks.loading import TaskRecipe
 
@@ -53,7 +54,11 @@ class Configuration(Struct, frozen=True, kw_only=True):
     settings: Settings
     recipe: TaskRecipe
     base_urls: tuple[str, ...] = ()
-    """Without credentials."""
+    """As they were typed, without credentials."""
+    servers: tuple[str, ...] = ()
+    """Where the calls went, which may also be the provider's own address or one from the environment."""
+    folder: str | None = None
+    """Where the study was when the recipe's paths were stored, so that a copy can find its own files."""
     prices: Prices | None = None
     raises_cap: bool = False
     """The user set no cap on replies, so one that is cut off is asked for again with a larger cap."""
@@ -112,6 +117,8 @@ def register(study: Study, wanted: Configuration) -> Configuration:
         study.clear(wanted.name)
     elif stored is not None:
         had, has = _pooled(stored), _pooled(wanted)
+        if stored.raises_cap and not wanted.raises_cap:
+            had["max output tokens"] = None
         shared = [name for name in had if name in has] if had["task"] == has["task"] else ["task"]
         if changed := [name for name in shared if had[name] != has[name]]:
             differences = "; ".join(
@@ -125,8 +132,17 @@ def register(study: Study, wanted: Configuration) -> Configuration:
         kept = {name: getattr(wanted, name) or getattr(stored, name) for name in ("aim", "info", "prices")}
         # Replies that were taken as cut off stay so, or a finished job would buy calls again.
         wanted = msgspec.structs.replace(wanted, **kept, raises_cap=wanted.raises_cap and stored.raises_cap)
-    study.put(_KIND, wanted.name, wanted)
+    study.put(_KIND, wanted.name, _without_secrets(wanted))
     return wanted
+
+
+def _without_secrets(configuration: Configuration) -> Configuration:
+    model = configuration.settings.model
+    if not model.extra_body:
+        return configuration
+    model = msgspec.structs.replace(model, extra_body=hide_json(model.extra_body))
+    settings = msgspec.structs.replace(configuration.settings, model=model)
+    return msgspec.structs.replace(configuration, settings=settings)
 
 
 def set_aside(study: Study, stored: Configuration) -> None:
@@ -138,8 +154,12 @@ def set_aside(study: Study, stored: Configuration) -> None:
 
 
 def _pooled(configuration: Configuration) -> dict[str, object]:
-    settings = configuration.settings
+    settings = _without_secrets(configuration).settings
     model = msgspec.structs.asdict(settings.model)
+    # A key in the request's body may be rotated, and says nothing of the replies.
+    model["extra_body"] = {
+        name: value for name, value in model["extra_body"].items() if HIDDEN not in str(value)
+    }
     flat = {"task": settings.task, "model": model.pop("name"), **model}
     flat["max output tokens"] = settings.max_output_tokens
     flat |= {f"the task's {name}": value for name, value in settings.task_settings.items()}

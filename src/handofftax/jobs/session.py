@@ -14,7 +14,16 @@ import msgspec
 from msgspec.structs import replace
 
 from handofftax import models
-from handofftax.core.calls import Connection, Fault, GradedCall, Model, ModelInfo, Reply, Request
+from handofftax.core.calls import (
+    Connection,
+    Fault,
+    GradedCall,
+    Model,
+    ModelInfo,
+    ModelSettings,
+    Reply,
+    Request,
+)
 from handofftax.core.errors import BadInput
 from handofftax.core.garbage import collected_after
 from handofftax.core.handoff.engine import ENGINE_VERSION
@@ -22,16 +31,19 @@ from handofftax.core.policy import Assignment
 from handofftax.core.prices import Prices, lookup
 from handofftax.core.progress import SILENT, Progress
 from handofftax.jobs.budget import Budget, Ceiling, Overbilling
-from handofftax.jobs.configuration import Configuration, register
+from handofftax.jobs.configuration import Configuration, register, stored_configurations
 from handofftax.jobs.dry_run import expected_outlay, guess_sizes
 from handofftax.jobs.look import Look, make_way
 from handofftax.jobs.memo import Memo
 from handofftax.jobs.runner import Executor, Run, in_sequence
-from handofftax.jobs.study import OVERBILLING, Study
+from handofftax.jobs.server import has_moved, require_same_model, servers_of
+from handofftax.jobs.study import CALIBRATION, OVERBILLING, Study
 from handofftax.jobs.study.grades import GradeLog
-from handofftax.models.address import split_name
+from handofftax.jobs.study.trust import trust
+from handofftax.models.address import IN_PROCESS, split_name
 from handofftax.tasks.agent.conversation import CallSettings
 from handofftax.tasks.base import Task
+from handofftax.tasks.loading import is_code
 
 if TYPE_CHECKING:
     from handofftax.jobs.cluster import Cluster
@@ -42,6 +54,12 @@ _SECONDS_BETWEEN_UPDATES = 0.1
 _SIMULATED_EPISODES_PER_WORKER = 8
 _WAVE_MARGIN = 6
 _GRADES_PER_WRITE = 64
+
+
+def may_cost_money(settings: ModelSettings, connection: Connection, prices: Prices | None) -> bool:
+    """A model with a price may be a paid one behind a gateway on this machine."""
+    is_served = split_name(settings.name)[0] not in IN_PROCESS
+    return is_served and (prices is not None or models.is_remote(settings, connection))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,11 +74,8 @@ class Setup:
     ray: str | None = None
     look: bool = False
     """Whether to stop if the first replies nearly all fail."""
-
-    @property
-    def is_remote(self) -> bool:
-        settings = self.configuration.settings.model
-        return not self.configuration.simulated and models.is_remote(settings, self.connection)
+    any_server: bool = False
+    """Whether to meet whatever model now stands behind the name, as a gate does."""
 
     def known_models(self, other_models: Iterable[str | None] = ()) -> list[str]:
         """Every model of a job. Refuses a name that cannot work; a dry run needs no more, and no key."""
@@ -82,7 +97,7 @@ class Setup:
             own = (settings, self.connection)
             reached = own if name == settings.name else models.other_model(*own, name)
             models.check(*reached)
-            if budget == Budget() and models.is_remote(*reached):
+            if budget == Budget() and may_cost_money(*reached, self.prices_of(name)):
                 raise BadInput(
                     f"Nothing is sent to {name} without a ceiling. Give a --budget, such as 10M (tokens) "
                     "or 5usd. --dry-run shows what it would buy.",
@@ -222,14 +237,27 @@ class Session:
 async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> AsyncIterator[Session]:
     """`job` names a calibration, trial or run. Each has its own calls, and its own budget."""
     make_way(study, setup.configuration)
-    configuration = register(study, setup.configuration)
+    servers = servers_of(setup.configuration.settings.model.name, setup.connection)
+    wanted = replace(setup.configuration, servers=servers, folder=str(study.folder.resolve()))
+    stored = stored_configurations(study).get(wanted.name) if study.has_calls(wanted.name) else None
+    is_comparable = stored and stored.settings.model.name == wanted.settings.model.name
+    moved = (
+        stored
+        if stored and is_comparable and not setup.any_server and has_moved(study, stored, servers)
+        else None
+    )
+    # The study keeps its earlier address until the server at the new one is known to be the same.
+    kept = stored if stored and (moved or setup.any_server) else wanted
+    configuration = register(study, replace(wanted, servers=kept.servers, base_urls=kept.base_urls))
+    for named in (*filter(is_code, (wanted.recipe.source, wanted.recipe.grader or "")), *wanted.base_urls):
+        trust(study.folder, named)
     look = Look(study, configuration.name, setup.check, wanted=setup.look, independent=setup.task.independent)
     settings = configuration.settings
     calls = study.calls(configuration.name, job)
 
     def on_fault(request: Request, fault: Fault) -> None:
         calls.count_fault(request, fault)
-        ceiling.count_fault(request, fault.billed)
+        ceiling.count_fault(request, fault)
 
     async with AsyncExitStack() as stack:
         # A collection stalls every call in flight, and by default there is one every few calls.
@@ -256,9 +284,14 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
         ceiling = Ceiling(model, budget, spent, setup.prices_of, over, partial(study.put, *document))
         stack.enter_context(look.stopping())
         try:
+            if moved:
+                await require_same_model(study, moved, ceiling.ask_without_storing)
+                configuration = replace(configuration, servers=servers, base_urls=wanted.base_urls)
             call_settings = CallSettings(
                 max_output_tokens=settings.max_output_tokens,
                 raises_cap=configuration.raises_cap,
+                # Calibration is there to find the window, so its runs end at it.
+                skips_oversize=setup.task.independent and job != CALIBRATION,
                 thinking_tokens=thinking if isinstance(thinking := settings.model.thinking, int) else 0,
                 prefill=info.prefill,
                 seed=settings.model.seed,

@@ -85,6 +85,11 @@ def locate_grader(grader: GraderSource) -> str:
     return f"{file.resolve()}:{name}"
 
 
+def is_code(source: str) -> bool:
+    """Return whether loading this task or grader would import a Python file."""
+    return bool(_split(source)[1])
+
+
 def task_name(recipe: TaskRecipe, given: TaskSource | None = None) -> str:
     """Known before the task is loaded, since its study says how to load it."""
     file, name = _split(recipe.source)

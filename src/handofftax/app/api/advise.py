@@ -15,7 +15,7 @@ from handofftax.app.api.report import FILE_NAME
 from handofftax.app.api.report_page import EXAMPLES, page_of_plan, page_of_transcripts
 from handofftax.app.api.sources import keep_goal, read_source
 from handofftax.app.api.transcripts import advise_on_transcripts, transcripts_named
-from handofftax.app.api.writing import write_lines
+from handofftax.app.api.writing import is_page, require_writable, write_page
 from handofftax.inference.plan import Goal
 from handofftax.jobs.fit.results import TranscriptAdvice
 from handofftax.jobs.results import DryRun
@@ -30,6 +30,8 @@ def advise_with(options: AdviseOptions) -> Advice | TranscriptAdvice | DryRun:
     also replays them, to see what a handoff changes. Given a file of records and a `target`, it finds the
     cheapest way to reach that, with one `model` or several.
     """
+    if options.study is not None and not options.dry_run:
+        require_writable(options.study / FILE_NAME, is_page)
     measuring = MeasureOptions.of(options)
     if paths := transcripts_named(measuring):
         options.refuse(ChoiceOptions.declared, ONLY_FOR_TASKS)
@@ -59,13 +61,13 @@ def advise_with(options: AdviseOptions) -> Advice | TranscriptAdvice | DryRun:
 
 def _written(study: Study, source: Source, advice: Advice, choice: PlanOptions) -> Advice:
     page = page_of_plan(study, source, advice, choice, EXAMPLES)
-    return replace(advice, report=write_lines(study.folder / FILE_NAME, [page.html()]))
+    return replace(advice, report=write_page(study.folder / FILE_NAME, page.html()))
 
 
 def _with_report(advice: TranscriptAdvice) -> TranscriptAdvice:
     with Study.open(str(advice.study)) as study:
         page = page_of_transcripts(study, advice, EXAMPLES)
-        return structs.replace(advice, report=str(write_lines(study.folder / FILE_NAME, [page.html()])))
+        return structs.replace(advice, report=str(write_page(study.folder / FILE_NAME, page.html())))
 
 
 advise = public(AdviseOptions, advise_with)

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from handofftax.app.api.arguments import as_path, public
 from handofftax.app.api.options import ExportOptions, PlanOptions
 from handofftax.app.api.plan import advice_for
 from handofftax.app.api.plan_results import Advice
-from handofftax.app.api.writing import require_writable, write_lines
+from handofftax.app.api.writing import FileKind, opening_of, require_writable, write_lines
 from handofftax.app.report.blocks import Block, Verbatim, cautions
 from handofftax.app.report.words.policy import describe
 from handofftax.core.caveats import Caveat
@@ -67,8 +68,8 @@ class Export(Displayable):
 def export_with(options: ExportOptions) -> Export:
     """`study` may also be a profile or a policy. Calls are JSON Lines, or CSV where `out` ends in `.csv`."""
     study, to, out = options.study, options.to, options.out
-    target = None if out is None else require_writable(out, unless=[study])
     if to == "calls":
+        target = out and require_writable(out, _is_calls, unless=[study])
         return _calls(as_path("study", study), options.config, target)
 
     shaping = PlanOptions.of(options).changed(window=None)
@@ -79,9 +80,34 @@ def export_with(options: ExportOptions) -> Export:
         assert not isinstance(study, Policy)
         text, warnings = _from_advice(options, advice_for(study, PlanOptions.of(options)))
     text = text.rstrip("\n") + "\n"
-    if target is not None:
+    if target := out and require_writable(out, _kind_of(to, text), unless=[study]):
         write_lines(target, [text])
     return Export(to=to, text=text, out=target, warnings=warnings)
+
+
+def _kind_of(to: str, text: str) -> FileKind:
+    """Code and settings may hold the user's own lines, so they are replaced only if just numbers differ."""
+
+    def is_same_kind(path: Path) -> bool:
+        if to not in ("policy", "profile"):
+            shapes = (re.sub(rb"[\d\s,.]+", b"", each) for each in (path.read_bytes(), text.encode()))
+            return len(set(shapes)) == 1
+        try:
+            keys = files.read_struct(path, dict[str, Any]).keys()
+        except BadInput:
+            return False
+        if to == "profile":
+            return {"version", "curve", "job"} <= keys
+        return {"version", "note_tokens"} <= keys <= set(Policy.__struct_fields__)
+
+    return is_same_kind
+
+
+def _is_calls(path: Path) -> bool:
+    """A file of calls, or of a tuned agent's runs, is known by its first columns."""
+    row = opening_of(path).partition(b"\n")[0]
+    names = re.findall(rb'"(\w+)":' if row.startswith(b"{") else rb"\w+", row)
+    return names[:4] == [b"model", b"id", b"job", b"design"] or names[:2] == [b"round", b"case"]
 
 
 def _as_policy(source: object) -> Policy | None:
@@ -167,7 +193,7 @@ def _calls(folder: str | Path, config: str | None, target: Path | None) -> Expor
             return Export(to="calls", text="".join(_json_lines(calls)))
         as_table = target.suffix.lower() == ".csv"
         lines = _csv_lines(calls) if as_table else _json_lines(calls)
-        return Export(to="calls", text="", out=write_lines(target, lines))
+        return Export(to="calls", text="", out=write_lines(target, lines, private=True))
 
 
 def _records(study: Study, config: str | None) -> Iterable[dict[str, Any]]:

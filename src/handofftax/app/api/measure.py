@@ -22,6 +22,7 @@ from handofftax.app.api.transcripts import ONLY_FOR_TRANSCRIPTS, advise_on_trans
 from handofftax.core import handoff
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
+from handofftax.core.secrets import hide_json
 from handofftax.jobs.budget import Budget
 from handofftax.jobs.calibrate.rounds import calibrate, dry_run, fixed_schedule, observe, schedule_for
 from handofftax.jobs.configuration import Aim
@@ -147,6 +148,8 @@ def _command(setup: Setup, options: MeasureOptions) -> str:
     source = setup.configuration.recipe.source or setup.task.name
     task = os.path.relpath(source) if Path(source).is_absolute() else source
     stored = options.changed(**dict.fromkeys(_NEVER_STORED)).changed(base_url=setup.configuration.base_urls)
+    if options.extra_body:
+        stored = stored.changed(extra_body=hide_json(options.extra_body))
     if callable(options.grader):
         stored = stored.changed(grader=setup.configuration.recipe.grader)
     return shlex.join(["handofftax", "measure", task, *stored.words()])

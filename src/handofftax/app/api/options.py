@@ -315,6 +315,9 @@ class ConnectionOptions(SpendOptions):
     header: Arg[str | Sequence[str] | Mapping[str, str], dict[str, str] | None] = Arg(
         _headers, CONNECTION, "An extra header, never stored.", "'NAME: VALUE'", hint=list[str]
     )
+    extra_body: Arg[str | Mapping[str, object], dict[str, Any] | None] = Arg(
+        _object, MODEL, "Extra request fields.", "JSON"
+    )
     ray: Text = kinds.text(CONNECTION, "Run episodes on this Ray cluster.", "ADDRESS")
 
 
@@ -341,11 +344,10 @@ class SetupOptions(ConnectionOptions, _Saving, _Configured):
     thinking: Arg[int | str, int | str | None] = Arg(
         _thinking, MODEL, "A reasoning effort, or a budget in tokens.", "EFFORT"
     )
-    max_output_tokens: Whole = kinds.whole(MODEL, "A step's cap. A reply that it cuts off fails.")
-    window: Size = kinds.size(MODEL, "The context window, if it cannot be detected.")
-    extra_body: Arg[str | Mapping[str, object], dict[str, Any] | None] = Arg(
-        _object, MODEL, "Extra request fields.", "JSON"
+    max_output_tokens: Whole = kinds.whole(
+        MODEL, "A fixed cap on replies. Without it, one that is cut off is asked for again."
     )
+    window: Size = kinds.size(MODEL, "The context window, if it cannot be detected.")
 
 
 class PlanOptions(ChoiceOptions, GoalOptions, _Priced):
@@ -457,7 +459,10 @@ class TrialOptions(_OnStudy, ConnectionOptions, ChoiceOptions, GoalOptions):
     policies: Arg[Iterable[PolicySource], tuple[PolicySource, ...]] = Arg(
         _each(_policy), DESIGNS, "Try this in place of the choice.", "FILE", (), list[str], flag="--policy"
     )
-    gate: Switch = kinds.switch(JOB, "Buy new episodes; exit with 3 if the forecast or the target fails.")
+    gate: Switch = kinds.switch(
+        JOB,
+        "Buy new episodes; exit with 3 if the forecast or the target fails, and with 1 if it cannot tell.",
+    )
     prediction: Whole = kinds.whole(JOB, "Test this prediction of the paper's, from 1 to 6.")
     against: Text = kinds.text(JOB, "The other model's configuration, for prediction 2.", "NAME")
     task: Arg[TaskSource | AgentSource, Any] = Arg(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from handofftax.app.api.arguments import public
 from handofftax.app.api.options import PaperOptions
-from handofftax.app.api.writing import write_image
+from handofftax.app.api.writing import write_figures
 from handofftax.app.paper.results import Reproduction, reproduce
 from handofftax.core.errors import import_extra
 
@@ -21,4 +21,4 @@ def _draw(folder: Path) -> tuple[Path, ...]:
     import_extra("matplotlib", "figures")
     from handofftax.app.paper.figures import pictures
 
-    return tuple(write_image(folder / name, picture) for name, picture in pictures())
+    return write_figures(folder, pictures())

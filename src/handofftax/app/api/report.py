@@ -10,7 +10,7 @@ from handofftax.app.api.arguments import public
 from handofftax.app.api.options import PlanOptions, ReportOptions
 from handofftax.app.api.plan import ranking_of
 from handofftax.app.api.report_page import EXAMPLES, page_of_ranking, page_of_study
-from handofftax.app.api.writing import require_writable, write_image, write_lines
+from handofftax.app.api.writing import is_page, require_writable, write_figures, write_page
 from handofftax.app.report import chart_files
 from handofftax.app.report.blocks import Block, Verbatim
 from handofftax.core.display import Displayable
@@ -68,19 +68,22 @@ def report_with(options: ReportOptions) -> Report:
             raise BadInput(f"{figures} is a file. Name a folder for the figures.")
     folders, shaping = [*options.study, *options.more], PlanOptions.of(options)
     with Study.open(folders[0]) as opened:
-        target = require_writable(out or opened.folder / (_OF_SEVERAL if folders[1:] else FILE_NAME))
+        target = require_writable(out or opened.folder / (_OF_SEVERAL if folders[1:] else FILE_NAME), is_page)
         if folders[1:]:
             page = page_of_ranking(ranking_of(folders, shaping), folders, shaping)
         else:
             page = page_of_study(opened, shaping, quoted)
     html = page.html()
-    write_lines(target, [html])
-    drawn = []
+    drawn: tuple[Path, ...] = ()
     if figures is not None:
-        for chart in page.charts:
-            images = chart_files.images(chart, page.footnote).items()
-            drawn += [write_image(figures / f"{chart.name}.{kind}", image) for kind, image in images]
-    return Report(path=target, figures=tuple(drawn), html=html)
+        images = (
+            (f"{chart.name}.{kind}", image)
+            for chart in page.charts
+            for kind, image in chart_files.images(chart, page.footnote).items()
+        )
+        drawn = write_figures(figures, images)
+    write_page(target, html)
+    return Report(path=target, figures=drawn, html=html)
 
 
 report = public(ReportOptions, report_with)

@@ -36,6 +36,7 @@ from handofftax.app.report.words import plan as plan_words
 from handofftax.app.report.words import records
 from handofftax.app.report.words import transcripts as transcript_words
 from handofftax.core.errors import BadInput, CannotFinish
+from handofftax.core.secrets import hide_command, hide_url
 from handofftax.inference.plan import Plan
 from handofftax.inference.plan.comparison import PlanRanking
 from handofftax.inference.plan.joint import PROBES_ONLY, on_records
@@ -200,14 +201,14 @@ def _settings_section(source: Source, plan: Plan, command: str) -> Section:
         measured.append(("Served by", ", ".join(last_part(name) for name in served_by if name)))
         measured.append(("Episodes", f"{len(set(steps.episode.tolist())):,}"))
     again = configuration.aim.command if configuration and configuration.aim else ""
-    commands = [Code("To measure it again", short_command(again))] * bool(again)
+    commands = [Code("To measure it again", short_command(hide_command(again)))] * bool(again)
     return _settings([*measured, *_planned(plan)], [*commands, Code("To write this page", command)])
 
 
 def _tuned_settings(study: Study, plan: TunedPlan, command: str) -> Section:
     setup = load_setup(study)
     facts = [
-        ("Agent", short_command(setup.agent)),
+        ("Agent", short_command(hide_command(setup.agent))),
         ("Cases", f"{len(setup.cases):,}, of which {plan.cases:,} were run"),
         ("Runs", f"{plan.episodes:,}"),
         ("Seed", setup.seed),
@@ -244,13 +245,14 @@ def _settings(facts: list[tuple[str, object]], commands: list[Code]) -> Section:
 def _measured(configuration: Configuration) -> Iterator[tuple[str, object]]:
     settings, model = configuration.settings, configuration.settings.model
     yield "Model", last_part(model.name)
-    yield "Server", ", ".join(configuration.base_urls)
+    yield "Server", ", ".join(map(hide_url, configuration.base_urls))
     yield "Task", last_part(settings.task)
     options = (f"{name} = {last_part(value)}" for name, value in settings.task_settings.items())
     yield "Task settings", ", ".join(options)
     yield "Temperature", "the server's own" if model.temperature is None else f"{model.temperature:g}"
     yield "Thinking", model.thinking
-    yield "Output cap", f"{settings.max_output_tokens:,} tokens a step"
+    raised = ", raised where a reply was cut off" if configuration.raises_cap else ""
+    yield "Output cap", f"{settings.max_output_tokens:,} tokens a step{raised}"
     if configuration.aim is not None:
         template = configuration.aim.template
         yield "Notes written by", template.note_model and last_part(template.note_model)

@@ -4,19 +4,20 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from msgspec import structs
 
 from handofftax.app.api.options import ConnectionOptions, SetupOptions, TrialOptions
+from handofftax.app.api.stored import stored_addresses, stored_body, stored_grader, stored_recipe
 from handofftax.app.report.progress import shown_progress
 from handofftax.core import prices
 from handofftax.core.calls import Connection, ModelSettings, Spent
 from handofftax.core.errors import BadInput
+from handofftax.core.secrets import hide_url
 from handofftax.jobs.budget import DEFAULT_BUDGET, QUICK_BUDGET, Budget
 from handofftax.jobs.configuration import Configuration, Settings, stored_configurations
 from handofftax.jobs.look import was_stopped
-from handofftax.jobs.session import Setup
+from handofftax.jobs.session import Setup, may_cost_money
 from handofftax.jobs.study import DEFAULT_CONFIG, Study
 from handofftax.tasks.base import Task
 from handofftax.tasks.grader import DEFAULT_GRADER
@@ -53,7 +54,12 @@ def make_setup(source: TaskSource | None, options: SetupOptions, like: TaskRecip
         name = task_name(recipe, source)
         folder = options.study or _usual_folder(name, model_names(options)[0])
         if (stored := begun(folder, options.config)) is not None and stored.settings.task == name:
-            recipe = _as_begun(recipe, stored, folder)
+            recipe = structs.replace(
+                recipe,
+                grader=stored_grader(folder, stored, options.grader),
+                depth=recipe.depth or stored.settings.task_settings.get("records_per_episode"),
+                fields=stored.recipe.fields,
+            )
         else:
             like = like or TaskRecipe(source="")
             grader = recipe.grader or like.grader or DEFAULT_GRADER
@@ -77,22 +83,6 @@ def begun(folder: Path, config: str | None) -> Configuration | None:
         name = config or DEFAULT_CONFIG
         is_begun = study.has_calls(name) and not was_stopped(study, name)
         return stored_configurations(study).get(name) if is_begun else None
-
-
-def _as_begun(recipe: TaskRecipe, stored: Configuration, folder: Path) -> TaskRecipe:
-    kept = stored.recipe.grader
-    # A grader's file may have moved with its project.
-    asked, had = (Path(name or "exact").name for name in (recipe.grader or kept, kept))
-    if asked != had:
-        raise BadInput(
-            f"The study in {folder} keeps the grader that it began with, which is {had}. "
-            "To grade in another way, give another --study, or a new --config NAME.",
-            "different_settings",
-        )
-    depth = recipe.depth or stored.settings.task_settings.get("records_per_episode")
-    return structs.replace(
-        recipe, grader=kept and (recipe.grader or kept), depth=depth, fields=stored.recipe.fields
-    )
 
 
 def setup_on(task: Task, recipe: TaskRecipe, options: SetupOptions) -> Setup:
@@ -150,20 +140,34 @@ def setup_to_measure(source: TaskSource | None, options: SetupOptions) -> Setup:
 
 def resume_setup(stored: Configuration, options: TrialOptions, check: str | None) -> Setup:
     """A study's own task and model, reached as the options say, or as they were before."""
-    task = load_task(stored.recipe, options.task, options.grader)
-    connection = _connection(options, stored.base_urls)
+    folder = options.study.parent if options.study.is_file() else options.study
+    recipe = stored_recipe(folder, stored, options.task, options.grader)
+    task = load_task(recipe, options.task, options.grader)
+    connection = _connection(options, () if options.base_url else stored_addresses(folder, stored))
+    model = structs.replace(
+        stored.settings.model, extra_body=options.extra_body or stored_body(folder, stored)
+    )
     configuration = structs.replace(
         stored,
-        settings=structs.replace(stored.settings, task_settings=dict(task.settings)),
+        settings=structs.replace(stored.settings, task_settings=dict(task.settings), model=model),
+        recipe=recipe,
         base_urls=_public_urls(connection),
         prices=options.prices or stored.prices,
     )
-    return Setup(configuration=configuration, task=task, connection=connection, check=check, ray=options.ray)
+    return Setup(
+        configuration=configuration,
+        task=task,
+        connection=connection,
+        check=check,
+        ray=options.ray,
+        any_server=bool(options.gate),
+    )
 
 
 def default_budget(setup: Setup, *, dry_run: bool = False) -> Budget:
-    """None for a remote model, to which nothing is sent without the user's own ceiling."""
-    if setup.is_remote and not dry_run:
+    """There is none for a model that may cost money: nothing is sent to it without the user's own ceiling."""
+    own = setup.configuration
+    if not dry_run and may_cost_money(own.settings.model, setup.connection, own.prices):
         return Budget()
     is_slow = setup.configuration.settings.model.name.startswith("local/") or setup.task.name == "rooms"
     return QUICK_BUDGET if is_slow and not setup.configuration.simulated else DEFAULT_BUDGET
@@ -200,14 +204,10 @@ def _connection(options: ConnectionOptions, remembered: tuple[str, ...] = ()) ->
 
 
 def _public_urls(connection: Connection) -> tuple[str, ...]:
-    """Without the user name, password and query, any of which may be a key."""
     try:
-        parts = [urlsplit(url) for url in connection.base_urls]
+        return tuple(map(hide_url, connection.base_urls))
     except ValueError:
         raise BadInput("A --base-url is written like http://localhost:8000/v1.") from None
-    return tuple(
-        url._replace(netloc=url.netloc.rpartition("@")[2], query="", fragment="").geturl() for url in parts
-    )
 
 
 def study_folder(setup: Setup, options: SetupOptions, preset: str | None = None) -> Path:

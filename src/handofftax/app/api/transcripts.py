@@ -2,6 +2,7 @@
 
 import os
 import re
+from hashlib import blake2b
 from pathlib import Path
 
 from msgspec import structs
@@ -40,7 +41,7 @@ def transcripts_named(options: MeasureOptions) -> list[str]:
 
 def advise_on_transcripts(paths: list[str], options: MeasureOptions) -> TranscriptAdvice | DryRun:
     """It is saved as a fit, so that a curve can be added to its study."""
-    folder, note = options.study or _folder(paths[0]), None
+    folder, note = options.study or _usual_folder(paths), None
     if not options.model:
         options.refuse(
             [name for name in options.given if name not in _WITHOUT_A_MODEL],
@@ -80,9 +81,24 @@ def advise_on_transcripts(paths: list[str], options: MeasureOptions) -> Transcri
         return structs.replace(parts.advice, study=str(study.folder))
 
 
-def _folder(path: str) -> Path:
-    name = Path(path).expanduser().resolve().name.partition(".json")[0]
-    return Path("studies") / re.sub(r"[^\w-]+", "-", f"transcripts-{name}").lower()[:120]
+def _usual_folder(paths: list[str]) -> Path:
+    """The study is named after the first folder. Other transcripts of that name get a study of their own."""
+    sources = " ".join(map(_resolved, paths))
+    name = Path(_resolved(paths[0])).name.partition(".json")[0]
+    plain = Path("studies") / re.sub(r"[^\w-]+", "-", f"transcripts-{name}").lower()[:120]
+    marked = plain.with_name(f"{plain.name}-{blake2b(os.fsencode(sources), digest_size=3).hexdigest()}")
+    if Study.exists(marked):
+        return marked
+    if not Study.exists(plain):
+        return plain
+    with Study.open(plain) as study:
+        typed = saved.summaries(study)
+    is_free = not typed or " ".join(paths) in typed or sources in map(_resolved, typed)
+    return plain if is_free else marked
+
+
+def _resolved(path: str) -> str:
+    return os.path.realpath(Path(path).expanduser())
 
 
 def stored_advice(study: Study, options: PlanOptions) -> TranscriptAdvice | None:

@@ -96,6 +96,8 @@ def _without_secrets(text: str, words: Sequence[str]) -> str:
 def _how_to_resume(words: Sequence[str]) -> str:
     if not words or words[0] not in _RESUMABLE:
         return "Interrupted."
+    if words[0] == "trial" and "--gate" in words:
+        return "Interrupted, so the gate did not pass. A gate does not resume: the next one starts afresh."
     command = shlex.join(["handofftax", *(_without_secrets(word, words) for word in words)])
     return f"Interrupted. Every finished call is saved. To resume, run the same command again:\n  {command}"
 

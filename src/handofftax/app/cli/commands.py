@@ -13,7 +13,7 @@ from handofftax.app.api.arguments import Arg, Parsed, parameter, switch
 from handofftax.app.api.options import ChoiceOptions, PlanOptions
 from handofftax.app.cli import output
 from handofftax.app.cli.next_steps import on_study, show_advice
-from handofftax.core.errors import BadInput
+from handofftax.core.errors import BadInput, CannotFinish
 
 GATE_FAILED = 3
 Status = int | None
@@ -101,7 +101,7 @@ def trial(options: declared.TrialOptions) -> int:
     if isinstance(result, TrialResult):
         output.show_commands([("Next", on_study("report", options.study, options.config))])
         if result.gate and not result.gate.passed:
-            return GATE_FAILED
+            return GATE_FAILED if result.gate.conclusive else CannotFinish.exit_status
     return 0
 
 

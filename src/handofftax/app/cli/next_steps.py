@@ -88,7 +88,7 @@ def _on_records(
     advice: Advice, study: Path, configuration: Configuration, options: PlanOptions
 ) -> Iterator[tuple[str, str]]:
     shaping = options.of(options, ("target", "job_budget", "margin", "prices", "no_cache")).words()
-    ceiling = ["--budget", _CEILING] * _is_remote(configuration)
+    ceiling = ["--budget", _CEILING] * _needs_budget(configuration)
     yield "To test it on other records", on_study("trial", study, configuration.name, *shaping, *ceiling)
     yield "To use it", on_study("export", study, configuration.name, *shaping, "--out", "policy.json")
     own = ["--model", configuration.settings.model.name]
@@ -113,7 +113,7 @@ def _on_measured_study(
     elif advice.choice != advice.single and len(shaping) == len(
         options.of(options, _SHARED_WITH_TRIAL).words()
     ):
-        ceiling = ["--budget", _size(_trial_tokens(advice))] if _is_remote(configuration) else []
+        ceiling = ["--budget", _size(_trial_tokens(advice))] if _needs_budget(configuration) else []
         yield "To test the forecast", on_study("trial", study, configuration.name, *shaping, *ceiling)
     yield "To use it", on_study("export", study, configuration.name, *shaping, "--to", "policy")
 
@@ -157,10 +157,10 @@ def _next_probe(advice: Advice, configuration: Configuration) -> tuple[str, str]
         ("thinking", model.thinking),
         ("window", model.window),
         ("extra-body", json.dumps(model.extra_body) if model.extra_body else None),
-        ("max-output-tokens", settings.max_output_tokens),
+        ("max-output-tokens", None if configuration.raises_cap else settings.max_output_tokens),
         ("study", advice.study),
         ("config", "warm" if cold else None if configuration.name == DEFAULT_CONFIG else configuration.name),
-        ("budget", _CEILING if _is_remote(configuration) else None),
+        ("budget", _CEILING if _needs_budget(configuration) else None),
         ("probe", first),
     ]
     task = os.path.relpath(recipe.source) if Path(recipe.source).is_absolute() else recipe.source
@@ -186,12 +186,12 @@ def _trial_tokens(advice: Advice) -> int:
     return round(_HEADROOM * DEFAULT_EPISODES * both)
 
 
-def _is_remote(configuration: Configuration) -> bool:
-    from handofftax import models
+def _needs_budget(configuration: Configuration) -> bool:
     from handofftax.core.calls import Connection
+    from handofftax.jobs.session import may_cost_money
 
     connection = Connection(base_urls=configuration.base_urls)
-    return not configuration.simulated and models.is_remote(configuration.settings.model, connection)
+    return may_cost_money(configuration.settings.model, connection, configuration.prices)
 
 
 def _size(tokens: int) -> str:

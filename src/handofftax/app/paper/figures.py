@@ -161,5 +161,5 @@ def pictures() -> Iterator[tuple[str, bytes]]:
     """Each figure's file name, and its content."""
     for draw in FIGURES:
         picture = BytesIO()
-        draw().savefig(picture, format="png", dpi=150)
+        draw().savefig(picture, format="png", dpi=150, metadata={"Software": "handofftax"})
         yield f"{draw.__name__.replace('_', '-')}.png", picture.getvalue()

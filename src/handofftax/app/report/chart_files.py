@@ -62,7 +62,8 @@ def images(chart: Chart, footnote: str) -> dict[str, bytes]:
         made = {}
         for kind in FORMATS:
             file = io.BytesIO()
-            figure.savefig(file, format=kind, metadata={"Date": None} if kind == "svg" else {})
+            maker = {"Date": None, "Creator": "handofftax"} if kind == "svg" else {"Software": "handofftax"}
+            figure.savefig(file, format=kind, metadata=maker)
             made[kind] = file.getvalue()
     return made
 

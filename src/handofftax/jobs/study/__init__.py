@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from handofftax.core.calls import Reply, Spent
+from handofftax.core.calls import CallKey, Reply, Spent
 from handofftax.core.messages import Message, Tool
 from handofftax.inference.observations import Observations
 from handofftax.jobs.study.calls import (
@@ -127,6 +127,14 @@ class Study:
     ) -> Iterator[tuple[int, list[Reply]]]:
         return read_samples(self._db, kinds, most, repeated=repeated)
 
+    def first_steps(self, config: str, most: int) -> list[tuple[str, CallKey, int, str]]:
+        """Return the job, key, number and serving model of the earliest steps that were answered whole."""
+        query = """SELECT name, design, episode, step, calls.id, served_by
+            FROM jobs JOIN calls ON job = jobs.id
+            WHERE config = ? AND kind = 'step' AND sample = 0 AND finish = 'stop' ORDER BY calls.id LIMIT ?"""
+        rows = self._db.execute(query, (config, most))
+        return [(job, CallKey(*key), call, served_by) for job, *key, call, served_by in rows]
+
     def prompt(self, call: int) -> tuple[Message, ...]:
         return read_prompt(self._db, call)
 
@@ -208,7 +216,9 @@ class Study:
 
     def _window_met(self, job: int) -> int | None:
         """Where a call did not fit, the largest load that did: a stated limit also has to hold the reply."""
-        query = f"SELECT 1 FROM calls WHERE +job = ? AND finish = 'window' AND {_NOT_JUDGED} LIMIT 1"
+        # Where only a raised cap was refused, the prompt itself did fit.
+        query = f"""SELECT 1 FROM calls
+            WHERE +job = ? AND finish = 'window' AND {_NOT_JUDGED} AND instr(kind, ' cap=') = 0 LIMIT 1"""
         if self._db.execute(query, (job,)).fetchone() is None:
             return None
         query = (
