@@ -16,7 +16,7 @@ import pytest
 
 import handofftax
 from handofftax import BadInput
-from handofftax.core.errors import BudgetSpent
+from handofftax.core.errors import BudgetSpent, CannotFinish
 from handofftax.jobs.run.samples import StoredSample, StoredSteps
 from tests.models.server import ChatServer
 
@@ -117,8 +117,8 @@ def test_what_a_sheet_cannot_hold_is_refused_before_anything_is_sent():
 
 
 def test_answers_that_are_cut_off_or_missing_are_counted():
-    done = run([{"input": "Echo " + "long " * 50}, {"input": "Echo  "}], max_output_tokens=10)
-    assert [(each.code, each.message[:2]) for each in done.warnings] == [("capped", "1 "), ("left_out", "1 ")]
+    with pytest.raises(CannotFinish, match=r"2 of 2 records. Cut off at 10 output tokens: 1. Refused.*: 1"):
+        run([{"input": "Echo " + "long " * 50}, {"input": "Echo  "}], max_output_tokens=10)
 
 
 def test_a_batch_is_as_large_as_its_policy_says():

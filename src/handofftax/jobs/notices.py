@@ -9,6 +9,7 @@ from handofftax.inference.observations import Observations
 from handofftax.jobs.configuration import Configuration
 from handofftax.jobs.study import CALIBRATION, Study
 from handofftax.models.api import FLAGS, in_words
+from handofftax.tasks.agent.caps import LARGEST_CAP
 from handofftax.tasks.grader import JUDGE
 
 _NOTABLE_SHARE = 0.02
@@ -24,7 +25,8 @@ def call_notices(study: Study, configuration: Configuration, job: str = CALIBRAT
     notices += [
         Caveat(cast("WarningCode", flag), f"{FLAGS[flag]} Calls: {count:,}.")
         for flag, count in oddities.items()
-        if flag in FLAGS
+        # A reply whose reasoning used up the first cap was asked for again.
+        if flag in FLAGS and not (flag == "reasoning_used_cap" and configuration.raises_cap)
     ]
     if refused := oddities.get("refused"):
         notices.append(
@@ -46,6 +48,13 @@ def call_notices(study: Study, configuration: Configuration, job: str = CALIBRAT
         )
         notices.append(Caveat("faults", message))
     return notices
+
+
+def at_the_cap(configuration: Configuration) -> str:
+    """Return the words that say where replies were cut off."""
+    if configuration.raises_cap:
+        return f"even with the largest cap that the model took, up to {LARGEST_CAP:,} output tokens"
+    return f"at {configuration.settings.max_output_tokens:,} output tokens"
 
 
 def new_name(study: Study, configuration: Configuration, job: str) -> list[Caveat]:
@@ -75,9 +84,8 @@ def calibration_notices(
     cut_off = steps.capped.sum() - study.oddities(configuration.name, CALIBRATION).get(MALFORMED, 0)
     if cut_off > _NOTABLE_SHARE * len(steps):
         message = (
-            f"{cut_off / len(steps):.0%} of steps were cut off at "
-            f"{configuration.settings.max_output_tokens:,} output tokens, and count as failures. "
-            "If your agent allows more, measure with a larger --max-output-tokens."
+            f"{cut_off / len(steps):.0%} of steps were cut off {at_the_cap(configuration)}, and count as "
+            "failures. If your agent allows more, measure with a larger --max-output-tokens."
         )
         notices.append(Caveat("capped", message))
     if len(notes) and notes.capped.mean() > _NOTABLE_SHARE:

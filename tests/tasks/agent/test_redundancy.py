@@ -13,7 +13,6 @@ from handofftax.core.policy import Policy
 from handofftax.core.usage import Usage
 from handofftax.tasks.agent.chain import run_chain
 from handofftax.tasks.agent.conversation import Caller
-from handofftax.tasks.agent.decide import split_reply
 from handofftax.tasks.agent.verify import VERIFIER_PROMPT
 from handofftax.tasks.agent.votes import SAMPLES_PER_LEAD
 from handofftax.tasks.base import Episode, Step
@@ -144,17 +143,12 @@ async def test_a_rejected_reply_is_retried_once_and_leaves_no_trace_in_the_histo
 RECORDS = Episode("Double it.", [Step(str(number), 2 * number) for number in range(1, 6)])
 
 
-async def test_a_record_left_out_of_a_batch_fails():
-    script = ["**Record 3:** ANSWER: 6\nRECORD 1:\n1. one\n2. two\nANSWER: 2", "RECORD 1: 8\nRECORD 2: 10"]
+async def test_a_record_left_out_of_a_batch_is_asked_again_alone():
+    script = ["RECORD 1: 2\nRECORD 3:\n1. one\n2. two\nANSWER: 6", "4", "**Record 1:** 8\n**Record 2:** 10"]
     graded, requests = await play(Policy(batch=3, chunk=3, note_tokens=0), script, RECORDS)
-    assert [step.checks["answer"] for step in graded] == [True, False, True, True, True]
-    assert sum(step.output_tokens for step in graded) == 20
-    assert [len(request.messages) for request in requests] == [2, 2]
-
-
-def test_a_cap_cuts_off_only_the_last_answer_of_a_batch():
-    parts = split_reply(said("RECORD 1: 2\nRECORD 2: 4", "capped"), 3)
-    assert [(part.text, part.finish) for part in parts] == [("2", "stop"), ("4", "capped"), ("", "capped")]
+    assert [step.checks["answer"] for step in graded] == [True] * 5
+    assert sum(step.output_tokens for step in graded) == 30
+    assert [len(request.messages) for request in requests] == [2, 2, 2]
 
 
 async def test_a_batch_is_voted_on_record_by_record():

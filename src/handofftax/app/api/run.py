@@ -1,5 +1,7 @@
 """`run`: do a task's work under a policy."""
 
+import itertools
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,7 +16,7 @@ from handofftax.app.api.options import RunOptions
 from handofftax.app.api.setup import begun, make_setup, study_folder
 from handofftax.app.api.writing import drafted, require_writable, write_lines
 from handofftax.app.report.progress import shown_progress
-from handofftax.core.errors import BadInput, BudgetSpent, HandoffTaxError
+from handofftax.core.errors import BadInput, BudgetSpent, CannotFinish, HandoffTaxError
 from handofftax.core.policy import Assignment, Policy
 from handofftax.data.files import writers
 from handofftax.integrations.policies import load_policy
@@ -22,7 +24,8 @@ from handofftax.jobs import run as work
 from handofftax.jobs.budget import Budget
 from handofftax.jobs.configuration import Configuration, ranking, stored_configurations
 from handofftax.jobs.results import DryRun, RunResult
-from handofftax.jobs.run.answers import answer_lines, answer_sheet
+from handofftax.jobs.run.answers import answer_lines, answer_sheet, count_answers
+from handofftax.jobs.run.earlier import answers_in
 from handofftax.jobs.run.outlay import outlay_of
 from handofftax.jobs.run.precedent import Precedent, precedent_in
 from handofftax.jobs.runner import design_name
@@ -42,6 +45,9 @@ def run_with(options: RunOptions) -> RunResult | DryRun:
     An `out` that ends in .csv, .parquet or .xlsx gets the records with their answers beside them, and any
     other one JSON line a step. A dry run goes by the calls of `study`, or of a study of the same work nearby.
     Records that join the `study` of their like take its model and instructions, unless others are given.
+
+    If any record is left without an answer, `out` gets the others and `CannotFinish` is raised. It is also
+    raised if `out` already holds more answers: that file is then kept, and the new ones go beside it.
     """
     chosen = load_policy(options.policy)
     setup = _setup(options, chosen)
@@ -53,30 +59,36 @@ def run_with(options: RunOptions) -> RunResult | DryRun:
 
     budget = options.budget or Budget()
     setup.require_ready(budget, chosen.other_models)
+    task, inputs = setup.task, [options.policy, *_files_of(setup, folder)]
     if (out := options.out) is not None:
-        require_writable(out, unless=[setup.configuration.recipe.source, options.policy])
-        rows = setup.task.rows or ()
-        writers.require_writer(
-            out.suffix.lower(), len(rows), (cell for _, row in rows for cell in row.values())
-        )
+        suffix, rows = out.suffix.lower(), task.rows or ()
+        writers.require_writer(suffix, len(rows), (cell for _, row in rows for cell in row.values()))
+        out = require_writable(out, lambda path: answers_in(path, suffix, task) is not None, unless=inputs)
     with Study.open(folder, write=True) as study:
         session, finished = run_job(
             study, setup, job, budget, options.progress, lambda own: work.run_all(own, assignments)
         )
-        if out is not None:
-            _write(out, session, assignments)
+        moved = "" if out is None else _deliver(out, inputs, session, assignments)
+        # A built-in task is run to be graded, and there a blank is only a failed step.
+        delivers = task.independent or (out is not None and "content" in task.settings)
+        blanks = work.blanks_in_words(session, assignments) if delivers else ""
         done = work.summarise(session, assignments, out)
         names = session.grades.check_names()
     if not finished:
-        task = setup.task
         whole = task.units_in((each.episode for each in assignments), assignments[0].depth)
         raise BudgetSpent(
             f"The budget of {budget} ran out with {done.steps if task.independent else done.episodes:,} of "
             f"{whole:,} {task.unit} done. "
-            "What was bought is kept: the same command with a larger --budget carries on."
+            "What was bought is kept: the same command with a larger --budget carries on. "
+            f"{moved}".rstrip()
         )
     if names and done.check not in names:
         raise BadInput(f"This task has no check {done.check!r}. It has: {', '.join(names)}.")
+    if blanks:
+        written = "" if out is None else moved or f"The other answers are in {out}."
+        raise CannotFinish(f"{blanks} {written}".rstrip(), "unanswered")
+    if moved:
+        raise CannotFinish(moved, "fewer_answers")
     return done
 
 
@@ -139,9 +151,42 @@ def _asked_alike(options: RunOptions, measured: Configuration) -> RunOptions:
             "thinking": model.thinking,
             "window": model.window,
             "extra_body": model.extra_body or None,
-            "max_output_tokens": measured.settings.max_output_tokens,
+            "max_output_tokens": None if measured.raises_cap else measured.settings.max_output_tokens,
         }
     return options.changed(**{name: value for name, value in kept.items() if name not in options.given})
+
+
+def _files_of(setup: Setup, folder: Path) -> list[str | None]:
+    """Return the tasks and graders of this run, and of all that its study has measured."""
+    configurations = [setup.configuration]
+    if Study.exists(folder):
+        with Study.open(folder) as study:
+            configurations += stored_configurations(study).values()
+    return [name for each in configurations for name in (each.recipe.source, each.recipe.grader)]
+
+
+def _deliver(out: Path, inputs: Sequence[object], session: Session, assignments: Sequence[Assignment]) -> str:
+    """Write the answers. If `out` holds more already, write them beside it, and return words that say so."""
+    count, suffix = count_answers(session, assignments), out.suffix.lower()
+
+    def holds_no_more(path: Path) -> bool:
+        earlier = answers_in(path, suffix, session.setup.task)
+        return earlier is not None and earlier <= count
+
+    def may_write(path: Path) -> bool:
+        try:
+            require_writable(path, holds_no_more, unless=inputs)
+        except BadInput:
+            return not os.path.lexists(path)
+        return True
+
+    marks = itertools.chain([".partial"], (f".partial-{number}" for number in itertools.count(2)))
+    beside = (out.with_stem(out.stem + mark) for mark in marks)
+    path = next(filter(may_write, itertools.chain([out], beside)))
+    _write(path, session, assignments)
+    if path == out:
+        return ""
+    return f"{out} holds more answers than this run's {count:,}, so it is kept, and they are in {path}."
 
 
 def _write(out: Path, session: Session, assignments: Sequence[Assignment]) -> None:

@@ -1,10 +1,13 @@
 """Tables as CSV, Parquet or xlsx, written a row at a time. Text stays text, and is never a formula."""
 
 import csv
+import io
 import json
 import re
 import tempfile
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -45,6 +48,7 @@ def require_writer(suffix: str, rows: int, cells: Iterable[object]) -> None:
 
 
 def write_table(path: Path, suffix: str, sheet: Sheet) -> None:
+    """Write the table in the format that `suffix` names. A write that fails raises `OSError`."""
     {".csv": _write_csv, ".parquet": _write_parquet, ".xlsx": _write_xlsx}[suffix](path, sheet)
 
 
@@ -83,15 +87,22 @@ def _write_csv(path: Path, sheet: Sheet) -> None:
 def _write_xlsx(path: Path, sheet: Sheet) -> None:
     xlsxwriter = import_extra("xlsxwriter", "tables")
     options = {"constant_memory": True, "use_zip64": True}
+    # After a failed write the library leaves its archive open. On a full disk, closing it would fail too.
+    archive = io.BytesIO()
     try:
-        with path.open("wb") as file, xlsxwriter.Workbook(file, options) as book:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            xlsxwriter.Workbook(archive, options | {"tmpdir": folder}) as book,
+        ):
             page = book.add_worksheet("Answers")
             page.freeze_panes(1, 0)
             for rows, first in (([sheet.names], 0), (sheet.rows(), 1)):
                 for number, row in enumerate(rows, first):
                     _write_cells(page, number, row)
     except xlsxwriter.exceptions.FileCreateError as error:
+        traceback.clear_frames(error.args[0].__traceback__)  # This closes the archive.
         raise error.args[0] from None
+    path.write_bytes(archive.getbuffer())
 
 
 def _write_cells(page: Any, number: int, row: Sequence[object]) -> None:
@@ -100,6 +111,11 @@ def _write_cells(page: Any, number: int, row: Sequence[object]) -> None:
             page.write_boolean(number, column, value)
         elif isinstance(value, int | float) and abs(value) < _EXACT_IN_A_FLOAT:
             page.write_number(number, column, value)
+        elif len(str(value)) > CELL_LENGTH:
+            raise BadInput(
+                f"A cell holds {CELL_LENGTH:,} characters, and the answer in row {number + 1:,} needs more. "
+                "Write .csv or .parquet instead: the answers are stored, and will not be bought again."
+            )
         elif value not in (None, ""):
             page.write_string(number, column, str(value))
 
@@ -117,7 +133,7 @@ def _write_parquet(path: Path, sheet: Sheet) -> None:
         next((kind for kind in (bool, int, float) if seen == {kind}), float if seen == {int, float} else str)
         for seen in kinds
     ]
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, _as_os_error(polars):
         parts = []
         for number, rows in enumerate(_batches(sheet.rows())):
             columns = zip(names, types, list(zip(*rows, strict=True))[kept:], strict=True)
@@ -133,6 +149,15 @@ def _write_parquet(path: Path, sheet: Sheet) -> None:
             part.write_parquet(parts[-1])
         with path.open("wb") as file:
             polars.scan_parquet(parts).sink_parquet(file, row_group_size=_ROWS_AT_ONCE)
+
+
+@contextmanager
+def _as_os_error(polars: Any) -> Iterator[None]:
+    """Polars reports a failed write, such as one to a full disk, with an error type of its own."""
+    try:
+        yield
+    except polars.exceptions.ComputeError as error:
+        raise OSError(str(error)) from error
 
 
 def _as(kind: type, cell: object) -> object:

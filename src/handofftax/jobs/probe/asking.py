@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Hashable, Iterable, Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from handofftax.inference.estimate.probes import PLAIN, SELECTOR_VOTES, Outcome,
 from handofftax.jobs.probe.walk import Moment, Walk
 from handofftax.tasks.agent import verify, votes
 from handofftax.tasks.agent.chain import run_chain
+from handofftax.tasks.agent.conversation import ALONE
 from handofftax.tasks.agent.judge import is_judges
 from handofftax.tasks.agent.votes import ballots_of, draw_many, samples_of
 
@@ -30,7 +32,9 @@ def _each(failed: Sequence[bool], replies: Sequence[Reply]) -> Outcome:
 
 async def ask_samples(count: int, ensemble: tuple[str, ...], moment: Moment) -> Problem:
     agent, number, step = moment.agent, moment.number, moment.step
-    draw = samples_of(agent, Policy(votes=count, ensemble=ensemble or None), agent.request(number, step))
+    draw = samples_of(
+        agent, Policy(votes=count, ensemble=ensemble or None), step, agent.request(number, step)
+    )
     replies = [moment.reply, *await draw_many(agent, draw, range(1, count))]
     ballots, failed = ballots_of(agent, step, replies), [await moment.failed(reply) for reply in replies]
     turn = len(ensemble) or 1
@@ -55,7 +59,7 @@ async def ask_thinking(levels: Sequence[int | str], moment: Moment) -> Problem:
     events: set[object] = set()
     for level in levels:
         request = agent.request(moment.number, step, kind=f"thinking {level}", thinking=level)
-        reply = await agent.caller.model(request)
+        reply = await agent.ask(step, request)
         outcomes[level] = _outcome(await moment.failed(reply), [reply])
         if agent.cut_off(step, reply):
             events.add(("cut off", level))
@@ -84,32 +88,39 @@ def batch_policies(base: Policy, sizes: Iterable[int]) -> list[Policy]:
 
 
 async def ask_batches(walk: Walk, policies: Sequence[Policy], index: int) -> None:
-    """One episode's records at every batch size. Those of a call that meets the window all fail."""
+    """One episode's records at every batch size, with the cost of those that are asked again."""
     runs = {policy.batch or PLAIN: await run_metered(walk, policy, index) for policy in policies}
-    for place, alone in enumerate(runs[PLAIN][0]):
+    for place, alone in enumerate(runs[PLAIN].graded):
         # A record that any run left unscored, as a judge's fault does, is left out of them all.
-        if any(
-            walk.passed(each.checks) is None for graded, _ in runs.values() for each in graded[place:][:1]
-        ):
+        if any(walk.passed(each.checks) is None for run in runs.values() for each in run.graded[place:][:1]):
             continue
         outcomes: dict[object, Outcome] = {}
         events: set[object] = set()
-        for label, (graded, cost) in runs.items():
+        for label, (graded, cost, asked_again) in runs.items():
             answered = place < len(graded)
             outcomes[label] = cost._replace(failures=not (answered and walk.passed(graded[place].checks)))
-            if not answered or not graded[place].answer:
+            if not answered or not graded[place].answer or place + 1 in asked_again:
                 events.add(("left out", label))
         walk.add(Problem(index, alone.load, outcomes, frozenset(events)))
 
 
-async def run_metered(
-    walk: Walk, policy: Policy, index: int, design: str | None = None
-) -> tuple[list[GradedCall], Outcome]:
-    """The graded records, and what each cost. Policies that run under one `design` share their calls."""
+class MeteredRun(NamedTuple):
+    graded: list[GradedCall]
+    cost: Outcome
+    """The mean for one record."""
+    asked_again: set[int]
+    """The numbers of the records that were asked again alone."""
+
+
+async def run_metered(walk: Walk, policy: Policy, index: int, design: str | None = None) -> MeteredRun:
+    """Run one episode as `run` would. Policies that run under one `design` share their calls."""
     graded: list[GradedCall] = []
     replies: list[Reply] = []
+    asked_again: set[int] = set()
 
     async def model(request: Request) -> Reply:
+        if request.key.design.endswith(ALONE):
+            asked_again.add(request.key.step)
         reply = await walk.session.model(request)
         if not is_judges(request):
             replies.append(reply)
@@ -129,4 +140,4 @@ async def run_metered(
             raise
     _, calls, prompt, output, _ = _outcome(False, replies)
     records = max(1, len(graded))
-    return graded, Outcome(0, calls / records, prompt / records, output / records)
+    return MeteredRun(graded, Outcome(0, calls / records, prompt / records, output / records), asked_again)

@@ -221,15 +221,12 @@ class CombinationSearch:
 
     async def _answer(self, policy: Policy, lap: int, index: int) -> list[Problem]:
         design = design_name(_shared(policy)) + f" lap={lap}" * bool(lap)
-        graded, cost = await asking.run_metered(self.walk, policy, index, design)
+        graded, cost, _ = await asking.run_metered(self.walk, policy, index, design)
         problems = []
-        for place, record in enumerate(self.session.setup.task.episode(index, self.goal.depth).steps):
-            # Records behind a call that met the window were never answered.
-            call = graded[place] if place < len(graded) else None
-            passed = self.walk.passed(call.checks) if call else None if record.target is None else False
-            if passed is not None:
+        for place, call in enumerate(graded):
+            if (passed := self.walk.passed(call.checks)) is not None:
                 outcome: dict[object, Outcome] = {PLAIN: cost._replace(failures=not passed)}
-                problems.append(Problem(index * self.goal.depth + place, call.load if call else 0, outcome))
+                problems.append(Problem(index * self.goal.depth + place, call.load, outcome))
         self.session.advance(len(problems))
         return problems
 

@@ -128,7 +128,7 @@ class Walk:
                 episode = _anywhere(episode, lot, task.steps_in(index, task.depth))
 
             async def decider(agent: Conversation, _: Policy, number: int, step: Step) -> Reply:
-                reply = await agent.caller.model(agent.request(number, step))
+                reply = await agent.ask(step, agent.request(number, step))
                 scored = self.passed(await checks_of(agent, number, step, reply)) is not None
                 self._scored[scored] += 1
                 if scored and number in chosen:
@@ -136,7 +136,8 @@ class Walk:
                         self.add(await ask(Moment(agent, number, step, reply, self.check)))
                 return reply
 
-            caller = self.caller(index, setting.policy)
+            # A step's other calls are compared with its first, so none may be asked in another context.
+            caller = dataclasses.replace(self.caller(index, setting.policy), skips_oversize=False)
             await run_chain(episode, setting.policy, max(chosen), caller, self._record, decider)
 
         await self.each_episode(episodes, visit, count)

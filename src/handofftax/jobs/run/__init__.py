@@ -5,7 +5,7 @@ from pathlib import Path
 
 from handofftax.core.caveats import SIMULATED, Caveat
 from handofftax.core.policy import Assignment, Policy
-from handofftax.jobs.notices import call_notices
+from handofftax.jobs.notices import at_the_cap, call_notices
 from handofftax.jobs.results import RunResult
 from handofftax.jobs.runner import design_name
 from handofftax.jobs.session import Session
@@ -53,8 +53,12 @@ def summarise(session: Session, assignments: Sequence[Assignment], out: Path | N
         message = f"{overflowed} episodes met the model's window and stopped there. Hand off sooner."
         warnings.append(Caveat("window", message))
     task, policy = session.setup.task, assignments[0].policy
-    if task.independent:
-        warnings += _about_records(session, policy)
+    if task.independent and (policy.batch or 1) > task.depth and (task.size or 1) > 1:
+        message = f"Batches held only {task.depth} records, as this study's episodes do. Use a new --study."
+        warnings.append(Caveat("resized", message))
+    if cut_off := session.grades.blanks(map(session.begin, assignments)).cut_off:
+        message = f"{cut_off:,} replies were cut off {at_the_cap(session.configuration)}, and have no answer."
+        warnings.append(Caveat("capped", message))
     return RunResult(
         episodes=sum(outcome.ending is not None for outcome in outcomes),
         succeeded=sum(outcome.succeeded and outcome.scored > 0 for outcome in outcomes) if scored else None,
@@ -75,17 +79,22 @@ def summarise(session: Session, assignments: Sequence[Assignment], out: Path | N
     )
 
 
-def _about_records(session: Session, policy: Policy) -> list[Caveat]:
-    task, warnings = session.setup.task, []
-    cut_off, empty = session.grades.unanswered()
-    if cut_off:
-        cap = session.configuration.settings.max_output_tokens
-        message = f"{cut_off:,} answers were cut off at {cap:,} output tokens. Raise --max-output-tokens."
-        warnings.append(Caveat("capped", message))
-    if empty:
-        message = f"{empty:,} records have no answer: it was malformed, left out of a batch, or lost a vote."
-        warnings.append(Caveat("left_out", message))
-    if (policy.batch or 1) > task.depth and (task.size or 1) > 1:
-        message = f"Batches held only {task.depth} records, as this study's episodes do. Use a new --study."
-        warnings.append(Caveat("resized", message))
-    return warnings
+def blanks_in_words(session: Session, assignments: Sequence[Assignment]) -> str:
+    """Return a message that says how many steps have no answer and why, or "" if all have one."""
+    blanks = session.grades.blanks(map(session.begin, assignments))
+    causes = {
+        "Too long for the model's window": blanks.too_long,
+        f"Cut off {at_the_cap(session.configuration)}": blanks.cut_off,
+        "Refused, empty, malformed or without a majority": blanks.other,
+    }
+    if not sum(blanks):
+        return ""
+    task = session.setup.task
+    total = sum(task.steps_in(each.episode, each.depth) for each in assignments)
+    words = [
+        f"There is no answer for {sum(blanks):,} of {total:,} {'records' if task.independent else 'steps'}."
+    ]
+    words += [f"{cause}: {count:,}." for cause, count in causes.items() if count]
+    if blanks.cut_off:
+        words.append("To allow longer replies, give a larger --max-output-tokens and a new --config NAME.")
+    return " ".join(words)

@@ -11,6 +11,9 @@ from handofftax.data.files import field_name, parse_cell
 from handofftax.data.files.writers import Sheet
 from handofftax.jobs.run import check_of
 from handofftax.jobs.session import Session
+from handofftax.tasks.grading.replies import structure_in
+
+STEP_COLUMNS = ("episode", "step", "answer", "correct")
 
 _MOST_FIELDS = 100
 
@@ -26,6 +29,10 @@ def _lines(session: Session, assignments: Sequence[Assignment]) -> Iterator[Mapp
             yield line
 
 
+def count_answers(session: Session, assignments: Sequence[Assignment]) -> int:
+    return sum(bool(line["answer"]) for line in _lines(session, assignments))
+
+
 def answer_lines(session: Session, assignments: Sequence[Assignment]) -> Iterator[str]:
     """One JSON line a step. A flat file's lines also say which record they answer, from 1."""
     return (json.dumps(line, ensure_ascii=False) + "\n" for line in _lines(session, assignments))
@@ -35,8 +42,7 @@ def answer_sheet(session: Session, assignments: Sequence[Assignment]) -> Sheet:
     """Every record, in order, whether it was reached or not. A task of episodes gets a row a step."""
     task = session.setup.task
     if (records := task.rows) is None:
-        names = ["episode", "step", "answer", "correct"]
-        return Sheet(names, lambda: (list(line.values()) for line in _lines(session, assignments)))
+        return Sheet(STEP_COLUMNS, lambda: (list(line.values()) for line in _lines(session, assignments)))
     fields = _fields(session, assignments)
     # Options may have been shuffled, so a letter alone does not say which was chosen.
     has_options = not fields and any(step.options for step in task.episode(0, task.depth).steps)
@@ -73,7 +79,9 @@ def _chosen(answer: object, options: Sequence[str]) -> str | None:
 
 
 def _parts(answer: object) -> dict[str, object]:
-    parsed = parse_cell(answer) if isinstance(answer, str) and answer[:1] == "{" else None
+    parsed = structure_in(answer) if isinstance(answer, str) and "{" in answer else None
+    if parsed is None and isinstance(answer, str) and answer[:1] == "{":
+        parsed = parse_cell(answer)
     return {name.casefold(): value for name, value in parsed.items()} if isinstance(parsed, dict) else {}
 
 

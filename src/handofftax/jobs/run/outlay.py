@@ -24,7 +24,7 @@ from handofftax.jobs.run.samples import StoredSample, StoredSteps
 from handofftax.jobs.session import Setup
 from handofftax.tasks import grading
 from handofftax.tasks.agent.chain import run_chain
-from handofftax.tasks.agent.conversation import Caller
+from handofftax.tasks.agent.conversation import ALONE, Caller
 from handofftax.tasks.agent.judge import is_judged
 from handofftax.tasks.base import Step
 
@@ -49,6 +49,7 @@ async def outlay_of(setup: Setup, assignments: Sequence[Assignment], known: Prec
         episode=0,
         max_output_tokens=setup.configuration.settings.max_output_tokens,
         prefill=False,
+        skips_oversize=task.independent,
         check="answer",
     )
     for index in played:
@@ -113,7 +114,7 @@ class _StandIn:
     setup: Setup
     policy: Policy
     known: Precedent
-    calls: int = 0
+    calls: float = 0.0
     prompt_tokens: float = 0.0
     output_tokens: float = 0.0
     usd: float = 0.0
@@ -137,11 +138,13 @@ class _StandIn:
         if self.setup.task.independent and not key.sample:
             # What records share is their instructions, however many are in a call.
             cached = min(prompt, known.cached_first)
-        self.calls += 1
-        self.prompt_tokens += prompt
-        self.output_tokens += output
+        again = known.asked_again if key.kind == "step" and self.setup.configuration.raises_cap else 0.0
+        times, written = 1 + again, output + again * known.output_asked_again
+        self.calls += times
+        self.prompt_tokens += times * prompt
+        self.output_tokens += written
         if prices := self._prices_of(request.model):
-            self.usd += prices.cost(prompt, output, cached)
+            self.usd += prices.cost(times * prompt, written, times * cached)
         return Reply(text=text, usage=Usage(round(prompt), round(output)))
 
     def _reply(self, request: Request) -> tuple[str, float]:
@@ -156,6 +159,8 @@ class _StandIn:
         records = request.tag.facts.get("records") if request.tag and request.tag.facts else None
         count = len(records) if isinstance(records, list) else 1
         samples = [self._sample(request.key.step + place, request.key.sample) for place in range(count)]
+        if request.key.design.endswith(ALONE):
+            samples = [each._replace(ballot=each.ballot or 0) for each in samples]
         texts = [
             "" if each.ballot is None else f"\nANSWER: {each.ballot}".rjust(each.characters, "x")
             for each in samples

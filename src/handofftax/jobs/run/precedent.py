@@ -13,7 +13,9 @@ from handofftax.jobs.run.samples import StoredSample
 from handofftax.jobs.study import Study
 from handofftax.jobs.study.calls import CallKind
 from handofftax.tasks import grading
-from handofftax.tasks.agent.decide import records_in, split_reply
+from handofftax.tasks.agent.batches import records_in, split_reply
+from handofftax.tasks.agent.caps import RAISED
+from handofftax.tasks.agent.conversation import ALONE
 from handofftax.tasks.agent.judge import JUDGE_KIND
 from handofftax.tasks.agent.verify import verdict_in
 from handofftax.tasks.base import Step
@@ -43,6 +45,10 @@ class Precedent:
     """Of a call that is no step, by its kind."""
     rejected: float = 0.0
     """The share of replies that a verifier rejects."""
+    asked_again: float = 0.0
+    """The calls with a larger cap, for each call of a step."""
+    output_asked_again: float = 0.0
+    """The mean output of one of those."""
     unknown: tuple[str, ...] = ()
     """What the policy does that no stored call did."""
 
@@ -63,7 +69,9 @@ def unmeasured(policy: Policy) -> list[str]:
 
 def precedent_in(study: Study, config: str, policy: Policy, step: Step) -> Precedent | None:
     """From the calls that are most like the policy's. `step` is one of the task's, to read ballots by."""
-    kinds = study.kinds_of_call(config)
+    # What was asked again is forecast from the first replies that called for it.
+    every = [kind for kind in study.kinds_of_call(config) if not kind.design.endswith(ALONE)]
+    kinds = [kind for kind in every if RAISED not in kind.kind]
     needs_samples = DISAGREEING in unmeasured(policy)
 
     def distance(kind: CallKind) -> tuple[bool, bool, float]:
@@ -78,7 +86,7 @@ def precedent_in(study: Study, config: str, policy: Policy, step: Step) -> Prece
     chosen = [kind for kind in answers if distance(kind) == nearest]
     repeated = needs_samples and not nearest[1]
     steps: list[list[StoredSample]] = []
-    firsts, laters, rough = [], [], 0
+    firsts, laters, rough, cut_off = [], [], 0, 0
     for call, replies in study.stored_samples(chosen, _RECORDS, repeated=repeated):
         prompt = study.prompt(call)
         count = records_in(prompt[-1].content)
@@ -86,6 +94,7 @@ def precedent_in(study: Study, config: str, policy: Policy, step: Step) -> Prece
         steps += [_samples(step, own) for own in zip(*parts, strict=True)]
         firsts.append(replies[0].usage)
         laters += [reply.usage for reply in replies[1:]]
+        cut_off += sum(reply.finish == "capped" for reply in replies)
         rough += rough_size(prompt)
         if len(steps) >= _RECORDS:
             break
@@ -100,6 +109,10 @@ def precedent_in(study: Study, config: str, policy: Policy, step: Step) -> Prece
         ]
         for name in (f"verify {policy.verify}", "select", "note", JUDGE_KIND)
     }
+    bases = {(kind.job, kind.design, kind.kind + RAISED) for kind in chosen}
+    raised = [kind for kind in every if (kind.job, kind.design, kind.kind.rstrip("0123456789")) in bases]
+    again = [replies[0] for _, replies in study.stored_samples(raised, _OTHER_CALLS)]
+    tries = len(again) / max(1, sum(reply.finish != "capped" for reply in again))
     reviews = others[f"verify {policy.verify}"]
     known = {DISAGREEING: not nearest[1], REJECTING: bool(reviews), THINKING: not nearest[0]}
     shares = [
@@ -119,6 +132,8 @@ def precedent_in(study: Study, config: str, policy: Policy, step: Step) -> Prece
             for name, replies in others.items()
             if replies
         },
+        asked_again=tries * cut_off / (len(firsts) + len(laters)),
+        output_asked_again=fmean(reply.usage.output_tokens for reply in again) if again else 0.0,
         rejected=fmean(verdict_in(each.text) is False for each in reviews) if reviews else 0.0,
         unknown=tuple(words for words in unmeasured(policy) if not known[words]),
     )

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Literal, NamedTuple
 
@@ -30,6 +30,14 @@ class RunGrades(NamedTuple):
         return self.ending == "done" and self.failed + self.failed_notes == 0
 
 
+class Blanks(NamedTuple):
+    """The steps that have no answer, by cause."""
+
+    cut_off: int
+    too_long: int
+    other: int
+
+
 class GradeLog:
     def __init__(self, db: sqlite3.Connection, job: int) -> None:
         self._db, self._job = db, job
@@ -55,12 +63,11 @@ class GradeLog:
         query = "SELECT episode FROM runs WHERE job = ? AND design = ? AND ending IS NOT NULL"
         return {episode for (episode,) in self._db.execute(query, (self._job, design))}
 
-    def unanswered(self) -> tuple[int, int]:
-        """The steps that were cut off, and the others that have no answer."""
-        query = """SELECT total(capped), total(NOT capped AND answer = '') FROM runs JOIN grades ON run = id
-            WHERE job = ? AND kind = 'step'"""
-        cut_off, empty = self._db.execute(query, (self._job,)).fetchone()
-        return int(cut_off), int(empty)
+    def blanks(self, runs: Iterable[int]) -> Blanks:
+        """Count the steps of these runs that have no answer. One that was too long to ask has no load."""
+        query = """SELECT total(capped), total(NOT capped AND load = 0), total(NOT capped AND load > 0)
+            FROM grades WHERE run IN (SELECT value FROM json_each(?)) AND kind = 'step' AND answer = '' """
+        return Blanks(*map(int, self._db.execute(query, (json.dumps(list(runs)),)).fetchone()))
 
     def record(self, run: int, call: GradedCall) -> None:
         self._db.execute(
@@ -93,6 +100,21 @@ class GradeLog:
         verdicts = self._verdicts()
         numbers = sorted(number for (number,) in self._db.execute(used, (self._job,)))
         return tuple(dict.fromkeys(name for number in numbers for name in verdicts[number]))
+
+    def verdict_counts(self, check: str, run: int | None = None) -> tuple[int, int]:
+        """Count the steps of the job, or of one run, that got a verdict and that their grader left without.
+
+        A step that has nothing to be graded against is in neither count.
+        """
+        empty = ", ".join(str(number) for number, checks in self._verdicts().items() if not checks)
+        where, key = ("job = ?", self._job) if run is None else ("run = ?", run)
+        graded, ungraded = self._db.execute(
+            f"""SELECT total(failed >= 0), total(failed < 0) FROM (
+                SELECT {self._failed(check)} AS failed FROM runs JOIN grades ON run = id
+                WHERE {where} AND kind = 'step' AND checks NOT IN ({empty}))""",
+            (key,),
+        ).fetchone()
+        return int(graded), int(ungraded)
 
     def _failed(self, check: str) -> str:
         """SQL for 1, 0 or UNSCORED."""

@@ -3,25 +3,28 @@
 from collections.abc import Generator, Iterator
 
 from handofftax.core import handoff
-from handofftax.core.calls import Checks, GradedCall, Miss, Reply
+from handofftax.core.calls import Checks, GradedCall, Miss, Reply, WindowReached
 from handofftax.core.handoff.splice import Memory
 from handofftax.core.policy import Policy
 from handofftax.tasks import grading
+from handofftax.tasks.agent.batches import decide_batch, records_of
 from handofftax.tasks.agent.conversation import Caller, Conversation
-from handofftax.tasks.agent.decide import Decider, decide, decide_batch, records_of
+from handofftax.tasks.agent.decide import TOO_LONG, Decider, decide, decide_alone, is_too_long
 from handofftax.tasks.agent.handoffs import Handoffs, Record, opening_of, state_turns
 from handofftax.tasks.agent.judge import is_judged, judged
 from handofftax.tasks.base import Episode, Step
 from handofftax.tasks.tools import said
 
 _SHOWN = 200
+_LEFT_OUT = Step("(A record was left out here.)")
 
 
 async def run_chain(
     episode: Episode, policy: Policy, depth: int, caller: Caller, record: Record, decider: Decider = decide
 ) -> int:
     """Run up to `depth` steps, passing each graded step and note to `record`. Returns the steps done."""
-    agent = Conversation(caller=caller, messages=opening_of(episode), tools=episode.tools)
+    opening = opening_of(episode)
+    agent = Conversation(caller=caller, messages=opening, tools=episode.tools)
     handoffs = Handoffs(episode, policy, record)
     branches = BranchAgents() if policy.branches else None
     records = records_of(episode) if (policy.batch or 1) > 1 else None
@@ -39,9 +42,21 @@ async def run_chain(
             agent = await handoffs.before(step, agent, done)
         if records is not None and not answered:
             batch = records[done : min(depth, done + (policy.batch or 1))]
-            answered = await decide_batch(agent, policy, done + 1, batch)
+            answered = await decide_batch(agent, policy, done + 1, batch, opening) if batch[1:] else []
         done += 1
-        reply = answered.pop(0) if answered else await decider(agent, policy, done, step)
+        try:
+            reply = answered.pop(0) if answered else await decider(agent, policy, done, step)
+        except WindowReached:
+            if not caller.skips_oversize:
+                raise
+            has_history = agent.messages != opening
+            reply = await decide_alone(agent, policy, done, step, opening) if has_history else TOO_LONG
+            if not is_too_long(reply):
+                # The record fits, so it was the history that had filled the window.
+                agent = agent.successor(opening, 0)
+        answer = agent.answer_in(step, reply)
+        if records is not None:
+            answer = answer.removesuffix("\n---").rstrip()  # Models draw this line between a batch's answers.
         checks = await checks_of(agent, done, step, reply)
         if not agent.replaying_trunk:
             record(
@@ -55,12 +70,12 @@ async def run_chain(
                     load=reply.usage.prompt_tokens,
                     output_tokens=reply.usage.output_tokens,
                     capped=agent.cut_off(step, reply),
-                    answer=grading.answer_of(step, said(reply)) or "",
+                    answer=answer,
                     checks=checks,
                     miss=None if all(checks.values()) else _miss(step, reply),
                 )
             )
-        agent.add(step, reply, wrong=checks.get(caller.check) is False)
+        agent.add(_LEFT_OUT if is_too_long(reply) else step, reply, wrong=checks.get(caller.check) is False)
         step = _next_step(steps, said(reply)) if done < depth else None
     return done
 

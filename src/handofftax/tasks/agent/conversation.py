@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -12,8 +13,12 @@ from handofftax.core.handoff.engine import ENGINE_VERSION
 from handofftax.core.handoff.splice import Memory
 from handofftax.core.messages import Message, Tool
 from handofftax.tasks import grading
+from handofftax.tasks.agent.caps import RisingCap
 from handofftax.tasks.base import Step
-from handofftax.tasks.tools import call_of
+from handofftax.tasks.tools import call_of, said
+
+ALONE = " alone"
+"""Ends the design in the keys of a step that is asked again by itself."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +28,8 @@ class CallSettings:
     max_output_tokens: int
     raises_cap: bool = False
     """The user set no cap, so a reply that the cap cuts off is asked for again with a larger one."""
+    skips_oversize: bool = False
+    """The steps are independent records, so one that does not fit the window fails, and the run goes on."""
     prefill: bool
     thinking_tokens: int = 0
     """The model's own thinking budget, where it has one. It comes on top of every cap."""
@@ -46,6 +53,7 @@ class Caller(CallSettings):
     """For a forked or branched run, the design whose first chunk it shares."""
     forked: bool = False
     """It hands off only once."""
+    cap: RisingCap = field(default_factory=RisingCap)
 
 
 @dataclass(kw_only=True)
@@ -66,11 +74,26 @@ class Conversation:
     estimate: int | None = None
     """The engine's, of the prompt that is being answered."""
     last_load: int = 0
+    revised: bool = False
+    """The history holds a reply that was asked for again, in place of what a batch gave."""
+    alone: bool = False
+    """This is a copy that asks one step again."""
     _last_turn: Message | None = field(default=None, init=False)
 
     @property
     def replaying_trunk(self) -> bool:
         return self.caller.trunk is not None and self.generation == 0
+
+    @property
+    def design(self) -> str:
+        """The design in this agent's call keys. Calls with different prompts never share a key."""
+        return self.caller.design + (ALONE if self.alone else " revised" if self.revised else "")
+
+    def aside(self, messages: tuple[Message, ...]) -> Conversation:
+        """Return a copy with this history, in which to ask one step again."""
+        other = copy(self)
+        other.messages, other.alone = messages, True
+        return other
 
     def turn(self, step: Step) -> Message:
         words = step.input
@@ -115,7 +138,7 @@ class Conversation:
         design = caller.trunk if self.replaying_trunk and kind == "step" else None
         cap = (prefix and step.prefix_output_tokens) or cap or caller.max_output_tokens
         return Request(
-            key=CallKey(design or caller.design, caller.episode, number, kind, sample),
+            key=CallKey(design or self.design, caller.episode, number, kind, sample),
             messages=self.prompt(step),
             tools=self.tools,
             max_output_tokens=cap + (thinking if isinstance(thinking, int) else caller.thinking_tokens),
@@ -123,6 +146,20 @@ class Conversation:
             prefix=prefix,
             tag=self.tag(grading.samples(step)),
         )
+
+    async def ask(self, step: Step, request: Request) -> Reply:
+        """Send a call about `step`. Unless the user or the task set its cap, that is raised as needed."""
+        caller, key = self.caller, request.key
+        if not caller.raises_cap or (request.prefix and step.prefix_output_tokens):
+            return await caller.model(request)
+        learns = key.kind == "step" and not key.sample and not self.alone
+        return await caller.cap.ask(caller.model, request, learns=learns)
+
+    def answer_in(self, step: Step, reply: Reply) -> str:
+        """Return the reply's whole answer. A reply that is malformed, cut off or refused has none."""
+        if reply.finish == "refused" or self.cut_off(step, reply):
+            return ""
+        return grading.answer_of(step, said(reply)) or ""
 
     def cut_off(self, step: Step, reply: Reply) -> bool:
         """A reply that only completes a prefix is meant to run into its cap."""
@@ -160,6 +197,7 @@ class Conversation:
             chunk=self.steps,
             note_tokens=note_tokens,
             exact=exact,
+            revised=self.revised and len(messages) > 1,
         )
 
 
@@ -178,14 +216,15 @@ async def ask_about(
     """Where the task puts words into a small model's mouth, this call begins with `opening_words`."""
     caller = agent.caller
     prefix = opening_words if caller.prefill and step.prefix_output_tokens else ""
-    return await caller.model(
+    return await agent.ask(
+        step,
         Request(
-            key=CallKey(caller.design, caller.episode, number, kind),
+            key=CallKey(agent.design, caller.episode, number, kind),
             messages=messages,
             tools=agent.tools if messages[0] in agent.messages[:1] else (),
             max_output_tokens=(_TOKENS_AFTER_PREFIX if prefix else caller.max_output_tokens)
             + caller.thinking_tokens,
             prefix=prefix,
             tag=agent.tag(grading.samples(step), facts),
-        )
+        ),
     )

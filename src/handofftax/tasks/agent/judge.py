@@ -2,8 +2,11 @@
 
 from hashlib import blake2b
 
+from msgspec.structs import replace
+
 from handofftax.core.calls import CallKey, Request, Tag, WindowReached
 from handofftax.core.messages import Message
+from handofftax.tasks.agent.caps import completed
 from handofftax.tasks.agent.conversation import Conversation
 from handofftax.tasks.agent.verify import verdict_in
 from handofftax.tasks.base import Step
@@ -61,6 +64,11 @@ async def judged(agent: Conversation, number: int, step: Step, reply: str, *, li
             said = await caller.model(request)
         except WindowReached:
             return None
+        if caller.raises_cap and cap == _CAPS[-1]:
+            # A judge's last try is known by the highest sample number.
+            said, _ = await completed(
+                caller.model, request, said, lambda key, more: replace(key, sample=more)
+            )
         if said.finish == "stop" and (verdict := verdict_of(said.text)) is not None:
             return verdict
     return None

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from handofftax.core.calls import Reply
+from handofftax.core.calls import Reply, WindowReached
 from handofftax.core.messages import Message
 from handofftax.tasks.agent.conversation import Conversation, ask_about
 from handofftax.tasks.agent.votes import billed
@@ -60,17 +60,22 @@ async def retry(
     request = agent.request(number, step, kind="retry", thinking=thinking)
     messages = (*_exchange(agent, step, rejected), Message("user", _RETRY + agent.turn(step).content))
     tag = request.tag and replace(request.tag, facts={"reviewed": said(rejected)})
-    return await agent.caller.model(replace(request, messages=messages, tag=tag))
+    return await agent.ask(step, replace(request, messages=messages, tag=tag))
 
 
 async def verified(
     agent: Conversation, number: int, step: Step, reply: Reply, position: Position, thinking: int | str | None
 ) -> Reply:
     """The retry is not checked again, and the history keeps only the reply that stands."""
-    checked = await review(agent, number, step, reply, position)
-    if not checked.rejects:
-        return billed(reply, [reply, checked.call])
-    again = await retry(agent, number, step, reply, thinking)
+    try:
+        checked = await review(agent, number, step, reply, position)
+        if not checked.rejects:
+            return billed(reply, [reply, checked.call])
+        again = await retry(agent, number, step, reply, thinking)
+    except WindowReached:
+        if not agent.caller.skips_oversize:
+            raise
+        return reply  # The record fits, though its check does not.
     return billed(again, [reply, checked.call, again])
 
 

@@ -53,15 +53,15 @@ def ballots_of(
     return ballots
 
 
-def samples_of(agent: Conversation, policy: Policy, request: Request) -> Draw:
+def samples_of(agent: Conversation, policy: Policy, step: Step, request: Request) -> Draw:
     """The same request again under other keys. An ensemble's models take turns."""
     models = policy.ensemble
 
     def draw(sample: int) -> Awaitable[Reply]:
         if not sample and not models:
-            return agent.caller.model(request)
+            return agent.ask(step, request)
         model = models[sample % len(models)] if models else None
-        return agent.caller.model(replace(request, key=replace(request.key, sample=sample), model=model))
+        return agent.ask(step, replace(request, key=replace(request.key, sample=sample), model=model))
 
     return draw
 

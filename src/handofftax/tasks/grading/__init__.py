@@ -21,13 +21,18 @@ from handofftax.tasks.grading import dates, fuzzy, lenient
 from handofftax.tasks.grading.exact import as_integer, comparable, equal, matches
 from handofftax.tasks.grading.options import option_chosen
 from handofftax.tasks.grading.replies import (
+    after_label,
     answer_in,
     answer_line,
     as_text,
+    boxed,
     conclusion,
+    ends_with_conclusion,
+    is_one_structure,
     relabelled,
     structure_in,
     structure_near,
+    whole_answer,
     without_remarks,
 )
 from handofftax.tasks.tools import call_of
@@ -91,9 +96,15 @@ def _is_structured(target: object) -> bool:
     return isinstance(target, Mapping | list | tuple) and not isinstance(target, AnyOf)
 
 
+def _has_lines(target: object) -> bool:
+    return isinstance(target, str) and "\n" in target.strip()
+
+
 def _is_exact(reply: str, target: object, grader: Grader | None) -> bool:
     if isinstance(target, AnyOf):
         return any(_is_exact(reply, each, grader) for each in (*target, list(target)))
+    if _has_lines(target):
+        return equal(whole_answer(reply, any_case=True), target)
     given = structure_in(reply) if _is_structured(target) else answer_in(reply)
     if given is None and grader is not None:
         given = parse_cell(answer_in(reply))
@@ -105,6 +116,8 @@ def _is_right(grader: Grader, reply: str, target: object, step: Step) -> bool:
         return any(_is_right(grader, reply, each, step) for each in (*target, list(target)))
     if _is_structured(target):
         return matches(_structure(reply, target), target, partial(_same, grader))
+    if _has_lines(target) and _same(grader, whole_answer(reply, any_case=True), target):
+        return True
     text, marked = _stated(reply)
     if letter := _letter_of(target, step.options):
         return option_chosen(text, step.options, grader.decimal_mark) == letter
@@ -193,7 +206,7 @@ def _structure(reply: str, target: object) -> object:
 
 
 def answer_of(step: Step, reply: str) -> str | None:
-    """The reply's answer as it is shown to the user, or None if the reply is malformed."""
+    """Return the reply's whole answer, as the user gets it, or None if the reply is malformed."""
     if step.answer is not None:
         return step.answer(reply)
     if (calls := getattr(reply, "tool_calls", ())) or step.call is not None:
@@ -207,15 +220,23 @@ def answer_of(step: Step, reply: str) -> str | None:
     if _is_structured(target):
         structure = structure_in(reply) if is_strict else _structure(reply, target)
         return None if structure is None else json.dumps(structure, sort_keys=True, ensure_ascii=False)
-    if grader is not None and target is None and (fields := _object_in(grader, reply)) is not None:
+    whole = whole_answer(reply, any_case=target is not None or bool(step.options))
+    if grader is None:
+        return whole or None
+    fields = _object_in(grader, reply) if target is None else None
+    if fields is not None and (grader.fields or is_one_structure(whole)):
         return json.dumps(fields, ensure_ascii=False)
-    if grader is None or is_strict:
-        return answer_in(reply) or None
+    if is_strict:
+        return whole or None
     if step.options and (letter := option_chosen(_stated(reply)[0], step.options, grader.decimal_mark)):
         return letter
     # With no target to say that a short answer is wanted, nothing but a label may cut a reply down.
-    marked = conclusion(reply) if target is not None and grader.name in COMPARISONS else None
-    return marked or answer_in(reply.replace("ANSWER：", "ANSWER:")) or None
+    if target is None or grader.name not in COMPARISONS or _has_lines(target):
+        return whole or None
+    labelled = after_label(relabelled(reply), any_case=True) or ""
+    marked = conclusion(reply)
+    runs_on = "\n" in labelled and marked == answer_line(relabelled(reply)) and not boxed(labelled)
+    return (labelled if runs_on else marked) or whole or None
 
 
 def _object_in(grader: Grader, reply: str) -> Mapping[str, object] | None:
@@ -229,10 +250,16 @@ def ballot_of(step: Step, reply: str) -> Hashable | None:
     """What the grader looks at, in a form that is equal for equal answers. None for a malformed reply."""
     grader, target = step.grader, step.target
     if grader is None or step.answer or step.call or bool(getattr(reply, "tool_calls", ())):
-        return None if (answer := answer_of(step, reply)) is None else comparable(answer)
+        is_a_line = grader is None and target is not None and not (step.answer or _is_structured(target))
+        answer = (
+            (answer_in(reply) or None) if is_a_line and not _has_lines(target) else answer_of(step, reply)
+        )
+        return None if answer is None else comparable(answer)
     is_exact = grader.name == "exact"
     if _is_structured(target):
         return _graded_part(grader, structure_in(reply) if is_exact else _structure(reply, target), target)
+    if (whole := _free_text(step, grader, reply)) is not None:
+        return comparable(whole) if is_exact else lenient.meaning(lenient.bare(whole), grader.decimal_mark)
     if target is None and (found := _object_in(grader, reply)) is not None:
         named = {name: value for name, value in found.items() if name.casefold() in grader.fields}
         return _graded_part(grader, named or without_remarks(found), None)
@@ -247,6 +274,24 @@ def ballot_of(step: Step, reply: str) -> Hashable | None:
         return option_chosen(text, step.options, grader.decimal_mark)
     kind = None if target is None else lenient.without_dressing(lenient.bare(as_text(target)))
     return lenient.meaning(_reduced(text, marked, kind, step.input), grader.decimal_mark)
+
+
+def _free_text(step: Step, grader: Grader, reply: str) -> str | None:
+    """Return the whole answer if a vote must compare all of it, as no target says which part matters."""
+    has_short_target = step.target is not None and grader.name in COMPARISONS and not _has_lines(step.target)
+    if has_short_target or step.options or (step.target is None and grader.fields):
+        return None
+    whole = whole_answer(reply, any_case=step.target is not None)
+    if _object_in(grader, reply) is not None:
+        # Words may introduce an object in a code fence.
+        return (
+            None if is_one_structure(whole[max(0, whole.find("```")) :]) or is_one_structure(whole) else whole
+        )
+    if "\n" in whole:
+        is_working = after_label(reply, any_case=False) is None and ends_with_conclusion(reply)
+        return None if is_working else whole
+    text, _ = _stated(reply)
+    return whole if lenient.is_explained(text) and " " in lenient.gist(text, step.input) else None
 
 
 def _graded_part(grader: Grader, given: object, shape: object) -> Hashable | None:

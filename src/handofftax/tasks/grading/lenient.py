@@ -67,7 +67,9 @@ _UNIT = re.compile(rf"(?<=\d)(?! ?%){units.AFTER}$")
 _YES, _NO = ("true", "y", "wahr", "vrai", "ja", "oui"), ("false", "n", "falsch", "faux", "nein", "non")
 _YES_OR_NO = dict.fromkeys(_YES, "yes") | dict.fromkeys(_NO, "no")
 HEDGE = re.compile(r"\b(?:or|not|cannot|no|never|neither|doubt|between|wrong|incorrect)\b|n't|[<>≤≥≠±]")
-_EXPLAINED = re.compile(r"\s*\n|(?:(?<=[^\W\d]{4})[.!] |,? because | - | ?— ?)(?=\S+ \S+ \S)| \([^()]{3,}\)$")
+_EXPLAINED = re.compile(
+    r"(?<!\s)\s*\n|(?:(?<=[^\W\d]{4})[.!] |,? because | - | ?— ?)(?=\S+ \S+ \S)| \([^()]{3,}\)$"
+)
 _INTRODUCED = re.compile(
     r"(?:(?:the|this|that) (?!wrong|incorrect)[\w' ]{1,60}?|it|this|that|i think it)"
     r"(?: w(?:as|ere) (?:\w+e[dn]|sung|made|built|won) by| is| was| are| would be|'s):? (.+)"
@@ -200,6 +202,11 @@ def gist(text: str, asked: str = "") -> str:
     if len(parts := head.split("**")) == 3 and not parts[2]:
         return bare(parts[1])
     return subject[1] if (subject := _DESCRIBED.fullmatch(head)) else _beyond(head, asked)
+
+
+def is_explained(text: str) -> bool:
+    """Return whether `gist` would drop the end of this `bare` text as an explanation."""
+    return bool(_EXPLAINED.search(text))
 
 
 def _beyond(sentence: str, asked: str) -> str:
