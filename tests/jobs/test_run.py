@@ -124,7 +124,7 @@ def test_answers_that_are_cut_off_or_missing_are_counted():
 def test_a_batch_is_as_large_as_its_policy_says():
     policy = {"chunk": 30, "note_tokens": 0, "batch": 30}
     rows = [{"input": "a", "target": "b"}] * 90
-    assert handofftax.run(rows, policy=policy, model="sim/flat").spent.calls == 3
+    assert run(rows, lambda _: "".join(f"RECORD {n}: b\n" for n in range(1, 31)), policy).spent.calls == 3
 
 
 def clerk():
@@ -170,7 +170,7 @@ def test_a_dry_run_from_a_study_of_other_records_is_near_the_bill(measured, monk
     monkeypatch.chdir(folder)
     # Longer than the labelled ones, and sorted by length.
     rows = [{"input": f"Invoice INV-{n}. {'Terms. ' * (n // 6)}"} for n in range(300)]
-    options = options | {"policy": ALONE | rule, "study": tmp_path / "run"}
+    options = options | {"policy": ALONE | rule, "study": tmp_path / "run", "budget": "100usd"}
     forecast = handofftax.run(rows, dry_run=True, **options)
     spent = handofftax.run(rows, **options).spent
     assert "like" in forecast.remark and "not known" not in forecast.remark

@@ -24,7 +24,7 @@ def file(tmp_path):
 
 def on(server, file, **options):
     own = {"model": "openai/clerk", "base_url": server.url, "system": LONG_RULES, "prices": PRICES}
-    return own | {"study": file.parent / "study"} | options
+    return own | {"study": file.parent / "study", "budget": "5usd"} | options
 
 
 def advise(server, file, **options):
@@ -51,6 +51,12 @@ def test_a_batch_with_votes_is_found_and_run_does_as_forecast(file):
         assert "a thousand" in words and "one record a call" in words.lower()
         assert "chain" not in words.partition('<section id="on-settings"')[0].partition("<script")[0]
     assert handofftax.plan(advice.study, target=0.99).warns("other_target")
+
+
+def test_a_smaller_batch_is_found_where_large_ones_must_be_asked_again(file):
+    clerk = Clerk(slips=0.01, per_neighbour=0)
+    with ChatServer(lambda call: "That is too many." if "RECORD 11:" in call.last else clerk(call)) as server:
+        assert advise(server, file, target=0.9).policy == Policy(chunk=10, batch=10, note_tokens=0)
 
 
 def test_an_easy_target_is_met_by_the_largest_batch_and_costs_little_to_find(file):
@@ -115,8 +121,10 @@ def test_other_records_are_asked_as_the_chosen_model_was(file, capsys, monkeypat
 def test_records_are_spoken_of_as_records(file):
     with ChatServer(Clerk()) as server:
         study = advise(server, file, target=0.7).study
-        handofftax.trial(study)
-        done = handofftax.run(file, policy={"chunk": 1, "note_tokens": 0}, study=study, episodes=1)
+        handofftax.trial(study, budget="5usd")
+        done = handofftax.run(
+            file, policy={"chunk": 1, "note_tokens": 0}, study=study, episodes=1, budget="5usd"
+        )
         assert "in accuracy, over 90 records" in " ".join(str(handofftax.trial(study, dry_run=True)).split())
         other = write_invoices(file.with_name("other.jsonl"), count=100, first=1000)
         with pytest.raises(CannotFinish, match=r"with [1-9]\d* of 100 records done"):
@@ -188,7 +196,7 @@ def test_intervals_cover_where_records_or_whole_calls_fail_together(hard, lost_c
 def test_a_trial_counts_records_and_speaks_of_the_target(file):
     with ChatServer(Clerk()) as server:
         handofftax.measure(file, probe="samples", samples=5, **on(server, file))
-        trial = handofftax.trial(file.parent / "study", target=0.95)
+        trial = handofftax.trial(file.parent / "study", target=0.95, budget="5usd")
     arm = trial.arms[1]
     assert trial.records == 80 and arm.observed.high - arm.observed.low < 0.12
     assert "the target of 95%" in " ".join(str(trial).split())
@@ -200,11 +208,11 @@ def test_a_gate_buys_new_calls_and_fails_on_a_worse_model_behind_the_old_name(fi
     with ChatServer(lambda call: clerk(call) | {"model": version[0]}) as server:
         study = advise(server, file, target=0.9).study
         sent = len(server.calls)
-        assert [execute(["trial", str(study), "--gate"]) for _ in range(2)] == [0, 0]
+        assert [execute(["trial", str(study), "--gate", "--budget", "5usd"]) for _ in range(2)] == [0, 0]
         assert len({json.dumps(call.body) for call in server.calls[sent:]}) == 2 * 3
         clerk.hopeless, version[0] = 0.2, "clerk-2"
         capsys.readouterr()
-        assert execute(["trial", str(study), "--gate", "--json"]) == 3
+        assert execute(["trial", str(study), "--gate", "--budget", "5usd", "--json"]) == 3
     shown = json.loads(capsys.readouterr().out)
     assert not shown["gate"]["passed"] and shown["arms"][0]["refuted"] and shown["target"] == 0.9
     assert "model_changed" in [each["code"] for each in shown["warnings"]]

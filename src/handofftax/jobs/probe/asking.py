@@ -96,7 +96,7 @@ async def ask_batches(walk: Walk, policies: Sequence[Policy], index: int) -> Non
             continue
         outcomes: dict[object, Outcome] = {}
         events: set[object] = set()
-        for label, (graded, cost, asked_again) in runs.items():
+        for label, (graded, cost, _, asked_again) in runs.items():
             answered = place < len(graded)
             outcomes[label] = cost._replace(failures=not (answered and walk.passed(graded[place].checks)))
             if not answered or not graded[place].answer or place + 1 in asked_again:
@@ -108,6 +108,8 @@ class MeteredRun(NamedTuple):
     graded: list[GradedCall]
     cost: Outcome
     """The mean for one record."""
+    first_cost: Outcome
+    """The part of it that was not spent on asking records again."""
     asked_again: set[int]
     """The numbers of the records that were asked again alone."""
 
@@ -116,14 +118,17 @@ async def run_metered(walk: Walk, policy: Policy, index: int, design: str | None
     """Run one episode as `run` would. Policies that run under one `design` share their calls."""
     graded: list[GradedCall] = []
     replies: list[Reply] = []
+    firsts: list[Reply] = []
     asked_again: set[int] = set()
 
     async def model(request: Request) -> Reply:
-        if request.key.design.endswith(ALONE):
+        if is_again := request.key.design.endswith(ALONE):
             asked_again.add(request.key.step)
         reply = await walk.session.model(request)
         if not is_judges(request):
             replies.append(reply)
+            if not is_again:
+                firsts.append(reply)
         return reply
 
     def record(call: GradedCall) -> None:
@@ -138,6 +143,10 @@ async def run_metered(walk: Walk, policy: Policy, index: int, design: str | None
     except WindowReached:
         if policy.batch is None:
             raise
-    _, calls, prompt, output, _ = _outcome(False, replies)
     records = max(1, len(graded))
-    return MeteredRun(graded, Outcome(0, calls / records, prompt / records, output / records), asked_again)
+    return MeteredRun(graded, _mean_cost(replies, records), _mean_cost(firsts, records), asked_again)
+
+
+def _mean_cost(replies: Sequence[Reply], records: int) -> Outcome:
+    _, calls, prompt, output, _ = _outcome(False, replies)
+    return Outcome(0, calls / records, prompt / records, output / records)

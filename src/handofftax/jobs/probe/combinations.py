@@ -53,6 +53,8 @@ _WAVE = 1.25
 """Combinations that cost within this ratio are asked at once."""
 _LARGE_VOTE, _NEAR = 5, 0.8
 _TYPICAL_SAMPLES = 4
+_FIRST = "first"
+"""Labels a record's cost without the calls that asked records again."""
 
 
 def batch_sizes(episode: int) -> list[int]:
@@ -89,6 +91,8 @@ class Tried:
     rule: Rule
     cost: float
     """Of one record."""
+    first_cost: float
+    """The same without asking records again, which a smaller batch or a vote may never have to do."""
     visits: int
     answers: Sequence[Problem]
 
@@ -173,7 +177,7 @@ class CombinationSearch:
         """A verifier makes a call for each record, whatever the batch."""
         check = self.tried[ONE_RECORD].cost if policy.verify else 0.0
         bounds = (
-            own.cost if other.verify else own.cost * _samples(policy) / _samples(other) + check
+            own.first_cost if other.verify else own.first_cost * _samples(policy) / _samples(other) + check
             for other, own in self.tried.items()
             if self._adds_to(policy, other)
         )
@@ -221,11 +225,14 @@ class CombinationSearch:
 
     async def _answer(self, policy: Policy, lap: int, index: int) -> list[Problem]:
         design = design_name(_shared(policy)) + f" lap={lap}" * bool(lap)
-        graded, cost, _ = await asking.run_metered(self.walk, policy, index, design)
+        graded, cost, first_cost, _ = await asking.run_metered(self.walk, policy, index, design)
         problems = []
         for place, call in enumerate(graded):
             if (passed := self.walk.passed(call.checks)) is not None:
-                outcome: dict[object, Outcome] = {PLAIN: cost._replace(failures=not passed)}
+                outcome: dict[object, Outcome] = {
+                    PLAIN: cost._replace(failures=not passed),
+                    _FIRST: first_cost,
+                }
                 problems.append(Problem(index * self.goal.depth + place, call.load, outcome))
         self.session.advance(len(problems))
         return problems
@@ -236,8 +243,15 @@ class CombinationSearch:
             why = "has a target" + f" on which {grader} gave a verdict" * grader.startswith(JUDGE)
             raise CannotFinish(f"None of the first records {why}.", "too_little_data")
         rule = combination_rule(policy, answers)
-        cost = step_bill(rule, 1, self.goal, self.sizes.base_tokens, cache=self.goal.cache).cost
-        self.tried[policy] = Tried(rule, float(cost), visits, answers)
+        calls, prompt, output = np.mean([each.outcomes[_FIRST][1:4] for each in answers], axis=0).tolist()
+        first = structs.replace(rule, calls=calls, prompt_tokens=prompt, output_tokens=output)
+        cost, first_cost = (
+            float(step_bill(each, 1, self.goal, self.sizes.base_tokens, cache=self.goal.cache).cost)
+            if each.calls
+            else 0.0
+            for each in (rule, first)
+        )
+        self.tried[policy] = Tried(rule, cost, first_cost, visits, answers)
         plain = self.tried.get(structs.replace(policy, thinking=None))
         thinks_hardest = policy.thinking in self.levels[-1:] and policy == _shared(policy)
         if plain and thinks_hardest and rule.output_tokens <= 1.02 * plain.rule.output_tokens:

@@ -40,6 +40,8 @@ class CallSettings:
     concurrent: bool = False
     """Whether a step's samples are worth sending at once."""
     engine_version: int = ENGINE_VERSION
+    votes_on_whole: bool = True
+    """False in a stored job whose votes compared first lines. Its later calls follow from those votes."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -47,7 +47,7 @@ def ballots_of(
     ballots = list(earlier)
     for reply in replies:
         spoilt = reply.finish == "refused" or agent.cut_off(step, reply)
-        answer = None if spoilt else grading.ballot_of(step, said(reply))
+        answer = None if spoilt else grading.ballot_of(step, said(reply), whole=agent.caller.votes_on_whole)
         alike = (cast.answer for cast in ballots if grading.same_ballot(step.grader, cast.answer, answer))
         ballots.append(Ballot(reply, next(alike, answer)))
     return ballots

@@ -246,20 +246,22 @@ def _object_in(grader: Grader, reply: str) -> Mapping[str, object] | None:
     return found if isinstance(found, dict) else None
 
 
-def ballot_of(step: Step, reply: str) -> Hashable | None:
-    """What the grader looks at, in a form that is equal for equal answers. None for a malformed reply."""
+def ballot_of(step: Step, reply: str, *, whole: bool = True) -> Hashable | None:
+    """What the grader looks at, in a form that is equal for equal answers. None for a malformed reply.
+
+    Without `whole`, only the first line of free text counts.
+    """
     grader, target = step.grader, step.target
     if grader is None or step.answer or step.call or bool(getattr(reply, "tool_calls", ())):
-        is_a_line = grader is None and target is not None and not (step.answer or _is_structured(target))
-        answer = (
-            (answer_in(reply) or None) if is_a_line and not _has_lines(target) else answer_of(step, reply)
-        )
+        is_text = not (step.answer or step.call or getattr(reply, "tool_calls", ()) or _is_structured(target))
+        is_a_line = is_text and (not whole or (target is not None and not _has_lines(target)))
+        answer = (answer_in(reply) or None) if is_a_line else answer_of(step, reply)
         return None if answer is None else comparable(answer)
     is_exact = grader.name == "exact"
     if _is_structured(target):
         return _graded_part(grader, structure_in(reply) if is_exact else _structure(reply, target), target)
-    if (whole := _free_text(step, grader, reply)) is not None:
-        return comparable(whole) if is_exact else lenient.meaning(lenient.bare(whole), grader.decimal_mark)
+    if whole and (free := _free_text(step, grader, reply)) is not None:
+        return comparable(free) if is_exact else lenient.meaning(lenient.bare(free), grader.decimal_mark)
     if target is None and (found := _object_in(grader, reply)) is not None:
         named = {name: value for name, value in found.items() if name.casefold() in grader.fields}
         return _graded_part(grader, named or without_remarks(found), None)
