@@ -77,12 +77,15 @@ class ToolLoopServer(ThreadingHTTPServer):
         return {"tool_calls": [_call(read + 1 + n) for n in range(self.at_once)]}, "tool_calls"
 
     def _note(self, request):
-        good = {"content": f"NOTE-{len(self.note_calls)}: nothing amiss so far."}, "stop"
+        said = re.findall(r"page-\d+", json.dumps(request["messages"]).lower())
+        good = {"content": f"NOTE-{len(self.note_calls)}: nothing amiss up to {''.join(said[-1:])}."}, "stop"
         match self.bad_notes.pop(0) if self.bad_notes else None:
             case "error":
                 return None
             case "empty":
                 return {"content": " "}, "stop"
+            case "refusal":
+                return {"content": "I'm sorry, but I can't help with auditing the Tromsø warehouse."}, "stop"
             case "cut_off":
                 return {"content": "NOTE-999: so far I ha"}, "length"
             case "tool_call" if request.get("tools"):

@@ -36,7 +36,7 @@ def test_a_note_replaces_the_history_and_is_asked_for_as_it_was_measured(run, se
         *([6], [6, 7], [6, 7, 8]),
     ]
     assert [notes_in(step) for step in server.steps] == [[]] * 3 + [["NOTE-1"]] * 3 + [["NOTE-2"]] * 3
-    (spliced,) = handoff.note_turns("NOTE-1: nothing amiss so far.", user_speaks_next=False)
+    (spliced,) = handoff.note_turns("NOTE-1: nothing amiss up to page-2.", user_speaks_next=False)
     assert text(server.steps[3]["messages"][-3]) == spliced.content
     for before, call in zip(server.steps[2::3], server.note_calls, strict=False):
         assert call["messages"][:-1] == before["messages"], "the prompt cache would be missed"
@@ -53,7 +53,7 @@ def test_a_note_replaces_the_history_and_is_asked_for_as_it_was_measured(run, se
     assert line["usage"]["prompt_tokens"] == sum(sent["load"] for sent in server.requests)
 
 
-@pytest.mark.parametrize("failure", ["error", "empty", "cut_off"])
+@pytest.mark.parametrize("failure", ["error", "empty", "cut_off", "refusal"])
 def test_a_failed_note_keeps_the_history_and_is_asked_for_again(run, server, failure):
     server.pages, server.bad_notes = 4, [failure]
     adapter = run({"chunk": 3})

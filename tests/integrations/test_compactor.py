@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from copy import deepcopy
@@ -41,13 +42,18 @@ def history(steps, step=chat_step):
     return OPENING + [message for number in range(1, steps + 1) for message in step(number)]
 
 
+def recollection(messages):
+    """A fact from the history, in a form that `pages_in` does not take for the page itself."""
+    return "".join(re.findall(r"PAGE-\d+|Question \d+", json.dumps(messages))[-1:]).lower()
+
+
 class Writer:
     def __init__(self, *replies):
         self.replies, self.calls = list(replies), []
 
     def __call__(self, messages, max_tokens):
         self.calls.append((messages, max_tokens))
-        reply = self.replies.pop(0) if self.replies else f"NOTE-{len(self.calls)}"
+        reply = self.replies.pop(0) if self.replies else f"NOTE-{len(self.calls)} {recollection(messages)}"
         if isinstance(reply, Exception):
             raise reply
         return reply
@@ -79,11 +85,14 @@ def test_the_callers_messages_are_left_alone_and_a_retry_buys_no_second_note():
     assert (messages, len(writer.calls)) == (before, 1)
 
 
-def test_a_moving_cache_mark_or_a_new_system_prompt_keeps_the_note_but_an_edit_does_not():
+def test_a_moving_cache_mark_or_clock_keeps_the_note_but_an_edit_does_not():
     compactor = Compactor({"chunk": 3}, Writer())
-    compactor.compact(history(3, claude_step))
+    compactor.compact(
+        [{"role": "system", "content": "It is 2026-03-01 11:59."}, *history(3, claude_step)[1:]]
+    )
     messages = deepcopy(history(4, claude_step))
-    messages[0]["content"] = "It is now noon."
+    messages[0]["content"] = "It is 2026-03-01 12:00."
+    messages[1]["content"] = [{"type": "text", "text": TASK, "cache_control": {"type": "ephemeral"}}]
     messages[3]["content"][0]["cache_control"] = {"type": "ephemeral"}
     sent = compactor.compact(messages)
     assert (sent[0], notes_in({"messages": sent})) == (messages[0], ["NOTE-1"])
@@ -133,14 +142,15 @@ def test_worked_examples_are_kept_and_are_not_steps():
     assert compactor.handoffs == 1
 
 
-def test_a_huge_result_is_clipped_when_it_overflows_the_note_call():
-    writer = Writer(RuntimeError("Too long."))
+def test_a_huge_result_is_clipped_when_it_overflows_the_note_call(caplog):
+    writer = Writer(RuntimeError("The prompt is too long."), "NOTE-2: call c1 read the file.")
     messages = OPENING + chat_step(1, "START" + "x" * 400_000 + "END") + chat_step(2)
     sent = Compactor({"compact_at_tokens": 5000}, writer).compact(messages)
 
     clipped = writer.calls[1][0][3]["content"]
     assert (clipped[:5], clipped[-3:], len(clipped) < 5000) == ("START", "END", True)
     assert notes_in({"messages": sent}) == ["NOTE-2"]
+    assert "1 long message was clipped" in caplog.text
 
 
 def test_a_picture_is_not_counted_by_its_encoding():
@@ -165,17 +175,28 @@ def test_a_writer_that_always_fails_is_asked_ever_less_and_its_error_is_not_quot
     [
         (
             {"choices": [{"message": {"content": "NOTE-8"}, "finish_reason": "length"}]},
-            {"choices": [{"message": {"content": "NOTE-9"}, "finish_reason": "stop"}]},
+            {"choices": [{"message": {"content": "NOTE-9 page-2"}, "finish_reason": "stop"}]},
         ),
         (
             {"content": [{"type": "text", "text": "NOTE-8"}], "stop_reason": "max_tokens"},
-            {"content": [{"type": "thinking", "thinking": "NOTE-7"}, {"type": "text", "text": "NOTE-9"}]},
+            {
+                "content": [
+                    {"type": "thinking", "thinking": "NOTE-7"},
+                    {"type": "text", "text": "NOTE-9 page-2"},
+                ]
+            },
         ),
         (
             {"status": "incomplete", "output": [{"content": [{"type": "output_text", "text": "NOTE-8"}]}]},
-            {"status": "completed", "output": [{"content": [{"type": "output_text", "text": "NOTE-9"}]}]},
+            {
+                "status": "completed",
+                "output": [{"content": [{"type": "output_text", "text": "NOTE-9 page-2"}]}],
+            },
         ),
-        ({"message": {"content": "NOTE-8"}, "done_reason": "length"}, {"message": {"content": "NOTE-9"}}),
+        (
+            {"message": {"content": "NOTE-8"}, "done_reason": "length"},
+            {"message": {"content": "NOTE-9 page-2"}},
+        ),
     ],
 )
 def test_each_providers_cut_off_is_seen_and_earns_more_room(cut_off, whole):

@@ -9,6 +9,7 @@ from handofftax.core.errors import BadInput
 from tests.integrations import frameworks
 from tests.integrations.frameworks import chat_model, paste, read_page
 from tests.integrations.server import NOTE_REQUEST, SYSTEM, TASK, notes_in, page, pages_in, text
+from tests.integrations.test_compactor import recollection
 from tests.models.server import ChatServer, error
 
 START = {"messages": [("user", TASK)]}
@@ -239,7 +240,9 @@ def test_an_error_that_later_middleware_puts_into_words_is_no_note(fails):
     from langchain.agents import create_agent
     from langchain.agents.middleware import ModelRetryMiddleware
 
-    with ChatServer(lambda call: error(500) if fails and asks_for_a_note(call) else "Noted.") as server:
+    with ChatServer(
+        lambda call: error(500) if fails and asks_for_a_note(call) else recollection(call.body)
+    ) as server:
         handoff = paste("langchain", {"chunk": 30}, model=(model := chat_model(server)), tools=[])["handoff"]
         agent = create_agent(model, middleware=[handoff, ModelRetryMiddleware(max_retries=0)])
         agent.invoke({"messages": long_chat()})
@@ -262,7 +265,12 @@ def test_a_note_that_later_middleware_has_stored_is_taken():
 def test_a_fake_model_with_no_metadata_still_writes_notes():
     from langchain_core.language_models import GenericFakeChatModel
 
-    names = paste("langchain", {"chunk": 30}, model=GenericFakeChatModel(messages=iter("AB")), tools=[])
+    names = paste(
+        "langchain",
+        {"chunk": 30},
+        model=GenericFakeChatModel(messages=iter(["Read up to page 28.", "Next."])),
+        tools=[],
+    )
     names["agent"].invoke({"messages": long_chat()})
     assert names["handoff"].handoffs == 1
 
@@ -290,11 +298,13 @@ async def test_inspect_reads_a_history_larger_than_the_window_in_pieces():
     from handofftax.integrations.inspect_ai import Handoff
 
     too_long = error(400, "The maximum context length is 2000 tokens.", code="context_length_exceeded")
-    with ChatServer(lambda call: too_long if call.prompt_tokens > 2000 else "Noted.") as server:
+    with ChatServer(
+        lambda call: too_long if call.prompt_tokens > 2000 else recollection(call.body)
+    ) as server:
         model = get_model("openai-api/local/agent", base_url=server.url, api_key="unused", memoize=False)
         state = AgentState(messages=await messages_from_openai(long_chat()))
         await Handoff({"compact_at_tokens": 1500}).model(model)(state, [])
-    assert (state.output.completion, pages_in(server.calls[-1].body)) == ("Noted.", [29])
+    assert (state.output.completion, pages_in(server.calls[-1].body)) == ("page-29", [29])
 
 
 async def test_a_note_that_openai_agents_raises_as_cut_off_earns_more_room():
@@ -302,7 +312,7 @@ async def test_a_note_that_openai_agents_raises_as_cut_off_earns_more_room():
     from openai import AsyncOpenAI
 
     def script(call):
-        return call.answer("word" * 700 if asks_for_a_note(call) else "Next.")
+        return call.answer(recollection(call.body) + "." * 2800 if asks_for_a_note(call) else "Next.")
 
     with ChatServer(script) as server:
         model = agents.OpenAIResponsesModel("agent", AsyncOpenAI(base_url=server.url, api_key="unused"))

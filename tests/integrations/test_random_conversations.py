@@ -1,6 +1,7 @@
 """Seeded conversations in each wire format, with all that real ones hold, against a strict server."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from copy import deepcopy
@@ -239,7 +240,7 @@ def converse(form, seed, met):
             met["failed notes"] += 1
             call = {"id": "n", "function": {"name": "look"}}
             return rng.choice(["", "<think>THOUGHT", say("assistant", "", tool_calls=[call])])
-        return "<think>THOUGHT</think>The note."
+        return "<think>THOUGHT</think>" + " ".join(re.findall(r"Reply \d+", json.dumps(messages))[-3:])
 
     compactor, history, latest, rested = Compactor(policy, write_note), [say("user", TASK)], TASK, True
     for step in range(40):

@@ -1,12 +1,12 @@
-"""The engine in production: it tells conversations apart, survives a failed note, and keeps count."""
+"""The engine in production: it survives a failed note, logs what a handoff loses, and keeps count."""
 
 import json
 import logging
+import sys
 import threading
 import warnings
-from collections import OrderedDict, deque
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Generic
 
 import msgspec
@@ -17,13 +17,16 @@ from handofftax.core.errors import BadInput, require
 from handofftax.core.handoff.cut import count_steps
 from handofftax.core.handoff.engine import Engine, Preparing, Prompt, drive, drive_async
 from handofftax.core.handoff.notes import NoteCall, as_note
-from handofftax.core.handoff.splice import Memory, Stem
+from handofftax.core.handoff.splice import Memory
+from handofftax.core.handoff.substance import seems_cut_off
 from handofftax.core.handoff.turns import M, MessageFormat, rough_tokens
 from handofftax.core.policy import Policy
 from handofftax.core.usage import Usage
 from handofftax.core.wire.content import MALFORMED, WINDOW_FULL
 from handofftax.core.wire.errors import raised_as, says_cap_used, says_malformed
 from handofftax.integrations import overflow
+from handofftax.integrations.memories import Context, Memories, borrowed_terms
+from handofftax.integrations.plain import NO_FINISH_REASON
 from handofftax.integrations.policies import PolicySource, PolicyWarning, left_out, load_policy
 from handofftax.integrations.reading import Fields, Reader, fields_of
 
@@ -32,8 +35,6 @@ logger = logging.getLogger("handofftax")
 METADATA_KEY = "handofftax"
 """Under it, a reply carries its conversation's memory into whatever stores the framework's messages."""
 
-_MOST_MEMORIES = 20_000
-"""Up to two for each call."""
 _MOST_LOADS = 100_000
 
 
@@ -43,7 +44,7 @@ def writers_of(note_models: Mapping[str, Any] | None) -> Mapping[str, Any]:
 
 
 class Compaction(Generic[M]):
-    """Conversations are told apart by their messages, so one of these serves many at once."""
+    """One of these serves many conversations at once, and `Memories` keeps them apart."""
 
     def __init__(
         self,
@@ -64,9 +65,8 @@ class Compaction(Generic[M]):
             )
         self._note_model = writers[writer] if writer else None
         self._form, self._engine = form, Engine(form, policy, keep_first)
-        self._memories: OrderedDict[str, Memory] = OrderedDict()
+        self.memories = Memories(holds_notes=policy.handoff == "note")
         self._reader = Reader(form, fields)
-        self._superseded: set[str] = set()
         self.last_load = 0
         self._lock = threading.Lock()
         self._warned_of_room = False
@@ -77,32 +77,32 @@ class Compaction(Generic[M]):
             warnings.warn(words, PolicyWarning, stacklevel=2)
 
     def prepare(
-        self, history: Sequence[M], write: Callable[[NoteCall[M]], Reply], beside: object
+        self, history: Sequence[M], write: Callable[[NoteCall[M]], Reply], context: Context
     ) -> Prompt[M]:
-        """`beside` is what the request holds beside its messages: instructions and tool definitions."""
-
         def attempt(call: NoteCall[M]) -> Reply | Exception:
+            handled = sys.exception()
             try:
                 return self._counted(call, write(call._replace(model=self._note_model)))
             except BadInput:
                 raise
             except Exception as error:
-                return self._failed(call, error)
+                return self._failed(call, _detached(error, handled))
 
-        return self._noted(drive(self._preparing(history, beside), attempt))
+        return self._noted(drive(self._preparing(history, context), attempt))
 
     async def aprepare(
-        self, history: Sequence[M], write: Callable[[NoteCall[M]], Awaitable[Reply]], beside: object
+        self, history: Sequence[M], write: Callable[[NoteCall[M]], Awaitable[Reply]], context: Context
     ) -> Prompt[M]:
         async def attempt(call: NoteCall[M]) -> Reply | Exception:
+            handled = sys.exception()
             try:
                 return self._counted(call, await write(call._replace(model=self._note_model)))
             except BadInput:
                 raise
             except Exception as error:
-                return self._failed(call, error)
+                return self._failed(call, _detached(error, handled))
 
-        return self._noted(await drive_async(self._preparing(history, beside), attempt))
+        return self._noted(await drive_async(self._preparing(history, context), attempt))
 
     def record(self, prompt: Prompt[M], usage: Usage, billed: Usage | None = None) -> None:
         """`usage` is the server's count of this prompt. If it ran tools of its own, it `billed` more."""
@@ -113,60 +113,25 @@ class Compaction(Generic[M]):
         if not usage.prompt_tokens:
             return
         prompt.memory = prompt.memory.counted(prompt.estimate, usage.prompt_tokens)
-        self._remember_call(prompt)
+        self.memories.remember(prompt)
 
-    def _remember_call(self, prompt: Prompt[M]) -> None:
-        if prompt.stem:
-            self.remember(prompt.stem.memory(prompt.memory))
-            with self._lock:
-                self._superseded.add(prompt.stem.digest)
-        self.remember(prompt.memory)
-
-    def remember(self, memory: Memory) -> None:
-        with self._lock:
-            self._memories[memory.digest] = memory
-            self._memories.move_to_end(memory.digest)
-            if len(self._memories) > _MOST_MEMORIES:
-                self._superseded.discard(self._memories.popitem(last=False)[0])
-
-    def adopt(self, prompt: Prompt[M], digest: str) -> Memory:
-        """Know the messages sent as a history too, for callers who keep them in place of their own."""
-        if digest == prompt.memory.digest:
-            return prompt.memory
-        self.remember(memory := replace(prompt.memory_of_messages, digest=digest))
-        return memory
-
-    def latest_memories(self) -> list[Memory]:
-        """One for each conversation that has handed off."""
-        with self._lock:
-            return [m for digest, m in self._memories.items() if m.alters and digest not in self._superseded]
-
-    def resume(self, carried: Iterable[object]) -> None:
-        """From what a history's messages have under `METADATA_KEY`, the newest first."""
-        if isinstance(stored := next(filter(None, carried), None), str):
-            with suppress(msgspec.DecodeError):  # Without it, the history is summarised afresh.
-                self.remember(msgspec.json.decode(stored, type=Memory))
-
-    def _preparing(self, history: Sequence[M], beside: object) -> Preparing[M]:
+    def _preparing(self, history: Sequence[M], context: Context) -> Preparing[M]:
         reading = self._reader.take(history)
-        turns, digests = reading.turns, reading.digests
-        with self._lock:
-            length = next((n for n in range(len(turns), -1, -1) if digests[n] in self._memories), 0)
-            known = self._memories.get(digests[length], Memory())
-            if 0 < length < len(turns):
-                self._superseded.add(known.digest)
-        if known.failures and not any(turn.role == "assistant" for turn in turns[length:]):
+        turns = reading.turns
+        memory, length, stem = self.memories.recall(reading, context)
+        if memory.failures and not any(turn.role == "assistant" for turn in turns[length:]):
             # The history that was kept got no reply, so waiting for more steps could mean for ever.
-            known = replace(known, failures=0, retry_at=0)
-        memory = replace(known, digest=digests[-1])
+            memory = replace(memory, failures=0, retry_at=0)
         # A history that holds a note is the list that was sent, so its thinking is in order.
         missed = count_steps(turns[length:]) > 1 and not any(turn.is_note for turn in turns)
         prompt = yield from self._engine.prepare(
-            history, turns, memory, rough_tokens(beside), reading.rewrites, missed_steps=missed
+            history, turns, memory, rough_tokens(context.instructions), reading.rewrites, missed_steps=missed
         )
-        stem = next((n for n in range(len(turns), 0, -1) if turns[n - 1].role in ("assistant", "tool")), 0)
-        if 0 < stem < len(turns):
-            prompt.stem = Stem(digests[stem], stem, turns[stem - 1].role == "tool")
+        prompt.stem = stem
+        if prompt.note is not None:
+            prompt.memory = replace(
+                prompt.memory, borrowed=borrowed_terms(prompt.note, turns, memory.since, context)
+            )
         self._reader.keep(reading)
         return prompt
 
@@ -187,16 +152,20 @@ class Compaction(Generic[M]):
             self.note_usage += usage
         if WINDOW_FULL in reply.flags:
             return OverflowError("The context window was exceeded.")
+        if NO_FINISH_REASON in reply.flags and seems_cut_off(reply.text, call.max_tokens):
+            reply = replace(reply, finish="capped")
         return as_note(reply)
 
     def _noted(self, prompt: Prompt[M]) -> Prompt[M]:
-        self._remember_call(prompt)
+        self.memories.remember(prompt)
         with self._lock:
             self.last_load = prompt.memory.load(prompt.estimate)
             self.handoffs += prompt.tail is not None
             self.failed_notes += prompt.note_failure is not None
         if prompt.note_failure:
             logger.warning("A handoff note failed (%s). The history is kept.", prompt.note_failure)
+        for loss in prompt.losses:
+            logger.warning("%s", loss)
         if prompt.no_room is not None and not self._warned_of_room:
             self._warned_of_room = True
             threshold = self.policy.compact_at_tokens
@@ -208,6 +177,16 @@ class Compaction(Generic[M]):
                 stacklevel=2,
             )
         return prompt
+
+
+def _detached(error: Exception, handled: BaseException | None) -> Exception:
+    """Unlink an error that the caller was already handling, or its overflow would pass for this call's."""
+    link: BaseException | None = error
+    while link is not None and handled is not None:
+        if link.__context__ is handled:
+            link.__context__ = None
+        link = link.__context__
+    return error
 
 
 def to_carry(prompt: Prompt[Any]) -> str:
@@ -241,17 +220,17 @@ class Adapter(Generic[M]):
         return msgspec.json.encode(self._to_save()).decode()
 
     def _to_save(self) -> list[Memory]:
-        return self._compaction.latest_memories()
+        return self._compaction.memories.latest()
 
     def restore_notes(self, saved: str) -> None:
-        """Take up what `save_notes` gave. A note applies only to the history that it was written for."""
+        """Take up what `save_notes` gave. A note applies only to the conversation that it is from."""
         require(isinstance(saved, str | bytes), "saved", "the text that save_notes() gave", saved)
         try:
             memories = msgspec.json.decode(saved, type=list[Memory])
         except msgspec.DecodeError as error:
             raise BadInput(f"This is not what save_notes() gave: {error}.") from None
         for memory in memories:
-            self._compaction.remember(memory)
+            self._compaction.memories.add(memory)
 
     @property
     def loads(self) -> list[int]:

@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from handofftax.core.calls import Reply
 from handofftax.core.errors import BadInput, require
 from handofftax.core.handoff.engine import Prompt
@@ -11,9 +13,9 @@ from handofftax.core.handoff.notes import NoteCall
 from handofftax.core.handoff.splice import Memory
 from handofftax.core.usage import Usage
 from handofftax.integrations.compaction import Adapter
+from handofftax.integrations.memories import Context
 from handofftax.integrations.plain import PlainMessages, read_note, read_usage
 from handofftax.integrations.policies import PolicySource
-from handofftax.integrations.reading import digest_of
 
 NoteWriter = Callable[..., Any]
 
@@ -42,8 +44,7 @@ class Compactor(Adapter[Any]):
         self._start(PlainMessages(), policy, keep_first, note_models)
         require(write_note is None or callable(write_note), "write_note", "a function", write_note)
         self._write_note = write_note
-        self._prompt: Prompt[Any] | None = None
-        self._sent = ""
+        self._last: tuple[Prompt[Any], str] | None = None
         self._memories: list[Memory] = []
         policy = self.policy
         if policy.hands_off and policy.handoff == "note" and not (write_note or policy.note_model):
@@ -58,7 +59,8 @@ class Compactor(Adapter[Any]):
         """The messages to send now. Call it before each model call; `messages` is left as it is.
 
         Carry on either with your whole history or with the list returned. `tools`, and a `system` prompt
-        that is not among the messages, count towards the threshold.
+        that is not among the messages, count towards the threshold. A note is used only with the
+        tools and the system prompt that it was written under.
         """
 
         def write(call: NoteCall[Any]) -> Reply:
@@ -68,7 +70,7 @@ class Compactor(Adapter[Any]):
                 raise BadInput("This note-writer is async: use `await compactor.acompact(messages)`.")
             return read_note(reply)
 
-        return self._ready(self._compaction.prepare(messages, write, (tools, system)))
+        return self._ready(self._compaction.prepare(messages, write, Context((tools, system))))
 
     async def acompact(
         self, messages: Sequence[Any], *, tools: object = None, system: object = None
@@ -79,26 +81,29 @@ class Compactor(Adapter[Any]):
             reply = self._send(call, tools)
             return read_note(await reply if inspect.isawaitable(reply) else reply)
 
-        return self._ready(await self._compaction.aprepare(messages, write, (tools, system)))
+        return self._ready(await self._compaction.aprepare(messages, write, Context((tools, system))))
 
     def record(self, reply: object) -> None:
         """Anchor the threshold on the server's count: pass the reply, its usage, or its prompt tokens."""
-        if self._prompt is None:
+        if self._last is None:
             raise BadInput("record() follows a model call on the messages that compact() returned.")
         self._compaction.loads.pop()
-        self._record(self._prompt, *read_usage(reply))
+        self._record(*self._last, *read_usage(reply))
 
-    def _record(self, prompt: Prompt[Any], usage: Usage, billed: Usage | None = None) -> None:
+    def _record(self, prompt: Prompt[Any], sent_key: str, usage: Usage, billed: Usage | None = None) -> None:
         self._compaction.record(prompt, usage, billed)
-        self._memories = [prompt.memory, self._compaction.adopt(prompt, self._sent)]
+        memories = [prompt.memory]
+        if sent_key != prompt.memory.key:  # The caller may keep the messages sent in place of the history.
+            memories.append(replace(prompt.memory_of_messages, key=sent_key, digest="", borrowed=()))
+            self._compaction.memories.add(memories[-1])
+        self._memories = memories
 
     def _to_save(self) -> list[Memory]:
         return self._memories or super()._to_save()
 
     def _ready(self, prompt: Prompt[Any]) -> list[Any]:
-        self._prompt = prompt
-        self._sent = digest_of(prompt.turns) if prompt.memory.alters else prompt.memory.digest
-        self._record(prompt, Usage())  # An estimate stands until `record` replaces it.
+        self._last = last = prompt, self._compaction.memories.key_of_messages(prompt)
+        self._record(*last, Usage())  # An estimate stands until `record` replaces it.
         return list(prompt.messages)
 
     def _send(self, call: NoteCall[Any], tools: object) -> Any:

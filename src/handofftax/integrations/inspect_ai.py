@@ -9,8 +9,9 @@ from handofftax.core.handoff.notes import NoteCall
 from handofftax.core.handoff.turns import Turn, make_turn
 from handofftax.core.messages import Message, ToolCall
 from handofftax.core.usage import Usage
-from handofftax.core.wire.content import ending_of
 from handofftax.integrations.compaction import METADATA_KEY, Adapter, to_carry
+from handofftax.integrations.memories import Context
+from handofftax.integrations.plain import note_ending
 from handofftax.integrations.policies import PolicySource
 
 try:
@@ -66,7 +67,7 @@ class Handoff(Adapter[ChatMessage]):
                 output = await writer.generate(call.messages, tools if call.with_tools else [], config=config)
                 if output.empty:
                     return Reply(text="", usage=_usage(output))
-                finish, flags = ending_of(output.stop_reason)
+                finish, flags = note_ending(None if output.stop_reason == "unknown" else output.stop_reason)
                 return Reply(
                     text=wire.without_reasoning(output.completion),
                     usage=_usage(output),
@@ -78,10 +79,8 @@ class Handoff(Adapter[ChatMessage]):
                 )
 
             beside = [(tool.name, tool.description, tool.parameters) for tool in map(ToolDef, tools)]
-            self._compaction.resume(
-                (message.metadata or {}).get(METADATA_KEY) for message in reversed(state.messages)
-            )
-            call = await self._compaction.aprepare(state.messages, write, beside)
+            carried = ((each.metadata or {}).get(METADATA_KEY) for each in reversed(state.messages))
+            call = await self._compaction.aprepare(state.messages, write, Context(beside, carried=carried))
             state.output = await get_model(model).generate(call.messages, tools)
             billed = _usage(state.output)
             self._compaction.record(
@@ -100,7 +99,8 @@ class _InspectMessages:
         calls = [
             (call.id, call.function, call.arguments) for call in getattr(message, "tool_calls", None) or ()
         ]
-        return make_turn(message.role, message.content, calls)
+        details = (getattr(message, "function", None), getattr(message, "error", None))
+        return make_turn(message.role, message.content, calls, details=details)
 
     def write(self, message: Message) -> ChatMessage:
         if message.role == "assistant":

@@ -9,6 +9,7 @@ from handofftax.core.errors import import_extra
 from handofftax.core.handoff.engine import Prompt
 from handofftax.core.handoff.notes import NoteCall
 from handofftax.integrations.compaction import Adapter
+from handofftax.integrations.memories import Context
 from handofftax.integrations.policies import PolicySource
 
 try:
@@ -54,8 +55,7 @@ class HandoffMiddleware(AgentMiddleware[Any, Any, Any], Adapter[BaseMessage]):
 
             return _read_note(RunnableLambda(send).invoke(None, shared.unheard()))
 
-        shared.restore(self._compaction, request.messages)
-        call = self._compaction.prepare(request.messages, write, _beside(request))
+        call = self._compaction.prepare(request.messages, write, _context(request))
         return self._record(call, handler(_with_messages(request, call.messages)))
 
     async def awrap_model_call(
@@ -69,8 +69,7 @@ class HandoffMiddleware(AgentMiddleware[Any, Any, Any], Adapter[BaseMessage]):
 
             return _read_note(await RunnableLambda(send).ainvoke(None, shared.unheard()))
 
-        shared.restore(self._compaction, request.messages)
-        call = await self._compaction.aprepare(request.messages, write, _beside(request))
+        call = await self._compaction.aprepare(request.messages, write, _context(request))
         return self._record(call, await handler(_with_messages(request, call.messages)))
 
     def _record(self, call: Prompt[BaseMessage], response: ModelResponse[Any]) -> ModelResponse[Any]:
@@ -88,8 +87,9 @@ def _read_note(response: ModelResponse[Any]) -> Reply:
     return shared.read_note(reply)
 
 
-def _beside(request: ModelRequest[Any]) -> object:
-    return request.system_prompt, shared.describe_tools(request.tools)
+def _context(request: ModelRequest[Any]) -> Context:
+    instructions = request.system_prompt, shared.describe_tools(request.tools)
+    return shared.context_of(request.messages, instructions, None, getattr(request.runtime, "context", None))
 
 
 def _with_messages(request: ModelRequest[Any], messages: list[BaseMessage]) -> ModelRequest[Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from typing import Any
+from uuid import UUID
 
 from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler, BaseCallbackManager
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
@@ -16,28 +17,34 @@ from handofftax.core.handoff.engine import Prompt
 from handofftax.core.handoff.turns import Turn, make_turn, rough_tokens, text_of
 from handofftax.core.messages import Message, ToolCall
 from handofftax.core.usage import Usage
-from handofftax.core.wire.content import ROLES, SIGNED_THINKING, ending_of, objects, part
+from handofftax.core.wire.content import ROLES, SIGNED_THINKING, objects, part
 from handofftax.integrations.compaction import METADATA_KEY, Compaction, to_carry
-from handofftax.integrations.plain import has_hosted_calls, without_thinking_blocks
+from handofftax.integrations.memories import Context
+from handofftax.integrations.plain import FINISH_KEYS, has_hosted_calls, note_ending, without_thinking_blocks
 
 _NOTE_RUN: RunnableConfig = {"tags": ["nostream"], "run_name": "handoff_note"}
 _CLAUDES_THINKING = (*SIGNED_THINKING, "reasoning", "reasoning_content")
-_FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "status", "done_reason")
 _HOSTED_RESULTS = ("_result", "mcp_call", "file_search_call", "code_interpreter_call")
 _CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict")
 
 
 class LangChainMessages:
     def read(self, message: BaseMessage) -> Turn:
+        details = (message.name, message.additional_kwargs)
         if isinstance(message, AIMessage):
             # Some providers repeat each tool call among the content blocks.
-            turn = make_turn("assistant", message.text, message.tool_calls)
+            turn = make_turn(
+                "assistant",
+                message.text,
+                message.tool_calls,
+                details=(details, message.content, message.invalid_tool_calls),
+            )
             hosted = [b for b in objects(message.content) if str(b.get("type")).endswith(_HOSTED_RESULTS)]
             return turn._replace(tokens=turn.tokens + rough_tokens(hosted)) if hosted else turn
         if isinstance(message, ToolMessage):
-            return make_turn("tool", message.content, message.tool_call_id)
+            return make_turn("tool", message.content, message.tool_call_id, details=(details, message.status))
         role = "system" if isinstance(message, SystemMessage) else getattr(message, "role", "")
-        return make_turn(ROLES.get(role, "user"), message.content)
+        return make_turn(ROLES.get(role, "user"), message.content, details=details)
 
     def write(self, message: Message) -> BaseMessage:
         return (HumanMessage if message.role == "user" else AIMessage)(message.content)
@@ -85,9 +92,21 @@ def _listens(handler: BaseCallbackHandler) -> bool:
     return hears_tokens or hasattr(handler, "tap_output_iter")
 
 
-def restore(compaction: Compaction[BaseMessage], history: Sequence[BaseMessage]) -> None:
-    """Take up a conversation from a checkpoint, which another process may have written."""
-    compaction.resume(message.response_metadata.get(METADATA_KEY) for message in reversed(history))
+def context_of(
+    history: Sequence[BaseMessage],
+    instructions: object,
+    config: RunnableConfig | None,
+    settings: object = None,
+) -> Context:
+    """Describe a request. Its messages may carry a memory that another process wrote into a checkpoint."""
+    given = ensure_config(config).get("configurable", {})
+    own = {
+        name: value
+        for name, value in sorted(given.items())
+        if isinstance(value, str | int | UUID) and not name.startswith(("__", "checkpoint_"))
+    }
+    carried = (message.response_metadata.get(METADATA_KEY) for message in reversed(history))
+    return Context(instructions, (own.get("thread_id"), own.get("session_id")), (own, settings), carried)
 
 
 def record(compaction: Compaction[BaseMessage], call: Prompt[BaseMessage], reply: BaseMessage) -> None:
@@ -102,7 +121,7 @@ def record(compaction: Compaction[BaseMessage], call: Prompt[BaseMessage], reply
 
 
 def read_note(reply: BaseMessage) -> Reply:
-    finish, flags = ending_of(*map(reply.response_metadata.get, _FINISH_KEYS))
+    finish, flags = note_ending(*map(reply.response_metadata.get, FINISH_KEYS))
     calls = (*getattr(reply, "tool_calls", ()), *getattr(reply, "invalid_tool_calls", ()))
     return Reply(
         text=wire.without_reasoning(str(reply.text)),

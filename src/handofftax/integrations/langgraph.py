@@ -64,7 +64,8 @@ class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessag
         def write(call: NoteCall[BaseMessage]) -> Reply:
             return shared.read_note(self._writer(call, kwargs).invoke(call.messages, shared.unheard(config)))
 
-        call = self._compaction.prepare(self._history(input), write, tools)
+        history = _messages(input)
+        call = self._compaction.prepare(history, write, shared.context_of(history, tools, config, kwargs))
         reply: BaseMessage = self._model.invoke(call.messages, config, **kwargs)
         shared.record(self._compaction, call, reply)
         return reply
@@ -79,22 +80,24 @@ class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessag
                 await self._writer(call, kwargs).ainvoke(call.messages, shared.unheard(config))
             )
 
-        call = await self._compaction.aprepare(self._history(input), write, tools)
+        history = _messages(input)
+        call = await self._compaction.aprepare(
+            history, write, shared.context_of(history, tools, config, kwargs)
+        )
         reply: BaseMessage = await self._model.ainvoke(call.messages, config, **kwargs)
         shared.record(self._compaction, call, reply)
         return reply
-
-    def _history(self, given: LanguageModelInput) -> list[BaseMessage]:
-        if isinstance(given, str):
-            return [HumanMessage(given)]
-        history = given.to_messages() if isinstance(given, PromptValue) else convert_to_messages(given)
-        shared.restore(self._compaction, history)
-        return history
 
     def _writer(self, call: NoteCall[BaseMessage], given: Mapping[str, Any]) -> Any:
         model = _for_note(call.model or self._model, call, {} if call.model else given)
         # A binding would add the node's own listeners again, so it runs under a parent that has none.
         return RunnableLambda(model.invoke, model.ainvoke)
+
+
+def _messages(given: LanguageModelInput) -> list[BaseMessage]:
+    if isinstance(given, str):
+        return [HumanMessage(given)]
+    return given.to_messages() if isinstance(given, PromptValue) else convert_to_messages(given)
 
 
 def _for_note(model: Any, call: NoteCall[BaseMessage], given: Mapping[str, Any]) -> Any:

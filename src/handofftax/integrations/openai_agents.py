@@ -12,11 +12,18 @@ from handofftax.core.handoff.engine import Prompt
 from handofftax.core.handoff.notes import NoteCall
 from handofftax.core.usage import Usage
 from handofftax.integrations.compaction import Adapter, writers_of
-from handofftax.integrations.plain import PlainMessages, has_hosted_calls, read_note, read_usage
+from handofftax.integrations.memories import Context
+from handofftax.integrations.plain import (
+    NO_FINISH_REASON,
+    PlainMessages,
+    has_hosted_calls,
+    read_note,
+    read_usage,
+)
 from handofftax.integrations.policies import PolicySource
 
 try:
-    from agents import ItemHelpers, Model, ModelResponse, ModelSettings, MultiProvider
+    from agents import ItemHelpers, Model, ModelResponse, ModelSettings, MultiProvider, get_current_trace
 except ImportError:
     import_extra("agents", "openai-agents")
     raise
@@ -90,14 +97,22 @@ class HandoffModel(Adapter[Any], Model):
             note = await (_streamed_note if streaming else _note)(model, request | changes)
             # The SDK does not pass on why a completion ended.
             capped = note.usage.output_tokens >= call.max_tokens
-            return structs.replace(note, finish="capped" if capped else note.finish)
+            flags = [flag for flag in note.flags if flag != NO_FINISH_REASON]
+            flags += [] if note.usage.output_tokens else [NO_FINISH_REASON]
+            return structs.replace(note, finish="capped" if capped else note.finish, flags=tuple(flags))
 
         tools = [
             [getattr(tool, field, None) for field in ("name", "description", "params_json_schema")]
             for tool in request["tools"]
         ]
         history = ItemHelpers.input_to_new_input_list(request["input"])
-        return await self._compaction.aprepare(history, write, (request["system_instructions"], tools))
+        handoffs = [(each.tool_name, each.tool_description) for each in request["handoffs"]]
+        context = Context(
+            (request["system_instructions"], tools),
+            thread=getattr(get_current_trace(), "group_id", None),
+            settings=(request.get("prompt"), handoffs),
+        )
+        return await self._compaction.aprepare(history, write, context)
 
     def get_default_model_settings(self) -> ModelSettings | None:
         return self._model.get_default_model_settings()

@@ -4,15 +4,21 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from handofftax.core import wire
-from handofftax.core.calls import Reply
+from handofftax.core.calls import Finish, Reply
 from handofftax.core.errors import BadInput
 from handofftax.core.handoff.media import BLANK_PICTURE
 from handofftax.core.handoff.turns import Turn, as_data, is_media, make_turn, text_of
 from handofftax.core.messages import Message, Role
 from handofftax.core.usage import Usage
 from handofftax.core.wire.anthropic import NOTHING_SAID
-from handofftax.core.wire.content import ROLES, SIGNED_THINKING, objects, part
+from handofftax.core.wire.content import ROLES, SIGNED_THINKING, ending_of, objects, part
+
+NO_FINISH_REASON = "no_finish_reason"
+"""The flag of a note that came without word of why it ended, so that it may have been cut off."""
+FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "status", "done_reason")
 
 _LANGCHAINS_TYPES = ("human", "ai", "tool", "system")
 _HOSTED_CALLS = (
@@ -116,16 +122,25 @@ def has_hosted_calls(items: Iterable[Any]) -> bool:
     )
 
 
+def note_ending(*reasons: object) -> tuple[Finish, tuple[str, ...]]:
+    """Return a note's finish and flags from all that a framework says of why it ended."""
+    return ending_of(*reasons) if any(reasons) else ("stop", (NO_FINISH_REASON,))
+
+
 def read_note(reply: Any) -> Reply:
     """From what a user's note-writer returned."""
     if reply is None or isinstance(reply, str):
-        return Reply(text=wire.without_reasoning(reply or ""))
+        return Reply(text=wire.without_reasoning(reply or ""), flags=(NO_FINISH_REASON,))
     data = as_data(reply)
     if isinstance(data, Mapping) and data.get("error") and not data.get("usage"):
         raise RuntimeError(data["error"])  # A plain HTTP client returns what an SDK raises.
     with suppress(ValueError):
         if isinstance(data, Mapping):
-            return wire.decode_reply(data)
+            note = wire.decode_reply(data)
+            places = (data, *objects(data.get("choices")))
+            if any(place.get(key) for place in places for key in FINISH_KEYS):
+                return note
+            return replace(note, flags=(*note.flags, NO_FINISH_REASON))
     raise BadInput(f"A note-writer returns text or its provider's reply, not {type(reply).__name__}.")
 
 

@@ -16,8 +16,9 @@ from handofftax.core.handoff.turns import Turn, make_turn
 from handofftax.core.messages import Message, ToolCall
 from handofftax.core.usage import Usage
 from handofftax.core.wire.anthropic import NOTHING_SAID
-from handofftax.core.wire.content import ending_of
 from handofftax.integrations.compaction import METADATA_KEY, Adapter, to_carry, writers_of
+from handofftax.integrations.memories import Context
+from handofftax.integrations.plain import note_ending
 from handofftax.integrations.policies import PolicySource
 
 try:
@@ -95,7 +96,7 @@ class HandoffCapability(AbstractCapability[Any], Adapter[ModelMessage]):
             else:
                 reply = await model.request(*asked)
             ctx.usage.incr(reply.usage)
-            finish, flags = ending_of(
+            finish, flags = note_ending(
                 reply.finish_reason, (reply.provider_details or {}).get("finish_reason")
             )
             return Reply(
@@ -111,11 +112,10 @@ class HandoffCapability(AbstractCapability[Any], Adapter[ModelMessage]):
             [part.content for part in parameters.instruction_parts or ()],
             [(tool.name, tool.description, tool.parameters_json_schema) for tool in tools],
         )
-        self._compaction.resume(
-            (message.metadata or {}).get(METADATA_KEY) for message in reversed(request_context.messages)
-        )
+        carried = ((each.metadata or {}).get(METADATA_KEY) for each in reversed(request_context.messages))
+        context = Context(beside, thread=ctx.conversation_id, carried=carried)
         self._prompt = await self._compaction.aprepare(
-            _one_part_each(request_context.messages), write, beside
+            _one_part_each(request_context.messages), write, context
         )
         return replace(request_context, messages=_joined(self._prompt.messages))
 
@@ -139,17 +139,18 @@ class _PydanticMessages:
             for part in message.parts
             for name in ("content", "args", "tool_call_id")
         ]
+        names = [getattr(part, "tool_name", None) for part in message.parts]
         if isinstance(message, ModelResponse):
-            return make_turn("assistant", content)
+            return make_turn("assistant", content, details=names)
         part = message.parts[0]
         if isinstance(part, SystemPromptPart):
             return make_turn("system", content)
         if isinstance(part, ToolReturnPart) and not isinstance(part.content, str):
             # It is sent as JSON, keys and all, and a row whose `type` is "file" is no file.
-            sent = make_turn("tool", part.model_response_str(), part.files, part.tool_call_id)
+            sent = make_turn("tool", part.model_response_str(), part.files, part.tool_call_id, details=names)
             return sent._replace(digest=make_turn("tool", content).digest)
         if getattr(part, "tool_name", None):
-            return make_turn("tool", content)
+            return make_turn("tool", content, details=names)
         # A request to retry is the framework's, and not the user's words.
         return make_turn("user", content, said=content if isinstance(part, UserPromptPart) else "")
 

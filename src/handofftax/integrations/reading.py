@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from itertools import compress, count, repeat
-from operator import ne
+from operator import attrgetter, ne
 from typing import Any, Generic
 
 from handofftax.core.handoff.splice import Rewrites
@@ -15,12 +15,29 @@ from handofftax.core.handoff.turns import M, MessageFormat, Turn
 _MOST_CONVERSATIONS = 32
 
 
-def digest_of(turns: Iterable[Turn]) -> str:
-    return _hasher(turns).hexdigest()
+def digest_of(parts: Iterable[bytes]) -> str:
+    return _hasher(parts).hexdigest()
 
 
-def _hasher(turns: Iterable[Turn]) -> blake2b:
-    return blake2b(b"".join([turn.digest for turn in turns]), digest_size=16)
+def _hasher(parts: Iterable[bytes]) -> blake2b:
+    return blake2b(b"".join(parts), digest_size=16)
+
+
+@dataclass
+class Prefixes:
+    """A hash for each beginning of a history, the empty one included."""
+
+    part: Callable[[Turn], bytes]
+    hashes: list[str] = field(default_factory=lambda: [digest_of(())])
+    running: blake2b = field(default_factory=lambda: _hasher(()))
+
+    def update(self, turns: Sequence[Turn], unchanged: int) -> None:
+        if unchanged + 1 < len(self.hashes):
+            self.running = _hasher(map(self.part, turns[:unchanged]))
+            del self.hashes[unchanged + 1 :]
+        for turn in turns[unchanged:]:
+            self.running.update(self.part(turn))
+            self.hashes.append(self.running.hexdigest())
 
 
 @dataclass(eq=False)
@@ -28,9 +45,8 @@ class HistoryReading(Generic[M]):
     copies: list[object] = field(default_factory=list)
     """Callers edit messages in place, so each is compared with a copy. The copies share their strings."""
     turns: list[Turn] = field(default_factory=list)
-    digests: list[str] = field(default_factory=lambda: [digest_of(())])
-    """One for each beginning of the history, the empty one included."""
-    running: blake2b = field(default_factory=lambda: _hasher(()))
+    digests: Prefixes = field(default_factory=lambda: Prefixes(attrgetter("digest")))
+    fingerprints: Prefixes = field(default_factory=lambda: Prefixes(attrgetter("fingerprint")))
     rewrites: Rewrites[M] = field(default_factory=Rewrites)
 
 
@@ -52,23 +68,24 @@ class Reader(Generic[M]):
         """It is the caller's alone, until `keep` has it back."""
         values = self._fields(history)
         reading = self._nearest(values)
-        copies, turns, digests = reading.copies, reading.turns, reading.digests
+        copies, turns = reading.copies, reading.turns
         for place in range(len(values), len(turns)):
             reading.rewrites.forget(place)
         del copies[len(values) :], turns[len(values) :]
         same = len(turns)
         for place in [*compress(count(), map(ne, values, copies)), *range(same, len(values))]:
             turn = self._form.read(history[place])
-            if place < same and turn.digest != turns[place].digest:
+            if place < same and (turn.digest, turn.fingerprint) != (
+                turns[place].digest,
+                turns[place].fingerprint,
+            ):
                 same = place
             copies[place : place + 1], turns[place : place + 1] = [_copy(values[place])], [turn]
             reading.rewrites.forget(place)
-        if same + 1 < len(digests):
-            reading.running, reading.rewrites.handoff = _hasher(turns[:same]), None
-            del digests[same + 1 :]
-        for turn in turns[same:]:
-            reading.running.update(turn.digest)
-            digests.append(reading.running.hexdigest())
+        if same + 1 < len(reading.digests.hashes):
+            reading.rewrites.handoff = None
+        reading.digests.update(turns, same)
+        reading.fingerprints.update(turns, same)
         return reading
 
     def keep(self, reading: HistoryReading[M]) -> None:

@@ -1,6 +1,7 @@
 """Over random conversations and policies, measuring and production do the same thing."""
 
 import json
+import re
 from collections import Counter
 from dataclasses import dataclass
 from random import Random
@@ -26,6 +27,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::handofftax.integrations.PolicyW
 
 SEEDS = range(400)
 TOOL = Tool("look", "Look a thing up.", {"type": "object", "properties": {"what": {"type": "string"}}})
+LATEST = "<latest>"
+
+
+def written(note, messages):
+    """A real note names the latest reply that it was written from, and keeps its length."""
+    numbers = re.findall(r"Reply (\d+)", json.dumps(messages))
+    return replace(note, text=note.text.replace(LATEST, f"Reply {numbers[-1]}".ljust(len(LATEST))))
 
 
 def words(label, tokens):
@@ -67,12 +75,13 @@ def random_case(seed, *, mixed=True):
     ]
     failures += [Reply(text="", tool_calls=(ToolCall("n", "look"),))] * bool(calling)
     failures += [Reply(text='<tool_call>{"name": "look"}</tool_call>'), Reply(text="<thinking>Hm")] * mixed
+    failures += [Reply(text="I'm sorry, but I can't help with that."), Reply(text="<note></note>")] * mixed
     musing = rng.choice(["", "<scratchpad>What matters?</scratchpad>\n"]) if mixed else ""
     notes = [
         rng.choice(failures)
         if rng.random() < failing
-        else Reply(text=musing + words(f"Note {n}", note_tokens))
-        for n in range(2 * len(steps))
+        else Reply(text=musing + words(f"Note {LATEST}", note_tokens))
+        for _ in range(2 * len(steps))
     ]
     by_steps = rng.random() < 0.3
     policy = Policy(
@@ -94,7 +103,7 @@ async def measured(case, count=None):
     async def model(request):
         messages, is_note = chat.encode_messages(request.messages), request.key.kind == "note"
         sent.append((messages, chat.encode_tools(request.tools), request.max_output_tokens * is_note))
-        reply = next(notes) if is_note else case.replies[request.key.step - 1]
+        reply = written(next(notes), messages) if is_note else case.replies[request.key.step - 1]
         return (
             replace(reply, usage=Usage(count(request.messages))) if count else case.counted(reply, messages)
         )
@@ -117,7 +126,7 @@ def in_production(case, *, keep_returned):
 
     def write_note(messages, max_tokens, tools):
         sent.append((messages, tools or [], max_tokens))
-        note = next(notes)
+        note = written(next(notes), messages)
         reason = {"stop": "stop", "capped": "length", "refused": "content_filter"}[note.finish]
         return {"choices": [{"message": as_chat(note), "finish_reason": reason}]}
 

@@ -1,8 +1,8 @@
 """The handoff: its words here, and the one `engine` that measuring and production both drive.
 
 A handoff turns `head + history + tail` into `head + note + tail`. The request for the note is appended
-to the unchanged conversation, which keeps the prompt cache warm. A note that is empty or cut off is not
-used: the agent keeps its history, and asks again later.
+to the unchanged conversation, which keeps the prompt cache warm. A reply that is empty, cut off or holds
+nothing from the history is not used: the agent keeps its history, and asks again later.
 """
 
 from handofftax.core.messages import Message
@@ -37,6 +37,15 @@ NOTE_PROMPTS = {name: _FRAME.replace("{keep}", keep) for name, keep in _KEEP.ite
 """The candidates that are compared where the user names none. Each bets on another kind of thing to keep."""
 _INTRODUCTION = "Handoff note from the agent that did the earlier steps:\n\n"
 _ACKNOWLEDGEMENT = "Understood. I will carry on from this note."
+NOTHING_TO_CARRY = "No earlier step is needed."
+CLOSER_REQUEST = (
+    "Repeat the names, values and key words that later steps may need exactly as they were written above, "
+    "without translating them. Only if later steps need nothing at all from the steps so far, reply with "
+    f"this sentence alone: {NOTHING_TO_CARRY}"
+)
+"""Follows the request once a conversation has had a reply that held nothing from its history."""
+OWN_WORDS = " ".join((MASK, QUOTATION, _INTRODUCTION, _ACKNOWLEDGEMENT, CLOSER_REQUEST))
+"""The text that a handoff itself puts into a conversation."""
 
 
 def note_request(note_tokens: int, *, carry: str | None = None, prompt: str | None = None) -> str:

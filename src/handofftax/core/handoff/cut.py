@@ -7,11 +7,6 @@ from typing import NamedTuple
 
 from handofftax.core.handoff.turns import Turn
 
-_REPEATS = 3
-"""So many instructions that open alike are one reminder, sent again and again."""
-_MOST_INSTRUCTIONS = 8
-_INSTRUCTION_TOKENS = 600
-
 
 class Cut(NamedTuple):
     """Places in the shown messages."""
@@ -67,20 +62,41 @@ def find_cut(
 
 
 def _standing_instructions(turns: Sequence[Turn], opening: int) -> list[int]:
-    """System and developer messages after the opening. Of one that is repeated, only the latest stands."""
-    later = [place for place, turn in enumerate(turns) if turn.role == "system" and place >= opening]
-    counts = Counter(turns[place].gist for place in later)
+    """Return the system and developer messages after the opening. Of identical ones, the latest stands."""
+    latest = {turn.text: at for at, turn in enumerate(turns) if turn.role == "system" and at >= opening}
+    return list(latest.values())
+
+
+def fit_instructions(turns: Sequence[Turn], cut: Cut, room: float) -> tuple[Cut, int]:
+    """Return a cut whose later system messages fit in `room` tokens, and how many it had to drop.
+
+    If they do not fit, they are cut down to half of the room, so that the next handoff is not due at once.
+    The latest always stays. Those that a later message opens like are dropped first, since they are probably
+    outdated reminders, and then the longest, since an instruction that is meant to last is usually short.
+    """
+    later = [place for place in cut.pinned if place >= cut.opening and turns[place].role == "system"]
+    size = sum(turns[place].tokens for place in later)
+    if size <= room:
+        return cut, 0
     latest = {turns[place].gist: place for place in later}
-    standing = [p for p in later if counts[turns[p].gist] < _REPEATS or latest[turns[p].gist] == p]
-    if len(standing) <= _MOST_INSTRUCTIONS:
-        return standing
-    # These differ each turn. An instruction that is meant to last is usually the shorter.
-    kept, room = [standing.pop()], _INSTRUCTION_TOKENS
-    for place in sorted(standing, key=lambda place: turns[place].tokens):
-        if (room := room - turns[place].tokens) < 0:
+    dropped = set()
+    for place in sorted(later[:-1], key=lambda at: (latest[turns[at].gist] == at, -turns[at].tokens)):
+        if size <= room / 2:
             break
-        kept.append(place)
-    return kept
+        size -= turns[place].tokens
+        dropped.add(place)
+    return cut._replace(pinned=[place for place in cut.pinned if place not in dropped]), len(dropped)
+
+
+def note_end(turns: Sequence[Turn], pending: int) -> int:
+    """Return how many messages a note is written from.
+
+    System messages just before the user's pending request are left out, because they may be sent only once.
+    """
+    end = pending
+    while end > 0 and turns[pending].role == "user" and turns[end - 1].role == "system":
+        end -= 1
+    return end or pending
 
 
 def _latest_words(turns: Sequence[Turn]) -> list[int]:

@@ -1,21 +1,25 @@
 """The one engine: trigger, cut, note, splice. Measuring and every adapter drive it, and it calls nothing."""
 
 from collections.abc import Awaitable, Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeAlias
 
 from msgspec.structs import replace
 
 from handofftax.core.calls import Reply
 from handofftax.core.handoff import splice, trigger
-from handofftax.core.handoff.cut import Cut, count_steps, find_cut, opening_length
-from handofftax.core.handoff.notes import NoteAsker, NoteCall, NoteFailed
+from handofftax.core.handoff.cut import Cut, count_steps, find_cut, fit_instructions, opening_length
+from handofftax.core.handoff.notes import NoteAsker, NoteCall, NoteFailed, NothingCarried
 from handofftax.core.handoff.splice import History, Memory, Rewrites, Shown, Stem
 from handofftax.core.handoff.turns import M, MessageFormat, Turn
 from handofftax.core.policy import Policy
 
 ENGINE_VERSION = 2
 """Rises whenever the same policy and conversation would lead to other requests. Studies record it."""
+
+_MOST_KEPT = 0.75
+"""The share of the threshold that a handoff may keep before later system messages no longer fit."""
+_LEAST_FOR_INSTRUCTIONS, _INSTRUCTIONS_WITHOUT_THRESHOLD = 1200, 20_000
 
 
 @dataclass
@@ -32,6 +36,10 @@ class Prompt(Generic[M]):
     no_room: int | None = None
     """The tokens that a handoff keeps, where those alone reach the threshold."""
     stem: Stem | None = None
+    note: str | None = None
+    """The note of the handoff that has just been made."""
+    losses: list[str] = field(default_factory=list)
+    """A sentence for each kind of content that this handoff had to clip or drop."""
 
     @property
     def memory_of_messages(self) -> Memory:
@@ -85,15 +93,25 @@ class Engine(Generic[M]):
         prompt = _prompt(shown, memory, beside)
         if (found := self._cut(history, shown, prompt, steps)) is None:
             return prompt
-        cut, places = found
+        cut, places, losses = found
         try:
             overdue = trigger.is_overdue(self._policy, load=memory.load(prompt.estimate), steps=steps)
             untried = overdue and memory.anchor is None and not memory.failures
-            note = (yield from self._notes.ask(shown, cut, untried)) if self._takes_note else None
+            note = None
+            if self._takes_note:
+                note, clipped = yield from self._notes.ask(shown, cut, untried, memory.asks_closely)
+                if clipped:
+                    losses.append(
+                        f"The history did not fit the note's call, so {clipped} long "
+                        f"{'message was' if clipped == 1 else 'messages were'} clipped for it."
+                    )
         except NoteFailed as failure:
             failures = memory.failures + 1
             prompt.memory = replace(
-                memory, failures=failures, retry_at=steps + trigger.steps_to_wait(failures)
+                memory,
+                failures=failures,
+                retry_at=steps + trigger.steps_to_wait(failures),
+                asks_closely=memory.asks_closely or isinstance(failure, NothingCarried),
             )
             prompt.note_failure = str(failure)
             return prompt
@@ -105,12 +123,13 @@ class Engine(Generic[M]):
             memory = replace(memory, kept=splice.splice(shown, cut, note))
         fresh = _prompt(history.show(memory), memory, beside)
         fresh.tail, fresh.no_room = len(shown.turns) - cut.tail, prompt.no_room
+        fresh.note, fresh.losses = note, losses
         return fresh
 
     def _cut(
         self, history: History[M], shown: Shown[M], prompt: Prompt[M], steps: int
-    ) -> tuple[Cut, list[int]] | None:
-        """Where to hand off and what that sheds, if now is the time."""
+    ) -> tuple[Cut, list[int], list[str]] | None:
+        """Return where to hand off, what that sheds and what it loses, if now is the time."""
         policy, memory = self._policy, prompt.memory
         load = memory.load(prompt.estimate)
         due = trigger.is_due(policy, load=load, steps=steps, handed_off=memory.since > 0)
@@ -120,17 +139,38 @@ class Engine(Generic[M]):
         cut = find_cut(
             turns, keep_recent=policy.keep_recent, keep_first=self._keep_first, opening=memory.opening
         )
-        places = (
-            splice.to_mask(history, shown, cut, memory.masked) if policy.handoff == "mask" else cut.dropped
-        )
-        if policy.chunk is not None or policy.compact_at_tokens is None:
-            return (cut, places) if places else None
         allowance = policy.note_tokens if policy.handoff == "note" else 0
-        shed = memory.scale * sum(turns[place].tokens for place in places) - allowance
-        kept = load - shed - memory.scale * sum(turn.tokens for turn in turns[cut.pending :])
+
+        def shedding(cut: Cut) -> tuple[list[int], float, float]:
+            masks = policy.handoff == "mask"
+            places = splice.to_mask(history, shown, cut, memory.masked) if masks else cut.dropped
+            shed = memory.scale * sum(turns[place].tokens for place in places) - allowance
+            return (
+                places,
+                shed,
+                load - shed - memory.scale * sum(turn.tokens for turn in turns[cut.pending :]),
+            )
+
+        places, shed, kept = shedding(cut)
+        losses = []
+        if size := sum(turns[at].tokens for at in cut.pinned[cut.opening :] if turns[at].role == "system"):
+            room: float = _INSTRUCTIONS_WITHOUT_THRESHOLD
+            if policy.compact_at_tokens is not None:
+                spare = (_MOST_KEPT * policy.compact_at_tokens - kept) / memory.scale
+                room = max(size + spare, min(_LEAST_FOR_INSTRUCTIONS, policy.compact_at_tokens / 4))
+            cut, dropped = fit_instructions(turns, cut, room)
+            if dropped:
+                places, shed, kept = shedding(cut)
+                losses.append(
+                    f"The system messages after the task did not fit in {round(room):,} tokens, so "
+                    f"{dropped} of them {'was' if dropped == 1 else 'were'} dropped."
+                )
+        if policy.chunk is not None or policy.compact_at_tokens is None:
+            return (cut, places, losses) if places else None
         if not trigger.has_room(policy.compact_at_tokens, kept=kept):
             prompt.no_room = round(kept)
-        return (cut, places) if trigger.sheds_enough(policy.compact_at_tokens, kept=kept, shed=shed) else None
+        worthwhile = trigger.sheds_enough(policy.compact_at_tokens, kept=kept, shed=shed)
+        return (cut, places, losses) if worthwhile else None
 
 
 def drive(preparing: Preparing[M], write: Callable[[NoteCall[M]], Reply | Exception]) -> Prompt[M]:

@@ -45,6 +45,14 @@ class Memory(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How many messages opened the conversation at its first handoff."""
     unsigned: int = 0
     """Replies before this place lose their thinking: it may have been signed under a note that is lost."""
+    asks_closely: bool = False
+    """A reply held nothing from the history, so requests for a note now ask for exact words."""
+    key: str = ""
+    """Identifies that call's whole request among all conversations. Earlier releases stored none."""
+    conversation: str = ""
+    """The thread and a random name, where the conversation's replies carry its memory."""
+    borrowed: tuple[str, ...] = ()
+    """The words that the note took from the instructions. It holds only while they are still there."""
 
     @property
     def alters(self) -> bool:
@@ -75,7 +83,7 @@ class Stem(NamedTuple):
     An agent may send those once and not keep them, as with a reminder or retrieved context.
     """
 
-    digest: str
+    key: str
     length: int
     ends_in_a_result: bool
 
@@ -90,7 +98,7 @@ class Stem(NamedTuple):
             ):
                 kept = kept[:-1]  # It awaited a user's turn, and the model's own reply may come instead.
         since, masked, unsigned = (min(n, self.length) for n in (whole.since, whole.masked, whole.unsigned))
-        return replace(whole, digest=self.digest, since=since, kept=kept, masked=masked, unsigned=unsigned)
+        return replace(whole, key=self.key, since=since, kept=kept, masked=masked, unsigned=unsigned)
 
 
 class Shown(NamedTuple, Generic[M]):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from hashlib import blake2b
+from itertools import compress
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from handofftax.core.handoff import MASK, QUOTATION, note_turns
@@ -20,6 +21,12 @@ _NOTE_OPENING = note_turns("", user_speaks_next=False)[0].content.strip()
 _REMINDER = re.compile(r"<system[-_]reminder>.*?</system[-_]reminder>", re.DOTALL)
 _NOT_A_LETTER = re.compile(r"[\W\d]+")
 _GIST_LETTERS = 16
+_CLOCK = re.compile(r"\b(\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d(:\d\d(\.\d+)?)?(?!\d)")
+_WRAPPING = (
+    *(("type", name) for name in ("text", "input_text", "output_text", "message")),
+    *(("status", name) for name in ("completed", "in_progress")),
+)
+"""The fields of a message or block that come and go when it is sent again."""
 
 
 class Turn(NamedTuple):
@@ -27,12 +34,17 @@ class Turn(NamedTuple):
     tokens: int
     """An estimate."""
     digest: bytes
+    """Identifies the message within its conversation. Checkpoints store these, so they never change."""
     is_note: bool
     words: str = ""
     """The user's own, if it holds any."""
     gist: int | None = None
-    """Alike in the repeats of an instruction, or of words that come with a result or a picture."""
+    """Equal for instructions that open alike, and for repeated words that come with a result or picture."""
     has_media: bool = False
+    text: str = ""
+    """All the text of the message, with its tool calls."""
+    fingerprint: bytes = b""
+    """Tells conversations apart. Unlike `digest`, it covers system messages, field names and senders."""
 
 
 _Piece = tuple[str, int, bool]
@@ -60,8 +72,10 @@ class _OwnMessages:
         if role == "user":
             is_note = content.startswith(_NOTE_OPENING)
             words = "" if is_note or content == MASK else content or " "
-            return Turn(role, tokens, message.digest, is_note, words)
-        return Turn(role, tokens, message.digest, False, "", _gist(content) if role == "system" else None)
+            return Turn(role, tokens, message.digest, is_note, words, None, False, content)
+        gist = _gist(content) if role == "system" else None
+        text = message.shown if message.tool_calls else content
+        return Turn(role, tokens, message.digest, False, "", gist, False, text)
 
     def write(self, message: Message) -> Message:
         return message
@@ -76,11 +90,15 @@ class _OwnMessages:
 OWN_MESSAGES: MessageFormat[Message] = _OwnMessages()
 
 
-def make_turn(role: Role, *content: object, said: object = None) -> Turn:
-    """`said` is the part of the content that a user may have written, if that is not its first."""
+def make_turn(role: Role, *content: object, said: object = None, details: object = None) -> Turn:
+    """Describe a message from its content.
+
+    `said` is the part of the content that a user may have written, if that is not its first. `details` is
+    whatever else the model may be shown, such as the sender's name. Only the fingerprint covers it.
+    """
     names, lengths, are_text = [*zip(*_pieces(content), strict=True)] or ((), (), ())
     identity = "\0".join(filter(None, names))
-    # A system prompt may carry the time of day, so its words identify nothing.
+    # A system prompt may change within a conversation, so the digest leaves its words out.
     named = f"{role}:{'' if role == 'system' else identity}"
     turn = Turn(
         role,
@@ -90,6 +108,8 @@ def make_turn(role: Role, *content: object, said: object = None) -> Turn:
         "",
         _gist(identity) if role == "system" else None,
         not all(are_text),
+        identity if all(are_text) else "\0".join(compress(names, are_text)),
+        _fingerprint(role, (content, details)),
     )
     if turn.is_note or (role != "user" and not said):
         return turn
@@ -97,6 +117,36 @@ def make_turn(role: Role, *content: object, said: object = None) -> Turn:
     words = "" if text.endswith(MASK) else text.removeprefix(QUOTATION)
     alone = role == "user" and not turn.has_media and words == text
     return turn._replace(words=words, gist=None if alone else hash(_NOT_A_LETTER.sub("", words)))
+
+
+def _fingerprint(role: Role, content: object) -> bytes:
+    """The time of day in a system prompt is left out, because it moves on within one conversation."""
+    parts: list[str] = [role]
+    _flatten(content, parts)
+    whole = "\0".join(parts)
+    whole = _CLOCK.sub("", whole) if role == "system" else whole
+    return blake2b(whole.encode(errors="surrogatepass"), digest_size=16).digest()
+
+
+def _flatten(value: Any, parts: list[str]) -> None:
+    """Append every key and value. A string gives the same as a text block of it with a cache mark."""
+    if isinstance(value, str):
+        parts.append(value)
+    elif isinstance(value, (list, tuple)):
+        for part in value:
+            _flatten(part, parts)
+    elif isinstance(value, dict) or isinstance(value := as_data(value), Mapping):
+        is_block = "type" in value or "role" in value
+        for key, part in value.items():
+            is_empty = part is None or (isinstance(part, (str, list)) and not part)
+            is_wrapping = key == "cache_control" or (isinstance(part, str) and (key, part) in _WRAPPING)
+            if is_block and (is_empty or is_wrapping):
+                continue
+            if not (is_block and key in ("text", "content")):
+                parts.append(str(key))
+            _flatten(part, parts)
+    elif value is not None:
+        parts.append(str(value))
 
 
 def _gist(instruction: str) -> int:

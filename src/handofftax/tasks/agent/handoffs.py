@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -9,12 +10,13 @@ from handofftax.core import handoff
 from handofftax.core.calls import Finish, GradedCall, Reply, WindowReached
 from handofftax.core.errors import BadInput
 from handofftax.core.handoff.engine import Engine, drive_async
-from handofftax.core.handoff.notes import NoteCall, as_note, fault_of
+from handofftax.core.handoff.notes import TRUSTED, NoteCall, as_note
 from handofftax.core.handoff.turns import OWN_MESSAGES, rough_tokens
 from handofftax.core.messages import Message, estimate_tokens
 from handofftax.core.policy import Policy
 from handofftax.tasks import grading
 from handofftax.tasks.agent.conversation import Conversation
+from handofftax.tasks.agent.dependence import needs_no_earlier_fact
 from handofftax.tasks.base import Episode, NoteForm, Step
 
 Record = Callable[[GradedCall], None]
@@ -44,12 +46,14 @@ class Handoffs:
             # It neither waited after a failed note nor learnt from one.
             engine, memory = self._new_engine(replace(policy, chunk=1)), replace(memory, retry_at=0)
 
-        writer = _Writer(agent, self._episode, policy, step, steps_done)
+        writer = _Writer(agent, self._episode, policy, step, steps_done, lambda: self._any_note_will_do)
         history = agent.prompt(step)
         turns = [OWN_MESSAGES.read(message) for message in history]
         prompt = await drive_async(engine.prepare(history, turns, memory, self._beside), writer)
         if writer.graded is not None:
-            self._record(writer.graded)
+            grade = None if prompt.note_failure else writer.form.grade
+            checks = grade(writer.graded.answer) if grade else {}
+            self._record(replace(writer.graded, capped=prompt.note_failure is not None, checks=checks))
         if prompt.tail is not None:
             messages, memory = tuple(prompt.messages), prompt.memory_of_messages
             if writer.form.place:
@@ -62,6 +66,10 @@ class Handoffs:
             prompt.memory = memory
         agent.memory, agent.estimate = prompt.memory, prompt.estimate
         return agent
+
+    @cached_property
+    def _any_note_will_do(self) -> bool:
+        return needs_no_earlier_fact(self._episode)
 
     def _new_engine(self, policy: Policy) -> Engine[Message]:
         return Engine(OWN_MESSAGES, policy, len(self._episode.examples), self._episode.note)
@@ -86,21 +94,31 @@ def _state(step: Step) -> str:
 class _Writer:
     """Answers the engine's calls for one note: from the model, or with the task's explicit state."""
 
-    def __init__(self, agent: Conversation, episode: Episode, policy: Policy, step: Step, after: int) -> None:
+    def __init__(
+        self,
+        agent: Conversation,
+        episode: Episode,
+        policy: Policy,
+        step: Step,
+        after: int,
+        any_note_will_do: Callable[[], bool],
+    ) -> None:
         self._agent, self._episode, self._policy = agent, episode, policy
         self._step, self._after = step, after
+        self._any_note_will_do = any_note_will_do
         self._calls = 0
         self.form = NoteForm()
         self.graded: GradedCall | None = None
+        """The last note, before the engine has judged it and the task has graded it."""
 
     async def __call__(self, call: NoteCall[Message]) -> Reply | Exception:
         agent = self._agent
         if self._policy.handoff == "state":
             if state := _state(self._step).strip():
-                return Reply(text=state)
+                return Reply(text=state, flags=(TRUSTED,))
             # The engine takes an empty note for a failed one, but an empty state is still handed on.
             self.form = NoteForm(place=lambda _: opening_of(self._episode) + state_turns(self._step))
-            return Reply(text="None.")
+            return Reply(text="None.", flags=(TRUSTED,))
         if self._episode.note_form:
             self.form = self._episode.note_form(self._after)
         usual = Step(call.messages[-1].content, samples=self.form.samples or _SIMULATED_NOTE)
@@ -119,10 +137,13 @@ class _Writer:
             finish="refused" if any(reply.finish == "refused" for reply in replies) else finish,
             tool_calls=tuple(made for reply in replies for made in reply.tool_calls),
             flags=tuple(flag for reply in replies for flag in reply.flags),
+            served_by=replies[0].served_by,
         )
+        # A task that asks its own questions also reads the answers itself.
+        if self.form.questions or getattr(agent.caller, "independent", False) or self._any_note_will_do():
+            note = replace(note, flags=(*note.flags, TRUSTED))
         if agent.caller.engine_version > 1:
             note = as_note(note)
-        usable = fault_of(note) is None
         self.graded = GradedCall(
             kind="note",
             step=self._after,
@@ -132,9 +153,9 @@ class _Writer:
             note_tokens=self._policy.note_tokens,
             load=replies[0].usage.prompt_tokens,
             output_tokens=sum(map(_visible_tokens, replies)),
-            capped=not usable,
+            capped=False,
             answer=note.text,
-            checks=self.form.grade(note.text) if usable and self.form.grade else {},
+            checks={},
         )
         return note
 
