@@ -253,7 +253,8 @@ def ballot_of(step: Step, reply: str, *, whole: bool = True) -> Hashable | None:
     """
     grader, target = step.grader, step.target
     if grader is None or step.answer or step.call or bool(getattr(reply, "tool_calls", ())):
-        is_text = not (step.answer or step.call or getattr(reply, "tool_calls", ()) or _is_structured(target))
+        is_call = step.call is not None or bool(getattr(reply, "tool_calls", ()))
+        is_text = not (is_call or step.answer or _is_structured(target))
         is_a_line = is_text and (not whole or (target is not None and not _has_lines(target)))
         answer = (answer_in(reply) or None) if is_a_line else answer_of(step, reply)
         return None if answer is None else comparable(answer)
