@@ -20,8 +20,8 @@ GATES = 3
 DEPTH, SLIPS = 10, 0.02
 
 
-def gates(study):
-    return [handofftax.trial(study, gate=True) for _ in range(GATES)]
+def gates(study, **options):
+    return [handofftax.trial(study, gate=True, **options) for _ in range(GATES)]
 
 
 def records(folder, seed, count):
@@ -32,8 +32,8 @@ def records(folder, seed, count):
     with ChatServer(clerk) as server:
         on = {"model": "openai/clerk", "base_url": server.url, "system": SHORT_RULES, "prices": PRICES}
         advice = handofftax.advise(file, target=0.93, budget="5usd", seed=seed, study=folder / "study", **on)
-        unchanged, clerk.slips = gates(advice.study), clerk.slips + 0.1
-        return unchanged, gates(advice.study)
+        unchanged, clerk.slips = gates(advice.study, budget="5usd"), clerk.slips + 0.1
+        return unchanged, gates(advice.study, budget="5usd")
 
 
 def steps(folder, seed, objective):

@@ -92,7 +92,11 @@ class TrialArm(Struct, frozen=True, kw_only=True):
 class GateOutcome(Struct, frozen=True, kw_only=True):
     passed: bool
     detectable: float
-    """The smallest fall that it would have caught four times in five."""
+    """The smallest fall that its graded outcomes would have shown four times in five."""
+    conclusive: bool = True
+    """False if it failed for lack of evidence: it was cut short, or too many outcomes had no grade."""
+    reason: str = ""
+    """Why it failed, where the table of forecasts does not show that."""
 
 
 class ArmComparison(Struct, frozen=True, kw_only=True):
@@ -123,7 +127,8 @@ class TrialResult(Struct, Displayable, frozen=True, kw_only=True):
         early: The same runs, judged on their first steps alone.
         target: The rate that the choice was to reach.
         records: How many each arm answered, where the steps are independent records.
-        gate: With `gate=True`: whether it `passed`, and the smallest `detectable` fall.
+        gate: With `gate=True`: whether it `passed`, the smallest `detectable` fall, whether it had the
+            evidence to be `conclusive`, and any further `reason` for its failure.
     """
 
     depth: int

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -15,7 +16,7 @@ from msgspec import Struct, structs
 
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
-from handofftax.core.errors import BadInput, BudgetSpent
+from handofftax.core.errors import BadInput, BudgetSpent, CannotFinish
 from handofftax.core.estimates import Estimate, Objective
 from handofftax.core.handoff import request_template
 from handofftax.core.policy import Assignment, Policy
@@ -248,11 +249,16 @@ async def run_trial(session: Session, frozen: Frozen, episodes: int | None) -> T
     outcomes = [[session.grades.outcome(run, frozen.check) for run in arms] for arms in runs]
     whole = [number for number, arms in enumerate(outcomes) if all(outcome.ending for outcome in arms)]
     if not whole:
+        again = (
+            f"Give a larger one. {gate.STARTS_ANEW}" if frozen.gate else "A larger one carries on from here."
+        )
         raise BudgetSpent(
             f"The budget of {ceiling.budget} ran out before one episode had run on every arm. Each takes "
-            f"about {frozen.tokens_per_episode:,} tokens. A larger --budget carries on from here."
+            f"about {frozen.tokens_per_episode:,} tokens. {again}"
         )
     if not any(outcome.scored for number in whole for outcome in outcomes[number]):
+        if frozen.gate:
+            raise CannotFinish("The gate failed: no step of its episodes got a grade.", "ungraded")
         raise BadInput("No step of the held-out episodes was graded, so the arms cannot be compared.")
     warnings = []
     if len(whole) < len(wanted):
@@ -260,8 +266,8 @@ async def run_trial(session: Session, frozen: Frozen, episodes: int | None) -> T
             setup.task.units_in((wanted[n][0].episode for n in each), frozen.depth)
             for each in (whole, range(len(wanted)))
         )
-        message = f"The budget ran out after {done} of {asked} {setup.task.unit}. A larger one carries on."
-        warnings.append(Caveat("budget", message))
+        message = f"The budget ran out after {done} of {asked} {setup.task.unit}."
+        warnings.append(Caveat("budget", message if frozen.gate else f"{message} A larger one carries on."))
     if episodes and len(wanted) < episodes:
         message = f"Only {len(wanted)} episodes were set aside for trials, so no more than that could run."
         warnings.append(Caveat("few_episodes", message))
@@ -281,13 +287,76 @@ async def run_trial(session: Session, frozen: Frozen, episodes: int | None) -> T
     if setup.task.independent and frozen.counts_steps:
         result = _by_record(session, frozen, result, [runs[n] for n in whole], ended)
     if frozen.gate:
-        result = structs.replace(result, gate=gate.gate_of(result, frozen.trials_an_episode))
+        evidence = _gate_evidence(session, frozen, result, [runs[n] for n in whole], ended, len(wanted))
+        result = structs.replace(result, gate=gate.judge_gate(result, evidence))
     session.study.put(_kind(setup, "result"), str(frozen.number + 1), result)
     return result
 
 
+def _gate_evidence(
+    session: Session,
+    frozen: Frozen,
+    result: TrialResult,
+    runs: list[list[int]],
+    ended: list[list[ArmRun]],
+    episodes_asked: int,
+) -> gate.GateEvidence:
+    """Count the replies that got no grade, and work out the result with all of those wrong."""
+    counts = np.array([[session.grades.verdict_counts(frozen.check, run) for run in arms] for arms in runs])
+    graded, ungraded = counts[..., 0], counts[..., 1]
+    total, missing = int(counts.sum()), int(ungraded.sum())
+    worst = result
+    if usual := _share_unscored_on_purpose(session, frozen.check):
+        # Only what goes well beyond the share in calibration is a lost grade.
+        missing = max(0, round(missing - usual * total - 3 * math.sqrt(total * usual * (1 - usual))))
+        total, share_graded = int(graded.sum()) + missing, graded.sum() / (graded.sum() + missing)
+    elif frozen.counts_steps:
+        share_graded = (graded.sum(axis=0) / np.maximum(counts.sum(axis=(0, 2)), 1)).min()
+    else:
+        # An episode's success is unknown if a step has no grade and none has failed.
+        unknown = (ungraded > 0) & [[run.succeeded for run in arms] for arms in ended]
+        share_graded = 1 - unknown.mean(axis=0).max()
+    if missing and not usual:
+        failed = [
+            [
+                run._replace(succeeded=run.succeeded and not lost, scored=run.scored + lost)
+                for run, lost in zip(arms, row, strict=True)
+            ]
+            for arms, row in zip(ended, ungraded.tolist(), strict=True)
+        ]
+        worst = summarise(frozen, failed, result.spent, ())
+        if result.records is not None:
+            worst = _by_record(session, frozen, worst, runs, failed, ungraded_is_wrong=True)
+    return gate.GateEvidence(
+        episodes_asked=episodes_asked,
+        episodes_ended=len(ended),
+        independent_trials=float(len(ended) * frozen.trials_an_episode * share_graded),
+        outcomes=total,
+        ungraded=missing,
+        worst_case=worst.arms,
+    )
+
+
+def _share_unscored_on_purpose(session: Session, check: str) -> float:
+    """Return the share of steps that the task's own check left unscored in calibration, if that was many.
+
+    A task may say that a check does not apply to a step. A judge that gives no verdict has always failed.
+    """
+    if (grader := session.setup.task.grader) and grader.judge:
+        return 0.0
+    graded, ungraded = session.study.grades(session.configuration.name).verdict_counts(check)
+    share = ungraded / max(graded + ungraded, 1)
+    return share if share > gate.MOST_LOST else 0.0
+
+
 def _by_record(
-    session: Session, frozen: Frozen, result: TrialResult, runs: list[list[int]], ended: list[list[ArmRun]]
+    session: Session,
+    frozen: Frozen,
+    result: TrialResult,
+    runs: list[list[int]],
+    ended: list[list[ArmRun]],
+    *,
+    ungraded_is_wrong: bool = False,
 ) -> TrialResult:
     """Each record is a trial of its own, unless an episode's were seen to fail together."""
     _, right, scored, met_window = np.array(ended, dtype=float).T
@@ -298,7 +367,10 @@ def _by_record(
         zip(*(session.grades.answers(run, frozen.check) for run in arms), strict=True) for arms in runs
     )
     passed = ([each for _, _, each in record] for episode in answers for record in episode)
-    records = [[ArmRun(bool(each), bool(each), 1) for each in own] for own in passed if None not in own]
+    counted = (own for own in passed if ungraded_is_wrong or None not in own)
+    records = [[ArmRun(bool(each), bool(each), 1) for each in own] for own in counted]
+    if not records:
+        return result
     own = summarise(frozen, records, result.spent, ())
     arms = (
         structs.replace(

@@ -135,7 +135,7 @@ def run_once(code):
         ("""print('{"success": true, "loads": [1], "handoffs": 0, "usage": {"a": 1}}')""", "usage"),
         (
             "raise OSError('No such key: sk-abcdefghijklmnop')",
-            r"status 1 \(OSError: No such key: \[hidden\]\)",
+            r"status 1 \(OSError: No such key: \[hidden-\d\]\)",
         ),
         ("import os; os.kill(os.getpid(), 9)", "signal 9"),
     ],
@@ -157,7 +157,7 @@ def test_a_key_in_the_command_reaches_the_agent_and_not_the_study():
         [*AGENT, "--api-key=0123456789abc", "--max-tokens", "12345678"], ["ab"], episodes=12, study="s"
     )
     assert started()[0]["arguments"][0] == "--api-key=0123456789abc"
-    assert plan.label.endswith("--api-key=[hidden] --max-tokens 12345678")
+    assert plan.label.endswith("--api-key=[hidden-1] --max-tokens 12345678")
     assert b"0123456789abc" not in b"".join(file.read_bytes() for file in Path("s").iterdir())
     with pytest.raises(BadInput, match="holds a key"):
         confirm("s")

@@ -81,11 +81,14 @@ def test_runs_are_parallel_up_to_the_limit():
 
 def test_an_async_agent_with_a_compactor_needs_no_glue():
     async def agent(case, policy):
-        compactor = Compactor(policy, lambda messages, max_tokens: "So far, so good.")
+        pages = []
+        compactor = Compactor(policy, lambda messages, max_tokens: " ".join(pages))
         messages = [{"role": "user", "content": case["task"]}]
-        for _ in range(20):
+        for number in range(20):
             compactor.compact(messages)
-            messages += [{"role": "assistant", "content": "Next."}, {"role": "user", "content": "x" * 2000}]
+            pages.append(f"page-{number}")
+            page = f"{pages[-1]} {'x' * 2000}"
+            messages += [{"role": "assistant", "content": "Next."}, {"role": "user", "content": page}]
         return compactor.outcome(np.bool_(True))
 
     plan = tune(agent, [{"task": "Go."}, {"task": "Run."}], episodes=30)
@@ -138,12 +141,17 @@ def test_a_time_budget_ends_runs_in_flight_and_keeps_the_rest():
     assert (plan.episodes, plan.spent.faults) == (6, 0)
 
 
-def test_a_crash_is_a_fault_and_not_a_failure():
-    def change(outcome, case, policy):
-        return 1 / 0 if case % 4 == 0 else outcome | {"success": True}
+def test_a_crash_that_does_not_repeat_is_a_fault_and_not_a_failure():
+    unlucky = set(CASES[::2])
 
-    plan = tune(Agent(change), CASES, episodes=80)
-    assert plan.spent.faults == 80 - plan.episodes > 10
+    def change(outcome, case, policy):
+        if case in unlucky:
+            unlucky.remove(case)
+            return 1 / 0
+        return outcome | {"success": True}
+
+    plan = tune(Agent(change), CASES, episodes=80, concurrency=1)
+    assert plan.spent.faults == 80 - plan.episodes > 3
     assert all(option.succeeded == option.episodes for option in plan.options)
     assert plan.choice.success.value > 0.95
     assert "ZeroDivisionError" in shown(plan)
@@ -162,7 +170,7 @@ def test_a_policy_that_crashes_is_not_advised_on_its_survivors():
 def test_a_broken_agent_stops_early_and_its_runs_are_made_again_once_it_is_mended(monkeypatch):
     monkeypatch.setenv("MY_API_KEY", "hunter2-0123456789")
     agent = Agent(lambda *_: {}["Bad key hunter2-0123456789"])
-    with pytest.raises(CannotFinish, match=r"KeyError: 'Bad key \[hidden\]'"):
+    with pytest.raises(CannotFinish, match=r"KeyError: 'Bad key \[hidden-\d\]'"):
         tune(agent, CASES, episodes=40, study="s", concurrency=1)
     assert len(agent.calls) == 5
 

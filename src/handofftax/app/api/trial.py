@@ -32,6 +32,7 @@ def trial_with(options: TrialOptions) -> TrialResult | PredictionResult | DryRun
     """Store the forecast, then run the choice, or `policies`, against `baseline` on held-out episodes.
 
     The baseline is one agent unless given. `task` is needed only where the study's was a Python object.
+    `command` names the agent of a study of `tune`, if that is a function or the study is from elsewhere.
     `early` names smaller depths, at which the same runs are also forecast and judged.
     A `gate` buys new episodes for the choice alone, and says whether its forecast and target still hold.
     With `prediction`, from 1 to 6, that one of the paper's is tested instead. The second compares the study's
@@ -55,6 +56,7 @@ def trial_with(options: TrialOptions) -> TrialResult | PredictionResult | DryRun
 
         return confirm(options)
 
+    options.refuse(["command"], "This study was not made by `tune`, so it has no agent for {} to name.")
     first = ONE_AGENT if options.baseline is None else load_policy(options.baseline)
     others = [load_policy(policy) for policy in options.policies]
     with Study.open(study, write=not options.dry_run) as opened:

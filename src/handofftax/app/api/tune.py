@@ -2,7 +2,9 @@
 
 import json
 import re
+import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from hashlib import blake2b
 from os import PathLike
 from pathlib import Path
@@ -15,21 +17,21 @@ from handofftax.app.api.options import PlanOptions, SpendOptions, TrialOptions, 
 from handofftax.app.api.sources import TunedAdvice, advice_of
 from handofftax.app.report.progress import shown_progress
 from handofftax.core import prices
-from handofftax.core.errors import BadInput
+from handofftax.core.errors import BadInput, HandoffTaxError
 from handofftax.core.handoff import NOTE_PROMPTS
 from handofftax.core.policy import ONE_AGENT, Policy
+from handofftax.core.secrets import hide_json
 from handofftax.inference.estimate.outcomes.costs import AgentPrices
 from handofftax.inference.estimate.outcomes.scores import ScoreRange
 from handofftax.jobs.budget import Budget
 from handofftax.jobs.results import DryRun, TrialResult
 from handofftax.jobs.study import Study
 from handofftax.jobs.tune import confirm as trials
-from handofftax.jobs.tune import inputs, store, tuner
-from handofftax.jobs.tune.agents import Command, make_agent
+from handofftax.jobs.tune import inputs, rerun, store, tuner
+from handofftax.jobs.tune.agents import Agent, Command, make_agent
 from handofftax.jobs.tune.runner import Runner
 from handofftax.jobs.tune.search import MOST_POLICIES, Search, require_applicable
 from handofftax.jobs.tune.start import StartingPoint
-from handofftax.models.secrets import HIDDEN
 
 DEFAULT_CONCURRENCY = 4
 DEFAULT_TIMEOUT = 1800.0
@@ -38,6 +40,7 @@ _SHAPING = ("threshold", "chunk", "note_tokens", "strategy", "note_model", "note
 _FOR_TRIALS = (
     "study",
     "task",
+    "command",
     "baseline",
     "policies",
     "episodes",
@@ -63,7 +66,8 @@ def tune_with(options: TuneOptions) -> TunedAdvice | DryRun:
     setup = store.TuningSetup(
         agent=agent.name,
         command=isinstance(agent, Command),
-        folder=str(Path.cwd()),
+        folder="",
+        files=agent.fingerprint.digests,
         cases=inputs.read_cases(options.cases),
         seed=options.seed or 0,
         search=search,
@@ -79,19 +83,24 @@ def tune_with(options: TuneOptions) -> TunedAdvice | DryRun:
             "With --dry-run, either one shows what it can detect.",
             "no_budget",
         )
-    folder = options.study or _usual_folder(setup, options.cases)
+    folder = options.study or _usual_folder(setup, agent, options.cases)
     if options.dry_run:
         if not Study.exists(folder):
             return tuner.dry_run(setup, [], budget, options.episodes)
         with Study.open(folder) as study:
-            setup = store.continued(study, setup)
+            setup, _ = store.continued(study, setup, agent)
             runs = store.Log(study, setup).runs
             return tuner.dry_run(setup, runs, budget, options.episodes, start.spent if start else None)
 
     with Study.open(folder, write=True) as study, shown_progress(options.progress) as progress:
-        setup = store.continued(study, setup)
-        study.put(store.KIND, "setup", setup)
-        runner = Runner(store.Log(study, setup), setup, agent, budget, options.episodes, progress)
+        setup, changed = store.continued(study, setup, agent)
+        if changed:
+            progress.tell(f"{changed[0]} has changed, so the runs of the earlier agent are set aside.")
+        setup = rerun.remember(
+            study, setup, options.cases if isinstance(options.cases, str | PathLike) else None
+        )
+        log, watch = store.Log(study, setup), store.OutputWatch(study, agent.fingerprint)
+        runner = Runner(log, setup, agent, budget, options.episodes, progress, after_run=watch)
         run_sync(tuner.run_rounds(runner, stop_when_settled=options.episodes is None))
         return advice_of(study, PlanOptions())
 
@@ -100,10 +109,12 @@ tune = public(TuneOptions, tune_with)
 
 
 def confirm(options: TrialOptions) -> TrialResult | DryRun:
-    """`trial` on a tuned study. `task` is needed where the study's agent was a Python function."""
+    """Run `trial` on a tuned study, with the agent that `command` or `task` names, or the stored one."""
     unused = [name for name in options.given if name not in (*_FOR_TRIALS, *SpendOptions.declared)]
     options.refuse(unused, "This study runs your own agent, so {} does not apply.")
-    agent, baseline = options.task, options.baseline
+    if options.command is not None:
+        options.refuse(["task"], "--command already names the agent, so {} does not apply.")
+    named = options.task if options.command is None else options.command
     budget = options.budget or Budget()
     with Study.open(options.study, write=not options.dry_run) as opened:
         setup = store.load_setup(opened)
@@ -116,20 +127,25 @@ def confirm(options: TrialOptions) -> TrialResult | DryRun:
         known = (setup.search.baseline, *setup.search.policies)
         first, *given = (
             None if each is None else _named(each, known) or inputs.read_policy(each)
-            for each in (baseline, *options.policies)
+            for each in (options.baseline, *options.policies)
         )
-        forecast = trials.freeze(opened, setup, first, [*filter(None, given)], gate=bool(options.gate))
+        agent = None
+        if not options.dry_run:
+            flags = options.of(options, options.given.keys() - {"progress", "task", "command"}).words()
+            again = shlex.join(["handofftax", "trial", str(options.study), *flags])
+            agent = rerun.agent_to_run(opened, setup, named, again)
+            setup = replace(setup, cases=rerun.cases_to_run(opened, setup, agent))
+        forecast = trials.freeze(opened, setup, agent, first, [*filter(None, given)], gate=bool(options.gate))
         episodes = options.episodes or trials.usual_episodes(setup, forecast)
-        if options.dry_run:
+        if agent is None:
             return trials.dry_run(forecast, episodes)
-        if agent is None and (not setup.command or HIDDEN in setup.agent):
-            why = "holds a key, which was not stored" if setup.command else "is a Python function"
-            raise BadInput(f"This study's agent {why}. Pass it again: handofftax.trial(study, task=agent).")
-        runs = make_agent(agent or setup.agent, setup.folder)
         with shown_progress(options.progress) as progress:
-            progress.tell(f"Running {runs.name}")
-            log = store.Log(opened, setup, forecast.job)
-            runner = Runner(log, setup, runs, budget, episodes * len(forecast.policies), progress)
+            progress.tell(f"Running {agent.name}")
+            log, watch = store.Log(opened, setup, forecast.job), store.OutputWatch(opened, agent.fingerprint)
+            most_runs = episodes * len(forecast.policies)
+            runner = Runner(
+                log, setup, agent, budget, most_runs, progress, after_run=watch, retries_count=False
+            )
             return run_sync(trials.run_trial(opened, runner, forecast, episodes, options.target))
 
 
@@ -201,8 +217,16 @@ def _tariff(
     )
 
 
-def _usual_folder(setup: store.TuningSetup, cases: object) -> Path:
-    """Another agent, or other cases, get a study of their own."""
-    mark = blake2b(json.dumps([setup.agent, setup.cases, setup.seed]).encode(), digest_size=3).hexdigest()
+def _usual_folder(setup: store.TuningSetup, agent: Agent, cases: object) -> Path:
+    """Return the study of this agent and these cases. Another agent, or other cases, get their own."""
+    identity = json.dumps([setup.agent, hide_json(setup.cases), setup.seed])
     name = Path(cases).stem if isinstance(cases, str | PathLike) else "cases"
-    return Path("studies") / f"tune-{re.sub(r'[^A-Za-z0-9.-]+', '-', name)[:60].lower()}-{mark}"
+    stem = f"tune-{re.sub(r'[^A-Za-z0-9.-]+', '-', name)[:60].lower()}"
+    folder = Path("studies") / f"{stem}-{blake2b(identity.encode(), digest_size=3).hexdigest()}"
+    if not Study.exists(folder):
+        # The name depends on which keys were hidden, and the rules for that grow.
+        for other in sorted(folder.parent.glob(f"{stem}-??????")):
+            with suppress(HandoffTaxError), Study.open(other) as study:
+                if not store.differences(store.load_setup(study), setup, agent):
+                    return other
+    return folder

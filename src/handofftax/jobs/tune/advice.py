@@ -12,9 +12,9 @@ from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
 from handofftax.core.estimates import Estimate, Objective
 from handofftax.core.policy import ONE_AGENT, Policy
-from handofftax.inference.estimate.outcomes.costs import extra_steps, savings, spent_on
+from handofftax.inference.estimate.outcomes.costs import AgentPrices, extra_steps, savings, spent_on
 from handofftax.inference.estimate.outcomes.posterior import Posterior, fit
-from handofftax.inference.estimate.outcomes.runs import AgentRun, results_of
+from handofftax.inference.estimate.outcomes.runs import AgentRun, results_by_slot, results_of
 from handofftax.inference.estimate.outcomes.scores import ScoreRange, graded, shares_of
 from handofftax.inference.plan import Goal, Option, Plan
 from handofftax.inference.plan.choice import tokens_to_settle
@@ -42,7 +42,7 @@ class TunedOption(Option, frozen=True, kw_only=True):
     step_accuracy: Estimate | None  # type: ignore[assignment]
     """Both are None where the agent reports only a score."""
     episodes: int
-    """Runs under this policy that gave an outcome."""
+    """Runs under this policy that gave an outcome, or failed by crashing repeatedly."""
     succeeded: int
     reached: int
     """Those of them that handed off at least once."""
@@ -131,7 +131,7 @@ def advise(setup: TuningSetup, runs: Sequence[AgentRun], folder: str) -> TunedPl
     search = setup.search
     if not results_of(runs):
         raise BadInput(f"No run in {folder} has an outcome yet. Run `tune` again.", "no_data")
-    if not search.evidence(runs):
+    if all(result.crashed for result in search.evidence(runs)):
         raise BadInput(f"No run in {folder} reported a score. Have the agent give one, or drop --objective.")
     wanted = policies_to_try(search, runs)
     known = Assessment.of(search, runs, wanted, setup.tariff, setup.seed)
@@ -190,6 +190,7 @@ def advise(setup: TuningSetup, runs: Sequence[AgentRun], folder: str) -> TunedPl
         warnings=(
             *_of_policies(known, shown, options[single], prone, len(wanted)),
             *_of_runs(known, runs, choice),
+            *fault_caveats(runs, setup.tariff),
             *(prices.cache_caveats if (prices := setup.tariff.prices) and _used_cache(runs) else ()),
         ),
         label=setup.agent,
@@ -201,7 +202,7 @@ def advise(setup: TuningSetup, runs: Sequence[AgentRun], folder: str) -> TunedPl
         contender=None if contender is None else against_baseline(contender),
         runs_needed=None if contender is None else known.runs_needed(margin, contender),
         score_range=scores,
-        extra_steps=extra_steps(results, posterior),
+        extra_steps=extra_steps(known.reported, posterior),
         detectable=_detectable(known, allowed, choice),
         episodes=len(results),
         cases=len({result.case for result in results}),
@@ -230,17 +231,20 @@ def _detectable(known: Assessment, allowed: Flags, choice: int) -> float:
 def _options(known: Assessment, setup: TuningSetup, runs: Sequence[AgentRun]) -> list[TunedOption]:
     posterior, means, scores = known.posterior, known.means, known.scores
     workload, rates = posterior.workload, estimates(posterior.rate)
-    saved = savings(known.results, posterior, setup.tariff, means, known.baseline)
+    saved = savings(known.reported, posterior, setup.tariff, means, known.baseline)
     success = None if scores else posterior.rate
-    if scores and not all(each.outcome.overflow for each in graded(known.results, None)):
+    if scores and not all(each.outcome.overflow for each in graded(known.reported, None)):
         success = fit(graded(known.results, None), posterior.policies, setup.seed, None, workload).rate
 
     def option(place: int, policy: Policy) -> TunedOption:
         outcomes = [result.outcome for result in known.results if result.policy == policy]
         given = [outcome.score for outcome in outcomes if outcome.score is not None]
+        if scores:
+            given += [scores.low for each in known.results if each.crashed and each.policy == policy]
         handoffs, peak = posterior.exposures[place].handoffs, posterior.exposures[place].peak_load
-        if outcomes and policy.is_own_design:  # No replay knows what it does.
-            handoffs, peak = np.mean([(each.handoffs, max(each.loads)) for each in outcomes], axis=0)
+        sizes = [(each.handoffs, max(each.loads)) for each in outcomes if each.loads]
+        if sizes and policy.is_own_design:  # No replay knows what it does.
+            handoffs, peak = np.mean(sizes, axis=0)
         own = None if success is None else success[:, [place]]
         return TunedOption(
             chunk=workload.chunk(policy),
@@ -272,7 +276,7 @@ def _options(known: Assessment, setup: TuningSetup, runs: Sequence[AgentRun]) ->
 def _profile(known: Assessment, chains: Sequence[int]) -> Profile:
     """The worlds that fit, without each policy's departure from them: only close to the plan."""
     posterior, workload = known.posterior, known.posterior.workload
-    largest_load = max(max(result.outcome.loads) for result in known.results)
+    largest_load = max(max(result.outcome.loads) for result in known.reported)
     handoffs: dict[int, HandoffCost] = {}
     for place in sorted(chains, key=lambda place: -posterior.rate[:, place].mean()):
         policy = posterior.policies[place]
@@ -296,6 +300,27 @@ def _curve(posterior: Posterior, profile: Profile) -> tuple[CurvePoint, ...]:
     loads = np.unique(np.linspace(*profile.measured_loads, 12).round())
     failures = estimates(-np.expm1(-CurveDraws(posterior.workload.knots, posterior.curve)(loads)))
     return tuple(CurvePoint(int(load), failure) for load, failure in zip(loads, failures, strict=True))
+
+
+def fault_caveats(runs: Sequence[AgentRun], tariff: AgentPrices) -> Iterator[Caveat]:
+    """Say how the runs that reported no outcome, or no cost, count in the result and in the spend."""
+    if faults := [run for run in runs if run.fault]:
+        failures = sum(result.crashed for result in results_by_slot(runs).values())
+        repeated = f" Where that repeated it counts as a failure, of which there are {failures:,}."
+        yield Caveat(
+            "faults",
+            f"{len(faults):,} of {len(runs):,} runs gave no outcome.{repeated if failures else ''} "
+            "The spend counts each of those runs as the costliest one seen. It may have cost more, so a "
+            "budget holds back up to ten times that. "
+            f"The last time, {faults[-1].fault}.",
+        )
+    bills = [tariff.usd(run.slot.policy, run.outcome) for run in runs if run.outcome]
+    if 0 < (unpriced := bills.count(None)) < len(bills):
+        yield Caveat(
+            "unpriced",
+            f"{unpriced:,} of {len(runs):,} runs reported no cost. The spend counts each as the costliest "
+            "one seen, and it may have cost more.",
+        )
 
 
 def _used_cache(runs: Sequence[AgentRun]) -> bool:
@@ -322,7 +347,7 @@ def _of_policies(
             yield Caveat(
                 "fault_prone",
                 f"{'One agent' if option.policy == ONE_AGENT else which} gave no outcome in "
-                f"{option.faults} of {option.faults + option.episodes} runs, far more than the rest, "
+                f"{option.faults} runs, far more than the rest, "
                 "so it is not advised. If prompts overflowed the window, report that as a failure.",
             )
 
@@ -343,18 +368,12 @@ def _of_runs(known: Assessment, runs: Sequence[AgentRun], choice: int) -> Iterat
             f"Scores are taken to lie from {scores.low:g} to {scores.high:g}, since these runs' did. If they "
             "can go further, the intervals are too narrow: give --score-range.",
         )
-    if left := len(results_of(runs)) - len(results):
+    if left := len(results_of(runs)) - len(known.reported):
         yield Caveat("left_out", f"Runs with no {'score' if scores else 'success'} are left out: {left:,}.")
     if overflowed := sum(result.outcome.overflow for result in results):
         as_what = "the lowest score" if scores else "failures"
         message = f"{overflowed:,} of {len(results):,} runs overflowed the window, and count as {as_what}."
         yield Caveat("window", message)
-    if faults := [run for run in runs if run.fault and not run.void]:
-        yield Caveat(
-            "faults",
-            f"{len(faults):,} of {len(faults) + len(results):,} runs gave no outcome, and count as neither "
-            f"success nor failure. The last time, {faults[-1].fault}.",
-        )
     if failed := sum(result.outcome.failed_notes for result in results):
         made = sum(result.outcome.handoffs for result in results)
         if failed > made / 10:

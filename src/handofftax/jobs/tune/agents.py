@@ -16,19 +16,20 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from copy import deepcopy
-from itertools import pairwise
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Protocol
 
 from handofftax.core.calls import Fault
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
+from handofftax.core.secrets import HIDDEN, hide_command, secrets_of_command
 from handofftax.inference.estimate.outcomes.runs import AgentOutcome
 from handofftax.integrations.overflow import failing_on_overflow
 from handofftax.integrations.policies import POLICY_VARIABLE
+from handofftax.jobs.tune.fingerprint import Fingerprint, fingerprint_of_command, fingerprint_of_function
 from handofftax.jobs.tune.inputs import case_text
 from handofftax.jobs.tune.last_line import read_outcome
-from handofftax.models.secrets import HIDDEN, Secrets
 
 AgentSource = str | Sequence[str] | Callable[[Any, Policy], Any]
 
@@ -36,8 +37,8 @@ _TAIL_BYTES = 4_000_000
 _QUOTED_CHARACTERS = 400
 _SECONDS_TO_TIDY_UP = 1.0
 _SHELL_WORDS = ("|", "||", "&&", ";", ">", ">>", "<", "2>&1", "&")
-_NAMES_A_KEY = re.compile(r"(key|token|secret|password)$", re.IGNORECASE)
-_LOOKS_LIKE_A_KEY = re.compile(r"\bsk-[\w-]{12,}|(?<=://)[^/\s@]+:[^/\s@]+(?=@)|(?<=Bearer )\S{8,}")
+PLACEHOLDER = re.compile(rf"{re.escape(HIDDEN)}(?:-\d+)?\]")
+"""What stands in a stored command where a key was."""
 
 
 class Crash(Fault):
@@ -47,13 +48,18 @@ class Crash(Fault):
 class Agent(Protocol):
     name: str
     """For people and for the study: no key is in it."""
+    fingerprint: Fingerprint
+    """Its files as they were before it first ran."""
+
+    def is_named(self, stored: str) -> bool:
+        """Return whether a study's name for its agent is this one's, whatever keys were hidden in it."""
 
     async def __call__(self, case: Any, policy: Policy, number: int, /) -> AgentOutcome:
         """Raises `Fault` where there is no outcome. Cancelling it ends the run."""
 
 
-def make_agent(source: AgentSource, folder: str | None = None) -> Agent:
-    return Function(source) if callable(source) else Command(source, folder)
+def make_agent(source: AgentSource) -> Agent:
+    return Function(source) if callable(source) else Command(source)
 
 
 class Command:
@@ -62,9 +68,8 @@ class Command:
             self.words = shlex.split(command) if isinstance(command, str) else [*map(os.fspath, command)]
         except (ValueError, TypeError) as error:
             raise BadInput(f"The command cannot be split into words: {error}.") from None
-        self.folder = folder if folder and Path(folder).is_dir() else str(Path.cwd())
-        self._hide = _hider(self.words)
-        self.name = self._hide(shlex.join(self.words))
+        self.folder = folder or str(Path.cwd())
+        self.name = hide_command(shlex.join(self.words))
         if not self.words:
             raise BadInput("The command is empty.")
         if shell := next((word for word in self.words if word in _SHELL_WORDS), None):
@@ -74,7 +79,21 @@ class Command:
         program = self.words[0]
         if not shutil.which(Path(self.folder, program) if os.sep in program else program):
             advice = " To set a variable, begin with `env`." if "=" in program else ""
-            raise BadInput(f"Cannot run {self._hide(program)!r}: it is not found, or not executable.{advice}")
+            raise BadInput(
+                f"Cannot run {hide_command(program)!r}: it is not found, or not executable.{advice}"
+            )
+        self.fingerprint = fingerprint_of_command(self.words, Path(self.folder))
+
+    def is_named(self, stored: str) -> bool:
+        try:
+            words = shlex.split(stored)
+        except ValueError:
+            return False
+        patterns = [".*".join(map(re.escape, PLACEHOLDER.split(word))) for word in words]
+        return stored == self.name or (
+            len(words) == len(self.words)
+            and all(re.fullmatch(*each, re.DOTALL) for each in zip(patterns, self.words, strict=True))
+        )
 
     async def __call__(self, case: Any, policy: Policy, number: int, /) -> AgentOutcome:
         variables = {
@@ -97,21 +116,22 @@ class Command:
             except OSError as error:
                 raise Fault(f"it could not start: {error.strerror}") from None
             status = await _finish(process)
-            line, complaint = _last_line(output), self._hide(_last_line(errors))[-_QUOTED_CHARACTERS:]
+            line, complaint = _last_line(output), _last_line(errors)
+        hide = partial(_without_keys, case=case, command=shlex.join(self.words))
         try:
             # An agent may well exit with 1 when it fails its case. That is an outcome, if it printed one.
             return read_outcome(json.loads(line), self.folder, policy)
         except Fault as fault:
-            problem = self._hide(fault.reason)
+            problem = hide(fault.reason)
         except BadInput:
             raise
         except (ValueError, RecursionError):
-            problem = (
-                f"its last line is not JSON: {self._hide(line)[:80]!r}" if line else "it printed nothing"
-            )
+            problem = f"its last line is not JSON: {hide(line)[:80]!r}" if line else "it printed nothing"
         if status:
             problem = f"it was ended by signal {-status}" if status < 0 else f"it exited with status {status}"
-        raise (Crash if status else Fault)(problem + (f" ({complaint})" if complaint else ""))
+        if complaint:
+            problem += f" ({hide(complaint)[-_QUOTED_CHARACTERS:]})"
+        raise (Crash if status else Fault)(problem)
 
 
 async def _finish(process: subprocess.Popen[bytes]) -> int:
@@ -146,11 +166,14 @@ class Function:
         self._function = failing_on_overflow(function)
         named = function if hasattr(function, "__qualname__") else type(function)
         self.name = f"{named.__module__}.{named.__qualname__}()"
-        self._hide = _hider([])
         try:
             inspect.signature(function).bind(None, None)
         except TypeError as error:
             raise BadInput(f"An agent is called as agent(case, policy): {error}.") from None
+        self.fingerprint = fingerprint_of_function(function)
+
+    def is_named(self, stored: str) -> bool:
+        return stored == self.name
 
     async def __call__(self, case: Any, policy: Policy, number: int, /) -> AgentOutcome:
         own_case, policy = deepcopy((case, policy))  # The agent may change them.
@@ -159,9 +182,12 @@ class Function:
             returned = await returned if inspect.isawaitable(returned) else returned
             plain = json.loads(json.dumps(returned, default=_plain))
         except (Exception, SystemExit) as error:
-            words = self._hide(str(error))[:_QUOTED_CHARACTERS]
+            words = _without_keys(str(error), case)[:_QUOTED_CHARACTERS]
             raise Crash(f"it raised {type(error).__name__}: {words}") from None
-        return read_outcome(plain, policy=policy)
+        try:
+            return read_outcome(plain, policy=policy)
+        except Fault as fault:
+            raise Fault(_without_keys(fault.reason, case)) from None
 
 
 def _plain(value: Any) -> Any:
@@ -189,9 +215,9 @@ def _in_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:
     return asyncio.wrap_future(future)
 
 
-def _hider(words: Sequence[str]) -> Callable[[str], str]:
-    """Takes out the keys in the environment and in the command, which a crash may quote."""
-    parts = [part for word in words for part in word.split("=", 1)]
-    named = [*os.environ.items(), *pairwise(parts)]
-    secrets = Secrets((name, value) for name, value in named if _NAMES_A_KEY.search(name))
-    return lambda text: _LOOKS_LIKE_A_KEY.sub(HIDDEN, secrets.hide_in_answer(text))
+def _without_keys(text: str, case: Any, command: str = "") -> str:
+    """Hide the keys in a crash's text, among them those of the command, the environment and the case."""
+    secrets = secrets_of_command(command)
+    secrets.learn([dict(os.environ), case, text])
+    hidden: str = secrets.hide(text)
+    return hidden

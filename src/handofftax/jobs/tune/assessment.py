@@ -49,8 +49,13 @@ class Assessment:
     ) -> Assessment:
         results, scores = search.evidence(runs), search.scores_of(results_of(runs))
         posterior = fit(results, (search.baseline, *wanted), seed, scores, search.workload(results))
-        means = mean_costs(results, posterior, tariff)
+        means = mean_costs([each for each in results if not each.crashed], posterior, tariff)
         return cls(search=search, results=results, scores=scores, posterior=posterior, means=means)
+
+    @cached_property
+    def reported(self) -> list[ObservedRun]:
+        """The results whose loads and costs are known, which are all but the crashes."""
+        return [result for result in self.results if not result.crashed]
 
     def places(self, policies: Sequence[Policy]) -> list[int]:
         return [*map(self.posterior.policies.index, policies)]

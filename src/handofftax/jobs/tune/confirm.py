@@ -1,6 +1,6 @@
 """A trial of a tuned policy: the forecast is stored, then every arm runs afresh on the same cases."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -11,24 +11,25 @@ from msgspec.structs import replace
 
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
-from handofftax.core.errors import BadInput, BudgetSpent
+from handofftax.core.errors import BadInput, BudgetSpent, CannotFinish
 from handofftax.core.estimates import Estimate, Objective
 from handofftax.core.policy import Policy
 from handofftax.inference.estimate.outcomes.costs import spent_on
 from handofftax.inference.estimate.outcomes.pairs import Sample, leads_over
-from handofftax.inference.estimate.outcomes.runs import AgentRun, ObservedRun, Slot, results_of
+from handofftax.inference.estimate.outcomes.runs import ObservedRun, Slot, results_by_slot
 from handofftax.inference.estimate.outcomes.scores import ScoreRange, graded, shares_of
 from handofftax.inference.plan.choice import SURE
 from handofftax.inference.plan.results import estimates
 from handofftax.jobs.dry_run import detectable_difference
-from handofftax.jobs.gate import episodes_wanted, gate_of, least_fall
+from handofftax.jobs.gate import STARTS_ANEW, GateEvidence, episodes_wanted, judge_gate, least_fall
 from handofftax.jobs.results import ArmComparison, ArmRates, DryRun, TrialArm, TrialResult
 from handofftax.jobs.study import Study
 from handofftax.jobs.trial import ArmRun, Frozen, rates_of_success, summarise
-from handofftax.jobs.tune.advice import advise
+from handofftax.jobs.tune.advice import advise, fault_caveats
+from handofftax.jobs.tune.agents import Agent
 from handofftax.jobs.tune.assessment import Assessment
 from handofftax.jobs.tune.runner import MOST_RUNS, Runner
-from handofftax.jobs.tune.store import KIND, Log, TuningSetup
+from handofftax.jobs.tune.store import Log, TuningSetup, changed_files, is_tuned, load_setup
 
 _USUAL_EPISODES = 50
 
@@ -48,6 +49,9 @@ class Forecast(Struct, frozen=True, kw_only=True):
     usd: float | None
     frozen_at: str
     gate: bool = False
+    agent: str | None = None
+    files: dict[str, str] = {}
+    """The name of the agent on trial and the digests of its files, which may differ from those tuned."""
 
     @property
     def job(self) -> str:
@@ -75,15 +79,24 @@ class TunedTrial(TrialResult, frozen=True, kw_only=True):
 
 
 def stored_trials(study: Study) -> list[TunedTrial]:
-    return [msgspec.convert(body, TunedTrial) for body in study.all(f"{KIND}trial").values()]
+    """Return the trials of the study's present tuning, oldest first."""
+    stored = study.all(load_setup(study).trial_kind("trial")) if is_tuned(study) else {}
+    return [msgspec.convert(body, TunedTrial) for body in stored.values()]
 
 
 def freeze(
-    study: Study, setup: TuningSetup, baseline: Policy | None, given: Sequence[Policy], *, gate: bool = False
+    study: Study,
+    setup: TuningSetup,
+    agent: Agent | None,
+    baseline: Policy | None,
+    given: Sequence[Policy],
+    *,
+    gate: bool = False,
 ) -> Forecast:
     """The stored forecast of this very trial if there is one; otherwise a new one, not yet stored.
 
-    A gate has no baseline, and is always new, so that it meets the agent as it is today.
+    A gate has no baseline, and is always new, so that it meets the agent as it is today. So is a trial of an
+    agent that has changed since the stored one. A dry run has no `agent`.
     """
     runs = Log(study, setup).runs
     plan = advise(setup, runs, str(study.folder))
@@ -96,11 +109,14 @@ def freeze(
         policies = tuple(dict.fromkeys(given or [plan.policy]))
     elif len(policies) < 2:
         raise BadInput("There is nothing to compare with the baseline. Name another design with --policy.")
-    earlier = [msgspec.convert(body, Forecast) for body in study.all(f"{KIND}forecast").values()]
+    earlier = [msgspec.convert(body, Forecast) for body in study.all(setup.trial_kind("forecast")).values()]
+    name, files = (agent.name, agent.fingerprint.digests) if agent else (None, {})
     for each in earlier:
         same = each.policies == policies and bool(each.score_range) == bool(plan.score_range)
-        if same and not (gate or each.gate):
-            return each
+        if not same or gate or each.gate:
+            continue
+        if agent is None or not _changes(study, agent, each.agent or setup.agent, each.files or setup.files):
+            return replace(each, agent=name, files=each.files or files)
 
     shown = {option.policy: plan.rate(option) for option in plan.options}
     known = Assessment.of(setup.search, runs, [*shown, *policies], setup.tariff, setup.seed)
@@ -117,7 +133,14 @@ def freeze(
         usd=None if means.usd is None else float(means.usd[places].sum()),
         frozen_at=datetime.now(UTC).isoformat(timespec="seconds"),
         gate=gate,
+        agent=name,
+        files=files,
     )
+
+
+def _changes(study: Study, agent: Agent, name: str, files: dict[str, str]) -> list[str]:
+    """Return what differs between an agent and the one that was stored with this name and these files."""
+    return changed_files(study, agent, files) if agent.is_named(name) else ["its name"]
 
 
 def usual_episodes(setup: TuningSetup, forecast: Forecast) -> int:
@@ -146,7 +169,7 @@ async def run_trial(
 ) -> TunedTrial:
     """A `target` for scores is a share of their range."""
     log, setup, arms = runner.log, runner.setup, len(forecast.policies)
-    study.put(f"{KIND}forecast", str(forecast.number), forecast)
+    study.put(setup.trial_kind("forecast"), str(forecast.number), forecast)
     seen = {run.slot.case for run in Log(study, setup).runs}
     tuned_on, held_out = setup.split_cases()
     order = sorted([*held_out, *tuned_on], key=seen.__contains__)
@@ -157,31 +180,66 @@ async def run_trial(
     await runner.finish_open_slots(first_number=forecast.number * 100 * MOST_RUNS)
     runner.conclude()
 
-    groups: dict[tuple[int, int], list[AgentRun]] = {}
-    for run in sorted(log.runs, key=lambda run: (run.round, run.place)):
-        if graded(results_of([run]), forecast.score_range):
-            groups.setdefault((run.round, run.place // arms), []).append(run)
-    whole = [group for group in groups.values() if len(group) == arms][:episodes]
+    groups: dict[tuple[int, int], list[ObservedRun]] = {}
+    for (number, place), result in results_by_slot(log.runs).items():
+        groups.setdefault((number, place // arms), []).append(result)
+    ended = [group for group in groups.values() if len(group) == arms]
+    whole = [group for group in ended if graded(group, forecast.score_range) == group][:episodes]
+    if ended and not whole:
+        measure = "score" if forecast.score_range else "success"
+        raise CannotFinish(f"The agent reported no {measure}, which is what the forecast is of.", "ungraded")
     if not whole:
-        raise BudgetSpent(
-            "No case has an outcome on every arm yet. A larger --budget or --episodes carries on."
-        )
-    results = [results_of(group) for group in whole]
-    trial = _summarised(
-        forecast, results, spent_on(log.runs, setup.tariff), _caveats(whole, episodes, seen), target
-    )
-    study.put(f"{KIND}trial", str(forecast.number), trial)
+        again = STARTS_ANEW if forecast.gate else "A larger --budget or --episodes carries on."
+        raise BudgetSpent(f"No case has an outcome on every arm. {again}")
+    spent = spent_on(log.runs, setup.tariff)
+    warnings = [*_caveats(whole, episodes, seen), *fault_caveats(log.runs, setup.tariff)]
+    if changed := changed_files(study, runner.agent, setup.files):
+        message = f"The forecast is of an earlier version of the agent. Since then {changed[0]} has changed."
+        warnings.append(Caveat("model_changed", message))
+    trial, scores, leads = _summarised(forecast, whole, spent, warnings, target)
+    if forecast.gate:
+        trial = replace(trial, gate=judge_gate(trial, _gate_evidence(forecast, ended, whole, episodes)))
+    if scores:
+        trial = _in_scores(trial, scores, leads)
+    study.put(setup.trial_kind("trial"), str(forecast.number), trial)
     return trial
+
+
+def _gate_evidence(
+    forecast: Forecast, ended: list[list[ObservedRun]], whole: list[list[ObservedRun]], episodes: int
+) -> GateEvidence:
+    """Count what the gate got. `whole` are those of the `ended` episodes that have a grade on every arm."""
+
+    def or_failure(run: ObservedRun) -> ObservedRun:
+        if graded([run], forecast.score_range):
+            return run
+        return replace(run, outcome=replace(run.outcome, success=False, score=None))
+
+    runs = [run for group in ended for run in group]
+    worst = _summarised(forecast, [[*map(or_failure, group)] for group in ended], Spent(), (), None)[0]
+    return GateEvidence(
+        episodes_asked=episodes,
+        episodes_ended=len(ended),
+        # Runs that repeat a case are taken to add nothing.
+        independent_trials=len({group[0].case for group in whole}),
+        outcomes=len(runs),
+        ungraded=len(runs) - len(graded(runs, forecast.score_range)),
+        worst_case=worst.arms,
+        crashed=sum(run.crashed for group in whole for run in group),
+    )
 
 
 def _summarised(
     forecast: Forecast,
     episodes: list[list[ObservedRun]],
     spent: Spent,
-    warnings: Iterator[Caveat],
+    warnings: Iterable[Caveat],
     target: float | None,
-) -> TunedTrial:
-    """`episodes` holds, for each, its run on every arm."""
+) -> tuple[TunedTrial, ScoreRange | None, list[Sample]]:
+    """Return the trial with scores as shares, the range of the scores, and each arm's leads.
+
+    `episodes` holds, for each, its run on every arm.
+    """
     frozen = Frozen(
         number=forecast.number,
         depth=forecast.depth,
@@ -218,9 +276,7 @@ def _summarised(
             for arm, mean in zip(trial.arms, means, strict=True)
         )
         trial = replace(trial, arms=tuple(arms))
-    if forecast.gate:  # Runs that repeat a case are taken to add nothing.
-        trial = replace(trial, gate=gate_of(trial, len(set(cases)) / len(cases)))
-    return _in_scores(trial, scores, leads) if scores else trial
+    return trial, scores, leads
 
 
 def _in_scores(trial: TunedTrial, scores: ScoreRange, leads: Sequence[Sample]) -> TunedTrial:
@@ -256,12 +312,12 @@ def _in_scores(trial: TunedTrial, scores: ScoreRange, leads: Sequence[Sample]) -
     )
 
 
-def _caveats(whole: list[list[AgentRun]], episodes: int, seen: set[int]) -> Iterator[Caveat]:
-    if any(run.outcome and run.outcome.simulated for run in whole[0]):
+def _caveats(whole: list[list[ObservedRun]], episodes: int, seen: set[int]) -> Iterator[Caveat]:
+    if any(run.outcome.simulated for run in whole[0]):
         yield Caveat("simulated", "The agent is simulated.")
     if len(whole) < episodes:
         left = f"{len(whole)} of {episodes} episodes"
-        yield Caveat("incomplete", f"Faults or the budget left {left} with an outcome on every arm.")
-    if reused := sum(group[0].slot.case in seen for group in whole):
+        yield Caveat("incomplete", f"Only {left} have a graded outcome on every arm.")
+    if reused := sum(group[0].case in seen for group in whole):
         message = f"{reused} of {len(whole)} episodes are new runs of cases that tuning had used."
         yield Caveat("reused_cases", message)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
+from handofftax.core.secrets import hide_json
 from handofftax.data import files
 from handofftax.integrations.policies import PolicySource, load_policy
 
@@ -85,6 +86,11 @@ def require_passable(cases: Iterable[Any]) -> None:
 def read_policy(source: PolicySource) -> Policy:
     """Every spelling of one agent is one policy."""
     policy = load_policy(source)
+    if hide_json(options := policy.to_dict().get("options")) != options:
+        raise BadInput(
+            "A policy's options hold a key, and policies are stored and exported as they are. "
+            "Pass the key to the agent through the environment."
+        )
     if policy.hands_off:
         return policy
     return replace(policy, note_tokens=0, strategy=None, note_prompt=None, note_model=None, keep_recent=0)

@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from handofftax.core.calls import Fault
@@ -24,21 +24,30 @@ MOST_RUNS = 20_000
 """Where only a budget limits them."""
 
 _HEADROOM = 1.5
+_HEADROOM_FOR_UNKNOWN = 10
+"""A run that breaks off has often looped until it met a limit, and so cost many times the usual."""
+_SECOND_TRY = 50 * MOST_RUNS
+"""This is added to the number that the agent is given, so that a second try has a number of its own."""
 _FAULTS_AT_THE_START = 5
 _FAULTS_IN_A_ROW = 12
+_CASES_AT_THE_START, _CASES_IN_A_ROW = 3, 6
+"""The faults must span this many cases, or they show hard cases and not a broken agent."""
 _RECENT_RUNS = 60
 _SECONDS_BETWEEN_UPDATES = 0.2
 
 
 class Allowance:
-    """A run cannot be stopped at a sum, so each reserves more than the costliest so far before it starts."""
+    """What is left of a budget. A run cannot be stopped at a sum, so each reserves a part before it starts.
+
+    A run whose cost is unknown holds back ten times the costliest one, so a few of them stop the spending.
+    """
 
     def __init__(self, budget: Budget, tariff: AgentPrices, earlier: list[AgentRun]) -> None:
         self.budget, self._tariff = budget, tariff
         self._limit = budget.tokens or budget.usd or budget.seconds
         self._started = time.monotonic()
         self._total = self._costliest = 0.0
-        self._priced = self._unpriced = 0
+        self._priced = self._unpriced = self._never_worked = 0
         for run in earlier:
             self.add(run)
 
@@ -51,7 +60,9 @@ class Allowance:
         elif run.outcome:
             usage = usage_of(run.slot.policy, run.outcome)
             cost = usage.prompt_tokens + usage.output_tokens
-        if cost is None:
+        if cost is None and run.void:
+            self._never_worked += 1
+        elif cost is None:
             self._unpriced += 1
         else:
             self._priced += 1
@@ -64,10 +75,9 @@ class Allowance:
 
     @property
     def used(self) -> float:
-        """A crashed run is charged as an average one."""
         if self.budget.seconds:
             return time.monotonic() - self._started
-        return self._total + self._unpriced * self.mean
+        return self._total + (_HEADROOM_FOR_UNKNOWN * self._unpriced + self._never_worked) * self._costliest
 
     @property
     def share_used(self) -> float:
@@ -84,7 +94,12 @@ class Allowance:
             return self.used + self.mean < self._limit
         if not self._priced:
             return not in_flight
-        return self.used + (in_flight + 1) * _HEADROOM * self._costliest <= self._limit
+        headroom = _HEADROOM_FOR_UNKNOWN if self._unpriced else _HEADROOM
+        return self.used + (in_flight + 1) * headroom * self._costliest <= self._limit
+
+    @property
+    def knows_a_cost(self) -> bool:
+        return self._priced > 0
 
     def runs_left(self, concurrency: int) -> int:
         if self._limit is None or not self.mean:
@@ -102,36 +117,51 @@ class Runner:
         budget: Budget,
         most_runs: int | None,
         progress: Progress,
+        *,
+        after_run: Callable[[], None],
+        retries_count: bool = True,
     ) -> None:
+        """Prepare to run the log's slots. `retries_count` says whether `most_runs` includes second tries."""
+        self._after_run, self._retries_count = after_run, retries_count
         self.log, self.setup, self.progress = log, setup, progress
-        self._agent, self._most_runs = agent, most_runs
+        self.agent, self._most_runs = agent, most_runs
         self._allowance = Allowance(budget, setup.tariff, log.runs)
         self._first_own = len(log.runs)
-        self._faults_in_a_row = 0
+        self._since_last_outcome = len(log.runs)
         self._fault: Fault | None = None
         self._updated = 0.0
 
     @property
+    def _runs_wanted(self) -> int:
+        uncounted = 0 if self._retries_count else sum(run.retry and not run.void for run in self.log.runs)
+        return (self._most_runs or MOST_RUNS) - self.log.done + uncounted
+
+    @property
     def runs_left(self) -> int:
-        wanted = (self._most_runs or MOST_RUNS) - self.log.done
-        return max(0, min(wanted, self._allowance.runs_left(self.setup.concurrency)))
+        return max(0, min(self._runs_wanted, self._allowance.runs_left(self.setup.concurrency)))
 
     async def finish_open_slots(self, first_number: int = 0) -> bool:
-        """False if a limit came first. Runs are numbered for the agent from `first_number`."""
-        slots = self.log.open_slots()
-        waiting = deque(slots[: max(0, (self._most_runs or MOST_RUNS) - self.log.done)])
+        """Run the open slots, and return False if a limit came first.
+
+        Runs are numbered for the agent from `first_number`. A slot's second try comes after the first tries,
+        so that a passing fault has time to pass, unless it would then no longer fit under the limits.
+        """
+        failed_once = self.log.slots_to_retry()
+        waiting = deque(slot for slot in self.log.open_slots() if slot not in failed_once)
+        again = deque(failed_once)
         running: set[asyncio.Task[AgentRun]] = set()
         try:
             with _cancelled_by_sigterm():
                 while True:
                     while (
-                        waiting
-                        and len(running) < self.setup.concurrency
+                        (waiting or again)
+                        and len(running) < min(self.setup.concurrency, self._runs_wanted)
                         and self._allowance.allows(len(running))
                     ):
-                        number, place = waiting.popleft()
+                        second = bool(again) and (not waiting or self.runs_left <= len(running) + len(again))
+                        number, place = (again if second else waiting).popleft()
                         serial = first_number + sum(map(len, self.log.rounds[:number])) + place
-                        running.add(asyncio.create_task(self._run(number, place, serial)))
+                        running.add(asyncio.create_task(self._run(number, place, serial, second=second)))
                     if not running:
                         break
                     ended, running = await asyncio.wait(
@@ -139,7 +169,7 @@ class Runner:
                     )
                     if not ended:
                         break
-                    await asyncio.gather(*ended)
+                    again += [(run.round, run.place) for run in await asyncio.gather(*ended) if run.retry]
                     self._check()
         finally:
             for task in running:
@@ -147,21 +177,39 @@ class Runner:
             await asyncio.gather(*running, return_exceptions=True)
         return not self.log.open_slots()
 
-    async def _run(self, number: int, place: int, serial: int) -> AgentRun:
+    async def _run(self, number: int, place: int, serial: int, *, second: bool) -> AgentRun:
         slot, started = self.log.rounds[number][place], time.monotonic()
+        serial += _SECOND_TRY if second else 0
         outcome = fault = None
         try:
             async with asyncio.timeout(self.setup.timeout):
-                outcome = await self._agent(self.setup.cases[slot.case], slot.policy, serial)
+                outcome = await self.agent(self.setup.cases[slot.case], slot.policy, serial)
         except Fault as error:
             fault, self._fault = error.reason, error
         except TimeoutError:
             fault = f"it ran past the time-out of {self.setup.timeout:g} s"
-        seconds = round(time.monotonic() - started, 3)
-        run = AgentRun(round=number, place=place, slot=slot, outcome=outcome, fault=fault, seconds=seconds)
+        except asyncio.CancelledError:
+            # The slot stays open, but what the run spent still counts against a budget in tokens or money.
+            if not self._allowance.budget.seconds:
+                self.log.add_run(
+                    AgentRun(round=number, place=place, slot=slot, fault="it was interrupted", void=True)
+                )
+            raise
+        finally:
+            self._after_run()
+        run = AgentRun(
+            round=number,
+            place=place,
+            slot=slot,
+            outcome=outcome,
+            fault=fault,
+            seconds=round(time.monotonic() - started, 3),
+            retry=outcome is None and not second,
+        )
         self.log.add_run(run)
         self._allowance.add(run)
-        self._faults_in_a_row = 0 if outcome else self._faults_in_a_row + 1
+        if outcome:
+            self._since_last_outcome = len(self.log.runs)
         if time.monotonic() - self._updated > _SECONDS_BETWEEN_UPDATES:
             share = max(self._allowance.share_used, self.log.done / self._most_runs if self._most_runs else 0)
             self.progress.advance(share, spent_on(self.log.runs, self.setup.tariff))
@@ -170,15 +218,10 @@ class Runner:
 
     def _check(self) -> None:
         runs = self.log.runs
-        if self._faults_in_a_row >= _FAULTS_AT_THE_START and (
-            self._faults_in_a_row >= _FAULTS_IN_A_ROW or not any(run.outcome for run in runs)
-        ):
+        if self._seems_broken():
             self._stop_for_faults()
         recent = runs[max(self._first_own, len(runs) - _RECENT_RUNS) :]
-        tariff = self.setup.tariff
-        if self._allowance.budget.usd and any(
-            tariff.usd(result.policy, result.outcome) is None for result in results_of(recent)
-        ):
+        if self._allowance.budget.usd and results_of(recent) and not self._allowance.knows_a_cost:
             raise BadInput(
                 "A budget in money needs each run's cost. Have the agent report cost_usd, or report usage "
                 "and pass --model or --prices.",
@@ -188,6 +231,15 @@ class Runner:
         if agent := self.setup.search.agent_of(results_of(recent)):
             require_applicable(self.setup.search, agent)
         self._require_obedience(recent, final=False)
+
+    def _seems_broken(self) -> bool:
+        """Return whether the latest faults are so many that the agent itself cannot be working."""
+        cases = [run.slot.case for run in self.log.runs[self._since_last_outcome :] if run.retry]
+        if any(run.outcome for run in self.log.runs):
+            faults, distinct = _FAULTS_IN_A_ROW, _CASES_IN_A_ROW
+        else:
+            faults, distinct = _FAULTS_AT_THE_START, _CASES_AT_THE_START
+        return len(cases) >= faults and len(set(cases)) >= min(distinct, len(self.setup.cases))
 
     def _require_the_measure(self, results: list[ObservedRun]) -> None:
         """An agent that never reports what is being chosen by would use up the budget for nothing."""
@@ -203,12 +255,12 @@ class Runner:
 
     def conclude(self) -> None:
         """At the end, less evidence is enough: there will be no more."""
-        if self._faults_in_a_row and not results_of(self.log.runs):
+        if self._since_last_outcome < len(self.log.runs) and not results_of(self.log.runs):
             self._stop_for_faults()
         self._require_obedience(self.log.runs, final=True)
 
     def _stop_for_faults(self) -> None:
-        runs, count = self.log.runs, self._faults_in_a_row
+        runs, count = self.log.runs, len(self.log.runs) - self._since_last_outcome
         self.log.make_void(range(len(runs) - count, len(runs)))
         only_alone = all(run.slot.policy == ONE_AGENT for run in runs[-count:]) and isinstance(
             self._fault, Crash

@@ -11,7 +11,7 @@ from msgspec import Struct
 from handofftax.core.errors import BadInput
 from handofftax.core.handoff import NOTE_PROMPTS
 from handofftax.core.policy import DEFAULT_NOTE_TOKENS, ONE_AGENT, Policy, Strategy
-from handofftax.inference.estimate.outcomes.runs import AgentRun, ObservedRun, results_of
+from handofftax.inference.estimate.outcomes.runs import AgentRun, ObservedRun, results_by_slot, results_of
 from handofftax.inference.estimate.outcomes.scores import ScoreRange, graded
 from handofftax.inference.estimate.outcomes.typical import TypicalRun
 from handofftax.integrations.settings import AGENTS
@@ -60,8 +60,8 @@ class Search(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.score_range or ScoreRange.around([e.score for e in ended if e.score is not None])
 
     def evidence(self, runs: Sequence[AgentRun]) -> list[ObservedRun]:
-        results = results_of(runs)
-        return graded(results, self.scores_of(results))
+        """Return the results that say what is being measured, with repeated crashes as failures."""
+        return graded([*results_by_slot(runs).values()], self.scores_of(results_of(runs)))
 
     def workload(self, results: Sequence[ObservedRun]) -> TypicalRun:
         seen = TypicalRun.of(results, own_way=self.agent_of(results) is not None)
@@ -175,11 +175,11 @@ def _has_room(policy: Policy, workload: TypicalRun) -> bool:
 
 
 def fault_prone(runs: Sequence[AgentRun]) -> set[Policy]:
-    """Policies that crash far more than the rest. Their surviving runs would flatter them."""
+    """Policies that crash far more than the rest. They get no more runs, and are not advised."""
     tallies: dict[Policy, list[bool]] = {}
-    for run in runs:
-        if not run.void:
-            tallies.setdefault(run.slot.policy, []).append(run.outcome is None)
+    last_tries = {(run.round, run.place): run for run in runs if not run.void}
+    for run in last_tries.values():
+        tallies.setdefault(run.slot.policy, []).append(run.outcome is None)
     total, count = sum(map(sum, tallies.values())), sum(map(len, tallies.values()))
     prone = set()
     for policy, faults in tallies.items():

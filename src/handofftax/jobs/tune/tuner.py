@@ -88,7 +88,7 @@ def dry_run(
     recorded: tuple[Spent, int] | None = None,
 ) -> DryRun:
     """What is still to be spent. Runs in the study tell what one costs, or else `recorded` ones do."""
-    done, finished = sum(not run.void for run in earlier), sum(run.outcome is not None for run in earlier)
+    done, finished = sum(not run.void for run in earlier), len(earlier) if results_of(earlier) else 0
     left = min(
         max(0, (most_runs or MOST_RUNS) - done),
         Allowance(budget, setup.tariff, earlier).runs_left(setup.concurrency),
@@ -153,7 +153,7 @@ def next_round(
     paired = search.margin is not None and search.baseline in policies and len(policies) > 1
     rivals = [policy for policy in policies if not (paired and policy == search.baseline)]
     shares = np.ones(len(rivals))
-    if len({run.slot.policy for run in runs}) > 1 and search.evidence(runs):
+    if len({run.slot.policy for run in runs}) > 1 and any(not each.crashed for each in search.evidence(runs)):
         known = Assessment.of(search, runs, policies, tariff, seed)
         shares, settled = _shares_to_prove(known, rivals, runs_left) if paired else _shares(known, rivals)
         untried = set(policies) - {run.slot.policy for run in runs}

@@ -45,7 +45,7 @@ def trial_blocks(trial: TrialResult) -> Iterator[Block]:
     )
     if gate := trial.gate:
         sees = f"It catches a fall of {100 * gate.detectable:.0f} points four times in five."
-        yield Headline("The gate passed." if gate.passed else "The gate failed.", sees * gate.passed)
+        yield Headline("The gate passed.", sees) if gate.passed else Headline("The gate failed.", gate.reason)
     yield from (Headline(_finding(trial, each, measure), _risk(trial, each)) for each in trial.comparisons)
     yield from map(Paragraph, _surprises(trial))
     yield from (GAP, _arms_table(trial), GAP)
@@ -106,7 +106,9 @@ def _opening(trial: TrialResult, arm: TrialArm) -> str:
 
 def _surprises(trial: TrialResult) -> Iterator[str]:
     for arm in trial.arms if trial.gate else trial.arms[1:]:
-        if (target := trial.target) is not None:
+        if (target := trial.target) is not None and (
+            not trial.gate or trial.gate.conclusive or arm.misses(target)
+        ):
             outcome = "meets" if (arm.observed.low or 0) >= target else "may meet"
             outcome = "misses" if arm.misses(target) else outcome
             yield (

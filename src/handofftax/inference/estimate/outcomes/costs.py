@@ -98,10 +98,15 @@ def usage_of(policy: Policy, outcome: AgentOutcome) -> Usage:
 
 
 def spent_on(runs: Sequence[AgentRun], tariff: AgentPrices) -> Spent:
-    """A call is one of the agent's model calls. What a run spent before a fault is unknown, and left out."""
+    """Add up what the runs spent. A run that did not say counts as the costliest one that did.
+
+    A call is one of the agent's model calls, and only those that were reported are counted.
+    """
     done = [(run.slot.policy, run.outcome) for run in runs if run.outcome is not None]
     usages = [usage_of(*each) for each in done]
-    bills = [tariff.usd(*each) for each in done]
+    bills = [usd for each in done if (usd := tariff.usd(*each)) is not None]
+    if usages:
+        usages += [max(usages, key=lambda usage: usage.tokens)] * (len(runs) - len(done))
     return Spent(
         calls=sum(
             len(outcome.calls) or len(outcome.loads) + outcome.handoffs * (policy.handoff == "note")
@@ -111,7 +116,7 @@ def spent_on(runs: Sequence[AgentRun], tariff: AgentPrices) -> Spent:
         output_tokens=sum(usage.output_tokens for usage in usages),
         cached_tokens=sum(usage.cached_tokens or 0 for usage in usages),
         faults=len(runs) - len(done),
-        usd=sum(filter(None, bills)) if bills and None not in bills else None,
+        usd=sum(bills) + max(bills) * (len(runs) - len(bills)) if bills else None,
     )
 
 

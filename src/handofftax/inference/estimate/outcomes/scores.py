@@ -54,11 +54,13 @@ def graded(results: Sequence[ObservedRun], scores: ScoreRange | None) -> list[Ob
     """Those that say what is being measured: a score where there is a range, and else success."""
     if scores is None:
         return [result for result in results if result.outcome.success is not None]
-    return [result for result in results if result.outcome.score is not None or result.outcome.overflow]
+    return [
+        each for each in results if each.outcome.score is not None or each.outcome.overflow or each.crashed
+    ]
 
 
 def shares_of(results: Sequence[ObservedRun], scores: ScoreRange | None) -> Floats:
-    """A run that overflowed before it had a score gets the lowest."""
+    """A run that overflowed or crashed before it had a score gets the lowest."""
     if scores is None:
         return np.array([result.outcome.success for result in results], dtype=float)
     given = [scores.low if result.outcome.score is None else result.outcome.score for result in results]
