@@ -26,6 +26,7 @@ def command(*words):
 
 
 def core():
+    from handofftax.core.secrets import hide
     from handofftax.tasks.grading.fuzzy import alike
     from tests.models.server import ChatServer
 
@@ -38,6 +39,7 @@ def core():
     assert server.served_calls == 6
     answer_records("answers.csv")
     assert "Genève" in Path("answers.csv").read_text(encoding="utf-8")
+    assert hide("AK" + "IA" + "B2" * 8) == "[hidden-1]"
     assert alike("geneva switzerland", "switzerland genva")
 
 

@@ -2,15 +2,17 @@
 
 import traceback
 from base64 import b64encode
+from random import Random
 
 import pytest
 
 from handofftax import models
 from handofftax.core.calls import Connection, ModelSettings
 from handofftax.core.errors import BadInput, HandoffTaxError
-from handofftax.models.address import addresses
+from handofftax.models.address import PROVIDERS, addresses
 from tests.models.calls import connect, request
 from tests.models.server import ChatServer, Raw, error, in_turn
+from tests.safety.made_up import made_up
 
 KEY = "sk-test-5ecret/0123456789"
 
@@ -27,7 +29,10 @@ KEY = "sk-test-5ecret/0123456789"
         ("openai", "HANDOFFTAX_API_KEY", None, None),
         ("openai", "OPENAI_API_KEY", "https://openrouter.ai/api/v1", None),
         ("openai", "OPENAI_API_KEY", "http://api.openai.com/v1", None),
-        ("openai", "OPENAI_API_KEY", "https://gateway.test/v1", "Authorization"),
+        ("openai", "OPENAI_API_KEY", "https://gateway.test/v1", None),
+        ("openai", "OPENAI_API_KEY", "https://api.openai.com/v1", "Authorization"),
+        ("ollama", "OLLAMA_API_KEY", None, None),
+        ("ollama", "OLLAMA_API_KEY", "https://ollama.com", "Authorization"),
         ("openai", "OPENAI_API_KEY", "http://gateway.test/v1", None),
         ("openai", "HANDOFFTAX_API_KEY", "http://gateway.test/v1", "Authorization"),
         ("azure", "AZURE_OPENAI_API_KEY", "https://mine.openai.azure.com", "api-key"),
@@ -41,20 +46,82 @@ def test_a_key_is_meant_only_for_its_own_host(monkeypatch, provider, variable, u
     assert KEY not in repr(address)
 
 
-async def test_a_base_url_gets_the_usual_key_unless_that_was_given_for_another_server(monkeypatch):
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_no_provider_key_is_meant_for_a_look_alike_host_or_a_replica_beside_the_real_one(
+    monkeypatch, provider
+):
+    for known in PROVIDERS.values():
+        for variable in known.key_variables:
+            monkeypatch.setenv(variable, KEY)
+    own = {"azure": "mine.openai.azure.com", "ollama": "ollama.com"}
+    host = own.get(provider) or PROVIDERS[provider].url.split("/")[2]
+    others = [f"{host}.other.test", f"other.test/{host}", f"other.test?{host}", f"other.test#.{host}"]
+    others += [
+        f"{host}@other.test",
+        f"other.test\\.{host}",
+        "127.0.0.1:8000",
+        host.replace(".", "-") + ".test",
+    ]
+    urls = (f"https://{host}", f"http://{host}", *(f"https://{other}" for other in others))
+    sent = [KEY in str(address.headers) for address in addresses(provider, Connection(base_urls=urls))]
+    assert sent == [True] + [False] * (len(urls) - 1)
+
+
+@pytest.mark.parametrize(
+    ("url", "sent"),
+    [
+        ("https://gateway.test/mine/v1", True),
+        ("https://gateway.test:443/mine/v1/chat/completions", True),
+        ("https://gateway.test/theirs/v1", False),
+        ("https://gateway.test/mine/../theirs/v1", False),
+        ("https://gateway.test/mine2/v1", False),
+        ("https://gateway.test:8443/mine/v1", False),
+        ("http://gateway.test/mine/v1", False),
+        ("https://api.openai.com/v1", False),
+    ],
+)
+def test_the_key_of_a_gateway_in_the_providers_variable_is_meant_for_that_gateway_alone(
+    monkeypatch, url, sent
+):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("OPENAI_BASE_URL", "https://gateway.test/mine/v1/")
+    [address] = addresses("openai", Connection(base_urls=(url,)))
+    assert (KEY in str(address.headers)) == sent
+
+
+async def test_a_base_url_gets_our_own_key_and_the_providers_only_if_its_variable_points_there(monkeypatch):
     with ChatServer() as server:
-        keys = {
-            "OPENAI_API_KEY": KEY,
-            "OPENAI_BASE_URL": "https://gateway.test",
-            "HANDOFFTAX_API_KEY": "mine",
-        }
+        keys = {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": server.url, "HANDOFFTAX_API_KEY": "mine"}
         for variable, value in keys.items():
             monkeypatch.setenv(variable, value)
             async with connect(server) as client:
                 await client()
-    sent = [f"Bearer {KEY}", None, "Bearer mine"]
+                await client(request(model="openai/writer"))
+    sent = [each for each in (None, f"Bearer {KEY}", "Bearer mine") for _ in range(2)]
     assert [call.headers.get("authorization") for call in server.calls] == sent
     assert [headers.get("authorization") for _, headers in server.other_requests] == sent
+
+
+@pytest.mark.parametrize("status", [400, 404, 500])
+async def test_an_error_loses_a_token_in_the_path_a_key_in_the_body_and_the_servers_own_secrets(status):
+    rng = Random(status)
+    in_path, in_body = rng.randbytes(20).hex(), rng.randbytes(8).hex()
+    theirs, pieces = made_up("postgres://app:@\0db:5432/app", rng)
+    with ChatServer(lambda call: error(status, f"{call.path} got {in_body} from {theirs}")) as server:
+        async with connect(f"{server.origin}/{in_path}/v1", extra_body={"api_key": in_body}) as client:
+            with pytest.raises(HandoffTaxError) as stopped:
+                await client()
+    shown = repr([stopped.value, client.told, client.faults])
+    assert in_path in server.calls[0].path and server.calls[0].body["api_key"] == in_body
+    assert "postgres://app:[hidden" in shown
+    assert not any(secret in shown for secret in (in_path, in_body, *pieces))
+
+
+def test_a_stored_address_without_its_token_is_asked_for_again():
+    with pytest.raises(BadInput, match="Give the whole address as --base-url"):
+        models.check(
+            ModelSettings(name="openai/x"), Connection(base_urls=("http://localhost/[hidden-1]/v1",))
+        )
 
 
 async def test_the_providers_own_variable_says_where_its_key_goes(monkeypatch):

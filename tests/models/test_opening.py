@@ -79,7 +79,8 @@ async def test_a_dead_server_is_named(name):
     [
         (error(404, "The model does not exist."), "unknown_model", "has no model 'small'"),
         (error(400, "No such model.", code="model_not_found"), "unknown_model", "has no model 'small'"),
-        (error(401), "no_key", "Set OPENAI_API_KEY"),
+        (error(401), "no_key", "in HANDOFFTAX_API_KEY. OPENAI_API_KEY is sent only"),
+        (error(403), "no_key", "in HANDOFFTAX_API_KEY. OPENAI_API_KEY is sent only"),
         (Raw(422, {"detail": [{"msg": "Field required"}]}), "rejected", "Field required"),
     ],
 )

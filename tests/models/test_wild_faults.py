@@ -241,7 +241,7 @@ async def test_a_cap_that_is_ignored_is_sent_under_its_other_name():
     with ChatServer(knows_one_name) as server:
         async with connect(server) as client:
             first, second = await client(), await client()
-    assert (first.finish, first.flags, first.usage.output_tokens) == ("capped", ("cap_ignored",), 900)
+    assert (first.finish, first.flags, first.usage.output_tokens) == ("stop", ("cap_ignored",), 900)
     assert second.finish == "stop"
     assert "ignored" in client.info.settled["max_tokens"]
 

@@ -9,9 +9,10 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from handofftax.core.calls import Connection
 from handofftax.core.errors import BadInput
+from handofftax.core.secrets import HIDDEN, hide_url, tokens_in_path
 
 OWN_KEY_VARIABLE = "HANDOFFTAX_API_KEY"
-"""The key for a `--base-url`, in place of the provider's usual one."""
+"""The key for a `--base-url`. It is the only key that a server other than the provider's own receives."""
 OLLAMA_PORT = 11434
 
 
@@ -45,8 +46,8 @@ PROVIDERS = {
         r"generativelanguage\.googleapis\.com", None, ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
     ),
     "azure": Provider(
-        "openai", None, r".+\.(openai|cognitiveservices|services\.ai)\.azure\.com", "AZURE_OPENAI_ENDPOINT",
-        ("AZURE_OPENAI_API_KEY",),
+        "openai", None, r"[\w.-]+\.(openai|cognitiveservices|services\.ai)\.azure\.com",
+        "AZURE_OPENAI_ENDPOINT", ("AZURE_OPENAI_API_KEY",),
     ),
 }  # fmt: skip
 IN_PROCESS = ("local", "sim")
@@ -67,6 +68,8 @@ class Address:
     """Run by the provider itself."""
     key_source: str | None
     """Where the key came from, in words; None when none is sent."""
+    whole_url: str = field(repr=False)
+    """The address that calls go to. Its path may hold a token."""
     query: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)
     proxy: str | None = field(repr=False)
@@ -106,15 +109,24 @@ def addresses(provider: str, connection: Connection) -> list[Address]:
 
 
 def require_key(address: Address) -> None:
+    if HIDDEN in address.whole_url:
+        raise BadInput(
+            f"The address {address.url} had a token in its path, and a study keeps no token. "
+            "Give the whole address as --base-url.",
+            "no_key",
+        )
     if address.hosted and address.key_source is None:
         raise BadInput(f"No key for {address.url}. {key_advice(address)}", "no_key")
 
 
 def key_advice(address: Address) -> str:
-    variable = PROVIDERS[address.provider].key_variables[0]
-    if withheld := _why_withheld(address.provider, urlsplit(address.url)):
-        return f"Put its key in {OWN_KEY_VARIABLE}: {variable} is not sent {withheld}."
-    return f"Set {variable}."
+    known = PROVIDERS[address.provider]
+    usual, pointer = known.key_variables[0], known.url_variable
+    if _may_have_key(address.provider, urlsplit(address.whole_url)):
+        return f"Set {usual}."
+    places = [] if _from_variable(address.provider) else ["to the provider itself, over https"]
+    places += [f"to the address in {pointer}"] if pointer else []
+    return f"Put the key for a --base-url in {OWN_KEY_VARIABLE}. {usual} is sent only {', or '.join(places)}."
 
 
 def _address(named: str, url: SplitResult, connection: Connection) -> Address:
@@ -125,8 +137,9 @@ def _address(named: str, url: SplitResult, connection: Connection) -> Address:
     credentials = [*_url_credentials(url), *connection.headers.items()]
 
     variables = [OWN_KEY_VARIABLE] if connection.base_urls else []
-    if not _why_withheld(host_owner or named, url):
-        variables += PROVIDERS[host_owner or named].key_variables
+    for owner in (host_owner or named, named):
+        if _may_have_key(owner, url):
+            variables += PROVIDERS[owner].key_variables
     source = next((name for name in variables if os.environ.get(name, "").strip()), None)
     if url.username or url.password:
         source, headers["Authorization"] = "the URL", f"Basic {_basic(url)}"
@@ -144,8 +157,10 @@ def _address(named: str, url: SplitResult, connection: Connection) -> Address:
         headers[name] = value
 
     proxy = _proxy(url, connection)
+    whole_url = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{_base_path(provider, url)}"
     return Address(
-        url=f"{url.scheme}://{url.netloc.rpartition('@')[2]}{_base_path(provider, url)}",
+        url=hide_url(whole_url),
+        whole_url=whole_url,
         provider=provider,
         hosted=host_owner is not None,
         key_source=source,
@@ -201,17 +216,21 @@ def _from_variable(provider: str) -> SplitResult | None:
 
 
 def _runs(provider: str, url: SplitResult) -> bool:
-    return re.fullmatch(PROVIDERS[provider].hosts, url.hostname or "") is not None
+    return re.fullmatch(PROVIDERS[provider].hosts, url.hostname or "", re.ASCII) is not None
 
 
-def _why_withheld(provider: str, url: SplitResult) -> str | None:
-    """Why a provider's usual key is not for this server. As in its SDK, it goes where the user points."""
-    if pointed := _from_variable(provider):
-        same = origin_of(pointed) == origin_of(url)
-        return None if same else f"elsewhere than {PROVIDERS[provider].url_variable} points"
-    return (
-        None if url.scheme == "https" or _is_loopback(url.hostname) else "over plain http to another machine"
-    )
+def _may_have_key(provider: str, url: SplitResult) -> bool:
+    """Tell whether the provider's usual key belongs to this server.
+
+    Where the provider's variable names a gateway, the key is that gateway's. The path counts too, since one
+    host may serve the gateways of many customers.
+    """
+    pointed = _from_variable(provider)
+    if pointed is None:
+        return url.scheme == "https" and _runs(provider, url)
+    root = _base_path(provider, pointed).removesuffix("/v1") if pointed.path.strip("/") else ""
+    is_below = f"{url.path}/".startswith(f"{root}/") and ".." not in unquote(url.path)
+    return url == pointed or (origin_of(pointed) == origin_of(url) and is_below)
 
 
 def origin_of(url: SplitResult) -> tuple[str, str | None, int]:
@@ -234,7 +253,7 @@ def _basic(url: SplitResult) -> str:
 
 
 def _url_credentials(url: SplitResult) -> list[tuple[str, str]]:
-    found = parse_qsl(url.query)
+    found = parse_qsl(url.query) + [("token", token) for token in tokens_in_path(url.geturl())]
     if secret := url.password or url.username:
         found += [("password", unquote(secret)), ("password", _basic(url))]
     return found

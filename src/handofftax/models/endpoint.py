@@ -46,7 +46,7 @@ async def open_endpoint(
         transports = []
         for address in servers:
             timeout = connection.timeout or (REMOTE_TIMEOUT if address.is_remote else LOOPBACK_TIMEOUT)
-            transports.append(Transport(address, api.headers(address.provider), timeout))
+            transports.append(Transport(address, api.headers(address.provider), timeout, settings.extra_body))
             stack.push_async_callback(transports[-1].aclose)
         found = await _discover(api, settings, transports)
         replicas = [

@@ -13,11 +13,11 @@ from yarl import URL
 
 from handofftax.core.calls import Fault, WindowReached
 from handofftax.core.errors import BadInput, CannotFinish
+from handofftax.core.secrets import Secrets
 from handofftax.core.wire import decode_billed
 from handofftax.core.wire.content import Json
 from handofftax.models.address import Address, origin_of
 from handofftax.models.faults import Rejected, Spoilt, TimedOut, Unreachable, classify, is_error
-from handofftax.models.secrets import Secrets
 
 _CONNECT_SECONDS = 5.0
 _IDLE_SECONDS = 4.0
@@ -28,11 +28,12 @@ _LOADING_SECONDS = 600
 _MOST_REDIRECTS = 3
 _LONGEST_HEADER = 2**20
 _WHOLE_STREAM = re.compile(r"^(data: ?\[DONE\]|event: ?message_stop)", re.MULTILINE)
+_NAMES_A_CREDENTIAL = re.compile(r"key|token|auth|secret|cookie|pass|sig|credential|code", re.IGNORECASE)
 _OUR_HEADERS = {"user-agent": "handofftax", "content-type": "application/json", "accept": "application/json"}
 
 
 class Transport:
-    def __init__(self, address: Address, headers: dict[str, str], timeout: float) -> None:
+    def __init__(self, address: Address, headers: dict[str, str], timeout: float, extra_body: Json) -> None:
         self.address = address
         # Sent with each request, since aiohttp shows a session's own headers to the proxy.
         self._headers = {
@@ -46,7 +47,17 @@ class Transport:
             max_field_size=_LONGEST_HEADER,
         )
         self._timeout = timeout
-        self._secrets = Secrets(address.credentials)
+        self._extra_body = extra_body
+        # A value may begin with a scheme, such as `Bearer`.
+        self._credentials = [
+            (name, form) for name, value in address.credentials for form in (value, value.rpartition(" ")[2])
+        ]
+        # A stand-in key such as `EMPTY` or `anything` is also a word that a model may rightly say.
+        self._keys = Secrets(
+            value
+            for name, value in self._credentials
+            if _NAMES_A_CREDENTIAL.search(name) and len(value) >= (16 if value.isalpha() else 8)
+        )
         self._urls: dict[str, URL] = {}
 
     async def aclose(self) -> None:
@@ -72,15 +83,21 @@ class Transport:
 
     def _answer(self, status: int, headers: Mapping[str, str], payload: Any) -> Json:
         if not is_error(status, payload):
-            answer: Json = self._secrets.hide_in_answer(payload)
+            answer: Json = self._keys.hide(payload)
             return answer
         if status == 200 and isinstance(payload, str) and _WHOLE_STREAM.search(payload[-200:]):
             # It may have been billed, and would be again.
             raise Rejected(status, "it streams its replies though not asked to. Turn that off on the server")
-        error = classify(status, self._secrets.hide_in_error(payload), headers)
+        error = classify(status, self._hide_in_error(payload), headers)
         if isinstance(error, Fault | Spoilt) and isinstance(payload, dict):
             error.billed = decode_billed(payload)
         raise error
+
+    def _hide_in_error(self, payload: Any) -> Any:
+        """An error loses all that we sent which might be a credential, and any secret that it quotes."""
+        secrets = Secrets(value for _, value in self._credentials)
+        secrets.learn([self._extra_body, payload])
+        return secrets.hide(payload)
 
     async def ask(self, path: str, body: Json | None) -> Json:
         """Put a free question that the server need not understand."""
@@ -126,7 +143,7 @@ class Transport:
     def _url(self, path: str) -> URL:
         query = f"?{self.address.query}" if self.address.query else ""
         try:
-            self._urls[path] = URL(f"{self.address.url}{path}{query}")
+            self._urls[path] = URL(f"{self.address.whole_url}{path}{query}")
         except ValueError:
             raise BadInput(f"{self.address.url} is not a valid URL.", "bad_url") from None
         return self._urls[path]
@@ -141,7 +158,7 @@ class Transport:
         except ValueError:
             where = "a malformed address"
         words = f"a redirect to {where}, which is not followed. If you trust it, give it as --base-url"
-        raise Rejected(status, self._secrets.hide_in_error(words))
+        raise Rejected(status, self._hide_in_error(words))
 
 
 def _why_unreachable(error: OSError) -> str:

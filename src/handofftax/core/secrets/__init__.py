@@ -19,9 +19,13 @@ from handofftax.core.secrets.shapes import Span, looks_random, shaped_secrets
 HIDDEN = "[hidden"
 """Every placeholder begins with this."""
 
-_ESCAPE = re.compile(r"\\{1,16}+[nrt]|\x1b\[[\d;]{0,20}[mK]|\\u001b\[[\d;]{0,20}[mK]")
-_ORDINARY = re.compile(r".{0,5}|\d{0,7}|[A-Z]{0,11}|[A-Z]?[a-z]{0,11}", re.DOTALL)
-"""A password such as `postgres` is also a word, so it is hidden only where it is labelled."""
+_ESCAPE = re.compile(r"\\{1,16}+[nrt]|\x1b\[[\d;]{0,20}[mK]|\\{1,16}+u001b\[[\d;]{0,20}[mK]")
+_ORDINARY = re.compile(
+    r".{0,5}|\d{0,7}|[a-z]{0,7}|(?:[a-z]{1,8}_)?(?:password|secret)|postgres(?:ql)?|rabbitmq|keycloak"
+    r"|wordpress|localhost|database|anything|username|disabled",
+    re.IGNORECASE,
+)
+"""A password such as `admin` or `postgres` is an everyday word, so it is hidden only at its label."""
 _START = 4
 _GIVES_THE_VALUE = ("value", "default", "const", "example", "examples")
 
@@ -49,7 +53,8 @@ class Secrets:
         for secret in known:
             self.add(secret)
 
-    def __len__(self) -> int:
+    @property
+    def count(self) -> int:
         """The number of different secrets that have been hidden so far."""
         return len(self._placeholders)
 
@@ -96,7 +101,9 @@ class Secrets:
             items = [self.hide(item, inner_name) for inner_name, item in _items(value, name)]
             return dict(zip(map(self.hide, value), items, strict=True)) if isinstance(value, dict) else items
         text = _as_text(value, name)
-        spans = [*self._occurrences(text), *self._local.get((text, label_of(name)), ())]
+        spans = list(self._occurrences(text))
+        if self._local:
+            spans += self._local.get((text, label_of(name)), ())
         if not spans:
             return value
         parts, done = [], 0
@@ -201,7 +208,10 @@ def _items(value: dict[Any, Any] | list[Any] | tuple[Any, ...], name: str) -> It
     """Each item of a container, with the name that says what it is."""
     if isinstance(value, dict):
         named = next((value[key] for key in ("name", "key") if isinstance(value.get(key), str)), name)
-        yield from ((named if key in _GIVES_THE_VALUE else str(key), item) for key, item in value.items())
+        for key, item in value.items():
+            # Any field of an object such as `api_keys` may hold a key.
+            own = "key" if label_of(name) > Label.WEAK and not label_of(str(key)) else str(key)
+            yield (named if key in _GIVES_THE_VALUE else own), item
         return
     for before, item in zip([None, *value], value, strict=False):
         follows_flag = isinstance(before, str) and re.fullmatch(r"--[\w-]+", before) and str(item)[:1] != "-"

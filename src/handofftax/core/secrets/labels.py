@@ -33,24 +33,26 @@ _DESCRIBES = re.compile(
 _KEYWORD = re.compile(r"pass|pw|secret|token|key|auth|credential|bearer|sig|cookie")
 _NAME_SO_FAR = re.compile(r"[\w-]{0,60}", re.ASCII)
 _QUOTE = r"""\\{0,15}["'`]"""
+_IN_PROSE = r"(?:\ (?:for|of|on)(?:\ [\w@.':/-]{1,60}){1,4}?)?(?:\ (?:is\ now|is|was|to)\b:?|:)"
 _ASSIGNMENT = re.compile(
     rf"""(?P<name>[\w-]{{0,60}}+)(?:
         (?:{_QUOTE})?,?\s{{1,40}}(?:{_QUOTE})?[vV]alue(?:{_QUOTE})?\s?[:=]
         | :\ ?(?:str|string|String)\ ?=
         | (?:{_QUOTE})?(?:\]|\*\*)?[ \t]{{0,40}}
             (?P<sign>:=|=>|={{1,3}}|:(?!:)(?:\*\*(?=\ ))?|>(?=[^<\n]{{1,200}}</))
-        | (?P<loose>(?:{_QUOTE},|\((?={_QUOTE})|\ (?:is|was|to|now)\b:?|[ \t]))
-    )[ \t]{{0,40}}(?:[|>]-?[ \r]*\n[ \t]{{1,40}}|[bf@](?={_QUOTE}))?""",
+        | (?P<loose>(?:{_QUOTE},|\((?={_QUOTE})|{_IN_PROSE}|\ {{0,40}}\|\ |[ \t]))
+    )[ \t]{{0,40}}(?:(?P<next_line>(?<!,)[|>]?-?\r?\n)[ \t]{{1,40}}|[bf@](?={_QUOTE}))?""",
     re.VERBOSE | re.ASCII,
 )
 _SCHEME = re.compile(r"(?:bearer|basic|token|api-?key|bot) +", re.IGNORECASE)
 _QUOTED = re.compile(
     rf"(?P<quote>{_QUOTE})(?P<value>(?:(?!(?P=quote))(?:\\[^\n]|[^\n\\])){{0,4096}}+)(?P=quote)"
 )
+_NEXT_SETTING = r"[&;,](?:(?:[A-Z]?[a-z_-]{2,20}){1,3}|[a-z]|[A-Z_]{3,40})="
 _BARE = re.compile(
-    rf"(?:{_QUOTE})?(?P<value>(?:(?![&;,][\w-]{{1,40}}=|</)[^\s\"'`\\]){{1,256}}+(?:[\w+/-]++=*)?)"
+    rf"(?:{_QUOTE})?(?P<value>(?:(?!{_NEXT_SETTING}|</)[^\s\"'`\\]){{1,256}}+(?:[\w+/-]++=*)?)"
 )
-_END_OF_LINE = re.compile(r"""[ \t]*(?:[\r\n#]|\\*["']|$)""")
+_END_OF_LINE = re.compile(r"""[ \t]*(?:[\r\n#]|\\*["']|$)|[ ;&][\w ]{1,40}=""")
 
 _STAND_IN = re.compile(
     r"\$\{.*|\$\(.*|\$(?:[A-Z_][A-Z0-9_]*|[a-z_]+|\d)|\{\{.*|\{[\w.\[\]'\"()]*\}"
@@ -63,10 +65,11 @@ _STAND_IN = re.compile(
 _LOCATION = re.compile(r"\w+://.*|(?:~|\.{0,2})/[\w./-]*")
 _CODE = re.compile(
     r"[(\[{!&*]*(?:[A-Za-z_]+\d{0,3}(?:(?:\??\.|::|->)[A-Za-z_]\w*)+|[A-Za-z_][A-Za-z_.]*)(?:[(\[<].*)?"
-    r"|[(\[{]\W*[A-Za-z_]*\W*"
+    r"|[(\[{]\W*[A-Za-z_]*\W*|\w*[a-z]\(.*|\(\).*"
 )
-_PLAIN_WORD = re.compile(r"[A-Za-z]+")
-_NAMES_A_SECRET = re.compile(r"[A-Za-z_.-]*(?:pass(?:word|wd)?|pwd?|secret|token|key)", re.IGNORECASE)
+_CALL = re.compile(r"[\w.]*\([\w.,=()\[\]]*")
+_PLAIN_WORDS = re.compile(r"[A-Za-z][a-z_]+")
+_NAMES_A_SECRET = re.compile(r"[A-Z_]+_(?:PASS(?:WORD)?|SECRET|TOKEN|KEY)|[a-z_]+_(?:key|token)")
 
 _ARGUMENT = rf"(?:{_QUOTE})?(?P<value>[^\s\"'`\\]{{3,256}})"
 _USER = rf"(?:{_QUOTE})?[\w.@$-]{{0,128}}:(?!//|\d+\b|\$)"
@@ -75,9 +78,10 @@ _HOST = r"@(?=[\w.\[\]%-]{0,256}+(?!\S{0,30}@\w))"
 _ELSEWHERE = [
     (sign, re.compile(pattern))
     for sign, pattern in (
-        ("://", r"://[^\s:/\"'`]{0,128}:(?!\d{1,5}[/,])(?P<value>[^\s\"'`\\]{1,256}?)" + _HOST),
+        ("://", r"://[^\s:/\"'`]{0,128}:(?!\d{1,5}(?:/|,[\w.-]+:\d))(?P<value>[^\s\"'`\\]{1,256}?)" + _HOST),
         ("://", r"://(?P<value>[\w-]{20,256})(?::[\w-]{0,20})?@"),
         ("hooks", r"hooks[\w./-]{0,80}/(?P<value>(?=[\w-]{0,40}[A-Z])[\w-]{24,128})(?![\w./-])"),
+        ("auth", rf"[aA]uth ?=? ?\([^\s,()]{{1,128}}, ?(?={_QUOTE}){_ARGUMENT}"),
         ("/bot", r"/bot\d{6,12}:(?P<value>[\w-]{30,64})"),
         (" -u", rf" -u ?{_USER}{_ARGUMENT}"),
         ("-user", rf"-user[ =]{_USER}{_ARGUMENT}"),
@@ -94,6 +98,7 @@ _ELSEWHERE = [
 @lru_cache(maxsize=4096)
 def label_of(name: str) -> Label:
     words = [word.lower() for word in _WORD_OF_NAME.findall(name[-120:])]
+    words = [word for word in words if word not in ("data", "value", "base", "string")]
     for count in range(len(words), max(0, len(words) - 3), -1):
         start = " ".join(words[:count])
         label = Label(3 if _SURE.search(start) else 2 if _LIKELY.search(start) else bool(_WEAK.search(start)))
@@ -117,19 +122,26 @@ def secret_in(value: str, label: Label) -> str:
     value = value.strip()
     if not label or len(value) < 4 or "\n" in value or _STAND_IN.fullmatch(value):
         return ""
-    is_random = looks_random(value)
+    is_random = looks_random(value) or (label > Label.WEAK and _is_generated(value))
     if _LOCATION.fullmatch(value) and (not is_random or not value.startswith("/") or "." in value):
         return ""
     if label == Label.SURE:
         is_sentence = " " in value and (value[0].isupper() or value.count(" ") > 5) and not is_random
-        is_name = _NAMES_A_SECRET.fullmatch(value) and (value.isupper() or "_" in value) and not is_random
+        is_name = _NAMES_A_SECRET.fullmatch(value) and not is_random
         return "" if is_sentence or is_name or _is_path(value, is_random) else value
     if " " in value:
         return ""
     if label == Label.LIKELY:
         is_mixed = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
-        return value if len(value) >= 8 and (is_random or is_mixed) and not _is_path(value, is_random) else ""
+        return value if len(value) >= 7 and (is_random or is_mixed) and not _is_path(value, is_random) else ""
     return value if len(value) >= 20 and is_random else ""
+
+
+def _is_generated(value: str) -> bool:
+    """Tells whether a value changes between capitals, small letters and signs as often as a generated one."""
+    runs = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+|[\W_]+", value)
+    has_both_cases = value not in (value.lower(), value.upper())
+    return has_both_cases and value.isascii() and " " not in value and 10 <= len(value) < 2.4 * len(runs)
 
 
 def _is_path(value: str, is_random: bool) -> bool:
@@ -165,25 +177,42 @@ def _value_after(name: str, assignment: re.Match[str]) -> Span | None:
     if not found:
         return None
     value, is_quoted = found["value"], found.re is _QUOTED
-    if assignment["loose"] and not is_shell:
+    if assignment["next_line"] and (not value or value.endswith(":")):
+        return None
+    if (assignment["loose"] and not is_shell) or (assignment["next_line"] or "").isspace():
         # Prose and lists of arguments put ordinary words after such a name.
         is_sql = is_quoted and name == "PASSWORD" and assignment["loose"] == " "
         label = label if is_sql else Label(label - 1 or name.lower() == "key")
         label = Label.LIKELY if name == "Bearer" else label
     if not is_quoted:
-        ends_line = _END_OF_LINE.match(text, found.end()) is not None
-        if not (ends_line and is_shell):
-            value = value.rstrip(".,;:)]}>")
-        if value.startswith("-") and assignment["loose"]:
-            return None
-        if _CODE.fullmatch(value) and not (looks_random(value) and "(" not in value and not _is_words(value)):
-            is_alone = ends_line and value == found["value"] and assignment["sign"]
-            is_word = _PLAIN_WORD.fullmatch(value) and not _NAMES_A_SECRET.fullmatch(value)
-            if not (is_shell and "(" not in value) and not (is_alone and is_word):
-                return None
+        value = _bare_value(found, assignment, is_shell)
     secret = secret_in(value, label)
     start = found.start("value") + value.rfind(secret)
     return (start, start + len(secret)) if secret else None
+
+
+def _bare_value(found: re.Match[str], assignment: re.Match[str], is_shell: bool) -> str:
+    """Return a value that has no quotes, less the punctuation after it, or nothing if it is code."""
+    value = found["value"]
+    is_last = _END_OF_LINE.match(found.string, found.end()) is not None
+    if (is_last or assignment["loose"]) and _is_generated(value):
+        return value if is_shell else value.rstrip(".,;")
+    if not (is_last or is_shell):
+        value = re.split("[,;]", value)[0]
+    if not (is_last and is_shell):
+        value = value.rstrip(".,;:)]}>")
+    if value.startswith("-") and assignment["loose"]:
+        return ""
+    if not _CODE.fullmatch(value):
+        return value
+    if "(" in value:
+        return value if is_last and is_shell and not _CALL.fullmatch(value) else ""
+    # `password: sunshine` on its own line is a setting, and `self.password = given` is code.
+    before = found.string[max(0, assignment.start() - 40) : assignment.start()].rpartition("\n")[2]
+    is_statement = " =" in assignment[0] and re.search(r"[\s.]", before)
+    is_setting = is_last and value == found["value"] and assignment["sign"] and not is_statement
+    is_random = looks_random(value) and not _is_words(value)
+    return value if is_shell or is_random or (is_setting and _PLAIN_WORDS.fullmatch(value)) else ""
 
 
 def _is_words(value: str) -> bool:

@@ -39,7 +39,8 @@ def looks_random(text: str) -> bool:
         numbers = sum(map(str.isdigit, syllables))
         if len(part) < 3.2 * len(syllables) or (len(part) >= 16 and numbers > 1):
             return True
-        if max(map(len, syllables)) >= 18:
+        capitals = sum(map(str.isupper, part)) / len(part)
+        if max(map(len, syllables)) >= 18 or (len(part) >= 20 and capitals > 0.27):
             return True
     return False
 
@@ -54,7 +55,7 @@ def shaped_secrets(text: str) -> Iterator[Span]:
 
 @lru_cache(maxsize=4096)
 def _keys_in(word: str) -> tuple[Span, ...]:
-    found = [key.span() for key in _PREFIXED.finditer(word) if looks_random(key["random"])]
+    found = [key.span() for key in _PREFIXED.finditer(word) if _is_key(key["random"])]
     if looks_random(word) or word.isupper() or any(map(str.isdigit, word)):
         for pattern in _library_patterns():
             for key in pattern.finditer(word):
@@ -62,6 +63,11 @@ def _keys_in(word: str) -> tuple[Span, ...]:
                     rest = _REST_OF_KEY.match(word, key.start() + len(key[0].rstrip(".")))
                     found.append((key.start(), rest.end() if rest else key.end()))
     return tuple(found)
+
+
+def _is_key(body: str) -> bool:
+    """Tells a key from a name with the same prefix, such as `hf_hub_download_with_retries`."""
+    return looks_random(body) or (len(body) >= 30 and sum(map(str.isupper, body)) > 4 and not body.isupper())
 
 
 @cache
