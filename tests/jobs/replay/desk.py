@@ -21,7 +21,7 @@ from handofftax.tasks.recorded.scripts import scripts_of
 from handofftax.tasks.tools import call_of
 
 KEEPS, HALF, DROPS = (f"NOTE: keep this share of the ids: {share}" for share in (1, 0.5, 0))
-_FOUND = re.compile(r'"customer": "([^"]+)", "order_id": "(\w+)"')
+_FOUND = re.compile(r'"customer": "([^"]+)", "order_id": "([^"]+)"')
 
 
 def recorded_runs(count, *, seed=0, depth=24, **sizes):
@@ -66,7 +66,8 @@ class Desk:
         if asked.startswith("NOTE"):
             share = float(asked.split()[-1])
             kept = [(who, order) for who, order in known.items() if luck(self.seed, order) < share]
-            return "Orders so far:" + "".join(f'\n"customer": "{w}", "order_id": "{o}"' for w, o in kept), []
+            lines = (f'"customer": "{who}", "order_id": "{order}"' for who, order in kept)
+            return "\n".join([f"Orders so far: {', '.join(known)}", *lines]), []
         verb, customer = re.match(r"(\w+) (.+)'s order", asked).groups()
         rots = self.rots_above is not None and len(seen) > 4 * self.rots_above
         if luck(self.seed, seen) < 2 * self.slips * luck(self.seed, customer) + 0.3 * rots:

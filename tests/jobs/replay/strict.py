@@ -65,4 +65,4 @@ class Strict:
             check(call)
         except (AssertionError, ValueError) as fault:
             self.faults.append(f"call {call.number}: {fault!r}"[:400])
-        return "The work so far."
+        return f"The work so far: {str(call.messages[:-1])[-600:]}."

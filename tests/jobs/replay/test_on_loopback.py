@@ -69,7 +69,7 @@ def test_facts_that_a_note_only_thinks_aloud_are_lost_as_they_would_be_in_produc
         if not call.last.startswith("NOTE"):
             return Desk()(call)
         note, _ = Desk().act([message.get("content") or "" for message in call.messages])
-        return f"<analysis>{note}</analysis>\n<summary>Orders were found.</summary>"
+        return f"<analysis>{note}</analysis>\n<summary>{note.splitlines()[0]}</summary>"
 
     with ChatServer(musing) as server:
         (handoff,) = advise(runs, server, note_prompt=KEEPS).replay.handoffs
@@ -78,8 +78,10 @@ def test_facts_that_a_note_only_thinks_aloud_are_lost_as_they_would_be_in_produc
 
 def test_the_report_quotes_a_changed_action_beside_its_note_as_text(runs):
     def hostile(call):
-        asks_for_note = call.last.startswith("NOTE")
-        return "<script>alert(1)</script>" if asks_for_note else Desk()(call)
+        if not call.last.startswith("NOTE"):
+            return Desk()(call)
+        note, _ = Desk().act([message.get("content") or "" for message in call.messages])
+        return f"<script>alert(1)</script> {note}"
 
     with ChatServer(hostile) as server:
         page = runs.parent.joinpath(advise(runs, server, note_prompt=DROPS).report).read_text()

@@ -26,7 +26,8 @@ async def test_the_tax_is_the_count_of_lost_facts_and_a_lossless_note_has_none()
     assert clear_losers(cuts, (drops, keeps)) <= {drops} and difference(cuts, drops, keeps).p_value < 0.001
     assert effects[keeps].behind is None and effects[drops].behind.low > 0.5
     example = next(each for each in findings.examples if each.policy == drops)
-    assert (example.note, example.action) == ("Orders so far:", 'CALL: ship_order {"order_id": "X000"}')
+    assert example.note.startswith("Orders so far:") and "order_id" not in example.note
+    assert example.action == 'CALL: ship_order {"order_id": "X000"}'
 
 
 async def test_fetching_again_is_counted_apart():

@@ -56,6 +56,7 @@ def replay_into(folder: Path, paths: Sequence[str], options: MeasureOptions) -> 
     scripts = scripts_of(read_recordings(paths), system=options.system, tools=_tools(options), seed=seed)
     named = options.changed(config=options.config or JOB)
     setup = setup_on(scripts.task(RECORDED_RUNS), TaskRecipe(source="", seed=seed), named)
+    setup = replace(setup, guard=scripts.guard)
     model = setup.configuration.settings.model
     window = model.window or prices.listed_window(model.name, *setup.configuration.base_urls[:1])
     design = _design(scripts, options, window)
@@ -65,14 +66,14 @@ def replay_into(folder: Path, paths: Sequence[str], options: MeasureOptions) -> 
         so_far = spent_so_far(folder, setup, JOB), _stored(folder, setup)
         outlay = run_sync(replay_outlay(design, setup.configuration.prices, budget, *so_far))
         said = [outlay.remark, *(each.message for each in _caveats(scripts, setup))]
-        return replace(outlay, remark=" ".join([*said, _notice(setup, options, folder, "would")]))
+        return replace(outlay, remark=" ".join([*said, _notice(scripts, setup, options, folder, "would")]))
     setup.require_ready(budget, options.note_model)
 
     async def replay(session: Session) -> ReplayFindings:
         fitted = _design(scripts, options, session.info.window or window)
         return await run_replay(session, fitted, tuple(_caveats(scripts, setup)))
 
-    console(stderr=True).print(text(_notice(setup, options, folder, "will")), soft_wrap=True)
+    console(stderr=True).print(text(_notice(scripts, setup, options, folder, "will")), soft_wrap=True)
     with Study.open(folder, write=True) as study:
         return run_job(study, setup, JOB, budget, options.progress, replay)[1]
 
@@ -105,13 +106,15 @@ def _design(scripts: Scripts, options: MeasureOptions, window: int | None) -> Re
     return replace(design, ways=ways)
 
 
-def _notice(setup: Setup, options: MeasureOptions, folder: Path, verb: str) -> str:
+def _notice(scripts: Scripts, setup: Setup, options: MeasureOptions, folder: Path, verb: str) -> str:
     configuration = setup.configuration
     models = " and ".join(dict.fromkeys([configuration.settings.model.name, *options.note_model]))
     place = f" at {', '.join(configuration.base_urls)}" if configuration.base_urls else ""
+    count = scripts.secrets.count
+    found = f"Placeholders replace {counted(count, 'secret')}" if count else "No secret was found"
     return (
-        f"The text of these transcripts, with any secrets in it, {verb} go to {models}{place}, and {verb} be "
-        f"kept in {folder}. No tool is run."
+        f"The text of these transcripts {verb} go to {models}{place}, and {verb} be kept in {folder}. "
+        f"{found} in it. No tool is run."
     )
 
 

@@ -100,7 +100,9 @@ def _caveats(findings: ReplayFindings, design: ReplayDesign, spent_out: bool) ->
         )
     if any(each.failed_notes > _MANY_FAILED_NOTES * each.cuts for each in findings.handoffs):
         yield Caveat(
-            "failed_notes", "Many notes were empty or cut off. Those cuts are left out of their figures."
+            "failed_notes",
+            "Many notes were empty, cut off or held nothing from the history. Those cuts are left out of "
+            "their figures.",
         )
     if unused := len(design.ways) - len(findings.handoffs):
         yield Caveat(

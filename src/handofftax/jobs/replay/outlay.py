@@ -45,7 +45,7 @@ class _StandIn:
         if request.key not in self._bought:
             self._bought.add(request.key)
             self._calls.append((usage.prompt_tokens, usage.output_tokens, seen))
-        return Reply(text=text, usage=usage)
+        return Reply(text=text, usage=usage, served_by="simulator")
 
     def take(self) -> Calls:
         """The calls since it was last asked."""

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from handofftax.core.errors import BadInput, CannotFinish, HandoffTaxError
 from handofftax.jobs.study.migrations import APPLICATION_ID, MIGRATIONS
+from handofftax.jobs.study.privacy import make_folder, make_private
 
 FILE_NAME = "study.sqlite"
 _JSON_VALUES = ("SELECT body FROM documents", "SELECT checks FROM verdicts", "SELECT policy FROM runs")
@@ -32,6 +33,8 @@ def connect(
             db = stack.enter_context(closing(sqlite3.connect(uri, uri=True, check_same_thread=False)))
             version = _version(db, file, len(migrations))
             if write:
+                with _explained(folder):
+                    make_private(file)
                 db.execute("PRAGMA journal_mode = WAL")
                 # A kill loses nothing. A power cut may lose the last calls, but cannot corrupt the file.
                 db.execute("PRAGMA synchronous = NORMAL")
@@ -68,9 +71,18 @@ def connect(
 
 
 def _lock(folder: Path, stack: ExitStack) -> None:
+    with _explained(folder):
+        make_folder(folder)
+        stack.enter_context(FileLock(folder / "study.lock", timeout=0, thread_local=False, mode=0o600))
+        if not (folder / FILE_NAME).exists():
+            # SQLite gives its log and its index the mode of the database.
+            (folder / FILE_NAME).touch(mode=0o600)
+
+
+@contextmanager
+def _explained(folder: Path) -> Iterator[None]:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        stack.enter_context(FileLock(folder / "study.lock", timeout=0, thread_local=False))
+        yield
     except Timeout:
         raise CannotFinish(
             f"The study in {folder} is in use by another process. Wait for it, or choose another --study.",

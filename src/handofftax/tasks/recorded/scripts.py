@@ -11,12 +11,16 @@ from hashlib import blake2b
 from itertools import accumulate
 from typing import Any
 
+from msgspec.structs import replace
+
+from handofftax.core.calls import Model, Reply, Request
 from handofftax.core.errors import BadInput
 from handofftax.core.handoff.cut import opening_length
 from handofftax.core.handoff.turns import OWN_MESSAGES
 from handofftax.core.messages import Message, Tool, ToolCall, tools_text
+from handofftax.core.secrets import Secrets
 from handofftax.core.wire.content import encode_arguments
-from handofftax.data.recordings import Recording
+from handofftax.data.recordings import Recording, call_without
 from handofftax.tasks.base import Episode, Step, Task
 
 MOST_RECORDINGS = 200
@@ -59,6 +63,18 @@ class Scripts:
     rebuilt_tools: int
     stand_in_systems: int
     """How many of them had tools worked out from their calls, and how many got instructions of ours."""
+    secrets: Secrets
+    """Those of the recordings. The scripts hold placeholders for them."""
+
+    def guard(self, model: Model) -> Model:
+        """Hide the same secrets in replies, since a model that was trained on these runs may know them."""
+
+        async def guarded(request: Request) -> Reply:
+            reply = await model(request)
+            calls = tuple(call_without(call, self.secrets) for call in reply.tool_calls)
+            return replace(reply, text=self.secrets.hide(reply.text), tool_calls=calls)
+
+        return guarded
 
     def task(self, name: str) -> Task:
         """Its content is the study's identity, so other transcripts are never pooled with these."""
@@ -86,7 +102,15 @@ def _episode(script: Script) -> Episode:
 def scripts_of(
     recordings: Iterable[Recording], *, system: str | None = None, tools: Sequence[Tool] = (), seed: int = 0
 ) -> Scripts:
-    """`system` and `tools` serve the recordings that have none of their own."""
+    """`system` and `tools` serve the recordings that have none of their own. No script holds a secret."""
+    secrets = Secrets()
+
+    def long_ones() -> Iterator[Recording]:
+        for recording in recordings:
+            # A run that is not replayed may be the only one that shows a value to be a password.
+            recording.teach(secrets)
+            if sum(message.role == "assistant" for message in recording.messages) >= FEWEST_ACTIONS:
+                yield recording
 
     def rank(recording: Recording) -> tuple[int, bytes]:
         lot = blake2b(
@@ -94,15 +118,16 @@ def scripts_of(
         )
         return {True: 0, None: 1, False: 2}[recording.succeeded], lot.digest()
 
-    long = (
-        each for each in recordings if sum(m.role == "assistant" for m in each.messages) >= FEWEST_ACTIONS
-    )
-    kept = heapq.nsmallest(MOST_RECORDINGS, long, key=rank)
+    kept = heapq.nsmallest(MOST_RECORDINGS, long_ones(), key=rank)
     if not kept:
         raise BadInput(
             f"No run can be replayed: that takes the text of {FEWEST_ACTIONS} steps or more, and these files "
             "hold only shorter runs, or only token counts."
         )
+    given = Recording(run="", messages=(Message("system", system or ""),), tools=tuple(tools))
+    given.teach(secrets)
+    given, *kept = (recording.without(secrets) for recording in (given, *kept))
+    system, tools = given.messages[0].content, given.tools
     histories = [_valid(recording.messages) for recording in kept]
     called = _tools_called(histories)
     keep_first = _worked_examples(histories)
@@ -120,7 +145,7 @@ def scripts_of(
         scripts.append(
             Script(recording.run, history, (*offered, *map(called.__getitem__, missing)), keep_first)
         )
-    return Scripts(scripts, rebuilt, stand_ins)
+    return Scripts(scripts, rebuilt, stand_ins, secrets)
 
 
 def renumbered(messages: Iterable[Message], stem: str) -> Iterator[Message]:
