@@ -4,6 +4,7 @@ python -m benchmarks.compactor
 """
 
 import json
+import re
 import statistics
 import time
 import warnings
@@ -40,8 +41,13 @@ def milliseconds(work, *arguments):
     return 1000 * (time.process_time() - start)
 
 
+def write_note(messages, max_tokens):
+    """Name the last two calls, since a note that holds nothing from the history is not used."""
+    return "Done: " + ", ".join(re.findall(r"\bc\d+", json.dumps(messages[-5:]))) + "."
+
+
 def measure(step, policy):
-    compactor = Compactor(policy, lambda messages, max_tokens: "The note.")
+    compactor = Compactor(policy, write_note)
     history = [{"role": "user", "content": "Read every page."}]
     history += [message for number in range(MESSAGES // 2) for message in step(number)]
 

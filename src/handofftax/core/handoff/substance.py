@@ -22,7 +22,10 @@ _COMPOUND = re.compile(r"\b[^\W_]+(?:(?:_+|[./@]|[-:](?=\d))[^\W_]+)+")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
 _LABELLED_NUMBER = re.compile(r"\b([^\W\d_]{3,}) #?(\d+)\b")
 _LIST_MARKER = re.compile(r"(?m)^[ \t*#]*\d{1,2}[.)](?!\d)|\(\d\)")
-_CAPITALISED = re.compile(r"(?:(?<=[a-zß-ÿа-я,] )|(?<=: \")|(?<=:\"))[A-ZÀ-ÞА-Я][a-zß-ÿа-я]{2,}")
+_CAPITALISED = re.compile(
+    r"(?:(?<=[a-zß-ÿа-я,] )|(?<=: \")|(?<=:\"))[A-ZÀ-ÞА-Я][a-zß-ÿа-я]{2,}|\b[A-Z]{3,}\b"
+)
+_DIGITS = re.compile(r"\d+")
 _EXACT = re.compile(r"[\d_@]|\w\w\.\w\w|/.*/")
 _TAG = re.compile(r"</?[\w:-]+\s*/?>")
 _OPENING_TAG = re.compile(r"\s*<([\w:-]+)>")
@@ -99,8 +102,8 @@ def draws_on(note: str, history: Sequence[Turn], known: str) -> bool:
         carried |= {term for term in said if _EXACT.search(term)}  # They may have been read from a picture.
     needed = min(math.ceil(len(said) / _TERMS_PER_VALUE), _MOST_VALUES_NEEDED, len(values) or math.inf)
     if all(map(_is_small_number, carried)):
-        # Small numbers are in most histories, so they prove nothing if the note's other values are new.
-        others = {term for term in said - carried if _EXACT.search(term) and " " not in term}
+        # Small numbers are in most histories, so they prove nothing if the note's other numbers are new.
+        others = set(_DIGITS.findall(" ".join(said))) - carried
         if len(others) > len(carried) or not all(map(_is_small_number, others)):
             carried = set()
     if carried and len(carried) >= needed:
@@ -117,7 +120,7 @@ def _is_small_number(term: str) -> bool:
 def _names(text: str, words: set[str], *, anywhere: bool = False) -> set[str]:
     """Return those of the words that the text capitalises inside a sentence, or `anywhere`, and only so."""
     written = set(_WORD.findall(_RUN.sub(" ", " ".join(set(text.split())))))
-    capitalised = filter(str.istitle, written) if anywhere else _CAPITALISED.findall(text)
+    capitalised = [word for word in written if word[0].isupper()] if anywhere else _CAPITALISED.findall(text)
     names = {name.casefold() for name in capitalised if name.casefold() not in written} & words
     # German capitalises every noun, so there a capital marks no name.
     return names if anywhere or len(names) <= max(len(words) / 5, 4) else set()

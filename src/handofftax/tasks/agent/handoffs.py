@@ -140,7 +140,7 @@ class _Writer:
             served_by=replies[0].served_by,
         )
         # A task that asks its own questions also reads the answers itself.
-        if self.form.questions or getattr(agent.caller, "independent", False) or self._any_note_will_do():
+        if self.form.questions or agent.caller.independent or self._any_note_will_do():
             note = replace(note, flags=(*note.flags, TRUSTED))
         if agent.caller.engine_version > 1:
             note = as_note(note)
