@@ -78,6 +78,7 @@ def test_a_reply_that_is_no_note_leaves_the_history_and_is_logged(messages, capl
         (INVOICES, "La première facture, de Marta, est de 1250 euros. La deuxième est illisible."),
         (INVOICES, "第一张发票来自Acme，金额为1250欧元。第二张打不开。"),
         (IN_CHINESE, "北边货架有蓝色螺栓；螺母售完，需联系供应商。"),
+        (chat("Keep count.", *["Done.", "One more."] * 3), "The count is 3."),
         (IN_THAI, "สกรูอยู่ทิศเหนือ ต้องโทรหาผู้ขาย"),
     ],
 )

@@ -110,7 +110,15 @@ def draws_on(note: str, history: Sequence[Turn], known: str) -> bool:
         return True
     if len(values) >= _MANY_VALUES and not carried:
         return False
+    if _states_a_result(note, said, known_terms):
+        return True
     return _shares_words(_stems(said) - _stems(known_terms), history, _stems(source))
+
+
+def _states_a_result(note: str, said: set[str], known: set[str]) -> bool:
+    """Return whether the note gives a number that it worked out, in the task's own words and no others."""
+    own_words = {stem for stem in _stems(said) - _stems(known) if stem.isalpha()}
+    return not own_words and any(map(str.isdigit, said)) and bool(_stems(terms(note) & known))
 
 
 def _is_small_number(term: str) -> bool:
