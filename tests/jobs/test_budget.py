@@ -173,7 +173,7 @@ def test_prices_with_no_cache_rate_are_not_applied_to_cached_tokens_in_silence(t
         payload["usage"]["prompt_tokens_details"] = {"cached_tokens": payload["usage"]["prompt_tokens"] // 2}
         return payload
 
-    job = {"model": "openai/m", "policy": {}, "episodes": 1, "depth": 2, "progress": False}
+    job = {"model": "openai/m", "policy": {}, "episodes": 1, "depth": 2, "budget": "1usd"}
     with ChatServer(script) as server:
         full, cheap = (
             handofftax.run(

@@ -67,6 +67,9 @@ def counting(tmp_path, monkeypatch):
 
 
 def adding(call):
+    if "handoff note" in call.last:
+        asked, said = (message["content"] for message in call.messages[-3:-1])
+        return f"The last sum was {asked.partition('?')[0]} = {said}."
     return str(sum(map(int, re.findall(r"\d+", call.last)[:2])))
 
 

@@ -58,9 +58,9 @@ async def test_reasoning_that_used_up_the_cap():
     assert (reply.text, reply.finish, reply.flags) == ("", "capped", ("reasoning_used_cap",))
 
 
-async def test_a_cap_below_the_protocols_least_still_decides_what_is_cut_off():
+async def test_a_cap_below_the_protocols_least_is_raised_and_a_whole_reply_stays_whole():
     reply, _, server = await reply_to(in_turn(prose(8)), request(cap=4))
-    assert (server.calls[0].cap, reply.finish) == (16, "capped")
+    assert (server.calls[0].cap, reply.finish) == (16, "stop")
 
 
 async def test_refused_fields_are_left_out():

@@ -42,6 +42,17 @@ def test_another_model_at_another_port_is_refused_each_time(other):
         assert run(second.url, config="other").spent.calls == 40
 
 
+def test_another_model_at_the_same_address_is_refused_where_the_server_names_it():
+    def listing(root):
+        return {"/v1/models": {"data": [{"id": "mock", "owned_by": "vllm", "root": root}]}}
+
+    with ChatServer(echo(), pages=listing("org/small")) as server:
+        run(server.url)
+        server.pages = listing("org/large")
+        with pytest.raises(handofftax.BadInput, match="had loaded 'small'"):
+            run(server.url)
+
+
 def test_a_server_at_another_path_or_from_the_environment_is_refused_unasked(monkeypatch):
     with ChatServer(echo()) as server:
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)

@@ -176,6 +176,8 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     """The most conversations worth having open at once."""
     settled: dict[str, str] = {}
     """Each parameter that the server refused, and what is done instead."""
+    weights: str = ""
+    """What a server says, for free, of the model that it has loaded. Empty if it says nothing."""
 
 
 class Miss(Struct, frozen=True, gc=False):

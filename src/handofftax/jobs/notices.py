@@ -90,7 +90,8 @@ def calibration_notices(
         notices.append(Caveat("capped", message))
     if len(notes) and notes.capped.mean() > _NOTABLE_SHARE:
         message = (
-            f"{notes.capped.mean():.0%} of notes were empty or cut off. The agent kept its history "
+            f"{notes.capped.mean():.0%} of notes were empty, cut off or held nothing from the history. "
+            "The agent kept its history "
             "and asked again a step later, so a chain will hand off later than its policy says."
         )
         notices.append(Caveat("failed_notes", message))

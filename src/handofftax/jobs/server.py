@@ -3,7 +3,7 @@
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from handofftax.core.calls import Connection, Model, Reply, Request, WindowReached
+from handofftax.core.calls import Connection, Model, ModelInfo, Reply, Request, WindowReached
 from handofftax.core.errors import BadInput
 from handofftax.core.secrets import hide_url
 from handofftax.jobs.configuration import Configuration
@@ -39,6 +39,13 @@ def _without_port(url: str) -> tuple[str | None, str]:
     parts = urlsplit(url)
     is_this_machine = parts.hostname in ("localhost", "127.0.0.1", "::1", "0.0.0.0")
     return "localhost" if is_this_machine else parts.hostname, parts.path.removesuffix("/v1")
+
+
+def require_same_weights(study: Study, stored: Configuration, info: ModelInfo) -> None:
+    """Stop if the server says that it has loaded another model under the same name."""
+    before = stored.info.weights if stored.info else ""
+    if before and info.weights and before != info.weights:
+        raise _other_server(study, f"That one had loaded {before!r}, and this one {info.weights!r}.")
 
 
 async def require_same_model(study: Study, stored: Configuration, model: Model) -> None:

@@ -36,7 +36,7 @@ from handofftax.jobs.dry_run import expected_outlay, guess_sizes
 from handofftax.jobs.look import Look, make_way
 from handofftax.jobs.memo import Memo
 from handofftax.jobs.runner import Executor, Run, in_sequence
-from handofftax.jobs.server import has_moved, require_same_model, servers_of
+from handofftax.jobs.server import has_moved, require_same_model, require_same_weights, servers_of
 from handofftax.jobs.study import CALIBRATION, OVERBILLING, Study
 from handofftax.jobs.study.grades import GradeLog
 from handofftax.jobs.study.trust import trust
@@ -76,6 +76,8 @@ class Setup:
     """Whether to stop if the first replies nearly all fail."""
     any_server: bool = False
     """Whether to meet whatever model now stands behind the name, as a gate does."""
+    guard: Callable[[Model], Model] = lambda model: model
+    """Wraps the model before any reply is stored. A replay uses it to hide the secrets in replies."""
 
     def known_models(self, other_models: Iterable[str | None] = ()) -> list[str]:
         """Every model of a job. Refuses a name that cannot work; a dry run needs no more, and no key."""
@@ -277,11 +279,17 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
                 settings.model, setup.connection, setup.progress, on_fault, local, settled
             )
             model, info = await stack.enter_async_context(opening)
+        if stored and setup.any_server:
+            info = replace(info, weights=stored.info.weights if stored.info else "")
+        elif stored:
+            require_same_weights(study, stored, info)
         configuration = register(study, replace(configuration, info=info))
         document = (OVERBILLING, f"{configuration.name}/{job}")
         over = msgspec.convert(study.get(*document) or {}, Overbilling)
         spent = study.spent(configuration.name, job)
-        ceiling = Ceiling(model, budget, spent, setup.prices_of, over, partial(study.put, *document))
+        ceiling = Ceiling(
+            setup.guard(model), budget, spent, setup.prices_of, over, partial(study.put, *document)
+        )
         stack.enter_context(look.stopping())
         try:
             if moved:
@@ -296,6 +304,8 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
                 prefill=info.prefill,
                 seed=settings.model.seed,
                 concurrent=info.concurrency > 1,
+                independent=setup.task.independent,
+                votes_on_whole=_votes_on_whole(study, configuration.name, job, ceiling.spent.calls),
                 engine_version=_engine_version(study, configuration.name, job, ceiling.spent.calls),
                 check=setup.check or next(iter(setup.task.checks), "answer"),
             )
@@ -333,6 +343,13 @@ def _engine_version(study: Study, config: str, job: str, calls: int) -> int:
     if version > ENGINE_VERSION:
         raise BadInput(f"This job of {study.folder} was begun by a newer handofftax, and needs it.")
     return version
+
+
+def _votes_on_whole(study: Study, config: str, job: str, calls: int) -> bool:
+    """Return whether the job's votes compare whole answers. Those of older jobs compared first lines."""
+    if not calls:
+        study.put("whole votes", f"{config}/{job}", True)
+    return bool(study.get("whole votes", f"{config}/{job}"))
 
 
 def _simulator(configuration: Configuration, name: str) -> tuple[Model, ModelInfo]:

@@ -2,13 +2,13 @@
 
 from msgspec.structs import replace
 
-from handofftax.core.calls import Fault, Reply, Request, WindowReached
+from handofftax.core.calls import Reply, Request, WindowReached
 from handofftax.core.errors import BadInput
 from handofftax.core.wire import anthropic as codec
 from handofftax.core.wire.content import BROKEN_OFF, WINDOW_FULL, Json, part
 from handofftax.core.wire.usage import as_count
 from handofftax.models.api import COUNTED_TWICE, ModelApi, judged, merged, model_name, thinking_of
-from handofftax.models.faults import Rejected
+from handofftax.models.faults import BrokenOff, Rejected
 
 SMALLEST_THINKING_BUDGET = 1024
 _WAY_OFF = "thinking.type"
@@ -49,7 +49,7 @@ class AnthropicApi(ModelApi):
             or reason in ("pause_turn", *BROKEN_OFF)
             or not isinstance(payload.get("content"), list)
         ):
-            raise Fault("a reply that broke off")
+            raise BrokenOff("a reply that broke off")
         reply = codec.decode_reply(payload)
         fresh = as_count(part(payload, "usage").get("input_tokens")) or 0
         if self._counts_twice(fresh, reply.usage.prompt_tokens - fresh, request.estimated_load):

@@ -26,7 +26,7 @@ BILLED_PAST_CAP = "billed_past_cap"
 STILL_THINKING = "still_thinking"
 FLAGS = {
     ESTIMATED_USAGE: "The server gave no believable token count, so loads and spend are estimates.",
-    CAP_IGNORED: "The server wrote past the output cap. Such replies count as cut off.",
+    CAP_IGNORED: "The server wrote past the output cap, so a budget keeps a margin for longer replies.",
     "reasoning_used_cap": "Reasoning used up the output cap before any answer. Raise --max-output-tokens.",
     ANSWER_IN_REASONING: "Replies had reasoning but no answer. Check the server's reasoning parser.",
     COUNTED_TWICE: "The server seems to count cached tokens twice. Loads count them once.",
@@ -47,6 +47,8 @@ class Server:
     window: int | None = None
     slots: int | None = None
     prefill: bool = False
+    weights: str = ""
+    """What it says of the model that it has loaded under the name, such as its file."""
     drops_tools: bool = False
     """Its chat template leaves tools out of the prompt, and it does not say so."""
 
@@ -169,8 +171,10 @@ def judged(reply: Reply, request: Request, capped_tokens: int | None = None) -> 
     if ESTIMATED_USAGE in flags:
         usage = structs.replace(usage, output_tokens=min(usage.output_tokens, cap))
     elif (written := usage.output_tokens if capped_tokens is None else capped_tokens) >= cap:
-        finish = "capped" if finish == "stop" else finish
-        flags += (CAP_IGNORED,) if written > cap + 1 else ()
+        if written > cap + 1:
+            flags += (CAP_IGNORED,)
+        elif finish == "stop":
+            finish = "capped"  # Some servers say "stop" for a reply that ends exactly at the cap.
     if usage.output_tokens > cap + 1 and CAP_IGNORED not in flags:
         flags += (BILLED_PAST_CAP,)
     if finish == "capped":

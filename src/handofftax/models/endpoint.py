@@ -59,6 +59,7 @@ async def open_endpoint(
             window=min(windows, default=None),
             concurrency=connection.concurrency or sum(replica.gate.most for replica in replicas),
             settled=dict(settled),
+            weights=found[0].weights,
         )
         endpoint = Endpoint(
             api(settings, found[0], dict(settled)), Replicas(replicas, connection), info, progress

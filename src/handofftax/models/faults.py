@@ -22,7 +22,13 @@ class Busy(Fault):
 
 
 class TimedOut(Busy):
-    pass
+    may_be_billed = True
+
+
+class BrokenOff(Fault):
+    """The server took the request, and its reply did not arrive whole."""
+
+    may_be_billed = True
 
 
 class Unreachable(Fault):

@@ -4,17 +4,18 @@ import re
 
 from msgspec.structs import replace
 
-from handofftax.core.calls import Fault, ModelSettings, Reply, Request
+from handofftax.core.calls import ModelSettings, Reply, Request
 from handofftax.core.wire import ollama as codec
 from handofftax.core.wire.content import Json, part, said_in
 from handofftax.core.wire.usage import as_count
 from handofftax.models import api
 from handofftax.models.api import Ask, ModelApi, Server
-from handofftax.models.faults import Rejected
+from handofftax.models.faults import BrokenOff, Rejected
 
 DEFAULT_WINDOW = 32_768
 """Ollama allocates the whole window, and a model's trained length may not fit in memory."""
 _REPEATS = re.compile(r"(.{1,20}?)\1{28,}\Z", re.DOTALL)
+_OF_THE_WEIGHTS = ("general.architecture", "general.parameter_count", "general.file_type")
 
 
 class OllamaApi(ModelApi):
@@ -29,7 +30,12 @@ class OllamaApi(ModelApi):
         asked = as_count(part(settings.extra_body, "options").get("num_ctx"))
         wanted = asked or settings.window or DEFAULT_WINDOW
         # By default it runs one request at a time, and a second conversation would evict the first's cache.
-        return Server(flavour=provider, window=min(wanted, trained or wanted), slots=None if hosted else 1)
+        return Server(
+            flavour=provider,
+            window=min(wanted, trained or wanted),
+            slots=None if hosted else 1,
+            weights=" ".join(str(facts[name]) for name in _OF_THE_WEIGHTS if name in facts),
+        )
 
     def body(self, request: Request) -> Json:
         options: Json = {"num_ctx": self.server.window, "num_predict": request.max_output_tokens}
@@ -60,7 +66,7 @@ class OllamaApi(ModelApi):
         # The server gives up on a model that repeats one token. That is the model's failure, not a fault.
         looped = not payload.get("done") and _REPEATS.search(said[-700:]) is not None
         if not looped and (not payload.get("done") or payload.get("done_reason") in ("load", "unload")):
-            raise Fault("a reply that broke off")
+            raise BrokenOff("a reply that broke off")
         reply = codec.decode_reply(payload)
         if looped:
             reply = replace(reply, finish="capped", flags=("repetition", *reply.flags))

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from pathlib import PurePath
 
 from handofftax.core.calls import Fault, ModelSettings, Reply, Request, WindowReached
 from handofftax.core.errors import BadInput
@@ -22,7 +23,7 @@ from handofftax.core.wire.errors import says_out_of_turn
 from handofftax.core.wire.usage import as_count
 from handofftax.models import api
 from handofftax.models.api import BACKEND, CAP_IGNORED, Ask, ModelApi, Server
-from handofftax.models.faults import Rejected, classify, is_error
+from handofftax.models.faults import BrokenOff, Rejected, classify, is_error
 
 _OLD_CAP, _NEW_CAP = "max_tokens", "max_completion_tokens"
 _CONTINUE_THIS = "The next word is"
@@ -53,8 +54,12 @@ class ChatCompletionsApi(ModelApi):
         if "llamacpp" in owners:
             return await _discover_llamacpp(settings, ask)
         ours = next((model for model in models if model.get("id") == api.model_name(settings)), {})
+        # A server of one model often answers to any name.
+        only = models[0].get("id") if len(models) == 1 else None
         return Server(
-            flavour="vllm" if "vllm" in owners else "other", window=as_count(ours.get("max_model_len"))
+            flavour="vllm" if "vllm" in owners else "other",
+            window=as_count(ours.get("max_model_len")),
+            weights=PurePath(string(ours.get("root") or ours.get("id") or only)).name,
         )
 
     def body(self, request: Request) -> Json:
@@ -120,7 +125,7 @@ class ChatCompletionsApi(ModelApi):
         has_message = isinstance(choice.get("message"), dict) or reply.finish != "stop"
         explained = reply.finish == "refused" or not {MALFORMED, WINDOW_FULL}.isdisjoint(reply.flags)
         if not explained and (not reason or ended in BROKEN_OFF or not has_message):
-            raise Fault("a reply that broke off")
+            raise BrokenOff("a reply that broke off")
         reply = api.judged(reply, request, as_count(usage.get("completion_tokens")) or 0)
         if WINDOW_FULL in reply.flags:
             raise WindowReached(reply.usage.tokens, reply)
@@ -188,7 +193,7 @@ class ResponsesApi(ChatCompletionsApi):
     def read(self, payload: Json, request: Request) -> Reply:
         ended = payload.get("status") in ("completed", "incomplete", None)
         if not ended or not isinstance(payload.get("output"), list):
-            raise Fault("a reply that broke off")
+            raise BrokenOff("a reply that broke off")
         reply = api.judged(responses.decode_reply(payload), request)
         if WINDOW_FULL in reply.flags:
             raise WindowReached(reply.usage.tokens, reply)
@@ -230,6 +235,7 @@ async def _discover_llamacpp(settings: ModelSettings, ask: Ask) -> Server:
     with_tool = string((await ask("/../apply-template", sample | offer)).get("prompt"))
     return Server(
         flavour="llamacpp",
+        weights=PurePath(string(properties.get("model_path"))).name,
         window=as_count(part(properties, "default_generation_settings").get("n_ctx")) or None,
         slots=as_count(properties.get("total_slots")) or None,
         prefill=string(rendered.get("prompt")).endswith(_CONTINUE_THIS),

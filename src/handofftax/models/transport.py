@@ -17,7 +17,7 @@ from handofftax.core.secrets import Secrets
 from handofftax.core.wire import decode_billed
 from handofftax.core.wire.content import Json
 from handofftax.models.address import Address, origin_of
-from handofftax.models.faults import Rejected, Spoilt, TimedOut, Unreachable, classify, is_error
+from handofftax.models.faults import BrokenOff, Rejected, Spoilt, TimedOut, Unreachable, classify, is_error
 
 _CONNECT_SECONDS = 5.0
 _IDLE_SECONDS = 4.0
@@ -138,7 +138,7 @@ class Transport:
             raise Unreachable(f"the proxy answered HTTP {error.status}") from None
         except (aiohttp.ClientError, OSError) as error:
             # Its text may quote the URL or the headers.
-            raise Fault(f"the connection broke ({type(error).__name__})") from None
+            raise BrokenOff(f"the connection broke ({type(error).__name__})") from None
 
     def _url(self, path: str) -> URL:
         query = f"?{self.address.query}" if self.address.query else ""

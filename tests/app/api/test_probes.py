@@ -88,13 +88,15 @@ def test_a_verifier_is_scored_on_failures_and_on_right_replies(tmp_path):
     assert holds(verifiers["fresh"]["retry_failure"], 0.2 + 0.8 * (0.2 + 0.8 * figure_3(1024)))
 
 
-def test_a_batch_counts_records_left_out_as_failures(tmp_path, records):
+def test_a_batch_counts_the_cost_of_asking_left_out_records_again(tmp_path, records):
     found = probe(tmp_path / "study", records, "batches", "batch", levels="5,20", system="Add up. " * 100)
     for point in found["batches"]:
-        assert holds(point["failure"], 1 - 0.97 * (1 - 0.004 * (point["records"] - 1)))
-    assert found["batches"][-1]["left_out"] == pytest.approx(0.076, abs=0.025)
-    assert rule(found, batch=20)["prompt_tokens"] < rule(found)["prompt_tokens"] / 5
-    assert found["problems"] == 700, "three records in ten are kept for trials"
+        assert holds(point["failure"], 0.03)
+    # Each record is left out 7.6% of the time, and when the last one is, all twenty are asked again.
+    again = found["batches"][-1]["left_out"]
+    assert again == pytest.approx(1 - (1 - 0.076) ** 2, abs=0.08)
+    assert rule(found, batch=20)["calls"] == pytest.approx(1 / 20 + again, abs=0.005)
+    assert rule(found, batch=20)["prompt_tokens"] < rule(found)["prompt_tokens"] * (1 / 5 + again)
 
 
 def test_a_probe_keeps_its_budget_resumes_and_regrades_for_nothing(tmp_path):

@@ -108,11 +108,11 @@ def test_with_shared_failures_no_lead_will_do(low):
     assert "No k will do" in str(plan)
 
 
-def test_a_batch_is_chosen_for_value_and_not_for_accuracy(tmp_path):
+def test_a_batch_that_only_leaves_records_out_is_as_accurate_and_so_is_chosen(tmp_path):
     path = tmp_path / "records.jsonl"
     path.write_text("".join(json.dumps({"input": f"{n} + 1?", "target": n + 1}) + "\n" for n in range(1000)))
     study = probed(tmp_path / "study", "batches", "batch", task=path, levels="20", system="Add up. " * 100)
-    assert handofftax.plan(study).policy.batch is None
+    assert handofftax.plan(study).policy.batch == 20
     assert handofftax.plan(study, objective="cost-per-success").policy.batch == 20
 
 

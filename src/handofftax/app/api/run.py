@@ -14,6 +14,7 @@ from handofftax.app.api.arguments import flag_of, public
 from handofftax.app.api.loop import run_job, run_sync
 from handofftax.app.api.options import RunOptions
 from handofftax.app.api.setup import begun, make_setup, study_folder
+from handofftax.app.api.stored import stored_addresses, stored_body
 from handofftax.app.api.writing import drafted, require_writable, write_lines
 from handofftax.app.report.progress import shown_progress
 from handofftax.core.errors import BadInput, BudgetSpent, CannotFinish, HandoffTaxError
@@ -145,14 +146,17 @@ def _asked_alike(options: RunOptions, measured: Configuration) -> RunOptions:
     if not options.model or model.name in options.model:
         kept |= {
             "model": model.name,
-            "base_url": measured.base_urls or None,
             "prices": measured.prices,
             "temperature": model.temperature,
             "thinking": model.thinking,
             "window": model.window,
-            "extra_body": model.extra_body or None,
             "max_output_tokens": None if measured.raises_cap else measured.settings.max_output_tokens,
         }
+        assert options.study is not None
+        if not options.base_url:
+            kept["base_url"] = stored_addresses(options.study, measured) or None
+        if not options.extra_body:
+            kept["extra_body"] = stored_body(options.study, measured) or None
     return options.changed(**{name: value for name, value in kept.items() if name not in options.given})
 
 

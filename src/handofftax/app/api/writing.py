@@ -36,6 +36,10 @@ def require_writable(path: str | Path, kind: FileKind, unless: Iterable[object] 
     try:
         if target.is_dir():
             raise BadInput(f"{target} is a folder. Name a file to write.")
+        if not (folder := next(each for each in target.absolute().parents if each.exists())).is_dir():
+            raise BadInput(f"Cannot write {target}: {folder} is a file.")
+        if not _is_stream(target) and not os.access(folder, os.W_OK):
+            raise BadInput(f"Cannot write {target}: {folder} is read-only.")
         if target.name.startswith(FILE_NAME) or any(_is_same_file(target, each) for each in unless):
             raise BadInput(f"Writing {target} would destroy this command's own input. Name another file.")
         if not _is_stream(target) and target.exists() and target.stat().st_size:

@@ -23,6 +23,8 @@ _PREFIXED = re.compile(
     re.ASCII,
 )
 """The prefixes of keys that detect-secrets does not know, among them those of model providers."""
+_SHORT_KEY = re.compile(r"sk-(?<![\w-]sk-)[A-Za-z0-9]{12,16}(?![\w-])", re.ASCII)
+"""Gateways issue keys that are shorter than any provider's."""
 
 _PRIVATE_KEY_EDGE = re.compile(r"PRIVATE KEY(?: BLOCK)? ?-{4,5}")
 _LONGEST_PRIVATE_KEY = 16_000
@@ -50,6 +52,7 @@ def shaped_secrets(text: str) -> Iterator[Span]:
         for start, end in _keys_in(word[0][:_LONGEST_SEARCH]):
             whole = word.end() if end == _LONGEST_SEARCH else word.start() + end
             yield word.start() + start, whole
+    yield from (key.span() for key in _SHORT_KEY.finditer(text))
     yield from _private_keys(text)
 
 

@@ -6,7 +6,7 @@ import re
 import warnings
 from typing import Any
 
-_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?"""
 _ARRAY = re.compile(rf"""({_QUOTED})(\s+(?=['"]))?|\barray\(|,\s*dtype=[\w'<]+(?=\))""", re.DOTALL)
 _LONGEST_IN_PYTHON = 100_000
 

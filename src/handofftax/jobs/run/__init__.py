@@ -5,10 +5,12 @@ from pathlib import Path
 
 from handofftax.core.caveats import SIMULATED, Caveat
 from handofftax.core.policy import Assignment, Policy
+from handofftax.core.wire.content import MALFORMED
 from handofftax.jobs.notices import at_the_cap, call_notices
 from handofftax.jobs.results import RunResult
 from handofftax.jobs.runner import design_name
 from handofftax.jobs.session import Session
+from handofftax.jobs.study.grades import Blanks
 from handofftax.tasks.base import Task
 
 DEFAULT_EPISODES = 10
@@ -56,7 +58,7 @@ def summarise(session: Session, assignments: Sequence[Assignment], out: Path | N
     if task.independent and (policy.batch or 1) > task.depth and (task.size or 1) > 1:
         message = f"Batches held only {task.depth} records, as this study's episodes do. Use a new --study."
         warnings.append(Caveat("resized", message))
-    if cut_off := session.grades.blanks(map(session.begin, assignments)).cut_off:
+    if cut_off := _blanks(session, assignments).cut_off:
         message = f"{cut_off:,} replies were cut off {at_the_cap(session.configuration)}, and have no answer."
         warnings.append(Caveat("capped", message))
     return RunResult(
@@ -79,9 +81,18 @@ def summarise(session: Session, assignments: Sequence[Assignment], out: Path | N
     )
 
 
+def _blanks(session: Session, assignments: Sequence[Assignment]) -> Blanks:
+    """A reply that the server could not parse is stored as cut off, though no larger cap would help it."""
+    blanks = session.grades.blanks(map(session.begin, assignments))
+    malformed = min(
+        session.study.oddities(session.configuration.name, session.job).get(MALFORMED, 0), blanks.cut_off
+    )
+    return blanks._replace(cut_off=blanks.cut_off - malformed, other=blanks.other + malformed)
+
+
 def blanks_in_words(session: Session, assignments: Sequence[Assignment]) -> str:
     """Return a message that says how many steps have no answer and why, or "" if all have one."""
-    blanks = session.grades.blanks(map(session.begin, assignments))
+    blanks = _blanks(session, assignments)
     causes = {
         "Too long for the model's window": blanks.too_long,
         f"Cut off {at_the_cap(session.configuration)}": blanks.cut_off,

@@ -145,7 +145,7 @@ class _StandIn:
         self.output_tokens += written
         if prices := self._prices_of(request.model):
             self.usd += prices.cost(times * prompt, written, times * cached)
-        return Reply(text=text, usage=Usage(round(prompt), round(output)))
+        return Reply(text=text, usage=Usage(round(prompt), round(output)), served_by="simulator")
 
     def _reply(self, request: Request) -> tuple[str, float]:
         kind, known = request.key.kind.partition(" ")[0], self.known

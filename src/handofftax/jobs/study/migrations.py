@@ -60,4 +60,8 @@ MIGRATIONS: tuple[str, ...] = (
     -- JSON: [id, name, arguments] for each call in the reply.
     ALTER TABLE calls ADD COLUMN tool_calls TEXT;
     """,
+    """
+    -- These notes were used before the content of notes was checked, and later calls were built on them.
+    UPDATE calls SET flags = trim(flags || ' trusted_note') WHERE kind = 'note';
+    """,
 )

@@ -39,6 +39,8 @@ class CallSettings:
     """Breaks ties between answers."""
     concurrent: bool = False
     """Whether a step's samples are worth sending at once."""
+    independent: bool = False
+    """The task says that no step needs an earlier one, so any note is enough for a handoff."""
     engine_version: int = ENGINE_VERSION
     votes_on_whole: bool = True
     """False in a stored job whose votes compared first lines. Its later calls follow from those votes."""

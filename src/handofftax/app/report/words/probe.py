@@ -61,7 +61,7 @@ def _sentences(probe: Probe) -> Iterator[str]:
     if left_out := [
         f"{point['left_out']:.1%} at {point['records']}" for point in found.get("batches", ())[1:]
     ]:
-        yield f"Records left out of the reply, which count as failures: {', '.join(left_out)}."
+        yield f"Records that were asked again alone, which the cost includes: {', '.join(left_out)}."
 
 
 def _about_samples(found: Mapping[str, Any]) -> Iterator[str]:
