@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shlex
 import sqlite3
 import sys
@@ -10,7 +11,8 @@ from contextlib import closing
 from pathlib import Path
 
 ARCHIVE = Path(__file__).with_name("saved.tar.xz")
-KEYS = Path(__file__).with_name("keys.json")
+MORE = ARCHIVE.with_name("more.tar.xz")
+"""Commit a9caf3d saved these two, and commit d1ffe95 the one that `second_release` describes."""
 
 CALLS = """SELECT config, name, design, episode, step, kind, sample, request, finish, text, prompt_tokens,
     output_tokens FROM calls JOIN jobs ON job = jobs.id"""
@@ -19,6 +21,13 @@ GRADES = """SELECT config, name, design, episode, step, kind, position, generati
     capped, answer, verdicts.checks FROM grades JOIN runs ON run = runs.id JOIN jobs ON job = jobs.id
     JOIN verdicts ON grades.checks = verdicts.id"""
 MESSAGES = "SELECT digest, role, content FROM messages"
+MEASURED = re.compile(
+    r"spent\.(calls|prompt_tokens|output_tokens)|episodes|succeeded|steps|step_accuracy|observations|failures"
+    r"|(early\.)?arms\.(episodes|observed\.value|forecast\.\w+|policy\.(chunk|compact_at_tokens|keep_recent))"
+    r"|(early\.)?comparisons\.only_\w+|analysis\.(samples|thinking|batches)\.failure\.value"
+    r"|workload\.(runs|calls|compactions|max_load|prompt_tokens)"
+)
+"""A trial's forecast is among them because it is stored before the trial runs."""
 
 
 def files_in(path):
@@ -53,3 +62,22 @@ def pack(folder, url, target):
             entry = tarfile.TarInfo(path.relative_to(folder).as_posix())
             entry.size = len(content)
             archive.addfile(entry, io.BytesIO(content))
+
+
+def walk(content, path=""):
+    """Every value in some JSON, under its dotted path. The items of a list share the list's path."""
+    yield path, content
+    if isinstance(content, dict):
+        for key, value in content.items():
+            yield from walk(value, f"{path}.{key}" if path else str(key))
+    elif isinstance(content, list | tuple):
+        for item in content:
+            yield from walk(item, path)
+
+
+def facts_of(content):
+    facts = {}
+    for path, value in walk(content):
+        if MEASURED.fullmatch(path) and not isinstance(value, dict | list | tuple):
+            facts.setdefault(path, []).append(round(value, 9) if isinstance(value, float) else value)
+    return facts

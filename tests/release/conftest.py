@@ -1,25 +1,12 @@
 import json
+from functools import cache
 
 import pytest
 
-from tests.release.archive import ARCHIVE, KEYS, files_in, places, rewrite
+from tests.release.archive import files_in, places, rewrite
 from tests.release.stand_ins import METER, Server
 
-
-@pytest.fixture(scope="session")
-def files():
-    return files_in(ARCHIVE)
-
-
-@pytest.fixture(scope="session")
-def said(files):
-    """The facts that the release gave."""
-    return json.loads(files["said.json"])
-
-
-@pytest.fixture(scope="session")
-def shapes():
-    return json.loads(KEYS.read_text())
+saved_files = cache(files_in)
 
 
 @pytest.fixture(scope="package")
@@ -29,19 +16,20 @@ def url():
 
 
 @pytest.fixture
-def unpack(files, url, tmp_path, monkeypatch):
-    """The current folder gets the saved files, and the studies that are named, as if they were made there."""
+def unpack(url, tmp_path, monkeypatch):
+    """Put an archive's files and the named studies in the current folder, and return its `said.json`."""
     monkeypatch.chdir(tmp_path)
     METER.bought.clear()
 
-    def unpack(*studies):
-        for name, content in files.items():
-            study, _, _ = name.rpartition("/")
-            if not study or study in studies:
-                (tmp_path / study).mkdir(exist_ok=True)
+    def unpack(archive, *studies):
+        for name, content in saved_files(archive).items():
+            folder, _, file = name.rpartition("/")
+            if file != "study.sqlite" or folder in studies:
+                (tmp_path / folder).mkdir(exist_ok=True)
                 (tmp_path / name).write_bytes(content)
-            if study in studies:
-                for mark, place in places(tmp_path, url).items():
-                    rewrite(study, mark, place)
+        for study in studies:
+            for mark, place in places(tmp_path, url).items():
+                rewrite(study, mark, place)
+        return json.loads(saved_files(archive)["said.json"])
 
     return unpack

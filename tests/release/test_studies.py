@@ -1,72 +1,41 @@
-"""A study that a release saved opens whole, and resumes under its rules with nothing bought twice."""
+"""A study that a release saved opens whole, and a finished job of d1ffe95 buys nothing again."""
 
 import json
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 import handofftax
-from tests.release.archive import CALLS, GRADES, MESSAGES, RUNS, sql
-from tests.release.shapes import attributes_of, facts_of, keys_of, lost, walk
+from tests.release.archive import ARCHIVE, CALLS, GRADES, MORE, facts_of, files_in, sql
+from tests.release.second_release import SECOND, STUDIES
 from tests.release.stand_ins import METER
-from tests.release.studies import SERVER, STUDIES
+from tests.release.studies import EDGES, STOCK
 
-STOPPED = [name for name, saved in STUDIES.items() if saved.stopped_by]
-CALIBRATIONS = ["calibrated", "served", "paper-method"]
+SAVED = [
+    pytest.param(archive, Path(name).parent.name, id=f"{archive.name[:-7]}-{Path(name).parent.name}")
+    for archive in (ARCHIVE, MORE, SECOND)
+    for name in files_in(archive)
+    if name.endswith("study.sqlite")
+]
+# Their plans now bill the recorded runs as `advise` does, and no longer by the library's own handoff.
+REBILLED = ("transcripts-curve", "tables")
 
 
 def agent_runs(study):
-    stored = sql(study, "SELECT kind, name, body FROM documents WHERE kind LIKE 'tune:%/run'")
-    runs = [(kind, json.loads(body)) for kind, _, body in stored]
-    return Counter(
-        (kind, run["round"], run["place"], *(str(run["outcome"][key]) for key in ("success", "loads")))
-        for kind, run in runs
-    )
+    stored = sql(study, "SELECT name, body FROM documents WHERE kind LIKE 'tune:%/tune/run'")
+    outcomes = [json.loads(body)["outcome"] for _, body in stored]
+    return Counter((str(outcome["success"]), str(outcome["loads"])) for outcome in outcomes)
 
 
-def records(study):
-    """Every value in the documents that are written once: rounds, runs and forecasts."""
-    return {
-        (kind, name, path, value)
-        for kind, name, body in sql(study, "SELECT kind, name, body FROM documents")
-        if kind.endswith(("round", "run", "forecast"))
-        for path, value in walk(json.loads(body))
-        if not isinstance(value, dict | list)
-    }
-
-
-def rows(study):
-    return [*(sql(study, table) for table in (CALLS, GRADES, MESSAGES)), records(study)]
-
-
-def purchases(study):
-    return len(sql(study, CALLS)) + agent_runs(study).total()
-
-
-def resume(name, study, url):
-    """Gives the study's commands again. No stored row changes, and each purchase makes a new one."""
-    commands, before, had = STUDIES[name].commands, rows(study), purchases(study)
-    results = [command.in_python(study, url) for command in commands]
-    for old, new in zip(before, rows(study), strict=True):
-        assert old - new == set()
-    if name in ("tuned", "tuned-trial") or commands[0].options.get("base_url") == SERVER:
-        assert len(METER.bought) == purchases(study) - had
-    return results
-
-
-def assert_same_facts(results, pinned):
-    for result, facts in zip(results, pinned, strict=True):
-        found = facts_of(result.to_dict())
+@pytest.mark.parametrize(("archive", "study"), SAVED)
+def test_it_is_read_whole_and_left_as_it_is(archive, study, unpack):
+    said = unpack(archive, study)
+    saved, released = Path(study, "study.sqlite").read_bytes(), said.get("studies", {}).get(study, {})
+    if facts := released.get("plan"):
+        found = facts_of(handofftax.plan(study).to_dict())
         assert {path: found.get(path) for path in facts} == facts
-
-
-@pytest.mark.parametrize("study", [*STUDIES, *(f"{name}-half" for name in STOPPED)])
-def test_it_is_read_whole_and_left_as_it_is(study, unpack, said, tmp_path):
-    unpack(study)
-    saved, released = (tmp_path / study / "study.sqlite").read_bytes(), said["studies"][study]
-    if released["plan"] is not None:
-        assert_same_facts([handofftax.plan(study)], [released["plan"]])
-    if released["report"]:
+    if released.get("report") or study in said.get("plans", ()) or study.startswith("prediction"):
         assert "</html>" in handofftax.report(study).path.read_text(encoding="utf-8")
 
     calls = sql(study, CALLS)
@@ -74,71 +43,46 @@ def test_it_is_read_whole_and_left_as_it_is(study, unpack, said, tmp_path):
         exported = handofftax.export(study, to="calls", config=config).to_dict()["calls"]
         stored = Counter(call[-3:] for call in calls if call[0] == config)
         assert Counter((c["reply"], c["prompt_tokens"], c["output_tokens"]) for c in exported) == stored
-    if runs := [run for run in agent_runs(study) if run[0].endswith("/tune/run")]:
+    if runs := agent_runs(study):
         exported = handofftax.export(study, to="calls").to_dict()["calls"]
-        assert Counter((str(c["success"]), str(c["loads"])) for c in exported) == Counter(r[3:] for r in runs)
-    assert (tmp_path / study / "study.sqlite").read_bytes() == saved
+        assert Counter((str(run["success"]), str(run["loads"])) for run in exported) == runs
+    assert Path(study, "study.sqlite").read_bytes() == saved
     assert METER.bought == []
 
 
-@pytest.mark.parametrize("name", STUDIES)
-def test_a_finished_one_buys_nothing_again(name, unpack, said, shapes, url):
-    unpack(name)
-    had = purchases(name)
-    results = resume(name, name, url)
-    # A tuning is held to its number of runs, however it chooses them.
-    if not STUDIES[name].adaptive or name == "tuned":
-        assert purchases(name) == had
-        assert_same_facts(results, said["results"][name])
-    for number, result in enumerate(results):
-        if shape := shapes.get(f"{name} {number}"):
-            content = result.to_dict()
-            assert lost(shape["keys"], keys_of(content), content) == []
-            assert lost(shape["attributes"], attributes_of(result), content) == []
+@pytest.mark.parametrize(
+    "study", [name for name in STUDIES if name not in ("records-run", "run-edges", *REBILLED)]
+)
+def test_the_choice_its_saving_and_its_intervals_are_those_of_the_release(study, unpack):
+    released = unpack(SECOND, study)["plans"][study]
+    advice = handofftax.plan(study).to_dict()
+    assert (advice["basis"], advice["choice"]["policy"]) == (released["basis"], released["choice"]["policy"])
+    for key in ("saving", "success", "step_accuracy", "usd", "prompt_tokens"):
+        assert advice["choice"][key] == pytest.approx(released["choice"][key], abs=0.02), key
 
 
-@pytest.mark.parametrize("name", CALIBRATIONS)
-def test_a_calibration_replays_its_stored_calls(name, unpack, url):
-    """It may go on to buy new ones, so the proof is that grades lost in a kill come back as they were."""
-    unpack(name)
-    grades, runs, calls = (sql(name, table) for table in (GRADES, RUNS, CALLS))
-    sql(name, "DELETE FROM grades")
-    sql(name, "UPDATE runs SET ending = NULL")
-    resume(name, name, url)
-    assert grades - sql(name, GRADES) == set()
-    finished = {run[:4] for run in runs if run[4]}
-    assert [call for call in sql(name, CALLS) - calls if call[:4] in finished] == []
+@pytest.mark.parametrize("study", STUDIES)
+def test_a_finished_job_buys_nothing_again(study, unpack, url):
+    unpack(SECOND, study)
+    before = [sql(study, CALLS), sql(study, GRADES), agent_runs(study)]
+    for command in STUDIES[study].commands:
+        command.in_python(study, url)
+    assert [sql(study, CALLS), sql(study, GRADES), agent_runs(study)] == before
+    assert METER.bought == []
 
 
-@pytest.mark.parametrize("name", STOPPED)
-def test_a_half_finished_one_ends_as_the_release_would_have_ended_it(name, unpack, said, url):
-    half = f"{name}-half"
-    unpack(name, half)
-    assert 0 < purchases(half) < purchases(name)
-    begun = {run[:4] for run in sql(half, RUNS)}
-    rounds = len(sql(half, "SELECT name FROM documents WHERE kind LIKE 'tune:%/tune/round'"))
-    results = resume(name, half, url)
-
-    if not STUDIES[name].adaptive:
-        assert [sql(half, table) for table in (CALLS, GRADES)] == [sql(name, t) for t in (CALLS, GRADES)]
-        assert agent_runs(half) == agent_runs(name)
-        assert_same_facts(results, said["results"][name])
-        return
-    # Later rounds may be chosen in another way. Those that were stored must end the same.
-    for table in (CALLS, GRADES):
-        ours, theirs = ({row for row in sql(study, table) if row[:4] in begun} for study in (half, name))
-        assert ours == theirs
-    ours, theirs = (
-        [run for run in agent_runs(study).elements() if run[1] < rounds] for study in (half, name)
-    )
-    assert sorted(ours) == sorted(theirs)
-    assert agent_runs(half).total() == agent_runs(name).total()
+def test_a_job_of_the_first_engine_says_that_it_cannot_be_resumed(unpack, url):
+    unpack(ARCHIVE, "run-edges-half")
+    with pytest.raises(handofftax.BadInput, match="cannot be resumed"):
+        options = STOCK | {"base_url": url, "study": "run-edges-half"}
+        handofftax.run("stock.jsonl", policy=EDGES[0], episodes=2, **options)
+    assert METER.bought == []
 
 
-@pytest.mark.parametrize("name", ["fitted-tables", "fitted-transcripts"])
-def test_saved_fits_still_give_a_curve_and_a_workload_without_their_files(name, unpack, tmp_path):
-    unpack(name)
+@pytest.mark.parametrize("study", ["fitted-tables", "fitted-transcripts"])
+def test_saved_fits_still_give_a_curve_and_a_workload_without_their_files(study, unpack, tmp_path):
+    unpack(ARCHIVE, study)
     for path in tmp_path.glob("*.*"):
         path.unlink()
-    assert handofftax.fit(study=name, tax=0.01).guidance.forecasts
-    assert handofftax.plan(name).curve
+    assert handofftax.fit(study=study, tax=0.01).guidance.forecasts
+    assert handofftax.plan(study).curve

@@ -459,12 +459,6 @@ def test_the_steps_of_episodes_are_read_in_the_same_way(load):
     assert [step.target for step in task.episode(0, 2).steps] == ["2", "B"]
 
 
-def test_a_study_of_the_first_release_reads_as_it_did_and_says_what_it_leaves_out(load):
-    task = load([MULTIPLE_CHOICE["CMMLU"](BARKS, 1) | {"Answer": "#### B"}], grader=None)
-    assert [(step.input, step.target, step.grader) for step in steps_of(task)] == [(BARKS, "#### B", None)]
-    assert "columns: A, B, C, D." in warned(task)
-
-
 ROWS = [{"question": BARKS, "choices": PETS, "answer": 1}, {"question": SWIMS, "choices": PETS, "answer": 0}]
 
 

@@ -79,8 +79,6 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
         return hash((self.chunk, self.compact_at_tokens, self.note_tokens, self.note_prompt, self.name))
 
     def __post_init__(self) -> None:
-        if self.note_tokens is None:
-            msgspec.structs.force_setattr(self, "note_tokens", 0)
         self._check_fields()
         if self.version > POLICY_VERSION:
             raise BadInput(f"This policy has version {self.version}: it needs a newer handofftax.")

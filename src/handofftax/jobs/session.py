@@ -239,6 +239,7 @@ class Session:
 async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> AsyncIterator[Session]:
     """`job` names a calibration, trial or run. Each has its own calls, and its own budget."""
     make_way(study, setup.configuration)
+    _require_this_engine(study, setup.configuration.name, job)
     servers = servers_of(setup.configuration.settings.model.name, setup.connection)
     wanted = replace(setup.configuration, servers=servers, folder=str(study.folder.resolve()))
     stored = stored_configurations(study).get(wanted.name) if study.has_calls(wanted.name) else None
@@ -306,7 +307,6 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
                 concurrent=info.concurrency > 1,
                 independent=setup.task.independent,
                 votes_on_whole=_votes_on_whole(study, configuration.name, job, ceiling.spent.calls),
-                engine_version=_engine_version(study, configuration.name, job, ceiling.spent.calls),
                 check=setup.check or next(iter(setup.task.checks), "answer"),
             )
             yield Session(
@@ -334,15 +334,18 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
             register(study, replace(configuration, info=info))
 
 
-def _engine_version(study: Study, config: str, job: str, calls: int) -> int:
-    """That under which the job began. The first version recorded none."""
+def _require_this_engine(study: Study, config: str, job: str) -> None:
+    """Stamp a new job with the engine's version. A job of another engine cannot be resumed."""
     name = f"{config}/{job}"
-    if not calls:
+    if not study.spent(config, job).calls:
         study.put("engine", name, ENGINE_VERSION)
-    version = int(study.get("engine", name) or 1)
-    if version > ENGINE_VERSION:
-        raise BadInput(f"This job of {study.folder} was begun by a newer handofftax, and needs it.")
-    return version
+    elif study.get("engine", name) != ENGINE_VERSION:
+        raise BadInput(
+            f"This job of {study.folder} was begun by a version of handofftax that handed off in another "
+            "way, so it cannot be resumed. `plan`, `report` and `export` still read it. To measure again, "
+            "give another --study.",
+            "other_engine",
+        )
 
 
 def _votes_on_whole(study: Study, config: str, job: str, calls: int) -> bool:

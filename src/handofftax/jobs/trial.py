@@ -57,13 +57,12 @@ class Frozen(Struct, frozen=True, kw_only=True):
     forecasts: tuple[ArmRates, ...]
     tokens_per_episode: int = 0
     """Forecast, for all arms together."""
-    calibration_calls: int = 0
     frozen_at: str
     warnings: tuple[Caveat, ...] = ()
     early: tuple[Frozen, ...] = ()
     """The forecasts for the same runs' first steps, the fewest first."""
     named: bool | None = None
-    """Whether the user named the policies, or the plan chose them. The first release did not say."""
+    """Whether the user named the policies, or the plan chose them."""
     target: float | None = None
     gate: bool = False
     trials_an_episode: float = 1.0
@@ -112,7 +111,10 @@ def freeze(
         if list(map(design_name, frozen.policies)) == list(map(design_name, policies)):
             return frozen
     for frozen in () if named else alike:
-        if _still_stands(frozen, study.get(_kind(setup, "result"), str(frozen.number + 1)), plan):
+        # A trial of an earlier choice is finished before the new choice is tried.
+        if frozen.named is False and _is_unfinished(
+            study.get(_kind(setup, "result"), str(frozen.number + 1))
+        ):
             return frozen
     at = partial(_forecast, setup, plan, policies, profile, len(earlier))
     return structs.replace(
@@ -120,16 +122,8 @@ def freeze(
     )
 
 
-def _still_stands(frozen: Frozen, result: dict[str, Any] | None, plan: Plan) -> bool:
-    """Whether a trial of an earlier choice is the one meant: it is unfinished, or only the method is new."""
-    unfinished = result is None or any(each["code"] == "budget" for each in result.get("warnings", ()))
-    if frozen.named is not None:
-        return unfinished and not frozen.named
-    # The first release's own choices gave a chunk and a threshold together, or neither.
-    chosen = len(frozen.policies) == 2 and bool(frozen.policies[1].chunk) == bool(
-        frozen.policies[1].compact_at_tokens
-    )
-    return chosen and (unfinished or frozen.calibration_calls == plan.spent.calls)
+def _is_unfinished(result: dict[str, Any] | None) -> bool:
+    return result is None or any(each["code"] == "budget" for each in result.get("warnings", ()))
 
 
 def _as_asked(policy: Policy, task: Task, measured: Policy) -> Policy:
@@ -178,7 +172,6 @@ def _forecast(
             for arm in options
         ),
         tokens_per_episode=sum(max(o.prompt_tokens + o.output_tokens for o in arm) for arm in options),
-        calibration_calls=plan.spent.calls,
         frozen_at=datetime.now(UTC).isoformat(timespec="seconds"),
         warnings=tuple(caveats),
     )

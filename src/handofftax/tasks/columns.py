@@ -40,7 +40,7 @@ _SPEAKERS = {"user": "User", "assistant": "Assistant"}
 _EXAMPLES = {"example_user": "user", "example_assistant": "assistant"}
 
 
-def name_of(field: str, names: Collection[str], *, rarer: bool = False) -> str:
+def name_of(field: str, names: Collection[str]) -> str:
     """The field's own name, unless only one of its other names is there."""
     found = [] if field in names else [name for name in USUAL_NAMES[field] if name in names]
     if len(found) > 1:
@@ -48,9 +48,9 @@ def name_of(field: str, names: Collection[str], *, rarer: bool = False) -> str:
         raise BadInput(
             f'"{found[0]}" or "{found[1]}" could be the {field}. Rename one "{field}", or give {fix}.'
         )
-    if rarer and found == ["answer"]:
+    if found == ["answer"]:
         return next((name for name in _SURER_THAN_ANSWER if name in names), "answer")
-    if rarer and field not in names:
+    if field not in names:
         found += [name for name in RARER_NAMES[field] if name in names]
     return found[0] if found else field
 

@@ -27,7 +27,7 @@ _FEWEST_EPISODES = 10
 class RowsRecipe:
     """How rows are to become a task."""
 
-    grader: Grader | None
+    grader: Grader
     system: str | None = None
     prompt: str | None = None
     depth: int | None = None
@@ -44,8 +44,6 @@ class RowsRecipe:
 
 
 def task_from_file(path: Path, recipe: RowsRecipe) -> Task:
-    if recipe.grader is None:
-        return task_from_rows(files.read_rows(path, columns.USUAL_COLUMNS, formats=False), path.stem, recipe)
     stated, template = dict(recipe.reader.stated), recipe.reader.template
     wanted = template.columns if template else set()
     known = {
@@ -80,7 +78,7 @@ def task_from_rows(rows: files.Rows, name: str, recipe: RowsRecipe) -> Task:
         grader=reader.grader,
         reading=tuple(sentences),
         warnings=tuple(warnings),
-        checks=() if reader.grader and reader.grader.function else task.checks,
+        checks=() if reader.grader.function else task.checks,
     )
 
 
@@ -137,7 +135,7 @@ def _episode(row: dict[str, Any], reader: RecordReader, where: str) -> tuple[Epi
     # Names alone, where no step calls a tool, are the file's own remark.
     is_remark = not (any(step.call for step in steps) or objects(offered) or isinstance(offered, dict))
     with at(where):
-        tools = () if reader.grader is None or is_remark else as_tools(offered)
+        tools = () if is_remark else as_tools(offered)
     if unknown := {step.call["name"] for step in steps if step.call} - {tool.name for tool in tools}:
         raise BadInput(f'{where}: a step calls {min(unknown)!r}, which is not among the episode\'s "tools".')
     name = None if row.get("id") in (None, "") else str(row["id"])

@@ -15,7 +15,7 @@ from handofftax.tasks.base import Task
 from handofftax.tasks.from_file import RowsRecipe, task_from_file, task_from_rows
 from handofftax.tasks.from_inspect import ONLY_SAMPLES, is_inspects, rows_of_samples
 from handofftax.tasks.from_python import PythonTask, blamed_on, import_name, task_from_python
-from handofftax.tasks.grader import COMPARISONS, JUDGE, Grader
+from handofftax.tasks.grader import COMPARISONS, DEFAULT_GRADER, JUDGE, Grader
 from handofftax.tasks.grading.own import own_grader
 from handofftax.tasks.records import SETTINGS
 
@@ -44,7 +44,7 @@ class TaskRecipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
     options: dict[str, Any] = {}
     prompt: str | None = None
     grader: str | None = None
-    """None for a built-in task, and in a study of the first release, whose files are read as it read them."""
+    """None for a built-in task."""
     batch: int = 1
     fields: tuple[str, ...] = ()
     """Those that the targets were found to have, for a run of the same work that has no targets."""
@@ -54,8 +54,7 @@ def locate(source: TaskSource) -> str:
     """What a recipe keeps of `source`."""
     if not isinstance(source, str | Path):
         return ""
-    # A file named orders was a task before the built-in one came.
-    if isinstance(source, str) and source in BUILT_IN and not (source == "orders" and Path(source).is_file()):
+    if isinstance(source, str) and source in BUILT_IN:
         return source
     file, name = _split(str(source))
     if not file.is_file():
@@ -109,9 +108,7 @@ def load_task(recipe: TaskRecipe, given: TaskSource | None = None, function: obj
             raise BadInput(f"--grader is for your own tasks: {name} grades itself.")
         return _built_in(recipe.source, recipe.seed, recipe.options)
     rows = RowsRecipe(
-        grader=None
-        if recipe.grader is None
-        else replace(_grader(recipe.grader, function), fields=recipe.fields),
+        grader=replace(_grader(recipe.grader or DEFAULT_GRADER, function), fields=recipe.fields),
         **{key: getattr(recipe, key) for key in ("system", "prompt", "depth", "batch", "seed", "options")},
     )
     if recipe.source and not in_module:

@@ -76,9 +76,9 @@ class RecordParts(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class RecordReader:
-    """With no `grader`, it reads as the first release did: one column as the input, and one as it stands."""
+    """Makes a step of each row."""
 
-    grader: Grader | None
+    grader: Grader
     system: str | None = None
     template: columns.Template | None = None
     stated: tuple[tuple[str, str], ...] = ()
@@ -92,10 +92,10 @@ class RecordReader:
     def parts(self, row: Row, *, after_call: bool = False) -> RecordParts:
         """A step `after_call` may have no input: it answers the tool's result."""
         names = tuple(name for name in row if name not in self.empty) if self.empty else tuple(row)
-        layout = _layout(names, self.grader is not None, self.template, self.stated)
+        layout = _layout(names, self.template, self.stated)
         system = "" if is_blank(row.get("system")) else str(row["system"])
         text = self.template.fill(row) if self.template else row.get(layout.input)
-        if self.grader and isinstance(text, list) and (chat := columns.spoken(text)):
+        if isinstance(text, list) and (chat := columns.spoken(text)):
             system = system or chat[0]
             text = "\n\n".join(filter(None, chat)) if self.own_instructions else chat[1]
         if is_blank(text) and "instruction" in layout.passages:
@@ -118,9 +118,7 @@ class RecordReader:
         layout, system, question, listed = self.parts(row, after_call=after_call)
         cell = row.get(layout.target)
         options: tuple[str, ...] = ()
-        if self.grader is None:
-            target = None if isinstance(cell, str) and not cell.strip() else cell
-        elif listed is None:
+        if listed is None:
             if len(layout.options) == 1 and row[layout.options[0]] not in (None, "", [], "[]"):
                 raise BadInput(
                     f'"{layout.options[0]}" is not a list of 2 to 26 options with one that is right. '
@@ -134,12 +132,12 @@ class RecordReader:
             None if row.get(key) in (None, "") else as_text(row[key]) for key in ("state", "branch")
         )
         call = row.get("call") or None
-        is_remark = self.grader is None or (target is not None and not isinstance(call, Mapping))
+        is_remark = target is not None and not isinstance(call, Mapping)
         tool: dict[str, Any] = {"call": None if is_remark else call}
         if row.get("result") is not None:
             tool["result"] = as_text(row["result"], ascii=False)
         step = Step(question, target, state=state, branch=branch, options=options, grader=self.grader, **tool)
-        return graded_by(self.grader, step, row) if self.grader and self.grader.function else step
+        return graded_by(self.grader, step, row) if self.grader.function else step
 
     def _multiple_choice(
         self, question: str, listed: choices.Choices, cell: object, system: str
@@ -172,12 +170,6 @@ class RecordReader:
         flat: bool,
     ) -> tuple["RecordReader", list[str], list[Caveat]]:
         """This reader once it has seen every record, how it reads them, and what it leaves in doubt."""
-        if self.grader is None:
-            said = (
-                "This study began before there were graders, so it reads and compares its records as it did."
-            )
-            unused = self._unused([_layout(tuple(header), False, None, ())], header) if flat else ""
-            return self, [said, *_left_out(unused)], _how_to_use(unused)
         if not self.empty and "target" not in dict(self.stated) and (empty := _empty(records(), header)):
             return replace(self, empty=empty).surveyed(records, header, separator, flat=flat)
         stated, count = dict(self.stated), 0
@@ -271,7 +263,6 @@ def _is_letter(target: object) -> bool:
 @lru_cache(maxsize=256)
 def _layout(
     names: tuple[str, ...],
-    is_current: bool,
     template: columns.Template | None,
     stated: tuple[tuple[str, str], ...],
 ) -> RecordLayout:
@@ -282,14 +273,14 @@ def _layout(
     # The right answer may stand among the wrong ones, since they are shuffled.
     others = tuple(name for name in names if name != target)
     options = choices.option_columns(names if target == "correct_answer" else others)
-    options = options if is_current and said.get("options") != "none" else ()
-    question = "--prompt" if template else columns.name_of("input", others, rarer=is_current)
+    options = options if said.get("options") != "none" else ()
+    question = "--prompt" if template else columns.name_of("input", others)
     if question == target:
         raise BadInput(f'"{target}" cannot be both the input and the target. Say which to ask with --prompt.')
     shown = template.columns if template else {question}
     if "target" not in said:
         # A column that is shown to the model cannot also be what it must find.
-        target = columns.name_of("target", [name for name in names if name not in shown], rarer=is_current)
+        target = columns.name_of("target", [name for name in names if name not in shown])
         target = "" if target in shown or (target == "correct" and not options) else target
     if question in ("input", "messages") and "messages" in names and not {"input", target} & set(names):
         raise BadInput(
@@ -302,6 +293,7 @@ def _layout(
             f'there is "{doubtful[0]}" but no "target". If it is the right answer, give --set '
             f"target={doubtful[0]}, and otherwise --set target=none."
         )
-    is_composed = is_current and not template
-    passages = tuple(name for name in columns.PASSAGES if is_composed and name in others and name != question)
+    passages = tuple(
+        name for name in columns.PASSAGES if not template and name in others and name != question
+    )
     return RecordLayout(question, target, passages, options)

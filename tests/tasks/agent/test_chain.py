@@ -83,13 +83,12 @@ async def test_a_threshold_in_tokens_goes_by_the_servers_count():
     assert [call.load for call in graded] == [200, 400, 600, 200, 400, 600, 200]
 
 
-async def test_a_job_begun_under_the_first_engine_asks_for_a_failed_note_after_every_step():
+async def test_a_failed_note_is_asked_for_again_less_and_less_often():
     def no_notes(request):
         return {"text": ""} if request.key.kind == "note" else echo(request)
 
-    for version, asked_after in ((1, [2, 3, 4, 5, 6]), (2, [2, 3, 4, 6])):
-        _, graded = await run(Policy(chunk=2), no_notes, engine_version=version)
-        assert [call.step for call in graded if call.kind == "note"] == asked_after
+    _, graded = await run(Policy(chunk=2), no_notes)
+    assert [call.step for call in graded if call.kind == "note"] == [2, 3, 4, 6]
 
 
 async def test_a_reply_cut_off_by_its_budget_fails_even_if_it_is_right():

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, ParamSpec, Self, TypeVar, cast, dataclass_transform
 
 from handofftax.core.errors import BadArgument, require
-from handofftax.core.numbers import parse_flag, try_number
+from handofftax.core.numbers import try_number
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -229,10 +229,7 @@ def place(group: str, help: str, metavar: str) -> Place:
 
 def switch(group: str, help: str, flag: str | None = None) -> Switch:
     def parse(name: str, value: object) -> bool:
-        # Any text was once true, so a "no" that was a dry run then must not spend now.
-        is_yes = isinstance(value, str) and (not value or parse_flag(value))
-        is_flag = isinstance(value, Integral) or (not isinstance(value, Iterable) and value in (0, 1))
-        require(bool(is_yes or is_flag), name, "True or False", value)
+        require(not isinstance(value, Iterable) and value in (0, 1), name, "True or False", value)
         return bool(value)
 
     return Arg(parse, group, help, default=False, hint=bool, flag=flag)

@@ -1,7 +1,6 @@
 """`trial --prediction`: put one of the paper's six predictions to the test."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 
 from msgspec import structs
@@ -28,8 +27,6 @@ from handofftax.jobs.study import DEFAULT_CONFIG, Study
 DEFAULT_EPISODES = 400
 
 _VERIFIER_JOB = "prediction-6"
-_CHOSEN = "prediction-chosen"
-"""The kind of document which says that a later release than the first chose a prediction's contests."""
 _CONTESTS: dict[int, Callable[..., list[Contest]]] = {
     1: chains.crossover,
     2: chains.models_differ,
@@ -84,17 +81,7 @@ def _contests(study: Study, number: int, setup: Setup, options: TrialOptions) ->
             )
         models.append(_calibrated(study, _resume(other, options), options))
 
-    # The first release estimated in another way, so the contests that it began would not be chosen again.
-    name = setup.configuration.name
-    is_ours = options.method or study.get(f"{name}/{_CHOSEN}", str(number))
-    if not (begun := [] if is_ours else chains.as_begun(study, number, models)):
-        if not options.dry_run:
-            study.put(f"{name}/{_CHOSEN}", str(number), True)
-        return _CONTESTS[number](*models)
-    if len((study.get(f"{name}/prediction", str(number)) or {}).get("claims", ())) != len(begun):
-        with suppress(Untestable):
-            begun += _CONTESTS[number](*models)[len(begun) :]
-    return begun
+    return _CONTESTS[number](*models)
 
 
 def _calibrated(study: Study, setup: Setup, options: TrialOptions) -> chains.Calibrated:

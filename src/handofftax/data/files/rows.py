@@ -106,16 +106,14 @@ def read_rows(
     known: Collection[str] = _USUAL_COLUMNS,
     unpack: Unpack = lambda row: (row,),
     namer: Namer | None = None,
-    *,
-    formats: bool = True,
 ) -> Rows:
     """Each record of a JSON Lines, JSON, CSV, TSV, xlsx or Parquet file, with its line number.
 
     A table's cells stay the text they are, an empty one "". `known` holds column names to look for, in
-    telling the header from a title. Without `formats`, a workbook is read as the first release read it.
+    telling the header from a title.
     """
     source = load_in_parts(path) or load(path)
-    if grid := open_grid(source, known, namer, formats=formats):
+    if grid := open_grid(source, known, namer):
         rows = Rows(source.name, grid.records(), unit="row" if source.is_zip else "line")
         rows.header, rows.separator = dict(zip(grid.names, grid.header, strict=True)), grid.separator
         return rows
@@ -167,12 +165,10 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and value != value else value
 
 
-def open_grid(
-    source: FileContent, known: Collection[str], namer: Namer | None = None, *, formats: bool = True
-) -> Grid | None:
+def open_grid(source: FileContent, known: Collection[str], namer: Namer | None = None) -> Grid | None:
     """None where the file holds records and not cells."""
     if source.is_zip:
-        return sheet_grid(workbooks.sheets(source, formats=formats), source.name, known)
+        return sheet_grid(workbooks.sheets(source), source.name, known)
     return None if source.is_parquet or is_json(source) else delimited_grid(source, known, namer)
 
 

@@ -26,7 +26,7 @@ sys.stdout.buffer.write(scan.collect().write_ipc_stream(None).getvalue())
 """
 
 
-def sheets(source: FileContent, *, formats: bool = True) -> Iterator[list[Row]]:
+def sheets(source: FileContent) -> Iterator[list[Row]]:
     archive = Archive(source.data, source.name)
     if "xl/workbook.xml" not in archive.names:
         raise BadInput(f"{source.name} is a ZIP archive but not an .xlsx workbook. Unpack it first.")
@@ -35,7 +35,7 @@ def sheets(source: FileContent, *, formats: bool = True) -> Iterator[list[Row]]:
     import_extra("polars", "tables")
     fastexcel = import_extra("fastexcel", "tables")
     with _damage_named(source.name, "workbook"):
-        book = fastexcel.read_excel(with_numbers_spelled(archive) if formats else source.data)
+        book = fastexcel.read_excel(with_numbers_spelled(archive))
         for name in book.sheet_names:
             sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
             if sheet.visible == "visible":

@@ -91,16 +91,6 @@ class Study:
         query = "SELECT 1 FROM jobs JOIN calls ON job = jobs.id WHERE config = ? LIMIT 1"
         return self._db.execute(query, (config,)).fetchone() is not None
 
-    def jobs_since(self, config: str, job: str = CALIBRATION) -> dict[str, list[Any]]:
-        """The jobs that have bought a call since `job` last did, each with its runs' policies as begun."""
-        query = """SELECT name, policy FROM jobs JOIN runs ON job = jobs.id WHERE config = ? AND job IN (
-                SELECT job FROM calls WHERE id > (SELECT max(id) FROM calls WHERE job = ?)
-            ) GROUP BY job, design ORDER BY min(runs.id)"""
-        found: dict[str, list[Any]] = {}
-        for name, policy in self._db.execute(query, (config, self._job(config, job))):
-            found.setdefault(name, []).append(json.loads(policy))
-        return found
-
     def clear(self, config: str) -> None:
         """Drop the rounds and runs of a configuration that bought nothing, so that it can start afresh."""
         self._db.execute("DELETE FROM runs WHERE job IN (SELECT id FROM jobs WHERE config = ?)", (config,))

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from handofftax.core.calls import CallKey, Model, Reply, Request, Tag
-from handofftax.core.handoff.engine import ENGINE_VERSION
 from handofftax.core.handoff.splice import Memory
 from handofftax.core.messages import Message, Tool
 from handofftax.tasks import grading
@@ -41,7 +40,6 @@ class CallSettings:
     """Whether a step's samples are worth sending at once."""
     independent: bool = False
     """The task says that no step needs an earlier one, so any note is enough for a handoff."""
-    engine_version: int = ENGINE_VERSION
     votes_on_whole: bool = True
     """False in a stored job whose votes compared first lines. Its later calls follow from those votes."""
 
@@ -77,7 +75,6 @@ class Conversation:
     memory: Memory = field(default_factory=Memory)
     estimate: int | None = None
     """The engine's, of the prompt that is being answered."""
-    last_load: int = 0
     revised: bool = False
     """The history holds a reply that was asked for again, in place of what a batch gave."""
     alone: bool = False
@@ -184,9 +181,8 @@ class Conversation:
         self.messages = (*self.prompt(step), Message("assistant", words, calls), *results)
         self.steps += 1
         self.errors += wrong
-        self.last_load = reply.usage.prompt_tokens
-        if self.estimate is not None and self.last_load:
-            self.memory = self.memory.counted(self.estimate, self.last_load)
+        if self.estimate is not None and (load := reply.usage.prompt_tokens):
+            self.memory = self.memory.counted(self.estimate, load)
         self.estimate = None
 
     def successor(

@@ -29,7 +29,7 @@ class Handoffs:
 
     def __init__(self, episode: Episode, policy: Policy, record: Record) -> None:
         self._episode, self._policy, self._record = episode, policy, record
-        self._engine = self._new_engine(policy)
+        self._engine = Engine(OWN_MESSAGES, policy, len(episode.examples), episode.note)
         self._beside = rough_tokens(
             [(tool.name, tool.description, tool.parameters) for tool in episode.tools]
         )
@@ -40,11 +40,6 @@ class Handoffs:
         forked_already = agent.caller.forked and agent.generation > 0
         if forked_already or not policy.hands_off or agent.steps < (policy.chunk or 0):
             return agent
-        if agent.caller.engine_version == 1:
-            if not _due_in_version_1(agent, policy, step):
-                return agent
-            # It neither waited after a failed note nor learnt from one.
-            engine, memory = self._new_engine(replace(policy, chunk=1)), replace(memory, retry_at=0)
 
         writer = _Writer(agent, self._episode, policy, step, steps_done, lambda: self._any_note_will_do)
         history = agent.prompt(step)
@@ -70,9 +65,6 @@ class Handoffs:
     @cached_property
     def _any_note_will_do(self) -> bool:
         return needs_no_earlier_fact(self._episode)
-
-    def _new_engine(self, policy: Policy) -> Engine[Message]:
-        return Engine(OWN_MESSAGES, policy, len(self._episode.examples), self._episode.note)
 
 
 def opening_of(episode: Episode) -> tuple[Message, ...]:
@@ -126,8 +118,6 @@ class _Writer:
         try:
             replies = await self._ask(questions, call)
         except WindowReached as error:
-            if agent.caller.engine_version == 1:
-                raise
             return error
         # A reply to each of a task's own questions takes one line of the note.
         lines = (" ".join(reply.text.split()) if self.form.questions else reply.text for reply in replies)
@@ -142,8 +132,7 @@ class _Writer:
         # A task that asks its own questions also reads the answers itself.
         if self.form.questions or agent.caller.independent or self._any_note_will_do():
             note = replace(note, flags=(*note.flags, TRUSTED))
-        if agent.caller.engine_version > 1:
-            note = as_note(note)
+        note = as_note(note)
         self.graded = GradedCall(
             kind="note",
             step=self._after,
@@ -184,12 +173,3 @@ def _visible_tokens(reply: Reply) -> int:
         return reply.usage.output_tokens - reply.usage.reasoning_tokens
     # A count far above the text's size holds reasoning that the server did not report apart.
     return min(reply.usage.output_tokens, 2 * estimate_tokens(reply.text))
-
-
-def _due_in_version_1(agent: Conversation, policy: Policy, step: Step) -> bool:
-    """A job begun under that version finishes under it, or its stored calls would be of no use."""
-    if policy.chunk is not None or policy.compact_at_tokens is None:
-        return True
-    *sizes, added = (-(-len(text) // 4) for text in (*(each.content for each in agent.messages), step.input))
-    scale = agent.last_load / max(1, sum(sizes[:-1])) if agent.last_load else 1.0
-    return agent.steps > 0 and round(scale * (sum(sizes) + added)) > policy.compact_at_tokens

@@ -4,11 +4,8 @@ The planner's model is richer, since its tax may grow with the chunk or with eac
 here on purpose: it is the paper that is on trial.
 """
 
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count, takewhile
 
 import numpy as np
 from msgspec import structs
@@ -21,7 +18,6 @@ from handofftax.inference.plan.choice import SURE
 from handofftax.inference.plan.designs import steps_within
 from handofftax.inference.profile import Floats, HandoffCost, Ints, Profile
 from handofftax.jobs.session import Setup
-from handofftax.jobs.study import Study
 from handofftax.tasks.loading import load_task
 
 DEEPEST = 400
@@ -116,26 +112,6 @@ def _in_words(depth: int, better: Design, worse: Design) -> str:
         return f"single-step agents beat one agent at {depth} steps"
     rival = "single-step agents" if worse[0] == 1 else f"one agent for all {depth}"
     return f"chunks of {better[0]} steps beat {rival}"
-
-
-def as_begun(study: Study, number: int, models: Sequence[Calibrated]) -> list[Contest]:
-    """The contests that have bought calls since their models were last measured, in order."""
-    found = {}
-    for model in models:
-        for job, policies in study.jobs_since(model.setup.configuration.name).items():
-            if not (named := re.fullmatch(rf"prediction-{number}\.(\d) depth=(\d+)", job)):
-                continue
-            place, depth = map(int, named.groups())
-            if len(policies) != 2 or (number > 2 and depth != model.depth):
-                continue
-            note = max(each["note_tokens"] for each in policies)
-            better, worse = (
-                (each["chunk"], each["note_tokens"]) if each["chunk"] else (depth, note) for each in policies
-            )
-            larger = _with_larger_steps(model) if (number, place) == (1, 3) else None
-            where = _LARGER if larger else f", on {model.name}" * (number == 2)
-            found[place] = (larger or model).contest(depth, better, worse, where)
-    return [found[place] for place in takewhile(found.__contains__, count(1))]
 
 
 def crossover(study: Calibrated) -> list[Contest]:

@@ -84,8 +84,6 @@ def _finding(trial: TrialResult, comparison: ArmComparison, measure: str) -> str
     outcome, evidence = "beat" if gain.value > 0 else "lost to", f"95%: {low:+.1f} to {high:+.1f}, "
     if p_value >= _SIGNIFICANT:
         outcome = "could not be told from"
-        # The first release stored intervals that could disagree with their tests.
-        evidence = evidence if low <= 0 <= high else ""
     return (
         f"{_opening(trial, trial.arms[comparison.arm])}: {outcome} the baseline "
         f"({arm_name(trial, trial.arms[0])}), with {_points(trial, gain.value):+.1f} points of {measure} "
