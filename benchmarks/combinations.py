@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import handofftax
-from tests.jobs.probe.invoices import EFFORTS, LONG_RULES, PRICES, SHORT_RULES, Clerk, write_invoices
 from tests.models.server import ChatServer
+from tests.routes.records.invoices import EFFORTS, LONG_RULES, PRICES, SHORT_RULES, Clerk, write_invoices
 
 TARGET = 0.95
 BATCHES = (1, 2, 5, 10, 15, 20, 25, 30, 50, 100)

@@ -14,12 +14,12 @@ from pathlib import Path
 
 import psutil
 
-from handofftax.app.api.options import SetupOptions
-from handofftax.app.api.setup import make_setup
 from handofftax.core.policy import ONE_AGENT, Assignment, Policy
-from handofftax.jobs.budget import Budget
-from handofftax.jobs.session import open_session
-from handofftax.jobs.study import Study
+from handofftax.measuring.setup import make_setup
+from handofftax.options.shared import SetupOptions
+from handofftax.study.budget import Budget
+from handofftax.study.session import open_session
+from handofftax.study.store import Study
 from tests.servers.programs import SMALL_MODEL, llama_server
 
 EPISODES, DEPTH, WINDOW = 4, 16, 2048

@@ -80,7 +80,7 @@ def run_fit(path: Path) -> tuple[dict, float, float, float]:
     command = [
         sys.executable,
         "-c",
-        "from handofftax.app.cli import main; main()",
+        "from handofftax.cli import main; main()",
         "fit",
         str(path),
         "--json",

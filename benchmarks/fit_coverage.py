@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 from handofftax import theory
-from handofftax.inference.estimate.repeats import estimate_repeats
+from handofftax.advice.rates.repeats import estimate_repeats
 
 LAWS = {
     "independent": theory.Atoms([0.2]),

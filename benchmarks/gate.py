@@ -12,8 +12,8 @@ import numpy as np
 import handofftax
 from handofftax.models.simulator.catalogue import WORLDS
 from handofftax.theory import Flat
-from tests.jobs.probe.invoices import PRICES, SHORT_RULES, Clerk, write_invoices
 from tests.models.server import ChatServer
+from tests.routes.records.invoices import PRICES, SHORT_RULES, Clerk, write_invoices
 
 GATES = 3
 """On each study, of each model."""

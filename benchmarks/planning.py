@@ -8,9 +8,9 @@ from dataclasses import replace
 from tempfile import TemporaryDirectory
 
 import handofftax
-from handofftax.app.api.sources import read_source
-from handofftax.inference.plan import make_plan
-from handofftax.jobs.study import Study
+from handofftax.advice.planning import make_plan
+from handofftax.routes.steps.evidence import read_source
+from handofftax.study.store import Study
 
 DEPTHS = (50, 1000, 1_000_000)
 

@@ -18,7 +18,7 @@ from random import Random
 
 from benchmarks import loopback
 
-MAIN = "from handofftax.app.cli import main; raise SystemExit(main())"
+MAIN = "from handofftax.cli import main; raise SystemExit(main())"
 RACES = [{"chunk": 1, "ahead_by": 2}, {"chunk": 10, "batch": 10, "ahead_by": 2}]
 BATCHES = {"chunk": 20, "batch": 20}
 LABELLED = 300

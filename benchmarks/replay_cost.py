@@ -9,11 +9,11 @@ import asyncio
 
 from handofftax.core.policy import Policy
 from handofftax.core.prices import lookup
-from handofftax.inference.estimate.replays import difference
-from handofftax.jobs.replay.design import ReplayDesign
-from handofftax.jobs.replay.outlay import cached_usd, replay_calls
+from handofftax.routes.transcripts.replay.design import ReplayDesign
+from handofftax.routes.transcripts.replay.estimate import difference
+from handofftax.routes.transcripts.replay.outlay import cached_usd, replay_calls
 from handofftax.tasks.recorded.scripts import scripts_of
-from tests.jobs.replay.desk import KEEPS, Desk, recorded_runs, replayed, ships_across
+from tests.routes.replay.desk import KEEPS, Desk, recorded_runs, replayed, ships_across
 
 GAP, POWER, WORLDS, MOST_RUNS = 0.5, 0.8, 50, 60
 MODELS = ("anthropic/claude-sonnet-4-5", "anthropic/claude-opus-4-5")

@@ -61,7 +61,7 @@ def main():
         for depth in (100, DEPTH):
             seconds = cold(
                 "-c",
-                "from handofftax.app.cli import main; main()",
+                "from handofftax.cli import main; main()",
                 "plan",
                 str(profile),
                 "--depth",

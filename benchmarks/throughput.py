@@ -28,7 +28,7 @@ def handofftax(url, *arguments):
             "--json",
         )
         usage = measured(
-            "-c", "from handofftax.app.cli import main; raise SystemExit(main())", *arguments, *options
+            "-c", "from handofftax.cli import main; raise SystemExit(main())", *arguments, *options
         )
         return usage, tally(url), sum(file.stat().st_size for file in Path(folder).iterdir()) / 1e6
 

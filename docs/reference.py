@@ -5,17 +5,17 @@ import re
 from pathlib import Path
 
 import handofftax
-from handofftax.app.api.options import MOST_SAMPLES
-from handofftax.app.cli import COMMANDS, make_app
+from handofftax.advice.goal import MAX_DEPTH
+from handofftax.advice.planning.planner import MOST_OPTIONS
+from handofftax.advice.profile_file import PROFILE_VERSION
+from handofftax.cli import COMMANDS, make_app
 from handofftax.core import caveats
 from handofftax.core.policy import POLICY_VERSION
 from handofftax.data.files import limits
-from handofftax.inference.plan.goal import MAX_DEPTH
-from handofftax.inference.plan.planner import MOST_OPTIONS
-from handofftax.inference.profile_file import PROFILE_VERSION
-from handofftax.jobs.tune.inputs import MOST_CASE_BYTES
-from handofftax.jobs.tune.runner import MOST_RUNS
-from handofftax.jobs.tune.search import MOST_POLICIES
+from handofftax.options.shared import MOST_SAMPLES
+from handofftax.routes.agent.inputs import MOST_CASE_BYTES
+from handofftax.routes.agent.runner import MOST_RUNS
+from handofftax.routes.agent.search import MOST_POLICIES
 
 PAGE = """\
 # Reference

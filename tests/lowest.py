@@ -59,7 +59,7 @@ def run_records(*words):
 
 
 def local():
-    from handofftax.app.api.setup import EMBEDDED_MODEL
+    from handofftax.measuring.setup import EMBEDDED_MODEL
 
     # An empty cache, so that the model is converted by these versions.
     os.environ["HANDOFFTAX_CACHE"] = str(Path.cwd())
@@ -98,7 +98,7 @@ def figures():
 
 
 def ray():
-    from tests.jobs.local_cluster import local_cluster
+    from tests.study.local_cluster import local_cluster
 
     with local_cluster() as (address, environment):
         os.environ.update(environment)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from docs.reference import reference
-from handofftax.app.cli import execute, make_app
+from handofftax.cli import execute, make_app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -21,7 +21,7 @@ def test_the_wheel_holds_every_source_file_and_runs_the_main_job_without_any_ext
     extras = ["xllamacpp", "gguf", "polars", "matplotlib", "ray", "langchain", "openai", "pydantic_ai"]
     code = (
         f"import sys; sys.modules.update(dict.fromkeys({extras}))\n"
-        "import handofftax.app.cli as cli; assert 'site' in cli.__file__.split('/'); cli.main()"
+        "import handofftax.cli as cli; assert 'site' in cli.__file__.split('/'); cli.main()"
     )
     words = ["advise", "--model", "sim/ledger", "--depth", "10", "--budget", "200k", "--json"]
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}

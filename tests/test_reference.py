@@ -6,7 +6,7 @@ from pathlib import Path
 
 from docs import reference
 from handofftax import Policy
-from handofftax.inference.profile_file import _File
+from handofftax.advice.profile_file import _File
 
 RELEASED = json.loads((Path(__file__).parent / "release/keys.json").read_text())
 

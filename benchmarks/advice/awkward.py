@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from benchmarks.advice.rough import RoughJob, heavy, linear
-from handofftax.inference.profile import Floats, Ints
+from handofftax.advice.profile import Floats, Ints
 
 _EPISODES = 40
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from benchmarks.advice.cases import Case
 from benchmarks.advice.rough import ANSWER_TOKENS, ASKING_TOKENS, Paths, RoughJob
+from handofftax.advice.bill import USUAL_CACHE, Tariff
+from handofftax.advice.profile import Floats, Ints
 from handofftax.core.policy import Assignment, Policy
-from handofftax.inference.bill import USUAL_CACHE, Tariff
-from handofftax.inference.observations import UNSCORED, Columns, Observations, Outline
-from handofftax.inference.profile import Floats, Ints
-from handofftax.jobs.calibrate.schedule import CalibrationState, Schedule
 from handofftax.models.simulator.world import difficulty
+from handofftax.routes.steps.calibrate.schedule import CalibrationState, Schedule
+from handofftax.study.observations import UNSCORED, Columns, Observations, Outline
 
 POSITION, LOAD, OUTPUT, FAILED = 4, 8, 9, 11
 _TOKENS_PER_GUESSED = 1.15

@@ -13,7 +13,7 @@ from benchmarks.advice import FIRST_SEED
 from benchmarks.advice.bulk import RoughStudy
 from benchmarks.advice.methods import plan_of, regret
 from benchmarks.advice.rough import FRONTIER
-from handofftax.jobs.calibrate import adaptive
+from handofftax.routes.steps.calibrate import adaptive
 
 BUDGET = 5000.0
 NEAR = 2.0

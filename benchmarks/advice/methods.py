@@ -9,13 +9,13 @@ import numpy as np
 from benchmarks.advice.bulk import FAILED, Study, study_of
 from benchmarks.advice.cases import Case
 from benchmarks.advice.rough import RoughJob
+from handofftax.advice.candidates import NEGLIGIBLE_GAIN
+from handofftax.advice.planning import Goal, Plan, make_plan
 from handofftax.core.errors import CannotFinish
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import ONE_AGENT, Assignment, Policy
-from handofftax.inference.estimate import Method, estimate
-from handofftax.inference.plan import Goal, Plan, make_plan
-from handofftax.inference.plan.choice import NEGLIGIBLE_GAIN
-from handofftax.jobs.calibrate import adaptive, paired
+from handofftax.routes.steps.calibrate import adaptive, paired
+from handofftax.routes.steps.estimate import Method, estimate
 
 Job = Case | RoughJob
 

@@ -12,11 +12,11 @@ from functools import cached_property
 
 import numpy as np
 
+from handofftax.advice.profile import Floats, Ints
 from handofftax.core import handoff
 from handofftax.core.messages import estimate_tokens
 from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.core.prices import Prices
-from handofftax.inference.profile import Floats, Ints
 
 ANSWER_TOKENS = 5
 ASKING_TOKENS = estimate_tokens(handoff.note_request(300))

@@ -11,11 +11,11 @@ import time
 
 from benchmarks.advice.bulk import BulkStudy
 from benchmarks.advice.cases import Case
+from handofftax.advice.planning import Goal, make_plan
 from handofftax.core.policy import Assignment, Policy
-from handofftax.inference.estimate import estimate
-from handofftax.inference.observations import Observations
-from handofftax.inference.plan import Goal, make_plan
 from handofftax.models.simulator.catalogue import WORLDS
+from handofftax.routes.steps.estimate import estimate
+from handofftax.study.observations import Observations
 
 CASE = Case("speed", WORLDS["ledger"], depth=100, note_tokens=(300, 100, 900))
 CHUNKS = (1, 2, 3, 5, 8, 12, 20, 35, 100)

@@ -8,11 +8,11 @@ import sys
 from statistics import fmean
 
 from benchmarks.crossing.tables import DEPTHS, RATES, arms_of
-from handofftax.inference.estimate import estimate
-from handofftax.inference.plan import Goal, forecast_policy
+from handofftax.advice.planning import Goal, forecast_policy
 from handofftax.integrations.policies import load_policy
-from handofftax.jobs.study import DEFAULT_CONFIG, Study
-from handofftax.jobs.trial import stored_trials
+from handofftax.measuring.trial import stored_trials
+from handofftax.routes.steps.estimate import estimate
+from handofftax.study.store import DEFAULT_CONFIG, Study
 
 
 def misses(study):

@@ -20,12 +20,12 @@ from handofftax.core.policy import ONE_AGENT
 from handofftax.core.usage import Usage
 from handofftax.core.wire import chat, decode_tools
 from handofftax.data.recordings import Recording
-from handofftax.jobs.budget import Budget
-from handofftax.jobs.configuration import Configuration, Settings
-from handofftax.jobs.replay import JOB, run_replay
-from handofftax.jobs.replay.design import ReplayDesign
-from handofftax.jobs.session import Setup, open_session
-from handofftax.jobs.study import Study
+from handofftax.routes.transcripts.replay.design import ReplayDesign
+from handofftax.routes.transcripts.replay.rounds import JOB, run_replay
+from handofftax.study.budget import Budget
+from handofftax.study.configuration import Configuration, Settings
+from handofftax.study.session import Setup, open_session
+from handofftax.study.store import Study
 from handofftax.tasks.agent.chain import run_chain
 from handofftax.tasks.agent.conversation import Caller
 from handofftax.tasks.base import Episode

@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from benchmarks.granite.design import DEPTH, RESULTS
-from handofftax.inference.estimate.proportions import paired_comparison
+from handofftax.advice.rates.proportions import paired_comparison
 
 
 def tables():

@@ -12,16 +12,16 @@ from collections.abc import Iterator
 
 from scipy import stats
 
-from handofftax.app.api.options import SetupOptions
-from handofftax.app.api.setup import make_setup
+from handofftax.advice.rates.repeats import estimate_repeats
 from handofftax.core.estimates import Estimate
-from handofftax.inference.estimate import probes
-from handofftax.inference.estimate.repeats import estimate_repeats
-from handofftax.jobs.budget import Budget
-from handofftax.jobs.probe import Design, usual_setting, walk_through
-from handofftax.jobs.session import open_session
-from handofftax.jobs.study import Study
+from handofftax.measuring.probe import estimate as probes
+from handofftax.measuring.probe.probing import Design, usual_setting, walk_through
+from handofftax.measuring.setup import make_setup
 from handofftax.models.simulator.catalogue import figure_3
+from handofftax.options.shared import SetupOptions
+from handofftax.study.budget import Budget
+from handofftax.study.session import open_session
+from handofftax.study.store import Study
 
 LEVELS = (1024, 3072, 5120)
 Checks = Iterator[tuple[str, Estimate, float]]

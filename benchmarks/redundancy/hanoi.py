@@ -16,8 +16,8 @@ from pathlib import Path
 
 from benchmarks.redundancy.replay import solves
 from handofftax.core.policy import Policy
-from handofftax.jobs.run import job_name
-from handofftax.jobs.study import Study
+from handofftax.measuring.run import job_name
+from handofftax.study.store import Study
 from handofftax.tasks.builtin.hanoi import hanoi
 
 TARGET = "0.99"

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from msgspec.structs import replace
 
-from handofftax.inference.estimate.outcomes.runs import AgentOutcome
+from handofftax.routes.agent.estimate.runs import AgentOutcome
 
 FIRST_LOAD, STEP_TOKENS = 600, 400
 LEFT_BY_MASK = 0.25

@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.tune.agents import AGENTS, Shaped
 from benchmarks.tune.loop import Tuning, named
 from handofftax.core.policy import ONE_AGENT, Policy
-from handofftax.jobs.tune.search import Search
+from handofftax.routes.agent.search import Search
 
 MARGIN = 5
 ONE_RIVAL = (ONE_AGENT, Policy(compact_at_tokens=4000))

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from handofftax.inference.estimate.outcomes.costs import AgentPrices
-from handofftax.inference.estimate.outcomes.runs import AgentRun, ObservedRun
-from handofftax.jobs.tune import tuner
-from handofftax.jobs.tune.assessment import Assessment
-from handofftax.jobs.tune.search import policies_to_try
+from handofftax.routes.agent import tuner
+from handofftax.routes.agent.assessment import Assessment
+from handofftax.routes.agent.estimate.costs import AgentPrices
+from handofftax.routes.agent.estimate.runs import AgentRun, ObservedRun
+from handofftax.routes.agent.search import policies_to_try
 
 CASES = 200
 

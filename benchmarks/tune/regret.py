@@ -5,8 +5,8 @@ import numpy as np
 from benchmarks.tune.agents import AGENTS, POPULATION, Agent, drawn_agent, knee
 from benchmarks.tune.loop import CASES, Tuning, covers, named, paired
 from handofftax.core.policy import ONE_AGENT, Policy
-from handofftax.inference.estimate.outcomes.posterior import fit
-from handofftax.jobs.tune.search import Search
+from handofftax.routes.agent.estimate.posterior import fit
+from handofftax.routes.agent.search import Search
 
 _SWEEPS = 20
 

@@ -11,22 +11,19 @@ from typing import TYPE_CHECKING, Any
 from handofftax.core.display import Displayable as _Displayable
 
 if TYPE_CHECKING:
-    from handofftax.app.api.advise import advise as advise
-    from handofftax.app.api.export import Export as Export
-    from handofftax.app.api.export import export as export
-    from handofftax.app.api.fit import fit as fit
-    from handofftax.app.api.measure import measure as measure
-    from handofftax.app.api.paper import paper as paper
-    from handofftax.app.api.plan import plan as plan
-    from handofftax.app.api.plan_results import Advice as Advice
-    from handofftax.app.api.report import Report as Report
-    from handofftax.app.api.report import report as report
-    from handofftax.app.api.run import run as run
-    from handofftax.app.api.sources import TunedAdvice as TunedAdvice
-    from handofftax.app.api.trial import trial as trial
-    from handofftax.app.api.tune import tune as tune
-    from handofftax.app.paper.predictions.results import PredictionResult as PredictionResult
-    from handofftax.app.paper.results import Reproduction as Reproduction
+    from handofftax.advice.evidence import Advice as Advice
+    from handofftax.advice.planning import Plan as Plan
+    from handofftax.advice.ranking import PlanRanking as PlanRanking
+    from handofftax.api.advise import advise as advise
+    from handofftax.api.export import Export as Export
+    from handofftax.api.export import export as export
+    from handofftax.api.fit import fit as fit
+    from handofftax.api.paper import paper as paper
+    from handofftax.api.plan import plan as plan
+    from handofftax.api.report import Report as Report
+    from handofftax.api.report import report as report
+    from handofftax.api.run import run as run
+    from handofftax.api.trial import trial as trial
     from handofftax.core.caveats import Caveat as Caveat
     from handofftax.core.errors import BadInput as BadInput
     from handofftax.core.errors import CannotFinish as CannotFinish
@@ -37,42 +34,46 @@ if TYPE_CHECKING:
     from handofftax.core.messages import ToolCall as ToolCall
     from handofftax.core.policy import Policy as Policy
     from handofftax.core.usage import Usage as Usage
-    from handofftax.inference.plan import Plan as Plan
-    from handofftax.inference.plan.comparison import PlanRanking as PlanRanking
     from handofftax.integrations import Compactor as Compactor
-    from handofftax.jobs.fit.results import FitResult as FitResult
-    from handofftax.jobs.fit.results import TranscriptAdvice as TranscriptAdvice
-    from handofftax.jobs.results import DryRun as DryRun
-    from handofftax.jobs.results import Measurement as Measurement
-    from handofftax.jobs.results import RunResult as RunResult
-    from handofftax.jobs.results import TrialResult as TrialResult
+    from handofftax.measuring.results import DryRun as DryRun
+    from handofftax.measuring.results import Measurement as Measurement
+    from handofftax.measuring.results import RunResult as RunResult
+    from handofftax.measuring.results import TrialResult as TrialResult
+    from handofftax.paper.predictions.results import PredictionResult as PredictionResult
+    from handofftax.paper.results import Reproduction as Reproduction
+    from handofftax.routes.agent.measure import tune as tune
+    from handofftax.routes.steps.evidence import TunedAdvice as TunedAdvice
+    from handofftax.routes.steps.measure import measure as measure
+    from handofftax.routes.tables.results import FitResult as FitResult
+    from handofftax.routes.tables.results import TranscriptAdvice as TranscriptAdvice
     from handofftax.tasks.base import Episode as Episode
     from handofftax.tasks.base import Step as Step
 
 # Each name is imported when it is first used, so that `--help` and the Compactor load no numpy.
 _HOMES = {
-    "app.api.export": ["Export"],
-    "app.api.plan_results": ["Advice"],
-    "app.api.report": ["Report"],
-    "app.api.sources": ["TunedAdvice"],
-    "app.paper.predictions.results": ["PredictionResult"],
-    "app.paper.results": ["Reproduction"],
+    "api.export": ["Export"],
+    "advice.evidence": ["Advice"],
+    "api.report": ["Report"],
+    "routes.steps.evidence": ["TunedAdvice"],
+    "paper.predictions.results": ["PredictionResult"],
+    "paper.results": ["Reproduction"],
     "core.caveats": ["Caveat"],
     "core.errors": ["BadInput", "CannotFinish", "HandoffTaxError"],
     "core.estimates": ["Estimate"],
     "core.messages": ["Message", "Tool", "ToolCall"],
     "core.policy": ["Policy"],
     "core.usage": ["Usage"],
-    "inference.plan": ["Plan"],
-    "inference.plan.comparison": ["PlanRanking"],
+    "advice.planning": ["Plan"],
+    "advice.ranking": ["PlanRanking"],
     "integrations": ["Compactor"],
-    "jobs.fit.results": ["FitResult", "TranscriptAdvice"],
-    "jobs.results": ["DryRun", "Measurement", "RunResult", "TrialResult"],
+    "routes.tables.results": ["FitResult", "TranscriptAdvice"],
+    "measuring.results": ["DryRun", "Measurement", "RunResult", "TrialResult"],
     "tasks.base": ["Episode", "Step"],
 }
 _COMMANDS = ("advise", "export", "fit", "measure", "paper", "plan", "report", "run", "trial", "tune")
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
-_HOME_OF |= {name: f"app.api.{name}" for name in _COMMANDS}
+_HOME_OF |= {name: f"api.{name}" for name in _COMMANDS}
+_HOME_OF |= {"measure": "routes.steps.measure", "tune": "routes.agent.measure"}
 
 if not TYPE_CHECKING:  # Type checkers cannot read it, and take the imports above as the exports.
     __all__ = sorted(_HOME_OF)
@@ -91,7 +92,7 @@ def __dir__() -> list[str]:
 
 
 def _render(result: Any, medium: Any) -> object:
-    from handofftax.app.report.display import render
+    from handofftax.report.display import render
 
     return render(result, medium)
 

@@ -1,3 +1,3 @@
-from handofftax.app.cli import main
+from handofftax.cli import main
 
 main()

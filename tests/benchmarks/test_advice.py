@@ -7,11 +7,11 @@ from benchmarks.advice.bulk import BulkStudy
 from benchmarks.advice.cases import SIX, TEN, Case
 from benchmarks.advice.methods import product, sweep
 from handofftax.core.policy import Assignment
-from handofftax.jobs.configuration import DEFAULT_CONFIG
-from handofftax.jobs.runner import design_name
-from handofftax.jobs.study import CALIBRATION, Study
 from handofftax.models.simulator.catalogue import WORLDS
 from handofftax.models.simulator.world import Sizes, luck
+from handofftax.study.configuration import DEFAULT_CONFIG
+from handofftax.study.runner import design_name
+from handofftax.study.store import CALIBRATION, Study
 from handofftax.tasks.base import Episode, Step
 
 

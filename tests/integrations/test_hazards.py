@@ -16,7 +16,7 @@ from handofftax.core.errors import BadInput
 from handofftax.core.handoff import MASK
 from handofftax.core.policy import Policy
 from handofftax.integrations.plain import PlainMessages
-from handofftax.jobs.tune.agents import make_agent
+from handofftax.routes.agent.agents import make_agent
 from tests.integrations.server import TASK, notes_in, pages_in, text, unpaired
 from tests.integrations.test_compactor import OPENING, Writer, chat_step, claude_step, history
 

@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 from handofftax import BadInput, Policy, export
-from handofftax.app.cli import execute
+from handofftax.cli import execute
 from handofftax.integrations.settings import AGENTS
 
 WINDOW = 400_000

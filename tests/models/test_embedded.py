@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from handofftax import models
-from handofftax.app.api.setup import EMBEDDED_MODEL
 from handofftax.core.calls import CallKey, Connection, ModelSettings, Request, WindowReached
 from handofftax.core.errors import BadInput
 from handofftax.core.messages import Message
+from handofftax.measuring.setup import EMBEDDED_MODEL
 from handofftax.models import weights
 from handofftax.models.convert import _interleave_rotary_halves
-from tests.app.cli.commands import as_json
+from tests.cli.commands import as_json
 from tests.models.calls import connect, with_tools
 
 

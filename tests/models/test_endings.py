@@ -13,10 +13,10 @@ from handofftax.core.messages import Message, ToolCall
 from handofftax.models import weights
 from handofftax.models.api import in_words
 from handofftax.models.faults import classify
-from tests.jobs.test_faults import sums
 from tests.models.calls import connect, request, with_tools
 from tests.models.server import ChatServer, Raw, error, in_turn
 from tests.models.test_wild_faults import altered, reply_to
+from tests.study.test_faults import sums
 
 
 @pytest.mark.parametrize(

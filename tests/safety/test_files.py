@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import handofftax
-from tests.app.cli.commands import start
+from tests.cli.commands import start
 from tests.release.second_release import write_sessions
 
 POLICY = {"compact_at_tokens": 112_000}

@@ -9,7 +9,7 @@ import pytest
 
 import handofftax
 from handofftax import Episode, Step
-from handofftax.app.cli import execute
+from handofftax.cli import execute
 from handofftax.core.errors import CannotFinish
 from tests.models.server import ChatServer, error
 

@@ -14,8 +14,8 @@ import handofftax
 from benchmarks.secrets import measure
 from handofftax.core.secrets import HIDDEN, hide, hide_command, hide_json, hide_url
 from tests.data.readers.samples import write
-from tests.jobs.replay.desk import DROPS, KEEPS, Desk, recorded_runs, write_runs
 from tests.models.server import ChatServer
+from tests.routes.replay.desk import DROPS, KEEPS, Desk, recorded_runs, write_runs
 from tests.safety.formats import FORMATS, chat
 from tests.safety.made_up import BASE62, SHAPES, made_up
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import handofftax
-from handofftax.app.cli import execute
-from tests.app.cli.commands import write_episodes
+from handofftax.cli import execute
+from tests.cli.commands import write_episodes
 from tests.models.server import ChatServer
 from tests.release.archive import rewrite
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import handofftax
-from handofftax.app.cli import execute
+from handofftax.cli import execute
 from handofftax.core.errors import BadInput
 
 PYTHON = f"{shlex.quote(sys.executable)} -S -B"

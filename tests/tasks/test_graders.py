@@ -137,7 +137,7 @@ def test_a_judge_that_is_down_for_a_moment_is_asked_again():
 def test_a_remote_judge_needs_a_budget(monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "unused")
     monkeypatch.delenv("ANTHROPIC_BASE_URL", raising=False)
-    monkeypatch.setattr("handofftax.app.api.run.run_job", None)
+    monkeypatch.setattr("handofftax.api.run.run_job", None)
     with serving(misspelt) as server, pytest.raises(BadInput, match="Nothing is sent to anthropic/x"):
         run(server, grader="judge:anthropic/x")
 

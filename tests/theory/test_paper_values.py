@@ -1,4 +1,4 @@
-"""The worked values of the paper's theory. Its measurements are in tests/app/paper."""
+"""The worked values of the paper's theory. Its measurements are in tests/paper."""
 
 import pytest
 from pytest import approx

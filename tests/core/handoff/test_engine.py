@@ -11,6 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from handofftax import Compactor
+from handofftax.advice.replay import Carryover, Workload
 from handofftax.core import handoff
 from handofftax.core.calls import Reply
 from handofftax.core.handoff.turns import OWN_MESSAGES
@@ -18,7 +19,6 @@ from handofftax.core.messages import Message, Tool, ToolCall
 from handofftax.core.policy import Policy
 from handofftax.core.usage import Usage
 from handofftax.core.wire import chat
-from handofftax.inference.workload import Carryover, Workload
 from handofftax.tasks.agent.chain import run_chain
 from handofftax.tasks.agent.conversation import Caller
 from handofftax.tasks.base import Episode, Step

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import handofftax
-from handofftax.jobs.study import Study
+from handofftax.study.store import Study
 
 pytestmark = pytest.mark.embedded
 

@@ -4,7 +4,7 @@ from handofftax import BadInput
 from handofftax.core.messages import Message, Tool, ToolCall
 from handofftax.data.recordings import Recording
 from handofftax.tasks.recorded.scripts import scripts_of
-from tests.jobs.replay.desk import recorded_runs
+from tests.routes.replay.desk import recorded_runs
 
 ROUGH = (
     Message("tool", "A result whose call was compacted away.", tool_call_id="old"),

@@ -1,0 +1,1 @@
+"""From evidence to advice: the workload, the bill, the forecast, the chooser and the trial."""

@@ -1,0 +1,202 @@
+"""Forecast every design, choose one, and say how sure the choice is."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+from msgspec import structs
+
+from handofftax.advice.candidates import Candidates, Lead
+from handofftax.advice.goal import Goal
+from handofftax.advice.planning import search
+from handofftax.advice.planning import success as forecast
+from handofftax.advice.planning import whole_runs as evidence
+from handofftax.advice.planning.caveats import caveats, is_hopeless
+from handofftax.advice.planning.crossover import crossover, regime
+from handofftax.advice.planning.designs import Designs, considered_handoffs
+from handofftax.advice.planning.thresholds import SLACK, ThresholdDesigns
+from handofftax.advice.planning.what_if import designs_for
+from handofftax.advice.profile import CurveDraws, Profile
+from handofftax.advice.results import Alternative, CurvePoint, Option, Plan, Target, estimates
+from handofftax.core.calls import Spent
+from handofftax.core.errors import BadInput
+from handofftax.core.policy import Policy
+
+USUAL_THRESHOLD = 0.85
+MOST_OPTIONS = 200
+WORTHWHILE_SAVING = 0.1
+
+_CURVE_POINTS = 16
+_NEARLY_ALWAYS = 0.9
+
+
+def make_plan(profile: Profile, goal: Goal, spent: Spent, label: str, *, brief: bool) -> Plan:
+    """Over chunks and notes alone. `joint.make_plan` widens it."""
+    single, chains = search.single(profile, goal), search.chains(profile, goal)
+    if not (chains or single.fits[0]):
+        raise BadInput(_why_nothing_fits(profile, goal), "window")
+    places = [(designs, column) for designs in (single, *chains) for column in range(len(designs.chunks))]
+    candidates, is_chain = _candidates([single, *chains]), np.arange(len(places)) > 0
+    fitting = is_chain | single.fits[0]
+
+    @cache
+    def design(place: int) -> Designs:
+        designs, column = places[place]
+        return designs.only(column)
+
+    chosen, best, lead = candidates.choose(fitting, goal.target), None, None
+    if chains:
+        best, lead = (
+            design(candidates.best(is_chain)),
+            candidates.lead(candidates.best(is_chain), 0, is_chain),
+        )
+        # One agent that meets the window loses, however many steps it gets right first.
+        lead = lead if single.fits[0] else replace(lead, probability=1.0)
+        # A chain is not worth its trouble for a gain that is negligible, or that no run could show.
+        no_gain = lead.verdict() == "single" or evidence.tells_nothing(profile, goal)
+        if no_gain and single.fits[0] and not (goal.target or goal.independent or candidates.per_cost):
+            chosen = 0
+    choice = design(chosen)
+    plan = Plan(
+        verdict="undecided" if profile.borrowed or _could_hand_off(profile, goal) else "single",
+        choice=choice.options[0],
+        regret=candidates.regret(chosen, fitting),
+        single=single.options[0],
+        options=(),
+        curve=(),
+        target=Target.of(goal.target, choice.rate),
+        spent=spent,
+        warnings=(),
+        label=label,
+        profile=profile,
+        goal=goal,
+    )
+    if best and lead:
+        plan = replace(_judged(plan, best, lead), usual=_usual(choice, best))
+    likeliest = design(candidates.likeliest(fitting)).options[0]
+    plan, cheaper = replace(plan, warnings=(*caveats(plan, likeliest), *plan.warnings)), None
+    if single.fits[0] and not is_hopeless(plan, likeliest):
+        worthwhile = is_chain & (candidates.cost <= (1 - WORTHWHILE_SAVING) * candidates.cost[0])
+        if (place := candidates.cheapest_within(goal.margin, 0, worthwhile, chosen)) is not None:
+            cheaper = design(place)
+            plan = replace(plan, cheaper=_against(cheaper, single))
+    if brief:
+        return plan
+
+    crossing = crossover(profile, goal, int(best.chunks[0]) if best else 1)
+    exact = profile.draws == 1
+    return replace(
+        plan,
+        options=_listed(single, chains, [each for each in (choice, best, cheaper) if each]),
+        curve=_curve(profile, goal),
+        crossover=crossing,
+        regime=regime(best, wins=bool(plan.chain_probability), crosses=bool(crossing))
+        if best and exact
+        else None,
+    )
+
+
+def _could_hand_off(profile: Profile, goal: Goal) -> bool:
+    """Whether a chain is wanted, and only its measurement is missing."""
+    return min(goal.chunks or (1,)) < goal.depth and not considered_handoffs(profile, goal)
+
+
+def _candidates(families: Sequence[Designs]) -> Candidates:
+    """One agent comes first. Of equals it is preferred, unless a reset loses nothing; then the cheapest."""
+    goal = families[0].goal
+    cost = np.concatenate([designs.bill.cost for designs in families])
+    preference, slack = np.append(cost[0] * goal.independent, cost[1:]), 0.0
+    if recorded := [designs for designs in families if isinstance(designs, ThresholdDesigns)]:
+        preference, slack = np.concatenate([designs.mean_handoffs for designs in recorded]), SLACK
+    return Candidates(
+        log_rate=np.hstack([designs.log_rate for designs in families]),
+        cost=cost,
+        per_cost=goal.objective == "cost-per-success",
+        slack=slack,
+        preference=preference,
+    )
+
+
+def _judged(plan: Plan, best: Designs, lead: Lead) -> Plan:
+    """Add the verdict on the best chain, with what it rests on."""
+    profile, goal = plan.profile, plan.goal
+    assert best.handoff is not None
+    verdict, objection = "undecided" if profile.borrowed else lead.verdict(), None
+    flawless = evidence.tells_nothing(profile, goal) and goal.objective != "cost-per-success"
+    if flawless and plan.single.fits and not profile.borrowed:
+        verdict = "single" if (plan.rate(plan.single).low or 0) >= _NEARLY_ALWAYS else "undecided"
+    elif plan.single.fits:
+        objection = evidence.objection(profile, goal, verdict, int(best.chunks[0]))
+    unsettled = verdict == "undecided" and not (profile.borrowed or flawless)
+    return replace(
+        plan,
+        verdict="undecided" if objection else verdict,
+        warnings=(objection,) if objection else (),
+        best_chain=best.options[0],
+        gain=estimates(lead.gain[:, None])[0],
+        chain_probability=lead.probability,
+        tax=estimates(forecast.tax(profile, goal.depth, best.chunks, best.handoff), median=True)[0],
+        tokens_to_settle=lead.tokens_to_settle(plan.spent.tokens) if unsettled else None,
+    )
+
+
+def _usual(choice: Designs, best: Designs) -> Alternative | None:
+    """Compacting near the window, as frameworks do, with the same note as the best chain."""
+    profile, goal = choice.profile, choice.goal
+    window = goal.window or profile.window
+    if window is None:
+        return None
+    threshold = max(1, int(USUAL_THRESHOLD * window))
+    policy = structs.replace(best.options[0].policy, chunk=None, compact_at_tokens=threshold)
+    usual = _against(designs_for(profile, policy, goal), choice)
+    return structs.replace(usual, option=structs.replace(usual.option, policy=policy))
+
+
+def _against(design: Designs, other: Designs) -> Alternative:
+    saving = 1 - float(design.bill.cost[0] / other.bill.cost[0])
+    return Alternative(option=design.options[0], gain=estimates(design.rate - other.rate)[0], saving=saving)
+
+
+def _listed(single: Designs, chains: Sequence[Designs], wanted: Sequence[Designs]) -> tuple[Option, ...]:
+    """Every design if they are few; else the wanted ones, and for each note its best and a spread."""
+    room = (MOST_OPTIONS - 1 - len(wanted)) // max(len(chains), 1)
+    few = sum(len(designs.chunks) for designs in chains) < MOST_OPTIONS
+    listed: dict[Policy, Option] = {}
+    for designs in chains if few or room else ():
+        count = len(designs.chunks)
+        if not few and count > room:
+            dense = np.arange((room - 1) // 2)
+            sparse = np.geomspace(len(dense) + 1, count, room // 2).round().astype(int) - 1
+            designs = designs.only(np.unique([*dense, *sparse, designs.merit.argmax()]))
+        listed |= {option.policy: option for option in designs.options}
+    listed |= {design.options[0].policy: design.options[0] for design in wanted if design.handoff}
+    in_order = sorted(listed.values(), key=lambda option: (option.policy.note_tokens, option.chunk))
+    return (*in_order, *single.options)
+
+
+def _curve(profile: Profile, goal: Goal) -> tuple[CurvePoint, ...]:
+    """Over the loads that were measured, or those of the job where the curve is a formula."""
+    job = profile.base_tokens + profile.step_tokens * np.array([1, goal.depth])
+    low, high = profile.measured_loads or job
+    loads = low + (high - low) * np.linspace(0, 1, _CURVE_POINTS) ** 1.5
+    if profile.method == "paper" and isinstance(profile.curve, CurveDraws):
+        loads = profile.curve.knots
+    points = []
+    for load in np.unique(loads.round()).tolist():
+        at_load = replace(
+            profile, base_tokens=load, step_tokens=0.0, by_step=None, stretches=(), whole_runs=None
+        )
+        points.append(CurvePoint(int(load), estimates(1 - forecast.step_accuracy(at_load, 1, 1, None))[0]))
+    return tuple(points)
+
+
+def _why_nothing_fits(profile: Profile, goal: Goal) -> str:
+    window = goal.window or profile.window or 0
+    room = f"No design considered fits the window of {window:,} tokens"
+    first = profile.base_tokens + profile.step_tokens
+    if first > window:
+        return f"{room}: the first step alone takes {first:,.0f}."
+    if not considered_handoffs(profile, goal):
+        return f"{room}: one agent outgrows it, and no handoff is known. Measure one, or state a --tax."
+    return f"{room}: a step takes {first:,.0f} before any note. Allow a smaller --chunk or a shorter note."

@@ -1,0 +1,110 @@
+"""What was not measured as it stands: other sizes, a stated tax, or a policy near one that was."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Real
+
+import numpy as np
+from msgspec import structs
+
+from handofftax.advice.goal import MAX_TOKENS, Goal
+from handofftax.advice.planning import thresholds
+from handofftax.advice.planning.designs import Designs, considered_handoffs, equal_steps, steps_within
+from handofftax.advice.profile import HandoffCost, Profile
+from handofftax.advice.results import Option
+from handofftax.core.caveats import Caveat
+from handofftax.core.errors import BadInput, CannotFinish
+from handofftax.core.policy import DEFAULT_NOTE_TOKENS, Policy
+
+_UNFORECAST = ("note_prompt", "note_model", "keep_recent", "votes", "ahead_by", "verify", "batch", "thinking")
+
+
+def what_if(
+    profile: Profile,
+    *,
+    base_tokens: float | None = None,
+    step_tokens: float | None = None,
+    tax: float | None = None,
+    note_tokens: Sequence[int] | None = None,
+) -> Profile:
+    """A stated `tax` is paid at every handoff, for each of `note_tokens`, or else each known length."""
+    caveats = []
+    if base_tokens is not None or step_tokens is not None:
+        base = profile.base_tokens if base_tokens is None else _amount("base_tokens", base_tokens, 0)
+        step = profile.step_tokens if step_tokens is None else _amount("step_tokens", step_tokens, 1e-6)
+        message = (
+            f"This was measured at {profile.base_tokens:,.0f} base tokens and {profile.step_tokens:,.0f} a "
+            f"step. The plan for {base:,.0f} and {step:,.0f} assumes that curve and tax carry over."
+        )
+        caveats.append(Caveat("resized", message))
+        profile = profile.changed(base_tokens=base, step_tokens=step, recorded=None, whole_runs=None)
+    if tax is not None:
+        draws = np.full(profile.draws, _amount("tax", tax, -MAX_TOKENS))
+        known = {handoff.note_tokens: handoff for handoff in profile.handoffs}
+        stated = tuple(
+            replace(known[size], tax=draws, note_loss=None, shape=None, due=())
+            if size in known
+            else HandoffCost.stated(size, draws)
+            for size in sorted(set(note_tokens or known or (DEFAULT_NOTE_TOKENS,)))
+        )
+        caveats.append(Caveat("stated_tax", f"The tax of {tax:g} nats was stated, and is taken as exact."))
+        profile = profile.changed(handoffs=stated, whole_runs=None)
+    return profile if profile.method == "exact" else replace(profile, caveats=(*profile.caveats, *caveats))
+
+
+def _amount(name: str, value: float, least: float) -> float:
+    if not (isinstance(value, Real) and least <= value <= MAX_TOKENS):
+        bound = "" if least < 0 else " above 0" if least else " of at least 0"
+        raise BadInput(f"{name} must be a finite number{bound}, not {value!r}.")
+    return float(value)
+
+
+def designs_for(profile: Profile, policy: Policy, goal: Goal) -> Designs:
+    """With the policy's own chunk or threshold, and the nearest note length that has a tax."""
+    limit, recorded = policy.compact_at_tokens, thresholds.applies(profile, goal, by_chunk=bool(policy.chunk))
+    first = policy.chunk or (max(1, steps_within(profile, limit)) if limit else goal.depth)
+    if recorded and (not policy.hands_off or (policy.chunk or 0) >= goal.depth):
+        return thresholds.replayed(profile, goal)
+    if first >= goal.depth and not recorded:
+        return Designs.single(profile, goal)
+    handoffs = considered_handoffs(profile, replace(goal, note_tokens=None))
+    if not handoffs:
+        raise CannotFinish("No handoff has been measured, so a chain cannot be forecast.", "too_little_data")
+    wanted = _allowance(policy)
+    handoff = min(handoffs, key=lambda known: abs(math.log1p(known.note_tokens) - math.log1p(wanted)))
+    if recorded:
+        return thresholds.replayed(
+            profile, goal, handoff, [policy.chunk or limit], counts_steps=bool(policy.chunk)
+        )
+    designs = Designs(profile, goal, np.array([first]), handoff)
+    if policy.chunk or not limit:
+        return designs
+    # On equal steps every later agent does as the second does, so two handoffs tell all.
+    longest = (2 * limit + handoff.note_tokens + abs(handoff.added_tokens)) / profile.step_tokens + 3
+    run = equal_steps(profile).run(int(2 * min(longest, goal.depth)))
+    replay = run.replay(Policy(compact_at_tokens=limit, note_tokens=handoff.note_tokens), designs.carryover)
+    first, second = [*np.flatnonzero(replay.handoffs).tolist(), 2 * goal.depth, 3 * goal.depth][:2]
+    if first >= goal.depth:
+        return Designs.single(profile, goal)
+    return Designs(profile, goal, np.array([second - first]), handoff, first=first)
+
+
+def forecast_nearest(profile: Profile, policy: Policy, goal: Goal) -> Option:
+    """Where the policy departs from what was measured, `approximate` says how."""
+    designs = designs_for(profile, policy, goal)
+    option = designs.options[0]
+    modelled = option.policy
+    names = _UNFORECAST if designs.handoff else _UNFORECAST[3:]
+    differing = [name for name in names if getattr(policy, name) != getattr(modelled, name)]
+    if designs.handoff and policy.handoff != modelled.handoff:
+        differing.insert(0, "strategy")
+    gaps = [f"it ignores the policy's {', '.join(differing)}"] if differing else []
+    if designs.handoff and modelled.note_tokens != _allowance(policy):
+        gaps.append(f"it uses the tax measured at note_tokens {modelled.note_tokens}")
+    approximate = f"This policy was not measured as it stands: {' and '.join(gaps)}." if gaps else None
+    return structs.replace(option, policy=policy, approximate=approximate)
+
+
+def _allowance(policy: Policy) -> int:
+    return 0 if policy.handoff == "reset" else policy.note_tokens

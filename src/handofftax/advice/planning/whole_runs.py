@@ -1,0 +1,87 @@
+"""Whether the runs that went to the end bear a verdict out. They are compared directly, with no model."""
+
+import numpy as np
+
+from handofftax.advice.goal import Goal
+from handofftax.advice.profile import Floats, Profile, WholeRuns
+from handofftax.advice.results import Verdict
+from handofftax.core.caveats import Caveat
+
+LEAST_CHAINS = 2
+"""Whole runs, before a chain may be called ahead."""
+LEAST_PAIRS = 4
+
+_NEAR = 2.0
+"""Chains with up to this many times more agents, or fewer, speak for the one in question."""
+_FEW_AGENTS = 2.5
+"""One agent is set against chains of about so many or more. Those with fewer hardly differ from it."""
+_AGAINST = {"chain": 0.0, "single": 1.0}
+"""Standard errors. `single` claims only that a chain gains little, so it takes more to contradict it."""
+_ONE_OR_TWO_HANDOFFS, _SHOWN = 1.5, 1.645
+
+
+def of_this_job(profile: Profile, goal: Goal) -> WholeRuns | None:
+    """Another depth is a what-if, of which no run speaks."""
+    runs = profile.whole_runs
+    return runs if runs is not None and runs.depth == goal.depth else None
+
+
+def objection(profile: Profile, goal: Goal, verdict: Verdict, chunk: int) -> Caveat | None:
+    """Why the fit's verdict on a chain of such chunks cannot be given, if it cannot."""
+    if (runs := of_this_job(profile, goal)) is None or verdict == "undecided":
+        return None
+    ahead = "a chain" if verdict == "chain" else "one agent"
+    chains = np.count_nonzero(runs.agents > 1)
+    if chains < LEAST_CHAINS if verdict == "chain" else chains == len(runs.agents):
+        return Caveat(
+            "not_run_whole",
+            f"The fit puts {ahead} ahead, but the budget hardly let one run to the end of the job, where "
+            "it may do worse. So there is no verdict yet.",
+        )
+    if goal.objective == "cost-per-success":
+        return None
+    by_success = profile.before_errors is not None and not goal.counts_steps
+    if verdict == "single" and (profile.before_errors or profile).late_losses.max() > 0.5:
+        # How such a loss grows with the handoffs is a guess, so many of them say little of one.
+        losses = -_paired_gains(runs, _ONE_OR_TWO_HANDOFFS, by_success=by_success)
+        if len(losses) < LEAST_PAIRS or losses.mean() <= _SHOWN * _error(losses):
+            return Caveat(
+                "not_run_whole",
+                "The fit puts one agent ahead, but mostly on what many handoffs lose. Too few runs with one "
+                "or two have gone to the end to show that those are worse. So there is no verdict yet.",
+            )
+    agents = np.maximum(runs.steps / chunk, 1 if verdict == "chain" else _FEW_AGENTS)
+    gains = _paired_gains(runs, agents, by_success=by_success)
+    if len(gains) < (LEAST_CHAINS if verdict == "chain" else LEAST_PAIRS):
+        return None
+    if (gains.mean() if verdict == "chain" else -gains.mean()) >= -_AGAINST[verdict] * _error(gains):
+        return None
+    return Caveat(
+        "runs_disagree",
+        f"The fit puts {ahead} ahead, but it did worse on the {len(gains)} episodes that both ran to the "
+        "end. So there is no verdict yet.",
+    )
+
+
+def _error(gains: Floats) -> float:
+    return float(gains.std(ddof=1) / np.sqrt(len(gains)))
+
+
+def _paired_gains(runs: WholeRuns, agents: Floats | float, *, by_success: bool) -> Floats:
+    """For each episode that both ran, the failures that chains saved. Each step's own difficulty cancels.
+
+    Where errors breed errors, only a run's first counts.
+    """
+    episode, failures = runs.episode.astype(int), np.minimum(runs.failures, 1 if by_success else np.inf)
+    near = (runs.agents > 1) & (np.abs(np.log(runs.agents / agents)) <= np.log(_NEAR))
+    counts, sums = (
+        [np.bincount(episode, each * side) for side in (runs.agents == 1, near)] for each in (1, failures)
+    )
+    both = (counts[0] > 0) & (counts[1] > 0)
+    return np.asarray(sums[0][both] / counts[0][both] - sums[1][both] / counts[1][both])
+
+
+def tells_nothing(profile: Profile, goal: Goal) -> bool:
+    """Whether every whole run succeeded, and several were one agent's. No chain can be shown to beat it."""
+    runs = of_this_job(profile, goal)
+    return runs is not None and not runs.failures.any() and int(np.sum(runs.agents == 1)) >= LEAST_PAIRS

@@ -1,0 +1,1 @@
+"""Rates and comparisons from counts of trials."""

@@ -1,0 +1,1 @@
+"""Recorded runs: what a compaction costs in them, and their bill under each threshold."""

@@ -1,0 +1,267 @@
+"""One agent's runs with their past compactions taken out, replayed and billed under each threshold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from handofftax.advice.bill import Bill, Calls, Tariff, bill
+from handofftax.advice.profile import Flags, Floats
+from handofftax.advice.rates.proportions import Z
+from handofftax.advice.recorded.restart import StatedTax, TokenTax, measure_tax, without_rereading
+from handofftax.advice.recorded.steps import Steps
+from handofftax.advice.recorded.tariffs import PriceList, cache_luck
+from handofftax.advice.replay import REREAD_STEPS, Replay, Workload
+from handofftax.core.policy import Policy
+from handofftax.data.readers.runs import Runs
+from handofftax.routes.tables.results import Threshold
+
+COST, USD, PROMPT, OUTPUT, HANDOFFS = range(5)
+"""What is totalled for each run. The cost is in dollars too, with a stand-in price where none is known."""
+
+_DRAWS = 1000
+_ROOM_STEPS = 2
+_REPLAY_ERROR = 0.01
+"""A standard error for what the replay leaves out, as a share of the bill of the runs that it changes."""
+_MOST_CLUSTERS = 2000
+_ENOUGH_CALLS, _ENOUGH_RUNS = 40_000, 500
+
+
+@dataclass(frozen=True, eq=False)
+class AgentRuns:
+    """All that one coding agent did, or all the calls of unknown agents."""
+
+    agent: str
+    runs: Runs
+    prices: PriceList
+    stated: StatedTax
+    known_tax: TokenTax | None = None
+
+    @cached_property
+    def steps(self) -> Steps:
+        return Steps.of(self.runs)
+
+    @cached_property
+    def tax(self) -> TokenTax:
+        return self.known_tax or measure_tax(self.steps, self.agent, self.stated)
+
+    @cached_property
+    def _kept_cuts(self) -> Flags:
+        """The user would compact by hand, or rewind, under any threshold. There a replay starts afresh."""
+        runs = self.steps.runs
+        return runs.starts | self.steps.falls | (runs.compacted & runs.manual)
+
+    @cached_property
+    def uncompacted(self) -> Workload:
+        steps, runs, starts = self.steps, self.steps.runs, self._kept_cuts
+        # What follows a compaction by hand stays as it was.
+        growth = np.where(self._by_hand, steps.growth, without_rereading(steps, self.tax.taken_out))
+        # The step at which a run compacted has no known size, unless the agent states the load.
+        stated = runs.fired_at - np.roll(runs.load, 1)
+        unknown = np.where(stated > 0, stated, steps.mean_growth)
+        grown = np.cumsum(np.where(runs.compacted, unknown, growth))
+        first = np.flatnonzero(starts)[np.cumsum(starts) - 1]
+        made = Workload.of_loads(
+            starts, np.maximum(runs.load[first] + grown - grown[first], 1.0), runs.output
+        )
+        openings = steps.openings[steps.run[starts]]
+        if self.tax.handoff.eager or len(steps.cuts) or self.stated.restart_tokens:
+            # A restart's size includes whatever was kept of the latest step.
+            made = replace(made, pending=np.zeros_like(made.loads))
+        return replace(made, openings=openings)
+
+    @cached_property
+    def _by_hand(self) -> Flags:
+        runs = self.steps.runs
+        latest = np.maximum.accumulate(np.where(self.steps.plain, 0, np.arange(len(runs.load))))
+        return np.asarray(runs.manual[latest])
+
+    @cached_property
+    def _tariff(self) -> Tariff:
+        return self.prices.tariff(self.steps.runs.model, cache_luck(self.steps))
+
+    @cached_property
+    def _priced(self) -> Flags:
+        return self.prices.priced(self.steps.runs.model)
+
+    def _by_run(self, billed: Bill, handoffs: Flags) -> Floats:
+        """From one entry a step."""
+        assert billed.usd is not None
+        parts = (billed.usd, billed.usd * self._priced, billed.prompt_tokens, billed.output_tokens, handoffs)
+        return np.array([np.add.reduceat(part, self.steps.firsts, dtype=float) for part in parts])
+
+    def _logged(self, calls: Flags) -> Floats:
+        runs, totals = self.runs, np.zeros((5, len(self.steps.firsts)))
+        run = np.cumsum(runs.starts) - 1
+        for table, rows, counted in ((runs, run, calls), (runs.extra, run[runs.extra.call], True)):
+            if (usd := self.prices.as_logged(table).usd) is not None:
+                for row, part in enumerate(
+                    (usd, usd * self.prices.priced(table.model), table.load, table.output)
+                ):
+                    totals[row] += np.bincount(rows, part * counted, totals.shape[1])
+        return totals
+
+    def _summaries(self, cuts: Flags) -> Floats:
+        """What the summary calls of these recorded compactions cost, where they were not logged."""
+        steps, carryover = self.steps, self.tax.carryover(round(self.steps.peak))
+        before, foreign = np.roll(steps.runs.load, 1), carryover.foreign
+        assert foreign is not None
+        opening = steps.openings[steps.run]
+        history = np.maximum(before + steps.mean_growth - opening - foreign.tail, 0)
+        shown = foreign.opening_shown * opening + foreign.history_shown * history
+        unlogged = cuts & ~np.isin(np.arange(len(cuts)) - 1, steps.summaries.before) & (carryover.asking > 0)
+        calls = Calls(shown + carryover.asking, carryover.written, foreign.note_hits * before, 1.0 * unlogged)
+        return self._by_run(bill([calls], self._tariff), cuts)
+
+    @cached_property
+    def today(self) -> Floats:
+        """As recorded, with the summary calls that the agent does not log."""
+        runs = self.steps.runs
+        return self._logged(np.ones(len(self.runs.load), bool)) + self._summaries(
+            runs.compacted & ~runs.starts
+        )
+
+    @cached_property
+    def _unchanged(self) -> Floats:
+        """What no threshold changes: a server's tool loops, and compactions by hand."""
+        runs = self.runs
+        by_hand = self.steps.runs.compacted & self.steps.runs.manual
+        return self._logged(runs.summary & np.roll(runs.manual, -1) & ~runs.starts) + self._summaries(by_hand)
+
+    def replay(self, size: int | None, end: str = "value") -> Replay:
+        policy = Policy(compact_at_tokens=size, note_tokens=self.tax.restart.note_tokens)
+        replay = self.uncompacted.replay(policy, self.tax.carryover(size or 0, end))
+        afresh = self._kept_cuts & self.steps.runs.compacted
+        return replace(replay, seen=np.where(afresh, np.nan_to_num(self.steps.runs.cached), replay.seen))
+
+    def _bill(self, replay: Replay) -> Floats:
+        totals = self._by_run(bill(replay.calls(), self._tariff), replay.handoffs) + self._unchanged
+        if not self.tax.steps_taken_out:
+            return totals
+        runs, places = self.steps.runs, np.arange(len(replay.loads))
+
+        def share_after(cuts: Flags) -> Floats:
+            latest = np.maximum.accumulate(np.where(cuts | self._kept_cuts, places, 0))
+            return np.asarray(cuts[latest] * (places - latest < REREAD_STEPS) / REREAD_STEPS)
+
+        added = self.tax.restart.reread_steps * share_after(replay.handoffs)
+        count = added - self.tax.steps_taken_out * share_after(runs.compacted & ~self._kept_cuts)
+        # What they fetch is billed as growth already, and they follow no pause.
+        cache = replace(self._tariff.cache, reuse=float(np.median(self._tariff.cache.reuse)), warm=0.0)
+        calls = Calls(replay.loads, runs.output, replay.loads, count)
+        return totals + self._by_run(bill([calls], replace(self._tariff, cache=cache)), places < 0)
+
+    def too_low(self, size: int | None) -> bool:
+        room = self.tax.restart.regrowth_tokens.value + _ROOM_STEPS * self.steps.mean_growth
+        return size is not None and size < self.tax.restart_at(size) + room
+
+    @cached_property
+    def _sample(self) -> tuple[AgentRuns, slice]:
+        """Enough of very many runs to show what doubt in the tax does to their bill."""
+        every = min(len(self.runs.load) // _ENOUGH_CALLS, len(self.steps.firsts) // _ENOUGH_RUNS)
+        if every < 2:
+            return self, slice(None)
+        kept = (np.cumsum(self.runs.starts) - 1) % every == 0
+        return replace(self, runs=self.runs.take(kept), known_tax=self.tax), slice(None, None, every)
+
+    def under(self, sizes: Sequence[int | None]) -> Bills:
+        sample, sampled = self._sample
+
+        def at_end(size: int | None, end: str, usual: Floats) -> Floats:
+            if not (size and self._differs(size, end)):
+                return usual
+            own = sample._bill(sample.replay(size, end))
+            if sample is self:
+                return own
+            return np.asarray(
+                usual * (own.sum(axis=1) / np.maximum(usual[:, sampled].sum(axis=1), 1e-300))[:, None]
+            )
+
+        def ends(size: int | None) -> list[Floats]:
+            usual = self._bill(self.replay(size))
+            return [at_end(size, "low", usual), usual, at_end(size, "high", usual)]
+
+        cheap, usual, expensive = np.array([ends(size) for size in sizes]).transpose(1, 2, 0, 3)
+        return Bills(
+            sizes, np.array([self.too_low(size) for size in sizes]), self.today, usual, cheap, expensive
+        )
+
+    def _differs(self, size: int, end: str) -> bool:
+        return self.tax.carryover(size, end) != self.tax.carryover(size)
+
+
+@dataclass(frozen=True, eq=False)
+class Bills:
+    """Totals by thresholds by runs, and as they are today."""
+
+    sizes: Sequence[int | None]
+    too_low: Flags
+    today: Floats
+    usual: Floats
+    cheap: Floats
+    expensive: Floats
+    """These two are with a compaction's cost at the ends of its intervals."""
+
+    @classmethod
+    def joined(cls, parts: Sequence[Bills]) -> Bills:
+        """Of several agents, at the same thresholds."""
+        names = ("today", "usual", "cheap", "expensive")
+        totals = (np.concatenate([getattr(part, name) for part in parts], axis=-1) for name in names)
+        return cls(parts[0].sizes, np.any([part.too_low for part in parts], axis=0), *totals)
+
+    def of_runs(self, runs: Flags) -> Bills:
+        totals = (part[..., runs] for part in (self.today, self.usual, self.cheap, self.expensive))
+        return Bills(self.sizes, self.too_low, *totals)
+
+    @cached_property
+    def in_dollars(self) -> bool:
+        return bool(self.today[USD].sum() > 0)
+
+    @cached_property
+    def _measure(self) -> int:
+        """Dollars where they cover most of the bill, and tokens where everything is free."""
+        cost, usd = self.today[[COST, USD]].sum(axis=1)
+        return USD if usd > cost / 2 else COST if cost else PROMPT
+
+    @cached_property
+    def saving(self) -> Floats:
+        return self._capped(1 - self.usual[self._measure].sum(axis=1) / self.today[self._measure].sum())
+
+    def draws(self, seed: int) -> Floats:
+        """Draws by thresholds of the saving: over such runs as these, and over what a compaction costs."""
+        rng, row = np.random.default_rng(seed % 2**64), self._measure
+        edges = np.arange(0, self.today.shape[1], -(-self.today.shape[1] // _MOST_CLUSTERS))
+        weights = rng.exponential(size=(_DRAWS, len(edges)))
+        changed = self.today[row] * (self.usual[HANDOFFS] + self.today[HANDOFFS] > 0)
+        today, usual, cheap, expensive, affected = (
+            weights @ np.add.reduceat(np.atleast_2d(part), edges, axis=1).T
+            for part in (self.today[row], self.usual[row], self.cheap[row], self.expensive[row], changed)
+        )
+        tax, error = rng.standard_normal((2, _DRAWS, 1))
+        cost = usual + np.abs(tax) / Z * (np.where(tax > 0, expensive, cheap) - usual)
+        return self._capped(1 - (cost + _REPLAY_ERROR * error * affected) / np.maximum(today, 1e-300))
+
+    def _capped(self, saving: Floats) -> Floats:
+        """With no room, an agent would not get through the same steps, so nothing is saved."""
+        return np.where(self.too_low, np.minimum(saving, 0), saving).round(9) + 0.0
+
+    def thresholds(self, seed: int) -> list[Threshold]:
+        totals, (low, high) = self.usual.sum(axis=2), np.quantile(self.draws(seed), [0.025, 0.975], axis=0)
+        return [
+            Threshold(
+                compact_at_tokens=size,
+                share_compacting=float((self.usual[HANDOFFS, n] > 0).mean()),
+                handoffs=round(totals[HANDOFFS, n]),
+                prompt_tokens=round(totals[PROMPT, n]),
+                output_tokens=round(totals[OUTPUT, n]),
+                usd=float(totals[USD, n]) if self.in_dollars else None,
+                saving=float(self.saving[n]),
+                saving_low=float(min(low[n], self.saving[n])),
+                saving_high=float(max(high[n], self.saving[n])),
+                too_low=bool(self.too_low[n]),
+            )
+            for n, size in enumerate(self.sizes)
+        ]

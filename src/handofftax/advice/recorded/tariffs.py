@@ -1,0 +1,126 @@
+"""What recorded calls cost, and how the cache would treat them at other sizes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from handofftax.advice.bill import Bill, Calls, PromptCache, Tariff, bill
+from handofftax.advice.profile import Flags, Floats, Ints
+from handofftax.advice.recorded.steps import Steps
+from handofftax.core import prices as price_list
+from handofftax.core.caveats import Caveat
+from handofftax.core.prices import Prices
+from handofftax.data.files.table import Column
+from handofftax.data.readers.runs import Extra, Runs
+from handofftax.data.readers.selection import listed
+
+_MAKERS = ("openai", "anthropic", "google", "deepseek", "mistral", "x-ai")
+_MOST_MODELS = 50
+_PAUSES = (60, 300, 3600)
+"""In seconds. Caches last five minutes or an hour."""
+_STAND_IN = Prices(input=3, output=15, cache_read=0.3, cache_write=3.75)
+"""Only its ratios are used. Counting tokens alike would take a cached one for ten times its worth."""
+_BY_COUNT = Prices(input=1, output=1)
+
+
+@dataclass(frozen=True)
+class PriceList:
+    by_model: dict[str, Prices]
+    """Those that have one."""
+    stand_in: Prices
+
+    @property
+    def sources(self) -> str | None:
+        sources = dict.fromkeys(own.source for own in self.by_model.values())
+        if len(sources) > 1:  # One phrase for each maker.
+            sources = dict.fromkeys(f"{source.partition(' for ')[0]}s" for source in sources)
+        return listed(sources, 3) or None
+
+    def priced(self, models: Column) -> Flags:
+        return models.holds(lambda model: str(model) in self.by_model)
+
+    def tariff(self, models: Column, cache: PromptCache) -> Tariff:
+        each = [self.by_model.get(str(model), self.stand_in) for model in models.values]
+        distinct = list(dict.fromkeys(each))
+        places: Ints = np.array([distinct.index(own) for own in each], dtype=np.int64)[models.codes]
+        return Tariff(distinct, cache, places)
+
+    def as_logged(self, calls: Runs | Extra, *, output: bool = True) -> Bill:
+        cached = np.nan_to_num(calls.cached)
+        written, hourly = _writes(calls)
+        cache = PromptCache(warm=cached, written=written, for_an_hour=hourly)
+        return bill([Calls(calls.load, calls.output * output)], self.tariff(calls.model, cache))
+
+    def usd(self, runs: Runs) -> float | None:
+        """Of the calls that have a price."""
+        parts = ((self.as_logged(calls).usd, self.priced(calls.model)) for calls in (runs, runs.extra))
+        return (
+            sum(float(usd[priced].sum()) for usd, priced in parts if usd is not None)
+            if self.by_model
+            else None
+        )
+
+
+def price_list_for(runs: Runs, given: Prices | None) -> tuple[PriceList, list[Caveat]]:
+    calls = np.bincount(runs.model.codes, minlength=len(runs.model.values))
+    models = [str(runs.model.values[n]) for n in np.argsort(-calls, kind="stable") if calls[n]]
+    every = list(dict.fromkeys([*models, *map(str, runs.extra.model.values)]))
+    found = {model: given or list_price(model) for model in (every if given else every[:_MOST_MODELS])}
+    any_cached = bool(np.nansum(runs.cached))
+    prices = PriceList({m: own for m, own in found.items() if own}, _STAND_IN if any_cached else _BY_COUNT)
+    caveats = []
+    unnamed = "calls that name no model" if prices.by_model else "the model"
+    if unpriced := [model or unnamed for model in every if model not in prices.by_model]:
+        share = runs.load[~prices.priced(runs.model)].sum() / runs.load.sum()
+        effect = (
+            f"dollars leave out {f'{share:.0%}' if share >= 0.01 else 'under 1%'} of the prompt tokens"
+            if prices.by_model
+            else "bills are in tokens"
+        )
+        weighed = " Savings take a cached token for a tenth of an input, and an output for five." * any_cached
+        message = (
+            f"No price is known for {listed(unpriced, 3)}, so {effect}.{weighed} Give one with --prices."
+        )
+        caveats.append(Caveat("no_price", message))
+    if given and any_cached:
+        caveats += given.cache_caveats
+    return prices, caveats
+
+
+def spellings(model: str) -> Sequence[str]:
+    """Traces name a model with its provider, with a gateway's name in that place, or with neither."""
+    name = model.rpartition("/")[2]
+    found = [model if "/" in model else model.replace(":", "/", 1), *(f"{by}/{name}" for by in _MAKERS)]
+    return found if 0 < len(model) < 200 else ()
+
+
+def list_price(model: str) -> Prices | None:
+    return next(filter(None, map(price_list.lookup, spellings(model))), None)
+
+
+def _writes(calls: Runs | Extra) -> tuple[Floats, Floats | None]:
+    """The share of what missed the cache that was written to it, and the share of that kept for an hour."""
+    written = np.minimum(calls.cache_written / np.maximum(calls.load - np.nan_to_num(calls.cached), 1), 1)
+    hourly = calls.cache_written_1h / np.maximum(calls.cache_written, 1)
+    return written, hourly if hourly.any() else None
+
+
+def cache_luck(steps: Steps) -> PromptCache:
+    """Each step keeps the luck that it had. Where a compaction hid that, it is told from the pause."""
+    runs = steps.runs
+    cached, before = np.nan_to_num(runs.cached), np.roll(runs.load, 1)
+    # An expiry leaves the opening, which other runs keep warm. That does not grow with the load.
+    expired = runs.starts | steps.falls | (cached < before / 2)
+    warm = np.where(
+        runs.starts | steps.falls, cached, np.minimum(cached, steps.openings[steps.run]) * expired
+    )
+    reuse, plain = (cached - warm) / before, steps.plain
+    pause = np.digitize(np.nan_to_num(np.diff(runs.time, prepend=np.nan)), _PAUSES)
+    for length in np.unique(pause[steps.cuts]):
+        like, cuts = plain & (pause == length), steps.cuts[pause[steps.cuts] == length]
+        # Writing the summary takes a minute or two, which is no pause.
+        like = like if length > 1 and like.any() else plain & (pause <= 1)
+        reuse[cuts], warm[cuts] = (part[like].sum() / max(like.sum(), 1) for part in (reuse, warm))
+    written, hourly = _writes(runs)
+    return PromptCache(reuse=reuse, warm=warm, written=written, for_an_hour=hourly)

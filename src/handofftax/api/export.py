@@ -1,0 +1,222 @@
+"""`export`: a study's policy, profile or calls, or the lines to paste into a framework or an agent."""
+
+import csv
+import io
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from handofftax.advice.evidence import Advice
+from handofftax.advice.profile_file import profile_to_dict
+from handofftax.advice.recorded.tariffs import spellings
+from handofftax.api.plan import advice_for
+from handofftax.api.writing import FileKind, opening_of, require_writable, write_lines
+from handofftax.core.caveats import Caveat
+from handofftax.core.display import Displayable
+from handofftax.core.errors import BadInput
+from handofftax.core.policy import Policy
+from handofftax.core.prices import listed_window
+from handofftax.data import files
+from handofftax.data.files.writers import inert
+from handofftax.integrations.policies import is_for_records, left_out, load_policy
+from handofftax.integrations.settings import AGENTS, setting
+from handofftax.integrations.snippets import snippet
+from handofftax.options.declaring import as_path, public
+from handofftax.options.shared import ExportOptions, PlanOptions
+from handofftax.report.blocks import Block, Verbatim, cautions
+from handofftax.report.words.policy import describe
+from handofftax.routes import agent as tuning
+from handofftax.routes.tables.results import TranscriptAdvice
+from handofftax.study.configuration import load_configuration
+from handofftax.study.store import Study
+
+_WORTH_REPEATING = ("simulated", "borrowed", "too_weak", "extrapolated", "cost_only", "proxy")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export(Displayable):
+    """A policy, a profile, calls or code, from `export`.
+
+    Attributes:
+        to: What was asked for.
+        text: What was exported. Empty for calls that went to a file, since they may be many.
+        out: The file that was written, if any.
+        warnings: Those of the plan's that still matter where the policy is used.
+    """
+
+    to: str
+    text: str
+    out: Path | None = None
+    warnings: tuple[Caveat, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        if self.to in ("policy", "profile"):
+            return dict(json.loads(self.text))
+        written = {"to": self.to, "out": self.out and str(self.out)}
+        if self.to == "calls":
+            return written if self.out else {"calls": [json.loads(line) for line in self.text.splitlines()]}
+        return written | {"code": self.text}
+
+    def blocks(self) -> list[Block]:
+        return [*cautions(self.warnings), Verbatim(f"Wrote {self.out}" if self.out else self.text.rstrip())]
+
+
+def export_with(options: ExportOptions) -> Export:
+    """`study` may also be a profile or a policy. Calls are JSON Lines, or CSV where `out` ends in `.csv`."""
+    study, to, out = options.study, options.to, options.out
+    if to == "calls":
+        target = out and require_writable(out, _is_calls, unless=[study])
+        return _calls(as_path("study", study), options.config, target)
+
+    shaping = PlanOptions.of(options).changed(window=None)
+    if policy := _as_policy(study):
+        shaping.refuse(shaping.given, "A policy is exported as it is, so it takes no {}.")
+        text, warnings = _text(options, policy, None)
+    else:
+        assert not isinstance(study, Policy)
+        text, warnings = _from_advice(options, advice_for(study, PlanOptions.of(options)))
+    text = text.rstrip("\n") + "\n"
+    if target := out and require_writable(out, _kind_of(to, text), unless=[study]):
+        write_lines(target, [text])
+    return Export(to=to, text=text, out=target, warnings=warnings)
+
+
+def _kind_of(to: str, text: str) -> FileKind:
+    """Code and settings may hold the user's own lines, so they are replaced only if just numbers differ."""
+
+    def is_same_kind(path: Path) -> bool:
+        if to not in ("policy", "profile"):
+            shapes = (re.sub(rb"[\d\s,.]+", b"", each) for each in (path.read_bytes(), text.encode()))
+            return len(set(shapes)) == 1
+        try:
+            keys = files.read_struct(path, dict[str, Any]).keys()
+        except BadInput:
+            return False
+        if to == "profile":
+            return {"version", "curve", "job"} <= keys
+        return {"version", "note_tokens"} <= keys <= set(Policy.__struct_fields__)
+
+    return is_same_kind
+
+
+def _is_calls(path: Path) -> bool:
+    """A file of calls, or of a tuned agent's runs, is known by its first columns."""
+    row = opening_of(path).partition(b"\n")[0]
+    names = re.findall(rb'"(\w+)":' if row.startswith(b"{") else rb"\w+", row)
+    return names[:4] == [b"model", b"id", b"job", b"design"] or names[:2] == [b"round", b"case"]
+
+
+def _as_policy(source: object) -> Policy | None:
+    """A profile has a curve, and a policy has none."""
+    if isinstance(source, Policy):
+        return source
+    content = source
+    if isinstance(source, str | os.PathLike):
+        typed = isinstance(source, str) and source.lstrip().startswith("{")
+        try:
+            content = (
+                files.parse_json(str(source), "")
+                if typed
+                else files.read_struct(Path(source), dict[str, Any])
+            )
+        except (BadInput, OSError, ValueError, RuntimeError):
+            return None  # It is a study, or else reading it as a profile says what is wrong.
+    if not isinstance(content, Mapping):
+        return None
+    names = {files.field_name(str(name)) for name in content}
+    is_policy = not names & {"curve", "draws"} and (
+        not names or names & (set(Policy.__struct_fields__) - {"version"})
+    )
+    return load_policy(content) if is_policy else None
+
+
+def _from_advice(options: ExportOptions, advice: Advice | TranscriptAdvice) -> tuple[str, tuple[Caveat, ...]]:
+    kept = tuple(caveat for caveat in advice.warnings if caveat.code in _WORTH_REPEATING)
+    if isinstance(advice, Advice):
+        if options.to == "profile":
+            content = profile_to_dict(advice.profile, advice.goal, advice.spent, advice.label)
+            return json.dumps(content, indent=1), kept
+        if advice.joint and advice.profile.probes and not (advice.target or PlanOptions.of(options).given):
+            message = f"With no --target, this is the best design measured: {describe(advice.policy)}."
+            kept += (Caveat("no_target", f"{message} If you gave `plan` one, give it here too."),)
+        text, warnings = _text(options, advice.policy, advice.window)
+        return text, (*kept, *warnings)
+    own = next((each for each in advice.agents if each.agent == options.to), advice)
+    policy = own.choice.policy
+    if options.to in AGENTS:
+        if policy.note_prompt is None:  # The note's length was only observed.
+            policy = Policy(compact_at_tokens=policy.compact_at_tokens)
+        if own.agent != options.to:
+            message = (
+                f"The saving was forecast for another agent. For this one, advise with --agent {options.to}."
+            )
+            kept += (Caveat("borrowed", message),)
+    models = (each.model for each in advice.agents if each.agent == options.to and each.model)
+    text, warnings = _text(options, policy, own.window, next(models, None))
+    return text, (*kept, *warnings)
+
+
+def _text(
+    options: ExportOptions, policy: Policy, window: int | None, model: str | None = None
+) -> tuple[str, tuple[Caveat, ...]]:
+    if options.to == "profile":
+        raise BadInput("A profile holds a curve, and this source has none. Export it --to policy.")
+    if options.to == "policy":
+        return json.dumps(policy.to_dict(), indent=2), ()
+    for_records = left_out(policy) if is_for_records(policy) else None
+    if for_records and options.to in (*AGENTS, "anthropic"):
+        raise BadInput(
+            "This policy is for independent records, and no setting applies it. Export it --to policy, "
+            "and give that file to `handofftax run`."
+        )
+    listed = (listed_window(name) for name in spellings(options.model or ""))
+    window = options.window or next(filter(None, listed), window)
+    if options.to not in AGENTS:
+        return snippet(options.to, policy, window), (
+            Caveat("not_applied", for_records),
+        ) if for_records else ()
+    made = setting(options.to, policy, window, options.model or model)
+    return made.text, made.warnings
+
+
+export = public(ExportOptions, export_with)
+
+
+def _calls(folder: str | Path, config: str | None, target: Path | None) -> Export:
+    with Study.open(folder) as study:
+        calls = _records(study, config)
+        if target is None:
+            return Export(to="calls", text="".join(_json_lines(calls)))
+        as_table = target.suffix.lower() == ".csv"
+        lines = _csv_lines(calls) if as_table else _json_lines(calls)
+        return Export(to="calls", text="", out=write_lines(target, lines, private=True))
+
+
+def _records(study: Study, config: str | None) -> Iterable[dict[str, Any]]:
+    """A tuned study never sees an agent's calls, so it gives its runs."""
+    if tuning.is_tuned(study):
+        return tuning.every_run(study)
+    configuration = load_configuration(study, config)
+    model = configuration.settings.model.name
+    return ({"model": model, **call} for call in study.every_call(configuration.name))
+
+
+def _json_lines(calls: Iterable[Mapping[str, object]]) -> Iterator[str]:
+    return (json.dumps(call) + "\n" for call in calls)
+
+
+def _csv_lines(calls: Iterable[Mapping[str, object]]) -> Iterator[str]:
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC)
+    for number, call in enumerate(calls):
+        if number == 0:
+            yield "\ufeff"  # Without it, Excel reads UTF-8 as something else.
+            writer.writerow(call)
+        writer.writerow(map(inert, call.values()))
+        yield buffer.getvalue()
+        buffer.seek(0)
+        buffer.truncate()

@@ -1,1 +1,0 @@
-"""Evidence into a `Profile`, and a `Profile` into a `Plan`."""

@@ -1,1 +1,0 @@
-"""What to run next, and the study that keeps it."""

@@ -1,0 +1,1 @@
+"""What several routes share in calling a model: setting up, probes, runs and trials."""

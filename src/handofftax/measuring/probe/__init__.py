@@ -1,0 +1,1 @@
+"""Probes: votes, thinking, verifiers and batches, measured on any task."""

@@ -1,0 +1,1 @@
+"""The options that several commands or routes share."""

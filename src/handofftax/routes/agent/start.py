@@ -1,0 +1,83 @@
+"""What a study of transcripts gives a tuning: today's policy, a short list, and what a run will cost."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from handofftax.core.calls import Spent
+from handofftax.core.policy import DEFAULT_NOTE_TOKENS, ONE_AGENT, Policy
+from handofftax.core.prices import Prices
+from handofftax.integrations.settings import AGENTS
+from handofftax.routes.tables import saved
+from handofftax.routes.tables.parts import latest
+from handofftax.routes.tables.results import AgentAdvice
+from handofftax.study.store import Study
+
+_SHARES_OF_THE_SAVING = (0.75, 0.4)
+"""Beside the advised threshold, the highest that save so much of what it does. They lose less history."""
+_WHERE_NONE_SAVES = 2
+
+
+@dataclass(frozen=True)
+class StartingPoint:
+    advice: AgentAdvice
+    prices: Prices | None
+    best_way: Policy | None
+    """Of handing off, where the transcripts were replayed."""
+
+    @classmethod
+    def in_study(cls, folder: Path, agent: str | None) -> StartingPoint | None:
+        if not Study.exists(folder):
+            return None
+        with Study.open(folder) as study:
+            parts = latest(saved.saved_parts(study))
+            advice = parts.advice or saved.advice_of_first_release(study)
+        if advice is None:
+            return None
+        own = next((each for each in advice.agents if agent and each.agent == agent), advice)
+        ways = advice.replay.handoffs if advice.replay else ()
+        return cls(own, parts.prices, ways[0].policy if ways else None)
+
+    def baseline(self, agent: str | None) -> Policy:
+        size = self.advice.today.compact_at_tokens
+        return Policy(compact_at_tokens=size, note_tokens=self._note_tokens(agent)) if size else ONE_AGENT
+
+    def thresholds(self, agent: str | None) -> list[int]:
+        advice, lowest = self.advice, AGENTS[agent].lowest if agent else 1
+        savings = {
+            size: row.saving
+            for row in advice.thresholds
+            if (size := row.compact_at_tokens) and lowest <= size <= advice.highest and not row.too_low
+            if size != advice.today.compact_at_tokens
+        }
+        advised = advice.choice.policy.compact_at_tokens
+        if advised is None or advised not in savings:
+            return sorted(sorted(savings, key=savings.__getitem__, reverse=True)[:_WHERE_NONE_SAVES])
+        gentler = (
+            max((size for size in savings if savings[size] >= share * savings[advised]), default=advised)
+            for share in _SHARES_OF_THE_SAVING
+        )
+        return sorted({advised, *gentler})
+
+    def short_list(self, agent: str | None) -> tuple[Policy, ...]:
+        """Today's way of handing off at each threshold, and the replay's best way at the lowest."""
+        sizes = self.thresholds(agent)
+        found = [Policy(compact_at_tokens=size, note_tokens=self._note_tokens(agent)) for size in sizes]
+        if sizes and self.best_way:
+            best = replace(self.best_way, chunk=None, compact_at_tokens=sizes[0])
+            found += [best] * (not agent or not AGENTS[agent].unapplied(best))
+        return tuple(dict.fromkeys(found))
+
+    def _note_tokens(self, agent: str | None) -> int:
+        """A coding agent cannot be told a length."""
+        return DEFAULT_NOTE_TOKENS if agent else self.advice.restart.note_tokens or DEFAULT_NOTE_TOKENS
+
+    @property
+    def spent(self) -> tuple[Spent, int]:
+        """By the recorded runs, and how many they were."""
+        advice, today = self.advice, self.advice.today
+        tokens = {"prompt_tokens": today.prompt_tokens, "output_tokens": today.output_tokens}
+        return Spent(calls=advice.calls + today.compactions, **tokens, usd=today.usd), advice.runs

@@ -1,0 +1,269 @@
+"""The default schedule: a small pilot, then growing rounds that spend where the choice is still open."""
+
+import math
+from collections import Counter
+
+import numpy as np
+from msgspec import structs
+
+from handofftax.advice.candidates import tokens_to_settle
+from handofftax.advice.planning.whole_runs import LEAST_CHAINS, LEAST_PAIRS
+from handofftax.advice.profile import WholeRuns
+from handofftax.core.policy import Assignment
+from handofftax.routes.steps.calibrate.adaptive.market import CandidateRun, Market
+from handofftax.routes.steps.calibrate.adaptive.stakes import Stakes, allocate
+from handofftax.routes.steps.calibrate.schedule import CalibrationState
+from handofftax.routes.steps.estimate import posterior
+from handofftax.routes.steps.estimate.posterior.cells import repeat_weights
+from handofftax.study.observations import UNSCORED, Observations
+
+SMALL_REGRET = 0.003
+"""Measuring stops once choosing now is expected to lose less than this share of jobs, or of steps."""
+
+_SMALL_SHARE = 0.05
+_LEAST_GROWTH, _MOST_GROWTH = 1.5, 2.2
+_MOST_GROWTH_IN_RUNS = 10
+_HEADROOM = 0.99
+_LAST_SHARE = 0.05
+_LEAST_STEPS = 300
+_MOST_ROUNDS = 40
+_VAGUE = 0.2
+"""A choice is not settled while its own forecast is unsure by more than this each way."""
+_ALWAYS = 0.99
+_WORN_OUT = 0.25
+"""A finite task is used up once its calls, being repeats, tell this share of what new ones would."""
+_RIVALS = 8
+_FINALISTS_SHARE = 0.45
+_LONGEST_SHARE = 0.55
+"""Of the finalists' share, for the one that hands off last, while it is in the running."""
+_IN_THE_RUNNING = 0.03
+_OUTSIDER_SHARE, _OUTSIDER_RUNS = 0.15, 12
+"""Once it is not, it is still run so many times, within this share of the spend."""
+_APART = 1.5
+_BRANCHING_SHARE = 0.2
+"""A chain branches from one agent's run if that spares it this share of its steps. It has to wait for it."""
+_USUAL_STEPS = 150
+"""Only the finalists run further than this."""
+_SHARPENING_SHARE = 0.6
+_PATIENCE = 3
+"""A verdict that changes no choice is pursued for at most this many times the spend so far."""
+_SHARPENING_AIM = 0.9
+"""Of the width asked for, since the final fit has draws of its own."""
+_LEAST_SHARPENING = 0.2
+_PILOT_STEPS = 600
+_PILOT_SHARE = 0.15
+_PILOT_CHUNKS = (2, 4, 8, 16)
+_MOST_PILOTS = 3
+
+
+def next_round(observations: Observations, state: CalibrationState) -> list[Assignment]:
+    market = Market(observations, state)
+    budget = market.spent + market.left
+    if state.round >= _MOST_ROUNDS or (state.round and market.left < _LAST_SHARE * budget):
+        return []
+    rng = np.random.default_rng([state.seed % 2**64, state.round])
+    if runs := list(pilot(observations, market).elements()):
+        # Each on an episode of its own, to see the more of the job, and mixed, in case it is cut short.
+        order = enumerate(rng.permutation(len(runs)).tolist(), state.next_episode)
+        return [market.assignment(runs[place], episode) for episode, place in order]
+    bought = _informed(observations, market, rng)
+    return _paired(bought, market)
+
+
+def _paired(bought: Counter[CandidateRun], market: Market) -> list[Assignment]:
+    """Every design takes the round's episodes from the first on, until it has spent its share.
+
+    Runs of one design to different depths would be one run, so those take different episodes.
+    """
+    placed: list[Assignment] = []
+    taken: dict[object, int] = {}
+    trunks, left = set(), market.left
+    for run in sorted(bought, key=lambda run: (run.hands_off, -run.depth, -run.chunk, run)):
+        design, share = run.hands_off and (run.chunk, run.note_tokens), bought[run] * market.cost(run)
+        episode = taken.get(design, market.state.next_episode)
+        for count in range(_MOST_GROWTH_IN_RUNS * bought[run]):
+            cost = market.cost(run, episode)
+            branched = (episode, run.depth) in trunks and run.chunk >= _BRANCHING_SHARE * run.depth
+            if branched:
+                cost -= market.cost(CandidateRun(run.chunk, run.chunk), episode)
+            if count and cost > 2 * share:
+                break
+            if cost <= left:
+                placed.append(structs.replace(market.assignment(run, episode), branched=branched))
+                share, left = share - cost, left - cost
+                trunks.update([] if run.hands_off else [(episode, run.depth)])
+            episode = taken[design] = episode + 1
+    return sorted(placed, key=lambda each: each.episode)
+
+
+def _informed(observations: Observations, market: Market, rng: np.random.Generator) -> Counter[CandidateRun]:
+    state, scored = market.state, observations.steps.where(observations.steps.failed != UNSCORED)
+    if len(scored) == 0 or repeat_weights(scored).mean() < _WORN_OUT:
+        return Counter()
+    profile = posterior.estimate(observations, seed=int(rng.integers(2**32)), effort=posterior.QUICK)
+    stakes = Stakes.of(profile, market)
+    if stakes is None or profile.whole_runs is None:
+        return Counter()
+    # Rounds grow by one ratio, chosen so that the last of them ends at the budget.
+    growth = 1 + _HEADROOM * market.left / market.spent
+    tokens = market.spent * (growth ** (1 / math.ceil(math.log(growth, _MOST_GROWTH))) - 1)
+    wanted = 0.0 if scored.failed.mean() >= _ALWAYS else _still_wanted(stakes, state)
+    if len(scored) >= _LEAST_STEPS and not wanted:
+        last = _sharpen(stakes, market, tokens) + _unproven(stakes, market, profile.whole_runs)
+        if last or state.within is None:
+            return last
+        # The width asked for is promised of the plan's own draws.
+        final = Stakes.of(posterior.estimate(observations, seed=state.seed), market)
+        return _sharpen(final or stakes, market, tokens, aim=1.0)
+    if len(scored) >= _LEAST_STEPS and state.within is None:
+        tokens = min(tokens, market.spent * max(wanted, _LEAST_GROWTH - 1))
+    bought = _sharpen(stakes, market, _SHARPENING_SHARE * tokens)
+    rest = tokens - sum(count * market.cost(run) for run, count in bought.items())
+    bought += _finalists(stakes, market, profile.whole_runs, rest, rng)
+    committed = sum(count * market.cost(run) for run, count in bought.items())
+    runs = _candidates(stakes, market, tokens / 2)
+    tokens = min(max(tokens, market.cost(runs[0])), market.left)
+    return bought + allocate(profile, stakes, runs, market, tokens - committed)
+
+
+def _still_wanted(stakes: Stakes, state: CalibrationState) -> float:
+    """As a multiple of the spend so far. 0 once little is left to gain, and the verdict is in or far off."""
+    small = SMALL_REGRET * (3 if stakes.hopeless else 1)
+    if state.objective == "step-accuracy":
+        # Where one step in a hundred fails, the usual bar would be a third of all failures.
+        small = float(np.clip(_SMALL_SHARE * (1 - stakes.worth[:, stakes.choice].mean()), small / 4, small))
+    for_choice = stakes.expected_regret / small - 1
+    for_forecast = (float(stakes.half_widths[stakes.choice]) / _VAGUE) ** 2 - 1
+    # Which of two designs that both fail is the better is not worth a verdict.
+    gain = None if stakes.hopeless else stakes.open_gain
+    needed = None if gain is None else tokens_to_settle(gain, state.tokens_spent)
+    in_reach = needed is not None and needed <= min(state.tokens_left, _PATIENCE * state.tokens_spent)
+    return max(for_choice, for_forecast, needed / state.tokens_spent if needed and in_reach else 0.0)
+
+
+def _whole(stakes: Stakes, market: Market, option: int) -> CandidateRun | None:
+    chunk, note = stakes.options[option]
+    return market.single(math.inf) if note is None else market.chain(chunk, note, math.inf)
+
+
+def _finalists(
+    stakes: Stakes, market: Market, seen: WholeRuns, tokens: float, rng: np.random.Generator
+) -> Counter[CandidateRun]:
+    """The option that hands off last or never, the best chain, and a rival, each to the end of the job.
+
+    The rest of a round trusts the model to carry what one design shows over to another. These runs do not.
+    """
+    chunks, chances = np.array([chunk for chunk, _ in stakes.options]), stakes.chances()
+    best, latest = stakes.headlines()[-1], int(chunks.argmax())
+    bought: Counter[CandidateRun] = Counter()
+    share, left = _FINALISTS_SHARE * tokens, tokens
+    if (longest := _whole(stakes, market, latest)) is not None:
+        cost, like_it = market.cost(longest), chunks > chunks[latest] / _APART
+        if stakes.open_gain is not None or chances[like_it].sum() >= _IN_THE_RUNNING:
+            count = max(int(_LONGEST_SHARE * share / cost), cost <= _LONGEST_SHARE * tokens)
+        else:
+            done = np.count_nonzero(seen.agents < _APART * market.longest_run / longest.chunk)
+            due = min(int(_OUTSIDER_SHARE * (market.spent + tokens) / cost), _OUTSIDER_RUNS)
+            count = max(min(due - int(done), int(_LONGEST_SHARE * tokens / cost)), 0)
+        bought[longest], left = count, left - count * cost
+        share = max(share - count * cost, (1 - _LONGEST_SHARE) * share)
+
+    # A rival is drawn by its chance of being the best. Where none has any, it is the one halfway.
+    apart = (np.abs(np.log(chunks[:, None] / chunks[[best, latest]])) >= np.log(_APART)).all(axis=1)
+    halfway = np.abs(np.log(chunks**2 / chunks[best] / chunks[latest]))
+    odds = apart * (chances + _IN_THE_RUNNING * (halfway == halfway.min()))
+    rivals = [int(rng.choice(len(odds), p=odds / odds.sum()))] if odds.any() else []
+    for option, part in zip([best, *rivals], (0.6, 0.4) if rivals else (1.0,), strict=True):
+        if (run := _whole(stakes, market, option)) is not None and market.cost(run) <= left / 2:
+            bought[run] += (count := max(int(part * share / market.cost(run)), option == best))
+            left -= count * market.cost(run)
+    return +bought
+
+
+def _unproven(stakes: Stakes, market: Market, seen: WholeRuns) -> Counter[CandidateRun]:
+    """The whole runs that a verdict needs. One agent's also finds the window."""
+    wanted: Counter[CandidateRun] = Counter()
+    # Where every run fails, or none does, the answer is one agent, so that has to be seen.
+    singles = 1 if seen.failures.any() else LEAST_PAIRS
+    for option in stakes.headlines():
+        if (run := _whole(stakes, market, option)) is not None and run.depth == market.longest_run:
+            done = np.count_nonzero((seen.agents > 1) == run.hands_off)
+            matters = run.hands_off or option == stakes.choice or stakes.hopeless or singles > 1
+            worth = _PATIENCE if matters else _OUTSIDER_SHARE
+            count = int((LEAST_CHAINS if run.hands_off else singles) - done)
+            wanted[run] = count * (count * market.cost(run) <= min(worth * market.spent, market.left))
+    return +wanted
+
+
+def _candidates(stakes: Stakes, market: Market, most: float) -> list[CandidateRun]:
+    """A ladder of chunk sizes and the likeliest options, as chains and as one agent, cheapest first."""
+    chances = stakes.chances()
+    likely = [stakes.options[n] for n in np.argsort(-chances, kind="stable")[:_RIVALS] if chances[n]]
+    notes = {note for _, note in stakes.options if note is not None}
+    ladder = market.ladder(1.6)
+    wanted = {*likely, *((chunk, note) for chunk in ladder for note in notes)}
+    chains = {market.chain(chunk, note, most, _USUAL_STEPS) for chunk, note in wanted if note is not None}
+    singles = {
+        market.single(most, steps)
+        for steps in (*ladder[len(ladder) // 2 :], market.longest_run * 3 // 4, None)
+    }
+    return sorted(filter(None, chains | singles), key=lambda run: (market.cost(run), run))
+
+
+def _sharpen(
+    stakes: Stakes, market: Market, most: float, aim: float = _SHARPENING_AIM
+) -> Counter[CandidateRun]:
+    """For `--within`: each headline design as it stands, by how far its variance is above the one wanted."""
+    if (within := market.state.within) is None:
+        return Counter()
+    excess = {
+        option: ratio**2 - 1
+        for option in stakes.headlines()
+        if (ratio := float(stakes.half_widths[option]) / (aim * within)) > 1
+    }
+    total = sum(excess.values())
+    tokens = min(most, market.spent * max(total, _LEAST_SHARPENING))
+    bought: Counter[CandidateRun] = Counter()
+    for option, over in excess.items():
+        chunk, note = stakes.options[option]
+        run = market.single(most) if note is None else market.chain(chunk, note, most)
+        if run and (cost := market.cost(run)) <= most:
+            bought[run] += max(int(tokens * over / total / cost), 1)
+    return bought
+
+
+def pilot(observations: Observations, market: Market) -> Counter[CandidateRun]:
+    """Chains for each note length not yet tried, or plain runs if no chain can be run. Empty once done."""
+    state, steps = market.state, observations.steps
+    graded = (steps.failed != UNSCORED).any()
+    tried = {*observations.notes.note_tokens.tolist(), *steps.note_tokens[steps.generation > 0].tolist()}
+    untried = [allowance for allowance in state.note_tokens if allowance not in tried]
+    # Episodes may end before any handoff is due, and then no pilot will ever try one.
+    if graded and not tried and state.round >= _MOST_PILOTS:
+        return Counter()
+    # A small budget gives the pilot a larger share, or it would see nothing.
+    tokens = max(_PILOT_SHARE * market.left, min(0.5 * market.left, 10 * market.cost(CandidateRun(4, 4))))
+    bought: Counter[CandidateRun] = Counter()
+    for allowance in untried:
+        chains = _pilot_chains(market, allowance, tokens / len(untried), market.left / len(untried))
+        for chain in chains:
+            part = 1 / len(untried) / len(chains)
+            count = min(part * _PILOT_STEPS / market.steps(chain), part * tokens // market.cost(chain))
+            bought[chain] = max(1, round(count))
+    if not bought and not graded and market.cost(single := market.single(tokens)) <= market.left:
+        bought[single] = max(1, int(min(_PILOT_STEPS / market.steps(single), tokens / market.cost(single))))
+    return bought
+
+
+def _pilot_chains(market: Market, allowance: int, tokens: float, most: float) -> list[CandidateRun]:
+    """Those that `tokens` pays for together; failing that, the smallest if `most` pays for it."""
+    named = sorted(set(market.state.chunks or ()))
+    longest = min(market.longest_chunk(allowance), -(-market.longest_run // 2))
+    chunks = named[: len(_PILOT_CHUNKS)] or sorted({min(chunk, longest) for chunk in _PILOT_CHUNKS})
+    chains = [
+        chain
+        for chunk in chunks
+        if (chain := market.chain(chunk, allowance, tokens / len(chunks), _USUAL_STEPS))
+    ]
+    smallest = market.chain(min(named or [1]), allowance, most, _USUAL_STEPS)
+    return chains or ([smallest] if smallest else [])

@@ -1,0 +1,224 @@
+"""A fit in words."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from handofftax.report.blocks import GAP, Aside, Block, Headline, Paragraph, ResultTable, cautions, spaced
+from handofftax.report.numbers import amount, counted, money, percent
+from handofftax.routes.transcripts import words as transcripts
+
+if TYPE_CHECKING:
+    from handofftax.advice.rates.observed import ThinkingPoint
+    from handofftax.core.estimates import Estimate
+    from handofftax.routes.tables.results import FitResult
+
+_MOST_ROWS = 30
+_SIZES_SHOWN = (1, 2, 3, 4, 5, 8, 16, 32, 64)
+
+
+def blocks(fit: FitResult) -> list[Block]:
+    sections = (_read, _curve, _thinking, _samples, _arms, _comparisons, _workload, _thresholds, _guidance)
+    saved = [Paragraph(f"Saved in {fit.study}.")] if fit.study else []
+    return spaced(*(section(fit) for section in sections), cautions(fit.warnings), saved)
+
+
+def _read(fit: FitResult) -> Iterator[Block]:
+    if len(fit.files) == 1:
+        yield Aside(f"Read {fit.files[0]['name']} ({fit.files[0]['format']}).")
+    elif fit.files:
+        kinds = Counter(file["format"] for file in fit.files)
+        yield Aside(f"Read {len(fit.files):,} files ({', '.join(kinds)}).")
+    if fit.columns:
+        yield Aside(f"Columns: {', '.join(f'{part} = {name}' for part, name in fit.columns.items())}.")
+    if fit.failure:
+        yield Headline(f"{fit.failures:,} of {fit.observations:,} trials failed: {percent(fit.failure)}.")
+
+
+def _curve(fit: FitResult) -> Iterator[Block]:
+    if len(fit.curve) < 2:
+        return
+    rows = [
+        (
+            f"{point.min_load:,}" + (f" to {point.max_load:,}" if point.max_load > point.min_load else ""),
+            f"{point.observations:,}",
+            f"{point.failures:,}",
+            percent(point.failure),
+        )
+        for point in fit.curve
+    ]
+    yield ResultTable(("Load, in tokens", "Trials", "Failed", "Failure (95%)"), rows)
+
+
+def _thinking(fit: FitResult) -> Iterator[Block]:
+    def rows(points: Sequence[ThinkingPoint]) -> list[tuple[str, str, str]]:
+        return [
+            (
+                f"{p.budget:,}" if isinstance(p.budget, int) else p.budget,
+                f"{p.observations:,}",
+                percent(p.failure),
+            )
+            for p in points
+        ]
+
+    if fit.cutoffs:
+        yield ResultTable(("If cut off at", "Trials", "Failure (95%)"), rows(fit.cutoffs))
+    elif fit.thinking:
+        yield ResultTable(("Thinking", "Trials", "Failure (95%)"), rows(fit.thinking))
+
+
+def _samples(fit: FitResult) -> Iterator[Block]:
+    if not (samples := fit.samples):
+        return
+    rho = samples.correlation
+    yield Headline(
+        f"However many samples vote, the majority fails on {percent(samples.vote_floor)} of problems."
+    )
+    fitting = [
+        f"A {name.replace('_', ' ')} law fits, and would put it at {percent(law.floor)}."
+        for name, law in samples.laws.items()
+        if law.fits
+    ]
+    bound = samples.floor_bound
+    words = [
+        *(fitting or ["Neither a common shock nor a beta law fits."]),
+        f"Over {samples.problems:,} problems, two samples' failures correlate at {rho.value:.2f} "
+        f"({rho.low or 0:.2f} to {rho.high or 0:.2f})"
+        + (f", which alone allows up to {bound.value:.1%}." if bound else "."),
+    ]
+    yield Paragraph(" ".join(words))
+    columns = {
+        "Any right (pass@k)": samples.pass_at,
+        "All right (pass^k)": samples.pass_all,
+        "Majority": samples.majority,
+    }
+    if samples.plurality:
+        columns["Plurality"] = samples.plurality
+    sizes = [k for k in samples.pass_at if k in _SIZES_SHOWN or k == max(samples.pass_at)]
+    yield GAP
+    yield ResultTable(
+        ("Samples", *columns), [(k, *(f"{by_k[k]:.1%}" for by_k in columns.values())) for k in sizes]
+    )
+
+
+def _arms(fit: FitResult) -> Iterator[Block]:
+    if not fit.arms:
+        return
+    priced = any(arm.cost is not None for arm in fit.arms)
+    rows = [
+        (
+            _name(arm.model, arm.arm),
+            f"{arm.observations - arm.failures:,} of {arm.observations:,}",
+            percent(arm.success),
+            *(["" if arm.cost is None else money(arm.cost + (arm.note_cost or 0))] * priced),
+        )
+        for arm in fit.arms
+    ]
+    yield from _some(("", "Right", "Success (95%)", *(["Mean cost"] * priced)), rows)
+
+
+def _comparisons(fit: FitResult) -> Iterator[Block]:
+    if not fit.comparisons:
+        return
+    priced = any(comparison.cost_change for comparison in fit.comparisons)
+    rows = [
+        (
+            f"{_name(each.model, each.arm)} against {each.baseline}",
+            f"{each.pairs:,}",
+            _signed(each.gain, 1),
+            f"{each.p_value:.2g}",
+            *([_signed(each.cost_change, 0) if each.cost_change else ""] * priced),
+        )
+        for each in fit.comparisons
+    ]
+    yield from _some(
+        ("On the same problems", "Pairs", "Gain, in points", "p", *(["Cost, in %"] * priced)), rows
+    )
+
+
+def _workload(fit: FitResult) -> Iterator[Block]:
+    if not (work := fit.workload):
+        return
+    yield Headline(f"{counted(work.runs, 'run')}, {counted(work.calls, 'call')}.")
+    words = [f"A typical run starts at {work.base_tokens:,} tokens and takes {counted(work.depth, 'call')}."]
+    if work.step_tokens is not None:
+        median, high = work.step_quantiles["median"], work.step_quantiles["p90"]
+        words.append(
+            f"A step adds {work.step_tokens:,.0f} on average (median {median:,.0f}; one in ten over "
+            f"{high:,.0f})."
+        )
+    words.append(
+        f"The largest prompt is {work.max_load:,}, with {counted(work.compactions, 'compaction')} in all."
+    )
+    cached = (
+        f", {work.cached_tokens / work.prompt_tokens:.0%} of them cached"
+        if work.cached_tokens is not None
+        else ""
+    )
+    usd = f", for {money(work.usd)} at {work.prices}" if work.usd is not None else ""
+    words.append(
+        f"They read {amount(work.prompt_tokens)} tokens{cached}, and wrote {amount(work.output_tokens)}{usd}."
+    )
+    yield Paragraph(" ".join(words))
+
+
+def _thresholds(fit: FitResult) -> Iterator[Block]:
+    if not fit.thresholds:
+        return
+    priced = fit.thresholds[0].usd is not None
+    rows = [
+        (
+            _size(each.compact_at_tokens),
+            f"{each.share_compacting:.0%}",
+            f"{each.handoffs:,}",
+            amount(each.prompt_tokens),
+            *([money(each.usd or 0)] * priced),
+            transcripts.row_saving(each),
+        )
+        for each in fit.thresholds
+    ]
+    if fit.restart:
+        yield Paragraph(f"{transcripts.tax(fit.restart)} Had they compacted:")
+    else:
+        yield Paragraph(f"Had they compacted, with notes of {fit.note_tokens:,} tokens:")
+    yield ResultTable(
+        ("At", "Runs compacting", "Compactions", "Prompt tokens", *(["Bill"] * priced), "Saving"), rows
+    )
+
+
+def _guidance(fit: FitResult) -> Iterator[Block]:
+    if not (guidance := fit.guidance):
+        return
+    from handofftax.routes.tables.parts import in_words
+
+    yield (Paragraph if guidance.policy else Headline)(in_words(guidance.rules))
+    if guidance.policy:
+        size = guidance.policy.compact_at_tokens
+        yield Headline(
+            f"At a tax of {guidance.tax:g}: {f'hand off at {size:,} tokens' if size else 'carry on'}."
+        )
+        rows = [(_size(each.compact_at_tokens), percent(each.success)) for each in guidance.forecasts]
+        yield ResultTable(("At", "Every step right (95%)"), [*rows[1:], rows[0]])
+
+
+def _some(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[Block]:
+    yield ResultTable(headers, rows[:_MOST_ROWS])
+    if len(rows) > _MOST_ROWS:
+        yield Aside(f"--json has {len(rows) - _MOST_ROWS} more.")
+
+
+def _name(model: str, arm: str) -> str:
+    return ", ".join(filter(None, (model, arm))) or "(none)"
+
+
+def _size(tokens: int | None) -> str:
+    return "never" if tokens is None else f"{tokens:,}"
+
+
+def _signed(estimate: Estimate, digits: int) -> str:
+    value, low, high = (
+        f"{100 * (end or 0):+.{digits}f}" for end in (estimate.value, estimate.low, estimate.high)
+    )
+    return f"{value} ({low} to {high})"

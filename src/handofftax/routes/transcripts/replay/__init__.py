@@ -1,0 +1,1 @@
+"""Replaying recorded runs to a model, to see what a handoff changes."""

@@ -1,0 +1,90 @@
+"""A replay's findings joined to the bill: the actions that each threshold changes, and what they waste."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from handofftax.advice.profile import Floats
+from handofftax.advice.rates.proportions import Z
+from handofftax.core.caveats import Caveat
+from handofftax.core.estimates import Estimate
+from handofftax.core.policy import Policy
+from handofftax.integrations.settings import AGENTS
+from handofftax.routes.transcripts.replay.findings import HandoffEffect, ReplayFindings
+
+_FLAT = Estimate(0.0, 0.0, 0.0)
+
+
+@dataclass(frozen=True)
+class ActionTax:
+    """What a handoff and a longer prompt change, for one agent."""
+
+    found: ReplayFindings
+    effect: HandoffEffect
+    """The way whose figure is charged."""
+    applied: bool
+    """Whether the agent can be told to hand off in that way."""
+
+    @classmethod
+    def of(cls, found: ReplayFindings | None, agent: str) -> ActionTax | None:
+        if found is None or not found.handoffs:
+            return None
+        # The bill is that of a note by the agent's own model, with nothing kept beside it.
+        notes = [each for each in found.handoffs if _is_plain_note(each.policy)]
+        if notes and (agent not in AGENTS or AGENTS[agent].takes_prompt):
+            return cls(found, notes[0], applied=True)
+        among = notes or found.handoffs
+        return cls(found, among[len(among) // 2], applied=False)
+
+    @property
+    def way(self) -> Policy | None:
+        return self.effect.policy if self.applied else None
+
+    def changed(self, handoffs: Floats, prompt_tokens: Floats, deviations: Floats) -> Floats:
+        """By rows of `deviations`: the standard errors by which the tax and the slope are off."""
+        tax, slope = (
+            np.maximum(each.value + off * ((each.high or 0) - (each.low or 0)) / (2 * Z), 0)[:, None]
+            for each, off in zip((self.effect.changed, self._slope), deviations.T, strict=True)
+        )
+        return np.asarray(tax * handoffs + slope * prompt_tokens)
+
+    @property
+    def _slope(self) -> Estimate:
+        """Actions for each token sent, up to the heaviest padding that clearly changed any."""
+        rising = [
+            each
+            for each in self.found.loads
+            if (each.changed.low or 0) > 0 and each.load > each.unpadded_load
+        ]
+        if not rising:
+            return _FLAT
+        share, padding = rising[-1].changed, rising[-1].load - rising[-1].unpadded_load
+        return Estimate(*((end or 0) / padding for end in (share.value, share.low, share.high)))
+
+    def caveats(self, agent: str) -> Iterator[Caveat]:
+        yield Caveat(
+            "proxy",
+            "Replay counts actions that differ from the recording. It does not measure success, and the "
+            "choice charges each changed action as only one wasted step.",
+        )
+        if agent in AGENTS:
+            title = AGENTS[agent].title
+            words = (
+                f"This setting replaces {title}'s own prompt for compacting. To compare that too, give it as "
+                "a --note-prompt."
+                if self.applied
+                else f"{title} compacts in its own way, for which the middle way here stands in."
+            )
+            yield Caveat("not_applied", words)
+        if self.effect is not self.found.handoffs[0] and not _is_plain_note(self.found.handoffs[0].policy):
+            yield Caveat(
+                "unbilled",
+                "The least harmful way is not a plain note, so its bill is not forecast. `tune` can try it.",
+            )
+
+
+def _is_plain_note(way: Policy) -> bool:
+    return way.handoff == "note" and not way.keep_recent and way.note_model is None

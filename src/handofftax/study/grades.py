@@ -1,0 +1,173 @@
+"""One job's runs and their grades. Every named check is kept, so another failure definition costs nothing."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from handofftax.core.calls import Checks, GradedCall
+from handofftax.core.policy import Assignment
+from handofftax.study.database import storable
+from handofftax.study.observations import UNSCORED, Columns, Ints
+
+Ending = Literal["done", "window"]
+
+
+class RunGrades(NamedTuple):
+    """How one run went, under one failure definition."""
+
+    ending: Ending | None
+    steps: int
+    scored: int
+    failed: int
+    failed_notes: int
+
+    @property
+    def succeeded(self) -> bool:
+        return self.ending == "done" and self.failed + self.failed_notes == 0
+
+
+class Blanks(NamedTuple):
+    """The steps that have no answer, by cause."""
+
+    cut_off: int
+    too_long: int
+    other: int
+
+
+class GradeLog:
+    def __init__(self, db: sqlite3.Connection, job: int) -> None:
+        self._db, self._job = db, job
+        self._verdict_ids: dict[tuple[tuple[str, bool | None], ...], int] = {}
+
+    def begin(self, design: str, episode: int, assignment: Assignment) -> int:
+        """The run's number, the same whenever it is begun again."""
+        policy = json.dumps(assignment.policy.to_dict())
+        self._db.execute(
+            "INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?, ?, NULL)",
+            (self._job, design, episode, policy, assignment.forked or assignment.branched),
+        )
+        query = "SELECT id FROM runs WHERE job = ? AND design = ? AND episode = ?"
+        return int(self._db.execute(query, (self._job, design, episode)).fetchone()[0])
+
+    def runs(self, design: str) -> dict[int, int]:
+        """Run numbers by episode."""
+        query = "SELECT episode, id FROM runs WHERE job = ? AND design = ?"
+        return dict(self._db.execute(query, (self._job, design)).fetchall())
+
+    def ended(self, design: str) -> set[int]:
+        """The episodes whose runs came to an end."""
+        query = "SELECT episode FROM runs WHERE job = ? AND design = ? AND ending IS NOT NULL"
+        return {episode for (episode,) in self._db.execute(query, (self._job, design))}
+
+    def blanks(self, runs: Iterable[int]) -> Blanks:
+        """Count the steps of these runs that have no answer. One that was too long to ask has no load."""
+        query = """SELECT total(capped), total(NOT capped AND load = 0), total(NOT capped AND load > 0)
+            FROM grades WHERE run IN (SELECT value FROM json_each(?)) AND kind = 'step' AND answer = '' """
+        return Blanks(*map(int, self._db.execute(query, (json.dumps(list(runs)),)).fetchone()))
+
+    def record(self, run: int, call: GradedCall) -> None:
+        self._db.execute(
+            "INSERT OR REPLACE INTO grades VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                *(run, call.kind, call.step, call.position, call.generation, call.chunk, call.note_tokens),
+                *(call.load, call.output_tokens, call.capped, storable(call.answer)),
+                self._verdict_id(call.checks),
+            ),
+        )
+
+    def end(self, run: int, ending: Ending | None) -> None:
+        self._db.execute("UPDATE runs SET ending = ? WHERE id = ?", (ending, run))
+
+    def _verdict_id(self, checks: Checks) -> int:
+        items = tuple(checks.items())
+        if items not in self._verdict_ids:
+            text = json.dumps(dict(items))
+            self._db.execute("INSERT OR IGNORE INTO verdicts VALUES (NULL, ?)", (text,))
+            found = self._db.execute("SELECT id FROM verdicts WHERE checks = ?", (text,)).fetchone()
+            self._verdict_ids[items] = found[0]
+        return self._verdict_ids[items]
+
+    def _verdicts(self) -> dict[int, Checks]:
+        return {number: json.loads(text) for number, text in self._db.execute("SELECT * FROM verdicts")}
+
+    def check_names(self) -> tuple[str, ...]:
+        """The failure definitions that this job's steps were graded under, the grader's first one first."""
+        used = "SELECT DISTINCT checks FROM runs JOIN grades ON run = id WHERE job = ? AND kind = 'step'"
+        verdicts = self._verdicts()
+        numbers = sorted(number for (number,) in self._db.execute(used, (self._job,)))
+        return tuple(dict.fromkeys(name for number in numbers for name in verdicts[number]))
+
+    def verdict_counts(self, check: str, run: int | None = None) -> tuple[int, int]:
+        """Count the steps of the job, or of one run, that got a verdict and that their grader left without.
+
+        A step that has nothing to be graded against is in neither count.
+        """
+        empty = ", ".join(str(number) for number, checks in self._verdicts().items() if not checks)
+        where, key = ("job = ?", self._job) if run is None else ("run = ?", run)
+        graded, ungraded = self._db.execute(
+            f"""SELECT total(failed >= 0), total(failed < 0) FROM (
+                SELECT {self._failed(check)} AS failed FROM runs JOIN grades ON run = id
+                WHERE {where} AND kind = 'step' AND checks NOT IN ({empty}))""",
+            (key,),
+        ).fetchone()
+        return int(graded), int(ungraded)
+
+    def _failed(self, check: str) -> str:
+        """SQL for 1, 0 or UNSCORED."""
+        verdicts = self._verdicts()
+        passed, failed = (
+            ", ".join(str(number) for number, checks in verdicts.items() if checks.get(check) is outcome)
+            for outcome in (True, False)
+        )
+        return f"CASE WHEN checks IN ({passed}) THEN 0 WHEN checks IN ({failed}) THEN 1 ELSE {UNSCORED} END"
+
+    def columns(self, kind: str, check: str) -> Columns:
+        rows = self._db.execute(
+            f"""SELECT episode, run, forked, step, position, generation, chunk, note_tokens, load,
+                output_tokens, capped, {self._failed(check)}
+            FROM runs CROSS JOIN grades ON run = id WHERE +job = ? AND kind = ? ORDER BY id, step""",
+            (self._job, kind),
+        )
+        return Columns.from_table(np.fromiter(chain.from_iterable(rows), dtype=np.int64))
+
+    def failures(self, kind: str, check: str) -> Ints:
+        """The `failed` column alone, for holding several failure definitions of a large study at once."""
+        rows = self._db.execute(
+            f"""SELECT {self._failed(check)} FROM runs CROSS JOIN grades ON run = id
+            WHERE +job = ? AND kind = ? ORDER BY id, step""",
+            (self._job, kind),
+        )
+        return np.fromiter(chain.from_iterable(rows), dtype=np.int64)
+
+    def outcome(self, run: int, check: str, depth: int | None = None) -> RunGrades:
+        """With `depth`, as if the job had ended there: the note that follows that step was never needed."""
+        (ending,) = self._db.execute("SELECT ending FROM runs WHERE id = ?", (run,)).fetchone()
+        counts = self._db.execute(
+            f"""SELECT total(step), total(step AND failed >= 0), total(step AND failed = 1),
+                total(NOT step AND failed = 1)
+            FROM (SELECT kind = 'step' AS step, {self._failed(check)} AS failed FROM grades
+                WHERE run = ?1 AND (?2 IS NULL OR step + (kind != 'step') <= ?2))""",
+            (run, depth),
+        )
+        steps, *rest = map(int, counts.fetchone())
+        return RunGrades("done" if steps == depth else ending, steps, *rest)
+
+    def answers(self, run: int, check: str) -> Iterator[tuple[int, str, bool | None]]:
+        """Each step's number, its answer, and whether that was right."""
+        query = f"SELECT step, answer, {self._failed(check)} FROM grades WHERE run = ? AND kind = 'step'"
+        for step, answer, failed in self._db.execute(f"{query} ORDER BY step", (run,)):
+            yield step, answer, None if failed == UNSCORED else not failed
+
+    def call_at(self, run: int, kind: str, step: int) -> tuple[int | None, str]:
+        """For one row of `columns`: the first call behind it, and its answer or note."""
+        found = self._db.execute(
+            """SELECT calls.id, answer FROM runs JOIN grades ON run = runs.id
+            LEFT JOIN calls USING (job, design, episode, step, kind)
+            WHERE run = ? AND grades.kind = ? AND grades.step = ? ORDER BY sample""",
+            (run, kind, step),
+        ).fetchone()
+        return found[0], found[1]

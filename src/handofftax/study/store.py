@@ -1,0 +1,217 @@
+"""A study: named configurations, each with jobs of calls and grades, and JSON documents beside them."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from handofftax.core.calls import CallKey, Reply, Spent
+from handofftax.core.messages import Message, Tool
+from handofftax.study.calls import (
+    CallKind,
+    CallLog,
+    read_calls,
+    read_kinds,
+    read_prompt,
+    read_samples,
+    read_tools,
+)
+from handofftax.study.database import FILE_NAME, connect
+from handofftax.study.grades import GradeLog
+from handofftax.study.observations import Observations
+from handofftax.tasks.agent.judge import JUDGE_KIND, verdict_of
+
+DEFAULT_CONFIG = "default"
+CALIBRATION = "calibration"
+OVERBILLING = "overbilling"
+_NO_JOB = -1
+_NOT_JUDGED = f"instr(kind, '{JUDGE_KIND}') != 1"
+"""How a judge's calls end says nothing of the model that is measured."""
+
+
+class Study:
+    def __init__(self, folder: Path, db: sqlite3.Connection, *, writable: bool) -> None:
+        self.folder, self._db, self._writable = folder, db, writable
+
+    @classmethod
+    @contextmanager
+    def open(cls, folder: str | Path, write: bool = False) -> Iterator[Study]:
+        """A writer makes the study if need be, and has it to itself. Readers may come at any time."""
+        folder = Path(folder).expanduser()
+        if folder.name == FILE_NAME:
+            folder = folder.parent
+        with connect(folder, write=write) as db:
+            yield cls(folder, db, writable=write)
+
+    @staticmethod
+    def exists(folder: str | Path) -> bool:
+        folder = Path(folder).expanduser()
+        return (folder if folder.name == FILE_NAME else folder / FILE_NAME).is_file()
+
+    def commit(self) -> None:
+        self._db.commit()
+
+    def put(self, kind: str, name: str, value: object) -> None:
+        """Keep a document, or replace it. It is on disk when this returns."""
+        self._db.execute(
+            "INSERT INTO documents VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET body = excluded.body",
+            (kind, name, json.dumps(msgspec.to_builtins(value))),
+        )
+        self.commit()
+
+    def get(self, kind: str, name: str) -> Any:
+        """The document as plain JSON values, or None."""
+        row = self._db.execute("SELECT body FROM documents WHERE kind = ? AND name = ?", (kind, name))
+        return json.loads(found[0]) if (found := row.fetchone()) else None
+
+    def all(self, kind: str) -> dict[str, Any]:
+        """Documents by name, in the order in which they were first put."""
+        rows = self._db.execute("SELECT name, body FROM documents WHERE kind = ? ORDER BY rowid", (kind,))
+        return {name: json.loads(body) for name, body in rows}
+
+    def _job(self, config: str, name: str) -> int:
+        if self._writable:
+            self._db.execute("INSERT OR IGNORE INTO jobs VALUES (NULL, ?, ?)", (config, name))
+        row = self._db.execute("SELECT id FROM jobs WHERE config = ? AND name = ?", (config, name))
+        return int(found[0]) if (found := row.fetchone()) else _NO_JOB
+
+    def calls(self, config: str = DEFAULT_CONFIG, job: str = CALIBRATION) -> CallLog:
+        return CallLog(self._db, self._job(config, job))
+
+    def grades(self, config: str = DEFAULT_CONFIG, job: str = CALIBRATION) -> GradeLog:
+        return GradeLog(self._db, self._job(config, job))
+
+    def has_calls(self, config: str) -> bool:
+        query = "SELECT 1 FROM jobs JOIN calls ON job = jobs.id WHERE config = ? LIMIT 1"
+        return self._db.execute(query, (config,)).fetchone() is not None
+
+    def clear(self, config: str) -> None:
+        """Drop the rounds and runs of a configuration that bought nothing, so that it can start afresh."""
+        self._db.execute("DELETE FROM runs WHERE job IN (SELECT id FROM jobs WHERE config = ?)", (config,))
+        self._db.execute("DELETE FROM documents WHERE instr(kind, ?) = 1", (f"{config}/",))
+
+    def rename(self, config: str, name: str) -> None:
+        """Its jobs, and the documents that have its name before a slash."""
+        self._db.execute("UPDATE jobs SET config = ? WHERE config = ?", (name, config))
+        for column in ("kind", "name"):
+            self._db.execute(
+                f"""UPDATE documents SET {column} = ?2 || substr({column}, length(?1))
+                WHERE instr({column}, ?1) = 1""",
+                (f"{config}/", name),
+            )
+
+    def every_call(self, config: str = DEFAULT_CONFIG) -> Iterator[dict[str, Any]]:
+        return read_calls(self._db, config)
+
+    def kinds_of_call(self, config: str) -> list[CallKind]:
+        return read_kinds(self._db, config)
+
+    def stored_samples(
+        self, kinds: Iterable[CallKind], most: int, *, repeated: bool = False
+    ) -> Iterator[tuple[int, list[Reply]]]:
+        return read_samples(self._db, kinds, most, repeated=repeated)
+
+    def first_steps(self, config: str, most: int) -> list[tuple[str, CallKey, int, str]]:
+        """Return the job, key, number and serving model of the earliest steps that were answered whole."""
+        query = """SELECT name, design, episode, step, calls.id, served_by
+            FROM jobs JOIN calls ON job = jobs.id
+            WHERE config = ? AND kind = 'step' AND sample = 0 AND finish = 'stop' ORDER BY calls.id LIMIT ?"""
+        rows = self._db.execute(query, (config, most))
+        return [(job, CallKey(*key), call, served_by) for job, *key, call, served_by in rows]
+
+    def prompt(self, call: int) -> tuple[Message, ...]:
+        return read_prompt(self._db, call)
+
+    def tools(self, call: int) -> tuple[Tool, ...]:
+        return read_tools(self._db, call)
+
+    def reply(self, call: int) -> str:
+        return str(self._db.execute("SELECT text FROM calls WHERE id = ?", (call,)).fetchone()[0])
+
+    def spent(self, config: str = DEFAULT_CONFIG, job: str = CALIBRATION) -> Spent:
+        number = self._job(config, job)
+        calls, prompt, output, cached, usd = self._db.execute(
+            """SELECT count(*), total(prompt_tokens), total(output_tokens), total(cached_tokens),
+                CASE WHEN count(usd) = count(*) THEN sum(usd) END FROM calls WHERE job = ?""",
+            (number,),
+        ).fetchone()
+        (faults,) = self._db.execute("SELECT count(*) FROM faults WHERE job = ?", (number,)).fetchone()
+        stored = Spent(
+            calls=calls,
+            prompt_tokens=int(prompt),
+            output_tokens=int(output),
+            faults=faults,
+            cached_tokens=int(cached),
+            usd=usd,
+        )
+        if not (over := self.get(OVERBILLING, f"{config}/{job}")):
+            return stored
+        discarded = msgspec.convert(over["discarded"], Spent)
+        return stored + discarded if calls else msgspec.structs.replace(discarded, faults=faults)
+
+    def faults(self, config: str = DEFAULT_CONFIG, job: str = CALIBRATION) -> list[tuple[int, str]]:
+        """The estimated load and the reason of each."""
+        query = "SELECT load, reason FROM faults WHERE job = ? ORDER BY load"
+        return self._db.execute(query, (self._job(config, job),)).fetchall()
+
+    def oddities(self, config: str = DEFAULT_CONFIG, job: str = CALIBRATION) -> dict[str, int]:
+        """Calls by each flag on their replies, and by each ending other than `stop`."""
+        counts: dict[str, int] = {}
+        query = (
+            f"SELECT finish || ' ' || flags, count(*) FROM calls WHERE job = ? AND {_NOT_JUDGED} GROUP BY 1"
+        )
+        for words, count in self._db.execute(query, (self._job(config, job),)):
+            for word in words.removeprefix("stop").split():
+                counts[word] = counts.get(word, 0) + count
+        return counts
+
+    def without_verdict(self, config: str = DEFAULT_CONFIG, job: str = CALIBRATION) -> int:
+        """The replies on which a judge gave no verdict."""
+        query = f"""SELECT finish, text FROM (SELECT finish, text, max(sample) FROM calls
+            WHERE job = ? AND NOT {_NOT_JUDGED} GROUP BY design, episode, step, kind)"""
+        last_tries = self._db.execute(query, (self._job(config, job),))
+        return sum(finish != "stop" or verdict_of(text) is None for finish, text in last_tries)
+
+    def served_by(self, config: str) -> dict[str, set[str]]:
+        """By job, the names under which the server answered steps."""
+        names: dict[str, set[str]] = {}
+        query = """SELECT DISTINCT jobs.name, served_by FROM jobs JOIN calls ON job = jobs.id
+            WHERE config = ? AND kind = 'step' AND served_by != ''"""
+        for job, name in self._db.execute(query, (config,)):
+            names.setdefault(job, set()).add(name)
+        return names
+
+    def observations(
+        self, config: str = DEFAULT_CONFIG, check: str = "answer", job: str = CALIBRATION
+    ) -> Observations:
+        grades, number = self.grades(config, job), self._job(config, job)
+        served_by = self._db.execute(
+            """SELECT served_by, count(*) FROM calls WHERE +job = ? AND kind = 'step' AND finish != 'window'
+            GROUP BY served_by ORDER BY min(id)""",
+            (number,),
+        )
+        return Observations(
+            steps=grades.columns("step", check),
+            notes=grades.columns("note", check),
+            check=check,
+            window=self._window_met(number),
+            served_by=dict(served_by.fetchall()),
+        )
+
+    def _window_met(self, job: int) -> int | None:
+        """Where a call did not fit, the largest load that did: a stated limit also has to hold the reply."""
+        # Where only a raised cap was refused, the prompt itself did fit.
+        query = f"""SELECT 1 FROM calls
+            WHERE +job = ? AND finish = 'window' AND {_NOT_JUDGED} AND instr(kind, ' cap=') = 0 LIMIT 1"""
+        if self._db.execute(query, (job,)).fetchone() is None:
+            return None
+        query = (
+            f"SELECT max(prompt_tokens) FROM calls WHERE +job = ? AND finish != 'window' AND {_NOT_JUDGED}"
+        )
+        return int(self._db.execute(query, (job,)).fetchone()[0] or 0)
