@@ -14,10 +14,10 @@ from pathlib import Path
 
 import psutil
 
+from handofftax.core.budget import Budget
 from handofftax.core.policy import ONE_AGENT, Assignment, Policy
 from handofftax.measuring.setup import make_setup
 from handofftax.options.shared import SetupOptions
-from handofftax.study.budget import Budget
 from handofftax.study.session import open_session
 from handofftax.study.store import Study
 from tests.servers.programs import SMALL_MODEL, llama_server

@@ -8,8 +8,9 @@ from dataclasses import replace
 from tempfile import TemporaryDirectory
 
 import handofftax
-from handofftax.advice.planning import make_plan
-from handofftax.routes.steps.evidence import read_source
+from handofftax.advice.planning.joint import make_plan
+from handofftax.options.shared import PlanOptions
+from handofftax.routes import evidence_in
 from handofftax.study.store import Study
 
 DEPTHS = (50, 1000, 1_000_000)
@@ -30,7 +31,7 @@ def main():
         with TemporaryDirectory() as folder:
             handofftax.measure("ledger", model=f"sim/{world}", study=folder, budget="2M")
             with Study.open(folder) as study:
-                source = read_source(study)
+                source = evidence_in(study, PlanOptions()).curve
         for objective in ("success", "step-accuracy"):
             goals = [replace(source.goal, depth=depth, objective=objective) for depth in DEPTHS]
             name = f"sim/{world}, {source.profile.draws} draws, {objective}"

@@ -12,10 +12,12 @@ from handofftax.cli import COMMANDS, make_app
 from handofftax.core import caveats
 from handofftax.core.policy import POLICY_VERSION
 from handofftax.data.files import limits
-from handofftax.options.shared import MOST_SAMPLES
+from handofftax.measuring.probe.options import MOST_SAMPLES
+from handofftax.routes.agent.details import TunedDetails
 from handofftax.routes.agent.inputs import MOST_CASE_BYTES
 from handofftax.routes.agent.runner import MOST_RUNS
 from handofftax.routes.agent.search import MOST_POLICIES
+from handofftax.routes.transcripts.details import TranscriptDetails
 
 PAGE = """\
 # Reference
@@ -30,7 +32,7 @@ A wrong argument raises `BadInput`, and a job that stops short raises `CannotFin
 |---|---|
 | 0 | Done |
 | 1 | Could not finish. The study is intact, and the same command resumes |
-| 2 | Bad input |
+| 2 | Bad input, or a policy that `export` cannot give as it was advised |
 | 3 | `trial --gate` failed |
 | 130 | Interrupted |
 
@@ -51,6 +53,10 @@ Most results have `warnings`, each a `code` and a `message`, and `spent`: `calls
 ## Warning codes
 
 {codes}
+An answer's `findings` are no warnings. Each is something that was learned about the job, and is already in
+the forecast.
+
+{findings}
 ## File formats
 
 A study, a profile or a policy that a release saved opens in every later one.
@@ -74,19 +80,21 @@ OPTION = (
     "An *option* is one design: `chunk`, `policy`, the estimates `success` and `step_accuracy`, and for one "
     "job its `prompt_tokens`, `output_tokens`, `note_tokens_produced`, `handoffs`, `peak_load`, `usd` and "
     "`usd_uncached`. `fits` is false where a prompt would pass the window, and `approximate` says how the "
-    "forecast design differs from a policy that was never measured."
+    "forecast design differs from a policy that was never measured. `observed` has the whole `runs` of it "
+    "that the study holds, and how many `succeeded`."
 )
 
 # A heading, the type whose docstring gives the keys, and what the docstring does not reach.
 RESULTS = [
     (
-        "`advise` and `plan`",
-        "Plan",
+        "`advise`, `plan` and `tune`",
+        "Advice",
         f"""{OPTION} `cheaper` and `usual` each hold an `option`, a `gain` and a `saving`.
 
 `joint` has the choice's `family`; `rivals`, each other family's best `option` for the same outlay, with the
 choice's `lead` and the `probability` that it is better; and `floors`, with the `winner` at large budgets.
-`depth`, `objective`, `check`, `method`, `base_tokens`, `step_tokens`, `window` and `prices` say what the plan
+`safe_to_stop` says whether more measuring could gain little. `depth`, `objective`, `margin`, `check`,
+`method`, `base_tokens`, `step_tokens`, `window` and `prices` say what the plan
 is for, and `study` and `report` where it is.
 
 `regime` has `break_even_tax`, `break_even_step_tokens` and a `name`, for the curve over this job's loads:
@@ -99,12 +107,12 @@ is for, and `study` and `report` where it is.
 | `rising`, `steep` | Repays handoffs; if `steep`, after every step |
 | `window` | One agent cannot finish |""",
     ),
-    ("`advise` and `plan`, for transcripts", "TranscriptAdvice", ""),
+    ("What transcripts add", "TranscriptDetails", "Each of their options is for all the runs together."),
     ("`plan` with several sources", "PlanRanking", "In JSON, `best` is that plan's label."),
     (
-        "`tune`",
-        "TunedAdvice",
-        "These come beside a plan's keys. Each option adds `episodes`, `succeeded`, `reached` (the runs that "
+        "What `tune` adds",
+        "TunedDetails",
+        "Each option adds `episodes`, `succeeded`, `reached` (the runs that "
         "handed off), `faults`, and the mean `steps` and `score`.",
     ),
     (
@@ -152,7 +160,8 @@ share of problems that fail more often than not. `floor_bound`: the most that it
         "`calls`, or `to` and `out` with the `code` for a framework or an agent.",
     ),
 ]
-NOT_IN_TABLES = ("profile", "goal", "spent", "warnings")
+DETAILS = {"TranscriptDetails": TranscriptDetails, "TunedDetails": TunedDetails}
+NOT_IN_TABLES = ("goal", "terms", "details", "fitted", "quality_draws", "shown", "spent", "warnings")
 
 PROFILE = {
     "curve": "The loss of a step at each load: a `kind` and its numbers, as in [studies](studies.md).",
@@ -213,14 +222,18 @@ def flags():
 
 def attributes(name):
     """What a public type's docstring says of each."""
-    listed = inspect.getdoc(getattr(handofftax, name)).partition("Attributes:\n")[2]
+    listed = inspect.getdoc(DETAILS.get(name) or getattr(handofftax, name)).partition("Attributes:\n")[2]
     return dict(re.findall(r"^    (\w+): (.*)", re.sub(r"\n {8}", " ", listed), re.MULTILINE))
 
 
 def results():
     for heading, name, more in RESULTS:
         found = attributes(name).items() if name else ()
-        rows = [(key, re.sub(r"\bNone\b", "Null", words)) for key, words in found if key not in NOT_IN_TABLES]
+        rows = [
+            (key, re.sub(r"\bNone\b", "Null", words))
+            for key, words in found
+            if key not in NOT_IN_TABLES and (name, key) != ("Advice", "config")
+        ]
         rows = [(key, re.sub(r"(?<=[a-z] )Null", "null", words)) for key, words in rows]
         parts = [f"### {heading}\n", rows and table(("Key", "Value"), rows), more and f"{more}\n"]
         yield "\n".join(filter(None, parts))
@@ -234,7 +247,10 @@ def reference():
     return PAGE.format(
         flags="\n".join(flags()),
         results="\n".join(results()),
-        codes=table(("Code", "Meaning"), warning_codes().items()),
+        codes=table(
+            ("Code", "Meaning"), [row for row in warning_codes().items() if row[0] not in caveats.FINDINGS]
+        ),
+        findings=table(("Code", "Meaning"), [(code, warning_codes()[code]) for code in caveats.FINDINGS]),
         policy_version=POLICY_VERSION,
         policy=table(("Field", "Meaning"), attributes("Policy").items()),
         profile_version=PROFILE_VERSION,

@@ -215,7 +215,7 @@ def inspect():
 
 def passes(name):
     started, uv = time.monotonic(), [sys.executable, "-m", "uv", "--quiet"]
-    wanted = [str(ROOT) if name == "core" else f"{ROOT}[{name}]", *["openpyxl>=3.1"] * (name == "tables")]
+    wanted = [str(ROOT) if name == "core" else f"{ROOT}[{name}]"]
     # With the project's file as requirements, its dependencies are direct ones.
     declared = ["--requirements", ROOT / "pyproject.toml", *["--extra", name] * (name != "core")]
     offline = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false", "PYTHONPATH": str(ROOT)}

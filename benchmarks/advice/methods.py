@@ -10,7 +10,9 @@ from benchmarks.advice.bulk import FAILED, Study, study_of
 from benchmarks.advice.cases import Case
 from benchmarks.advice.rough import RoughJob
 from handofftax.advice.candidates import NEGLIGIBLE_GAIN
-from handofftax.advice.planning import Goal, Plan, make_plan
+from handofftax.advice.goal import Goal
+from handofftax.advice.planning.joint import make_plan
+from handofftax.advice.results import Advice
 from handofftax.core.errors import CannotFinish
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import ONE_AGENT, Assignment, Policy
@@ -36,7 +38,7 @@ def regret(case: Job, policy: Policy) -> float:
     return 100 * max(case.best - case.rate_of(policy), 0.0)
 
 
-def plan_of(case: Job, study: Study, method: Method = "posterior") -> Plan:
+def plan_of(case: Job, study: Study, method: Method = "posterior") -> Advice:
     profile = estimate(study.observations(), method=method, seed=study.seed)
     return make_plan(profile, Goal(depth=case.depth, objective=case.objective), brief=True)
 
@@ -62,7 +64,7 @@ def product(case: Job, budget: float, seed: int, method: Method = "posterior") -
     )
 
 
-def is_false(case: Job, plan: Plan) -> bool:
+def is_false(case: Job, plan: Advice) -> bool:
     """`chain` claims that the chain named beats one agent; `single`, that no chain gains half a point."""
     single = case.rate_of(ONE_AGENT)
     if plan.verdict == "chain":

@@ -11,7 +11,8 @@ import time
 
 from benchmarks.advice.bulk import BulkStudy
 from benchmarks.advice.cases import Case
-from handofftax.advice.planning import Goal, make_plan
+from handofftax.advice.goal import Goal
+from handofftax.advice.planning.joint import make_plan
 from handofftax.core.policy import Assignment, Policy
 from handofftax.models.simulator.catalogue import WORLDS
 from handofftax.routes.steps.estimate import estimate

@@ -8,7 +8,8 @@ import sys
 from statistics import fmean
 
 from benchmarks.crossing.tables import DEPTHS, RATES, arms_of
-from handofftax.advice.planning import Goal, forecast_policy
+from handofftax.advice.goal import Goal
+from handofftax.advice.planning.joint import forecast_policy
 from handofftax.integrations.policies import load_policy
 from handofftax.measuring.trial import stored_trials
 from handofftax.routes.steps.estimate import estimate

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from benchmarks.granite.design import CHUNK, DEPTH, EPISODES, MODEL, POLICIES, RESULTS, TASK
 from handofftax import models
+from handofftax.core.budget import Budget
 from handofftax.core.calls import Connection, ModelSettings
 from handofftax.core.policy import ONE_AGENT
 from handofftax.core.usage import Usage
@@ -22,7 +23,6 @@ from handofftax.core.wire import chat, decode_tools
 from handofftax.data.recordings import Recording
 from handofftax.routes.transcripts.replay.design import ReplayDesign
 from handofftax.routes.transcripts.replay.rounds import JOB, run_replay
-from handofftax.study.budget import Budget
 from handofftax.study.configuration import Configuration, Settings
 from handofftax.study.session import Setup, open_session
 from handofftax.study.store import Study

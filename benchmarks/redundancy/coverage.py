@@ -13,13 +13,13 @@ from collections.abc import Iterator
 from scipy import stats
 
 from handofftax.advice.rates.repeats import estimate_repeats
+from handofftax.core.budget import Budget
 from handofftax.core.estimates import Estimate
 from handofftax.measuring.probe import estimate as probes
 from handofftax.measuring.probe.probing import Design, usual_setting, walk_through
 from handofftax.measuring.setup import make_setup
 from handofftax.models.simulator.catalogue import figure_3
 from handofftax.options.shared import SetupOptions
-from handofftax.study.budget import Budget
 from handofftax.study.session import open_session
 from handofftax.study.store import Study
 

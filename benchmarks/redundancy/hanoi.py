@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks.redundancy.replay import solves
 from handofftax.core.policy import Policy
-from handofftax.measuring.run import job_name
+from handofftax.measuring.run.work import job_name
 from handofftax.study.store import Study
 from handofftax.tasks.builtin.hanoi import hanoi
 

@@ -2,11 +2,14 @@
 
 import numpy as np
 
+from handofftax.advice.choose import pick
 from handofftax.routes.agent import tuner
 from handofftax.routes.agent.assessment import Assessment
 from handofftax.routes.agent.estimate.costs import AgentPrices
 from handofftax.routes.agent.estimate.runs import AgentRun, ObservedRun
+from handofftax.routes.agent.forecast import forecast_of
 from handofftax.routes.agent.search import policies_to_try
+from handofftax.routes.agent.store import TuningSetup
 
 CASES = 200
 
@@ -32,7 +35,19 @@ class Tuning:
         known = Assessment.of(search, runs, policies_to_try(search, runs), free, self.seed)
         ran = {run.slot.policy for run in runs}
         tried = np.array([policy in ran for policy in known.posterior.policies])
-        return known, tried, known.choice(tried)
+        setup = TuningSetup(
+            agent="",
+            command=False,
+            folder="",
+            cases=[],
+            seed=self.seed,
+            search=search,
+            tariff=free,
+            timeout=1,
+            concurrency=1,
+        )
+        forecast = forecast_of(setup, runs)
+        return known, tried, pick(forecast, forecast.goal)
 
     def _play(self, slots):
         cases, policies = self.pool[[slot.case for slot in slots]], [slot.policy for slot in slots]

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from benchmarks.tune.agents import Shaped, loads_under
 from benchmarks.tune.claims import ONE_RIVAL
 from benchmarks.tune.loop import Tuning, covers, named, paired
+from handofftax.advice.scores import ScoreRange
 from handofftax.routes.agent.estimate.posterior import fit
-from handofftax.routes.agent.estimate.scores import ScoreRange
 from handofftax.routes.agent.search import Search
 
 UNIT = ScoreRange(0, 1)

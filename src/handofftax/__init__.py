@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 from handofftax.core.display import Displayable as _Displayable
 
 if TYPE_CHECKING:
-    from handofftax.advice.evidence import Advice as Advice
-    from handofftax.advice.planning import Plan as Plan
     from handofftax.advice.ranking import PlanRanking as PlanRanking
+    from handofftax.advice.results import Advice as Advice
+    from handofftax.advice.trial_results import TrialResult as TrialResult
     from handofftax.api.advise import advise as advise
+    from handofftax.api.advise import measure as measure
+    from handofftax.api.advise import tune as tune
     from handofftax.api.export import Export as Export
     from handofftax.api.export import export as export
     from handofftax.api.fit import fit as fit
@@ -35,45 +37,40 @@ if TYPE_CHECKING:
     from handofftax.core.policy import Policy as Policy
     from handofftax.core.usage import Usage as Usage
     from handofftax.integrations import Compactor as Compactor
-    from handofftax.measuring.results import DryRun as DryRun
     from handofftax.measuring.results import Measurement as Measurement
     from handofftax.measuring.results import RunResult as RunResult
-    from handofftax.measuring.results import TrialResult as TrialResult
-    from handofftax.paper.predictions.results import PredictionResult as PredictionResult
-    from handofftax.paper.results import Reproduction as Reproduction
-    from handofftax.routes.agent.measure import tune as tune
-    from handofftax.routes.steps.evidence import TunedAdvice as TunedAdvice
-    from handofftax.routes.steps.measure import measure as measure
+    from handofftax.reproduction.predictions.results import PredictionResult as PredictionResult
+    from handofftax.reproduction.results import Reproduction as Reproduction
     from handofftax.routes.tables.results import FitResult as FitResult
-    from handofftax.routes.tables.results import TranscriptAdvice as TranscriptAdvice
+    from handofftax.study.dry_run import DryRun as DryRun
     from handofftax.tasks.base import Episode as Episode
     from handofftax.tasks.base import Step as Step
 
 # Each name is imported when it is first used, so that `--help` and the Compactor load no numpy.
 _HOMES = {
     "api.export": ["Export"],
-    "advice.evidence": ["Advice"],
+    "advice.results": ["Advice"],
+    "advice.trial_results": ["TrialResult"],
+    "study.dry_run": ["DryRun"],
     "api.report": ["Report"],
-    "routes.steps.evidence": ["TunedAdvice"],
-    "paper.predictions.results": ["PredictionResult"],
-    "paper.results": ["Reproduction"],
+    "reproduction.predictions.results": ["PredictionResult"],
+    "reproduction.results": ["Reproduction"],
     "core.caveats": ["Caveat"],
     "core.errors": ["BadInput", "CannotFinish", "HandoffTaxError"],
     "core.estimates": ["Estimate"],
     "core.messages": ["Message", "Tool", "ToolCall"],
     "core.policy": ["Policy"],
     "core.usage": ["Usage"],
-    "advice.planning": ["Plan"],
     "advice.ranking": ["PlanRanking"],
     "integrations": ["Compactor"],
-    "routes.tables.results": ["FitResult", "TranscriptAdvice"],
-    "measuring.results": ["DryRun", "Measurement", "RunResult", "TrialResult"],
+    "routes.tables.results": ["FitResult"],
+    "measuring.results": ["Measurement", "RunResult"],
     "tasks.base": ["Episode", "Step"],
 }
 _COMMANDS = ("advise", "export", "fit", "measure", "paper", "plan", "report", "run", "trial", "tune")
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 _HOME_OF |= {name: f"api.{name}" for name in _COMMANDS}
-_HOME_OF |= {"measure": "routes.steps.measure", "tune": "routes.agent.measure"}
+_HOME_OF |= {"measure": "api.advise", "tune": "api.advise"}
 
 if not TYPE_CHECKING:  # Type checkers cannot read it, and take the imports above as the exports.
     __all__ = sorted(_HOME_OF)
@@ -92,10 +89,11 @@ def __dir__() -> list[str]:
 
 
 def _render(result: Any, medium: Any) -> object:
-    from handofftax.report.display import render
+    from handofftax.reporting.display import render
 
     return render(result, medium)
 
 
-# Results come from every room, and no room may import `app`, which has their words. They are joined here.
+# Most results are defined below `reporting`, which has their words, and may not import it. They are joined
+# here.
 _Displayable._render = _render

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import handofftax
-from handofftax.advice.planning import Goal, make_plan
+from handofftax.advice.goal import Goal
+from handofftax.advice.planning.joint import make_plan
 from handofftax.advice.profile import CurveDraws, TaxShape
-from handofftax.advice.profile_file import parse_profile, profile_to_dict, read_profile
+from handofftax.advice.profile_file import parse_profile, profile_to_dict
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
 from tests.advice.planning.profiles import RUNNING_EXAMPLE, measured, typed
@@ -30,7 +31,7 @@ def exported(profile):
 @pytest.mark.parametrize(("curve", "loss"), KINDS)
 def test_each_kind_of_curve_is_read_and_written(curve, loss):
     assert typed(curve=curve).curve(np.array([5000.0])) == pytest.approx([loss])
-    assert exported(typed(curve=curve)).items() >= {"version": 1, **RUNNING_EXAMPLE, "curve": curve}.items()
+    assert exported(typed(curve=curve)).items() >= {"version": 2, **RUNNING_EXAMPLE, "curve": curve}.items()
 
 
 @pytest.mark.parametrize("kind", ["Flat", " FLAT ", "flat."])
@@ -52,7 +53,7 @@ def test_difficulty_spreads_the_losses():
 def test_a_file_is_read_however_it_was_saved(tmp_path, encoding):
     path = tmp_path / "what if.json"
     path.write_text(json.dumps(RUNNING_EXAMPLE | {"window": "32k"}, indent=2), encoding, newline="\r\n")
-    assert read_profile(path).profile.window == 32_000
+    assert handofftax.plan(path).profile.window == 32_000
 
 
 @pytest.mark.parametrize(
@@ -72,7 +73,7 @@ def test_a_file_is_read_however_it_was_saved(tmp_path, encoding):
         ({"handoffs": [{"note_tokens": 1, "tax": math.nan}]}, "tax"),
         ({"handoffs": [{"note_tokens": 1, "tax": 0}] * 2}, "their own note_tokens"),
         ({"windw": 100}, "window"),
-        ({"version": 2, "novelty": 1}, "newer handofftax"),
+        ({"version": 3, "novelty": 1}, "newer handofftax"),
     ],
 )
 def test_bad_input_names_its_field(changes, cause):
@@ -119,7 +120,7 @@ def test_damaged_draws_are_refused(damage):
 
 
 def test_a_profile_saved_at_version_1_still_gives_its_answer():
-    plan = handofftax.plan(Path(__file__).parent / "plan" / "profile-v1.json")
+    plan = handofftax.plan(Path(__file__).parent / "planning" / "profile-v1.json")
     assert (plan.verdict, plan.goal.depth, plan.choice.chunk, plan.spent.calls) == ("chain", 50, 3, 2013)
     assert plan.choice.success.value == pytest.approx(0.30836, abs=1e-4)
 
@@ -127,4 +128,4 @@ def test_a_profile_saved_at_version_1_still_gives_its_answer():
 def test_a_first_version_profile_with_a_borrowed_curve_still_gives_no_verdict():
     content = profile_to_dict(measured(caveats=(Caveat("borrowed", "From elsewhere."),)))
     del content["draws"]["borrowed"], content["draws"]["recorded"]
-    assert make_plan(parse_profile(content).profile, Goal(depth=20)).verdict == "undecided"
+    assert handofftax.plan(content | {"version": 1}, depth=20).verdict == "undecided"

@@ -11,7 +11,8 @@ from benchmarks.advice.bulk import BulkStudy, RoughStudy
 from benchmarks.advice.cases import Case
 from benchmarks.advice.methods import is_false, plan_of, regret
 from benchmarks.advice.rough import LISTED, rough
-from handofftax.advice.planning import Goal, make_plan
+from handofftax.advice.goal import Goal
+from handofftax.advice.planning.joint import make_plan
 from handofftax.advice.profile_file import parse_profile, profile_to_dict
 from handofftax.core.policy import ONE_AGENT, Assignment, Policy
 from handofftax.models.simulator.world import NoteLength, World
@@ -33,7 +34,7 @@ def holds(estimate, truth):
 
 
 def codes(plan):
-    return {warning.code for warning in plan.warnings}
+    return {warning.code for warning in (*plan.warnings, *plan.findings)}
 
 
 @pytest.mark.parametrize("name", JOBS)

@@ -3,7 +3,7 @@ import pytest
 from pytest import approx
 
 from handofftax.advice.bill import NO_CACHE, USUAL_CACHE, Tariff, bill
-from handofftax.advice.replay import Carryover, EqualReplay, EqualSteps, Layout, Workload
+from handofftax.advice.replay import Carryover, EqualReplay, EqualSteps, Layout, RunSizes
 from handofftax.core import prices
 from handofftax.core.policy import Policy
 
@@ -13,20 +13,20 @@ NOTE = Carryover(note=60, written=50, asking=40, mask=5)
 
 def handoffs(policy, depth=12, **options):
     """Inputs of 90 and replies of 10, after an opening of 1,000."""
-    workload = Workload.of_conversation(1000, [90] * depth, [10] * depth)
+    workload = RunSizes.of_conversation(1000, [90] * depth, [10] * depth)
     return np.flatnonzero(workload.replay(policy, NOTE, **options).handoffs).tolist()
 
 
 def test_a_note_stands_in_for_all_but_the_opening_and_what_awaits_a_reply():
     sizes, policy = (1000, [0, 200, 300, 400], [10, 20, 30, 40]), Policy(chunk=3, note_tokens=50)
-    chat = Workload.of_conversation(*sizes).replay(policy, NOTE)
+    chat = RunSizes.of_conversation(*sizes).replay(policy, NOTE)
     assert (chat.loads.tolist(), chat.note_loads[3]) == ([1000, 1210, 1530, 1460], 1560 + 40)
-    tools = Workload.of_conversation(*sizes, tools=True).replay(policy, NOTE)
+    tools = RunSizes.of_conversation(*sizes, tools=True).replay(policy, NOTE)
     assert (tools.loads.tolist(), tools.note_loads[3]) == ([1000, 1210, 1530, 1490], 1530 + 40)
 
 
 def test_masking_blanks_inputs_and_leaves_replies_and_recent_steps():
-    workload = Workload.of_conversation(1000, [100, 200, 300, 400], [10, 20, 30, 40])
+    workload = RunSizes.of_conversation(1000, [100, 200, 300, 400], [10, 20, 30, 40])
     replay = workload.replay(Policy(chunk=3, strategy="mask", keep_recent=1), NOTE)
     assert replay.loads[3] == 1000 + (5 + 10) + (5 + 20) + (300 + 30) + 400
     assert not replay.note_loads.any()
@@ -45,8 +45,8 @@ def test_failed_notes_are_asked_for_ever_less_often():
 def test_each_run_is_replayed_by_itself():
     runs = [np.cumsum(np.random.default_rng(seed).integers(1, 900, 5 + 9 * seed)) for seed in range(5)]
     for policy in (Policy(compact_at_tokens=2000), Policy(chunk=3, strategy="mask", keep_recent=2)):
-        apart = [Workload.of_runs([run]).replay(policy).loads for run in runs]
-        assert Workload.of_runs(runs).replay(policy).loads.tolist() == np.concatenate(apart).tolist()
+        apart = [RunSizes.of_runs([run]).replay(policy).loads for run in runs]
+        assert RunSizes.of_runs(runs).replay(policy).loads.tolist() == np.concatenate(apart).tolist()
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -67,7 +67,7 @@ def test_the_fast_path_bills_what_the_replay_does(seed):
 
 
 def test_a_bill_prices_each_call_with_its_cache_reads_writes_and_tier():
-    replay = Workload.of_runs([[900, 3000, 6000, 7000]], outputs=10).replay(Policy(chunk=3), NOTE)
+    replay = RunSizes.of_runs([[900, 3000, 6000, 7000]], outputs=10).replay(Policy(chunk=3), NOTE)
     expected = (
         PRICES.cost(900, 10)
         + PRICES.cost(3000, 10, 0, 3000)

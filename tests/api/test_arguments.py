@@ -12,7 +12,7 @@ import pytest
 import handofftax
 from handofftax import BadInput, Compactor, Episode, Policy, Step
 from handofftax.cli import COMMANDS, execute
-from handofftax.options import shared as declared
+from handofftax.routes.steps.options import MeasureOptions
 
 NEEDED = {
     "advise": {},
@@ -26,7 +26,7 @@ NEEDED = {
     "export": {"study": "nowhere"},
     "paper": {},
 }
-SWITCHES = {"dry_run", "progress", "no_cache", "same_task", "gate"}
+SWITCHES = {"dry_run", "progress", "no_cache", "same_task", "gate", "no_figures"}
 LIMITS = {"timeout", "requests_per_minute", "tokens_per_minute"}
 ANY_LIST = {("tune", "cases"), ("tune", "policies"), ("trial", "policies")}
 
@@ -79,7 +79,7 @@ def test_a_wrong_positional_is_named(name, value):
     [
         (lambda: handofftax.plan(), "source must be given"),
         (lambda: handofftax.plan("a", None), "not None"),
-        (lambda: handofftax.run("ledger"), "policy must be given"),
+        (lambda: handofftax.run(), "task must be given"),
         (lambda: handofftax.advise("ledger", "sim/flat"), "Only task can be given by position"),
         (lambda: handofftax.paper("figures"), "Nothing can be given by position"),
         (lambda: handofftax.advise("ledger", task="rooms"), "task was given twice"),
@@ -118,7 +118,7 @@ def test_a_header_is_never_repeated_in_a_refusal():
 
 
 def test_options_are_read_parsed_and_written_as_given():
-    options = declared.MeasureOptions(
+    options = MeasureOptions.parse(
         chunk=range(4, 0, -2), window="32k", depth=np.int64(5), set={"people": 3}, study=Path("s"), seed=None
     )
     assert (options.chunk, options.window, options.seed, options.dry_run) == ((2, 4), 32_000, None, False)

@@ -56,10 +56,10 @@ def test_fit_plan_report_and_export_agree(make, tmp_path):
     policy, study = make(tmp_path), tmp_path / "study"
     assert policy.hands_off
     assert handofftax.plan(study).policy == policy
-    assert json.loads(handofftax.export(study).text) == policy.to_dict()
+    assert json.loads(handofftax.export(study, objective="success").text) == policy.to_dict()
     shown = html.unescape(handofftax.report(study).path.read_text(encoding="utf-8"))
     assert f'"compact_at_tokens": {policy.compact_at_tokens}' in shown
     assert f'"chunk": {json.dumps(policy.chunk)}' in shown
-    if make is not tuned:
+    if make in (calibrated, probed):
         handofftax.export(study, to="profile", out=tmp_path / "profile.json")
         assert handofftax.plan(tmp_path / "profile.json").policy == policy

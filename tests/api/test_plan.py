@@ -13,6 +13,7 @@ from handofftax.cli import execute
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
 from tests.advice.planning.profiles import FLAT, RUNNING_EXAMPLE, measured
+from tests.api.plans import forecasts_in
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,9 @@ def test_an_export_gives_the_same_answer_as_its_study(study, tmp_path, method):
     for options in ({}, {"depth": 300, "objective": "cost-per-success"}):
         original = handofftax.plan(study, method=method, **options).to_dict()
         assert original.pop("study") == str(study)
-        assert handofftax.plan(tmp_path / "profile.json", **options).to_dict() == original
+        assert forecasts_in(handofftax.plan(tmp_path / "profile.json", **options).to_dict()) == forecasts_in(
+            original
+        )
     assert original["choice"]["usd"] > 0 and original["spent"]["calls"] > 0
 
 
@@ -70,15 +73,19 @@ def test_a_what_if_names_its_regime_and_what_would_change_it():
     )
     assert "71.0% of the time, against 57.1% for one agent" in said
     assert "The curve rises" in said and "One agent would win with a tax above 0.185" in said
-    flat = words(RUNNING_EXAMPLE | {"curve": FLAT}, depth=20, margin=2)
+    flat = words(RUNNING_EXAMPLE | {"curve": FLAT}, depth=20)
     assert flat.startswith("Keep one agent.") and "The curve is flat" in flat
-    assert "No worse than one agent, to within 2 points, and 30% cheaper" in flat
+    thrifty = words(RUNNING_EXAMPLE | {"curve": FLAT}, depth=20, margin=2)
+    assert (
+        thrifty.startswith("The cheapest within 2 points of one agent: hand off once")
+        and "saves 30%" in thrifty
+    )
 
 
 @pytest.mark.parametrize(
     ("source", "options", "opening"),
     [
-        (measured((0, 2e-6), (0.05, 0.03)), {}, "The best bet so far"),
+        (measured((0, 2e-6), (0.05, 0.03)), {}, "It is a tie. The best bet so far"),
         (measured(g0=2), {}, "This model is too weak"),
         (replace(measured(), borrowed=True), {}, "No verdict"),
         (measured(), {"target": 0.6}, "The cheapest way to 60% success"),
@@ -93,10 +100,10 @@ def test_the_first_words_are_the_answer(source, options, opening):
 
 def test_an_answer_says_what_it_saves_and_may_lose_and_when_to_stop():
     said = words(measured(), depth=20, prices="3,15")
-    assert re.search(r"saves \d+%: [\d.]+k tokens and \$[\d.]+ a job", said)
-    assert said.index("saves") < said.index("and at most") < said.index("nats")
+    assert re.search(r"saves \d+%: \$[\d.]+ a job, in place of \$[\d.]+", said)
+    assert said.index("saves") < said.index("and at most") and "nats" not in said
     tie = handofftax.plan(measured((0, 1e-8), (0.001, 0.002)), depth=20)
-    assert tie.safe_to_stop and "It is safe to stop measuring." in " ".join(str(tie).split())
+    assert tie.safe_to_stop and "it is safe to stop measuring." in " ".join(str(tie).split())
     assert "would settle it" not in " ".join(str(tie).split())
     for doubtful in (measured((0, 2e-6), (0.05, 0.08)), measured(notes=())):
         assert not handofftax.plan(doubtful, depth=20).safe_to_stop

@@ -9,9 +9,8 @@ from benchmarks.advice.methods import product, sweep
 from handofftax.core.policy import Assignment
 from handofftax.models.simulator.catalogue import WORLDS
 from handofftax.models.simulator.world import Sizes, luck
-from handofftax.study.configuration import DEFAULT_CONFIG
 from handofftax.study.runner import design_name
-from handofftax.study.store import CALIBRATION, Study
+from handofftax.study.store import CALIBRATION, DEFAULT_CONFIG, Study
 from handofftax.tasks.base import Episode, Step
 
 

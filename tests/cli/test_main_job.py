@@ -11,6 +11,7 @@ import pytest
 import handofftax
 from handofftax.cli import COMMANDS, execute
 from handofftax.study.store import Study
+from tests.api.plans import forecasts_in
 from tests.cli.commands import as_json, served_by, write_episodes
 
 
@@ -60,7 +61,7 @@ def test_the_forecast_is_on_disk_before_a_trials_first_call_and_never_changes(ca
     assert as_json(capsys, *measure, "400k")["spent"]["calls"] > 2 * first["spent"]["calls"]
     after = as_json(capsys, *trial, 99)
     assert after["arms"][1]["forecast"] == before["arms"][1]["forecast"]
-    assert (after["arms"][1]["episodes"], after["warnings"][-1]["code"]) == (12, "few_episodes")
+    assert (after["arms"][1]["episodes"], after["warnings"][-1]["code"]) == (12, "few_runs")
 
 
 def test_run_writes_a_line_a_step_in_the_files_order(capsys, server):
@@ -89,7 +90,10 @@ def test_exports_agree_with_the_plan(capsys):
     assert as_json(capsys, "export", "s", "--to", "policy") == advice["choice"]["policy"]
     as_json(capsys, "export", "s", "--to", "profile", "--out", "p.json")
     again = as_json(capsys, "plan", "p.json")
-    assert all(again[key] == advice[key] for key in ("verdict", "choice", "single", "crossover", "tax"))
+    assert all(
+        forecasts_in(again[key]) == forecasts_in(advice[key])
+        for key in ("verdict", "choice", "single", "crossover", "tax")
+    )
     calls = as_json(capsys, "export", "s", "--to", "calls")["calls"]
     assert sum(call["prompt_tokens"] for call in calls) == advice["spent"]["prompt_tokens"]
 
@@ -167,4 +171,4 @@ def test_help_loads_nothing_heavy():
 def test_episodes_of_one_step_come_with_a_warning(capsys, server):
     task = write_episodes(Path("short.jsonl"), steps=1)
     measured = as_json(capsys, "measure", task, *served_by(server), "--budget", "5k")
-    assert "one_step" in {warning["code"] for warning in measured["warnings"]}
+    assert "no_handoff" in {warning["code"] for warning in measured["warnings"]}

@@ -77,9 +77,9 @@ def test_a_few_episodes_never_show_an_interval_that_contradicts_the_test():
     )
     trial = handofftax.trial("s", episodes=5)
     (comparison,) = trial.comparisons
-    assert comparison.gain.low == 0 < comparison.gain.value and comparison.p_value > 0.05
+    assert comparison.gain.low <= 0 < comparison.gain.value and comparison.p_value > 0.05
     shown = " ".join(str(trial).split())
-    assert "could not be told from" in shown and "95%: +0.0 to" in shown
+    assert "tied with the baseline" in shown and f"95%: {100 * comparison.gain.low:+.1f} to" in shown
 
 
 def test_a_check_of_the_users_own_may_be_named_final():

@@ -12,7 +12,7 @@ from pytest import approx
 from benchmarks.transcripts import worlds
 from handofftax import BadInput, advise
 from handofftax.cli import execute
-from handofftax.routes.transcripts.words import quality_command
+from handofftax.routes.transcripts.details import quality_command
 from tests.cli.commands import as_json
 from tests.data.readers import sessions
 from tests.data.readers.samples import write
@@ -52,17 +52,17 @@ def test_advise_then_plan_report_and_export(folder, capsys):
     assert execute(["report", "s", "--out", "page.html"]) == 0
     page = Path("page.html").read_text()
     assert (sections(page), charts(page)) == (
-        ["bill", "run", "spending", "quality"],
+        ["bill", "run", "spending", "next"],
         ["bill", "load", "spending"],
     )
     assert f"Have Claude Code compact at {size:,} tokens" in words(page)
-    assert "It was not measured." in words(page)
+    assert "Quality was not measured" in words(page)
 
 
 def test_the_suggested_commands_work(folder, capsys):
     assert execute(["fit", str(folder), "--study", "s"]) == 0
     assert execute(shlex.split(capsys.readouterr().out.partition("Next: handofftax")[2])) == 0
-    suggested = capsys.readouterr().out.partition("To measure quality: handofftax")[2]
+    suggested = capsys.readouterr().out.partition("To measure quality: handofftax")[2].splitlines()[0]
     assert as_json(capsys, *shlex.split(suggested), "--dry-run")["calls"] > 0
 
 
@@ -96,7 +96,7 @@ def test_a_smaller_window_moves_the_threshold_whatever_it_costs(tmp_path):
     path = write(tmp_path, "c.jsonl", codex_run(10**6)[0])
     advice = advise(path, window="30k", note_tokens=800)
     assert advice.policy.compact_at_tokens <= 27_000
-    assert "more than today, and fits the window" in " ".join(str(advice).split())
+    assert "Today's setting does not fit the window" in " ".join(str(advice).split())
     with pytest.raises(BadInput, match="room in a window of 10,000"):
         advise(path, window="10k")
     assert "under the usual first prompt" in str(advise(path, restart_tokens=800))

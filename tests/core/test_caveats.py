@@ -5,6 +5,7 @@ import msgspec
 import handofftax
 from docs.reference import warning_codes
 from handofftax.core.caveats import Caveat
+from handofftax.measuring.notices import _CODE_OF_FLAG
 from handofftax.models.api import FLAGS
 
 
@@ -14,7 +15,7 @@ def test_a_stored_warning_opens_whatever_its_code():
 
 def test_the_flags_of_replies_are_registered():
     """They become codes at run time, where mypy cannot follow."""
-    assert set(FLAGS) <= set(warning_codes())
+    assert {_CODE_OF_FLAG.get(flag, flag) for flag in FLAGS} <= set(warning_codes())
 
 
 def test_every_registered_code_is_made_somewhere():

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 
+from handofftax import Compactor
 from handofftax.core import handoff
 from handofftax.integrations import PolicyWarning
 from handofftax.integrations.snippets import FRAMEWORKS
@@ -118,10 +119,14 @@ def test_reset_keeps_the_task_and_the_result_just_asked_for(run, server):
     assert not server.note_calls
 
 
-def test_another_model_writes_the_notes_and_what_is_not_applied_is_said(run, server):
+def test_another_model_writes_the_notes(run, server):
     server.pages = 3
-    with pytest.warns(PolicyWarning, match="does not apply this policy's votes, verify"):
-        run({"chunk": 3, "note_model": "openai/cheap", "votes": 3, "verify": "fresh"})
+    run({"chunk": 3, "note_model": "openai/cheap"})
 
     assert [call["model"].split("/")[-1] for call in server.note_calls] == ["cheap"]
     assert {step["model"].split("/")[-1] for step in server.steps} == {"agent"}
+
+
+def test_what_an_adapter_does_not_apply_is_said():
+    with pytest.warns(PolicyWarning, match="does not apply this policy's votes, verify"):
+        Compactor({"chunk": 3, "votes": 3, "verify": "fresh"}, lambda messages, max_tokens: "")

@@ -66,25 +66,27 @@ def test_the_agent_compacts_where_the_policy_says(agent, size):
         ("openai", 500, 1000),
     ],
 )
-def test_a_threshold_past_the_agents_limit_is_moved_and_that_is_said(agent, asked, allowed):
-    result = exported(agent, compact_at_tokens=asked)
-    assert FIRES_AT[agent](result.text) == allowed
-    assert f"{allowed:,}" in said(result)
+def test_a_threshold_past_the_agents_limit_is_refused(agent, asked, allowed):
+    with pytest.raises(BadInput, match=f"than {allowed:,} tokens"):
+        exported(agent, compact_at_tokens=asked)
+    assert FIRES_AT[agent](exported(agent, compact_at_tokens=allowed).text) == allowed
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-def test_what_an_agent_cannot_apply_is_named(agent):
-    assert "strategy" in said(exported(agent, compact_at_tokens=90_000, strategy="mask"))
-    assert "keep_recent" in said(exported(agent, compact_at_tokens=90_000, keep_recent=4))
-    prompted = exported(agent, compact_at_tokens=90_000, note_prompt="List the files.")
-    assert ("List the files." in prompted.text) != ("note_prompt" in said(prompted))
+def test_what_an_agent_cannot_apply_is_refused_by_name(agent):
+    for name, value in {"strategy": "mask", "keep_recent": 4, "options": {"workers": 4}, "votes": 3}.items():
+        with pytest.raises(BadInput, match=name):
+            exported(agent, compact_at_tokens=90_000, **{name: value})
+    if AGENTS[agent].takes_prompt:
+        assert (
+            "List the files." in exported(agent, compact_at_tokens=90_000, note_prompt="List the files.").text
+        )
+    else:
+        with pytest.raises(BadInput, match="note_prompt"):
+            exported(agent, compact_at_tokens=90_000, note_prompt="List the files.")
     assert "keeps its own default" in said(exported(agent))
     with pytest.raises(BadInput, match="counts tokens, not steps"):
         exported(agent, chunk=5)
-
-
-def test_a_designs_options_are_not_dropped_in_silence():
-    assert "options" in said(exported("codex", compact_at_tokens=50_000, options={"workers": 4}))
 
 
 def test_gooses_share_of_an_unknown_window_is_named():
@@ -107,7 +109,7 @@ def test_a_reserve_needs_the_window(agent):
 
 
 def test_standard_output_is_the_setting_alone(capsys):
-    assert execute(["export", '{"compact_at_tokens": 40000}', "--to", "claude-code"]) == 0
+    assert execute(["export", '{"compact_at_tokens": 67000, "note_tokens": 900}', "--to", "claude-code"]) == 0
     printed = capsys.readouterr()
     assert json.loads(printed.out) == {"autoCompactWindow": 100_000}
-    assert "67,000" in printed.err
+    assert "note_tokens" in printed.err

@@ -20,7 +20,10 @@ REQUEST = {"model": "claude", "max_tokens": 900}
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_text_in_a_policy_stays_text(framework):
     def export(words):
-        return snippet(framework, Policy(chunk=3, note_prompt=words, note_model=words, thinking=words))
+        return snippet(
+            framework,
+            Policy(chunk=3, note_prompt=words, note_model=None if framework == "anthropic" else words),
+        )
 
     code = export(AWKWARD)
     nodes, plain = (list(ast.walk(ast.parse(source))) for source in (code, export("plain")))
@@ -29,24 +32,15 @@ def test_text_in_a_policy_stays_text(framework):
     assert code.replace("\n", "").isprintable()
 
 
-def test_the_comment_gives_the_share_of_the_window_and_what_is_not_applied():
-    code = snippet("langchain", Policy(compact_at_tokens=64_000, votes=3), window=200_000)
+def test_the_comment_gives_the_share_of_the_window():
+    code = snippet("langchain", Policy(compact_at_tokens=64_000), window=200_000)
     assert "64,000 prompt tokens (32.0% of the window)" in code
-    assert "does not apply this policy's votes" in code
-    assert "does not apply keep_recent" in snippet("anthropic", Policy(chunk=3, keep_recent=2))
 
 
-@pytest.mark.parametrize(
-    ("fields", "lost"),
-    [({"chunk": 8, "batch": 8, "votes": 3}, "votes, batch"), ({"chunk": 1, "votes": 3}, "votes")],
-)
-def test_a_policy_for_records_is_said_to_be_for_run(fields, lost):
+@pytest.mark.parametrize("fields", [{"chunk": 8, "batch": 8, "votes": 3}, {"chunk": 1, "votes": 3}])
+def test_a_policy_for_records_is_said_to_be_for_run(fields):
     policy = Policy(note_tokens=0, **fields)
-    made = export(policy, to="langchain")
-    (warning,) = made.warnings
-    assert made.text.startswith("# This policy is for independent records, and `handofftax run` applies")
-    assert (f"this policy's {lost}." in warning.message, "Reset" in made.text) == (True, False)
-    for setting in ("anthropic", "codex"):
+    for setting in ("langchain", "anthropic", "codex"):
         with pytest.raises(BadInput, match="handofftax run"):
             export(policy, to=setting)
 

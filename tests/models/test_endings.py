@@ -295,7 +295,7 @@ async def test_openrouter_is_asked_to_cache_claude_and_its_backend_is_kept_by_na
             await client()
     assert ("cache_control" in server.calls[0].body, client.info.settled) == (cached, {"provider": "Groq"})
     sentence = "held to the backend that answered first: Groq"
-    assert in_words("provider", "Groq") == in_words("provider", sentence) == sentence
+    assert in_words("provider", "Groq") == sentence
 
 
 @pytest.mark.parametrize("headers", [{"Content-Encoding": "gzip"}, {"Set-Cookie": "a" * 70_000}])

@@ -11,9 +11,9 @@ from scipy import stats
 import handofftax
 from handofftax.core.calls import GradedCall
 from handofftax.core.errors import CannotFinish
-from handofftax.paper import printed
-from handofftax.paper.ledger_analysis import analyse_ledger
-from handofftax.report.console import console
+from handofftax.reporting.console import console
+from handofftax.reproduction import printed
+from handofftax.reproduction.ledger_analysis import analyse_ledger
 from handofftax.study.store import Study
 
 PRESET = {"preset": "paper", "model": "sim/ledger"}
@@ -155,7 +155,7 @@ def test_a_study_cut_short_is_analysed_as_far_as_it_goes(tmp_path):
         handofftax.measure("ledger", **options, budget="1M")
     ledger = handofftax.measure("ledger", **options, budget="8M").analysis
     assert [row.stationary.pairs for row in ledger.depths] == [3, 3, 2]
-    assert "unfinished" in [warning.code for warning in ledger.warnings]
+    assert "left_out" in [warning.code for warning in ledger.warnings]
 
 
 def test_a_run_that_meets_the_window_has_failed(tmp_path):

@@ -10,8 +10,8 @@ from pytest import approx
 import handofftax
 from handofftax import theory as t
 from handofftax.cli import execute
-from handofftax.paper import measurement_checks, printed, theory_checks
-from handofftax.paper.check import at_most, rounds_to
+from handofftax.reproduction import measurement_checks, printed, theory_checks
+from handofftax.reproduction.check import at_most, rounds_to
 
 
 @pytest.fixture(scope="module")

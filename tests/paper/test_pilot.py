@@ -7,11 +7,11 @@ from scipy import optimize, stats
 
 import handofftax
 from handofftax.core.errors import BadInput, CannotFinish
-from handofftax.paper.hinge import fit_hinge, fit_line
-from handofftax.paper.pilot_analysis import contrast
-from handofftax.paper.presets import preset
-from handofftax.paper.printed import PILOT_FAILURES, PILOT_LOADS
-from handofftax.report.console import console
+from handofftax.reporting.console import console
+from handofftax.reproduction.hinge import fit_hinge, fit_line
+from handofftax.reproduction.pilot_analysis import contrast
+from handofftax.reproduction.presets import preset
+from handofftax.reproduction.printed import PILOT_FAILURES, PILOT_LOADS
 from tests.models.server import ChatServer
 
 CALLS = np.full(5, 200)

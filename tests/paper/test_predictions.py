@@ -10,18 +10,24 @@ import numpy as np
 import pytest
 
 import handofftax
-from handofftax.advice.planning import Goal
+from handofftax.advice.goal import Goal
 from handofftax.advice.profile import HandoffCost, Profile
+from handofftax.core.budget import Budget
 from handofftax.core.calls import Spent
 from handofftax.core.errors import BadInput
 from handofftax.core.estimates import Estimate
 from handofftax.measuring.setup import make_setup
 from handofftax.models.simulator.catalogue import REDUNDANT_WORLDS
 from handofftax.options.shared import SetupOptions
-from handofftax.paper.predictions.chains import Calibrated, chunk_size, crossover, models_differ, note_length
-from handofftax.paper.predictions.contest import Untestable, run_contests
-from handofftax.paper.predictions.results import Claim, judge
-from handofftax.study.budget import Budget
+from handofftax.reproduction.predictions.chains import (
+    Calibrated,
+    chunk_size,
+    crossover,
+    models_differ,
+    note_length,
+)
+from handofftax.reproduction.predictions.contest import Untestable, run_contests
+from handofftax.reproduction.predictions.results import Claim, judge
 from handofftax.study.store import Study
 
 

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import handofftax
-from handofftax.report.charts import linear, logarithmic, share_axis
-from handofftax.report.page.chunks import chunk_section
-from handofftax.report.page.curve import graded_steps
-from handofftax.report.page.depth import depth_section
-from handofftax.report.page.parts import last_part, short_command, without_paths
-from handofftax.report.page.regime import attention_tax, break_even_ratio, regime_section
+from handofftax.reporting.charts import linear, logarithmic, share_axis
+from handofftax.reporting.page.chunks import chunk_section
+from handofftax.reporting.page.depth import depth_section
+from handofftax.reporting.page.parts import last_part, short_command, without_paths
+from handofftax.reporting.page.regime import attention_tax, break_even_ratio, regime_section
+from handofftax.routes.steps.page import graded_steps
 from handofftax.study.configuration import load_configuration
 from handofftax.study.store import Study
 

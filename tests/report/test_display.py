@@ -13,8 +13,7 @@ import pytest
 import handofftax
 from benchmarks.transcripts import worlds
 from handofftax.cli import execute
-from handofftax.core.display import Displayable
-from handofftax.report.blocks import (
+from handofftax.core.blocks import (
     Aside,
     Caution,
     Heading,
@@ -24,8 +23,9 @@ from handofftax.report.blocks import (
     ResultTable,
     Verbatim,
 )
-from handofftax.report.console import to_text
-from handofftax.report.display import blocks_of, to_html
+from handofftax.core.display import Displayable
+from handofftax.reporting.console import to_text
+from handofftax.reporting.display import blocks_of, to_html
 from tests.report.pages import HOSTILE, sections, words
 
 # Each kind of result, and something that it must say.
@@ -41,10 +41,10 @@ KINDS = {
     "ledger preset": "Predicted and observed success (Table 6)",
     "pilot preset": "Failure against load (Table 4)",
     "run": "Ran 2 episodes",
-    "transcripts": "Quality was not measured.",
+    "transcripts": "Quality was not measured",
     "fit": "40 of 160 trials failed",
     "tuning's dry run": "A dry run: nothing was run or stored.",
-    "tuned plan": "From 24 runs on",
+    "tuned plan": "This rests on 24 runs on",
     "export": "HandoffMiddleware(",
     "paper": "numbers agree",
     "report": "The report: ",
@@ -105,7 +105,7 @@ def in_terminal(text):
 
 def test_every_exported_kind_of_result_is_tried_and_every_result_is_exported(results):
     returned = {type(result) for kind, result in results.items() if kind != "probe's analysis"}
-    assert returned == set(RESULT_TYPES) - {handofftax.Plan}
+    assert returned == set(RESULT_TYPES)
     assert results.keys() == KINDS.keys()
 
 
@@ -138,6 +138,7 @@ def test_a_plans_repr_is_one_short_line(results):
 
 
 def test_the_command_prints_what_python_does(results, capsys):
+    results = results | {"plan": handofftax.plan(results["plan"].study)}  # A trial has added runs since.
     for kind, command in (
         ("plan", ["plan", str(results["plan"].study)]),
         ("paper", ["paper", "--no-figures"]),

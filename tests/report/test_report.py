@@ -10,15 +10,15 @@ from PIL import Image
 
 import handofftax
 from handofftax import BadInput, cli
-from handofftax.report import chart_files
-from handofftax.report.charts import Chart, Label, linear, rows
-from handofftax.report.page.votes import votes_section
+from handofftax.reporting import chart_files
+from handofftax.reporting.charts import Chart, Label, linear, rows
+from handofftax.reporting.page.votes import votes_section
 from tests.report.pages import HOSTILE, HOSTILE_NAME, charts, sections, words
 
 
 def test_a_measured_study_has_every_section_that_it_has_data_for(ledger):
     assert sections(ledger.html) == [
-        *("curve", "depth", "chunks", "tax", "regime", "trial", "failures", "notes", "settings")
+        *("curve", "depth", "chunks", "tax", "regime", "trial", "failures", "notes", "settings", "next")
     ]
     assert ledger.path.read_text(encoding="utf-8") == ledger.html
     shown = words(ledger.html)
@@ -52,7 +52,7 @@ def test_the_command_takes_plans_options_and_writes_figures(ledger, tmp_path, ca
     result = json.loads(capsys.readouterr().out)
     html = out.read_text(encoding="utf-8")
     assert result["report"] == str(out)
-    assert "For 12 steps of 700 tokens" in words(html)
+    assert "The job has 12 steps, and each adds about 700 tokens" in words(html)
     assert not {"failures", "notes"} & set(sections(html))
     # Another step size replaces the one that was asked for: it is not a second resizing.
     stop = html.partition('<template id="at-20-200">')[2].partition("</template>")[0]
@@ -125,7 +125,7 @@ def test_a_tuned_study_shows_its_own_plan(tmp_path):
 
     plan = handofftax.tune(agent, cases=[{"n": n} for n in range(12)], episodes=30, study=tmp_path)
     html = handofftax.report(tmp_path).html
-    assert sections(html) == ["policies", "curve", "settings"]
+    assert sections(html) == ["policies", "curve", "settings", "next"]
     assert json.dumps(plan.policy.to_dict()) in words(html)
     assert f"{plan.choice.success.value:.1%}" in words(html)
     assert 'id="controls"' not in html
@@ -137,7 +137,7 @@ def test_probes_are_drawn_against_their_tokens(tmp_path):
     for probe in ("samples", "thinking"):
         handofftax.measure("hanoi", model="sim/low-correlation", study=tmp_path, probe=probe, problems=60)
     html = handofftax.report(tmp_path).html
-    assert sections(html) == ["votes", "settings"]
+    assert sections(html) == ["votes", "settings", "next"]
     plan = handofftax.plan(tmp_path)
     assert json.dumps(plan.policy.to_dict(), ensure_ascii=False) in words(html)
     (chart,) = votes_section(plan.profile.probes).charts

@@ -5,13 +5,14 @@ from random import Random
 import pytest
 
 import handofftax
+from handofftax.core.budget import Budget, parse_budget
 from handofftax.core.calls import CallKey, Reply, Request, Spent
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.messages import Message, Tool, ToolCall
 from handofftax.core.prices import Prices
 from handofftax.core.usage import Usage
 from handofftax.models import retry
-from handofftax.study.budget import Budget, Ceiling, parse_budget
+from handofftax.study.budget import Ceiling
 from tests.models.calls import TOOLS, with_tools
 from tests.models.server import ChatServer
 

@@ -11,9 +11,9 @@ from contextlib import closing
 
 import pytest
 
+from handofftax import measure
 from handofftax.api.run import run
 from handofftax.core.errors import BadInput, BudgetSpent, CannotFinish
-from handofftax.routes.steps.measure import measure
 from handofftax.study.calls import CallLog
 from tests.models.server import ChatServer
 from tests.study.local_cluster import local_cluster

@@ -6,9 +6,9 @@ import zlib
 
 import pytest
 
+from handofftax import measure
 from handofftax.api.run import run
 from handofftax.models import retry
-from handofftax.routes.steps.measure import measure
 from handofftax.study.store import Study
 from tests.models.server import HANG_UP, ChatServer, Raw, error
 from tests.study.stored import contents

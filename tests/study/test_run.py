@@ -224,4 +224,4 @@ def test_a_shuffled_option_is_joined_in_words_and_an_unused_column_is_warned_of_
     assert header[4:] == ["answer", "answer.option", "correct"] and {row[4] for row in joined} == {"A", "B"}
     assert [row[5] for row in joined] == [f"dog {n}" for n in range(12)]
     before = capsys.readouterr().err
-    assert "That leaves out source." in before and (before + str(done)).count("is not shown") == 1
+    assert (before + str(done)).count("That leaves out source.") == 1

@@ -2,7 +2,6 @@
 
 import json
 import re
-import sqlite3
 from collections import Counter
 
 import pytest
@@ -184,16 +183,3 @@ def test_a_study_keeps_the_grader_that_it_began_with():
         assert run(server, grader="fuzzy") == run(server)
         with pytest.raises(BadInput, match="keeps the grader that it began with, which is fuzzy"):
             run(server, grader="lenient")
-
-
-def test_a_study_from_before_there_were_graders_keeps_its_grades():
-    with serving(lambda n, _: f"Springfield {n}" + "." * (n % 2)) as server:
-        assert run(server, grader="exact").step_accuracy == 0.5
-        with sqlite3.connect("s/study.sqlite") as db:
-            db.execute(
-                """UPDATE documents SET body = json_remove(body, '$.recipe.grader')
-                WHERE kind = 'configuration'"""
-            )
-        db.close()
-        assert [run(server, grader=grader).step_accuracy for grader in (None, "exact")] == [0.5, 0.5]
-        assert (len(server.calls), run(server, study="new").step_accuracy) == (12, 1)

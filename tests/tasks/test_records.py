@@ -165,7 +165,7 @@ def test_columns_a_and_b_may_be_no_options(load):
         ("Add 1 and 2", "3"),
         ("Add 2 and 0", "2"),
     ]
-    assert "columns: a, b." in warned(task)
+    assert "That leaves out a, b." in task.reading
 
 
 @pytest.mark.parametrize("saved", [list, as_csv])
@@ -400,7 +400,7 @@ def test_a_date_that_lost_its_format_is_named(load):
 def test_a_column_that_is_only_named_like_options_is_left_out(load):
     for cell in ("gift wrap", ["gift wrap", "express"]):
         task = load([{"input": "How much?", "options": cell, "target": "12"}])
-        assert (steps_of(task)[0].input, "columns: options." in warned(task)) == ("How much?", True)
+        assert (steps_of(task)[0].input, "That leaves out options." in task.reading) == ("How much?", True)
 
 
 def test_a_prompt_builds_the_input_and_leaves_json_alone(load):
@@ -414,12 +414,13 @@ def test_a_prompt_builds_the_input_and_leaves_json_alone(load):
     }
     task = load([row], prompt='{first name} has a {pet.kinds[0]}.\\n{choices}\\nAs {"a": {"b": 1}}')
     assert steps_of(task)[0].input == 'Ann has a cat.\nA. cat\nB. dog\nAs {"a": {"b": 1}}'
-    assert "columns: age." in warned(task)
+    assert "That leaves out age." in task.reading
 
 
 def test_options_that_a_prompt_leaves_out_are_named(load):
-    assert "columns: A, B, C, D." in warned(
-        load([MULTIPLE_CHOICE["CMMLU"](BARKS, 1)], prompt="Q: {question}")
+    assert (
+        "That leaves out A, B, C, D."
+        in load([MULTIPLE_CHOICE["CMMLU"](BARKS, 1)], prompt="Q: {question}").reading
     )
 
 

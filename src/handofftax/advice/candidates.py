@@ -1,4 +1,4 @@
-"""The one chooser and the one verdict, over any candidates: chunks, thresholds, probed rules, tuned runs."""
+"""Draws of the quality of some candidate policies, with their costs, and what follows from comparing them."""
 
 from __future__ import annotations
 
@@ -65,18 +65,6 @@ class Candidates:
     def cheapest(self, among: Flags, by: Floats | None = None) -> int:
         return int(np.lexsort((-self.log_mean_rate, self.cost if by is None else by, ~among))[0])
 
-    def choose(
-        self, among: Flags | bool = True, target: float | None = None, risky: Flags | bool = False
-    ) -> int:
-        """The best; or the cheapest that reaches the target on average, and surely where it is `risky`."""
-        if target is None:
-            return self.best(among)
-        reaching = among & (self.rate.mean(axis=0) >= target)
-        surely = reaching & np.where(risky, (self.rate >= target).mean(axis=0) >= SURE, True)
-        if not reaching.any():
-            return self.likeliest(among)
-        return self.cheapest(surely if surely.any() else reaching)
-
     def cost_of_reaching(self, target: float) -> Floats:
         """The cost, marked up where the target is not sure: by two fifths at 80%, and threefold at 55%.
 
@@ -85,21 +73,21 @@ class Candidates:
         chance = np.clip((self.rate >= target).mean(axis=0), 1e-9, SURE)
         return np.where(self.rate.mean(axis=0) >= target, self.cost * (SURE / chance) ** 2, np.inf)
 
-    def best_buy(self, target: float) -> int:
-        costs = self.cost_of_reaching(target)
-        return self.cheapest(np.isfinite(costs), costs) if np.isfinite(costs).any() else self.likeliest()
+    def best_buy(self, target: float, among: Flags | bool = True) -> int:
+        """Return the cheapest candidate that reaches the target, allowing for doubt, or else the nearest."""
+        costs = np.where(among, self.cost_of_reaching(target), np.inf)
+        return self.cheapest(np.isfinite(costs), costs) if np.isfinite(costs).any() else self.likeliest(among)
 
-    def cheapest_within(
-        self, points: float, baseline: int, among: Flags, choice: int | None = None
-    ) -> int | None:
-        """That is surely within so many points of the baseline, and on average of any `choice`.
+    def surely_within(self, points: float, baseline: int) -> Flags:
+        """Return which candidates lose at most this many points against the baseline, with 95% probability."""
+        return np.asarray((self.rate >= self.rate[:, [baseline]] - points / 100 - 1e-12).mean(axis=0) >= SURE)
 
-        Where the baseline is poor, being close to it alone is no recommendation.
+    def cheapest_within(self, points: float, baseline: int, among: Flags, choice: int) -> int | None:
+        """Return the cheapest one that is surely within the margin of the baseline, and on average of
+        `choice`.
         """
-        least, mean = self.rate - points / 100 - 1e-12, self.rate.mean(axis=0)
-        safe = among & ((self.rate >= least[:, [baseline]]).mean(axis=0) >= SURE)
-        if choice is not None:
-            safe &= mean >= least[:, choice].mean()
+        mean = self.rate.mean(axis=0)
+        safe = among & self.surely_within(points, baseline) & (mean >= mean[choice] - points / 100 - 1e-12)
         return self.cheapest(safe) if safe.any() else None
 
     def regret(self, choice: int, among: Flags | bool = True) -> Estimate:

@@ -1,58 +1,202 @@
-"""What a plan is made from, and the plan as the public functions return it. Neither loads a study."""
+"""What a study knows, and the one rule by which its kinds of evidence combine.
 
-from __future__ import annotations
+1. Recorded runs give the candidates and their bills. No evidence about quality changes a bill.
+2. A curve gives the quality of each of those candidates. With no recorded runs, or for a job of another size,
+   it gives the candidates and their bills too.
+3. Whole runs of the user's own agent decide over both. What recorded runs cost is still shown beside them.
+"""
 
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from handofftax.advice.planning import Goal, Plan
+from msgspec import structs
+
+from handofftax.advice.choose import Forecast, choose
+from handofftax.advice.goal import Goal
+from handofftax.advice.planning import joint
+from handofftax.advice.planning.over_recorded import on_runs, with_quality
+from handofftax.advice.planning.what_if import what_if
 from handofftax.advice.profile import Profile
+from handofftax.advice.ranking import rank
+from handofftax.advice.results import Advice, Observed, Option
 from handofftax.core.calls import Spent
+from handofftax.core.errors import BadInput
+from handofftax.core.policy import Policy
+from handofftax.options.shared import PlanOptions
 
 if TYPE_CHECKING:
-    from handofftax.study.configuration import Configuration
-    from handofftax.study.observations import Observations
+    from handofftax.advice.recorded.bills import RecordedBills
+
+_RESIZING = ("depth", "step_tokens", "base_tokens", "chunk", "note_tokens", "job_budget", "no_cache")
+_WITHOUT_A_CURVE = ("target", "margin", "prices", "window", "objective")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source:
+class Curve:
+    """How quality falls with load and with handoffs, and the job that this was measured for."""
+
     profile: Profile
     goal: Goal
-    """What the study was last measured for."""
-    spent: Spent
-    label: str
-    configuration: Configuration | None = None
-    observations: Observations | None = None
+    spent: Spent = field(default_factory=Spent)
+    label: str = ""
+    config: str | None = None
+    """The study's configuration whose task and model gave it. None if any of it came from elsewhere."""
+    model: str | None = None
+    same_task: bool = False
+    """Whether it is known, or was said, to be of the task that the recorded runs did."""
+    observed: Callable[[Policy], Observed | None] | None = None
+    """Gives the whole runs of that job under a policy."""
+    source: Any = None
+    """What the route that made it needs for its sections of the page."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Advice(Plan):
-    """A `Plan`, from `advise` or `plan`.
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    place: str = ""
+    """The study's folder or the profile's file, for messages."""
+    route: str = ""
+    """The name of the last route that added to it."""
+    recorded: "RecordedBills | None" = None
+    bills: Forecast | None = None
+    """The cost of each threshold on the recorded runs."""
+    handoff: Policy | None = None
+    """The way of handing off that a replay found least harmful."""
+    curve: Curve | None = None
+    other_models: tuple[Curve, ...] = ()
+    """Other models that were measured on the same records."""
+    outcomes: Forecast | None = None
+    """From whole runs that were made to compare designs."""
+    lacking: BadInput | None = None
+    """Why there is no forecast, where the study holds only part of what one needs."""
 
-    Attributes:
-        study: The study's folder. None for a plan made from a profile.
-        report: The page that `advise` wrote.
-        configuration: The model and the task that were measured. Its fields may change between releases.
-        other_models: Where `advise` was given several for records, the advice for each of the others.
-    """
+    def curve_for_the_job(self) -> Curve | None:
+        """Return the curve, set against the recorded runs if there are any."""
+        curve, recorded = self.curve, self.recorded
+        if curve is None or recorded is None or not (runs := recorded.sample()):
+            return curve
+        profile = on_runs(
+            curve.profile, runs, recorded.output_tokens, same_task=curve.same_task, seed=recorded.seed
+        )
+        assert profile.recorded is not None
+        goal = Goal(
+            depth=profile.recorded.depth,
+            prices=recorded.main_prices or curve.goal.prices,
+            template=curve.goal.template,
+        )
+        label = f"your runs, with {curve.label}" if curve.config else curve.label
+        return Curve(profile=profile, goal=goal, spent=curve.spent, label=label)
 
-    study: Path | None = None
-    report: Path | None = None
-    configuration: Configuration | None = field(default=None, repr=False)
-    other_models: tuple[Advice, ...] = ()
+    def is_for_recorded_runs(self, options: PlanOptions) -> bool:
+        """Return whether the answer is about the recorded runs, and not about a job of another size."""
+        if self.recorded is None or self.curve is None:
+            return self.recorded is not None
+        return bool(self.recorded.sample()) and not options.given.keys() & set(_RESIZING)
 
-    def to_dict(self) -> dict[str, Any]:
-        places = {"study": self.study, "report": self.report}
-        shown = {**super().to_dict(), **{name: str(path) for name, path in places.items() if path}}
-        if self.other_models:
-            shown["model"] = self.model
-            shown["other_models"] = [each.to_dict() | {"model": each.model} for each in self.other_models]
-        return shown
 
-    @property
-    def model(self) -> str | None:
-        return self.configuration.settings.model.name if self.configuration else None
+def advice_from(evidence: Evidence, options: PlanOptions, *, brief: bool = False) -> Advice:
+    """Return the advice. A `brief` one is several times quicker, and has no options, curve or crossover."""
+    forecast = forecast_from(evidence, options, brief=brief)
+    advice = choose(forecast, forecast.goal)
+    if evidence.curve is None or evidence.outcomes is not None or evidence.is_for_recorded_runs(options):
+        return advice
+    advice = _with_observed(advice, evidence.curve)
+    if not evidence.other_models:
+        return advice
+    plans = [
+        replace(advice, model=evidence.curve.model),
+        *(
+            replace(advice_from(Evidence(curve=own), options, brief=brief), model=own.model)
+            for own in evidence.other_models
+        ),
+    ]
+    best = rank(plans).best
+    return replace(best, other_models=tuple(plan for plan in plans if plan is not best))
 
-    def __repr__(self) -> str:
-        return f"Advice(verdict={self.verdict!r}, policy={self.policy.to_dict()})"
+
+def _with_observed(advice: Advice, curve: Curve) -> Advice:
+    """The whole runs in a study speak only of the job that was measured."""
+    sizes = [(each.base_tokens, each.step_tokens) for each in (advice.profile, curve.profile)]
+    if not curve.observed or advice.goal.depth != curve.goal.depth or sizes[0] != sizes[1]:
+        return advice
+    observed = curve.observed
+
+    def seen(option: Option) -> Option:
+        return structs.replace(option, observed=option.observed or observed(option.policy))
+
+    return replace(
+        advice,
+        choice=seen(advice.choice),
+        baseline=seen(advice.baseline),
+        single=seen(advice.single),
+        best_chain=advice.best_chain and seen(advice.best_chain),
+        options=tuple(map(seen, advice.options)),
+    )
+
+
+def forecast_from(evidence: Evidence, options: PlanOptions, *, brief: bool = False) -> Forecast:
+    bills, curve = evidence.bills, evidence.curve_for_the_job()
+    if curve is not None and evidence.outcomes is None:
+        goal = goal_for(curve.goal, options)
+        profile = what_if(
+            curve.profile,
+            tax=options.tax,
+            note_tokens=goal.note_tokens,
+            base_tokens=options.base_tokens,
+            step_tokens=options.step_tokens,
+        )
+        if bills and evidence.recorded and evidence.is_for_recorded_runs(options):
+            return with_quality(bills, evidence.recorded, profile, goal, curve.spent, curve.label)
+        forecast = joint.forecast_of(profile, goal, curve.spent, curve.label, brief=brief)
+        return replace(forecast, config=curve.config)
+    if (observed := evidence.outcomes or bills) is None:
+        raise evidence.lacking or BadInput(
+            f"The study in {evidence.place} holds no measurements yet.", "no_data"
+        )
+    forecast = observed
+    options.refuse(
+        [
+            name
+            for name in options.given
+            if name not in _WITHOUT_A_CURVE or (name == "objective" and forecast is bills)
+        ],
+        "This study is of one agent's own runs, and has no curve to forecast another job by, so it takes "
+        "no {}.",
+    )
+    goal = replace(_with_rule(forecast.goal, options), window=options.window or forecast.goal.window)
+    forecast = replace(forecast, goal=goal)
+    return _beside_bills(forecast, bills) if bills and forecast is not bills else forecast
+
+
+def _beside_bills(outcomes: Forecast, bills: Forecast) -> Forecast:
+    def explain(advice: Advice, place: int) -> Advice:
+        advice = outcomes.explain(advice, place) if outcomes.explain else advice
+        by_the_bill = choose(bills, bills.goal)
+        return replace(advice, by_the_bill=by_the_bill)
+
+    return replace(outcomes, explain=explain)
+
+
+def goal_for(goal: Goal, options: PlanOptions) -> Goal:
+    """Return a source's own goal, with what the options change."""
+    if (limit := options.job_budget) is not None:
+        if limit.seconds is not None:
+            raise BadInput("--job-budget takes tokens or money. Time is not forecast.")
+        goal = replace(goal, job_tokens=limit.tokens, job_usd=limit.usd)
+    return replace(
+        _with_rule(goal, options),
+        depth=options.depth or goal.depth,
+        objective=options.objective or goal.objective,
+        chunks=options.chunk if "chunk" in options.given else goal.chunks,
+        note_tokens=options.note_tokens if "note_tokens" in options.given else goal.note_tokens,
+        window=options.window or goal.window,
+        prices=options.prices or goal.prices,
+        cache=goal.cache and not options.no_cache,
+    )
+
+
+def _with_rule(goal: Goal, options: PlanOptions) -> Goal:
+    """A target or a margin that is given takes the place of the rule that the study remembers."""
+    if options.target is None and options.margin is None:
+        return goal
+    return replace(goal, target=options.target, margin=options.margin)

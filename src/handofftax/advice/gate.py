@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from handofftax.advice.rates.proportions import Z
+from handofftax.advice.trial_results import REFUTING, GateOutcome, TrialArm, TrialResult
 from handofftax.core.estimates import Estimate
-from handofftax.measuring.results import REFUTING, GateOutcome, TrialArm, TrialResult
 
 FALL = 0.10
 """By default a gate buys the episodes that would catch a fall of this much."""

@@ -23,8 +23,8 @@ class Goal:
     note_tokens: tuple[int, ...] | None = None
     target: float | None = None
     """Choose the cheapest design whose forecast reaches this rate, in place of the best one."""
-    margin: float = 1.0
-    """Points that a cheaper design may lose and still count as no worse."""
+    margin: float | None = None
+    """Choose the cheapest design that loses at most this many points, in place of the best one."""
     job_tokens: int | None = None
     job_usd: float | None = None
     """The most that one job is expected to take, in tokens or in money."""
@@ -57,7 +57,7 @@ class Goal:
             require_count("window", self.window, 1, MAX_TOKENS)
         if self.target is not None and not (isinstance(self.target, Real) and 0 < self.target <= 1):
             raise BadInput(f"target must be a rate above 0 and at most 1, such as 0.9, not {self.target!r}.")
-        if not (isinstance(self.margin, Real) and 0 <= self.margin <= 100):
+        if self.margin is not None and not (isinstance(self.margin, Real) and 0 <= self.margin <= 100):
             raise BadInput(f"margin must be from 0 to 100 points, not {self.margin!r}.")
 
     def tariff(self, *, cache: bool) -> Tariff:

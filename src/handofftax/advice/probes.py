@@ -31,6 +31,10 @@ class Rule(Struct, frozen=True, kw_only=True):
     """Of `failure`."""
     loss_kept: tuple[float, ...]
     """Draws of this rule's loss as a share of a plain call's, on the same steps."""
+    asked: int | None = None
+    failed: int = 0
+    """The records that were answered in just this way, and those of them that failed, where that was counted.
+    """
     if_independent: tuple[float, ...] | None = None
     """Draws of `failure` if samples fail independently. None unless the probe's samples seemed to."""
 

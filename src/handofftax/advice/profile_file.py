@@ -4,7 +4,6 @@ import base64
 import dataclasses
 import math
 from dataclasses import dataclass, field
-from os import PathLike
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
@@ -20,7 +19,7 @@ from handofftax.core.estimates import as_json
 from handofftax.data import files
 from handofftax.theory import curves
 
-PROFILE_VERSION = 1
+PROFILE_VERSION = 2
 _LARGEST = 1e12
 
 
@@ -120,10 +119,6 @@ class SavedProfile:
     label: str = ""
 
 
-def read_profile(path: str | PathLike[str]) -> SavedProfile:
-    return parse_profile(files.read_json(path), str(path))
-
-
 def parse_profile(content: object, name: str = "The profile") -> SavedProfile:
     """`name` starts any message."""
     version = content.get("version") if isinstance(content, dict) else None
@@ -184,9 +179,7 @@ def _exact(given: _File) -> Profile:
 
 def _measured(given: _File, draws: dict[str, Any]) -> Profile:
     try:
-        # The first release marked a borrowed curve by its warning alone.
-        borrowed = any(caveat["code"] == "borrowed" for caveat in draws.get("caveats", ()))
-        profile: Profile = _decode({"borrowed": borrowed, **draws}, Profile)
+        profile: Profile = _decode(draws, Profile)
         _check_draws(profile)
         summary = _summary(profile)
     except (KeyError, TypeError, ValueError, IndexError, AttributeError, msgspec.ValidationError) as error:

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from handofftax.advice.candidates import SURE, Candidates
-from handofftax.advice.planning.joint import log_rate_of_choice
-from handofftax.advice.results import Plan
+from handofftax.advice.candidates import Candidates
+from handofftax.advice.choose import Forecast, pick
+from handofftax.advice.results import Advice
 from handofftax.core.caveats import Caveat
 from handofftax.core.display import Displayable
 
@@ -23,12 +23,12 @@ class PlanRanking(Displayable):
     Attributes:
         plans: In the order given.
         best: The one whose choice is best.
-        best_probability: That its choice beats every other plan's. None where a target decided.
+        best_probability: That its choice beats every other plan's. None where a target or a margin decided.
         warnings: Those of every plan, each once.
     """
 
-    plans: tuple[Plan, ...]
-    best: Plan
+    plans: tuple[Advice, ...]
+    best: Advice
     best_probability: float | None
     warnings: tuple[Caveat, ...]
 
@@ -41,7 +41,7 @@ class PlanRanking(Displayable):
         }
 
 
-def rank(plans: Sequence[Plan]) -> PlanRanking:
+def rank(plans: Sequence[Advice]) -> PlanRanking:
     """The plans share a depth, an objective and a target. Their studies are taken as independent."""
     goal = plans[0].goal
     priced = all(plan.choice.usd for plan in plans)
@@ -53,26 +53,33 @@ def rank(plans: Sequence[Plan]) -> PlanRanking:
         message = f"The failure definitions differ ({', '.join(sorted(checks))}). Name one with --check."
         warnings.insert(0, Caveat("different_checks", message))
     if not priced and any(plan.choice.usd for plan in plans):
-        warnings.insert(0, Caveat("unpriced", "Not every price is known, so costs are compared in tokens."))
+        warnings.insert(0, Caveat("no_price", "Not every price is known, so costs are compared in tokens."))
 
-    rng, among = np.random.default_rng(0), np.array([bool(p.target and p.target.reached) for p in plans])
-    drawn = map(log_rate_of_choice, plans)
+    rng, drawn = np.random.default_rng(0), (plan.quality_draws for plan in plans)
     candidates = Candidates(
-        log_rate=np.column_stack([rng.permutation(np.resize(draws, _PAIRINGS)) for draws in drawn]),
+        log_rate=np.column_stack(
+            [rng.permutation(np.resize(each, _PAIRINGS)) for each in drawn if each is not None]
+        ),
         cost=np.maximum(costs, 1e-12),
         per_cost=goal.objective == "cost-per-success" and goal.target is None,
     )
-    sure = np.array([bool(p.target and p.target.probability >= SURE) for p in plans]) & among
-    among = sure if sure.any() else among
-    winner = candidates.cheapest(among) if among.any() else candidates.best()
-    worth = candidates.log_worth
-    ahead = None if among.any() else float((worth[:, winner] > np.delete(worth, winner, 1).max(1)).mean())
+    forecast = Forecast(
+        basis=plans[0].basis,
+        goal=goal,
+        candidates=candidates,
+        option=lambda place: plans[place].choice,
+        allowed=np.ones(len(plans), bool),
+        baseline=candidates.likeliest(),
+    )
+    winner, worth = pick(forecast, goal), candidates.log_worth
+    by_cost = goal.margin is not None or any(plan.target and plan.target.reached for plan in plans)
+    ahead = None if by_cost else float((worth[:, winner] > np.delete(worth, winner, 1).max(1)).mean())
     return PlanRanking(
         plans=tuple(plans), best=plans[winner], best_probability=ahead, warnings=tuple(warnings)
     )
 
 
-def _warnings(plans: Sequence[Plan]) -> list[Caveat]:
+def _warnings(plans: Sequence[Advice]) -> list[Caveat]:
     """Each once, led by the plans that it is about."""
     about: dict[Caveat, list[str]] = {}
     for plan in plans:

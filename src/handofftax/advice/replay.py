@@ -78,7 +78,7 @@ class Carryover:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Workload:
+class RunSizes:
     """Runs end to end, one entry a call, as they would grow with no handoff."""
 
     starts: Flags
@@ -104,7 +104,7 @@ class Workload:
         *,
         tools: bool = False,
         messages: Ints | int = 1,
-    ) -> Workload:
+    ) -> RunSizes:
         """One run. Every handoff keeps the `opening`; a first input that is part of it counts as 0.
 
         With `tools`, each later input is the result of the reply before it, and the two are never parted.
@@ -124,7 +124,7 @@ class Workload:
     @classmethod
     def of_loads(
         cls, starts: Flags, loads: Floats, outputs: ArrayLike = 0.0, input_share: float = 1.0
-    ) -> Workload:
+    ) -> RunSizes:
         """An agent's recorded calls. A handoff keeps its run's first prompt and the latest growth."""
         growth = np.where(starts, 0.0, np.diff(loads, prepend=0.0))
         return cls(
@@ -139,7 +139,7 @@ class Workload:
     @classmethod
     def of_runs(
         cls, runs: Sequence[Sequence[float] | Floats], outputs: float = 0.0, input_share: float = 1.0
-    ) -> Workload:
+    ) -> RunSizes:
         starts = np.concatenate([np.arange(len(run)) == 0 for run in runs])
         return cls.of_loads(starts, np.concatenate(runs).astype(float), outputs, input_share)
 
@@ -260,7 +260,7 @@ class Workload:
 class Replay:
     """A workload under one policy, one entry a call."""
 
-    workload: Workload
+    workload: RunSizes
     carryover: Carryover
     loads: Floats
     handoffs: Flags
@@ -324,9 +324,9 @@ class EqualSteps:
         """The output that stays in the history. What a step does not grow by was reasoning."""
         return min(self.output_tokens, self.step_tokens)
 
-    def run(self, depth: int) -> Workload:
+    def run(self, depth: int) -> RunSizes:
         inputs = np.full(depth, self.step_tokens - self.reply_tokens, dtype=float)
-        return Workload(
+        return RunSizes(
             starts=np.arange(depth) == 0,
             loads=self.base_tokens + self.step_tokens * np.arange(1.0, depth + 1),
             pending=inputs,

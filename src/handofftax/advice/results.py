@@ -1,9 +1,11 @@
-"""What planning hands back."""
+"""The one `Advice`, and the options and comparisons that it holds."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal, Self
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -12,9 +14,12 @@ from msgspec import Struct
 from handofftax.advice.goal import Goal
 from handofftax.advice.probes import Family, ProbeName
 from handofftax.advice.profile import Floats, Profile
+from handofftax.advice.scores import ScoreRange
+from handofftax.core.blocks import Block
 from handofftax.core.calls import Spent
-from handofftax.core.caveats import Caveat
+from handofftax.core.caveats import FINDINGS, Caveat
 from handofftax.core.display import Displayable
+from handofftax.core.errors import BadInput
 from handofftax.core.estimates import Estimate, as_json
 from handofftax.core.policy import Policy
 
@@ -25,12 +30,18 @@ _DOUBTS = (
     "too_weak",
     "borrowed",
     "no_handoff",
-    "one_step",
     "model_changed",
     "not_run_whole",
     "runs_disagree",
 )
 Basis = Literal["cost", "replay", "steps", "outcomes"]
+
+
+class Observed(Struct, frozen=True):
+    """The whole runs of one design that a study holds. For independent records, each record is a run."""
+
+    runs: int
+    succeeded: int
 
 
 class Option(Struct, frozen=True, kw_only=True):
@@ -42,6 +53,8 @@ class Option(Struct, frozen=True, kw_only=True):
     note_tokens_produced: float
     success: Estimate
     step_accuracy: Estimate
+    observed: Observed | None = None
+    calls: float = 0.0
     prompt_tokens: int
     output_tokens: int
     handoffs: int
@@ -60,6 +73,10 @@ class Option(Struct, frozen=True, kw_only=True):
     def cost(self) -> float:
         """Money where it is known, and else tokens."""
         return self.usd or self.prompt_tokens + self.output_tokens
+
+    def rate(self, goal: Goal) -> Estimate:
+        """Return the quality that the goal counts, as a share."""
+        return self.step_accuracy if goal.counts_steps else self.success
 
     def saving_on(self, cost: float) -> Self:
         """With its `saving` against this `cost`. A bill follows from the sizes, so it is taken as exact."""
@@ -143,73 +160,213 @@ class Joint(Struct, frozen=True, kw_only=True):
         return {**msgspec.to_builtins(self), "rivals": rivals}
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Plan(Displayable):
-    """The advice for one profile and goal. Rates and gains are fractions, and intervals hold 95%.
+class NextStep(Struct, frozen=True):
+    """A command to type next, and the reason for it."""
+
+    purpose: str
+    command: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    """The words in which an answer speaks of a route's work. The defaults are for a job of several steps."""
+
+    measure: str = "success"
+    """What a gain is in, as in "3 points of success"."""
+    column: str = "All steps right"
+    achieves: str = "gets every step right {} of the time"
+    job: str = "a job"
+    """What a cost is for."""
+    jobs: float = 1.0
+    """How many of an option's jobs that is."""
+    baseline: str = "one agent"
+    is_todays: bool = False
+    """Whether the baseline is what the user runs today, and so is kept unless something better is found."""
+    names: Mapping[Policy, str] = field(default_factory=dict)
+    """For the policies that the usual words would not describe or tell apart."""
+    agent: str | None = None
+    """The coding agent that the advice is an instruction for."""
+    scores: ScoreRange | None = None
+
+    def points(self, gain: float) -> float:
+        """Return a gain in hundredths of the measure's range."""
+        return 100 * gain / (self.scores.width if self.scores else 1)
+
+    @classmethod
+    def of(cls, goal: Goal, *, of_records: bool = False) -> Terms:
+        if of_records:
+            return cls(
+                measure="records right",
+                column="Records right",
+                achieves="gets {} of records right",
+                job="for 1,000 records",
+                jobs=1000 / goal.depth,
+                baseline="one record a call",
+            )
+        if goal.counts_steps:
+            return cls(measure="step accuracy", column="Steps right", achieves="gets {} of steps right")
+        return cls()
+
+
+class AgentPolicy(NamedTuple):
+    """What is advised for one coding agent, with what its setting depends on."""
+
+    policy: Policy
+    window: int | None = None
+    model: str | None = None
+
+
+class Details:
+    """What one route adds to an `Advice`. Its attributes are the advice's too, and its keys join the JSON."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {}
+
+    def risks(self, advice: Advice) -> list[str]:
+        """Return the sentences on what the choice risks, if the route words that itself."""
+        return []
+
+    def to_paste(self, advice: Advice) -> list[tuple[str, str]]:
+        """Return each setting that carries the advice out: where it goes, and its text."""
+        return []
+
+    def cells(self, option: Option) -> dict[str, str]:
+        """Return the route's own columns of an option's row in the table."""
+        return {}
+
+    def rivals(self) -> list[tuple[str, Option]]:
+        """Return further options for the page to set beside the choice, each with its role."""
+        return []
+
+    def blocks(self, advice: Advice) -> list[Block]:
+        """Return what follows the table."""
+        return []
+
+    def basis(self, advice: Advice) -> str:
+        """Return a sentence on the evidence, if the route words that itself."""
+        return ""
+
+    def for_agent(self, agent: str) -> AgentPolicy | None:
+        """Return the advice for this coding agent, if the evidence is of its runs."""
+        return None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Advice(Displayable):
+    """The answer of `advise`, `plan` and `tune`. Rates and gains are fractions, and intervals hold 95%.
 
     Attributes:
-        verdict: `chain`, `single` or `undecided`.
         basis: The evidence that it rests on: `cost`, `replay`, `steps` or `outcomes`.
+        verdict: Whether splitting the work beats one agent: `chain`, `single` or `undecided`.
         choice: The design to use, with its forecast, its cost and its `saving`. `policy` is its policy.
-        regret: What the choice loses against the best design considered.
+        baseline: Today's design, or else one agent. Savings are against it.
+        against_baseline: The choice's `gain` over the baseline, and its `saving`. None where quality was not
+            measured.
+        regret: The quality that the choice loses against the best design considered. None where nothing
+            bounds it.
+        target: The `rate` that was asked for, whether it is `reached`, and with what `probability`.
+        options: The designs worth seeing, the choice among them.
         single: One agent throughout.
         best_chain: None if no chain is possible.
-        options: The designs worth seeing, those three among them.
         gain: The best chain's lead over one agent.
         chain_probability: That it leads.
         crossover: The first depth at which some chain beats one agent. None for never.
         tax: The nats that the best chain loses at a handoff.
         curve: The failure of a step at each load.
         tokens_to_settle: The further measuring that has an even chance of ending `undecided`.
-        target: The `rate` that was asked for, whether it is `reached`, and with what `probability`.
-        cheaper: Against one agent: the cheapest design that is no worse.
+        cheaper: Against the baseline: the cheapest design that is no worse.
         usual: Against the choice: compacting at 85% of the window.
         regime: For a typed profile, why the verdict is what it is.
         joint: What probes, or a budget for the job, added.
         unmeasured: The probes that would open more designs.
+        by_the_bill: Where a study holds transcripts and evidence of quality, the advice on cost alone.
+        model: Where `advise` was given several models for records, the one that is advised.
+        other_models: The advice for each of the others.
         spent: The calls, tokens and money that measuring took.
-        warnings: Each has a `code` and a `message`.
+        warnings: What is still uncertain. Each has a `code` and a `message`.
+        findings: What was learned about the job and is already in the forecast, in the same form.
+        next_steps: The commands to type next, each with its `purpose`.
         label: What was measured, in a few words.
-        profile: The curve and the taxes that it rests on.
-        goal: The job that it is for.
+        study: The study's folder. None for a plan made from a profile.
+        report: The page that `advise` wrote.
+        goal: The job that it is for, and the rule by which it was chosen.
+        terms: The words in which it speaks of the work.
+        details: What its route adds. Those attributes can be read from the advice itself.
+        fitted: The curve and the taxes that it rests on, if any.
+        config: The study's configuration whose task and model it is for.
+        quality_draws: Draws of the log of the choice's quality, for setting it beside another study's.
+        shown: The few options for a table, if not all of them.
     """
 
-    verdict: Verdict
     basis: Basis = "steps"
+    verdict: Verdict = "undecided"
     choice: Option
+    baseline: Option
+    against_baseline: Alternative | None = None
     regret: Estimate | None = None
+    target: Target | None = None
+    options: tuple[Option, ...]
     single: Option
     best_chain: Option | None = None
-    options: tuple[Option, ...] = field(repr=False)
     gain: Estimate | None = None
     chain_probability: float | None = None
     crossover: Estimate | None = None
     tax: Estimate | None = None
-    curve: tuple[CurvePoint, ...] = field(repr=False)
+    curve: tuple[CurvePoint, ...] = ()
     tokens_to_settle: int | None = None
-    target: Target | None = None
     cheaper: Alternative | None = None
     usual: Alternative | None = None
     regime: Regime | None = None
     joint: Joint | None = None
     unmeasured: tuple[ProbeName, ...] = ()
+    by_the_bill: Advice | None = None
+    model: str | None = None
+    other_models: tuple[Advice, ...] = ()
     spent: Spent
     warnings: tuple[Caveat, ...]
+    findings: tuple[Caveat, ...] = ()
+    next_steps: tuple[NextStep, ...] = ()
     label: str = ""
-    profile: Profile = field(repr=False)
-    goal: Goal = field(repr=False)
+    study: Path | None = None
+    report: Path | None = None
+
+    goal: Goal
+    terms: Terms = field(default_factory=Terms)
+    details: Details = field(default_factory=Details)
+    fitted: Profile | None = None
+    config: str | None = None
+    quality_draws: Floats | None = None
+    shown: tuple[Option, ...] = ()
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """The attributes of the route's details are the advice's own."""
+            if name.startswith("_") or name not in dir(details := vars(self).get("details")):
+                raise AttributeError(f"This advice has no attribute {name!r}.")
+            return getattr(details, name)
 
     @property
     def policy(self) -> Policy:
         return self.choice.policy
 
     @property
+    def profile(self) -> Profile:
+        if self.fitted is None:
+            raise BadInput("A profile holds a curve, and this source has none. Export it --to policy.")
+        return self.fitted
+
+    @property
+    def measures_quality(self) -> bool:
+        return self.against_baseline is not None
+
+    @property
     def window(self) -> int | None:
-        return self.goal.window or self.profile.window
+        return self.goal.window or (self.fitted.window if self.fitted else None)
 
     def rate(self, option: Option) -> Estimate:
-        """An option's success, or its step accuracy where that is the objective."""
-        return option.step_accuracy if self.goal.counts_steps else option.success
+        """Return the quality of an option that the goal counts, as a share."""
+        return option.rate(self.goal)
 
     @property
     def safe_to_stop(self) -> bool:
@@ -217,6 +374,15 @@ class Plan(Displayable):
         if self.regret is None or any(map(self.warns, _DOUBTS)):
             return False
         return self.regret.value <= _SAFE[0] and (self.regret.high or 0) <= _SAFE[1]
+
+    @property
+    def turns_on_a_goal(self) -> bool:
+        """Whether the choice is only the best that probes found, at any cost, because no limit was given."""
+        goal = self.goal
+        is_limited = goal.target or goal.margin is not None or goal.job_tokens or goal.job_usd
+        return bool(
+            self.joint and self.joint.changed and not is_limited and goal.objective != "cost-per-success"
+        )
 
     @property
     def front(self) -> list[Option]:
@@ -230,22 +396,33 @@ class Plan(Displayable):
     def warns(self, code: str) -> bool:
         return any(warning.code == code for warning in self.warnings)
 
+    def with_findings_apart(self) -> Advice:
+        """Return this advice with each message once, and its findings taken out of its warnings."""
+        said = tuple(dict.fromkeys((*self.warnings, *self.findings)))
+        return replace(
+            self,
+            warnings=tuple(each for each in said if each.code not in FINDINGS),
+            findings=tuple(each for each in said if each.code in FINDINGS),
+        )
+
     def to_dict(self) -> dict[str, Any]:
-        names = (part.name for part in fields(Plan) if part.name not in ("profile", "goal", "options"))
-        shown = {name: _plain(getattr(self, name)) for name in names}
-        return {
-            **shown,
+        names = [part.name for part in fields(self)]
+        content = {name: _plain(getattr(self, name)) for name in names[: names.index("study")]}
+        content |= {name: str(path) for name in ("study", "report") if (path := getattr(self, name))}
+        content |= {
             "safe_to_stop": self.safe_to_stop,
             "depth": self.goal.depth,
             "objective": self.goal.objective,
-            "check": self.profile.check,
-            "method": self.profile.method,
-            "base_tokens": self.profile.base_tokens,
-            "step_tokens": self.profile.step_tokens,
+            "margin": self.goal.margin,
             "window": self.window,
             "prices": _plain(self.goal.prices),
-            "options": _plain(self.options),
         }
+        for name in ("check", "method", "base_tokens", "step_tokens"):
+            content[name] = getattr(self.fitted, name, None)
+        return content | self.details.to_dict()
+
+    def __repr__(self) -> str:
+        return f"Advice(verdict={self.verdict!r}, policy={self.policy.to_dict()})"
 
 
 def _plain(value: Any) -> Any:

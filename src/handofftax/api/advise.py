@@ -1,28 +1,40 @@
-"""`advise`: measure, then plan, then report."""
+"""`measure`, `advise` and `tune`: find the route, measure, and then plan and report."""
 
 from dataclasses import replace
 
-from msgspec import structs
-
-from handofftax.advice.evidence import Advice, Source
-from handofftax.advice.planning import Goal
-from handofftax.api.page import EXAMPLES, page_of_plan, page_of_transcripts
-from handofftax.api.plan import goal_for, plan_for
-from handofftax.api.report import FILE_NAME
+from handofftax.advice.evidence import goal_for
+from handofftax.advice.goal import Goal
+from handofftax.advice.results import Advice
+from handofftax.api.page import EXAMPLES, PAGE_NAME, page_of_advice
+from handofftax.api.plan import advice_in
+from handofftax.api.public import public
 from handofftax.api.writing import is_page, require_writable, write_page
-from handofftax.measuring.results import DryRun
-from handofftax.options.declaring import public
-from handofftax.options.shared import AdviseOptions, ChoiceOptions, MeasureOptions, PlanOptions
-from handofftax.routes.records.measure import advise_on_records, records_setup
-from handofftax.routes.steps.evidence import keep_goal, read_source
-from handofftax.routes.steps.measure import measure_with
-from handofftax.routes.tables.results import TranscriptAdvice
-from handofftax.routes.transcripts.measure import advise_on_transcripts, transcripts_named
-from handofftax.routes.transcripts.replay.measure import ONLY_FOR_TASKS
-from handofftax.study.store import Study
+from handofftax.measuring.results import Measurement
+from handofftax.options.declaring import Options
+from handofftax.options.shared import ChoiceOptions, PlanOptions, SavingOptions, SpendOptions
+from handofftax.routes import route_for
+from handofftax.study.dry_run import DryRun
+from handofftax.study.store import DEFAULT_CONFIG, Study
 
 
-def advise_with(options: AdviseOptions) -> Advice | TranscriptAdvice | DryRun:
+def _measured(command: str, options: Options) -> Measurement | DryRun:
+    route = route_for(command, options)
+    return route.measure(options.narrowed(route.options[command], route.subject))
+
+
+def measure_with(options: Options) -> Measurement | DryRun:
+    """Measure a model on a task, or replay transcripts to it, into a study. The same call again resumes.
+
+    A `probe` measures votes, thinking, a verifier or batches. A `preset` runs the paper's own protocol.
+    """
+    if "preset" in options.given:
+        from handofftax.reproduction.measure import measure_preset
+
+        return measure_preset(options)
+    return _measured("measure", options)
+
+
+def advise_with(options: Options) -> Advice | DryRun:
     """One agent or a chain, where to hand off, how long a note, and how sure.
 
     With no arguments it runs the quick task on the embedded model. The same call again resumes.
@@ -30,44 +42,34 @@ def advise_with(options: AdviseOptions) -> Advice | TranscriptAdvice | DryRun:
     also replays them, to see what a handoff changes. Given a file of records and a `target`, it finds the
     cheapest way to reach that, with one `model` or several.
     """
-    if options.study is not None and not options.dry_run:
-        require_writable(options.study / FILE_NAME, is_page)
-    measuring = MeasureOptions.of(options)
-    if paths := transcripts_named(measuring):
-        options.refuse(ChoiceOptions.declared, ONLY_FOR_TASKS)
-        found = advise_on_transcripts(paths, measuring)
-        return found if isinstance(found, DryRun) else _with_report(found)
-    choice = PlanOptions.of(options, ChoiceOptions.declared)
-    goal = goal_for(Goal(depth=options.depth or 1), choice)  # A bad one is refused before anything is spent.
-    if setup := records_setup(options):
-        advice = advise_on_records(setup, options)
-        if isinstance(advice, DryRun):
-            return advice
-        with Study.open(str(advice.study)) as study:
-            config = advice.configuration.name if advice.configuration else None
-            return _written(study, read_source(study, config=config), advice, choice)
-    measured = measure_with(measuring)
-    if isinstance(measured, DryRun):
+    # A page that cannot be written, or a goal that cannot be met, is refused before anything is spent.
+    if (folder := SavingOptions.of(options).study) and not SpendOptions.of(options).dry_run:
+        require_writable(folder / PAGE_NAME, is_page)
+    goal_for(Goal(depth=1), PlanOptions.of(options, ChoiceOptions.model_fields))
+    if isinstance(measured := _measured("advise", options), DryRun):
         return measured
-    with Study.open(measured.study, write=True) as study:
-        keep_goal(study, measured.config, goal)
-        source = read_source(study, config=measured.config)
-        # The study may hold other note lengths from before, and the budget may not have reached them all.
-        asked = options.note_tokens or ()
-        if lengths := [each.note_tokens for each in source.profile.handoffs if each.note_tokens in asked]:
-            choice = choice.changed(note_tokens=lengths)
-        return _written(study, source, replace(plan_for(source, choice), study=measured.study), choice)
+    # The study remembers the goal, so this is the answer that `plan` gives with no flags.
+    shaping = PlanOptions.parse(config=None if measured.config == DEFAULT_CONFIG else measured.config)
+    with Study.open(measured.study) as study:
+        evidence, advice = advice_in(study, shaping)
+        page = page_of_advice(study, evidence, advice, shaping, EXAMPLES)
+        return replace(advice, report=write_page(study.folder / PAGE_NAME, page.html()))
 
 
-def _written(study: Study, source: Source, advice: Advice, choice: PlanOptions) -> Advice:
-    page = page_of_plan(study, source, advice, choice, EXAMPLES)
-    return replace(advice, report=write_page(study.folder / FILE_NAME, page.html()))
+def tune_with(options: Options) -> Advice | DryRun:
+    """Run an agent on `cases` under policies assigned at random, in rounds, and plan from the outcomes.
+
+    `command` is a command line, a list of its words, or a function `agent(case, policy)`, sync or async, that
+    returns `{"success": ..., "loads": [...], "handoffs": ...}`. `episodes` limits the runs in all. With a
+    `margin` in points, the choice is the cheapest policy that is surely within it of `baseline`. A `study`
+    that `advise` made from transcripts gives the baseline, the prices and a short list.
+    """
+    if isinstance(measured := _measured("tune", options), DryRun):
+        return measured
+    with Study.open(measured.study) as study:
+        return advice_in(study, PlanOptions())[1]
 
 
-def _with_report(advice: TranscriptAdvice) -> TranscriptAdvice:
-    with Study.open(str(advice.study)) as study:
-        page = page_of_transcripts(study, advice, EXAMPLES)
-        return structs.replace(advice, report=str(write_page(study.folder / FILE_NAME, page.html())))
-
-
-advise = public(AdviseOptions, advise_with)
+measure = public("measure", measure_with)
+advise = public("advise", advise_with)
+tune = public("tune", tune_with)

@@ -10,11 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from handofftax.advice.evidence import Advice
 from handofftax.advice.profile_file import profile_to_dict
 from handofftax.advice.recorded.tariffs import spellings
-from handofftax.api.plan import advice_for
+from handofftax.advice.results import Advice, AgentPolicy
+from handofftax.api.options import ExportOptions
+from handofftax.api.plan import advice_for, require_a_goal
+from handofftax.api.public import public
 from handofftax.api.writing import FileKind, opening_of, require_writable, write_lines
+from handofftax.core.blocks import Block, Verbatim, cautions
 from handofftax.core.caveats import Caveat
 from handofftax.core.display import Displayable
 from handofftax.core.errors import BadInput
@@ -22,15 +25,13 @@ from handofftax.core.policy import Policy
 from handofftax.core.prices import listed_window
 from handofftax.data import files
 from handofftax.data.files.writers import inert
-from handofftax.integrations.policies import is_for_records, left_out, load_policy
+from handofftax.integrations.policies import is_for_records, load_policy
 from handofftax.integrations.settings import AGENTS, setting
 from handofftax.integrations.snippets import snippet
-from handofftax.options.declaring import as_path, public
-from handofftax.options.shared import ExportOptions, PlanOptions
-from handofftax.report.blocks import Block, Verbatim, cautions
-from handofftax.report.words.policy import describe
-from handofftax.routes import agent as tuning
-from handofftax.routes.tables.results import TranscriptAdvice
+from handofftax.options.kinds import as_path
+from handofftax.options.shared import PlanOptions
+from handofftax.reporting.words.advice import purpose
+from handofftax.routes import routes_in
 from handofftax.study.configuration import load_configuration
 from handofftax.study.store import Study
 
@@ -46,12 +47,14 @@ class Export(Displayable):
         text: What was exported. Empty for calls that went to a file, since they may be many.
         out: The file that was written, if any.
         warnings: Those of the plan's that still matter where the policy is used.
+        purpose: The goal and the job that the policy was chosen for. Empty if it was given as it is.
     """
 
     to: str
     text: str
     out: Path | None = None
     warnings: tuple[Caveat, ...] = ()
+    purpose: str = ""
 
     def to_dict(self) -> dict[str, Any]:
         if self.to in ("policy", "profile"):
@@ -72,17 +75,19 @@ def export_with(options: ExportOptions) -> Export:
         target = out and require_writable(out, _is_calls, unless=[study])
         return _calls(as_path("study", study), options.config, target)
 
-    shaping = PlanOptions.of(options).changed(window=None)
+    shaping, chosen_for = PlanOptions.of(options).changed(window=None), ""
     if policy := _as_policy(study):
         shaping.refuse(shaping.given, "A policy is exported as it is, so it takes no {}.")
         text, warnings = _text(options, policy, None)
     else:
         assert not isinstance(study, Policy)
-        text, warnings = _from_advice(options, advice_for(study, PlanOptions.of(options)))
+        advice = advice_for(study, PlanOptions.of(options))
+        text, warnings = _from_advice(options, advice)
+        chosen_for = "" if to == "profile" else purpose(advice)
     text = text.rstrip("\n") + "\n"
     if target := out and require_writable(out, _kind_of(to, text), unless=[study]):
         write_lines(target, [text])
-    return Export(to=to, text=text, out=target, warnings=warnings)
+    return Export(to=to, text=text, out=target, warnings=warnings, purpose=chosen_for)
 
 
 def _kind_of(to: str, text: str) -> FileKind:
@@ -134,29 +139,23 @@ def _as_policy(source: object) -> Policy | None:
     return load_policy(content) if is_policy else None
 
 
-def _from_advice(options: ExportOptions, advice: Advice | TranscriptAdvice) -> tuple[str, tuple[Caveat, ...]]:
+def _from_advice(options: ExportOptions, advice: Advice) -> tuple[str, tuple[Caveat, ...]]:
     kept = tuple(caveat for caveat in advice.warnings if caveat.code in _WORTH_REPEATING)
-    if isinstance(advice, Advice):
-        if options.to == "profile":
-            content = profile_to_dict(advice.profile, advice.goal, advice.spent, advice.label)
-            return json.dumps(content, indent=1), kept
-        if advice.joint and advice.profile.probes and not (advice.target or PlanOptions.of(options).given):
-            message = f"With no --target, this is the best design measured: {describe(advice.policy)}."
-            kept += (Caveat("no_target", f"{message} If you gave `plan` one, give it here too."),)
-        text, warnings = _text(options, advice.policy, advice.window)
-        return text, (*kept, *warnings)
-    own = next((each for each in advice.agents if each.agent == options.to), advice)
-    policy = own.choice.policy
-    if options.to in AGENTS:
-        if policy.note_prompt is None:  # The note's length was only observed.
-            policy = Policy(compact_at_tokens=policy.compact_at_tokens)
-        if own.agent != options.to:
-            message = (
-                f"The saving was forecast for another agent. For this one, advise with --agent {options.to}."
-            )
-            kept += (Caveat("borrowed", message),)
-    models = (each.model for each in advice.agents if each.agent == options.to and each.model)
-    text, warnings = _text(options, policy, own.window, next(models, None))
+    if options.to == "profile":
+        # The bill of recorded runs stays in their study, so their profile is of a typical job of equal steps.
+        profile = advice.profile.changed(recorded=None) if advice.by_the_bill else advice.profile
+        content = profile_to_dict(profile, advice.goal, advice.spent, advice.label)
+        if advice.warns("default_depth"):
+            del content["job"]["depth"]
+        return json.dumps(content, indent=1), kept
+    require_a_goal(advice, PlanOptions.of(options))
+    own = advice.details.for_agent(options.to) if options.to in AGENTS else None
+    if own is None and options.to in AGENTS and advice.terms.agent:
+        message = (
+            f"The saving was forecast for another agent. For this one, advise with --agent {options.to}."
+        )
+        kept += (Caveat("borrowed", message),)
+    text, warnings = _text(options, *(own or AgentPolicy(advice.policy, advice.window)))
     return text, (*kept, *warnings)
 
 
@@ -167,8 +166,7 @@ def _text(
         raise BadInput("A profile holds a curve, and this source has none. Export it --to policy.")
     if options.to == "policy":
         return json.dumps(policy.to_dict(), indent=2), ()
-    for_records = left_out(policy) if is_for_records(policy) else None
-    if for_records and options.to in (*AGENTS, "anthropic"):
+    if is_for_records(policy):
         raise BadInput(
             "This policy is for independent records, and no setting applies it. Export it --to policy, "
             "and give that file to `handofftax run`."
@@ -176,14 +174,12 @@ def _text(
     listed = (listed_window(name) for name in spellings(options.model or ""))
     window = options.window or next(filter(None, listed), window)
     if options.to not in AGENTS:
-        return snippet(options.to, policy, window), (
-            Caveat("not_applied", for_records),
-        ) if for_records else ()
+        return snippet(options.to, policy, window), ()
     made = setting(options.to, policy, window, options.model or model)
     return made.text, made.warnings
 
 
-export = public(ExportOptions, export_with)
+export = public("export", export_with)
 
 
 def _calls(folder: str | Path, config: str | None, target: Path | None) -> Export:
@@ -197,9 +193,9 @@ def _calls(folder: str | Path, config: str | None, target: Path | None) -> Expor
 
 
 def _records(study: Study, config: str | None) -> Iterable[dict[str, Any]]:
-    """A tuned study never sees an agent's calls, so it gives its runs."""
-    if tuning.is_tuned(study):
-        return tuning.every_run(study)
+    for route in routes_in(study):
+        if (rows := route.rows(study, config)) is not None:
+            return rows
     configuration = load_configuration(study, config)
     model = configuration.settings.model.name
     return ({"model": model, **call} for call in study.every_call(configuration.name))

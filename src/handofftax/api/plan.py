@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import stat
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from copy import deepcopy
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -13,27 +14,27 @@ from typing import TYPE_CHECKING, Any, Protocol, cast, overload
 import msgspec
 
 from handofftax.advice import profile_file
-from handofftax.advice.evidence import Advice, Source
-from handofftax.advice.planning import Goal, make_plan
-from handofftax.advice.planning.what_if import what_if
+from handofftax.advice.evidence import Curve, Evidence, advice_from
+from handofftax.advice.goal import Goal
 from handofftax.advice.profile import Profile
 from handofftax.advice.ranking import PlanRanking, rank
+from handofftax.advice.results import Advice
+from handofftax.api.options import PlanCall
+from handofftax.api.public import public
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
 from handofftax.data import files
-from handofftax.options.declaring import public
-from handofftax.options.shared import PlanCall, PlanOptions
+from handofftax.options.shared import PlanOptions
+from handofftax.routes import every_route, evidence_in
+from handofftax.study.upgrades.profiles import upgraded_profile
 
 if TYPE_CHECKING:
-    from handofftax.options.shared import PlanSource
-    from handofftax.routes.tables.results import TranscriptAdvice
     from handofftax.study.store import Study
 
+PlanSource = str | PathLike[str] | Mapping[str, Any] | Profile
 
 DEFAULT_DEPTH = 50
 """For a typed profile, which has no task to take a depth from."""
-
-_ONLY_COSTS = "{} holds only what transcripts cost, so it has no success to compare."
 
 
 class _Planner(Protocol):
@@ -43,7 +44,7 @@ class _Planner(Protocol):
     def __call__(self, source: PlanSource, /, *more: PlanSource, **options: Any) -> PlanRanking: ...
 
 
-def plan_with(options: PlanCall) -> Advice | TranscriptAdvice | PlanRanking:
+def plan_with(options: PlanCall) -> Advice | PlanRanking:
     """One agent or a chain, from a study folder, a profile file, or a profile as a dict or JSON.
 
     Several sources are set side by side, each planned for the first one's depth and objective.
@@ -55,13 +56,10 @@ def plan_with(options: PlanCall) -> Advice | TranscriptAdvice | PlanRanking:
 
 
 def ranking_of(sources: Sequence[PlanSource], shaping: PlanOptions) -> PlanRanking:
-    for other in sources[1:]:
-        _require_comparable(other)
-    first = _forecast_of(sources[0], shaping)
-    same_job = shaping.changed(
-        depth=first.goal.depth, objective=first.goal.objective, target=first.goal.target
-    )
-    plans = [first, *(_forecast_of(other, same_job) for other in sources[1:])]
+    first = _comparable(sources[0], shaping)
+    rule = {"target": first.goal.target, "margin": first.goal.margin}
+    same_job = shaping.changed(depth=first.goal.depth, objective=first.goal.objective, **rule)
+    plans = [first, *(_comparable(other, same_job) for other in sources[1:])]
     labels = [each.label for each in plans]
     plans = [
         each if each.label and labels.count(each.label) == 1 else replace(each, label=_name(origin, number))
@@ -70,109 +68,96 @@ def ranking_of(sources: Sequence[PlanSource], shaping: PlanOptions) -> PlanRanki
     return rank(plans)
 
 
-plan = cast("_Planner", public(PlanCall, plan_with))
+plan = cast("_Planner", public("plan", plan_with))
 
 
-def plan_for(source: Source, options: PlanOptions, *, brief: bool = False) -> Advice:
-    """`brief` is as for `make_plan`."""
-    goal = goal_for(source.goal, options)
-    profile = what_if(
-        source.profile,
-        tax=options.tax,
-        note_tokens=goal.note_tokens,
-        base_tokens=options.base_tokens,
-        step_tokens=options.step_tokens,
-    )
-    made = make_plan(profile, goal, source.spent, source.label, brief=brief)
-    return Advice(**vars(made), configuration=source.configuration)
+def _comparable(source: PlanSource, options: PlanOptions) -> Advice:
+    """Return the plan of a source that can forecast any job, and so can be set beside another."""
+    if (folder := _study_folder(source)) is None:
+        return advice_for(source, options)
+    with _opened(folder) as study:
+        evidence = evidence_in(study, PlanOptions.of(options, ("config", "check", "method")))
+    if evidence.outcomes is not None:
+        raise BadInput(
+            f"{source} was made by `tune`, so it speaks of its own agent and cases, and cannot be set beside "
+            "another study. To compare designs on the same cases, give them to one `tune --policies`."
+        )
+    if evidence.curve is None and evidence.bills is not None:
+        raise BadInput(f"{source} holds only what transcripts cost, so it has no success to compare.")
+    if evidence.recorded and (curve := evidence.curve_for_the_job()):
+        # A ranking is of one job, and the bill of recorded runs is of them all.
+        evidence = Evidence(curve=curve)
+    return replace(advice_from(evidence, options), study=folder)
 
 
-def goal_for(goal: Goal, options: PlanOptions) -> Goal:
-    """The source's own goal, with what the options change."""
-    if (limit := options.job_budget) is not None:
-        if limit.seconds is not None:
-            raise BadInput("--job-budget takes tokens or money. Time is not forecast.")
-        goal = replace(goal, job_tokens=limit.tokens, job_usd=limit.usd)
-    return replace(
-        goal,
-        depth=options.depth or goal.depth,
-        objective=options.objective or goal.objective,
-        target=options.target or goal.target,
-        margin=goal.margin if options.margin is None else options.margin,
-        chunks=options.chunk if "chunk" in options.given else goal.chunks,
-        note_tokens=options.note_tokens if "note_tokens" in options.given else goal.note_tokens,
-        window=options.window or goal.window,
-        prices=options.prices or goal.prices,
-        cache=goal.cache and not options.no_cache,
-    )
+def advice_in(study: Study, options: PlanOptions) -> tuple[Evidence, Advice]:
+    """Return what a study knows, and the advice that every command gives on it."""
+    evidence = evidence_in(study, options)
+    advice = replace(advice_from(evidence, options), study=study.folder)
+    steps = every_route()[evidence.route].next_steps(study, evidence, advice, options)
+    return evidence, replace(advice, next_steps=tuple(steps))
 
 
-def _require_comparable(source: PlanSource) -> None:
-    """Before it is asked for the first source's job, which it would refuse in words that name our options."""
-    if not (isinstance(source, str | PathLike) and os.path.isdir(os.path.expanduser(source))):  # noqa: PTH111, PTH112
-        return
-    from handofftax.routes.agent import is_tuned
-    from handofftax.routes.transcripts.measure import stored_advice
-    from handofftax.study.store import Study
-
-    with Study.open(Path(source).expanduser()) as study:
-        if is_tuned(study):
-            raise BadInput(
-                f"{source} was made by `tune`, so it speaks of its own agent and cases, and cannot be set "
-                "beside another study. To compare designs on the same cases, give them to one "
-                "`tune --policies`."
-            )
-        if stored_advice(study, PlanOptions()):
-            raise BadInput(_ONLY_COSTS.format(source))
-
-
-def _forecast_of(source: PlanSource, options: PlanOptions) -> Advice:
-    if not isinstance(advice := advice_for(source, options), Advice):
-        raise BadInput(_ONLY_COSTS.format(source))
-    return advice
-
-
-def advice_for(source: PlanSource, options: PlanOptions) -> Advice | TranscriptAdvice:
+def advice_for(source: PlanSource, options: PlanOptions) -> Advice:
+    if (folder := _study_folder(source)) is not None:
+        with _opened(folder) as study:
+            return advice_in(study, options)[1]
     if isinstance(source, Profile):
         return _plan_saved(profile_file.SavedProfile(source), "The profile", options)
     if isinstance(source, Mapping):
-        return _plan_saved(profile_file.parse_profile(dict(source)), "The profile", options)
-    if isinstance(source, str) and source.lstrip().startswith("{"):
-        return advice_for(files.parse_json(source, "The profile"), options)
-    try:
-        path = Path(source).expanduser()
-        is_study = stat.S_ISDIR(path.stat().st_mode)
-    except (OSError, RuntimeError, ValueError) as error:
-        why = "" if isinstance(error, FileNotFoundError) else f" that can be read ({error})"
-        raise BadInput(f"There is no study or profile file at {source}{why}.", "not_found") from None
-    if is_study:
-        return _plan_study(path, options)
-    return _plan_saved(profile_file.read_profile(path), str(path), options)
+        name, content = "The profile", deepcopy(dict(source))
+    elif _is_json(source):
+        name, content = "The profile", files.parse_json(str(source), "The profile")
+    else:
+        name = str(path := Path(source).expanduser())
+        content = files.read_json(path)
+    return _plan_saved(profile_file.parse_profile(upgraded_profile(content), name), name, options)
 
 
-def _plan_study(folder: Path, options: PlanOptions) -> Advice | TranscriptAdvice:
-    # Planning from a profile loads nothing of studies, and so starts at once.
-    from handofftax.routes.agent import is_tuned
-    from handofftax.routes.steps.evidence import advice_of, read_source
-    from handofftax.routes.transcripts.measure import stored_advice
+def require_a_goal(advice: Advice, options: PlanOptions) -> None:
+    """Refuse to put a choice to work if it turns on a depth or a goal that nobody gave."""
+    if advice.warns("default_depth"):
+        raise BadInput(
+            "The choice depends on the length of the job, which this profile does not say. Give --depth.",
+            "no_goal",
+        )
+    if advice.turns_on_a_goal and options.objective is None:
+        raise BadInput(
+            "The choice depends on what a better result is worth to you. Give the --target, --margin or "
+            "--job-budget that you planned with. For the best design at any cost, give --objective "
+            f"{advice.goal.objective}.",
+            "no_goal",
+        )
+
+
+def _opened(folder: Path) -> AbstractContextManager[Study]:
+    """Planning from a profile loads nothing of studies, and so starts at once."""
     from handofftax.study.store import Study
 
-    with Study.open(folder) as study:
-        if is_tuned(study):
-            return advice_of(study, options)
-        if by_the_bill := stored_advice(study, options):
-            return by_the_bill
-        source = read_source(study, config=options.config, check=options.check, method=options.method)
-        return with_other_models(study, replace(plan_for(source, options), study=folder), options)
+    return Study.open(folder)
 
 
-def with_other_models(study: Study, advice: Advice, options: PlanOptions) -> Advice:
-    """Those that `advise` set against it, unless one configuration is asked for."""
-    from handofftax.routes.steps.evidence import read_source
-    from handofftax.study.configuration import ranking
+def _is_json(source: object) -> bool:
+    return isinstance(source, str) and source.lstrip().startswith("{")
 
-    others = (read_source(study, config=name) for name in ranking(study)[1:] if not options.config)
-    return replace(advice, other_models=tuple(plan_for(each, options) for each in others))
+
+def _study_folder(source: PlanSource) -> Path | None:
+    """Return the study that the source names, or None if it is a profile."""
+    if isinstance(source, Profile | Mapping) or _is_json(source):
+        return None
+    try:
+        path = Path(source).expanduser()
+        return path if stat.S_ISDIR(path.stat().st_mode) else None
+    except (OSError, RuntimeError, ValueError) as error:
+        from handofftax.models.address import PROVIDERS
+
+        why = "" if isinstance(error, FileNotFoundError) else f" that can be read ({error})"
+        message = f"There is no study or profile file at {source}{why}."
+        if "/" in str(source) and str(source).partition("/")[0] in PROVIDERS:
+            message += (
+                f" A model must be measured on your work first: handofftax advise TASK --model {source}"
+            )
+        raise BadInput(message, "not_found") from None
 
 
 def _plan_saved(saved: profile_file.SavedProfile, name: str, options: PlanOptions) -> Advice:
@@ -187,9 +172,11 @@ def _plan_saved(saved: profile_file.SavedProfile, name: str, options: PlanOption
         goal = msgspec.convert({"depth": DEFAULT_DEPTH, **saved.job}, Goal)
     except msgspec.ValidationError as error:
         raise BadInput(f"{name}: job: {error}") from None
-    return plan_for(Source(profile=profile, goal=goal, spent=saved.spent, label=saved.label), options)
+    return advice_from(
+        Evidence(curve=Curve(profile=profile, goal=goal, spent=saved.spent, label=saved.label)), options
+    )
 
 
 def _name(source: PlanSource, number: int) -> str:
-    is_path = isinstance(source, str | PathLike) and not str(source).lstrip().startswith("{")
+    is_path = isinstance(source, str | PathLike) and not _is_json(source)
     return str(source) if is_path else f"profile {number}"

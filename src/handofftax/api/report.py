@@ -6,18 +6,18 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from handofftax.api.page import EXAMPLES, page_of_ranking, page_of_study
+from handofftax.api.options import ReportOptions
+from handofftax.api.page import EXAMPLES, PAGE_NAME, page_of_ranking, page_of_study
 from handofftax.api.plan import ranking_of
+from handofftax.api.public import public
 from handofftax.api.writing import is_page, require_writable, write_figures, write_page
+from handofftax.core.blocks import Block, Verbatim
 from handofftax.core.display import Displayable
 from handofftax.core.errors import BadInput
-from handofftax.options.declaring import public
-from handofftax.options.shared import PlanOptions, ReportOptions
-from handofftax.report import chart_files
-from handofftax.report.blocks import Block, Verbatim
+from handofftax.options.shared import PlanOptions
+from handofftax.reporting import chart_files
 from handofftax.study.store import Study
 
-FILE_NAME = "report.html"
 _OF_SEVERAL = "comparison.html"
 
 
@@ -68,7 +68,7 @@ def report_with(options: ReportOptions) -> Report:
             raise BadInput(f"{figures} is a file. Name a folder for the figures.")
     folders, shaping = [*options.study, *options.more], PlanOptions.of(options)
     with Study.open(folders[0]) as opened:
-        target = require_writable(out or opened.folder / (_OF_SEVERAL if folders[1:] else FILE_NAME), is_page)
+        target = require_writable(out or opened.folder / (_OF_SEVERAL if folders[1:] else PAGE_NAME), is_page)
         if folders[1:]:
             page = page_of_ranking(ranking_of(folders, shaping), folders, shaping)
         else:
@@ -86,4 +86,4 @@ def report_with(options: ReportOptions) -> Report:
     return Report(path=target, figures=drawn, html=html)
 
 
-report = public(ReportOptions, report_with)
+report = public("report", report_with)

@@ -10,26 +10,33 @@ from pathlib import Path
 
 from msgspec import structs
 
+from handofftax.advice.evidence import advice_from
+from handofftax.advice.planning.joint import forecast_policy
+from handofftax.api.plan import advice_in
+from handofftax.api.public import public
 from handofftax.api.writing import drafted, require_writable, write_lines
+from handofftax.core.budget import Budget
 from handofftax.core.errors import BadInput, BudgetSpent, CannotFinish, HandoffTaxError
 from handofftax.core.policy import Assignment, Policy
 from handofftax.data.files import writers
-from handofftax.integrations.policies import load_policy
-from handofftax.measuring import run as work
+from handofftax.integrations.policies import POLICY_VARIABLE, load_policy
 from handofftax.measuring.loop import run_job, run_sync
-from handofftax.measuring.results import DryRun, RunResult
+from handofftax.measuring.results import RunResult
+from handofftax.measuring.run import work
 from handofftax.measuring.run.answers import answer_lines, answer_sheet, count_answers
 from handofftax.measuring.run.earlier import answers_in
+from handofftax.measuring.run.options import RunOptions
 from handofftax.measuring.run.outlay import outlay_of
 from handofftax.measuring.run.precedent import Precedent, precedent_in
 from handofftax.measuring.setup import begun, make_setup, study_folder
 from handofftax.measuring.stored import stored_addresses, stored_body
-from handofftax.options.declaring import flag_of, public
-from handofftax.options.shared import RunOptions
-from handofftax.report.progress import shown_progress
-from handofftax.study.budget import Budget
-from handofftax.study.configuration import Configuration, ranking, stored_configurations
+from handofftax.options.declaring import flag_of
+from handofftax.options.shared import PlanOptions
+from handofftax.reporting.progress import shown_progress
+from handofftax.routes import evidence_in
+from handofftax.study.configuration import Configuration, load_configuration, ranking, stored_configurations
 from handofftax.study.database import FILE_NAME
+from handofftax.study.dry_run import DryRun
 from handofftax.study.runner import design_name
 from handofftax.study.session import Session, Setup
 from handofftax.study.store import DEFAULT_CONFIG, Study
@@ -38,10 +45,11 @@ from handofftax.tasks.grader import COMPARISONS
 from handofftax.tasks.loading import BUILT_IN, TaskRecipe, locate, task_name
 
 _MOST_NEIGHBOURS = 20
+ONE_RECORD_A_CALL = Policy(chunk=1, note_tokens=0)
 
 
 def run_with(options: RunOptions) -> RunResult | DryRun:
-    """Run `task` under `policy`. The same call again resumes.
+    """Run `task` under `policy`, or else under the one that its `study` advises. The same call again resumes.
 
     An `out` that ends in .csv, .parquet or .xlsx gets the records with their answers beside them, and any
     other one JSON line a step. A dry run goes by the calls of `study`, or of a study of the same work nearby.
@@ -50,8 +58,14 @@ def run_with(options: RunOptions) -> RunResult | DryRun:
     If any record is left without an answer, `out` gets the others and `CannotFinish` is raised. It is also
     raised if `out` already holds more answers: that file is then kept, and the new ones go beside it.
     """
-    chosen = load_policy(options.policy)
-    setup = _setup(options, chosen)
+    advised = _policy(options)
+    setup = _setup(options, chosen := advised or ONE_RECORD_A_CALL)
+    if advised is None and not setup.task.independent:
+        raise BadInput(
+            "The steps of this task depend on each other, so there is a design to choose. Give a "
+            "--policy, or the --study in which `advise` measured the task.",
+            "no_goal",
+        )
     assignments = work.assignments_of(setup.task, chosen, options.depth, options.episodes)
     job, folder = work.job_name(chosen, assignments[0].depth), study_folder(setup, options)
     if options.dry_run:
@@ -93,7 +107,32 @@ def run_with(options: RunOptions) -> RunResult | DryRun:
     return done
 
 
-run = public(RunOptions, run_with)
+run = public("run", run_with)
+
+
+def _policy(options: RunOptions) -> Policy | None:
+    """Return the policy that was given, or else the one that the study advises, if it holds any evidence."""
+    if options.policy is not None or os.environ.get(POLICY_VARIABLE):
+        return load_policy(options.policy)
+    if not (options.study and Study.exists(options.study)):
+        return None
+    with Study.open(options.study) as study:
+        if not study.evidence():
+            return None
+        measured = _measured_records(options)
+        config = measured.name if measured else options.config
+        shaping = PlanOptions.parse(
+            config=None if config == DEFAULT_CONFIG and not options.model else config,
+            depth=None if measured else options.depth,
+        )
+        advice = advice_in(study, shaping)[1]
+    if advice.turns_on_a_goal:
+        raise BadInput(
+            "This study has no target, so its best design may cost far more than you need. Give the "
+            "--policy that `handofftax export` writes for your --target.",
+            "no_goal",
+        )
+    return advice.policy
 
 
 def _setup(options: RunOptions, policy: Policy) -> Setup:
@@ -211,6 +250,12 @@ def _dry_run(setup: Setup, assignments: Sequence[Assignment], job: str, folder: 
     if not (left := [each for each in assignments if each.episode not in ended]):
         usd = None if own.prices is None else 0.0
         return DryRun(calls=0, prompt_tokens=0, output_tokens=0, usd=usd, remark=f"{folder} holds it all.")
+    if (
+        stored is not None
+        and stored.settings == own.settings
+        and (planned := _as_planned(setup, left, folder))
+    ):
+        return planned
     first = next(iter(task.episode(0, task.depth).steps), Step(""))
     found = list(_precedents(setup, folder, policy, first))
     known = min(found, key=lambda each: len(each.unknown), default=None)
@@ -219,6 +264,31 @@ def _dry_run(setup: Setup, assignments: Sequence[Assignment], job: str, folder: 
         ended
     )
     return replace(outlay, remark=done + outlay.remark, warnings=task.warnings)
+
+
+def _as_planned(setup: Setup, assignments: Sequence[Assignment], folder: Path) -> DryRun | None:
+    """Return the cost that `plan` forecasts, if the study calibrated this very task on this model."""
+    own, task = setup.configuration, setup.task
+    with Study.open(folder) as study:
+        if load_configuration(study, own.name).aim is None or task.independent:
+            return None
+        try:
+            shaping = PlanOptions.parse(config=own.name, depth=assignments[0].depth, prices=own.prices)
+            plan = advice_from(evidence_in(study, shaping), shaping, brief=True)
+            option = forecast_policy(plan.profile, assignments[0].policy, plan.goal)
+        except (BadInput, CannotFinish):
+            return None
+    if option.approximate or len({task.steps_in(each.episode, each.depth) for each in assignments}) > 1:
+        return None
+    count = len(assignments)
+    return DryRun(
+        calls=round(count * option.calls),
+        prompt_tokens=count * option.prompt_tokens,
+        output_tokens=count * option.output_tokens,
+        usd=option.usd and count * option.usd,
+        remark=f"This is the forecast of the study in {folder}, for {count:,} {task.unit}.",
+        warnings=task.warnings,
+    )
 
 
 def _precedents(setup: Setup, folder: Path, policy: Policy, step: Step) -> Iterator[Precedent]:

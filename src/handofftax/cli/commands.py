@@ -8,28 +8,38 @@ from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
+from handofftax.api.options import ExportOptions, PaperOptions, PlanCall, ReportOptions, options_for
+from handofftax.api.public import parameter
 from handofftax.cli import output
-from handofftax.core.errors import BadInput, CannotFinish
-from handofftax.measuring.next_steps import on_study, show_advice
-from handofftax.options import shared as declared
-from handofftax.options.declaring import Arg, Parsed, parameter, switch
-from handofftax.options.shared import ChoiceOptions, PlanOptions
+from handofftax.core.errors import CannotFinish
+from handofftax.measuring.run.options import RunOptions
+from handofftax.options.declaring import GROUPS, Flag, Options
+from handofftax.options.shared import TaskTrialOptions
+from handofftax.routes import routes_of
 
 GATE_FAILED = 3
 Status = int | None
 """The exit status. None is 0."""
 
-_MAIN = "Main options"
-_GROUPS = {name: Group(name, sort_key=n) for n, name in enumerate(("Input", _MAIN, *declared.GROUPS))}
+_INPUT, _MAIN = "Input", "Main options"
 
 
-def _flag(option: Arg[Any, Any], is_main: bool) -> inspect.Parameter:
-    by_place = option.positional and not option.flag
-    group = _GROUPS["Input" if by_place else _MAIN if is_main else option.group]
-    made = parameter(option, by_place)
+def _group_name(command: str, kind: type[Options], name: str, flag: Flag) -> str:
+    """A flag that only some routes take is listed under what the user must have."""
+    routes = routes_of(command)
+    takers = [route.subject for route in routes if name in route.options[command].model_fields]
+    if flag.positional and not flag.name:
+        return _INPUT
+    if name in kind.main:
+        return _MAIN
+    return f"For {' or '.join(takers)}" if len(takers) < len(routes) else flag.group
+
+
+def _parameter(kind: type[Options], name: str, flag: Flag, group: Group) -> inspect.Parameter:
+    made = parameter(kind, name, by_place=flag.positional and not flag.name)
     hints: Any = (
-        option.hint if made.default is made.empty else option.hint | None,
-        Parameter(name=option.flag, help=option.help, group=group, metavar=option.metavar),
+        flag.hint if made.default is made.empty else flag.hint | None,
+        Parameter(name=flag.name, help=flag.help, group=group, metavar=flag.metavar),
     )
     return made.replace(
         annotation=Annotated[hints],
@@ -38,27 +48,33 @@ def _flag(option: Arg[Any, Any], is_main: bool) -> inspect.Parameter:
     )
 
 
-def _command(kind: type[Parsed]) -> Callable[[Callable[[Parsed], Status]], Callable[..., Status]]:
+def _command(function: Callable[[Any], Status]) -> Callable[..., Status]:
     """Give a function of parsed options the signature from which cyclopts makes its flags."""
+    kind = options_for(command_name := function.__name__)
+    flags = kind.flags()
 
-    def decorate(function: Callable[[Parsed], Status]) -> Callable[..., Status]:
-        def command(*arguments: object, **keywords: object) -> Status:
-            shown = {"progress": True} if "progress" in kind.declared else {}
-            return function(kind(*arguments, **keywords, **shown))
+    def command(*arguments: object, **keywords: object) -> Status:
+        shown = {"progress": True} if "progress" in flags else {}
+        return function(kind.parse(*arguments, **keywords, **shown))
 
-        placed = [name for name, option in kind.declared.items() if option.positional]
-        ordered = [kind.declared[name] for name in dict.fromkeys([*placed, *kind.main, *kind.declared])]
-        parameters = [_flag(option, option.name in kind.main) for option in ordered if option.flag != ""]
-        command.__annotations__ = {each.name: each.annotation for each in parameters}
-        command.__doc__ = function.__doc__
-        vars(command)["__signature__"] = inspect.Signature(parameters)
-        return command
+    placed = [name for name, flag in flags.items() if flag.positional]
+    names = [
+        name
+        for name in dict.fromkeys([*placed, *kind.main, *flags])
+        if name in flags and flags[name].name != ""
+    ]
+    titles = {name: _group_name(command_name, kind, name, flags[name]) for name in names}
+    order = dict.fromkeys([_INPUT, _MAIN, *sorted(set(titles.values()) - {_INPUT, _MAIN, *GROUPS}), *GROUPS])
+    groups = {title: Group(title, sort_key=number) for number, title in enumerate(order)}
+    parameters = [_parameter(kind, name, flags[name], groups[titles[name]]) for name in names]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    command.__doc__ = function.__doc__
+    vars(command)["__signature__"] = inspect.Signature(parameters)
+    return command
 
-    return decorate
 
-
-@_command(declared.AdviseOptions)
-def advise(options: declared.AdviseOptions) -> None:
+@_command
+def advise(options: Options) -> None:
     """Measure, plan and report. With no arguments, the quick task on the embedded model.
 
     Given a coding agent's transcripts, it finds the threshold with the lowest bill, and needs no model.
@@ -67,46 +83,50 @@ def advise(options: declared.AdviseOptions) -> None:
     """
     from handofftax.api.advise import advise_with
 
-    # The study remembers the other options, so the next commands need not repeat them.
-    show_advice(advise_with(options), PlanOptions.of(options, ChoiceOptions.declared))
+    output.show(result := advise_with(options))
+    if page := getattr(result, "report", None):
+        output.show_line(f"The report: {page}")
 
 
-@_command(declared.MeasureOptions)
-def measure(options: declared.MeasureOptions) -> None:
+@_command
+def measure(options: Options) -> None:
     """Calibrate a model on a task. The same command again resumes; a larger --budget adds to the study."""
-    from handofftax.measuring.results import DryRun
-    from handofftax.routes.steps.measure import measure_with
+    from handofftax.api.advise import measure_with
+    from handofftax.measuring.next_steps import on_study
+    from handofftax.study.dry_run import DryRun
 
     output.show(result := measure_with(options))
     if not isinstance(result, DryRun):
-        then = "report" if options.preset else "plan"
+        then = "report" if "preset" in options.given else "plan"
         output.show_commands([("Next", on_study(then, result.study, result.config))])
 
 
-@_command(declared.PlanCall)
-def plan(options: declared.PlanCall) -> None:
+@_command
+def plan(options: PlanCall) -> None:
     """Forecast every design and choose one, with no model call."""
     from handofftax.api.plan import plan_with
 
-    show_advice(plan_with(options), PlanOptions.of(options))
+    output.show(plan_with(options))
 
 
-@_command(declared.TrialOptions)
-def trial(options: declared.TrialOptions) -> int:
+@_command
+def trial(options: Options) -> int:
     """Store the forecast, then run the choice against a baseline on episodes that calibration never saw."""
+    from handofftax.advice.trial_results import TrialResult
     from handofftax.api.trial import trial_with
-    from handofftax.measuring.results import TrialResult
+    from handofftax.measuring.next_steps import on_study
 
     output.show(result := trial_with(options))
     if isinstance(result, TrialResult):
-        output.show_commands([("Next", on_study("report", options.study, options.config))])
+        own = TaskTrialOptions.of(options)
+        output.show_commands([("Next", on_study("report", own.study, own.config))])
         if result.gate and not result.gate.passed:
             return GATE_FAILED if result.gate.conclusive else CannotFinish.exit_status
     return 0
 
 
-@_command(declared.RunOptions)
-def run(options: declared.RunOptions) -> None:
+@_command
+def run(options: RunOptions) -> None:
     """Run a task, or answer a file of records, under a policy. The same command again resumes.
 
     With the --study that measured their like, records are asked of its model, under its instructions.
@@ -116,14 +136,15 @@ def run(options: declared.RunOptions) -> None:
     output.show(run_with(options))
 
 
-@_command(declared.FitOptions)
-def fit(options: declared.FitOptions) -> None:
+@_command
+def fit(options: Options) -> None:
     """Read your evaluation results and traces, and estimate what they support.
 
     Tables: CSV, TSV, JSON, JSON Lines, Parquet, xlsx. Traces: Inspect AI, OpenTelemetry, OpenInference,
     Langfuse, mini-swe-agent, lm-evaluation-harness, promptfoo, Claude Code, Codex CLI.
     """
     from handofftax.api.fit import fit_with
+    from handofftax.measuring.next_steps import on_study
 
     output.show(result := fit_with(options))
     if result.study and result.curve and not result.guidance:
@@ -134,8 +155,8 @@ def fit(options: declared.FitOptions) -> None:
         output.show_commands([("Next", on_study("plan", result.study))])
 
 
-@_command(declared.TuneOptions)
-def tune(options: declared.TuneOptions) -> None:
+@_command
+def tune(options: Options) -> None:
     """Find the policy for your own agent, from whole runs under policies assigned at random.
 
     CMD gets HANDOFFTAX_CASE and HANDOFFTAX_POLICY in its environment. Its last line of output is
@@ -143,28 +164,29 @@ def tune(options: declared.TuneOptions) -> None:
     and usage; or {"success": true, "transcript": PATH}. The same command again resumes; a larger limit adds
     to the study.
     """
-    from handofftax.routes.agent.measure import tune_with
+    from handofftax.api.advise import tune_with
 
-    show_advice(tune_with(options), PlanOptions())
+    output.show(tune_with(options))
 
 
-@_command(declared.ReportOptions)
-def report(options: declared.ReportOptions) -> None:
+@_command
+def report(options: ReportOptions) -> None:
     """Write a study's report, as one HTML file that opens offline. Several share one page."""
     from handofftax.api.report import report_with
 
     output.show(report_with(options))
 
 
-@_command(declared.ExportOptions)
-def export(options: declared.ExportOptions) -> None:
+@_command
+def export(options: ExportOptions) -> None:
     """Write a study's policy, profile or calls, code for a framework, or a coding agent's setting."""
     from handofftax.api.export import export_with
-    from handofftax.report.blocks import cautions
-    from handofftax.report.console import console, to_rich
+    from handofftax.core.blocks import Aside, cautions
+    from handofftax.reporting.console import console, to_rich
 
     exported = export_with(options)
-    console(stderr=True).print(to_rich(cautions(exported.warnings)))
+    said = [Aside(exported.purpose)] if exported.purpose else []
+    console(stderr=True).print(to_rich([*said, *cautions(exported.warnings)]))
     if output.wants_json():
         output.show_json(exported.to_dict())
     elif exported.out is None:
@@ -173,18 +195,11 @@ def export(options: declared.ExportOptions) -> None:
         output.show_line(f"Wrote {exported.out}")
 
 
-class _PaperFlags(declared.PaperOptions):
-    main = ("out", "no_figures")
-    no_figures = switch(declared.JOB, "Only the numbers.")
-
-
-@_command(_PaperFlags)
-def paper(options: _PaperFlags) -> None:
+@_command
+def paper(options: PaperOptions) -> None:
     """Recompute the paper's numbers beside the printed ones, and redraw Figures 2 to 6."""
     from handofftax.api.paper import paper_with
 
-    if options.no_figures and options.out:
-        raise BadInput("Give --out or --no-figures, not both.")
     by_default = not (options.no_figures or options.out)
     can_draw = find_spec("matplotlib") is not None
     output.show(paper_with(options.changed(out="paper-figures") if by_default and can_draw else options))

@@ -39,7 +39,7 @@ def show(result: Displayable) -> None:
     if wants_json():
         show_json(result.to_dict())
         return
-    from handofftax.report.console import console
+    from handofftax.reporting.console import console
 
     console().print(result, crop=False)
 
@@ -48,19 +48,17 @@ def show_commands(commands: Iterable[tuple[str, str]]) -> None:
     """What to type next, and why. A command is never wrapped, so that it can be copied."""
     if wants_json():
         return
-    from handofftax.report.console import console, text
+    from handofftax.core.blocks import GAP, Command
+    from handofftax.reporting.console import console, to_rich
 
-    shown = console()
-    shown.print()
-    for why, command in commands:
-        shown.print(text(f"{why}: "), text(command, "cyan"), sep="", soft_wrap=True)
+    console().print(to_rich([GAP, *(Command(command, why) for why, command in commands)]), crop=False)
 
 
 def show_error(code: str, message: str) -> None:
     if wants_json():
         show_json({"error": {"code": code, "message": message}})
         return
-    from handofftax.report.console import harmless
+    from handofftax.reporting.console import harmless
 
     print(harmless(message if code == "interrupted" else f"Error: {message}"), file=sys.stderr)
 
@@ -68,6 +66,6 @@ def show_error(code: str, message: str) -> None:
 def show_line(line: str) -> None:
     """Words for a person, unwrapped so that a path can be copied."""
     if not wants_json():
-        from handofftax.report.console import harmless
+        from handofftax.reporting.console import harmless
 
         print(harmless(line))

@@ -9,7 +9,10 @@ Medium = Literal["terminal", "text", "html"]
 
 
 class Displayable:
-    """The base of every result. Its words are `app`'s, and the package's top supplies them as `_render`."""
+    """The base of every result.
+
+    Its words are in `reporting`, and the package's top supplies them as `_render`.
+    """
 
     __slots__ = ()
 

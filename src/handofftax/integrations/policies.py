@@ -55,6 +55,11 @@ def is_for_records(policy: Policy) -> bool:
     return afresh and not _APPLIED.issuperset(policy.to_dict())
 
 
+def unapplied(policy: Policy) -> list[str]:
+    """Return the fields of a policy that compaction does not apply."""
+    return [name for name in policy.to_dict() if name not in _APPLIED]
+
+
 def left_out(policy: Policy) -> str | None:
     """Words for the parts of a policy that compaction does not apply, if it has any."""
     if policy.handoff == "state":
@@ -62,8 +67,7 @@ def left_out(policy: Policy) -> str | None:
             "Strategy 'state' needs a task that can write its own state. "
             "An agent's messages can be compacted by 'note', 'reset' or 'mask'."
         )
-    parts = [name for name in policy.to_dict() if name not in _APPLIED]
-    if not parts:
+    if not (parts := unapplied(policy)):
         return None
     purpose = "This policy is for independent records, and `handofftax run` applies all of it. "
     return (purpose if is_for_records(policy) else "") + (

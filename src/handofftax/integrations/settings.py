@@ -14,6 +14,8 @@ CLAUDE_CODE_OFFSET = 33_000
 _GEMINI_WINDOW = 1_048_576
 _GOOSE_SHARE = 0.8
 _OPENCODE_OUTPUT = 32_000
+_APPROXIMATED = ("chunk", "note_tokens")
+"""A threshold stands in for a count of steps, and an agent writes its summary to its own length."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,6 @@ class CodingAgent:
 @dataclass(frozen=True)
 class ConfigurationText:
     text: str
-    threshold: int | None
-    """At which the agent will compact, after its limits. None where it is left to its default."""
     warnings: tuple[Caveat, ...]
 
 
@@ -79,18 +79,26 @@ def setting(
     if asked and agent.needs_window and not window:
         raise BadInput(f"{agent.title}'s setting depends on the model's context window. Give --window.")
     lowest, highest = agent.limits(window)
-    threshold = asked and min(max(asked, lowest), highest or max(asked, lowest))
-    warnings = []
-    if threshold != asked:
-        way = "earlier" if threshold == lowest else "later"
-        message = (
-            f"{agent.title} cannot compact {way} than {threshold:,} tokens, so this sets that, not {asked:,}."
+    if asked and not lowest <= asked <= (highest or asked):
+        way, limit = ("earlier", lowest) if asked < lowest else ("later", highest)
+        raise BadInput(
+            f"{agent.title} cannot compact {way} than {limit:,} tokens, and this policy compacts at "
+            f"{asked:,}. To choose among the thresholds that it can be set to, give --agent {name} to "
+            "`advise` on its transcripts, or to `tune`.",
+            "not_applicable",
         )
-        warnings.append(Caveat("agent_limit", message))
+    lost = agent.unapplied(policy) + (["options"] if policy.options else [])
+    if vital := [field for field in lost if field not in _APPROXIMATED]:
+        raise BadInput(
+            f"{agent.title} has no setting for this policy's {', '.join(vital)}, so the forecast would "
+            "not hold. Export it --to policy, and apply it in your own code.",
+            "not_applicable",
+        )
+    warnings = []
     if asked is None:
         message = f"This sets no threshold. {agent.title} keeps its own default, so remove any that you set."
         warnings.append(Caveat("agent_limit", message))
-    if lost := agent.unapplied(policy) + ["options"] * bool(policy.options):
+    if lost:
         message = (
             f"{agent.title} has no setting for this policy's {', '.join(lost)}, and compacts in its own way."
         )
@@ -114,9 +122,7 @@ def setting(
                 "Codex ignores compact_prompt under OpenAI's own provider, which compacts on its server."
             )
             warnings.append(Caveat("not_applied", message))
-    return ConfigurationText(
-        agent.write(_Wanted(threshold, prompt, window or 0, model)) + "\n", threshold, (*warnings,)
-    )
+    return ConfigurationText(agent.write(_Wanted(asked, prompt, window or 0, model)) + "\n", (*warnings,))
 
 
 def _json(content: object) -> str:

@@ -5,7 +5,7 @@ from textwrap import wrap
 from handofftax.core.errors import BadInput
 from handofftax.core.handoff import note_request
 from handofftax.core.policy import Policy
-from handofftax.integrations.policies import is_for_records, left_out
+from handofftax.integrations.policies import left_out, unapplied
 
 __all__ = ["FRAMEWORKS", "snippet"]
 
@@ -112,10 +112,15 @@ def snippet(framework: str, policy: Policy, window: int | None = None) -> str:
     """Python that applies `policy` in `framework`. A `window` shows the threshold as its share."""
     if framework not in FRAMEWORKS:
         raise BadInput(f"Unknown framework {framework!r}. Choose from: {', '.join(FRAMEWORKS)}.")
-    remarks = [_in_words(policy, window), left_out(policy)]
-    if is_for_records(policy):
-        calls = "call" if policy.chunk == 1 else f"{policy.chunk:,} calls"
-        remarks = [left_out(policy), f"All that these lines do is drop the history after every {calls}."]
+    left_out(policy)  # It refuses a strategy that needs a task.
+    if lost := unapplied(policy) + (["options"] if policy.options else []):
+        raise BadInput(
+            f"The code for {framework} only compacts, and cannot apply this policy's {', '.join(lost)}, "
+            "so the forecast would not hold. Export it --to policy, and apply it in your own code or with "
+            "`handofftax run`.",
+            "not_applicable",
+        )
+    remarks = [_in_words(policy, window)]
     more, code = _anthropic(policy) if framework == "anthropic" else _adapter(framework, policy)
     comments = [f"# {line}" for remark in (*remarks, *more) if remark for line in wrap(remark, 100)]
     return "\n".join([*comments, code, ""])
@@ -172,10 +177,10 @@ def _anthropic(policy: Policy) -> tuple[list[str], str]:
         }
         return [use], _setting("context-management-2025-06-27", edit)
 
-    lost = [name for name in ("keep_recent", "note_model") if getattr(policy, name)]
+    if lost := [name for name in ("keep_recent", "note_model") if getattr(policy, name)]:
+        message = f"Anthropic's server cannot apply {' or '.join(lost)}. Export this policy --to python."
+        raise BadInput(message, "not_applicable")
     remarks = ["The server places the note in its own way, and drops the task, so the request asks for it."]
-    if lost:
-        remarks.append(f"It does not apply {' or '.join(lost)}. For the shape measured, export --to python.")
     instructions = note_request(policy.note_tokens, prompt=policy.note_prompt)
     instructions += " Begin the note by restating the task in full."
     if tokens and tokens >= ANTHROPIC_LEAST_THRESHOLD:

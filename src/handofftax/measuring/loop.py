@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from handofftax.report.progress import shown_progress
-from handofftax.study.budget import Budget
+from handofftax.core.budget import Budget
+from handofftax.reporting.progress import shown_progress
 from handofftax.study.session import Session, Setup, open_session
 from handofftax.study.store import Study
 

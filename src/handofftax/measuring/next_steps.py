@@ -1,24 +1,22 @@
-"""The commands that a finished one suggests."""
-
-from __future__ import annotations
+"""The commands that an answer suggests. `plan` stores nothing, so each carries the flags that shaped it."""
 
 import json
 import os
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
 
-from handofftax.cli import output
-from handofftax.options.shared import PlanOptions
+from handofftax.advice.planning.caveats import HOPELESS_ACCURACY
+from handofftax.advice.planning.joint import on_records
+from handofftax.advice.results import Advice, NextStep
+from handofftax.core.calls import Connection
+from handofftax.measuring.trial import DEFAULT_EPISODES
+from handofftax.options.shared import PlanOptions, TaskTrialOptions
+from handofftax.study.configuration import Configuration, load_configuration, stored_configurations
+from handofftax.study.session import may_cost_money
+from handofftax.study.store import DEFAULT_CONFIG, Study
+from handofftax.tasks.grader import DEFAULT_GRADER
 
-if TYPE_CHECKING:
-    from handofftax.advice.evidence import Advice
-    from handofftax.core.display import Displayable
-    from handofftax.routes.tables.results import TranscriptAdvice
-    from handofftax.study.configuration import Configuration
-
-_SHARED_WITH_TRIAL = ("depth", "objective", "chunk", "note_tokens", "method", "check", "target", "job_budget")
 _HEADROOM = 1.2
 _CEILING = "2M"
 _WARM = 0.7
@@ -36,86 +34,66 @@ def on_study(command: str, study: str | Path, config: str | None = None, *more: 
     return shlex.join(["handofftax", command, str(study), *named, *more])
 
 
-def show_advice(result: Displayable, options: PlanOptions) -> None:
-    """A result, and after a plan what to type next. `options` are those that shaped it."""
-    from handofftax.advice.evidence import Advice
-
-    output.show(result)
-    if isinstance(result, Advice):
-        output.show_commands(_next_commands(result, options))
-        if result.report:
-            output.show_line(f"The report is at {result.report}")
-    elif type(result).__name__ == "TranscriptAdvice":
-        _after_transcripts(cast("TranscriptAdvice", result))
+def to_use_it(folder: Path, advice: Advice, options: PlanOptions, to: str | None = None) -> NextStep:
+    options = _with_goal(advice, options)
+    return NextStep("To use it", on_study("export", folder, None, *options.words(), "--to", to or "policy"))
 
 
-def _after_transcripts(advice: TranscriptAdvice) -> None:
-    from handofftax.routes.transcripts.words import quality_command
-
-    commands = [("To measure quality", quality_command(advice))] * (advice.basis == "cost")
-    if advice.study and advice.choice.changes and not advice.setting:
-        commands.append(("To use it", on_study("export", advice.study, None, "--to", "policy")))
-    output.show_commands(commands)
-    if advice.report:
-        output.show_line(f"The report is at {advice.report}")
+def _with_goal(advice: Advice, options: PlanOptions) -> PlanOptions:
+    """`export` refuses to guess that the best design is wanted at any cost, so the command says so."""
+    return options.changed(objective=advice.goal.objective) if advice.turns_on_a_goal else options
 
 
-def _next_commands(advice: Advice, options: PlanOptions) -> Iterator[tuple[str, str]]:
-    from handofftax.advice.planning.joint import on_records
-
-    configuration, study = advice.configuration, advice.study
-    if study is not None and advice.profile.method == "outcomes":
-        chosen = ["--policy", json.dumps(advice.policy.to_dict())] if options.given else []
-        yield "To confirm it", on_study("trial", study, None, *chosen)
-        target = getattr(advice, "agent", None) or "policy"
-        yield "To use it", on_study("export", study, None, *options.words(), "--to", target)
+def after_measuring(study: Study, advice: Advice, options: PlanOptions) -> Iterator[NextStep]:
+    """Return what to do next with a study of a task or of records."""
+    if advice.config is None:
+        yield to_use_it(study.folder, advice, options)
         return
-    if study is None or configuration is None:
-        yield "The policy", json.dumps(advice.policy.to_dict())
-        if advice.profile.method == "exact" or advice.profile.borrowed:
-            yield "To measure your own", "handofftax advise TASK --model openai/NAME --budget 10M"
-        return
-
-    if on_records(advice):
-        yield from _on_records(advice, study, configuration, options)
-    else:
-        yield from _on_measured_study(advice, study, configuration, options)
-    if advice.unmeasured and configuration.recipe.source:
+    configuration = load_configuration(study, advice.config)
+    if len(stored_configurations(study)) > 1:
+        options = options.changed(config=configuration.name)
+    yield from (_on_records if on_records(advice) else _on_task)(advice, study.folder, configuration, options)
+    if advice.unmeasured and configuration.recipe.source and not advice.warns("too_weak"):
         yield _next_probe(advice, configuration)
 
 
 def _on_records(
     advice: Advice, study: Path, configuration: Configuration, options: PlanOptions
-) -> Iterator[tuple[str, str]]:
-    shaping = options.of(options, ("target", "job_budget", "margin", "prices", "no_cache")).words()
-    ceiling = ["--budget", _CEILING] * _needs_budget(configuration)
-    yield "To test it on other records", on_study("trial", study, configuration.name, *shaping, *ceiling)
-    yield "To use it", on_study("export", study, configuration.name, *shaping, "--out", "policy.json")
-    own = ["--model", configuration.settings.model.name]
-    run = ["--study", str(study), *own, "--policy", "policy.json", "--out", "answers.csv", *ceiling]
-    yield "Then, to answer a file", on_study("run", "FILE", None, *run)
+) -> Iterator[NextStep]:
+    ceiling = ["--budget", _CEILING] if _needs_budget(configuration) else []
+    flags = TaskTrialOptions.of(options.changed(depth=None)).words()
+    yield NextStep("To test it on other records", on_study("trial", study, None, *flags, *ceiling))
+    run = [
+        "--study",
+        str(study),
+        "--model",
+        configuration.settings.model.name,
+        "--out",
+        "answers.csv",
+        *ceiling,
+    ]
+    if options.given.keys() - {"config"} or advice.turns_on_a_goal:
+        run += ["--policy", json.dumps(advice.policy.to_dict())]
+    yield NextStep("To answer a file", on_study("run", "FILE", None, *run))
 
 
-def _on_measured_study(
+def _on_task(
     advice: Advice, study: Path, configuration: Configuration, options: PlanOptions
-) -> Iterator[tuple[str, str]]:
-    from handofftax.advice.planning.caveats import HOPELESS_ACCURACY
-
-    shaping = options.changed(config=None).words()
+) -> Iterator[NextStep]:
     if advice.warns("too_weak"):
         if not advice.goal.counts_steps and advice.choice.step_accuracy.value >= HOPELESS_ACCURACY:
-            by_steps = options.changed(config=None, objective="step-accuracy").words()
-            yield "To count steps", on_study("plan", study, configuration.name, *by_steps)
+            by_steps = options.changed(objective="step-accuracy").words()
+            yield NextStep("To count steps", on_study("plan", study, None, *by_steps))
         return
-    open_question = advice.verdict == "undecided" and not advice.safe_to_stop
-    if open_question and configuration.recipe.source and configuration.aim:
-        yield "To measure more", _measure_more(advice, configuration)
-    elif advice.choice != advice.single and len(shaping) == len(
-        options.of(options, _SHARED_WITH_TRIAL).words()
+    is_open = advice.verdict == "undecided" and not advice.safe_to_stop
+    if is_open and configuration.recipe.source and configuration.aim:
+        yield NextStep("To measure more", _measure_more(advice, configuration))
+    elif (
+        advice.policy != advice.single.policy and options.given.keys() <= TaskTrialOptions.model_fields.keys()
     ):
         ceiling = ["--budget", _size(_trial_tokens(advice))] if _needs_budget(configuration) else []
-        yield "To test the forecast", on_study("trial", study, configuration.name, *shaping, *ceiling)
-    yield "To use it", on_study("export", study, configuration.name, *shaping, "--to", "policy")
+        yield NextStep("To test the forecast", on_study("trial", study, None, *options.words(), *ceiling))
+    yield to_use_it(study, advice, options)
 
 
 def _measure_more(advice: Advice, configuration: Configuration) -> str:
@@ -134,10 +112,8 @@ def _measure_more(advice: Advice, configuration: Configuration) -> str:
     return shlex.join(["handofftax", "measure", configuration.recipe.source, *words])
 
 
-def _next_probe(advice: Advice, configuration: Configuration) -> tuple[str, str]:
+def _next_probe(advice: Advice, configuration: Configuration) -> NextStep:
     """Its purpose, and the command. That repeats every setting, since a study pools no others."""
-    from handofftax.study.store import DEFAULT_CONFIG
-    from handofftax.tasks.grader import DEFAULT_GRADER
 
     recipe, settings = configuration.recipe, configuration.settings
     model = settings.model
@@ -174,21 +150,22 @@ def _next_probe(advice: Advice, configuration: Configuration) -> tuple[str, str]
             for word in pair
         ]
         aim = ["--target", f"{advice.goal.target or _USUAL_TARGET:g}", "--study", f"{advice.study}-target"]
-        return "To weigh batches, votes and thinking", shlex.join(["handofftax", "advise", task, *kept, *aim])
+        return NextStep(
+            "To weigh batches, votes and thinking", shlex.join(["handofftax", "advise", task, *kept, *aim])
+        )
     others = f" (or --probe {', '.join(rest)})" if rest else ""
-    return f"To consider {_OPENS[first]}{others}", shlex.join(["handofftax", "measure", task, *flags])
+    return NextStep(
+        f"To consider {_OPENS[first]}{others}", shlex.join(["handofftax", "measure", task, *flags])
+    )
 
 
 def _trial_tokens(advice: Advice) -> int:
-    from handofftax.measuring.trial import DEFAULT_EPISODES
 
     both = sum(option.prompt_tokens + option.output_tokens for option in (advice.choice, advice.single))
     return round(_HEADROOM * DEFAULT_EPISODES * both)
 
 
 def _needs_budget(configuration: Configuration) -> bool:
-    from handofftax.core.calls import Connection
-    from handofftax.study.session import may_cost_money
 
     connection = Connection(base_urls=configuration.base_urls)
     return may_cost_money(configuration.settings.model, connection, configuration.prices)

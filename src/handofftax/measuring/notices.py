@@ -13,6 +13,13 @@ from handofftax.tasks.agent.caps import LARGEST_CAP
 from handofftax.tasks.grader import JUDGE
 
 _NOTABLE_SHARE = 0.02
+_CODE_OF_FLAG: dict[str, WarningCode] = {
+    "cap_ignored": "billed_past_cap",
+    "cached_counted_twice": "settled",
+    "reasoning_used_cap": "capped",
+    "repetition": "malformed_output",
+}
+"""A reply's flag is its warning's code, except for these."""
 
 
 def call_notices(study: Study, configuration: Configuration, job: str = CALIBRATION) -> list[Caveat]:
@@ -23,7 +30,7 @@ def call_notices(study: Study, configuration: Configuration, job: str = CALIBRAT
     ]
     oddities = study.oddities(configuration.name, job)
     notices += [
-        Caveat(cast("WarningCode", flag), f"{FLAGS[flag]} Calls: {count:,}.")
+        Caveat(_CODE_OF_FLAG.get(flag) or cast("WarningCode", flag), f"{FLAGS[flag]} Calls: {count:,}.")
         for flag, count in oddities.items()
         # A reply whose reasoning used up the first cap was asked for again.
         if flag in FLAGS and not (flag == "reasoning_used_cap" and configuration.raises_cap)
@@ -79,7 +86,7 @@ def calibration_notices(
             "Every episode had one step, so neither the growth of a context nor a handoff was measured. "
             "A plan for a deeper job is a guess."
         )
-        notices.append(Caveat("one_step", message))
+        notices.append(Caveat("no_handoff", message))
     # What the server could not parse is stored as cut off, and has a warning of its own.
     cut_off = steps.capped.sum() - study.oddities(configuration.name, CALIBRATION).get(MALFORMED, 0)
     if cut_off > _NOTABLE_SHARE * len(steps):

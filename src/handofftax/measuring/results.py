@@ -2,154 +2,22 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
-from handofftax.advice.rates.proportions import Z
+from handofftax.core.blocks import GAP, Aside, Block, Headline, Paragraph, cautions
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
 from handofftax.core.display import Displayable
-from handofftax.core.estimates import Estimate, Objective, as_json
+from handofftax.core.estimates import as_json
 from handofftax.core.policy import Policy
-
-REFUTING = 2.326
-"""Standard errors. It leaves part of a gate's 5% of false alarms for the test of its target."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class DryRun(Displayable):
-    """What a command would spend, from `dry_run=True`. Nothing was sent, and nothing was stored.
-
-    Attributes:
-        calls: The calls that it would make.
-        prompt_tokens: The tokens that they would read.
-        output_tokens: The tokens that they would write.
-        usd: With the cache's discount only where a study has shown it. None when the price is unknown.
-        detectable: The smallest difference that this much would detect four times in five, as a share.
-        detectable_in: What that is a difference in.
-        remark: Anything more to know before spending.
-        warnings: About how the task's file was read. Each has a `code` and a `message`.
-    """
-
-    calls: int
-    prompt_tokens: int
-    output_tokens: int
-    usd: float | None = None
-    detectable: float | None = None
-    detectable_in: str = ""
-    remark: str = ""
-    warnings: tuple[Caveat, ...] = ()
-
-    @property
-    def tokens(self) -> int:
-        return self.prompt_tokens + self.output_tokens
-
-    def __add__(self, other: DryRun) -> DryRun:
-        return replace(
-            self,
-            calls=self.calls + other.calls,
-            prompt_tokens=self.prompt_tokens + other.prompt_tokens,
-            output_tokens=self.output_tokens + other.output_tokens,
-            usd=None if self.usd is None or other.usd is None else self.usd + other.usd,
-        )
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"dry_run": True, **vars(self), "warnings": msgspec.to_builtins(list(self.warnings))}
-
-
-class ArmRates(Struct, frozen=True):
-    success: Estimate
-    step_accuracy: Estimate
-
-
-class TrialArm(Struct, frozen=True, kw_only=True):
-    policy: Policy
-    forecast: Estimate
-    observed: Estimate
-    """Like `forecast`, in the trial's objective."""
-    episodes: int
-    forecasts: ArmRates
-    observations: ArmRates
-    met_window: int = 0
-
-    @property
-    def refuted(self) -> bool:
-        """The miss is larger than the two intervals together allow, at 98%."""
-        low, high = sorted((self.forecast, self.observed), key=lambda rate: rate.value)
-        reach = math.hypot((low.high or low.value) - low.value, high.value - (high.low or 0))
-        return high.value - low.value > reach * REFUTING / Z
-
-    def misses(self, target: float | None) -> bool:
-        """Whether the runs show that it falls short."""
-        return target is not None and (self.observed.high or 0) < target
-
-
-class GateOutcome(Struct, frozen=True, kw_only=True):
-    passed: bool
-    detectable: float
-    """The smallest fall that its graded outcomes would have shown four times in five."""
-    conclusive: bool = True
-    """False if it failed for lack of evidence: it was cut short, or too many outcomes had no grade."""
-    reason: str = ""
-    """Why it failed, where the table of forecasts does not show that."""
-
-
-class ArmComparison(Struct, frozen=True, kw_only=True):
-    """One arm against the baseline. `gain` and `p_value` are in the trial's objective."""
-
-    arm: int
-    gain: Estimate
-    p_value: float
-    success_gain: Estimate
-    mcnemar_p_value: float
-    only_arm_succeeded: int
-    only_baseline_succeeded: int
-
-
-class TrialResult(Struct, Displayable, frozen=True, kw_only=True):
-    """A stored forecast beside what then happened on held-out episodes, from `trial`.
-
-    Attributes:
-        depth: The steps in an episode.
-        objective: What the arms are compared on.
-        counts_steps: Whether that is the share of steps right, and not success.
-        check: The failure definition.
-        frozen_at: When the forecast was stored.
-        arms: Each `policy`, with its `forecast` and what was `observed`. The first is the baseline.
-        comparisons: Each other arm's `gain` over the baseline, with its `p_value`.
-        spent: The calls, tokens and money that it took.
-        warnings: Each has a `code` and a `message`.
-        early: The same runs, judged on their first steps alone.
-        target: The rate that the choice was to reach.
-        records: How many each arm answered, where the steps are independent records.
-        gate: With `gate=True`: whether it `passed`, the smallest `detectable` fall, whether it had the
-            evidence to be `conclusive`, and any further `reason` for its failure.
-    """
-
-    depth: int
-    objective: Objective
-    counts_steps: bool
-    check: str
-    frozen_at: str
-    arms: tuple[TrialArm, ...]
-    comparisons: tuple[ArmComparison, ...]
-    spent: Spent
-    warnings: tuple[Caveat, ...]
-    early: tuple[TrialResult, ...] = ()
-    target: float | None = None
-    records: int | None = None
-    gate: GateOutcome | None = None
-
-    def to_dict(self) -> dict[str, Any]:
-        plain: dict[str, Any] = as_json(self) | {"early": [each.to_dict() for each in self.early]}
-        for shown, arm in zip(plain["arms"], self.arms, strict=True):
-            shown.update(policy=arm.policy.to_dict(), refuted=arm.refuted)
-        return plain
+from handofftax.reporting.display import blocks_of
+from handofftax.reporting.numbers import spending
+from handofftax.reporting.words.policy import describe, way
 
 
 class RunResult(Struct, Displayable, frozen=True, kw_only=True):
@@ -186,6 +54,27 @@ class RunResult(Struct, Displayable, frozen=True, kw_only=True):
     def to_dict(self) -> dict[str, Any]:
         return {**as_json(self), "policy": self.policy.to_dict()}
 
+    def blocks(self) -> list[Block]:
+        work = (
+            f"{self.steps:,} records"
+            if self.independent
+            else f"{self.episodes:,} episodes, {self.steps:,} steps in all"
+        )
+        by = f"the check '{self.check}'" + (f" and the grader {self.grader}" if self.grader else "")
+        if self.step_accuracy is None:
+            graded = "" if self.independent else " No step was graded."
+        elif self.independent:
+            graded = f" {self.step_accuracy:.1%} were right, under {by}."
+        else:
+            graded = (
+                f" {self.succeeded:,} succeeded, and {self.step_accuracy:.1%} of steps were right, under "
+                f"{by}."
+            )
+        written = f" The answers are in {self.out}." if self.out else ""
+        spent = f"Spent: {spending(self.spent)}.{written} Every call is in {self.study}."
+        how = way(self.policy) if self.independent else describe(self.policy)
+        return [Headline(f"Ran {work} ({how}).{graded}"), Aside(spent), *cautions(self.warnings)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement(Displayable):
@@ -193,7 +82,7 @@ class Measurement(Displayable):
 
     Attributes:
         study: The study's folder.
-        config: The name under which it holds this model and task.
+        config: The name under which it holds this model and task, if there is just one.
         rounds: The rounds of calibration.
         budget: The ceiling, as text.
         budget_reached: False when it stopped because measuring more was not worth it.
@@ -203,7 +92,7 @@ class Measurement(Displayable):
     """
 
     study: Path
-    config: str
+    config: str | None
     rounds: int
     budget: str
     budget_reached: bool
@@ -211,9 +100,34 @@ class Measurement(Displayable):
     warnings: tuple[Caveat, ...]
     analysis: Displayable | None = None
 
+    @classmethod
+    def of_study(cls, folder: Path, spent: Spent | None = None, budget: object = None) -> Measurement:
+        """Return the measurement of a route that has no configurations, and no analysis to show."""
+        return cls(
+            study=folder,
+            config=None,
+            rounds=1,
+            budget=str(budget or "the default"),
+            budget_reached=False,
+            spent=spent or Spent(),
+            warnings=(),
+        )
+
     def to_dict(self) -> dict[str, Any]:
         analysis = self.analysis.to_dict() if self.analysis else None
         replayed: dict[str, Any] = {
             key: analysis[key] for key in ("basis", "replay") if analysis and key in analysis
         }
         return dict(as_json({**vars(self), "study": str(self.study), "analysis": analysis, **replayed}))
+
+    def blocks(self) -> Iterator[Block]:
+        if self.analysis:
+            yield from (*blocks_of(self.analysis), GAP)
+        why = (
+            f"The budget of {self.budget} is spent."
+            if self.budget_reached
+            else "The measurement is complete."
+        )
+        yield Paragraph(f"{why} The study in {self.study} holds {spending(self.spent)}.")
+        said = getattr(self.analysis, "warnings", ())
+        yield from cautions([each for each in self.warnings if each not in said])

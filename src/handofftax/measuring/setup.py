@@ -8,13 +8,14 @@ from typing import Any
 from msgspec import structs
 
 from handofftax.core import prices
+from handofftax.core.budget import Budget
 from handofftax.core.calls import Connection, ModelSettings, Spent
 from handofftax.core.errors import BadInput
 from handofftax.core.secrets import hide_url
 from handofftax.measuring.stored import stored_addresses, stored_body, stored_grader, stored_recipe
-from handofftax.options.shared import ConnectionOptions, SetupOptions, TrialOptions
-from handofftax.report.progress import shown_progress
-from handofftax.study.budget import DEFAULT_BUDGET, QUICK_BUDGET, Budget
+from handofftax.options.shared import ConnectionOptions, ModelOptions, SetupOptions, TaskTrialOptions
+from handofftax.reporting.progress import shown_progress
+from handofftax.study.budget import DEFAULT_BUDGET, QUICK_BUDGET
 from handofftax.study.configuration import Configuration, Settings, stored_configurations
 from handofftax.study.look import was_stopped
 from handofftax.study.session import Setup, may_cost_money
@@ -68,8 +69,8 @@ def make_setup(source: TaskSource | None, options: SetupOptions, like: TaskRecip
     if task.grader is not None:
         recipe = structs.replace(recipe, fields=task.grader.fields)
     with shown_progress(options.progress and bool(task.reading)) as progress:
-        # The result has the warnings too, but only after spending. The reading names the unused columns.
-        early = [each for each in task.warnings if each.code != "unused_columns" and not options.dry_run]
+        # The result has the warnings too, but only after spending.
+        early = () if options.dry_run else task.warnings
         for words in (" ".join(task.reading), *(warning.message for warning in early)):
             progress.tell(words)
     return setup_on(task, recipe, options)
@@ -85,7 +86,8 @@ def begun(folder: Path, config: str | None) -> Configuration | None:
         return stored_configurations(study).get(name) if is_begun else None
 
 
-def setup_on(task: Task, recipe: TaskRecipe, options: SetupOptions) -> Setup:
+def setup_on(task: Task, recipe: TaskRecipe, options: ModelOptions) -> Setup:
+    of_a_task = SetupOptions.of(options)
     name, connection = model_names(options)[0], _connection(options)
     model = ModelSettings(
         name=name,
@@ -115,8 +117,8 @@ def setup_on(task: Task, recipe: TaskRecipe, options: SetupOptions) -> Setup:
         configuration=configuration,
         task=task,
         connection=connection,
-        check=_check(task, options.check),
-        ray=options.ray,
+        check=_check(task, of_a_task.check),
+        ray=of_a_task.ray,
         look=task.grader is not None and not configuration.simulated,
     )
 
@@ -138,7 +140,7 @@ def setup_to_measure(source: TaskSource | None, options: SetupOptions) -> Setup:
     return setup
 
 
-def resume_setup(stored: Configuration, options: TrialOptions, check: str | None) -> Setup:
+def resume_setup(stored: Configuration, options: TaskTrialOptions, check: str | None) -> Setup:
     """A study's own task and model, reached as the options say, or as they were before."""
     folder = options.study.parent if options.study.is_file() else options.study
     recipe = stored_recipe(folder, stored, options.task, options.grader)
@@ -173,7 +175,7 @@ def default_budget(setup: Setup, *, dry_run: bool = False) -> Budget:
     return QUICK_BUDGET if is_slow and not setup.configuration.simulated else DEFAULT_BUDGET
 
 
-def model_names(options: SetupOptions) -> tuple[str, ...]:
+def model_names(options: ModelOptions) -> tuple[str, ...]:
     if not options.model and options.base_url:
         raise BadInput("Say which model that server runs, as --model openai/NAME.")
     if not options.model and not options.dry_run and find_spec("xllamacpp") is None:

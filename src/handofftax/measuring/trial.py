@@ -4,31 +4,39 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import structs
 
 from handofftax.advice import gate
-from handofftax.advice.planning import Plan, forecast_policy, thresholds
-from handofftax.advice.planning.designs import equal_steps
+from handofftax.advice.evidence import Evidence, advice_from
+from handofftax.advice.planning import thresholds
+from handofftax.advice.planning.joint import forecast_policy, on_records
 from handofftax.advice.profile import Profile
-from handofftax.advice.rates.proportions import clustered_rate, fail_together, mcnemar, paired_comparison
-from handofftax.core.calls import Spent
+from handofftax.advice.rates.proportions import fail_together
+from handofftax.advice.results import Advice, Option
+from handofftax.advice.trial import ArmRun, EpisodeCost, StoredForecast, policies_to_try, summarise
+from handofftax.advice.trial_results import ArmRates, TrialResult
+from handofftax.core.budget import Budget
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput, BudgetSpent, CannotFinish
-from handofftax.core.estimates import Estimate, Objective
+from handofftax.core.estimates import Estimate
 from handofftax.core.handoff import request_template
-from handofftax.core.policy import Assignment, Policy
+from handofftax.core.policy import ONE_AGENT, Assignment, Policy
+from handofftax.integrations.policies import load_policy
 from handofftax.measuring.episodes import trial_episodes
-from handofftax.measuring.results import ArmComparison, ArmRates, DryRun, TrialArm, TrialResult
-from handofftax.routes.steps.calibrate.rounds import tokens_left
-from handofftax.study.dry_run import detectable_difference, expected_outlay
+from handofftax.measuring.loop import run_job
+from handofftax.measuring.notices import call_notices, new_name
+from handofftax.measuring.setup import resume_setup
+from handofftax.options.shared import PlanOptions, TaskTrialOptions
+from handofftax.study.budget import tokens_left
+from handofftax.study.configuration import load_configuration
+from handofftax.study.dry_run import DryRun, trial_outlay
 from handofftax.study.grades import RunGrades
 from handofftax.study.runner import design_name
 from handofftax.study.session import Session, Setup
@@ -40,51 +48,58 @@ DEFAULT_EPISODES = 50
 _CARRIED_WARNINGS = ("simulated", "extrapolated", "too_weak", "unproven_floor")
 
 
-class Frozen(Struct, frozen=True, kw_only=True):
-    """What is stored before a trial's first call. The first policy is the baseline."""
-
-    number: int
-    depth: int
-    objective: Objective
-    counts_steps: bool
-    check: str
-    policies: tuple[Policy, ...]
-    forecasts: tuple[ArmRates, ...]
-    tokens_per_episode: int = 0
-    """Forecast, for all arms together."""
-    frozen_at: str
-    warnings: tuple[Caveat, ...] = ()
-    early: tuple[Frozen, ...] = ()
-    """The forecasts for the same runs' first steps, the fewest first."""
-    named: bool | None = None
-    """Whether the user named the policies, or the plan chose them."""
-    target: float | None = None
-    gate: bool = False
-    trials_an_episode: float = 1.0
-    """How many independent trials of the objective one episode is worth."""
-
-
-def arms_to_try(plan: Plan, baseline: Policy, given: Sequence[Policy]) -> tuple[Policy, ...]:
-    """The baseline, then the given policies; or the choice; or, if that is the baseline, its best rival."""
-    rivals = [option.policy for option in (plan.choice, plan.best_chain, plan.single) if option is not None]
-    others = [policy for policy in given or rivals if design_name(policy) != design_name(baseline)]
-    if not others:
-        raise BadInput("There is nothing to compare with the baseline. Name another design with --policy.")
-    distinct = {design_name(policy): policy for policy in (others if given else others[:1])}
-    return (baseline, *distinct.values())
+def trial_of_task(study: Study, evidence: Evidence, options: TaskTrialOptions) -> TrialResult | DryRun:
+    """Run the trial of a study whose curve was measured on a task or on records."""
+    plan = advice_from(evidence, PlanOptions.of(options), brief=True)
+    if plan.config is None:
+        raise BadInput(
+            "This study's plan rests on fitted files, so it has no task to run a trial on. "
+            "If it also holds measurements, --config default tries those alone."
+        )
+    setup = resume_setup(load_configuration(study, plan.config), options, plan.profile.check)
+    named = [load_policy(policy) for policy in options.policies]
+    usual = plan.baseline.policy if on_records(plan) else ONE_AGENT
+    arms = policies_to_try(
+        plan,
+        usual if options.baseline is None else load_policy(options.baseline),
+        named,
+        gate=options.gate,
+        rivals=[option.policy for option in (plan.best_chain, plan.single) if option],
+        identity=design_name,
+    )
+    frozen = freeze(study, setup, plan, arms, options.early or (), named=bool(named), gate=options.gate)
+    other_models = [model for policy in arms for model in policy.other_models]
+    if options.dry_run:
+        setup.known_models(other_models)
+        wanted, task = assignments_of(setup, frozen, options.episodes), setup.task
+        size = task.units_in((each[0].episode for each in wanted), frozen.depth)
+        measure = (
+            "success" if not frozen.counts_steps else "accuracy" if task.independent else "step accuracy"
+        )
+        now = _forecast(setup, plan, frozen.policies, plan.profile, frozen.number, frozen.depth).cost
+        return trial_outlay(
+            structs.replace(frozen, cost=now), len(wanted), f"{measure}, over {size:,} {task.unit}"
+        )
+    budget = options.budget or Budget()
+    setup.require_ready(budget, other_models)
+    job = store(study, setup, frozen)
+    session, result = run_job(
+        study, setup, job, budget, options.progress, lambda own: run_trial(own, frozen, options.episodes)
+    )
+    notices = [*call_notices(study, session.configuration, job), *new_name(study, session.configuration, job)]
+    return structs.replace(result, warnings=(*result.warnings, *notices))
 
 
 def freeze(
     study: Study,
     setup: Setup,
-    plan: Plan,
+    plan: Advice,
     policies: tuple[Policy, ...],
-    profile: Profile,
     early: Sequence[int] = (),
     *,
     named: bool,
     gate: bool = False,
-) -> Frozen:
+) -> StoredForecast:
     """The stored forecast of this very trial if there is one; otherwise a new one, not yet stored.
 
     A gate is always a new trial, so that it meets the model as it is today.
@@ -92,7 +107,7 @@ def freeze(
     goal = plan.goal
     if any(depth >= goal.depth for depth in early):
         raise BadInput(f"--early takes depths below the trial's own, which is {goal.depth}.")
-    earlier = [msgspec.convert(body, Frozen) for body in study.all(_kind(setup, "forecast")).values()]
+    earlier = [msgspec.convert(body, StoredForecast) for body in study.all(_kind(setup, "forecast")).values()]
     wanted = (goal.depth, goal.objective, plan.profile.check, design_name(policies[0]))
     alike = [
         frozen
@@ -111,7 +126,7 @@ def freeze(
             study.get(_kind(setup, "result"), str(frozen.number + 1))
         ):
             return frozen
-    at = partial(_forecast, setup, plan, policies, profile, len(earlier))
+    at = partial(_forecast, setup, plan, policies, plan.profile, len(earlier))
     return structs.replace(
         at(goal.depth), early=tuple(map(at, early)), named=named, target=goal.target, gate=gate
     )
@@ -131,8 +146,8 @@ def _as_asked(policy: Policy, task: Task, measured: Policy) -> Policy:
 
 
 def _forecast(
-    setup: Setup, plan: Plan, policies: tuple[Policy, ...], profile: Profile, number: int, depth: int
-) -> Frozen:
+    setup: Setup, plan: Advice, policies: tuple[Policy, ...], profile: Profile, number: int, depth: int
+) -> StoredForecast:
     goal = replace(plan.goal, depth=depth)
     episodes = trial_episodes(setup.task, setup.configuration.recipe.seed, number)[: setup.task.size or 1]
     if thresholds.applies(profile, goal):
@@ -151,7 +166,7 @@ def _forecast(
     # Steps of one episode fail together, so they are worth fewer independent ones.
     likeness = min(1.0, float(profile.difficulty_variance.mean()) * (1 - rate) / rate)
     length = float(np.mean([setup.task.steps_in(episode, depth) for episode in episodes]))
-    return Frozen(
+    return StoredForecast(
         number=number,
         trials_an_episode=length / (1 + (length - 1) * likeness) if goal.counts_steps else 1.0,
         depth=goal.depth,
@@ -166,19 +181,34 @@ def _forecast(
             )
             for arm in options
         ),
-        tokens_per_episode=sum(max(o.prompt_tokens + o.output_tokens for o in arm) for arm in options),
-        frozen_at=datetime.now(UTC).isoformat(timespec="seconds"),
+        cost=_episode_cost(options, list(lengths.values())),
         warnings=tuple(caveats),
     )
 
 
-def store(study: Study, setup: Setup, frozen: Frozen) -> str:
+def _episode_cost(options: Sequence[Sequence[Option]], counts: Sequence[int]) -> EpisodeCost:
+    """`options` holds each arm's forecast at each length of episode, and `counts` how common those are."""
+
+    def mean(name: str) -> float:
+        return float(
+            sum(np.average([getattr(each, name) for each in arm], weights=counts) for arm in options)
+        )
+
+    return EpisodeCost(
+        calls=mean("calls"),
+        prompt_tokens=mean("prompt_tokens"),
+        output_tokens=mean("output_tokens"),
+        usd=None if options[0][0].usd is None else mean("usd"),
+    )
+
+
+def store(study: Study, setup: Setup, frozen: StoredForecast) -> str:
     """Returns the name of the trial's job."""
     study.put(_kind(setup, "forecast"), str(frozen.number + 1), frozen)
     return f"trial-{frozen.number + 1}"
 
 
-def assignments_of(setup: Setup, frozen: Frozen, episodes: int | None) -> list[list[Assignment]]:
+def assignments_of(setup: Setup, frozen: StoredForecast, episodes: int | None) -> list[list[Assignment]]:
     """For each episode, one assignment an arm."""
     pool = trial_episodes(setup.task, setup.configuration.recipe.seed, frozen.number)
     if not pool:
@@ -186,7 +216,7 @@ def assignments_of(setup: Setup, frozen: Frozen, episodes: int | None) -> list[l
     lap = 0
     if frozen.gate:
         episodes = (
-            episodes or setup.task.size or gate.episodes_wanted(_judged(frozen)[0], frozen.trials_an_episode)
+            episodes or setup.task.size or gate.episodes_wanted(frozen.rates[0], frozen.trials_an_episode)
         )
         # A file's episodes are asked under other seeds, so that no cache can answer for the model.
         lap = (frozen.number + 1) * (setup.task.size or 0)
@@ -196,29 +226,7 @@ def assignments_of(setup: Setup, frozen: Frozen, episodes: int | None) -> list[l
     ]
 
 
-def _judged(frozen: Frozen) -> list[Estimate]:
-    return [each.step_accuracy if frozen.counts_steps else each.success for each in frozen.forecasts]
-
-
-def dry_run(setup: Setup, frozen: Frozen, episodes: int | None, profile: Profile) -> DryRun:
-    wanted = assignments_of(setup, frozen, episodes)
-    sizes = equal_steps(profile)
-    outlay = expected_outlay(
-        [each for arms in wanted for each in arms], setup.task, sizes, setup.configuration.prices
-    )
-    rates, trials = _judged(frozen), len(wanted) * frozen.trials_an_episode
-    rate = float(np.clip(np.mean([each.value for each in rates]), 0.05, 0.95))
-    task = setup.task
-    measure = "success" if not frozen.counts_steps else "accuracy" if task.independent else "step accuracy"
-    size = task.units_in((arms[0].episode for arms in wanted), frozen.depth)
-    return replace(
-        outlay,
-        detectable=gate.least_fall(rates[0], trials) if frozen.gate else detectable_difference(rate, trials),
-        detectable_in=f"{measure}, over {size:,} {task.unit}",
-    )
-
-
-async def run_trial(session: Session, frozen: Frozen, episodes: int | None) -> TrialResult:
+async def run_trial(session: Session, frozen: StoredForecast, episodes: int | None) -> TrialResult:
     setup, ceiling = session.setup, session.ceiling
     wanted = assignments_of(setup, frozen, episodes)
     lengths = [setup.task.steps_in(arms[0].episode, frozen.depth) for arms in wanted]
@@ -227,9 +235,10 @@ async def run_trial(session: Session, frozen: Frozen, episodes: int | None) -> T
 
     # Only as many episodes are begun as should fit, since half a pair is worth nothing.
     begun, finished = 0, True
+    each_takes = round(frozen.cost.prompt_tokens + frozen.cost.output_tokens)
     while begun < len(wanted) and finished:
         left = tokens_left(ceiling.budget, ceiling.spent, ceiling.prices)
-        fitting = len(wanted) if ceiling.budget.seconds else max(1, left // max(1, frozen.tokens_per_episode))
+        fitting = len(wanted) if ceiling.budget.seconds else max(1, left // max(1, each_takes))
         finished = await session.run([each for arms in wanted[begun : begun + fitting] for each in arms])
         begun += fitting
 
@@ -242,7 +251,7 @@ async def run_trial(session: Session, frozen: Frozen, episodes: int | None) -> T
         )
         raise BudgetSpent(
             f"The budget of {ceiling.budget} ran out before one episode had run on every arm. Each takes "
-            f"about {frozen.tokens_per_episode:,} tokens. {again}"
+            f"about {each_takes:,} tokens. {again}"
         )
     if not any(outcome.scored for number in whole for outcome in outcomes[number]):
         if frozen.gate:
@@ -258,19 +267,19 @@ async def run_trial(session: Session, frozen: Frozen, episodes: int | None) -> T
         warnings.append(Caveat("budget", message if frozen.gate else f"{message} A larger one carries on."))
     if episodes and len(wanted) < episodes:
         message = f"Only {len(wanted)} episodes were set aside for trials, so no more than that could run."
-        warnings.append(Caveat("few_episodes", message))
+        warnings.append(Caveat("few_runs", message))
     early = []
     for part in frozen.early:
         opening = [
             [
-                ArmRun.of(session.grades.outcome(run, part.check, part.depth), min(lengths[n], part.depth))
+                _arm_run(session.grades.outcome(run, part.check, part.depth), min(lengths[n], part.depth))
                 for run in runs[n]
             ]
             for n in whole
         ]
         if any(run.scored for arms in opening for run in arms):
             early.append(summarise(part, opening, ceiling.spent, ()))
-    ended = [[ArmRun.of(outcome, lengths[n]) for outcome in outcomes[n]] for n in whole]
+    ended = [[_arm_run(outcome, lengths[n]) for outcome in outcomes[n]] for n in whole]
     result = structs.replace(summarise(frozen, ended, ceiling.spent, warnings), early=tuple(early))
     if setup.task.independent and frozen.counts_steps:
         result = _by_record(session, frozen, result, [runs[n] for n in whole], ended)
@@ -283,7 +292,7 @@ async def run_trial(session: Session, frozen: Frozen, episodes: int | None) -> T
 
 def _gate_evidence(
     session: Session,
-    frozen: Frozen,
+    frozen: StoredForecast,
     result: TrialResult,
     runs: list[list[int]],
     ended: list[list[ArmRun]],
@@ -339,7 +348,7 @@ def _share_unscored_on_purpose(session: Session, check: str) -> float:
 
 def _by_record(
     session: Session,
-    frozen: Frozen,
+    frozen: StoredForecast,
     result: TrialResult,
     runs: list[list[int]],
     ended: list[list[ArmRun]],
@@ -347,7 +356,7 @@ def _by_record(
     ungraded_is_wrong: bool = False,
 ) -> TrialResult:
     """Each record is a trial of its own, unless an episode's were seen to fail together."""
-    _, right, scored, met_window = np.array(ended, dtype=float).T
+    _, right, scored, met_window, _ = np.array(ended, dtype=float).T
     result = structs.replace(result, records=int(scored[0].sum()))
     if met_window.any() or any(map(fail_together, right, scored)):
         return result
@@ -362,12 +371,14 @@ def _by_record(
     own = summarise(frozen, records, result.spent, ())
     arms = (
         structs.replace(
-            arm, observed=new.observed, observations=ArmRates(arm.observations.success, new.observed)
+            arm,
+            observed=new.observed,
+            observations=arm.observations and ArmRates(arm.observations.success, new.observed),
         )
         for arm, new in zip(result.arms, own.arms, strict=True)
     )
     comparisons = (
-        structs.replace(each, gain=new.gain, p_value=new.p_value)
+        structs.replace(each, gain=new.gain, p_value=new.p_value, most_lost=new.most_lost)
         for each, new in zip(result.comparisons, own.comparisons, strict=True)
     )
     return structs.replace(result, arms=tuple(arms), comparisons=tuple(comparisons))
@@ -388,86 +399,8 @@ def stored_trials(study: Study, config: str) -> list[TrialResult]:
     return [msgspec.convert(body, TrialResult) for body in study.all(f"{config}/trial/result").values()]
 
 
-class ArmRun(NamedTuple):
-    """One episode on one arm."""
-
-    succeeded: bool
-    right: int = 0
-    scored: int = 0
-    met_window: bool = False
-
-    @classmethod
-    def of(cls, outcome: RunGrades, length: int) -> ArmRun:
-        """The steps that the window made impossible count as wrong."""
-        met_window = outcome.ending == "window"
-        unreached = (length - outcome.steps) * met_window
-        return cls(outcome.succeeded, outcome.scored - outcome.failed, outcome.scored + unreached, met_window)
-
-
-def rates_of_success(success: Estimate, depth: int) -> ArmRates:
-    """Where steps are not graded, their accuracy is the one that would give this success."""
-    ends = (success.value, success.low or 0.0, success.high or 0.0)
-    return ArmRates(success, Estimate(*(end ** (1 / depth) for end in ends)))
-
-
-def summarise(
-    frozen: Frozen,
-    episodes: Sequence[Sequence[ArmRun]],
-    spent: Spent,
-    warnings: Iterable[Caveat],
-    cases: Sequence[int] | None = None,
-) -> TrialResult:
-    """`episodes` holds, for each, its run on every arm. Episodes of one case are one cluster."""
-    won, right, scored, met_window = np.array(episodes, dtype=float).T
-    cluster = np.unique(range(len(episodes)) if cases is None else cases, return_inverse=True)[1]
-    by_case, repeats = partial(np.bincount, cluster), np.bincount(cluster)
-
-    def in_objective(rates: ArmRates) -> Estimate:
-        return rates.step_accuracy if frozen.counts_steps else rates.success
-
-    def arm(place: int) -> TrialArm:
-        rates = rates_of_success(clustered_rate(by_case(won[place]), repeats).rate, frozen.depth)
-        if scored[place].any():
-            rates = ArmRates(
-                rates.success, clustered_rate(by_case(right[place]), by_case(scored[place])).rate
-            )
-        return TrialArm(
-            policy=frozen.policies[place],
-            forecast=in_objective(frozen.forecasts[place]),
-            observed=in_objective(rates),
-            episodes=len(episodes),
-            forecasts=frozen.forecasts[place],
-            observations=rates,
-            met_window=int(met_window[place].sum()),
-        )
-
-    def against_baseline(place: int) -> ArmComparison:
-        lead = won[place] - won[0]
-        only_new, only_old = int((lead > 0).sum()), int((lead < 0).sum())
-        success = judged = paired_comparison(by_case(lead), repeats)
-        if frozen.counts_steps:
-            shares, steps = right / np.maximum(scored, 1), (scored[place] + scored[0]) / 2
-            judged = paired_comparison(by_case(steps * (shares[place] - shares[0])), by_case(steps))
-        return ArmComparison(
-            arm=place,
-            gain=judged.gain,
-            p_value=judged.p_value,
-            success_gain=success.gain,
-            mcnemar_p_value=mcnemar(only_new, only_old),
-            only_arm_succeeded=only_new,
-            only_baseline_succeeded=only_old,
-        )
-
-    places = range(len(frozen.policies))
-    return TrialResult(
-        depth=frozen.depth,
-        objective=frozen.objective,
-        counts_steps=frozen.counts_steps,
-        check=frozen.check,
-        frozen_at=frozen.frozen_at,
-        target=frozen.target,
-        arms=tuple(map(arm, places)),
-        comparisons=tuple(map(against_baseline, places[1:])),
-        spent=spent,
-        warnings=(*frozen.warnings, *warnings),
-    )
+def _arm_run(outcome: RunGrades, length: int) -> ArmRun:
+    """The steps that the window made impossible count as wrong."""
+    met_window = outcome.ending == "window"
+    unreached = (length - outcome.steps) * met_window
+    return ArmRun(outcome.succeeded, outcome.scored - outcome.failed, outcome.scored + unreached, met_window)

@@ -107,13 +107,8 @@ class ModelApi:
         return replace(self, settled={name: self.settled[name] for name in {BACKEND} & set(self.settled)})
 
 
-def backend_of(settled: str) -> str:
-    """The first release stored it in a sentence."""
-    return settled.removeprefix(_HELD_TO)
-
-
 def in_words(field: str, settled: str) -> str:
-    return _HELD_TO + backend_of(settled) if field.partition(" ")[0] == BACKEND else settled
+    return _HELD_TO + settled if field.partition(" ")[0] == BACKEND else settled
 
 
 def model_name(settings: ModelSettings) -> str:

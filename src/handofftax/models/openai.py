@@ -107,7 +107,7 @@ class ChatCompletionsApi(ModelApi):
             body["plugins"] = [{"id": "context-compression", "enabled": False}]
         body = api.merged(body, self.settings.extra_body)
         if BACKEND in self.settled and BACKEND in body:
-            body[BACKEND]["only"] = [api.backend_of(self.settled[BACKEND])]
+            body[BACKEND]["only"] = [self.settled[BACKEND]]
         return body
 
     def read(self, payload: Json, request: Request) -> Reply:

@@ -1,28 +1,20 @@
 """A budget is a ceiling: a call reserves the most that it can cost before it is sent."""
 
 import asyncio
-import math
-import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from handofftax.core.budget import Budget
 from handofftax.core.calls import Fault, LastPrompts, Model, Reply, Request, Spent, WindowReached
-from handofftax.core.errors import BadInput, BudgetSpent
+from handofftax.core.errors import BudgetSpent
 from handofftax.core.messages import tools_text
-from handofftax.core.numbers import parse_number
 from handofftax.core.prices import Prices
 from handofftax.core.usage import Usage
 from handofftax.core.wire.content import ESTIMATED_USAGE
-
-_SECONDS = {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hr": 3600, "hour": 3600}
-_AMOUNT = re.compile(
-    r"(?P<dollar>\$?)\s*(?P<number>[\d.,_]+(?:e\d+)?\s*(?:[kmb](?![a-z]))?)\s*(?P<unit>[a-z$]*)"
-)
 
 # No tokenizer makes more than one token of a byte; these cover what a chat template adds.
 _TOKENS_PER_MESSAGE = 16
@@ -31,6 +23,8 @@ _TOKENS_PER_TOOL = 64
 """Around a definition, a call or a result."""
 _TOKENS_FOR_TOOL_USE = 1024
 """The instructions that a provider adds to a prompt with tools."""
+GUESSED_TOKENS_PER_SECOND = 1_000
+_GUESSED_OUTPUT_SHARE = 0.05
 _FIRST_REPLIES = 32
 """So few say little of how long a model may reason, so calls in flight leave more room until then."""
 _TAIL = 12
@@ -38,45 +32,20 @@ _TAIL = 12
 up to a quarter of the budget."""
 
 
-@dataclass(frozen=True)
-class Budget:
-    """Exactly one of tokens in and out, dollars, and seconds of this invocation; or none, for no ceiling."""
-
-    tokens: int | None = None
-    usd: float | None = None
-    seconds: float | None = None
-
-    def __str__(self) -> str:
-        if self.usd is not None:
-            return f"{self.usd:g}usd"
-        if self.seconds is not None:
-            return f"{self.seconds / 60:g}min" if self.seconds % 60 == 0 else f"{self.seconds:g}s"
-        if self.tokens is None:
-            return "none"
-        size, unit = next(u for u in ((10**6, "M"), (10**3, "k"), (1, "")) if self.tokens % u[0] == 0)
-        return f"{self.tokens // size}{unit}"
-
-
 QUICK_BUDGET = Budget(seconds=240)
 DEFAULT_BUDGET = Budget(tokens=10_000_000)
 
 
-def parse_budget(given: str | int) -> Budget:
-    """`10M`, `500k`, `5usd`, `$5`, `5min`, `90s` or `2h`."""
-    amount = _AMOUNT.fullmatch(str(given).strip().lower())
-    try:
-        number = parse_number(amount["number"].replace("_", "").upper()) if amount else 0
-    except BadInput as error:
-        raise BadInput(f"{given!r} is not a budget: {error.message}") from None
-    if amount and number > 0 and math.isfinite(number):
-        unit = amount["unit"] if amount["unit"] == "s" else amount["unit"].removesuffix("s")
-        if unit in ("usd", "$", "dollar") or (amount["dollar"] and not unit):
-            return Budget(usd=number)
-        if unit in _SECONDS and not amount["dollar"]:
-            return Budget(seconds=number * _SECONDS[unit])
-        if unit in ("", "token") and number >= 1:
-            return Budget(tokens=int(number))
-    raise BadInput(f"{given!r} is not a budget. Give tokens (10M, 500k), money (5usd) or time (5min).")
+def tokens_left(
+    budget: Budget, spent: Spent, prices: Prices | None, elapsed: float = 0.0, rate: float | None = None
+) -> int:
+    if budget.seconds is not None:
+        return max(0, int((budget.seconds - elapsed) * (rate or GUESSED_TOKENS_PER_SECOND)))
+    if budget.usd is not None and prices is not None:
+        guess = prices.cost(1000 * (1 - _GUESSED_OUTPUT_SHARE), 1000 * _GUESSED_OUTPUT_SHARE) / 1000
+        per_token = spent.usd / spent.tokens if spent.usd else guess
+        return max(0, int((budget.usd - (spent.usd or 0)) / per_token)) if per_token else 10**9
+    return max(0, (budget.tokens or 10**12) - spent.tokens)
 
 
 class Overbilling(Struct, frozen=True, kw_only=True):

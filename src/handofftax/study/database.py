@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from handofftax.core.errors import BadInput, CannotFinish, HandoffTaxError
 from handofftax.study.privacy import make_folder, make_private
+from handofftax.study.upgrades.documents import upgrade_documents
 from handofftax.study.upgrades.schema import APPLICATION_ID, MIGRATIONS
 
 FILE_NAME = "study.sqlite"
@@ -46,7 +47,9 @@ def connect(
                 db.backup(db := stack.enter_context(closing(sqlite3.connect(""))))
             for number, script in enumerate(migrations[version:], version + 1):
                 stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {number};"
-                db.executescript(f"BEGIN; {script}; {stamp} COMMIT;")
+                db.executescript(f"BEGIN; {script}; {stamp}")
+                upgrade_documents(db, number)
+                db.commit()
             if write:
                 stack.callback(_settle, db)
             else:

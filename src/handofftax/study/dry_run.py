@@ -3,22 +3,68 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from handofftax.advice.bill import Bill, Calls, Tariff, bill
+from handofftax.advice.gate import least_fall
 from handofftax.advice.replay import EqualSteps
+from handofftax.advice.trial import StoredForecast
+from handofftax.core.caveats import Caveat
+from handofftax.core.display import Displayable
 from handofftax.core.messages import estimate_tokens, tools_text
 from handofftax.core.policy import Assignment, Policy
 from handofftax.core.prices import Prices
-from handofftax.measuring.results import DryRun
 from handofftax.tasks import grading
 from handofftax.tasks.base import Task
 
 _TEMPLATE_TOKENS = 2
 _EPISODES_SAMPLED = 10
 STANDARD_ERRORS_TO_DETECT = 2.8  # 1.96 for 95% confidence, and 0.84 for 80% power
+
+
+@dataclass(frozen=True, kw_only=True)
+class DryRun(Displayable):
+    """What a command would spend, from `dry_run=True`. Nothing was sent, and nothing was stored.
+
+    Attributes:
+        calls: The calls that it would make.
+        prompt_tokens: The tokens that they would read.
+        output_tokens: The tokens that they would write.
+        usd: With the cache's discount only where a study has shown it. None when the price is unknown.
+        detectable: The smallest difference that this much would detect four times in five, as a share.
+        detectable_in: What that is a difference in.
+        remark: Anything more to know before spending.
+        warnings: About how the task's file was read. Each has a `code` and a `message`.
+    """
+
+    calls: int
+    prompt_tokens: int
+    output_tokens: int
+    usd: float | None = None
+    detectable: float | None = None
+    detectable_in: str = ""
+    remark: str = ""
+    warnings: tuple[Caveat, ...] = ()
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.output_tokens
+
+    def __add__(self, other: "DryRun") -> "DryRun":
+        return replace(
+            self,
+            calls=self.calls + other.calls,
+            prompt_tokens=self.prompt_tokens + other.prompt_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            usd=None if self.usd is None or other.usd is None else self.usd + other.usd,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"dry_run": True, **vars(self), "warnings": msgspec.to_builtins(list(self.warnings))}
 
 
 def guess_sizes(task: Task) -> EqualSteps:
@@ -39,6 +85,22 @@ def guess_sizes(task: Task) -> EqualSteps:
 
 def detectable_difference(rate: float, per_arm: float) -> float:
     return min(1.0, STANDARD_ERRORS_TO_DETECT * math.sqrt(2 * rate * (1 - rate) / max(per_arm, 1)))
+
+
+def trial_outlay(forecast: StoredForecast, episodes: int, measure: str) -> DryRun:
+    """A trial costs what its forecast says, so a policy has the same cost here as in the plan."""
+    cost, trials = forecast.cost, episodes * forecast.trials_an_episode
+    rate = float(np.clip(np.mean([each.value for each in forecast.rates]), 0.05, 0.95))
+    return DryRun(
+        calls=round(episodes * cost.calls),
+        prompt_tokens=round(episodes * cost.prompt_tokens),
+        output_tokens=round(episodes * cost.output_tokens),
+        usd=cost.usd and episodes * cost.usd,
+        detectable=least_fall(forecast.rates[0], trials)
+        if forecast.gate
+        else detectable_difference(rate, trials),
+        detectable_in=measure,
+    )
 
 
 def expected_outlay(

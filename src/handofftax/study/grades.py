@@ -38,6 +38,15 @@ class Blanks(NamedTuple):
     other: int
 
 
+class EndedRun(NamedTuple):
+    design: str
+    episode: int
+    ending: Ending
+    first_step: int
+    last_step: int
+    first_failure: int | None
+
+
 class GradeLog:
     def __init__(self, db: sqlite3.Connection, job: int) -> None:
         self._db, self._job = db, job
@@ -155,6 +164,18 @@ class GradeLog:
         )
         steps, *rest = map(int, counts.fetchone())
         return RunGrades("done" if steps == depth else ending, steps, *rest)
+
+    def ended_runs(self, check: str) -> list[EndedRun]:
+        """Return each run that came to an end, with the steps that it made itself."""
+        rows = self._db.execute(
+            f"""SELECT design, episode, ending, min(step), max(step),
+                min(CASE failed WHEN 1 THEN step END) FROM (
+                SELECT run, design, episode, ending, step, {self._failed(check)} AS failed
+                FROM runs JOIN grades ON run = id WHERE job = ? AND ending IS NOT NULL
+            ) GROUP BY run""",
+            (self._job,),
+        )
+        return [EndedRun(*row) for row in rows]
 
     def answers(self, run: int, check: str) -> Iterator[tuple[int, str, bool | None]]:
         """Each step's number, its answer, and whether that was right."""

@@ -14,6 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from handofftax import models
+from handofftax.core.budget import Budget
 from handofftax.core.calls import (
     Connection,
     Fault,
@@ -31,7 +32,7 @@ from handofftax.core.policy import Assignment
 from handofftax.core.prices import Prices, lookup
 from handofftax.core.progress import SILENT, Progress
 from handofftax.models.address import IN_PROCESS, split_name
-from handofftax.study.budget import Budget, Ceiling, Overbilling
+from handofftax.study.budget import Ceiling, Overbilling
 from handofftax.study.configuration import Configuration, register, stored_configurations
 from handofftax.study.dry_run import expected_outlay, guess_sizes
 from handofftax.study.grades import GradeLog

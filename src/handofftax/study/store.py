@@ -11,6 +11,8 @@ from typing import Any
 
 import msgspec
 
+from handofftax.advice.bill import USUAL_CACHE
+from handofftax.advice.workload import Stated, Workload, decode_runs, encode_runs
 from handofftax.core.calls import CallKey, Reply, Spent
 from handofftax.core.messages import Message, Tool
 from handofftax.study.calls import (
@@ -29,6 +31,7 @@ from handofftax.tasks.agent.judge import JUDGE_KIND, verdict_of
 
 DEFAULT_CONFIG = "default"
 CALIBRATION = "calibration"
+EVIDENCE = "evidence"
 OVERBILLING = "overbilling"
 _NO_JOB = -1
 _NOT_JUDGED = f"instr(kind, '{JUDGE_KIND}') != 1"
@@ -75,6 +78,29 @@ class Study:
         rows = self._db.execute("SELECT name, body FROM documents WHERE kind = ? ORDER BY rowid", (kind,))
         return {name: json.loads(body) for name, body in rows}
 
+    def evidence(self) -> set[str]:
+        """Return the names of the routes whose evidence the study holds."""
+        return set(self.all(EVIDENCE))
+
+    def add_evidence(self, route: str) -> None:
+        self.put(EVIDENCE, route, True)
+
+    def put_workload(self, workload: Workload) -> None:
+        self._db.execute(
+            "INSERT OR REPLACE INTO arrays VALUES ('workload', ?)", (encode_runs(workload.runs),)
+        )
+        self.put("workload", "stated", workload.stated)
+
+    def stated_of_workload(self) -> Stated | None:
+        body = self.get("workload", "stated")
+        return None if body is None else msgspec.convert(body, Stated)
+
+    def workload(self) -> Workload | None:
+        if (stated := self.stated_of_workload()) is None:
+            return None
+        (stored,) = self._db.execute("SELECT body FROM arrays WHERE name = 'workload'").fetchone()
+        return Workload(decode_runs(stored), stated)
+
     def _job(self, config: str, name: str) -> int:
         if self._writable:
             self._db.execute("INSERT OR IGNORE INTO jobs VALUES (NULL, ?, ?)", (config, name))
@@ -86,6 +112,16 @@ class Study:
 
     def grades(self, config: str = DEFAULT_CONFIG, job: str = CALIBRATION) -> GradeLog:
         return GradeLog(self._db, self._job(config, job))
+
+    def job_names(self, config: str) -> list[str]:
+        return [name for (name,) in self._db.execute("SELECT name FROM jobs WHERE config = ?", (config,))]
+
+    def never_cached(self, config: str) -> bool:
+        """Return whether the server was sent prompts long enough to cache, and never read one from its cache."""
+        query = """SELECT total(prompt_tokens > ?), total(cached_tokens) FROM jobs JOIN calls ON job = jobs.id
+            WHERE config = ?"""
+        long_prompts, cached = self._db.execute(query, (USUAL_CACHE.shortest, config)).fetchone()
+        return bool(long_prompts > 1 and not cached)
 
     def has_calls(self, config: str) -> bool:
         query = "SELECT 1 FROM jobs JOIN calls ON job = jobs.id WHERE config = ? LIMIT 1"

@@ -203,7 +203,7 @@ class RecordReader:
         warnings = survey.warnings(reading, header.get(layout.target, ""), records_graded, compares=compares)
         if flat and field_name(question) in _TOTALS:
             warnings.append(Caveat("column_assumed", f"The last row, {question}, is asked like any other."))
-        return replace(self, grader=grader, reading=reading), sentences, [*_how_to_use(unused), *warnings]
+        return replace(self, grader=grader, reading=reading), sentences, warnings
 
     def _misjudged(self, layout: RecordLayout, survey: Survey, records: int) -> tuple[str, str] | None:
         """A column that was taken by its name, and whose cells say otherwise; as what `--set` would say."""
@@ -238,13 +238,6 @@ class RecordReader:
 
 def _left_out(unused: str) -> list[str]:
     return [f"That leaves out {unused.removesuffix('.')}."] * bool(unused)
-
-
-def _how_to_use(unused: str) -> list[Caveat]:
-    message = f"The model is not shown these columns: {unused}. --prompt puts a column into the input"
-    return [Caveat("unused_columns", f"{message}, and --set target=COLUMN makes one the target.")] * bool(
-        unused
-    )
 
 
 def _empty(records: Iterable[Placed], header: Collection[str]) -> frozenset[str]:

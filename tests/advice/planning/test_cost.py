@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from handofftax.advice.planning import Goal, make_plan
+from handofftax.advice.goal import Goal
 from handofftax.advice.planning.designs import Designs
+from handofftax.advice.planning.joint import make_plan
 from handofftax.core import prices
 from handofftax.core.handoff import note_request
 from handofftax.core.messages import estimate_tokens

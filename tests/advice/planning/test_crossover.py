@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from handofftax.advice.planning import Goal, make_plan
+from handofftax.advice.goal import Goal
 from handofftax.advice.planning import success as forecast
+from handofftax.advice.planning.joint import make_plan
 from handofftax.advice.planning.what_if import what_if
 from tests.advice.planning.profiles import FLAT, measured, typed, walk
 

@@ -10,15 +10,18 @@ import pytest
 import handofftax
 from benchmarks.redundancy.replay import solves
 from handofftax.advice import profile_file
-from handofftax.advice.planning import Goal, forecast_policy, make_plan
+from handofftax.advice.goal import Goal
+from handofftax.advice.planning.joint import forecast_policy, make_plan
 from handofftax.advice.profile import HandoffCost, Profile
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
 from handofftax.core.prices import Prices
 from handofftax.measuring.probe.probing import stored_probes
 from handofftax.models.simulator.catalogue import REDUNDANT_WORLDS
+from handofftax.reporting.words.reasons import reasons
 from handofftax.study.store import Study
 from handofftax.tasks.builtin.hanoi import hanoi
+from tests.api.plans import forecasts_in
 
 BY_STEPS = {"objective": "step-accuracy"}
 
@@ -40,7 +43,7 @@ def test_below_the_threshold_correlation_votes_win(low):
     (thinking,) = (rival for rival in plan.joint.rivals if rival.family == "thinking")
     assert thinking.within_budget and thinking.probability > 0.95
     assert plan.joint.floors.votes.value < plan.joint.floors.thinking.value
-    assert "should beat thinking for" in " ".join(str(plan).split())
+    assert "should beat thinking for" in " ".join(reasons(plan))
     assert plan.to_dict()["unmeasured"] == ["verifier"]
 
 
@@ -72,7 +75,7 @@ def test_an_exported_profile_gives_the_same_plan(low):
     saved = json.loads(
         json.dumps(profile_file.profile_to_dict(plan.profile, plan.goal, plan.spent, plan.label))
     )
-    assert handofftax.plan(saved).to_dict() | {"study": str(low)} == plan.to_dict()
+    assert forecasts_in(handofftax.plan(saved).to_dict()) == forecasts_in(plan.to_dict())
 
 
 def test_a_trial_runs_the_choice_and_finds_its_forecast(low):

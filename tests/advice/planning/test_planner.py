@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from handofftax.advice.planning import Goal, forecast_policy, make_plan
+from handofftax.advice.goal import Goal
 from handofftax.advice.planning import success as forecast
+from handofftax.advice.planning.joint import forecast_policy, make_plan
 from handofftax.advice.planning.what_if import what_if
 from handofftax.core import prices
 from handofftax.core.calls import Spent
@@ -230,7 +231,7 @@ def test_a_note_length_with_no_tax_is_refused_until_one_is_stated():
     with pytest.raises(BadInput, match="note_tokens 100, only for 300"):
         make_plan(measured(), goal)
     plan = make_plan(what_if(measured(), tax=0.5, note_tokens=(100,)), goal)
-    assert (plan.verdict, plan.tax.value, codes(plan)) == ("single", 0.5, {"stated_tax"})
+    assert (plan.verdict, plan.tax.value, codes(plan)) == ("single", 0.5, set())
 
 
 def test_other_sizes_reach_the_profile_that_forecasts_success():

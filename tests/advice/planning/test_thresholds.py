@@ -2,8 +2,9 @@ import numpy as np
 from pytest import approx
 
 from handofftax import theory
-from handofftax.advice.planning import Goal, forecast_policy, make_plan
-from handofftax.advice.planning.thresholds import averaged_over_steps, rules_by_tax
+from handofftax.advice.goal import Goal
+from handofftax.advice.planning.joint import forecast_policy, make_plan
+from handofftax.advice.planning.thresholds import averaged_over_steps, replayed, rules_by_tax
 from handofftax.advice.profile import CurveDraws, HandoffCost, Profile, RecordedRuns
 from handofftax.advice.recorded.restart import StatedTax
 from handofftax.advice.recorded.savings import AgentRuns
@@ -50,7 +51,11 @@ def test_each_rule_holds_up_to_its_tax_and_no_further():
     curve = CurveDraws(knots, np.array([[0.002, 0.002, 0.2]]))
     sizes = (4000, 8000, 16_000, 32_000)
     profile, goal = recorded(uneven_runs(), curve, 0.0, thresholds=sizes)
-    rules = rules_by_tax(profile, goal, profile.handoffs[0])
+    families = replayed(profile, goal), replayed(profile, goal, profile.handoffs[0])
+    replays = {
+        size: replay for each in families for size, replay in zip(each.thresholds, each.replays, strict=True)
+    }
+    rules = rules_by_tax(profile, replays, np.inf)
     assert [rule.compact_at_tokens for rule in rules] == [4000, 8000, 16_000, 32_000]
     for rule in rules:
         for tax, wins in ((0.85 * rule.max_tax, True), (1.2 * rule.max_tax, False)):

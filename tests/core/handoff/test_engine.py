@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from handofftax import Compactor
-from handofftax.advice.replay import Carryover, Workload
+from handofftax.advice.replay import Carryover, RunSizes
 from handofftax.core import handoff
 from handofftax.core.calls import Reply
 from handofftax.core.handoff.turns import OWN_MESSAGES
@@ -184,7 +184,7 @@ def replayed(case):
         stand_in += (Message("assistant", "Understood."),) * tools
     blank = Message("tool", handoff.MASK, tool_call_id="c1.0") if tools else Message("user", handoff.MASK)
     messages = np.array([1, *(len(reply.tool_calls) or 1 for reply in case.replies[:-1])])
-    workload = Workload.of_conversation(size(opening), inputs, replies, tools=tools, messages=messages)
+    workload = RunSizes.of_conversation(size(opening), inputs, replies, tools=tools, messages=messages)
     carryover = Carryover(note=size(stand_in), asking=1, mask=size([blank]))
     return workload.replay(case.policy, carryover, lambda _, tries: case.notes[tries].finish != "stop")
 

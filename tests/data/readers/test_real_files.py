@@ -86,8 +86,8 @@ def test_niah_has_a_constant_column_and_a_curve_that_falls():
         900_000,
     ]
     assert right(found.curve) == [11, 11, 11, 2, 1, 4, 4, 5]
-    assert {"constant_column", "not_monotone"} <= codes(found)
-    assert "constant_column" in codes(fit(path, load="token_count"))
+    assert {"no_curve", "not_monotone"} <= codes(found)
+    assert "no_curve" in codes(fit(path, load="token_count"))
 
 
 GPT_OSS = (2210, 3000, 27, 5, 0, [0.8424, 0.8956, 0.9236, 0.9414, 0.9760], "4,724.5 when right and 17,002")
@@ -244,6 +244,6 @@ def test_logs_with_no_token_counts_give_no_curve():
     assert (promptfoo.observations, promptfoo.failures) == (8, 0)
     assert harness.curve == promptfoo.curve == []
     assert promptfoo.workload is None
-    assert {"no_load", "vacuous"} <= codes(promptfoo)
+    assert {"no_curve", "vacuous"} <= codes(promptfoo)
     lengths = fit(DATA / "lm-eval", load="prompt_characters", bins=1).curve[0]
     assert (lengths.min_load, lengths.max_load, lengths.load) == (50, 270, 128)

@@ -171,7 +171,7 @@ def test_scores_join_by_trace_by_session_and_by_instance(tmp_path):
 def test_a_score_is_an_outcome_only_when_named(tmp_path):
     path = write(tmp_path, "t.json", samples.langfuse(scores=[{"name": "quality", "value": 0.8}]))
     assert fit(path).observations == 0
-    assert "scores_unused" in codes(fit(path))
+    assert "left_out" in codes(fit(path))
     with pytest.raises(BadInput, match="--pass-mark"):
         fit(path, score="quality")
     assert fit(path, score="quality", pass_mark=0.9).failures == 1

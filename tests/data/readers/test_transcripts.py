@@ -349,7 +349,7 @@ def test_an_outcome_counts_once_whatever_repeats_it(tmp_path):
     for score in (None, "resolved"):
         found = fit(tmp_path / "swe", score=score)
         assert (found.observations, found.failures, found.workload.calls) == (2, 1, 4)
-        assert any(w.code == "file_skipped" and "preds.json" in w.message for w in found.warnings)
+        assert any(w.code == "left_out" and "preds.json" in w.message for w in found.warnings)
     write(tmp_path, "inspect/log.json", samples.inspect_log())
     write(tmp_path, "inspect/log.eval", samples.inspect_archive())
     write(tmp_path, "tau/all.json", sessions.tau2())

@@ -14,6 +14,7 @@ import polars
 import psutil
 import pytest
 
+from handofftax import tune
 from handofftax.api.trial import trial as confirm
 from handofftax.cli import execute
 from handofftax.core.calls import Fault
@@ -22,7 +23,6 @@ from handofftax.core.policy import ONE_AGENT
 from handofftax.data.files import read_records
 from handofftax.routes.agent.agents import Command
 from handofftax.routes.agent.inputs import read_cases, read_policies
-from handofftax.routes.agent.measure import tune
 from tests.integrations.server import ToolLoopServer
 
 AGENT = [sys.executable, "-S", str(Path(__file__).with_name("agent.py"))]

@@ -4,8 +4,8 @@ import pytest
 
 from handofftax.core.policy import Policy
 from handofftax.integrations import Compactor
-from handofftax.routes.agent.agents import read_outcome
 from handofftax.routes.agent.estimate.runs import ObservedRun
+from handofftax.routes.agent.last_line import read_outcome
 from handofftax.routes.agent.obedience import disobedience
 from tests.integrations.test_compactor import OPENING, chat_step
 

@@ -10,7 +10,7 @@ import handofftax
 from handofftax import Compactor, Policy, tune
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.handoff import NOTE_PROMPTS
-from handofftax.report.words.policy import told_apart
+from handofftax.reporting.words.policy import told_apart
 from tests.routes.agent.agent import Agent, play
 from tests.routes.agent.conftest import shown
 
@@ -40,7 +40,9 @@ def test_a_score_alone_is_enough_and_is_answered_in_its_own_units(top, options):
     assert answer["score_range"] == {"low": 0, "high": top}
     assert 0 < plan.against_baseline.gain.low < 0.2 * top < plan.against_baseline.gain.high
     assert plan.choice.expected_score.low < 0.58 * top < plan.choice.expected_score.high
-    assert "points of score" in shown(plan)
+    assert float(shown(plan).partition("It scores ")[2].partition(",")[0]) == pytest.approx(
+        plan.choice.expected_score.value, abs=top / 500
+    )
 
 
 def test_a_trial_and_a_report_go_by_the_score_too():
@@ -168,7 +170,7 @@ def test_designs_reach_the_agent_untouched_and_are_compared_on_outcome_and_cost(
     for option in plan.options:
         assert option.saving.low <= 1 - costs[option.policy.name] <= option.saving.high
         assert option.success.low < rates[option.policy.name] < option.success.high
-    assert 'Best on the evidence: team. Against "Solo"' in shown(plan)
+    assert "The best on the evidence: team." in shown(plan) and 'for "Solo"' in shown(plan)
     assert handofftax.export("s").to_dict()["options"] == DESIGNS[1]["options"]
     trial = handofftax.trial("s", task=agent, policies=["vote"], episodes=4)
     assert [arm.policy.name for arm in trial.arms] == ["Solo", "vote"]
@@ -193,7 +195,7 @@ def test_every_prompt_given_is_tried_and_told_apart():
     options = {"note_prompt": prompts, "threshold": 5000, "note_tokens": 300}
     plan = tune(agent := Agent(change), CASES, episodes=60, study="s", **options)
     assert {policy.note_prompt for _, policy in agent.calls} == {None, *prompts}
-    assert "Best on the evidence: hand off at 5,000 tokens, 300-token note, prompt 2." in shown(plan)
+    assert "The best on the evidence: hand off at 5,000 tokens, 300-token note, prompt 2." in shown(plan)
     for text in (shown(plan), handofftax.report("s").html):
         assert all(prompt in text for prompt in prompts)
 
@@ -205,7 +207,7 @@ def test_three_prompts_are_tried_by_default_where_the_runs_allow(episodes, tried
 
     plan = tune(agent := Agent(change), CASES, episodes=episodes)
     assert {policy.note_prompt for _, policy in agent.calls} == {None, *tried}
-    assert ("prompt 'state'. Against" in shown(plan)) == bool(tried)
+    assert ("prompt 'state'. It succeeds" in shown(plan)) == bool(tried)
 
 
 def test_no_two_policies_read_the_same():

@@ -10,13 +10,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import handofftax
+from handofftax import tune
 from handofftax.advice.rates.proportions import wilson
 from handofftax.api.trial import trial as confirm
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.integrations import Compactor
-from handofftax.routes import agent as tuning
-from handofftax.routes.agent.measure import tune
+from handofftax.routes.agent.trial import stored_trials
 from handofftax.study.store import Study
 from tests.routes.agent.agent import Agent, play
 from tests.routes.agent.conftest import shown
@@ -56,10 +57,8 @@ def test_it_finds_the_knee_and_answers_in_the_keys_of_a_plan():
     assert all(option.reached == option.episodes * option.policy.hands_off for option in plan.options)
     assert (plan.choice.score, plan.warnings) == (0.5, ())
     assert "Handing off beats one agent" in shown(plan)
-    with Study.open("s") as study:
-        assert tuning.is_tuned(study)
-        assert tuning.tuned_plan(study).to_dict() | {"study": "s"} == plan.to_dict()
-        assert len(tuning.every_run(study)) == 200
+    assert handofftax.plan("s").to_dict() == plan.to_dict()
+    assert len(handofftax.export("s", to="calls").to_dict()["calls"]) == 200
 
 
 def test_the_same_call_buys_nothing_a_larger_one_adds_and_timing_changes_nothing():
@@ -201,7 +200,7 @@ def test_an_agent_that_ignores_its_policy_stops_the_study(own, options, words):
 
 def test_runs_too_short_to_hand_off_end_the_search():
     plan = tune(lambda case, policy: play(policy.to_dict(), 0, steps=3), CASES, episodes=500)
-    assert (plan.policy, plan.episodes <= 12, plan.warns("too_short")) == (ONE_AGENT, True, True)
+    assert (plan.policy, plan.episodes <= 12, plan.warns("no_handoff")) == (ONE_AGENT, True, True)
 
 
 def test_an_agent_that_never_succeeds_is_said_to():
@@ -236,7 +235,7 @@ def test_a_margin_buys_the_cheapest_policy_that_is_no_worse():
         ("mask", None),
     }
     assert (plan.policy.handoff, plan.against_baseline.saving > 0.4) == ("note", True)
-    assert "Cheapest within 5 points" in shown(plan)
+    assert "The cheapest within 5 points" in shown(plan)
 
     unproven = tune(Agent(), CASES, episodes=20, baseline={"compact_at_tokens": 6000}, margin=1)
     assert unproven.policy == unproven.baseline.policy
@@ -276,7 +275,7 @@ def test_a_trial_runs_both_arms_on_cases_that_tuning_never_saw():
         "100 cases, not 300"
     )
     with Study.open("s") as study:
-        assert tuning.stored_trials(study) == [longer]
+        assert stored_trials(study) == [longer]
 
 
 @pytest.mark.parametrize(

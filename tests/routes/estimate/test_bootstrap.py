@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from handofftax.advice.planning import Goal, make_plan
+from handofftax.advice.goal import Goal
+from handofftax.advice.planning.joint import make_plan
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.policy import Assignment, Policy
 from handofftax.routes.steps import estimate as estimation

@@ -80,7 +80,10 @@ def test_arms_with_several_trials_a_problem_are_compared_by_problem():
         ByProblem(new, new * np.nan), ByProblem(old, old * np.nan), model="", arm="a", baseline="b"
     )
     theirs = stats.ttest_rel(new, old)
-    assert (found.gain.low, found.gain.high) == approx(tuple(theirs.confidence_interval()))
+    # Ours is Student's interval, widened for an outcome that 60 problems could have missed.
+    low, high = theirs.confidence_interval()
+    assert found.gain.low + found.gain.high == approx(low + high)
+    assert 1 < (found.gain.high - found.gain.low) / (high - low) < 1.15
     flipped = stats.permutation_test([new - old], np.mean, permutation_type="samples", rng=0)
     assert found.p_value == approx(flipped.pvalue, abs=0.02)
     assert found.both is found.cost_change is None

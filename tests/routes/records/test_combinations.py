@@ -48,7 +48,7 @@ def test_a_batch_with_votes_is_found_and_run_does_as_forecast(file):
     # The best way saves 53%, and one at 1.2 times its cost 43%.
     assert advice.choice.saving.value > 0.43 and advice.unmeasured == ()
     for words in (" ".join(str(advice).split()), advice.report.read_text().partition("</style>")[2]):
-        assert "a thousand" in words and "one record a call" in words.lower()
+        assert "for 1,000 records" in words and "one record a call" in words.lower()
         assert "chain" not in words.partition('<section id="on-settings"')[0].partition("<script")[0]
     assert handofftax.plan(advice.study, target=0.99).warns("other_target")
 
@@ -168,7 +168,7 @@ def test_a_model_that_refuses_to_think_is_searched_without(file):
 def test_a_target_above_the_floor_is_not_claimed(file):
     with ChatServer(Clerk(hopeless=0.2, slips=0.02)) as server:
         advice = advise(server, write_invoices(file, 60), system=SHORT_RULES)
-    assert not advice.target.reached and str(advice).startswith("Nothing tried gets 95%")
+    assert not advice.target.reached and str(advice).startswith("Nothing reaches 95%")
 
 
 def test_a_dry_run_sends_nothing(file):
@@ -200,7 +200,8 @@ def test_a_trial_counts_records_and_speaks_of_the_target(file):
     arm = trial.arms[1]
     assert trial.records == 80 and arm.observed.high - arm.observed.low < 0.12
     assert "the target of 95%" in " ".join(str(trial).split())
-    assert [each.code for each in handofftax.export(file.parent / "study").warnings] == ["no_target"]
+    with pytest.raises(handofftax.BadInput, match="Give the --target"):
+        handofftax.export(file.parent / "study")
 
 
 def test_a_gate_buys_new_calls_and_fails_on_a_worse_model_behind_the_old_name(file, capsys):

@@ -192,7 +192,7 @@ def test_the_strict_server_can_refuse():
     [
         ({"budget": None, "model": "ollama/x:cloud"}, "Nothing is sent to ollama/x:cloud without"),
         ({"lookahead": 30}, "No run has 33 steps"),
-        ({"target": 0.9}, "--target is for a task with known answers"),
+        ({"target": 0.9}, "--target does not apply to transcripts"),
     ],
 )
 def test_a_replay_that_cannot_work_is_refused_before_anything_is_sent(runs, options, message):

@@ -5,7 +5,7 @@ from pytest import approx
 
 import handofftax
 from handofftax import BadInput, fit
-from handofftax.advice.planning import forecast_policy
+from handofftax.advice.planning.joint import forecast_policy
 from handofftax.cli import execute
 from handofftax.study.store import Study
 from tests.data.readers import samples
@@ -46,7 +46,7 @@ def test_traces_alone_give_shares_and_bills(traces):
     assert work.usd == approx((3 * uncached + 0.3 * work.cached_tokens + 15 * work.output_tokens) / 1e6)
     assert (found.thresholds[-1].usd, found.thresholds[-1].saving) == (approx(work.usd), 0)
     assert found.guidance is None
-    assert "nothing_to_plan" in codes(fit(traces, tax=0.02))
+    assert "no_curve" in codes(fit(traces, tax=0.02))
 
 
 def test_with_no_tax_the_answer_is_a_function_of_it(table, traces):
@@ -83,7 +83,7 @@ def test_a_study_of_fits_plans_as_the_same_numbers_typed_do(tmp_path, table, tra
     exact = handofftax.plan(write(tmp_path, "typed.json", typed), depth=50)
     assert (plan.verdict, plan.policy.chunk) == ("chain", None)
     same = forecast_policy(exact.profile, plan.policy, exact.goal)
-    assert (plan.choice.chunk, plan.choice.handoffs) == (same.chunk, same.handoffs)
+    assert (plan.choice.chunk, plan.choice.handoffs) == (same.chunk, plan.runs * same.handoffs)
     assert plan.choice.success.value == approx(same.success.value, abs=0.005)
     assert handofftax.plan(study, depth=200).policy.chunk
     fit(table, where="load!=0", study=study)
@@ -137,6 +137,7 @@ def test_a_first_version_fit_still_opens_and_a_later_one_is_refused(tmp_path):
     parts = {"curve": [point(1000, 0.01), point(9000, 0.3)], "runs": [[1000, 3000, 5000, 7000]], "tax": 0.01}
     with Study.open(tmp_path, write=True) as study:
         study.put("fit", "a", {"version": 1, "order": 1, "parts": parts, "summary": {}})
+        study.add_evidence("tables")
     assert handofftax.plan(tmp_path).choice.chunk < 4
     with Study.open(tmp_path, write=True) as study:
         study.put("fit", "b", {"version": 2})

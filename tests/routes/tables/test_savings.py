@@ -114,7 +114,7 @@ def test_no_saving_is_claimed_under_the_restart(tmp_path):
     assert (found.restart.tokens, found.restart.note_tokens, found.restart.compactions) == (45_000, 3700, 1)
     assert [row.too_low for row in found.thresholds] == [True, True, False, False]
     assert [row.saving_high <= 0 for row in found.thresholds[:3]] == [True, True, False]
-    assert "too_low" in codes(found)
+    assert "too low" in str(found)
 
 
 def test_prices_with_no_cache_rate_and_a_model_with_no_price_are_named(tmp_path):

@@ -7,34 +7,37 @@ import numpy as np
 from handofftax.advice.planning import thresholds
 from handofftax.advice.planning.designs import steps_within
 from handofftax.advice.planning.what_if import designs_for
-from handofftax.advice.results import Option, Plan
+from handofftax.advice.results import Advice, Option
 from handofftax.core.caveats import Caveat
 
 HOPELESS_SUCCESS = 0.05
 HOPELESS_ACCURACY = 0.5
 
 
-def caveats(plan: Plan, best: Option) -> tuple[Caveat, ...]:
-    """`best` is the option with the highest rate, which a target or a price may have passed over."""
+def caveats(plan: Advice, best: Option, *, meets_window: bool = True) -> tuple[Caveat, ...]:
+    """`best` is the option with the highest rate, which a target or a price may have passed over.
+
+    A recorded agent compacts before it overflows, so for it `meets_window` is false.
+    """
     found = [
         *_too_weak(plan, best),
-        *_window(plan),
-        *_window_in_some(plan),
+        *(_window(plan) if meets_window else ()),
+        *(_window_in_some(plan) if meets_window else ()),
         *_extrapolated(plan),
         *_missed_target(plan),
     ]
     if plan.best_chain is None and plan.verdict == "undecided":
         found.append(Caveat("no_handoff", "No handoff has been measured, so only one agent can be forecast."))
-    if plan.goal.prices and plan.goal.cache:
+    if plan.goal.prices and plan.goal.cache and meets_window:
         found += plan.goal.prices.cache_caveats
     return tuple(dict.fromkeys([*plan.profile.caveats, *found]))
 
 
-def is_hopeless(plan: Plan, best: Option) -> bool:
+def is_hopeless(plan: Advice, best: Option) -> bool:
     return plan.rate(best).value < (HOPELESS_ACCURACY if plan.goal.counts_steps else HOPELESS_SUCCESS)
 
 
-def _too_weak(plan: Plan, best: Option) -> Iterator[Caveat]:
+def _too_weak(plan: Advice, best: Option) -> Iterator[Caveat]:
     if not is_hopeless(plan, best):
         return
     accuracy = best.step_accuracy.value
@@ -52,7 +55,7 @@ def _too_weak(plan: Plan, best: Option) -> Iterator[Caveat]:
     yield Caveat("too_weak", message)
 
 
-def _window(plan: Plan) -> Iterator[Caveat]:
+def _window(plan: Advice) -> Iterator[Caveat]:
     if plan.window is not None and not plan.single.fits:
         yield Caveat(
             "window",
@@ -62,7 +65,7 @@ def _window(plan: Plan) -> Iterator[Caveat]:
         )
 
 
-def _window_in_some(plan: Plan) -> Iterator[Caveat]:
+def _window_in_some(plan: Advice) -> Iterator[Caveat]:
     """Where runs differ, a design may fit the usual one and not the longest."""
     if plan.window is None or not thresholds.applies(plan.profile, plan.goal):
         return
@@ -78,7 +81,7 @@ def _window_in_some(plan: Plan) -> Iterator[Caveat]:
                 )
 
 
-def _extrapolated(plan: Plan) -> Iterator[Caveat]:
+def _extrapolated(plan: Advice) -> Iterator[Caveat]:
     profile = plan.profile
     if profile.measured_loads is None:
         return
@@ -107,7 +110,7 @@ def _extrapolated(plan: Plan) -> Iterator[Caveat]:
         )
 
 
-def _missed_target(plan: Plan) -> Iterator[Caveat]:
+def _missed_target(plan: Advice) -> Iterator[Caveat]:
     if plan.target is not None and not plan.target.reached:
         reached = plan.rate(plan.choice).value
         message = (

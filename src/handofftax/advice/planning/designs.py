@@ -142,6 +142,7 @@ class Designs:
                 note_tokens_produced=round(self.handoff.note_tokens_produced, 1) if self.handoff else 0,
                 success=success[n],
                 step_accuracy=accuracy[n],
+                calls=float(self.bill.calls[n]),
                 prompt_tokens=round(self.bill.prompt_tokens[n]),
                 output_tokens=round(self.bill.output_tokens[n]),
                 handoffs=int(self.handoffs[n]),

@@ -1,4 +1,4 @@
-"""Forecast every design, choose one, and say how sure the choice is."""
+"""The forecast of one agent and every chain on a curve, and the verdict between them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from handofftax.advice.candidates import Candidates, Lead
+from handofftax.advice.choose import Forecast
 from handofftax.advice.goal import Goal
 from handofftax.advice.planning import search
 from handofftax.advice.planning import success as forecast
@@ -18,7 +19,15 @@ from handofftax.advice.planning.designs import Designs, considered_handoffs
 from handofftax.advice.planning.thresholds import SLACK, ThresholdDesigns
 from handofftax.advice.planning.what_if import designs_for
 from handofftax.advice.profile import CurveDraws, Profile
-from handofftax.advice.results import Alternative, CurvePoint, Option, Plan, Target, estimates
+from handofftax.advice.results import (
+    Advice,
+    Alternative,
+    CurvePoint,
+    Option,
+    Terms,
+    Verdict,
+    estimates,
+)
 from handofftax.core.calls import Spent
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
@@ -26,13 +35,15 @@ from handofftax.core.policy import Policy
 USUAL_THRESHOLD = 0.85
 MOST_OPTIONS = 200
 WORTHWHILE_SAVING = 0.1
+USUAL_MARGIN = 1.0
+"""The points that a cheaper design may lose and still count as no worse, where no margin was given."""
 
 _CURVE_POINTS = 16
 _NEARLY_ALWAYS = 0.9
 
 
-def make_plan(profile: Profile, goal: Goal, spent: Spent, label: str, *, brief: bool) -> Plan:
-    """Over chunks and notes alone. `joint.make_plan` widens it."""
+def forecast_of(profile: Profile, goal: Goal, spent: Spent, label: str, *, brief: bool) -> Forecast:
+    """Forecast chunks and notes alone. `joint.forecast_of` adds the rules that probes measured."""
     single, chains = search.single(profile, goal), search.chains(profile, goal)
     if not (chains or single.fits[0]):
         raise BadInput(_why_nothing_fits(profile, goal), "window")
@@ -45,7 +56,7 @@ def make_plan(profile: Profile, goal: Goal, spent: Spent, label: str, *, brief: 
         designs, column = places[place]
         return designs.only(column)
 
-    chosen, best, lead = candidates.choose(fitting, goal.target), None, None
+    best, lead, no_gain = None, None, False
     if chains:
         best, lead = (
             design(candidates.best(is_chain)),
@@ -55,45 +66,47 @@ def make_plan(profile: Profile, goal: Goal, spent: Spent, label: str, *, brief: 
         lead = lead if single.fits[0] else replace(lead, probability=1.0)
         # A chain is not worth its trouble for a gain that is negligible, or that no run could show.
         no_gain = lead.verdict() == "single" or evidence.tells_nothing(profile, goal)
-        if no_gain and single.fits[0] and not (goal.target or goal.independent or candidates.per_cost):
-            chosen = 0
-    choice = design(chosen)
-    plan = Plan(
-        verdict="undecided" if profile.borrowed or _could_hand_off(profile, goal) else "single",
-        choice=choice.options[0],
-        regret=candidates.regret(chosen, fitting),
-        single=single.options[0],
-        options=(),
-        curve=(),
-        target=Target.of(goal.target, choice.rate),
-        spent=spent,
-        warnings=(),
-        label=label,
-        profile=profile,
-        goal=goal,
-    )
-    if best and lead:
-        plan = replace(_judged(plan, best, lead), usual=_usual(choice, best))
-    likeliest = design(candidates.likeliest(fitting)).options[0]
-    plan, cheaper = replace(plan, warnings=(*caveats(plan, likeliest), *plan.warnings)), None
-    if single.fits[0] and not is_hopeless(plan, likeliest):
-        worthwhile = is_chain & (candidates.cost <= (1 - WORTHWHILE_SAVING) * candidates.cost[0])
-        if (place := candidates.cheapest_within(goal.margin, 0, worthwhile, chosen)) is not None:
-            cheaper = design(place)
-            plan = replace(plan, cheaper=_against(cheaper, single))
-    if brief:
-        return plan
 
-    crossing = crossover(profile, goal, int(best.chunks[0]) if best else 1)
-    exact = profile.draws == 1
-    return replace(
-        plan,
-        options=_listed(single, chains, [each for each in (choice, best, cheaper) if each]),
-        curve=_curve(profile, goal),
-        crossover=crossing,
-        regime=regime(best, wins=bool(plan.chain_probability), crosses=bool(crossing))
-        if best and exact
-        else None,
+    def explain(plan: Advice, chosen: int) -> Advice:
+        choice, cheaper = design(chosen), None
+        verdict: Verdict = "undecided" if profile.borrowed or _could_hand_off(profile, goal) else "single"
+        plan = replace(plan, verdict=verdict, fitted=profile)
+        if best and lead:
+            plan = replace(_judged(plan, best, lead), usual=_usual(choice, best))
+        likeliest = design(candidates.likeliest(fitting)).options[0]
+        plan = replace(plan, warnings=(*caveats(plan, likeliest), *plan.warnings))
+        if single.fits[0] and not is_hopeless(plan, likeliest):
+            worthwhile = is_chain & (candidates.cost <= (1 - WORTHWHILE_SAVING) * candidates.cost[0])
+            margin = USUAL_MARGIN if goal.margin is None else goal.margin
+            if (place := candidates.cheapest_within(margin, 0, worthwhile, chosen)) is not None:
+                cheaper = design(place)
+                plan = replace(plan, cheaper=_against(cheaper, single))
+        if brief:
+            return plan
+        crossing = crossover(profile, goal, int(best.chunks[0]) if best else 1)
+        is_exact = best is not None and profile.draws == 1
+        return replace(
+            plan,
+            options=_listed(single, chains, [each for each in (choice, best, cheaper) if each]),
+            curve=curve_points(profile, goal),
+            crossover=crossing,
+            regime=regime(best, wins=bool(plan.chain_probability), crosses=bool(crossing))
+            if best and is_exact
+            else None,
+        )
+
+    return Forecast(
+        basis="steps",
+        goal=goal,
+        candidates=candidates,
+        option=lambda place: design(place).options[0],
+        allowed=fitting,
+        baseline=0,
+        keeps_baseline=no_gain and not (goal.independent or candidates.per_cost),
+        terms=Terms.of(goal),
+        spent=spent,
+        label=label,
+        explain=explain,
     )
 
 
@@ -118,7 +131,7 @@ def _candidates(families: Sequence[Designs]) -> Candidates:
     )
 
 
-def _judged(plan: Plan, best: Designs, lead: Lead) -> Plan:
+def _judged(plan: Advice, best: Designs, lead: Lead) -> Advice:
     """Add the verdict on the best chain, with what it rests on."""
     profile, goal = plan.profile, plan.goal
     assert best.handoff is not None
@@ -175,7 +188,7 @@ def _listed(single: Designs, chains: Sequence[Designs], wanted: Sequence[Designs
     return (*in_order, *single.options)
 
 
-def _curve(profile: Profile, goal: Goal) -> tuple[CurvePoint, ...]:
+def curve_points(profile: Profile, goal: Goal) -> tuple[CurvePoint, ...]:
     """Over the loads that were measured, or those of the job where the curve is a formula."""
     job = profile.base_tokens + profile.step_tokens * np.array([1, goal.depth])
     low, high = profile.measured_loads or job

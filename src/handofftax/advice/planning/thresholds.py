@@ -1,6 +1,6 @@
 """Designs for a job whose real runs are known: thresholds or chunks, each replayed over every run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -16,7 +16,7 @@ from handofftax.advice.goal import Goal
 from handofftax.advice.planning import success as forecast
 from handofftax.advice.planning.designs import Designs
 from handofftax.advice.profile import CurveDraws, Flags, Floats, HandoffCost, Ints, Profile, RecordedRuns
-from handofftax.advice.replay import Carryover, Replay, Workload, knot_weights
+from handofftax.advice.replay import Carryover, Replay, RunSizes, knot_weights
 from handofftax.core.policy import Policy
 
 SLACK = 1e-3
@@ -132,14 +132,14 @@ def replayed(
     asked = Policy(note_tokens=handoff.note_tokens if handoff else 0)
     trigger = "chunk" if counts_steps else "compact_at_tokens"
     replays = [runs.replay(structs.replace(asked, **{trigger: size}), equal.carryover) for size in sizes]
-    chunks = np.array([_usual_steps(replay, goal.depth) for replay in replays], dtype=np.int64)
+    chunks = np.array([usual_steps(replay, goal.depth) for replay in replays], dtype=np.int64)
     return ThresholdDesigns(
         profile, goal, chunks, handoff, thresholds=sizes, replays=replays, counts_steps=counts_steps
     )
 
 
-def _workload(recorded: RecordedRuns, output_tokens: float) -> Workload:
-    runs = Workload.of_runs(np.split(recorded.loads, np.cumsum(recorded.depths)[:-1]), output_tokens)
+def _workload(recorded: RecordedRuns, output_tokens: float) -> RunSizes:
+    runs = RunSizes.of_runs(np.split(recorded.loads, np.cumsum(recorded.depths)[:-1]), output_tokens)
     if recorded.bases is None:
         return runs
     # A task's handoff keeps the instructions alone, and awaits the reply to one input.
@@ -148,14 +148,14 @@ def _workload(recorded: RecordedRuns, output_tokens: float) -> Workload:
     return replace(runs, pending=inputs, inputs=inputs)
 
 
-def _chunks(runs: Workload) -> list[int]:
+def _chunks(runs: RunSizes) -> list[int]:
     """A ladder, and those that split the usual and the longest episodes evenly."""
     even = np.ceil(np.quantile(runs.depths, [[0.5], [1.0]]) / _EVEN_SPLITS)
     ladder = np.geomspace(1, max(runs.depths.max() - 1, 1), _LADDER).round()
     return [int(chunk) for chunk in (*ladder, *even.ravel())]
 
 
-def _thresholds(runs: Workload, carryover: Carryover, window: float) -> list[int]:
+def _thresholds(runs: RunSizes, carryover: Carryover, window: float) -> list[int]:
     """The same in tokens, up to the latest that leaves room to ask for a note."""
     opening, step = (runs.loads - runs.pending)[runs.firsts], runs.growth.mean()
     start, ends = np.median(opening) + carryover.note, np.maximum.reduceat(runs.loads, runs.firsts)
@@ -169,14 +169,14 @@ def _thresholds(runs: Workload, carryover: Carryover, window: float) -> list[int
     ]
 
 
-def _usual_steps(replay: Replay, depth: int) -> int:
+def usual_steps(replay: Replay, depth: int) -> int:
     """Of an agent that hands off."""
     begun = np.flatnonzero(replay.handoffs | replay.workload.starts)
     steps = np.diff(begun)[replay.handoffs[begun[1:]]]
     return min(round(np.median(steps)), depth - 1) if len(steps) else depth
 
 
-def round_thresholds(runs: Workload, note_tokens: float) -> list[int]:
+def round_thresholds(runs: RunSizes, note_tokens: float) -> list[int]:
     """Those that leave a fresh agent room to work, and that some run reaches."""
     if not len(runs.growth):
         return []
@@ -196,13 +196,14 @@ class ThresholdRule(Struct, frozen=True, kw_only=True):
     """The same as points of success lost, from certain success, to one handoff."""
 
 
-def rules_by_tax(profile: Profile, goal: Goal, handoff: HandoffCost) -> list[ThresholdRule]:
-    """The choice as a function of a tax that is not known."""
-    single, chains = replayed(profile, goal), replayed(profile, goal, handoff)
-    sizes, replays = (None, *chains.thresholds), (*single.replays, *chains.replays)
-    free = (forecast.over_runs(profile, replay, None, 1, single.window)[0] for replay in replays)
+def rules_by_tax(
+    profile: Profile, replays: Mapping[int | None, Replay], window: float
+) -> list[ThresholdRule]:
+    """Return the choice among these thresholds as a function of a tax that is not known."""
+    sizes = list(replays)
+    free = (forecast.over_runs(profile, replay, None, 1, window)[0] for replay in replays.values())
     untaxed = np.column_stack([log_mean(logs.T) for logs in free])
-    handoffs = np.column_stack([replay.handoffs_by_run for replay in replays])
+    handoffs = np.column_stack([replay.handoffs_by_run for replay in replays.values()])
 
     def best(tax: float) -> int | None:
         logs = log_mean(untaxed - tax * handoffs)[None]

@@ -48,7 +48,6 @@ def what_if(
             else HandoffCost.stated(size, draws)
             for size in sorted(set(note_tokens or known or (DEFAULT_NOTE_TOKENS,)))
         )
-        caveats.append(Caveat("stated_tax", f"The tax of {tax:g} nats was stated, and is taken as exact."))
         profile = profile.changed(handoffs=stated, whole_runs=None)
     return profile if profile.method == "exact" else replace(profile, caveats=(*profile.caveats, *caveats))
 

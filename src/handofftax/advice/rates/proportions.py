@@ -81,8 +81,8 @@ def paired_comparison(leads: ArrayLike, trials: ArrayLike = 1) -> PairedGain:
         centre, half = (new - old) / total, Z * math.sqrt(new + old - (new - old) ** 2 / total) / total
         p_value = mcnemar(only_new, only_old)
     else:
-        # Arms that never differed may still differ on trials not yet seen: the rule of three.
-        error = _standard_error(lead, size) or 3 / float(size.sum()) / _t(clusters)
+        # Arms that hardly differed may still differ much on a trial not yet seen: the rule of three.
+        error = math.hypot(_standard_error(lead, size), 3 / float(size.sum()) / _t(clusters))
         centre, half = gain, _t(clusters) * error
         p_value = max(sign_flip(lead), 2 * float(stdtr(max(clusters - 1, 1), -abs(gain) / error)))
     # On few clusters an interval is too sure. It excludes zero only where the exact test does.

@@ -1,65 +1,160 @@
-"""The threshold to use for each agent and model in transcripts. It rests on the bill and any replay."""
+"""The bill of a workload under each threshold, for each agent and model in it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
-from msgspec import structs
 
 from handofftax.advice.bill import Calls, PromptCache, bill
-from handofftax.advice.candidates import SURE, Candidates
 from handofftax.advice.planning.thresholds import round_thresholds
 from handofftax.advice.profile import Flags, Floats
-from handofftax.advice.recorded.restart import ENOUGH_COMPACTIONS
+from handofftax.advice.recorded.restart import ENOUGH_COMPACTIONS, StatedTax
+from handofftax.advice.recorded.results import LoadHistory, Restart, Threshold, Today
 from handofftax.advice.recorded.savings import COST, HANDOFFS, OUTPUT, PROMPT, USD, AgentRuns, Bills
-from handofftax.advice.recorded.tariffs import spellings
-from handofftax.core.calls import Spent
+from handofftax.advice.recorded.tariffs import price_list_for, spellings
+from handofftax.advice.replay import Replay, RunSizes
+from handofftax.advice.workload import Workload
 from handofftax.core.caveats import Caveat
-from handofftax.core.errors import BadInput
-from handofftax.core.estimates import Estimate
-from handofftax.core.policy import ONE_AGENT, Policy
-from handofftax.core.prices import listed_window
-from handofftax.integrations.settings import AGENTS, setting
-from handofftax.routes.tables.results import (
-    AgentAdvice,
-    AgentSetting,
-    LoadHistory,
-    Threshold,
-    ThresholdChoice,
-    Today,
-    TranscriptAdvice,
-)
-from handofftax.routes.transcripts.replay.findings import ReplayFindings
-from handofftax.routes.transcripts.replay.quality import ActionTax
-
-EQUALLY_CHEAP = 0.02
-"""Of thresholds within this share of the cheapest bill, the highest is advised. It loses least history."""
+from handofftax.core.prices import Prices, listed_window
+from handofftax.data.readers.runs import Runs
+from handofftax.integrations.settings import AGENTS
 
 _THOUSANDS = (8, 12, 16, 20, 24, 32, 40, 48, 64, 80, 96, 112, 128, 144, 160, 200, 250, 300, 400, 600, 800)
 _CLAUDE_WINDOWS = (200_000, 1_000_000)
 _MOST_MODELS = 8
 _MOST_POINTS = 400
-_COST_ONLY = Caveat(
-    "cost_only",
-    "Quality was not measured. Transcripts show what compacting costs, not what it does to the work, and the "
-    "bills take each run to need the same steps.",
-)
+_FEW_RUNS = 20
+_MOST_RUNS, _MOST_CALLS = 500, 200_000
+"""The size of the sample of runs on which a curve forecasts success."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class AgentBill:
+    """The bill of one agent's runs under each threshold: all of its runs, or those of one model."""
+
+    agent: str | None
+    model: str | None
+    main_model: str | None
+    runs: int
+    calls: int
+    window: int | None
+    highest: int
+    """The highest threshold that the agent can be set to."""
+    today: Today
+    today_fits: bool
+    """Whether today's setting fits the window that the user stated."""
+    thresholds: list[Threshold]
+    allowed: Flags
+    saving_draws: Floats
+    """Draws by thresholds."""
+    restart_under: Callable[[int | None], Restart]
+    with_note: Callable[[int], AgentBill]
+    """Gives the bill of the same runs with summaries of another length."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RecordedBills:
+    agents: list[AgentBill]
+    """The first is for all runs of the agent that spent most. The fields below are of that agent too."""
+    spending: dict[str, float]
+    typical_run: Callable[[int | None], LoadHistory]
+    replay: Callable[[int | None], Replay]
+    """Gives a sample of the runs under a threshold."""
+    sample: Callable[[], list[list[int]]]
+    """Gives the loads of a sample of the runs, as they would have grown with no compaction."""
+    output_tokens: float
+    main_prices: Prices | None
+    prices: str | None
+    """Where the prices came from."""
+    paths: Sequence[str]
+    seed: int
+    warnings: tuple[Caveat, ...]
+    by_agent: Sequence[ThresholdBills] = ()
 
 
 @dataclass(frozen=True)
-class BillForecast:
+class ThresholdBills:
+    """Each of one agent's runs under each threshold."""
+
     recording: AgentRuns
     window: int | None
     limits: tuple[int, int]
     """Of the thresholds that its agent can be set to, and that fit the window."""
     bills: Bills
     stated_window: int | None
-    actions: ActionTax | None = None
 
 
-def forecast(
+def bills_of(workload: Workload) -> RecordedBills:
+    runs, stated = workload.runs, workload.stated
+    prices, caveats = price_list_for(runs, stated.prices)
+    tax = StatedTax(stated.restart_tokens, stated.reread_tokens, stated.note_tokens)
+    by_agent = [
+        under_thresholds(AgentRuns(agent, own, prices, tax), stated.thresholds, stated.window)
+        for agent, own in _by_agent(runs, stated.agent)
+    ]
+    by_agent.sort(key=lambda each: -each.recording.today[COST].sum())
+    if len(by_agent[0].bills.sizes) > 1:
+        caveats += [
+            *(caveat for each in by_agent for caveat in tax_caveats(each)),
+            *_of_the_runs(by_agent[0].recording, runs),
+        ]
+    return gathered(by_agent, [*caveats, *stated.warnings], stated.paths, stated.seed)
+
+
+def gathered(
+    by_agent: Sequence[ThresholdBills], warnings: Sequence[Caveat], paths: Sequence[str], seed: int
+) -> RecordedBills:
+    main = by_agent[0].recording
+    return RecordedBills(
+        agents=[each for own in by_agent for each in _by_model(own, seed)],
+        spending=_spending(main),
+        typical_run=partial(_typical_run, main),
+        replay=cache(lambda size: _sample_of(main).replay(size)),
+        sample=cache(lambda: _as_lists(main.uncompacted)),
+        output_tokens=float(main.steps.runs.output.mean()),
+        main_prices=main.prices.by_model.get(_main_model(main)),
+        prices=main.prices.sources,
+        paths=paths,
+        seed=seed,
+        warnings=tuple(dict.fromkeys(warnings)),
+        by_agent=by_agent,
+    )
+
+
+def _sample_of(recording: AgentRuns) -> AgentRuns:
+    runs = recording.runs
+    every = int(max(np.ceil(runs.starts.sum() / _MOST_RUNS), len(runs.load) // _MOST_CALLS))
+    if every < 2:
+        return recording
+    return replace(
+        recording, runs=runs.take((np.cumsum(runs.starts) - 1) % every == 0), known_tax=recording.tax
+    )
+
+
+def _as_lists(workload: RunSizes) -> list[list[int]]:
+    """Evenly spaced runs of two calls or more, within both limits if a single run allows it."""
+    grown = np.flatnonzero(workload.depths > 1)
+    count = min(len(grown), _MOST_RUNS, max(1, len(grown) * _MOST_CALLS // len(workload.loads)))
+    kept = grown[np.linspace(0, len(grown) - 1, count).round().astype(int)]
+    loads = workload.loads.round().astype(np.int64)
+    runs = [loads[workload.firsts[run] :][: workload.depths[run]].tolist() for run in kept]
+    return runs if sum(run[-1] - run[0] for run in runs) > 0 else []
+
+
+def _by_agent(runs: Runs, named: str | None) -> list[tuple[str, Runs]]:
+    agents = runs.program.recoded(lambda program: named or (program if program in AGENTS else ""))
+    if len(agents.values) == 1:
+        return [(str(agents.values[0]), runs)]
+    found = ((str(agent), agents.codes == code) for code, agent in enumerate(agents.values))
+    return [(agent, runs.take(own)) for agent, own in found if own.any()]
+
+
+def under_thresholds(
     recording: AgentRuns, sizes: Sequence[int] = (), window: int | None = None, largest_load: float = 0
-) -> BillForecast:
+) -> ThresholdBills:
     """`largest_load` is the longest prompt that was really sent, where that is not the recording's."""
     largest_load = largest_load or recording.steps.peak
     stated, window = window, window or _window(recording, largest_load)
@@ -72,7 +167,52 @@ def forecast(
         sizes = [size for size in sizes if not recording.too_low(size)]
     elif not sizes:
         sizes = round_thresholds(recording.uncompacted, recording.tax.added.value)
-    return BillForecast(recording, window, limits, recording.under([*sorted(set(sizes)), None]), stated)
+    return ThresholdBills(recording, window, limits, recording.under([*sorted(set(sizes)), None]), stated)
+
+
+def _by_model(forecast: ThresholdBills, seed: int) -> Iterator[AgentBill]:
+    """All of an agent's runs, and where it has several models, those in which each made most calls."""
+    steps = forecast.recording.steps
+    models, count = steps.runs.model, len(steps.firsts)
+    codes = np.arange(len(models.values))[np.argsort(-np.bincount(models.codes), kind="stable")][
+        :_MOST_MODELS
+    ]
+    calls = np.array([np.bincount(steps.run, models.codes == code, count) for code in codes])
+    owner = codes[calls.argmax(axis=0)]
+    found = [code for code in codes if (owner == code).any()]
+    alone = str(models.values[found[0]]) if len(models.values) == 1 else None
+    yield _agent_bill(forecast, np.ones(count, bool), alone, seed)
+    for code in found if len(found) > 1 else ():
+        yield _agent_bill(forecast, owner == code, str(models.values[code]), seed)
+
+
+def _agent_bill(own: ThresholdBills, runs: Flags, model: str | None, seed: int) -> AgentBill:
+    recording, bills, (lowest, highest) = own.recording, own.bills.of_runs(runs), own.limits
+    today, peak = _today(recording, bills, runs), recording.uncompacted.loads[runs[recording.steps.run]].max()
+
+    def with_note(tokens: int) -> AgentBill:
+        noted = replace(recording, known_tax=recording.tax.with_note(tokens))
+        # Today's summaries keep their own length.
+        again = replace(noted.under(own.bills.sizes), today=own.bills.today)
+        return _agent_bill(replace(own, recording=noted, bills=again), runs, model, seed)
+
+    return AgentBill(
+        agent=recording.agent or None,
+        model=model,
+        main_model=model or _main_model(recording),
+        runs=int(runs.sum()),
+        calls=int(recording.steps.depths[runs].sum()),
+        window=own.window,
+        highest=highest,
+        today=today,
+        today_fits=(today.compact_at_tokens or peak) <= (own.stated_window or np.inf),
+        thresholds=bills.thresholds(seed),
+        allowed=[lowest <= size <= highest if size else peak <= highest for size in bills.sizes]
+        & ~bills.too_low,
+        saving_draws=bills.draws(seed),
+        restart_under=recording.tax.restart_under,
+        with_note=with_note,
+    )
 
 
 def _window(recording: AgentRuns, largest_load: float) -> int | None:
@@ -89,121 +229,6 @@ def _main_model(recording: AgentRuns) -> str:
     return str(recording.runs.model.values[int(np.bincount(recording.runs.model.codes).argmax())])
 
 
-def advise_on(
-    forecasts: Sequence[BillForecast],
-    caveats: Sequence[Caveat],
-    seed: int,
-    found: ReplayFindings | None = None,
-) -> TranscriptAdvice:
-    """The first is the agent that the advice leads with."""
-    main, groups = forecasts[0], [list(_by_model(each, seed)) for each in forecasts]
-    limits = main.actions.caveats(main.recording.agent) if main.actions else [_COST_ONLY]
-    return TranscriptAdvice(
-        basis="replay" if found else "cost",
-        replay=found,
-        spent=found.spent if found else Spent(),
-        **structs.asdict(groups[0][0]),
-        agents=[advice for group in groups for advice in group],
-        spending=_spending(main.recording),
-        typical_run=_typical_run(main.recording, groups[0][0].choice.policy.compact_at_tokens),
-        prices=main.recording.prices.sources,
-        warnings=[*limits, *(found.warnings if found else ()), *caveats],
-    )
-
-
-def _by_model(forecast: BillForecast, seed: int) -> Iterator[AgentAdvice]:
-    """All of an agent's runs, and where it has several models, those in which each made most calls."""
-    steps = forecast.recording.steps
-    models, count = steps.runs.model, len(steps.firsts)
-    codes = np.arange(len(models.values))[np.argsort(-np.bincount(models.codes), kind="stable")][
-        :_MOST_MODELS
-    ]
-    calls = np.array([np.bincount(steps.run, models.codes == code, count) for code in codes])
-    owner = codes[calls.argmax(axis=0)]
-    found = [code for code in codes if (owner == code).any()]
-    alone = str(models.values[found[0]]) if len(models.values) == 1 else None
-    yield _advice(forecast, np.ones(count, bool), alone, seed)
-    for code in found if len(found) > 1 else ():
-        yield _advice(forecast, owner == code, str(models.values[code]), seed)
-
-
-def _advice(forecast: BillForecast, runs: Flags, model: str | None, seed: int) -> AgentAdvice:
-    recording, bills = forecast.recording, forecast.bills.of_runs(runs)
-    today, draws = _today(recording, bills, runs), bills.draws(seed)
-    rows, (lowest, highest) = bills.thresholds(seed), forecast.limits
-    peak = recording.uncompacted.loads[runs[recording.steps.run]].max()
-    allowed = [
-        lowest <= size <= highest if size else peak <= highest for size in bills.sizes
-    ] & ~bills.too_low
-    saving, calls = bills.saving, int(recording.steps.depths[runs].sum())
-    if forecast.actions:
-        rows, wasted = _with_actions(forecast.actions, rows, today, int(runs.sum()), len(draws), seed)
-        saving, draws = saving - wasted[0] / calls, draws - wasted[1:] / calls
-    # Today's setting is the last candidate, and stays if it fits and none is surely and clearly cheaper.
-    shares = np.append(1 - saving, 1.0)
-    candidates = Candidates(
-        log_rate=np.zeros((1, len(shares))),
-        cost=shares,
-        per_cost=True,
-        slack=EQUALLY_CHEAP,
-        preference=-np.arange(len(shares), dtype=float),
-    )
-    stays = (today.compact_at_tokens or peak) <= (forecast.stated_window or np.inf)
-    if not (stays or allowed.any()):
-        raise BadInput(f"No threshold leaves these runs room in a window of {forecast.window:,} tokens.")
-    best = candidates.best(np.append(allowed & (((draws > 0).mean(axis=0) >= SURE) | (not stays)), stays))
-    draws = np.column_stack([draws, np.zeros(len(draws))])
-    lost = draws[:, np.append(allowed, stays)].max(axis=1) - draws[:, best]
-    low, high = np.quantile(lost, [0.025, 0.975]).tolist()
-    changes = best < len(rows)
-    size = bills.sizes[best] if changes else today.compact_at_tokens
-    way = forecast.actions and forecast.actions.way
-    noted = way or Policy(note_tokens=recording.tax.restart.note_tokens)
-    policy = structs.replace(noted, compact_at_tokens=size) if size else ONE_AGENT
-    row = rows[best] if changes else None
-    handoffs = row.handoffs if row else today.compactions
-    return AgentAdvice(
-        agent=recording.agent or None,
-        model=model,
-        runs=int(runs.sum()),
-        calls=calls,
-        window=forecast.window,
-        today=today,
-        choice=ThresholdChoice(
-            policy=policy,
-            changes=changes,
-            chunk=round(calls / (handoffs + runs.sum())),
-            saving=Estimate(row.saving, row.saving_low, row.saving_high) if row else Estimate(0.0, 0.0, 0.0),
-            handoffs=handoffs,
-            prompt_tokens=(row or today).prompt_tokens,
-            output_tokens=(row or today).output_tokens,
-            usd=(row or today).usd,
-        ),
-        regret=Estimate(float(lost.mean()), min(low, float(lost.mean())), max(high, float(lost.mean()))),
-        restart=recording.tax.restart_under(size),
-        thresholds=rows,
-        highest=highest,
-        setting=_setting(
-            recording, structs.replace(way or Policy(), compact_at_tokens=size), forecast.window, model
-        ),
-    )
-
-
-def _with_actions(
-    tax: ActionTax, rows: list[Threshold], today: Today, runs: int, draws: int, seed: int
-) -> tuple[list[Threshold], Floats]:
-    """Also the steps that each wastes beyond today's, at their price then: as measured, and in each draw."""
-    deviations = np.random.default_rng([seed % 2**64, 1]).standard_normal((draws + 1, 2))
-    deviations[0] = 0
-    handoffs, tokens = np.array([(row.handoffs, row.prompt_tokens) for row in rows], dtype=float).T
-    changed = tax.changed(handoffs, tokens, deviations)
-    now = tax.changed(np.array([today.compactions]), np.array([today.prompt_tokens]), deviations)
-    low, high = np.quantile(changed / runs, [0.025, 0.975], axis=0).tolist()
-    shown = zip(rows, (changed[0] / runs).tolist(), low, high, strict=True)
-    with_them = [structs.replace(row, changed=Estimate(*ends)) for row, *ends in shown]
-    return with_them, changed * [1 - row.saving for row in rows] - now
-
-
 def _today(recording: AgentRuns, bills: Bills, runs: Flags) -> Today:
     steps, totals = recording.steps, bills.today.sum(axis=1)
     cuts = steps.cuts[runs[steps.run[steps.cuts]] & ~steps.runs.manual[steps.cuts]]
@@ -217,16 +242,6 @@ def _today(recording: AgentRuns, bills: Bills, runs: Flags) -> Today:
         output_tokens=round(totals[OUTPUT]),
         usd=float(totals[USD]) if bills.in_dollars else None,
     )
-
-
-def _setting(
-    recording: AgentRuns, policy: Policy, window: int | None, model: str | None
-) -> AgentSetting | None:
-    agent = AGENTS.get(recording.agent)
-    if agent is None or (agent.needs_window and not (window or agent.usual_window)):
-        return None
-    made = setting(recording.agent, policy, window, model or _main_model(recording))
-    return AgentSetting(agent=recording.agent, text=made.text, place=agent.place)
 
 
 def _spending(recording: AgentRuns) -> dict[str, float]:
@@ -264,8 +279,8 @@ def _typical_run(recording: AgentRuns, size: int | None) -> LoadHistory:
     return LoadHistory(steps=(shown + 1).tolist(), recorded=recorded, advised=advised)
 
 
-def tax_caveats(forecast: BillForecast) -> Iterator[Caveat]:
-    recording, bills = forecast.recording, forecast.bills
+def tax_caveats(forecast: ThresholdBills) -> Iterator[Caveat]:
+    recording = forecast.recording
     agent, restart, stated = AGENTS.get(recording.agent), recording.tax.restart, recording.stated
     given = stated.restart_tokens is not None and stated.reread_tokens is not None
     if restart.compactions < ENOUGH_COMPACTIONS and not given:
@@ -286,9 +301,13 @@ def tax_caveats(forecast: BillForecast) -> Iterator[Caveat]:
     if agent and agent.needs_window and not (forecast.window or agent.usual_window):
         message = f"{agent.title}'s setting depends on the model's context window. To get it, give --window."
         yield Caveat("agent_limit", message)
-    if low := [size for size, too_low in zip(bills.sizes, bills.too_low, strict=True) if size and too_low]:
+
+
+def _of_the_runs(main: AgentRuns, runs: Runs) -> Iterator[Caveat]:
+    if (count := int(runs.starts.sum())) < _FEW_RUNS:
+        yield Caveat("few_runs", f"These figures rest on only {count} run{'s' * (count > 1)}.")
+    if np.isnan(runs.cached).all() and main.prices.by_model:
         message = (
-            f"A threshold of {max(low):,} tokens or less leaves no room to work, since a run restarts near "
-            f"{recording.tax.restart_at(max(low)):,.0f}. No saving is claimed for it."
+            "The traces do not say what was cached, so nothing was priced as cached. That overstates savings."
         )
-        yield Caveat("too_low", message)
+        yield Caveat("no_cache_counts", message)

@@ -11,11 +11,11 @@ from msgspec import structs
 from handofftax.advice.profile import Floats
 from handofftax.advice.rates.proportions import Z
 from handofftax.advice.recorded.rereading import Excess, excess_after_cuts
+from handofftax.advice.recorded.results import Restart
 from handofftax.advice.recorded.steps import Steps
 from handofftax.advice.replay import REREAD_STEPS, Carryover, ForeignHandoff
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import DEFAULT_NOTE_TOKENS, Policy
-from handofftax.routes.tables.results import Restart
 
 ENOUGH_COMPACTIONS = 20
 """On public runs, about this many tell a user's own re-reading from none."""
@@ -113,6 +113,18 @@ class TokenTax:
         if self.restart.compactions or threshold is None:
             return self.restart
         return structs.replace(self.restart, tokens=round(self.restart_at(threshold)))
+
+    def with_note(self, tokens: int) -> TokenTax:
+        """Return this tax for a summary of another length. Nothing else about a compaction changes."""
+        ends = (self.added.low, self.added.high), (self.note.low, self.note.high)
+        low, high = ((added or 0) - (note or 0) + tokens for added, note in zip(*ends, strict=True))
+        longer = tokens - self.note.value
+        restart = structs.replace(
+            self.restart, note_tokens=tokens, tokens=round(self.restart.tokens + longer)
+        )
+        return replace(
+            self, restart=restart, note=_exactly(tokens), added=Estimate(self.added.value + longer, low, high)
+        )
 
     def carryover(self, threshold: int, end: str = "value") -> Carryover:
         """`end` is `value`, or `low` or `high` for the cheap and the expensive end of every interval."""

@@ -12,12 +12,12 @@ from handofftax.advice.bill import Bill, Calls, Tariff, bill
 from handofftax.advice.profile import Flags, Floats
 from handofftax.advice.rates.proportions import Z
 from handofftax.advice.recorded.restart import StatedTax, TokenTax, measure_tax, without_rereading
+from handofftax.advice.recorded.results import Threshold
 from handofftax.advice.recorded.steps import Steps
 from handofftax.advice.recorded.tariffs import PriceList, cache_luck
-from handofftax.advice.replay import REREAD_STEPS, Replay, Workload
+from handofftax.advice.replay import REREAD_STEPS, Replay, RunSizes
 from handofftax.core.policy import Policy
 from handofftax.data.readers.runs import Runs
-from handofftax.routes.tables.results import Threshold
 
 COST, USD, PROMPT, OUTPUT, HANDOFFS = range(5)
 """What is totalled for each run. The cost is in dollars too, with a stand-in price where none is known."""
@@ -55,7 +55,7 @@ class AgentRuns:
         return runs.starts | self.steps.falls | (runs.compacted & runs.manual)
 
     @cached_property
-    def uncompacted(self) -> Workload:
+    def uncompacted(self) -> RunSizes:
         steps, runs, starts = self.steps, self.steps.runs, self._kept_cuts
         # What follows a compaction by hand stays as it was.
         growth = np.where(self._by_hand, steps.growth, without_rereading(steps, self.tax.taken_out))
@@ -64,7 +64,7 @@ class AgentRuns:
         unknown = np.where(stated > 0, stated, steps.mean_growth)
         grown = np.cumsum(np.where(runs.compacted, unknown, growth))
         first = np.flatnonzero(starts)[np.cumsum(starts) - 1]
-        made = Workload.of_loads(
+        made = RunSizes.of_loads(
             starts, np.maximum(runs.load[first] + grown - grown[first], 1.0), runs.output
         )
         openings = steps.openings[steps.run[starts]]

@@ -2,7 +2,7 @@
 
 import codecs
 import io
-import math
+import json
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -17,9 +17,7 @@ from handofftax.data.files import archives, limits
 PathLike = str | os.PathLike[str]
 
 PART_BYTES = 1 << 20
-_WIDE = re.compile(rb"\A\xff\xfe|\A\xfe\xff|\0.\0", re.DOTALL)
-_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-# Nearly any bytes decode as Windows-1252, and charset-normalizer takes Cyrillic or damaged UTF-8 for it.
+# Nearly any bytes decode as Windows-1252, so other alphabets and damaged UTF-8 would be misread in silence.
 # Western text has an accent here and there: neither whole words of them, nor a letter of UTF-8.
 _NOT_WESTERN = re.compile(
     rb"[\x80-\xff]{4}|(?:[\x81-\x9f][\x40-\xfc]){3}|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}"
@@ -121,22 +119,17 @@ def _as_utf8(data: bytes, name: str) -> bytes:
         raise BadInput(f"{name} is an old or encrypted Office file. Save it as .xlsx or CSV.")
     if data.startswith((b"PK\x03\x04", b"%PDF-")):
         raise BadInput(f"{name} is not a text file.")
-    if _WIDE.search(data, 0, 1024):
-        encodings, problem = _WIDE_ENCODINGS, " is not a text file, or is UTF-16 or UTF-32 that is cut off."
-    else:
-        try:
-            if not data.isascii():
-                data.decode()
-            return data
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-        encodings = ["cp1252"]
-        problem = f", line {line}: the text is neither UTF-8 nor Western European. Save the file as UTF-8."
-    import charset_normalizer
-
-    # The default threshold is for prose, and refuses a table of numbers with an accent in each row.
-    reading = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=math.inf).best()
-    is_foreign = "cp1252" in encodings and _NOT_WESTERN.search(data)
-    if reading is None or is_foreign or "\0" in str(reading)[:1024]:
-        raise BadInput(name + problem)
-    return str(reading).encode()
+    encoding: str = json.detect_encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        if not encoding.startswith("utf-8") or b"\0" in data[:1024]:
+            raise BadInput(f"{name} is not a text file, or is UTF-16 or UTF-32 that is cut off.") from None
+        text, line = data.decode("cp1252", "replace"), data.count(b"\n", 0, error.start) + 1
+        if _NOT_WESTERN.search(data) or "\ufffd" in text:
+            message = "the text is neither UTF-8 nor Western European. Save the file as UTF-8."
+            raise BadInput(f"{name}, line {line}: {message}") from None
+        encoding = "cp1252"
+    if text.count("\0", 0, 1024) > 1:
+        raise BadInput(f"{name} is not a text file, or is UTF-16 or UTF-32 that is cut off.")
+    return data if encoding == "utf-8" else text.encode()

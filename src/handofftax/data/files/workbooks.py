@@ -1,9 +1,9 @@
 """xlsx and Parquet, through the `tables` extra."""
 
 import io
-import re
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,7 +12,7 @@ from handofftax.core.errors import BadInput, import_extra
 from handofftax.data.files import limits
 from handofftax.data.files.archives import Archive
 from handofftax.data.files.grids import Row
-from handofftax.data.files.number_formats import with_numbers_spelled
+from handofftax.data.files.number_formats import text_of
 from handofftax.data.files.source import FileContent
 
 _TOO_MANY_CELLS = 97
@@ -31,16 +31,33 @@ def sheets(source: FileContent) -> Iterator[list[Row]]:
     if "xl/workbook.xml" not in archive.names:
         raise BadInput(f"{source.name} is a ZIP archive but not an .xlsx workbook. Unpack it first.")
     for member in archive.names:
-        _check_extent(archive.read(member), source.name)
-    import_extra("polars", "tables")
-    fastexcel = import_extra("fastexcel", "tables")
+        archive.read(member)  # This holds each part to the limits on what an archive expands to.
+    openpyxl = import_extra("openpyxl", "tables")
     with _damage_named(source.name, "workbook"):
-        book = fastexcel.read_excel(with_numbers_spelled(archive))
-        for name in book.sheet_names:
-            sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
-            if sheet.visible == "visible":
-                rows = sheet.to_polars().fill_null("").iter_rows()
-                yield [(number, list(cells)) for number, cells in enumerate(rows, 1)]
+        with warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(io.BytesIO(source.data), read_only=True, data_only=True)
+        for sheet in book.worksheets:
+            if sheet.sheet_state == "visible":
+                yield _rows(sheet, source.name)
+
+
+def _rows(sheet: Any, name: str) -> list[Row]:
+    """Return the sheet as one block, without the empty columns around it."""
+    sheet.reset_dimensions()  # Some programs state a wrong size.
+    rows: list[list[str]] = []
+    width = 1
+    with warnings.catch_warnings(action="ignore"):
+        for cells in sheet.iter_rows():
+            rows.append([text_of(cell) for cell in cells])
+            while rows[-1] and not rows[-1][-1]:
+                rows[-1].pop()
+            width = max(width, len(rows[-1]))
+            if width * len(rows) > limits.MAX_SHEET_CELLS:
+                raise BadInput(
+                    f"{name} has a sheet of over {limits.MAX_SHEET_CELLS:,} cells, the limit.", "too_large"
+                )
+    first = min((next(place for place, text in enumerate(row) if text) for row in rows if row), default=0)
+    return [(number, (row + [""] * (width - len(row)))[first:]) for number, row in enumerate(rows, 1)]
 
 
 def parquet_frame(source: FileContent) -> Any:
@@ -68,23 +85,12 @@ def plain_columns(frame: Any) -> bool:
     return all(kind.is_integer() or kind.is_float() or str(kind) in ("String", "Boolean") for kind in kinds)
 
 
-def _check_extent(xml: bytes, name: str) -> None:
-    """A sheet is held as one block, so a single far-off cell would take gigabytes."""
-    columns = set(re.findall(rb"""\sr=["']([A-Z]{1,9})\d""", xml))
-    width = max((sum((c - 64) * 26**n for n, c in enumerate(column[::-1])) for column in columns), default=0)
-    height = max((int(row[1]) for row in re.finditer(rb"""\sr=["'][A-Z]*(\d{1,18})""", xml)), default=0)
-    if width * height > limits.MAX_SHEET_CELLS:
-        raise BadInput(
-            f"{name} has a sheet of over {limits.MAX_SHEET_CELLS:,} cells, the limit.", "too_large"
-        )
-
-
 @contextmanager
 def _damage_named(name: str, what: str) -> Iterator[None]:
     try:
         yield
     except (BadInput, KeyboardInterrupt, SystemExit, GeneratorExit):
         raise
-    except BaseException as error:  # A panic in these Rust libraries is not an Exception.
+    except BaseException as error:  # A panic in polars is not an Exception.
         reason = str(error).partition("\n")[0][:200].rstrip(".")
         raise BadInput(f"{name} is a damaged {what}: {reason}.") from None

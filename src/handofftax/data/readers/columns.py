@@ -133,7 +133,7 @@ def _load(table: Table, chosen: dict[str, str], warnings: list[Caveat]) -> dict[
             message = (
                 f"{name} is {value} in every row of {table.name}, so {varying[0]} was taken as the load."
             )
-            warnings.append(Caveat("constant_column", message))
+            warnings.append(Caveat("no_curve", message))
     if len(varying) > 1:
         message = f"{varying[0]} was taken as the load. To use {listed(varying[1:])} instead, give --load."
         warnings.append(Caveat("column_assumed", message))

@@ -47,6 +47,13 @@ class Dataset:
     left_out: Counter[str] = field(default_factory=Counter)
     warnings: list[Caveat] = field(default_factory=list)
 
+    def warnings_of_reading(self) -> tuple[Caveat, ...]:
+        """Return the warnings, with one that counts all that was left out."""
+        if not self.left_out:
+            return tuple(self.warnings)
+        counted = "; ".join(f"{what}: {number:,}" for what, number in self.left_out.items())
+        return (*self.warnings, Caveat("left_out", f"Some of the data could not be used ({counted})."))
+
 
 @collected_after(10**9)
 def read_dataset(paths: Sequence[PathLike], request: ReadOptions) -> Dataset:
@@ -116,7 +123,7 @@ class _Gathering:
             message = (
                 f"These scores were not taken for outcomes: {found_names}. If one is, name it with --score."
             )
-            data.warnings.append(Caveat("scores_unused", message))
+            data.warnings.append(Caveat("left_out", message))
         if calls:
             self.runs.append(runs.from_calls(calls))
         data.trials = Trials.joined(self.trials) if self.trials else None
@@ -173,7 +180,7 @@ class _Gathering:
             # The reason may quote a file, and what lies beside transcripts may hold their text.
             private = any(reading.is_transcript for reading in readings)
             reason = "Give one alone to see why." if private else next(iter(self.skipped.values())).message
-            warnings.insert(0, Caveat("file_skipped", f"Passed over: {listed(self.skipped, 5)}. {reason}"))
+            warnings.insert(0, Caveat("left_out", f"Passed over: {listed(self.skipped, 5)}. {reason}"))
         if damaged := [
             r.name for r in readings if any(n and "damaged" in what for what, n in r.left_out.items())
         ]:

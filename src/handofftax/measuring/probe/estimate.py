@@ -118,6 +118,8 @@ class ProbedSteps:
             output_tokens=output,
             draws=_short((own + wrong) / (steps + wrong + right)),
             loss_kept=_short(np.ones(DRAWS) if label == PLAIN else kept),
+            asked=len(outcomes) if tries == 1 else None,
+            failed=round(sum(each.failures for each in outcomes)),
         )
 
 
@@ -169,6 +171,8 @@ def combination_rule(policy: Policy, answers: Sequence[Problem]) -> Rule:
         output_tokens=output,
         draws=_short(draws),
         loss_kept=(),
+        asked=len(failed),
+        failed=round(failed.sum()),
     )
 
 

@@ -1,27 +1,29 @@
 """`measure --probe`: votes, thinking, a verifier or batches, measured into a study."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
-from handofftax.advice.planning import make_plan
 from handofftax.advice.probes import Probe, ProbeName, Setting
+from handofftax.core.blocks import Block
+from handofftax.core.budget import Budget
 from handofftax.core.display import Displayable
-from handofftax.core.errors import BadInput, CannotFinish
+from handofftax.core.errors import BadInput
 from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.measuring.loop import run_job
 from handofftax.measuring.probe import probing
-from handofftax.measuring.results import DryRun, Measurement
+from handofftax.measuring.probe.options import MOST_SAMPLES, ProbeOptions
+from handofftax.measuring.results import Measurement
 from handofftax.measuring.setup import model_names, setup_to_measure, spent_so_far, study_folder
-from handofftax.options.declaring import as_size
-from handofftax.options.shared import MOST_SAMPLES, ConnectionOptions, MeasureOptions
-from handofftax.report.blocks import Block
-from handofftax.report.words import probe as probe_words
-from handofftax.routes.steps.evidence import read_source
-from handofftax.study.budget import DEFAULT_BUDGET, QUICK_BUDGET, Budget
+from handofftax.options.kinds import as_size
+from handofftax.options.shared import ConnectionOptions
+from handofftax.reporting.words import probe as probe_words
+from handofftax.study.budget import DEFAULT_BUDGET, QUICK_BUDGET
 from handofftax.study.configuration import Aim, stored_configurations
+from handofftax.study.dry_run import DryRun
 from handofftax.study.session import Setup
 from handofftax.study.store import Study
 
@@ -31,7 +33,8 @@ MANY_PROBLEMS = 20_000
 """For a job longer than the usual probe, or where a budget sets the size."""
 
 _BATCH_SIZES = (2, 5, 10, 20, 50, 100)
-_NOT_FOR_PROBES = ("preset", "episodes", "method", "ray", "within")
+_NOT_FOR_PROBES = ("method", "ray")
+Planner = Callable[[Study, str], Policy | None]
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,10 @@ class ProbeAnalysis(Displayable):
         return probe_words.blocks(self.probe)
 
 
-def measure_probe(name: ProbeName, options: MeasureOptions) -> Measurement | DryRun:
+def measure_probe(options: ProbeOptions, planned: Planner | None = None) -> Measurement | DryRun:
+    """Where the study has a calibration, the probe runs under the design that is `planned` from it."""
+    assert options.probe is not None
+    name: ProbeName = options.probe
     models = model_names(options)
     _refuse_what_does_not_apply(name, options, models)
     setup = setup_to_measure(options.task, options)
@@ -53,7 +59,7 @@ def measure_probe(name: ProbeName, options: MeasureOptions) -> Measurement | Dry
         raise BadInput("--probe batch is for a file of flat records: this task's steps depend on each other.")
 
     folder = study_folder(setup, options)
-    aim, setting = _setting(folder, setup, options)
+    aim, setting = _setting(folder, setup, options, planned)
     if aim is not None and aim.check and options.check is None:
         setup = replace(setup, check=aim.check)
     depth = options.depth or (aim.depth if aim else setup.task.depth)
@@ -77,6 +83,7 @@ def measure_probe(name: ProbeName, options: MeasureOptions) -> Measurement | Dry
 
     setup.require_ready(budget, [*setting.policy.other_models, *design.ensemble])
     with Study.open(folder, write=True) as study:
+        study.add_evidence("records" if setup.task.independent else "steps")
         session, (probe, budget_reached) = run_job(
             study, setup, design.job, budget, options.progress, lambda own: probing.run_probe(own, design)
         )
@@ -92,7 +99,7 @@ def measure_probe(name: ProbeName, options: MeasureOptions) -> Measurement | Dry
     )
 
 
-def _refuse_what_does_not_apply(name: ProbeName, options: MeasureOptions, models: tuple[str, ...]) -> None:
+def _refuse_what_does_not_apply(name: ProbeName, options: ProbeOptions, models: tuple[str, ...]) -> None:
     options.refuse(_NOT_FOR_PROBES, "{} does not apply to a probe, which --problems and --budget size.")
     if name != "samples" and (len(models) > 1 or options.samples):
         raise BadInput("--samples, and several models as an ensemble, are for --probe samples.")
@@ -112,7 +119,9 @@ def default_budget(setup: Setup, options: ConnectionOptions, other_models: tuple
     return QUICK_BUDGET if setup.configuration.settings.model.name.startswith("local/") else DEFAULT_BUDGET
 
 
-def _setting(folder: Path, setup: Setup, options: MeasureOptions) -> tuple[Aim | None, Setting]:
+def _setting(
+    folder: Path, setup: Setup, options: ProbeOptions, plan: Planner | None
+) -> tuple[Aim | None, Setting]:
     """As the options say; else as the study's earlier probes; else the task's own design, or the plan's."""
     task, config = setup.task, setup.configuration.name
     aim = earlier = planned = None
@@ -121,23 +130,15 @@ def _setting(folder: Path, setup: Setup, options: MeasureOptions) -> tuple[Aim |
             stored = stored_configurations(study).get(config)
             if stored is not None and study.has_calls(config):
                 aim, earlier = stored.aim, probing.stored_setting(study, config)
-            if aim and not earlier and options.chunk is None and probing.own_policy(task) is None:
-                planned = _planned(study, config)
+            if plan and aim and not earlier and options.chunk is None and probing.own_policy(task) is None:
+                planned = plan(study, config)
     depth = options.depth or (aim.depth if aim else task.depth)
     if (asked := _asked_policy(setup, options, aim, depth)) is None and earlier is not None:
         return aim, earlier
     return aim, probing.usual_setting(task, task.steps_in(0, depth), asked or planned)
 
 
-def _planned(study: Study, config: str) -> Policy | None:
-    try:
-        source = read_source(study, config=config)
-    except CannotFinish:
-        return None
-    return make_plan(source.profile, source.goal, brief=True).policy
-
-
-def _asked_policy(setup: Setup, options: MeasureOptions, aim: Aim | None, depth: int) -> Policy | None:
+def _asked_policy(setup: Setup, options: ProbeOptions, aim: Aim | None, depth: int) -> Policy | None:
     chunks, notes = options.chunk, options.note_tokens
     shape = options.note_shape()
     if max(len(chunks or ()), len(notes or ())) > 1:

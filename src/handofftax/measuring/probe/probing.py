@@ -11,6 +11,7 @@ import numpy as np
 
 from handofftax.advice.bill import Calls
 from handofftax.advice.probes import PROBE_VERSION, Probe, ProbeName, Setting
+from handofftax.core.budget import Budget
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import SIMULATED, Caveat
 from handofftax.core.errors import BadInput, BudgetSpent, CannotFinish
@@ -21,10 +22,15 @@ from handofftax.measuring.episodes import calibration_episodes, calibration_size
 from handofftax.measuring.notices import call_notices
 from handofftax.measuring.probe import asking, estimate
 from handofftax.measuring.probe.walk import Walk, steps_asked
-from handofftax.measuring.results import DryRun
-from handofftax.routes.steps.calibrate.rounds import tokens_left
-from handofftax.study.budget import Budget
-from handofftax.study.dry_run import as_dry_run, detectable_difference, guess_sizes, run_calls, total_of
+from handofftax.study.budget import tokens_left
+from handofftax.study.dry_run import (
+    DryRun,
+    as_dry_run,
+    detectable_difference,
+    guess_sizes,
+    run_calls,
+    total_of,
+)
 from handofftax.study.session import Session, Setup
 from handofftax.study.store import Study
 from handofftax.tasks.agent.votes import SAMPLES_PER_LEAD

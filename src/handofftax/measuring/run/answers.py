@@ -9,7 +9,7 @@ from string import ascii_uppercase
 from handofftax.core.policy import Assignment
 from handofftax.data.files import field_name, parse_cell
 from handofftax.data.files.writers import Sheet
-from handofftax.measuring.run import check_of
+from handofftax.measuring.run.work import check_of
 from handofftax.study.session import Session
 from handofftax.tasks.grading.replies import structure_in
 

@@ -17,10 +17,9 @@ from handofftax.core.calls import Reply, Request
 from handofftax.core.messages import CHARACTERS_PER_TOKEN, estimate_tokens, tools_text
 from handofftax.core.policy import Assignment, Policy
 from handofftax.core.usage import Usage
-from handofftax.measuring.results import DryRun
 from handofftax.measuring.run.precedent import THINKING, Precedent, rough_size, unmeasured
 from handofftax.measuring.run.samples import StoredSample, StoredSteps
-from handofftax.study.dry_run import expected_outlay, guess_sizes
+from handofftax.study.dry_run import DryRun, expected_outlay, guess_sizes
 from handofftax.study.session import Setup
 from handofftax.tasks import grading
 from handofftax.tasks.agent.chain import run_chain

@@ -10,12 +10,13 @@ import numpy as np
 
 from handofftax.advice.candidates import Candidates, log_of
 from handofftax.advice.profile import Flags, Floats
+from handofftax.advice.scores import ScoreRange
 from handofftax.core.policy import Policy
 from handofftax.routes.agent.estimate.costs import AgentPrices, MeanCosts, mean_costs
 from handofftax.routes.agent.estimate.pairs import Sample, caution, leads_over, pairs_needed
 from handofftax.routes.agent.estimate.posterior import Posterior, fit
 from handofftax.routes.agent.estimate.runs import AgentRun, ObservedRun, results_of
-from handofftax.routes.agent.estimate.scores import ScoreRange, shares_of
+from handofftax.routes.agent.estimate.scores import shares_of
 from handofftax.routes.agent.search import Search
 
 _FALSE_CLAIMS = 0.04
@@ -108,18 +109,6 @@ class Assessment:
             hopeful = self.saving[place] > 0 and sample.values.sum() - 1 > -margin / 100 * self.pairs[place]
             shown[place] = hopeful and sample.doubt(-margin / 100) <= self._levels[place] / stricter
         return shown
-
-    def cheapest_within(self, margin: float, among: Flags, choice: int | None = None) -> int | None:
-        """The fit must agree with the pairs."""
-        return self.candidates.cheapest_within(
-            margin, self.baseline, among & self.shown_within(margin), choice
-        )
-
-    def choice(self, among: Flags) -> int:
-        if self.search.margin is None:
-            return self.candidates.best(among)
-        cheapest = self.cheapest_within(self.search.margin, among)
-        return self.baseline if cheapest is None else cheapest
 
     def promise(self, margin: float, runs_left: int) -> Floats:
         """Draws by policies: the saving, times the chance of proving it harmless with all the runs left."""

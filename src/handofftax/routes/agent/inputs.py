@@ -36,8 +36,7 @@ def read_cases(source: FilePath | Iterable[Any]) -> list[Any]:
         except (TypeError, ValueError) as error:
             raise BadInput(f"Cases are kept in the study, so each must be a JSON value: {error}.") from None
     elif Path(source).suffix.lower() in _TABLES:
-        # An agent that was written for a workbook's 0.07 must not be sent 7%.
-        cases = [case_text(row) for _, row in files.read_rows(Path(source), formats=False)]
+        cases = [case_text(row) for _, row in files.read_rows(Path(source))]
     else:
         cases = _lines(files.read_text(Path(source)), Path(source))
     if not cases:

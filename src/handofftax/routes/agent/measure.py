@@ -11,54 +11,36 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from handofftax.core import prices
+from handofftax.advice.evidence import Evidence, advice_from
+from handofftax.advice.scores import ScoreRange
+from handofftax.advice.trial_results import TrialResult
+from handofftax.core.budget import Budget
 from handofftax.core.errors import BadInput, HandoffTaxError
 from handofftax.core.handoff import NOTE_PROMPTS
 from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.core.secrets import hide_json
 from handofftax.measuring.loop import run_sync
-from handofftax.measuring.results import DryRun, TrialResult
-from handofftax.options.declaring import public
-from handofftax.options.shared import PlanOptions, SpendOptions, TrialOptions, TuneOptions
-from handofftax.report.progress import shown_progress
+from handofftax.measuring.results import Measurement
+from handofftax.options.shared import PlanOptions
+from handofftax.reporting.progress import shown_progress
 from handofftax.routes.agent import inputs, rerun, store, tuner
 from handofftax.routes.agent import trial as trials
 from handofftax.routes.agent.agents import Agent, Command, make_agent
-from handofftax.routes.agent.estimate.costs import AgentPrices
-from handofftax.routes.agent.estimate.scores import ScoreRange
+from handofftax.routes.agent.estimate.costs import spent_on
+from handofftax.routes.agent.options import AgentTrialOptions, TuneOptions
 from handofftax.routes.agent.runner import Runner
-from handofftax.routes.agent.search import MOST_POLICIES, Search, require_applicable
+from handofftax.routes.agent.search import MOST_POLICIES, Search, require_applicable, tariff_for
 from handofftax.routes.agent.start import StartingPoint
-from handofftax.routes.steps.evidence import TunedAdvice, advice_of
-from handofftax.study.budget import Budget
+from handofftax.study.dry_run import DryRun
 from handofftax.study.store import Study
 
 DEFAULT_CONCURRENCY = 4
 DEFAULT_TIMEOUT = 1800.0
 
 _SHAPING = ("threshold", "chunk", "note_tokens", "strategy", "note_model", "note_prompt", "keep_recent")
-_FOR_TRIALS = (
-    "study",
-    "task",
-    "command",
-    "baseline",
-    "policies",
-    "episodes",
-    "concurrency",
-    "timeout",
-    "gate",
-    "target",
-)
 
 
-def tune_with(options: TuneOptions) -> TunedAdvice | DryRun:
-    """Run an agent on `cases` under policies assigned at random, in rounds, and plan from the outcomes.
-
-    `command` is a command line, a list of its words, or a function `agent(case, policy)`, sync or async, that
-    returns `{"success": ..., "loads": [...], "handoffs": ...}`. `episodes` limits the runs in all. With a
-    `margin` in points, the choice is the cheapest policy that is surely within it of `baseline`. A `study`
-    that `advise` made from transcripts gives the baseline, the prices and a short list.
-    """
+def tune_agent(options: TuneOptions) -> Measurement | DryRun:
     budget = options.budget or Budget()
     agent = make_agent(options.command)
     start = StartingPoint.in_study(options.study, options.agent) if options.study else None
@@ -71,7 +53,7 @@ def tune_with(options: TuneOptions) -> TunedAdvice | DryRun:
         cases=inputs.read_cases(options.cases),
         seed=options.seed or 0,
         search=search,
-        tariff=_tariff(search, options.prices, options.model, start.prices if start else None),
+        tariff=tariff_for(search, options.prices, options.model, start.prices if start else None),
         timeout=float(options.timeout or DEFAULT_TIMEOUT),
         concurrency=options.concurrency or DEFAULT_CONCURRENCY,
     )
@@ -102,56 +84,50 @@ def tune_with(options: TuneOptions) -> TunedAdvice | DryRun:
         log, watch = store.Log(study, setup), store.OutputWatch(study, agent.fingerprint)
         runner = Runner(log, setup, agent, budget, options.episodes, progress, after_run=watch)
         run_sync(tuner.run_rounds(runner, stop_when_settled=options.episodes is None))
-        return advice_of(study, PlanOptions())
+        return Measurement.of_study(study.folder, spent_on(log.runs, setup.tariff), options.budget)
 
 
-tune = public(TuneOptions, tune_with)
-
-
-def confirm(options: TrialOptions) -> TrialResult | DryRun:
-    """Run `trial` on a tuned study, with the agent that `command` or `task` names, or the stored one."""
-    unused = [name for name in options.given if name not in (*_FOR_TRIALS, *SpendOptions.declared)]
-    options.refuse(unused, "This study runs your own agent, so {} does not apply.")
+def trial_of_agent(study: Study, evidence: Evidence, options: AgentTrialOptions) -> TrialResult | DryRun:
+    """Run the trial of a tuned study, with the agent that `command` or `task` names, or the stored one."""
     if options.command is not None:
         options.refuse(["task"], "--command already names the agent, so {} does not apply.")
     named = options.task if options.command is None else options.command
-    budget = options.budget or Budget()
-    with Study.open(options.study, write=not options.dry_run) as opened:
-        setup = store.load_setup(opened)
-        setup = replace(
-            setup,
-            timeout=float(options.timeout or setup.timeout),
-            concurrency=options.concurrency or setup.concurrency,
-            tariff=_tariff(setup.search, options.prices) if options.prices is not None else setup.tariff,
+    plan, setup = advice_from(evidence, PlanOptions.of(options)), store.load_setup(study)
+    setup = replace(
+        setup,
+        timeout=float(options.timeout or setup.timeout),
+        concurrency=options.concurrency or setup.concurrency,
+        tariff=setup.tariff if options.prices is None else tariff_for(setup.search, options.prices),
+    )
+    known = (setup.search.baseline, *setup.search.policies)
+    first, *given = (
+        None if each is None else _named(each, known) or inputs.read_policy(each)
+        for each in (options.baseline, *options.policies)
+    )
+    agent = None
+    if not options.dry_run:
+        flags = options.changed(progress=None, task=None, command=None).words()
+        again = shlex.join(["handofftax", "trial", str(options.study), *flags])
+        agent = rerun.agent_to_run(study, setup, named, again)
+        setup = replace(setup, cases=rerun.cases_to_run(study, setup, agent))
+    forecast = trials.freeze(study, setup, plan, agent, first, [*filter(None, given)], gate=options.gate)
+    episodes = options.episodes or trials.usual_episodes(setup, forecast)
+    if agent is None:
+        return trials.dry_run(forecast, episodes)
+    with shown_progress(options.progress) as progress:
+        progress.tell(f"Running {agent.name}")
+        log, watch = (
+            store.Log(study, setup, f"trial-{forecast.number}"),
+            store.OutputWatch(study, agent.fingerprint),
         )
-        known = (setup.search.baseline, *setup.search.policies)
-        first, *given = (
-            None if each is None else _named(each, known) or inputs.read_policy(each)
-            for each in (options.baseline, *options.policies)
-        )
-        agent = None
-        if not options.dry_run:
-            flags = options.of(options, options.given.keys() - {"progress", "task", "command"}).words()
-            again = shlex.join(["handofftax", "trial", str(options.study), *flags])
-            agent = rerun.agent_to_run(opened, setup, named, again)
-            setup = replace(setup, cases=rerun.cases_to_run(opened, setup, agent))
-        forecast = trials.freeze(opened, setup, agent, first, [*filter(None, given)], gate=bool(options.gate))
-        episodes = options.episodes or trials.usual_episodes(setup, forecast)
-        if agent is None:
-            return trials.dry_run(forecast, episodes)
-        with shown_progress(options.progress) as progress:
-            progress.tell(f"Running {agent.name}")
-            log, watch = store.Log(opened, setup, forecast.job), store.OutputWatch(opened, agent.fingerprint)
-            most_runs = episodes * len(forecast.policies)
-            runner = Runner(
-                log, setup, agent, budget, most_runs, progress, after_run=watch, retries_count=False
-            )
-            return run_sync(trials.run_trial(opened, runner, forecast, episodes, options.target))
+        budget, most_runs = options.budget or Budget(), episodes * len(forecast.policies)
+        runner = Runner(log, setup, agent, budget, most_runs, progress, after_run=watch, retries_count=False)
+        return run_sync(trials.run_trial(study, runner, forecast, episodes))
 
 
 def _search(options: TuneOptions, start: StartingPoint | None) -> Search:
     listed = () if options.policies is None else inputs.read_policies(options.policies)
-    agent = options.agent or (start.advice.agent if start else None)
+    agent = options.agent or (start.bill.agent if start else None)
     if listed:
         options.refuse(_SHAPING, "--policies names whole policies, so {} does not apply.")
     if options.baseline is not None:
@@ -186,10 +162,10 @@ def _search(options: TuneOptions, start: StartingPoint | None) -> Search:
         note_prompt=prompts[0] if prompts else first.note_prompt,
         more_prompts=prompts[1:],
         keep_recent=first.keep_recent if options.keep_recent is None else options.keep_recent,
-        window=options.window or (start.advice.window if start else None),
+        window=options.window or (start.bill.window if start else None),
         score_range=options.score_range and ScoreRange(*options.score_range),
         agent=agent,
-        restart_tokens=start.advice.restart.tokens if start and agent else None,
+        restart_tokens=start.restart.tokens if start and agent else None,
     )
     if agent:
         require_applicable(search, agent)
@@ -202,19 +178,6 @@ def _named(source: object, policies: Sequence[Policy]) -> Policy | None:
     if len(found) > 1:
         raise BadInput(f"{len(found)} policies are named {source!r}. Give the whole policy, as JSON.")
     return found.pop() if found else None
-
-
-def _tariff(
-    search: Search, stated: prices.Prices | None, model: str | None = None, usual: prices.Prices | None = None
-) -> AgentPrices:
-    policies: tuple[Policy, ...] = (search.baseline, *search.policies)
-    writers = {*search.note_models, *(policy.note_model for policy in policies if policy.note_model)}
-    if model is not None and (usual := prices.lookup(model)) is None and stated is None:
-        raise BadInput(f"No list price is known for {model!r}. Give it with --prices.")
-    listed = {name: prices.lookup(name) for name in writers} if stated or usual else {}
-    return AgentPrices(
-        prices=stated, usual=usual, note_prices={name: found for name, found in listed.items() if found}
-    )
 
 
 def _usual_folder(setup: store.TuningSetup, agent: Agent, cases: object) -> Path:

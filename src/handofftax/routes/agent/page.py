@@ -1,63 +1,67 @@
 """A study of the user's own agent. Its policies were run whole, so there is no other job to forecast."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from msgspec import structs
 
-from handofftax.advice.planning import Option
+from handofftax.advice.results import Advice, Option
 from handofftax.core.policy import Policy
-from handofftax.report.charts import Chart, Dot, Dots, Line, logarithmic, share_axis, tone
-from handofftax.report.numbers import counted, rate_words
-from handofftax.report.page.answer import Answer, worded
-from handofftax.report.page.chunks import cost_axis
-from handofftax.report.page.parts import Section, extent
-from handofftax.routes.agent import TunedPlan
-from handofftax.routes.agent.words import TunedWords
+from handofftax.core.secrets import hide_command
+from handofftax.reporting.charts import Chart, Dot, Dots, Line, logarithmic, share_axis, tone
+from handofftax.reporting.numbers import counted, rate_words, spending
+from handofftax.reporting.page.chunks import cost_axis
+from handofftax.reporting.page.curve import Graded, curve_section
+from handofftax.reporting.page.parts import Section, extent, short_command
+from handofftax.reporting.page.settings import settings_section
+from handofftax.reporting.page.trials import trial_sections
+from handofftax.reporting.words.policy import prompt_texts
+from handofftax.reporting.words.tables import options_table
+from handofftax.routes.agent.details import TunedDetails, TunedOption
+from handofftax.routes.agent.store import load_setup
+from handofftax.routes.agent.trial import stored_trials
+from handofftax.study.store import Study
 
 _AXES = {"success": "Runs that succeed", "score": "Mean score, as a share of its range"}
 
 
-def tuned_parts(plan: TunedPlan, command: str) -> tuple[Answer, Section]:
-    words, rivals = TunedWords(plan), list(_rivals(plan))
-    answer = worded(plan, words.opening(), iter(rivals), command)
-    rows = [
-        replace(row, design=words.names[option.policy])
-        for row, (_, option) in zip(answer.rivals, rivals, strict=True)
-    ]
-    if plan.best_chain is None:  # The verdict is about handoffs, and these designs make none.
-        answer = replace(answer, verdict="none", verdict_words="")
-    tried = [option for option in plan.options if option.episodes]
-    section = Section(
+def agent_sections(study: Study, plan: Advice) -> Iterator[Section]:
+    details, setup, tried = plan.details, load_setup(study), [*filter(_was_run, plan.options)]
+    assert isinstance(details, TunedDetails)
+    yield Section(
         name="policies",
         title="Policies",
-        finding=f"Policies tried: {len(tried):,}, in {counted(plan.episodes, 'run')}.",
-        explanation=[words.basis(), *words.prompts(ours=True)],
-        charts=[*_by_threshold(words), _value(words, tried)],
-        blocks=[words.table(most=None)],
+        finding=f"Policies tried: {len(tried):,}, in {counted(details.episodes, 'run')}.",
+        explanation=list(prompt_texts(plan.terms.names, ours=True)),
+        charts=[*_by_threshold(plan), _value(plan, tried)],
+        blocks=[options_table(plan, plan.options)],
     )
-    return replace(answer, rivals=rows, measure=_AXES[words.measure], remark=""), section
+    if curve := curve_section(plan, Graded()):
+        inferred = "No step is graded: this curve is inferred from how whole runs ended under each policy."
+        yield replace(curve, explanation=[inferred])
+    yield from trial_sections(stored_trials(study))
+    facts = [
+        ("Agent", short_command(hide_command(setup.agent))),
+        ("Cases", f"{len(setup.cases):,}, of which {details.cases:,} were run"),
+        ("Runs", f"{details.episodes:,}"),
+        ("Seed", setup.seed),
+        ("Baseline", json.dumps(plan.baseline.policy.to_dict(), ensure_ascii=False)),
+        ("Objective", "score" if details.by_score else plan.goal.objective),
+        ("Spent", spending(plan.spent)),
+    ]
+    yield settings_section(facts)
 
 
-def _rivals(plan: TunedPlan) -> Iterator[tuple[str, Option]]:
-    kept = "Baseline" if plan.choice == plan.baseline else "Cheapest within the margin"
-    yield "Best on the evidence" if plan.margin is None else kept, plan.choice
-    if plan.baseline != plan.choice:
-        yield "Baseline", plan.baseline
-    if plan.single.episodes and plan.single not in (plan.choice, plan.baseline):
-        yield "One agent", plan.single
-    if plan.cheaper and plan.cheaper.option != plan.choice:
-        yield "Cheaper, and no worse", plan.cheaper.option
-    if plan.contender:
-        yield "Cheaper, but unproven", plan.contender.option
+def _was_run(option: Option) -> bool:
+    return isinstance(option, TunedOption) and option.episodes > 0
 
 
-def _by_threshold(words: TunedWords) -> Iterator[Chart]:
+def _by_threshold(plan: Advice) -> Iterator[Chart]:
     """One line for the policies that differ only in when they hand off."""
-    plan = words.plan
     families: dict[Policy, list[tuple[int, Option]]] = {}
     for option in plan.options:
-        if option.episodes and option.policy.compact_at_tokens and not option.policy.chunk:
+        if _was_run(option) and option.policy.compact_at_tokens and not option.policy.chunk:
             shape = structs.replace(option.policy, compact_at_tokens=1)
             families.setdefault(shape, []).append((option.policy.compact_at_tokens, option))
     sizes = {size for family in families.values() for size, _ in family}
@@ -67,27 +71,26 @@ def _by_threshold(words: TunedWords) -> Iterator[Chart]:
     lines, dots = [], []
     for number, family in enumerate(families.values()):
         size, first = family[0]
-        name = words.names[first.policy].replace(f" at {size:,} tokens", "").removeprefix("hand off, ")
+        name = plan.terms.names[first.policy].replace(f" at {size:,} tokens", "").removeprefix("hand off, ")
         lines.append(Line(name, tone(number), sorted((size, plan.rate(o).value) for size, o in family)))
-        dots.append(Dots("", tone(number), [_dot(words, size, option) for size, option in family]))
-    if plan.single.episodes:
-        alone, name = plan.rate(plan.single).value, words.names[plan.single.policy]
+        dots.append(Dots("", tone(number), [_dot(plan, size, option) for size, option in family]))
+    if _was_run(plan.single):
+        alone, name = plan.rate(plan.single).value, plan.terms.names[plan.single.policy]
         lines.append(Line(name, "orange", [(x.low, alone), (x.high, alone)], dashed=True))
-    y = share_axis(_AXES[words.measure], extent([*map(plan.rate, plan.options)]))
-    title = f"{words.measure.capitalize()}, against the threshold"
+    y = share_axis(_AXES[plan.terms.measure], extent([*map(plan.rate, plan.options)]))
+    title = f"{plan.terms.measure.capitalize()}, against the threshold"
     yield Chart(name="thresholds", title=title, x=x, y=y, lines=lines, dots=dots)
 
 
-def _dot(words: TunedWords, x: float, option: Option) -> Dot:
-    rate = words.plan.rate(option)
-    return Dot.upright(x, rate, f"{words.names[option.policy]}: {rate_words(rate)}")
+def _dot(plan: Advice, x: float, option: Option) -> Dot:
+    rate = plan.rate(option)
+    return Dot.upright(x, rate, f"{plan.terms.names[option.policy]}: {rate_words(rate)}")
 
 
-def _value(words: TunedWords, tried: Sequence[Option]) -> Chart:
+def _value(plan: Advice, tried: Sequence[Option]) -> Chart:
     def dots(options: list[Option]) -> list[Dot]:
-        return [_dot(words, option.cost, option) for option in options]
+        return [_dot(plan, option.cost, option) for option in options]
 
-    plan = words.plan
     others = [option for option in tried if option not in (plan.choice, plan.baseline)]
     groups = [
         Dots("Other policies", "grey", dots(others), "hollow"),
@@ -96,8 +99,8 @@ def _value(words: TunedWords, tried: Sequence[Option]) -> Chart:
     ]
     return Chart(
         name="value",
-        title=f"{words.measure.capitalize()}, against the cost of a run",
+        title=f"{plan.terms.measure.capitalize()}, against the cost of a run",
         x=cost_axis([*tried, plan.baseline]),
-        y=share_axis(_AXES[words.measure], extent([*map(plan.rate, (*tried, plan.baseline))])),
+        y=share_axis(_AXES[plan.terms.measure], extent([*map(plan.rate, (*tried, plan.baseline))])),
         dots=[group for group in groups if group.dots],
     )

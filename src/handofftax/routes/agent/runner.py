@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from handofftax.core.budget import Budget
 from handofftax.core.calls import Fault
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.policy import ONE_AGENT
@@ -18,7 +19,6 @@ from handofftax.routes.agent.estimate.runs import AgentRun, ObservedRun, results
 from handofftax.routes.agent.obedience import disobedience
 from handofftax.routes.agent.search import require_applicable
 from handofftax.routes.agent.store import Log, TuningSetup
-from handofftax.study.budget import Budget
 
 MOST_RUNS = 20_000
 """Where only a budget limits them."""

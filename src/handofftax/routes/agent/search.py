@@ -8,12 +8,15 @@ from typing import Any, Literal
 import numpy as np
 from msgspec import Struct
 
+from handofftax.advice.scores import ScoreRange
+from handofftax.core import prices
 from handofftax.core.errors import BadInput
 from handofftax.core.handoff import NOTE_PROMPTS
 from handofftax.core.policy import DEFAULT_NOTE_TOKENS, ONE_AGENT, Policy, Strategy
 from handofftax.integrations.settings import AGENTS
+from handofftax.routes.agent.estimate.costs import AgentPrices
 from handofftax.routes.agent.estimate.runs import AgentRun, ObservedRun, results_by_slot, results_of
-from handofftax.routes.agent.estimate.scores import ScoreRange, graded
+from handofftax.routes.agent.estimate.scores import graded
 from handofftax.routes.agent.estimate.typical import TypicalRun
 
 RUNS_FOR_PROMPTS = 200
@@ -190,3 +193,17 @@ def fault_prone(runs: Sequence[AgentRun]) -> set[Policy]:
         if sum(faults) >= 3 and own - rest > max(0.1, 3 * error) and len(tallies) > 1:
             prone.add(policy)
     return prone
+
+
+def tariff_for(
+    search: Search, stated: prices.Prices | None, model: str | None = None, usual: prices.Prices | None = None
+) -> AgentPrices:
+    """Stated prices are for the model that does the work. Another that writes notes keeps its list price."""
+    policies: tuple[Policy, ...] = (search.baseline, *search.policies)
+    writers = {*search.note_models, *(policy.note_model for policy in policies if policy.note_model)}
+    if model is not None and (usual := prices.lookup(model)) is None and stated is None:
+        raise BadInput(f"No list price is known for {model!r}. Give it with --prices.")
+    listed = {name: prices.lookup(name) for name in writers} if stated or usual else {}
+    return AgentPrices(
+        prices=stated, usual=usual, note_prices={name: found for name, found in listed.items() if found}
+    )

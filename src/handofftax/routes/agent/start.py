@@ -7,13 +7,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from handofftax.advice.choose import choose
+from handofftax.advice.recorded.bills import AgentBill
+from handofftax.advice.recorded.results import Restart
 from handofftax.core.calls import Spent
 from handofftax.core.policy import DEFAULT_NOTE_TOKENS, ONE_AGENT, Policy
 from handofftax.core.prices import Prices
 from handofftax.integrations.settings import AGENTS
-from handofftax.routes.tables import saved
-from handofftax.routes.tables.parts import latest
-from handofftax.routes.tables.results import AgentAdvice
+from handofftax.options.shared import PlanOptions
+from handofftax.routes import evidence_in
 from handofftax.study.store import Study
 
 _SHARES_OF_THE_SAVING = (0.75, 0.4)
@@ -23,7 +25,9 @@ _WHERE_NONE_SAVES = 2
 
 @dataclass(frozen=True)
 class StartingPoint:
-    advice: AgentAdvice
+    bill: AgentBill
+    advised: int | None
+    """The threshold that the bill alone would choose."""
     prices: Prices | None
     best_way: Policy | None
     """Of handing off, where the transcripts were replayed."""
@@ -33,27 +37,31 @@ class StartingPoint:
         if not Study.exists(folder):
             return None
         with Study.open(folder) as study:
-            parts = latest(saved.saved_parts(study))
-            advice = parts.advice or saved.advice_of_first_release(study)
-        if advice is None:
+            evidence = evidence_in(study, PlanOptions(), before="agent")
+        if evidence.recorded is None or evidence.bills is None:
             return None
-        own = next((each for each in advice.agents if agent and each.agent == agent), advice)
-        ways = advice.replay.handoffs if advice.replay else ()
-        return cls(own, parts.prices, ways[0].policy if ways else None)
+        bills, advice = evidence.recorded.agents, choose(evidence.bills, evidence.bills.goal)
+        own = next((each for each in bills if agent and each.agent == agent), bills[0])
+        advised = (own.agent and advice.details.for_agent(own.agent)) or advice
+        return cls(own, advised.policy.compact_at_tokens, evidence.recorded.main_prices, evidence.handoff)
+
+    @property
+    def restart(self) -> Restart:
+        return self.bill.restart_under(self.advised)
 
     def baseline(self, agent: str | None) -> Policy:
-        size = self.advice.today.compact_at_tokens
+        size = self.bill.today.compact_at_tokens
         return Policy(compact_at_tokens=size, note_tokens=self._note_tokens(agent)) if size else ONE_AGENT
 
     def thresholds(self, agent: str | None) -> list[int]:
-        advice, lowest = self.advice, AGENTS[agent].lowest if agent else 1
+        bill, lowest = self.bill, AGENTS[agent].lowest if agent else 1
         savings = {
             size: row.saving
-            for row in advice.thresholds
-            if (size := row.compact_at_tokens) and lowest <= size <= advice.highest and not row.too_low
-            if size != advice.today.compact_at_tokens
+            for row in bill.thresholds
+            if (size := row.compact_at_tokens) and lowest <= size <= bill.highest and not row.too_low
+            if size != bill.today.compact_at_tokens
         }
-        advised = advice.choice.policy.compact_at_tokens
+        advised = self.advised
         if advised is None or advised not in savings:
             return sorted(sorted(savings, key=savings.__getitem__, reverse=True)[:_WHERE_NONE_SAVES])
         gentler = (
@@ -73,11 +81,11 @@ class StartingPoint:
 
     def _note_tokens(self, agent: str | None) -> int:
         """A coding agent cannot be told a length."""
-        return DEFAULT_NOTE_TOKENS if agent else self.advice.restart.note_tokens or DEFAULT_NOTE_TOKENS
+        return DEFAULT_NOTE_TOKENS if agent else self.restart.note_tokens or DEFAULT_NOTE_TOKENS
 
     @property
     def spent(self) -> tuple[Spent, int]:
         """By the recorded runs, and how many they were."""
-        advice, today = self.advice, self.advice.today
+        bill, today = self.bill, self.bill.today
         tokens = {"prompt_tokens": today.prompt_tokens, "output_tokens": today.output_tokens}
-        return Spent(calls=advice.calls + today.compactions, **tokens, usd=today.usd), advice.runs
+        return Spent(calls=bill.calls + today.compactions, **tokens, usd=today.usd), bill.runs

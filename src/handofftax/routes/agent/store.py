@@ -78,6 +78,7 @@ def save_setup(study: Study, setup: TuningSetup) -> None:
     if is_tuned(study) and (before := load_setup(study)).attempt != setup.attempt:
         study.put(f"{KIND}earlier", str(before.attempt), before)
     study.put(KIND, "setup", setup)
+    study.add_evidence("agent")
 
 
 def differences(stored: TuningSetup, setup: TuningSetup, agent: Agent) -> list[str]:

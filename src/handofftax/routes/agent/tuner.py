@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from handofftax.advice.profile import Floats
+from handofftax.core.budget import Budget
 from handofftax.core.calls import Spent
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.policy import Policy
-from handofftax.measuring.results import DryRun
 from handofftax.routes.agent.assessment import Assessment
 from handofftax.routes.agent.estimate.costs import AgentPrices, spent_on
 from handofftax.routes.agent.estimate.pairs import pairs_needed
@@ -16,8 +16,7 @@ from handofftax.routes.agent.estimate.runs import AgentRun, Slot, results_of
 from handofftax.routes.agent.runner import MOST_RUNS, Allowance, Runner
 from handofftax.routes.agent.search import MOST_POLICIES, Search, fault_prone, policies_to_try
 from handofftax.routes.agent.store import TuningSetup
-from handofftax.study.budget import Budget
-from handofftax.study.dry_run import detectable_difference
+from handofftax.study.dry_run import DryRun, detectable_difference
 
 _LEADERS_SHARE = 0.25
 PILOT_RUNS = 6

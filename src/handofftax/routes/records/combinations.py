@@ -15,9 +15,10 @@ import numpy as np
 from msgspec import structs
 
 from handofftax.advice.candidates import SURE, Candidates, log_of
-from handofftax.advice.planning import Goal
+from handofftax.advice.goal import Goal
 from handofftax.advice.planning.joint.candidates import step_bill
 from handofftax.advice.probes import COMBINATIONS, Probe, Rule, Setting
+from handofftax.core.budget import Budget
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import SIMULATED, Caveat
 from handofftax.core.errors import BadInput, BudgetSpent, CannotFinish
@@ -28,10 +29,8 @@ from handofftax.measuring.probe import asking
 from handofftax.measuring.probe.estimate import PLAIN, Outcome, Problem, combination_rule
 from handofftax.measuring.probe.probing import ONE_RECORD
 from handofftax.measuring.probe.walk import Walk
-from handofftax.measuring.results import DryRun
-from handofftax.routes.steps.calibrate.rounds import tokens_left
-from handofftax.study.budget import Budget
-from handofftax.study.dry_run import as_dry_run, guess_sizes, run_calls, total_of
+from handofftax.study.budget import tokens_left
+from handofftax.study.dry_run import DryRun, as_dry_run, guess_sizes, run_calls, total_of
 from handofftax.study.runner import design_name
 from handofftax.study.session import Session, Setup
 from handofftax.tasks.grader import JUDGE

@@ -4,62 +4,64 @@ import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import cast
 
 from msgspec import structs
 
-from handofftax.advice.evidence import Advice
-from handofftax.advice.planning import Goal
-from handofftax.advice.ranking import rank
-from handofftax.api.plan import goal_for, plan_for, with_other_models
+from handofftax.advice.evidence import Evidence, advice_from, goal_for
+from handofftax.advice.goal import Goal
 from handofftax.core import prices
+from handofftax.core.budget import Budget
 from handofftax.core.calls import Spent
 from handofftax.core.errors import BadInput
+from handofftax.measuring.curves import keep_goal
 from handofftax.measuring.loop import run_job
 from handofftax.measuring.probe.measure import default_budget, thinking_levels
-from handofftax.measuring.results import DryRun
+from handofftax.measuring.results import Measurement
 from handofftax.measuring.setup import begun, model_names, setup_to_measure, spent_so_far, study_folder
-from handofftax.options.shared import AdviseOptions, ChoiceOptions, MeasureOptions, PlanOptions
+from handofftax.options.shared import ChoiceOptions, PlanOptions
 from handofftax.routes.records import combinations
-from handofftax.routes.steps.evidence import keep_goal, read_source
-from handofftax.study.budget import Budget
+from handofftax.routes.records.evidence import add_searches
+from handofftax.routes.records.options import RecordOptions
 from handofftax.study.configuration import keep_ranking
+from handofftax.study.dry_run import DryRun
 from handofftax.study.session import Setup
 from handofftax.study.store import Study
 
-_FOR_CALIBRATION = ("chunk", "note_tokens", "method", "within", "note_prompt", "note_model", "keep_recent")
 _EPISODES = (5, 10, 20, 30, 50, 100)
 """Records. No batch is larger than an episode, and each of these has many divisors."""
 _FEWEST_EPISODES = 10
 
 
-def records_setup(options: AdviseOptions) -> Setup | None:
-    """None where a task is to be calibrated: its steps depend on each other, or that was asked, or begun."""
-    calibrating = any(name in options.given for name in _FOR_CALIBRATION)
-    if options.target is None or calibrating or options.objective not in (None, "step-accuracy"):
-        return None
+def is_for_a_search(options: RecordOptions) -> bool:
+    """Return whether the task is of independent records, and no calibration of it was asked for or begun."""
+    if options.objective not in (None, "step-accuracy"):
+        return False
     setup = setup_to_measure(options.task, options.changed(progress=False))
-    folder = _folder(setup, options)
-    if not setup.task.independent or ((stored := begun(folder, options.config)) and stored.aim):
-        return None
+    stored = begun(_folder(setup, options), options.config)
+    return setup.task.independent and not (stored and stored.aim)
+
+
+def _setup(options: RecordOptions) -> Setup:
+    setup = setup_to_measure(options.task, options.changed(progress=False))
+    stored = begun(folder := _folder(setup, options), options.config)
     fitting = [size for size in _EPISODES if size * _FEWEST_EPISODES <= sum(setup.task.lengths or ())]
     depth = options.depth or (None if stored else max(fitting, default=None))
     return setup_to_measure(options.task, options.changed(depth=depth, study=folder))
 
 
-def _folder(setup: Setup, options: AdviseOptions) -> Path:
+def _folder(setup: Setup, options: RecordOptions) -> Path:
     return study_folder(setup, options, "and-others" if options.model[1:] else None)
 
 
-def advise_on_records(first: Setup, options: AdviseOptions) -> Advice | DryRun:
-    """Each model has a configuration of its own in the one study. The advice is the best one's."""
-    options.note_shape()
+def search_records(options: RecordOptions) -> Measurement | DryRun:
+    """Each model has a configuration of its own in the one study."""
+    first = _setup(options)
     options.refuse(["ray"], "{} does not apply to records, which are searched from this machine.")
     models, folder = model_names(options), _folder(first, options)
     if len(set(models)) < len(models):
         raise BadInput("A model is named twice.")
     setups = [first, *(_on_model(first, name, options) for name in models[1:])]
-    budget = default_budget(first, MeasureOptions.of(options), models)
+    budget = default_budget(first, options, models)
     if options.dry_run:
         for setup in setups:
             setup.known_models()
@@ -72,8 +74,9 @@ def advise_on_records(first: Setup, options: AdviseOptions) -> Advice | DryRun:
     for setup in setups:
         setup.require_ready(budget)
 
-    choice = PlanOptions.of(options, ChoiceOptions.declared)
+    choice = PlanOptions.of(options, ChoiceOptions.model_fields)
     with Study.open(folder, write=True) as study:
+        study.add_evidence("records")
         for place, setup in enumerate(setups):
             own = setup.configuration
             job = Goal(depth=setup.task.depth, objective="step-accuracy", prices=own.prices, independent=True)
@@ -81,16 +84,17 @@ def advise_on_records(first: Setup, options: AdviseOptions) -> Advice | DryRun:
             search = partial(combinations.find_combination, goal=goal, levels=levels)
             spent = [study.spent(each.configuration.name, combinations.JOB) for each in setups]
             run_job(study, setup, combinations.JOB, _share(budget, spent, place), options.progress, search)
-            keep_goal(study, own.name, goal)
+            keep_goal(study, own.name, options)
         names = [each.configuration.name for each in setups]
-        plans = [plan_for(read_source(study, config=name), choice) for name in names]
-        best = plans.index(cast(Advice, rank(plans).best)) if plans[1:] else 0
-        keep_ranking(study, [names.pop(best), *names])
-        return with_other_models(study, replace(plans[best], study=study.folder), choice)
+        keep_ranking(study, names)
+        # The model that is advised comes first, so that later commands take it by default.
+        best = advice_from(add_searches(study, PlanOptions(), Evidence()), choice, brief=True).config
+        keep_ranking(study, sorted(names, key=lambda name: name != best))
+        first_spent, *others_spent = (study.spent(name, combinations.JOB) for name in names)
+        return Measurement.of_study(study.folder, sum(others_spent, first_spent), budget)
 
 
-def _on_model(first: Setup, name: str, options: AdviseOptions) -> Setup:
-    """`--prices` is the first model's, and stands for another only where that has no list price."""
+def _on_model(first: Setup, name: str, options: RecordOptions) -> Setup:
     from handofftax import models
 
     configuration, settings = first.configuration, first.configuration.settings
@@ -101,7 +105,7 @@ def _on_model(first: Setup, name: str, options: AdviseOptions) -> Setup:
         name=re.sub(r"[^\w.-]+", "-", "-".join(filter(None, (options.config, name)))),
         settings=structs.replace(settings, model=structs.replace(settings.model, name=name)),
         base_urls=base_urls,
-        prices=prices.lookup(name, *base_urls[:1]) or options.prices,
+        prices=options.prices or prices.lookup(name, *base_urls[:1]),
     )
     return replace(first, configuration=own, connection=connection)
 

@@ -4,12 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from handofftax.report.numbers import counted
-from handofftax.report.page.parts import Example, Section
+from handofftax.reporting.numbers import counted
+from handofftax.reporting.page.parts import Example, Section, clipped
 from handofftax.study.observations import UNSCORED, Columns, Ints, Observations
 from handofftax.study.store import Study
-
-LONGEST_TEXT = 1200
 
 
 def example_sections(study: Study, config: str, observations: Observations, count: int) -> Iterator[Section]:
@@ -82,11 +80,3 @@ def _note(study: Study, config: str, notes: Columns, row: int, *, unfolded: bool
         remark += ", failed its check"
     title = f"Episode {notes.episode[row]:,}, after step {notes.step[row]:,}"
     return Example(title, remark, [("", clipped(note))], unfolded)
-
-
-def clipped(text: str) -> str:
-    """Both ends are kept: a question or an answer is usually at one of them."""
-    if len(text) <= LONGEST_TEXT + 100:
-        return text
-    half = LONGEST_TEXT // 2
-    return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"

@@ -1,93 +1,103 @@
-"""`measure`: calibrate into a study."""
+"""Calibrating a model on a task, into a study."""
 
 import os
 import shlex
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 
 from msgspec import structs
 
+from handofftax.advice.planning.joint import make_plan
 from handofftax.core import handoff
-from handofftax.core.errors import BadInput
-from handofftax.core.policy import Policy
+from handofftax.core.budget import Budget
+from handofftax.core.display import Displayable
+from handofftax.core.errors import BadInput, CannotFinish
+from handofftax.core.policy import Assignment, Policy
 from handofftax.core.secrets import hide_json
+from handofftax.measuring.curves import keep_goal
 from handofftax.measuring.loop import run_job
 from handofftax.measuring.notices import calibration_notices
-from handofftax.measuring.results import DryRun, Measurement
+from handofftax.measuring.probe.measure import measure_probe
+from handofftax.measuring.probe.options import ProbeOptions
+from handofftax.measuring.results import Measurement
 from handofftax.measuring.setup import (
     default_budget,
     model_names,
     setup_to_measure,
     spent_so_far,
     study_folder,
-    task_options,
 )
-from handofftax.options.declaring import public
-from handofftax.options.shared import MeasureOptions
+from handofftax.options.shared import PlanOptions
 from handofftax.routes.steps.calibrate.rounds import calibrate, dry_run, fixed_schedule, observe, schedule_for
-from handofftax.routes.transcripts.measure import (
-    ONLY_FOR_TRANSCRIPTS,
-    advise_on_transcripts,
-    transcripts_named,
-)
-from handofftax.study.budget import Budget
+from handofftax.routes.steps.evidence import curve_of
+from handofftax.routes.steps.options import CalibrationOptions, MeasureOptions
 from handofftax.study.configuration import Aim
+from handofftax.study.dry_run import DryRun
 from handofftax.study.session import Setup
-from handofftax.study.store import CALIBRATION, DEFAULT_CONFIG, Study
+from handofftax.study.store import CALIBRATION, Study
 from handofftax.tasks.base import Task
 
 _NEVER_STORED = ("header", "proxy", "base_url", "progress", "dry_run", "study", "ray")
 
 
-def measure_with(options: MeasureOptions) -> Measurement | DryRun:
-    """Calibrate a model on a task. The same call again resumes; a larger `budget` adds to the study.
+class FixedDesign(Protocol):
+    """A calibration whose runs are all set beforehand, as those of the paper's own protocol are."""
 
-    A `probe` measures votes (`samples`), `thinking`, a `verifier` or a `batch` in place of the curve and
-    the tax, on `problems` steps. `levels` are the amounts of thinking, or the batch sizes, to try.
-    """
-    if paths := transcripts_named(options):
-        return _of_transcripts(paths, options)
-    options.refuse(ONLY_FOR_TRANSCRIPTS, "{} is for transcripts, and this is a task.")
-    if options.probe is not None:
-        from handofftax.measuring.probe.measure import measure_probe
+    @property
+    def assignments(self) -> Sequence[Assignment]: ...
 
-        return measure_probe(options.probe, options)
-    options.refuse(("problems", "samples", "levels"), "{} sizes a --probe. Name one.")
-    task, protocol = options.task, None
-    if options.preset is not None:
-        from handofftax.paper import presets
+    def analyse(self, study: Study, config: str) -> Displayable: ...
 
-        task = task or "ledger"
-        protocol = presets.preset(str(task), task_options(options), options.episodes)
-        defaults = {"method": "paper", "depth": protocol.depth, "note_tokens": protocol.note_tokens}
-        unstated = {
-            name: value for name, value in (defaults | protocol.options).items() if name not in options.given
-        }
-        options = options.changed(**unstated, set=protocol.task_options)
-    elif options.episodes is not None:
-        raise BadInput("--episodes sizes a --preset. Calibration itself is sized by --budget.")
+
+def measure_task(options: CalibrationOptions) -> Measurement | DryRun:
+    if isinstance(options, MeasureOptions):
+        if options.probe is not None:
+            return measure_probe(options.narrowed(ProbeOptions, "a probe"), _planned)
+        options.refuse(("problems", "samples", "levels"), "{} sizes a --probe. Name one.")
+        options.refuse(["episodes"], "{} sizes a --preset. Calibration itself is sized by --budget.")
+    return calibrate_task(options)
+
+
+def _planned(study: Study, config: str) -> Policy | None:
+    try:
+        curve = curve_of(study, PlanOptions.parse(config=config))
+    except CannotFinish:
+        return None
+    return make_plan(curve.profile, curve.goal, brief=True).policy
+
+
+def calibrate_task(
+    options: CalibrationOptions, preset: str | None = None, protocol: FixedDesign | None = None
+) -> Measurement | DryRun:
     if len(model_names(options)) > 1:
         raise BadInput(
-            "Several models make an ensemble for --probe samples. To compare models, measure each."
+            "Several models are compared only on records, with a --target. To compare them on this task, "
+            "give each its own `advise`, and then both studies to one `plan`. They also make an ensemble for "
+            "--probe samples."
         )
-
-    setup = setup_to_measure(task, options)
-    aim = _aim(setup, options)
+    setup = setup_to_measure(options.task, options)
+    aim = _aim(setup, options, preset)
     setup = replace(setup, configuration=structs.replace(setup.configuration, aim=aim))
     schedule = fixed_schedule(protocol.assignments) if protocol else schedule_for(aim)
-    folder, budget = study_folder(setup, options, options.preset), options.budget or Budget()
+    folder, budget = study_folder(setup, options, preset), options.budget or Budget()
     if budget == Budget() and not protocol:
         budget = default_budget(setup, dry_run=options.dry_run)
     if options.dry_run:
         setup.known_models([aim.template.note_model])
-        return dry_run(setup, aim, schedule, budget, spent_so_far(folder, setup, CALIBRATION))
+        outlay = dry_run(setup, aim, schedule, budget, spent_so_far(folder, setup, CALIBRATION))
+        what = f"It would measure {setup.configuration.settings.model.name} on the task {setup.task.name!r}."
+        return replace(outlay, remark=f"{what} {outlay.remark}".rstrip())
 
     setup.require_ready(budget, [aim.template.note_model])
     with Study.open(folder, write=True) as study:
+        study.add_evidence("steps")
         session, calibration = run_job(
             study, setup, CALIBRATION, budget, options.progress, lambda own: calibrate(own, aim, schedule)
         )
         measured = session.configuration
+        keep_goal(study, measured.name, options)
         return Measurement(
             study=study.folder,
             config=measured.name,
@@ -100,27 +110,7 @@ def measure_with(options: MeasureOptions) -> Measurement | DryRun:
         )
 
 
-measure = public(MeasureOptions, measure_with)
-
-
-def _of_transcripts(paths: list[str], options: MeasureOptions) -> Measurement | DryRun:
-    if not options.model:
-        raise BadInput("Transcripts are measured by replaying them to a --model. `advise` needs none.")
-    if isinstance(advice := advise_on_transcripts(paths, options), DryRun):
-        return advice
-    return Measurement(
-        study=Path(str(advice.study)),
-        config=DEFAULT_CONFIG,
-        rounds=1,
-        budget=str(options.budget or "the default"),
-        budget_reached=advice.warns("budget"),
-        spent=advice.spent,
-        warnings=tuple(advice.warnings),
-        analysis=advice,
-    )
-
-
-def _aim(setup: Setup, options: MeasureOptions) -> Aim:
+def _aim(setup: Setup, options: CalibrationOptions, preset: str | None) -> Aim:
     task, shape = setup.task, options.note_shape()
     shape["note_prompt"] = _note_prompt(task, shape.get("note_prompt"))
     if options.within is not None and options.method == "paper":
@@ -135,7 +125,7 @@ def _aim(setup: Setup, options: MeasureOptions) -> Aim:
         method=options.method or "posterior",
         template=Policy(**shape),
         independent=task.independent,
-        preset=options.preset,
+        preset=preset,
         command=_command(setup, options),
     )
 
@@ -147,10 +137,11 @@ def _note_prompt(task: Task, prompt: str | None) -> str | None:
     return handoff.request_template(carry=carry, prompt=prompt) if carry else prompt
 
 
-def _command(setup: Setup, options: MeasureOptions) -> str:
+def _command(setup: Setup, options: CalibrationOptions) -> str:
     """The command that measures this again, less anything that could hold a key."""
     source = setup.configuration.recipe.source or setup.task.name
     task = os.path.relpath(source) if Path(source).is_absolute() else source
+    options = MeasureOptions.of(options)
     stored = options.changed(**dict.fromkeys(_NEVER_STORED)).changed(base_url=setup.configuration.base_urls)
     if options.extra_body:
         stored = stored.changed(extra_body=hide_json(options.extra_body))

@@ -1,28 +1,26 @@
 """A dataset into a `FitResult`, and into the parts that it can lend to a plan."""
 
-from collections.abc import Sequence
-
 from msgspec import structs
 
+from handofftax.advice.workload import Workload
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import DEFAULT_NOTE_TOKENS
 from handofftax.data.readers.dataset import Dataset
 from handofftax.routes.tables.arms import add_arms, with_files_as_arms
 from handofftax.routes.tables.outcomes import add_outcomes
-from handofftax.routes.tables.parts import FitParts
 from handofftax.routes.tables.results import FitResult
-from handofftax.routes.tables.workload import Replaying, add_workload
+from handofftax.routes.tables.saved import FitParts
+from handofftax.routes.tables.workload import add_workload
 
-_ABOUT_THE_CURVE = ("observational", "not_monotone", "two_levels", "pooled")
+_ABOUT_THE_CURVE = ("observational", "not_monotone", "no_curve", "pooled")
 
 
 def analyse(
     data: Dataset | None,
     stated: FitParts,
-    asked: Replaying,
+    workload: Workload | None,
     *,
-    paths: Sequence[str],
     bins: int | None = None,
     baseline: str | None = None,
 ) -> tuple[FitResult, FitParts]:
@@ -51,19 +49,13 @@ def analyse(
             "These traces hold no outcomes, so they show cost and not success. Add outcomes with --score."
         )
         fit.warnings.append(Caveat("no_outcomes", message))
-    if data.runs:
+    if workload:
         if stated.runs:
             raise BadInput(
                 "The traces give the workload: leave out --base-tokens, --step-tokens and --depth."
             )
-        add_workload(fit, parts, data.runs, asked)
+        add_workload(fit, workload)
+        parts.traced = True
         parts.same_task |= bool(parts.curve) and data.outcomes_of_runs
-    of_reading = list(data.warnings)
-    if fit.left_out:
-        counted = "; ".join(f"{what}: {number:,}" for what, number in fit.left_out.items())
-        of_reading.append(Caveat("left_out", f"Left out were {counted}."))
-    fit.warnings = list(dict.fromkeys([*fit.warnings, *of_reading]))
-    if parts.advice:
-        warnings = list(dict.fromkeys([*parts.advice.warnings, *of_reading]))
-        parts.advice = structs.replace(parts.advice, warnings=warnings, paths=list(paths))
+    fit.warnings = list(dict.fromkeys([*fit.warnings, *data.warnings_of_reading()]))
     return fit, parts

@@ -36,7 +36,7 @@ def _add_curve(fit: FitResult, trials: Trials, bins: int | None) -> bool:
         message = (
             "No load is known, so there is no curve. If a column holds prompt tokens, name it with --load."
         )
-        fit.warnings.append(Caveat("no_load", message))
+        fit.warnings.append(Caveat("no_curve", message))
         return False
     if not known.all():
         fit.left_out["rows with no known load (off the curve only)"] = int((~known).sum())
@@ -61,7 +61,7 @@ def _curve_caveats(fit: FitResult, trials: Trials) -> Iterator[Caveat]:
         message = (
             f"{fit.columns.get('load', 'The load')} is {loads[0]:,.0f} in every row, so there is no curve."
         )
-        yield Caveat("constant_column", f"{message} If another column holds the load, name it with --load.")
+        yield Caveat("no_curve", f"{message} If another column holds the load, name it with --load.")
     elif not _spans_loads(fit, loads):
         message = f"The loads ({loads.min():,.0f} to {loads.max():,.0f} tokens)"
         yield Caveat("no_curve", f"{message} are too few or too alike to show a curve.")
@@ -96,7 +96,7 @@ def _curve_caveats(fit: FitResult, trials: Trials) -> Iterator[Caveat]:
     if len(fit.curve) == 2 and all(
         point.max_load - point.min_load < 0.1 * loads.max() for point in fit.curve
     ):
-        yield Caveat("two_levels", "There are only two levels of load. The shape between them is unknown.")
+        yield Caveat("no_curve", "There are only two levels of load. The shape between them is unknown.")
 
 
 def _same_problems_throughout(fit: FitResult, loads: Floats, problems: Codes | None) -> bool:
@@ -167,13 +167,13 @@ def _add_samples(fit: FitResult, trials: Trials, seed: int, thinking_was_spent: 
     fit.samples = estimate_repeats(failures, samples, _wrong_answers(trials, cells, len(samples)), seed=seed)
     if len(samples) < _FEW:
         message = f"With {len(samples)} problems, the dependence among samples is poorly known."
-        fit.warnings.append(Caveat("few_problems", message))
+        fit.warnings.append(Caveat("few_runs", message))
     if np.median(samples) < 8:
         message = (
             f"{np.median(samples):.0f} samples a problem cannot tell one that fails 40% of the time from one "
             "that fails 60%. More samples, not more problems, would narrow the vote floor."
         )
-        fit.warnings.append(Caveat("few_samples", message))
+        fit.warnings.append(Caveat("few_runs", message))
 
 
 def _wrong_answers(trials: Trials, cells: Codes, size: int) -> list[list[int]] | None:

@@ -1,25 +1,38 @@
 """What `fit` made of a user's own files."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
+import msgspec
 from msgspec import structs
 
+from handofftax.advice.evidence import Evidence
+from handofftax.advice.results import Advice
+from handofftax.core.blocks import GAP, Aside, Headline
 from handofftax.core.estimates import Estimate
-from handofftax.report.blocks import GAP, Aside, Headline
-from handofftax.report.charts import Chart, Dots, Line, linear, logarithmic, share_axis, tone
-from handofftax.report.numbers import rate_words
-from handofftax.report.page.curve import LOAD, dots
-from handofftax.report.page.parts import Section, extent, last_part, listing
+from handofftax.measuring.page import measured_sections
+from handofftax.reporting.charts import Chart, Dots, Line, linear, logarithmic, share_axis, tone
+from handofftax.reporting.numbers import rate_words
+from handofftax.reporting.page.curve import LOAD, Graded, dots
+from handofftax.reporting.page.parts import Section, extent, last_part, listing
+from handofftax.reporting.page.plan_sections import plan_sections
 from handofftax.routes.tables import words as fit_words
 from handofftax.routes.tables.results import FitResult
+from handofftax.routes.tables.saved import summaries
+from handofftax.study.store import Study
 
 _MOST_ROWS = 8
 
 
-def fit_sections(fits: Mapping[str, FitResult]) -> list[Section]:
-    """The latest first."""
-    return [_section(fit, f"data-{n}") for n, fit in reversed(list(enumerate(fits.values(), 1)))]
+def table_sections(study: Study, evidence: Evidence, advice: Advice | None) -> Iterator[Section]:
+    """The latest fit comes first. Recorded runs have sections of their own where there is advice."""
+    if advice and evidence.route == "tables":
+        yield from plan_sections(advice, Graded())
+        yield from measured_sections(study, advice)
+    fits = msgspec.convert([*summaries(study).values()], list[FitResult], str_keys=True)
+    for number, fit in reversed(list(enumerate(fits, 1))):
+        if fit.observations or (fit.workload and advice is None):
+            yield _section(fit, f"data-{number}")
 
 
 def _section(fit: FitResult, name: str) -> Section:

@@ -1,6 +1,6 @@
-"""What `fit` hands back, and `advise` for transcripts. docs/reference.md defines each field."""
+"""What `fit` hands back. docs/reference.md defines each field."""
 
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -8,12 +8,12 @@ from msgspec import Struct
 from handofftax.advice.planning.thresholds import ThresholdRule
 from handofftax.advice.rates.observed import ObservedComparison, Point, ThinkingPoint
 from handofftax.advice.rates.repeats import Repeats
-from handofftax.core.calls import Spent
+from handofftax.advice.recorded.results import Restart, Threshold
+from handofftax.core.blocks import Block
 from handofftax.core.caveats import Caveat
 from handofftax.core.display import Displayable
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import Policy
-from handofftax.routes.transcripts.replay.findings import ReplayFindings
 
 
 class Arm(Struct, frozen=True, kw_only=True):
@@ -59,169 +59,6 @@ class WorkloadSummary(Struct, frozen=True, kw_only=True):
     """Calls by each."""
     first_runs: list[ShownRun]
     """For checking that the traces were read as intended."""
-
-
-class Threshold(Struct, frozen=True, kw_only=True):
-    """The recorded runs, had they compacted at this size. Tokens and money are for all runs together."""
-
-    compact_at_tokens: int | None
-    """None for never."""
-    share_compacting: float
-    handoffs: int
-    prompt_tokens: int
-    output_tokens: int
-    usd: float | None
-    saving: float
-    """Against the runs as recorded: in money where it is known, and else in tokens."""
-    saving_low: float = 0.0
-    saving_high: float = 0.0
-    too_low: bool = False
-    """It leaves no room to work after a compaction, so no saving is claimed."""
-    changed: Estimate | None = None
-    """After a replay: the actions that its handoffs and loads change, in a mean run."""
-
-    @property
-    def estimate(self) -> Estimate:
-        """Of the saving. The first release stored no interval."""
-        if self.saving_low <= self.saving <= self.saving_high:
-            return Estimate(self.saving, self.saving_low, self.saving_high)
-        return Estimate(self.saving, self.saving, self.saving)
-
-
-class Restart(Struct, frozen=True, kw_only=True):
-    """What a compaction costs, in tokens."""
-
-    tokens: int
-    """The first load after one."""
-    note_tokens: int
-    reread_tokens: Estimate
-    """What the next 20 steps fetch a second time, over what they would anyway."""
-    regrowth_tokens: Estimate
-    """All their extra growth, which is what is billed."""
-    reread_steps: float = 0.0
-    """The steps that it adds, which only fetch again. 0 unless the compactions seen clearly add some."""
-    summary_hits_cache: float
-    compactions: int
-    """Those observed. With none, these are defaults."""
-
-
-class Today(Struct, frozen=True, kw_only=True):
-    """The runs as recorded, with the summary calls that the agent does not log."""
-
-    compact_at_tokens: int | None
-    compactions: int
-    prompt_tokens: int
-    output_tokens: int
-    usd: float | None
-
-
-class ThresholdChoice(Struct, frozen=True, kw_only=True):
-    """Tokens and money are for all runs together."""
-
-    policy: Policy
-    changes: bool
-    """False where today's setting stays."""
-    chunk: int
-    """The steps that a context then lasts, on average."""
-    saving: Estimate
-    handoffs: int
-    prompt_tokens: int
-    output_tokens: int
-    usd: float | None
-    success: None = None
-    step_accuracy: None = None
-
-
-class AgentSetting(Struct, frozen=True, kw_only=True):
-    agent: str
-    text: str
-    place: str
-
-
-class LoadHistory(Struct, frozen=True, kw_only=True):
-    steps: list[int]
-    recorded: list[int]
-    advised: list[int]
-
-
-class AgentAdvice(Struct, frozen=True, kw_only=True):
-    """For one agent's runs: all of them, or those of one model. `TranscriptAdvice` describes the fields."""
-
-    agent: str | None
-    model: str | None
-    runs: int
-    calls: int
-    window: int | None
-    highest: int
-    today: Today
-    choice: ThresholdChoice
-    regret: Estimate
-    restart: Restart
-    thresholds: list[Threshold]
-    setting: AgentSetting | None
-
-
-class TranscriptAdvice(AgentAdvice, Displayable, frozen=True, kw_only=True):
-    """The threshold for the agent that spent most, from `advise` on transcripts, or from `plan` on its study.
-
-    Attributes:
-        basis: `cost`, or with a model, `replay`.
-        verdict: Always `undecided`, since success is not measured.
-        choice: Its `policy`, whether that `changes` today's, its `saving`, and the `handoffs`, tokens and
-            `usd` of all runs under it. `success` and `step_accuracy` are None.
-        replay: With a model: `cuts`, `noise`, `handoffs` and `loads`, as docs/replay.md describes.
-        regret: The share of today's bill by which the best threshold may be cheaper.
-        setting: The `agent`, the `text` to paste, and its `place`. None where the agent is unknown.
-        today: The runs as recorded, with unlogged summary calls: `compact_at_tokens`, `compactions`, `usd`.
-        restart: What a compaction costs: `tokens` (the first load after it), `note_tokens`, the estimates
-            `reread_tokens` and `regrowth_tokens` (all extra growth), `reread_steps`, `summary_hits_cache`,
-            and the `compactions` observed.
-        thresholds: The runs, had they compacted at each size, as for `fit`.
-        agent: Whose way of compacting was replayed. None for the library's own.
-        model: None where there are several.
-        runs: How many there are.
-        calls: Their steps.
-        window: The context window, if it is known.
-        highest: The highest threshold that could be advised.
-        agents: The keys from `choice` to here, for each agent and for each of its models.
-        spending: The shares of today's bill, by what they pay for.
-        typical_run: One run's loads at its `steps`, as `recorded` and as `advised`.
-        prices: Where they came from.
-        paths: What was read.
-        spent: Nothing, without a model.
-        warnings: Each has a `code` and a `message`.
-        study: The study's folder.
-        report: The page that `advise` wrote.
-    """
-
-    basis: Literal["cost", "replay"] = "cost"
-    verdict: Literal["undecided"] = "undecided"
-    replay: ReplayFindings | None = None
-    agents: list[AgentAdvice]
-    spending: dict[str, float]
-    typical_run: LoadHistory
-    prices: str | None
-    paths: list[str] = []
-    spent: Spent = msgspec.field(default_factory=Spent)
-    warnings: list[Caveat]
-    study: str | None = None
-    report: str | None = None
-
-    @property
-    def policy(self) -> Policy:
-        return self.choice.policy
-
-    def warns(self, code: str) -> bool:
-        return any(warning.code == code for warning in self.warnings)
-
-    def to_dict(self) -> dict[str, Any]:
-        content: dict[str, Any] = msgspec.to_builtins(self)
-        for shown, own in zip((content, *content["agents"]), (self, *self.agents), strict=True):
-            shown["choice"]["policy"] = own.choice.policy.to_dict()
-        return content | {"replay": self.replay.to_dict() if self.replay else None}
-
-    def __repr__(self) -> str:
-        return f"TranscriptAdvice(agent={self.agent!r}, policy={self.policy.to_dict()})"
 
 
 class ThresholdForecast(Struct, frozen=True):
@@ -286,6 +123,11 @@ class FitResult(Struct, Displayable, kw_only=True):
     left_out: dict[str, int] = {}
     warnings: list[Caveat] = []
     study: str | None = None
+
+    def blocks(self) -> list[Block]:
+        from handofftax.routes.tables.words import blocks
+
+        return blocks(self)
 
     def warns(self, code: str) -> bool:
         return any(warning.code == code for warning in self.warnings)

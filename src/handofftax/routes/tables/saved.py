@@ -1,21 +1,58 @@
-"""Fits kept in a study."""
+"""What a fit lends to a plan, and how a study keeps it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
+from handofftax.advice.rates.observed import Point
+from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
-from handofftax.routes.tables.parts import FitParts
-from handofftax.routes.tables.results import FitResult, TranscriptAdvice
-from handofftax.routes.tables.workload import advise_on_loads
+from handofftax.core.prices import Prices
+from handofftax.routes.tables.results import FitResult
 from handofftax.study.store import Study
 
 FIT_VERSION = 1
 _KIND = "fit"
-_AGENT_OF_FORMAT = {"Claude Code": "claude-code", "Codex CLI": "codex"}
 
 
-class _SavedFit(msgspec.Struct):
+class FitParts(Struct, kw_only=True, omit_defaults=True):
+    """What one fit can lend to a plan."""
+
+    curve: list[Point] = []
+    caveats: list[Caveat] = []
+    """The warnings about the curve."""
+    traced: bool = False
+    """Whether it read recorded runs. Those are the study's workload, and are not kept here."""
+    runs: list[list[int]] = []
+    """The loads of the one run that the user described, where none were recorded."""
+    thresholds: list[int] = []
+    prices: Prices | None = None
+    tax: float | None = None
+    note_tokens: int | None = None
+    same_task: bool = False
+    """The curve is known, or was said, to be of the task that the runs did."""
+    seed: int = 0
+
+
+def latest(fits: Sequence[FitParts]) -> FitParts:
+    """Return each part from the last fit that has it."""
+    parts = FitParts()
+    for fit in fits:
+        if fit.curve:
+            parts.curve, parts.caveats = fit.curve, fit.caveats
+        if fit.runs and not fit.traced:
+            parts.runs, parts.prices, parts.thresholds = fit.runs, fit.prices, fit.thresholds
+        parts.seed = fit.seed
+        parts.tax = parts.tax if fit.tax is None else fit.tax
+        parts.note_tokens = parts.note_tokens if fit.note_tokens is None else fit.note_tokens
+        # A word that two parts go together does not cover a part that came later.
+        parts.same_task = fit.same_task or (parts.same_task and not (fit.curve or fit.runs or fit.traced))
+    return parts
+
+
+class _SavedFit(Struct):
     version: int
     order: int
     parts: FitParts
@@ -28,24 +65,13 @@ def save(study: Study, name: str, parts: FitParts, fit: FitResult) -> None:
     study.put(_KIND, name, _SavedFit(FIT_VERSION, order, parts, fit.to_dict()))
 
 
-def saved_parts(study: Study, without: str | None = None) -> list[FitParts]:
-    return [saved.parts for name, saved in _all(study).items() if name != without]
+def saved_parts(study: Study) -> list[FitParts]:
+    return [saved.parts for saved in _all(study).values()]
 
 
 def summaries(study: Study) -> dict[str, dict[str, Any]]:
     """Each fit's JSON output by name, the latest last."""
     return {name: saved.summary for name, saved in _all(study).items()}
-
-
-def advice_of_first_release(study: Study) -> TranscriptAdvice | None:
-    """It saved a sample of the runs' loads, with their compactions joined up, and no advice."""
-    traced = [saved for saved in _all(study).values() if saved.parts.runs and saved.summary.get("workload")]
-    if not traced:
-        return None
-    parts, fit = traced[-1].parts, msgspec.convert(traced[-1].summary, FitResult, str_keys=True)
-    assert fit.workload is not None
-    agent = _AGENT_OF_FORMAT.get(fit.files[0]["format"], "")
-    return advise_on_loads(parts, fit.workload, agent)
 
 
 def _all(study: Study) -> dict[str, _SavedFit]:

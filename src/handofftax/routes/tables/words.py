@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from handofftax.report.blocks import GAP, Aside, Block, Headline, Paragraph, ResultTable, cautions, spaced
-from handofftax.report.numbers import amount, counted, money, percent
-from handofftax.routes.transcripts import words as transcripts
+from handofftax.advice.planning.thresholds import ThresholdRule
+from handofftax.core.blocks import GAP, Aside, Block, Headline, Paragraph, ResultTable, cautions, spaced
+from handofftax.reporting.numbers import amount, counted, money, percent
+from handofftax.reporting.words.recorded import compaction, row_saving
 
 if TYPE_CHECKING:
     from handofftax.advice.rates.observed import ThinkingPoint
@@ -175,12 +176,12 @@ def _thresholds(fit: FitResult) -> Iterator[Block]:
             f"{each.handoffs:,}",
             amount(each.prompt_tokens),
             *([money(each.usd or 0)] * priced),
-            transcripts.row_saving(each),
+            row_saving(each),
         )
         for each in fit.thresholds
     ]
     if fit.restart:
-        yield Paragraph(f"{transcripts.tax(fit.restart)} Had they compacted:")
+        yield Paragraph(f"{compaction(fit.restart)} Had they compacted:")
     else:
         yield Paragraph(f"Had they compacted, with notes of {fit.note_tokens:,} tokens:")
     yield ResultTable(
@@ -191,9 +192,7 @@ def _thresholds(fit: FitResult) -> Iterator[Block]:
 def _guidance(fit: FitResult) -> Iterator[Block]:
     if not (guidance := fit.guidance):
         return
-    from handofftax.routes.tables.parts import in_words
-
-    yield (Paragraph if guidance.policy else Headline)(in_words(guidance.rules))
+    yield (Paragraph if guidance.policy else Headline)(_rules(guidance.rules))
     if guidance.policy:
         size = guidance.policy.compact_at_tokens
         yield Headline(
@@ -201,6 +200,17 @@ def _guidance(fit: FitResult) -> Iterator[Block]:
         )
         rows = [(_size(each.compact_at_tokens), percent(each.success)) for each in guidance.forecasts]
         yield ResultTable(("At", "Every step right (95%)"), [*rows[1:], rows[0]])
+
+
+def _rules(rules: Sequence[ThresholdRule]) -> str:
+    if not rules:
+        return "On this curve no handoff pays for these runs, however little it costs."
+    shown = rules if len(rules) <= 4 else [rules[0], rules[len(rules) // 2], rules[-1]]
+    first, *rest = (
+        f"near {rule.compact_at_tokens:,} tokens if {{}} under {rule.points:.2g} points" for rule in shown
+    )
+    clauses = [first.format("a note costs"), *(clause.format("it costs") for clause in rest)]
+    return f"Hand off {'; '.join(clauses)}; above that, not at all."
 
 
 def _some(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[Block]:

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from handofftax.advice.recorded.results import Threshold
+from handofftax.advice.results import Advice
 from handofftax.core.estimates import Estimate
-from handofftax.report.charts import (
+from handofftax.reporting.charts import (
     Chart,
     Dot,
     Dots,
@@ -16,12 +18,12 @@ from handofftax.report.charts import (
     share_axis,
     short,
 )
-from handofftax.report.numbers import amount, counted
-from handofftax.report.page.answer import Answer
-from handofftax.report.page.curve import LOAD
-from handofftax.report.page.parts import Code, Section, extent, short_command
-from handofftax.routes.tables.results import AgentAdvice, Threshold, TranscriptAdvice
-from handofftax.routes.transcripts import words
+from handofftax.reporting.numbers import amount, counted
+from handofftax.reporting.page.curve import LOAD
+from handofftax.reporting.page.parts import Section, extent
+from handofftax.reporting.words.recorded import compaction, row_saving
+from handofftax.reporting.words.tables import options_table
+from handofftax.routes.transcripts.details import TranscriptDetails
 from handofftax.routes.transcripts.replay.page import replay_sections
 
 _SPENT_ON = {
@@ -33,69 +35,40 @@ _SPENT_ON = {
 }
 
 
-def transcript_answer(advice: TranscriptAdvice, command: str) -> Answer:
-    """`command` is the one that prints this advice."""
-    setting = advice.setting if advice.choice.changes else None
-    return Answer(
-        headline=words.headline(advice).words,
-        verdict=advice.verdict,
-        verdict_words="By the bill alone" if advice.basis == "cost" else "By the bill and a replay",
-        sentences=list(words.reasons(advice)),
-        warnings=[warning for warning in advice.warnings if warning.code != "cost_only"],
-        policy=setting.text.rstrip() if setting else "",
-        policy_title=_place(advice) if setting else "",
-        command=command,
-    )
+def transcript_sections(whole: Advice, examples: int) -> Iterator[Section]:
+    advice = whole if isinstance(whole.details, TranscriptDetails) else whole.by_the_bill
+    if advice is None or not isinstance(details := advice.details, TranscriptDetails):
+        return
+    if details.replay:
+        yield from replay_sections(details.replay, advice.policy, examples)
+    if len(details.thresholds) > 1:
+        yield _bill(advice, details)
+    yield _typical_run(details)
+    if details.spending:
+        yield _spending(details)
 
 
-def _place(advice: AgentAdvice) -> str:
-    assert advice.setting
-    return f"For {words.title(advice)}, in {advice.setting.place}{words.remark(advice)}"
-
-
-def transcript_sections(advice: TranscriptAdvice, examples: int) -> Iterator[Section]:
-    if advice.replay:
-        yield from replay_sections(advice.replay, advice.policy, examples)
-    if len(advice.thresholds) > 1:
-        yield _bill(advice)
-    yield _typical_run(advice)
-    if advice.spending:
-        yield _spending(advice)
-    if advice.basis == "cost":
-        yield Section(
-            name="quality",
-            title="Quality",
-            finding="It was not measured.",
-            explanation=["A replay asks a model for the agent's next action, with and without a compaction."],
-            blocks=[Code("To measure it", short_command(words.quality_command(advice)))],
-        )
-
-
-def _bill(advice: TranscriptAdvice) -> Section:
-    shown = [row for row in advice.thresholds if row.compact_at_tokens and not row.too_low]
-    settings = [
-        Code(_place(each), each.setting.text.rstrip())
-        for each in words.other_agents(advice)
-        if each.setting and each.choice.changes
-    ]
+def _bill(advice: Advice, details: TranscriptDetails) -> Section:
+    shown = [row for row in details.thresholds if row.compact_at_tokens and not row.too_low]
     return Section(
         name="bill",
         title="The bill",
         finding="A lower threshold sends less history with each call, and pays for more compactions.",
         explanation=[
             "Each run is replayed at its own step sizes, with its own luck with the cache, after the cost of "
-            "its recorded compactions is taken out."
+            "its recorded compactions is taken out.",
+            compaction(details.restart),
         ],
-        charts=[_bill_chart(advice, shown)] if len(shown) > 1 else [],
-        blocks=[words.thresholds(advice), *words.by_model(advice), *settings],
+        charts=[_bill_chart(details, shown)] if len(shown) > 1 else [],
+        blocks=[options_table(advice), *details.by_model()],
     )
 
 
-def _bill_chart(advice: TranscriptAdvice, shown: list[Threshold]) -> Chart:
+def _bill_chart(advice: TranscriptDetails, shown: list[Threshold]) -> Chart:
     whole, unit = (advice.today.usd, "${}") if advice.today.usd else (100.0, "{}%")
     sizes = [row.compact_at_tokens or 0 for row in shown]
     bills = [Estimate(*(whole * (1 - end) for end in (r.saving, r.saving_high, r.saving_low))) for r in shown]
-    tips = [f"{size:,} tokens: saves {words.row_saving(row)}" for size, row in zip(sizes, shown, strict=True)]
+    tips = [f"{size:,} tokens: saves {row_saving(row)}" for size, row in zip(sizes, shown, strict=True)]
     x, chosen = linear("Compacting at, in tokens", sizes), advice.choice.policy.compact_at_tokens
     marked = [Dot((size, bill.value)) for size, bill in zip(sizes, bills, strict=True) if size == chosen]
     return Chart(
@@ -112,7 +85,7 @@ def _bill_chart(advice: TranscriptAdvice, shown: list[Threshold]) -> Chart:
     )
 
 
-def _typical_run(advice: TranscriptAdvice) -> Section:
+def _typical_run(advice: TranscriptDetails) -> Section:
     run = advice.typical_run
     lines = [Line("As recorded", "orange", list(zip(run.steps, run.recorded, strict=True)))]
     if advice.choice.changes:
@@ -130,7 +103,7 @@ def _typical_run(advice: TranscriptAdvice) -> Section:
     )
 
 
-def _spending(advice: TranscriptAdvice) -> Section:
+def _spending(advice: TranscriptDetails) -> Section:
     parts = [
         (_SPENT_ON[name], share, "history" in name)
         for name, share in advice.spending.items()

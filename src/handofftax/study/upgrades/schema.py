@@ -63,5 +63,7 @@ MIGRATIONS: tuple[str, ...] = (
     """
     -- These notes were used before the content of notes was checked, and later calls were built on them.
     UPDATE calls SET flags = trim(flags || ' trusted_note') WHERE kind = 'note';
+    -- The columns of a workload, as compressed numpy arrays.
+    CREATE TABLE arrays (name TEXT PRIMARY KEY, body BLOB NOT NULL);
     """,
 )

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from handofftax.advice.candidates import Candidates, log_mean
+from handofftax.advice.choose import Forecast, choose, pick
 from handofftax.advice.goal import Goal
 from handofftax.advice.planning import planner, search
 from handofftax.advice.planning.caveats import HOPELESS_SUCCESS, caveats
@@ -17,8 +18,8 @@ from handofftax.advice.planning.joint import floors
 from handofftax.advice.planning.joint.candidates import RULE_FIELDS, JointOption
 from handofftax.advice.planning.what_if import designs_for, forecast_nearest
 from handofftax.advice.probes import COMBINATIONS, Probe, ProbeName
-from handofftax.advice.profile import CurveDraws, Floats, Profile
-from handofftax.advice.results import CurvePoint, Joint, Option, Plan, Rival, Target, estimates
+from handofftax.advice.profile import CurveDraws, Flags, Profile
+from handofftax.advice.results import Advice, CurvePoint, Joint, Option, Rival, Terms, estimates
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput, CannotFinish
@@ -30,6 +31,7 @@ _SAME_OUTLAY = 1.1
 """A rival may cost this much more than the choice and still count as its equal."""
 _MOST_MARGIN = 0.1
 """Where every design is poor, a cheaper one may lose this share of the best rate, whatever the margin."""
+_OF_THE_CHOICE = ("choice", "baseline", "against_baseline", "target", "quality_draws", "terms", "config")
 _NOTHING_SPENT = Spent()
 _OF_THE_CURVE = ("extrapolated", "no_handoff")
 _OF_A_PROBE = ("greedy", "few_failures")
@@ -41,62 +43,100 @@ _AT_BEST = "One agent was not measured. This takes its steps to fail no more oft
 
 def make_plan(
     profile: Profile, goal: Goal, spent: Spent = _NOTHING_SPENT, label: str = "", *, brief: bool = False
-) -> Plan:
-    """`spent` is what the profile took to measure, and `label` names it among others.
+) -> Advice:
+    return choose(forecast_of(profile, goal, spent, label, brief=brief), goal)
 
-    A `brief` plan is several times quicker: it has no options, curve, crossover, regime or cheaper design.
+
+def forecast_of(profile: Profile, goal: Goal, spent: Spent, label: str, *, brief: bool = False) -> Forecast:
+    """Forecast every design that was measured. `spent` is what that took, and `label` names it among others.
+
+    A `brief` one is several times quicker: its advice has no options, curve, crossover or regime.
     """
     if profile.method == PROBES_ONLY:
-        plan = bare_plan(profile, goal, spent, label)
+        return _with_rules(bare_plan(profile, goal, spent, label), brief=brief)
+    plain = planner.forecast_of(profile, goal, spent, label, brief=brief)
+    if profile.probes or goal.job_tokens or goal.job_usd:
+        return _with_rules(choose(plain, goal), brief=brief)
+
+    def explain(plan: Advice, place: int) -> Advice:
+        assert plain.explain is not None
+        return replace(plain.explain(plan, place), unmeasured=unmeasured(profile, goal))
+
+    return replace(plain, explain=explain)
+
+
+def _with_rules(plain: Advice, *, brief: bool) -> Forecast:
+    """Set the rules that probes measured beside the `plain` advice, which is on chunks and notes alone."""
+    profile, goal = plain.profile, plain.goal
+    every = _candidates(plain)
+    usual = profile.probes[0].rules[0].policy if on_records(plain) else plain.single.policy
+    if not (is_probed := any(each.option.policy == usual for each in every)):
+        (alone,) = forecasts.plain_candidates(search.single(profile, goal))
+        baseline = replace(alone, option=plain.single)
+    places = every if is_probed else [*every, baseline]
+    is_offered = is_probed or (
+        profile.method != PROBES_ONLY and plain.single.fits and goal.margin is not None
+    )
+    allowed = _within_budget(every, places, goal) & ((np.arange(len(places)) < len(every)) | is_offered)
+    first = next(
+        place for place, each in enumerate(places) if each.option.policy == usual or place == len(every)
+    )
+    places = [replace(each, option=each.option.saving_on(places[first].option.cost)) for each in places]
+    every = places[: len(every)]
+
+    candidates = _side_by_side(places, [_outlay(each, goal) for each in places])
+    if goal.objective == "cost-per-success":
+        candidates = replace(_side_by_side(places), per_cost=True)
     else:
-        plan = planner.make_plan(profile, goal, spent, label, brief=brief)
-    plan = replace(plan, unmeasured=unmeasured(profile, goal))
-    if not (profile.probes or goal.job_tokens or goal.job_usd):
-        return plan
+        # More samples nearly always help a little, so designs within a point of the best are its equals.
+        best = math.exp(candidates.log_mean_rate[allowed].max())
+        lost = min(_MOST_MARGIN, planner.USUAL_MARGIN / 100 / max(best, 1e-12))
+        candidates = replace(candidates, slack=-math.log1p(-lost))
 
-    every = _candidates(plan)
-    affordable = _within_budget(every, goal)
-    searched = any(probe.name == COMBINATIONS for probe in profile.probes)
-    chosen = _choose(affordable, goal, searched=searched)
-    rates = replace(_side_by_side(affordable), per_cost=goal.objective == "cost-per-success")
-    joint = Joint(
-        family=chosen.family,
-        rivals=tuple(_rivals(every, chosen, goal)),
-        floors=floors.floors(profile.probes),
-        changed=chosen.option != plan.choice or profile.method == PROBES_ONLY,
+    def explain(plan: Advice, place: int) -> Advice:
+        chosen = places[place]
+        changed = chosen.option.policy != plain.policy or profile.method == PROBES_ONLY
+        rivals = tuple(_rivals(every, chosen, goal))
+        single = next(
+            (each.option for each in every if each.option.policy == plain.single.policy), plain.single
+        )
+        shown = [
+            chosen.option,
+            plan.baseline,
+            *(rival.option for rival in rivals),
+            *(each.option for each in _front(every, goal)),
+        ]
+        added = {option.policy: option for option in shown[:_LISTED]}
+        kept = [option for option in plain.options if option.policy not in added]
+        kept = [single if option == plain.single else option for option in kept]
+        plan = replace(
+            plain,
+            **{name: getattr(plan, name) for name in _OF_THE_CHOICE},
+            regret=plan.regret if changed else plain.regret,
+            single=single,
+            joint=Joint(
+                family=chosen.family, rivals=rivals, floors=floors.floors(profile.probes), changed=changed
+            ),
+            unmeasured=unmeasured(profile, goal),
+            options=() if brief else (*added.values(), *kept[len(added) - planner.MOST_OPTIONS :]),
+            # Both are measured against the choice that has just been replaced.
+            cheaper=None if changed else plain.cheaper,
+            usual=None if changed else plain.usual,
+        )
+        return replace(plan, warnings=tuple(_warnings(plan, chosen, _likeliest(every))))
+
+    return Forecast(
+        basis="steps",
+        goal=goal,
+        candidates=candidates,
+        option=lambda place: places[place].option,
+        allowed=allowed,
+        baseline=first,
+        terms=Terms.of(goal, of_records=on_records(plain)),
+        spent=plain.spent,
+        label=plain.label,
+        explain=explain,
     )
-    single = next((each.option for each in every if each.option.policy == plan.single.policy), plan.single)
-    front = (each.option for each in _front(every, goal))
-    shown = [chosen.option, *(rival.option for rival in joint.rivals), *front]
-    added = [option for option in dict.fromkeys(shown) if option not in plan.options][:_LISTED]
-    kept = [
-        single if option == plan.single else option
-        for option in plan.options
-        if single not in added or option != plan.single
-    ]
-    widened = replace(
-        plan,
-        choice=chosen.option,
-        regret=rates.regret(affordable.index(chosen)) if joint.changed else plan.regret,
-        single=single,
-        target=Target.of(goal.target, chosen.rate),
-        joint=joint,
-        options=() if brief else (*added, *kept[len(added) - planner.MOST_OPTIONS :]),
-        # Both are measured against the choice that has just been replaced.
-        cheaper=None if joint.changed else plan.cheaper,
-        usual=None if joint.changed else plan.usual,
-    )
-    return replace(widened, warnings=tuple(dict.fromkeys(_warnings(widened, chosen, _likeliest(every)))))
-
-
-def log_rate_of_choice(plan: Plan) -> Floats:
-    """Its draws."""
-    if plan.joint and plan.joint.changed:
-        for probe in sorted(plan.profile.probes, key=lambda each: -each.problems):
-            for each in forecasts.candidates(plan.profile, plan.goal, probe):
-                if each.option.policy == plan.policy:
-                    return each.log_rate
-    return designs_for(plan.profile, plan.policy, plan.goal).log_rate[:, 0]
 
 
 def unmeasured(profile: Profile, goal: Goal) -> tuple[ProbeName, ...]:
@@ -110,7 +150,7 @@ def unmeasured(profile: Profile, goal: Goal) -> tuple[ProbeName, ...]:
     )
 
 
-def _candidates(plan: Plan) -> list[JointOption]:
+def _candidates(plan: Advice) -> list[JointOption]:
     profile, goal = plan.profile, plan.goal
     found: dict[Policy, JointOption] = {}
     if profile.method != PROBES_ONLY:
@@ -118,16 +158,18 @@ def _candidates(plan: Plan) -> list[JointOption]:
         families = [search.single(profile, goal), *search.chains(profile, goal)] if budgeted else []
         plain = [each for own in families for each in forecasts.plain_candidates(_cheap_and_good(own))]
         (best,) = forecasts.plain_candidates(designs_for(profile, plan.policy, goal))
+        if goal.margin is not None:
+            # The margin counts from the best design, which it may already have passed over.
+            unbounded = planner.forecast_of(profile, replace(goal, margin=None), plan.spent, "", brief=True)
+            policy = unbounded.option(pick(unbounded, unbounded.goal)).policy
+            plain += forecasts.plain_candidates(designs_for(profile, policy, goal))
         found = {each.option.policy: each for each in (*plain, replace(best, option=plan.choice))}
     # Where probes measured the same design, the largest speaks for it.
     for probe in sorted(profile.probes, key=lambda each: -each.problems):
         for each in forecasts.candidates(profile, goal, probe):
             found.setdefault(each.option.policy, each)
     if fitting := [each for each in found.values() if each.option.fits]:
-        # Records are asked one to a call, unless someone has thought about it.
-        probed = found.get(profile.probes[0].rules[0].policy if on_records(plan) else plan.single.policy)
-        usual = (probed.option if probed else plan.single).cost
-        return [replace(each, option=each.option.saving_on(usual)) for each in fitting]
+        return fitting
     raise CannotFinish(
         f"No design that was probed covers a job of {goal.depth:,} steps within the window. Calibrate with "
         "`measure`, or probe at a --chunk that does.",
@@ -135,9 +177,14 @@ def _candidates(plan: Plan) -> list[JointOption]:
     )
 
 
-def on_records(plan: Plan) -> bool:
+def on_records(plan: Advice) -> bool:
     """Whether its steps are independent records, of which no chain was measured."""
-    return plan.goal.independent and plan.goal.counts_steps and plan.profile.method == PROBES_ONLY
+    return (
+        plan.goal.independent
+        and plan.goal.counts_steps
+        and bool(plan.fitted)
+        and plan.profile.method == PROBES_ONLY
+    )
 
 
 def _outlay(option: JointOption, goal: Goal) -> float:
@@ -155,20 +202,6 @@ def _side_by_side(options: Sequence[JointOption], costs: Sequence[float] = ()) -
 
 def _likeliest(options: Sequence[JointOption]) -> JointOption:
     return options[_side_by_side(options).likeliest()]
-
-
-def _choose(options: Sequence[JointOption], goal: Goal, *, searched: bool) -> JointOption:
-    """More samples nearly always help a little, so the cheapest design that is nearly the best is taken."""
-    if goal.objective == "cost-per-success" and goal.target is None:
-        return options[replace(_side_by_side(options), per_cost=True).best()]
-    candidates = _side_by_side(options, [_outlay(each, goal) for each in options])
-    lost = min(_MOST_MARGIN, goal.margin / 100 / max(math.exp(candidates.log_mean_rate.max()), 1e-12))
-    candidates = replace(candidates, slack=-math.log1p(-lost))
-    if searched and goal.target:
-        return options[candidates.best_buy(goal.target)]
-    # A rule's failure is raised to a high power in a long job, so reaching a target on average is not enough.
-    risky = np.array([each.family != "plain" for each in options])
-    return options[candidates.choose(True, goal.target, risky)]
 
 
 def _rivals(options: Sequence[JointOption], chosen: JointOption, goal: Goal) -> Iterator[Rival]:
@@ -205,24 +238,24 @@ def _front(candidates: Sequence[JointOption], goal: Goal) -> Iterator[JointOptio
             yield each
 
 
-def _within_budget(candidates: Sequence[JointOption], goal: Goal) -> list[JointOption]:
+def _within_budget(candidates: Sequence[JointOption], places: Sequence[JointOption], goal: Goal) -> Flags:
+    """Return which of `places` the job can afford. One of the `candidates` among them must be affordable."""
     if goal.job_usd is not None and goal.prices is None:
         raise BadInput(
             "The price is unknown, so a --job-budget in money cannot be kept. Give --prices, or tokens."
         )
     limit = goal.job_tokens or goal.job_usd or math.inf
-    if within := [
-        each
-        for each in candidates
-        if (_outlay(each, goal) if goal.job_tokens else each.option.usd or 0) <= limit
-    ]:
+    within = np.array(
+        [(each.tokens if goal.job_tokens else each.option.usd or 0) <= limit for each in places]
+    )
+    if within[: len(candidates)].any():
         return within
     least = min(_outlay(each, goal) for each in candidates)
     cost = f"{least:,.0f} tokens" if goal.job_tokens else f"${least:,.4g}"
     raise BadInput(f"No design fits the --job-budget: the cheapest takes {cost} a job.", "job_budget")
 
 
-def _warnings(plan: Plan, chosen: JointOption, likeliest: JointOption) -> Iterator[Caveat]:
+def _warnings(plan: Advice, chosen: JointOption, likeliest: JointOption) -> Iterator[Caveat]:
     uncalibrated, goal = plan.profile.method == PROBES_ONLY, plan.goal
     yield from (
         each for each in caveats(plan, likeliest.option) if not (uncalibrated and each.code in _OF_THE_CURVE)
@@ -259,7 +292,7 @@ def forecast_policy(profile: Profile, policy: Policy, goal: Goal) -> Option:
         return structs.replace(option, approximate="This policy was neither probed nor calibrated.")
     if policy.branches and option.approximate is None:
         return structs.replace(
-            option, approximate="This policy's branches were not measured, and are ignored."
+            option, approximate="No branches were measured, so this is the forecast for one agent."
         )
     return option
 
@@ -321,7 +354,7 @@ def one_agent(profile: Profile, goal: Goal) -> Option:
     return structs.replace(Designs.single(profile, goal).options[0], approximate=_AT_BEST)
 
 
-def bare_plan(profile: Profile, goal: Goal, spent: Spent, label: str) -> Plan:
+def bare_plan(profile: Profile, goal: Goal, spent: Spent, label: str) -> Advice:
     """What can be said before any probed design is considered."""
     single = one_agent(profile, goal)
     probe = max(profile.probes, key=lambda each: each.problems)
@@ -329,15 +362,16 @@ def bare_plan(profile: Profile, goal: Goal, spent: Spent, label: str) -> Plan:
         "This study has probes and no calibration, so only the designs that were probed are considered, and "
         "one agent's forecast is its best case. `measure` without --probe adds every chunk and note."
     )
-    return Plan(
+    return Advice(
         verdict="undecided" if single.fits else "chain",
         choice=single,
+        baseline=single,
         single=single,
         options=(single,),
         curve=(CurvePoint(sum(probe.loads) // 2, probe.rules[0].failure),),
         spent=spent,
         warnings=(Caveat("uncalibrated", message),),
         label=label,
-        profile=profile,
+        fitted=profile,
         goal=goal,
     )

@@ -18,7 +18,7 @@ from handofftax.advice.planning import success as forecast
 from handofftax.advice.planning.designs import Designs, considered_handoffs
 from handofftax.advice.probes import Family, Probe, Rule
 from handofftax.advice.profile import CurveDraws, Flags, Floats, HandoffCost, Profile
-from handofftax.advice.results import Option, estimates
+from handofftax.advice.results import Observed, Option, estimates
 from handofftax.core.policy import Policy
 
 RULE_FIELDS = ("votes", "vote_rule", "ahead_by", "ensemble", "verify", "batch", "thinking")
@@ -116,6 +116,8 @@ def direct(profile: Profile, goal: Goal, probe: Probe, rule: Rule) -> JointOptio
         note_tokens_produced=round(notes.output_tokens, 1) if written else 0,
         success=success,
         step_accuracy=estimates(1 - failure[:, None])[0],
+        observed=_observed(goal, probe, rule),
+        calls=depth * rule.calls + written,
         prompt_tokens=round(depth * rule.prompt_tokens + written * notes.prompt_tokens),
         output_tokens=round(depth * rule.output_tokens + written * notes.output_tokens),
         handoffs=handoffs,
@@ -126,6 +128,13 @@ def direct(profile: Profile, goal: Goal, probe: Probe, rule: Rule) -> JointOptio
     )
     log_rate = np.log1p(-np.minimum(failure, _NEARLY_ALWAYS)) if goal.counts_steps else log_success(failure)
     return JointOption(rule.family, option, log_rate, probe if leans else None)
+
+
+def _observed(goal: Goal, probe: Probe, rule: Rule) -> Observed | None:
+    """Each independent record is a whole run. A probe of any other task follows no run to its end."""
+    if not goal.independent or rule.asked is None:
+        return None
+    return Observed(rule.asked, rule.asked - rule.failed)
 
 
 def step_bill(rule: Rule, steps: int, goal: Goal, shared: float, *notes: Calls, cache: bool) -> Bill:
@@ -201,6 +210,8 @@ def carried(designs: Designs, ruled: Profile, probe: Probe, rule: Rule) -> Itera
             policy=structs.replace(before.policy, **decision),
             success=after.success,
             step_accuracy=after.step_accuracy,
+            observed=None,
+            calls=float(paid.calls[n]),
             prompt_tokens=round(paid.prompt_tokens[n]),
             output_tokens=round(paid.output_tokens[n]),
             usd=None if paid.usd is None else float(paid.usd[n]),

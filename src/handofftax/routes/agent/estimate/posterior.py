@@ -17,9 +17,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from handofftax.advice.profile import Floats, Ints
+from handofftax.advice.scores import ScoreRange
 from handofftax.core.policy import DEFAULT_NOTE_TOKENS, ONE_AGENT, Policy
 from handofftax.routes.agent.estimate.runs import ObservedRun
-from handofftax.routes.agent.estimate.scores import ScoreRange, shares_of
+from handofftax.routes.agent.estimate.scores import shares_of
 from handofftax.routes.agent.estimate.typical import KNOTS, Exposure, TypicalRun
 
 DRAWS = 2000

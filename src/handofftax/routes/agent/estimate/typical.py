@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from handofftax.advice.bill import Tariff, bill
 from handofftax.advice.profile import Floats
-from handofftax.advice.replay import Carryover, Replay, Workload
+from handofftax.advice.replay import Carryover, Replay, RunSizes
 from handofftax.core.policy import Policy
 from handofftax.routes.agent.estimate.runs import ObservedRun
 
@@ -80,12 +80,12 @@ class TypicalRun:
         return self.first_load + (step - 1) * self.step_tokens
 
     @cached_property
-    def workload(self) -> Workload:
+    def workload(self) -> RunSizes:
         return self._runs(self.depths)
 
-    def _runs(self, depths: Sequence[int]) -> Workload:
+    def _runs(self, depths: Sequence[int]) -> RunSizes:
         runs = [self.first_load + self.step_tokens * np.arange(depth) for depth in depths]
-        return Workload.of_runs(runs, input_share=_SHED_BY_MASK)
+        return RunSizes.of_runs(runs, input_share=_SHED_BY_MASK)
 
     def restart_load(self, policy: Policy, step: int) -> float:
         """The prompt of that step, had it followed a handoff."""
@@ -107,6 +107,6 @@ class TypicalRun:
             peak_load=float(replay.loads[runs.run == len(self.depths) // 2].max()),
         )
 
-    def _replay(self, runs: Workload, policy: Policy) -> Replay:
+    def _replay(self, runs: RunSizes, policy: Policy) -> Replay:
         note = self.restart and max(0.0, self.restart - self.first_load - self.step_tokens)
         return runs.replay(policy, Carryover.of(policy, note=note, mask=0))

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from handofftax.advice.bill import NO_CACHE, USUAL_CACHE, Tariff
+from handofftax.core.budget import Budget
 from handofftax.core.calls import Spent
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Assignment
-from handofftax.core.prices import Prices
 from handofftax.core.threads import in_background
 from handofftax.measuring.episodes import calibration_episodes
-from handofftax.measuring.results import DryRun
 from handofftax.routes.steps.calibrate.outlines import (
     outline_runs,
     outline_task,
@@ -20,16 +19,15 @@ from handofftax.routes.steps.calibrate.outlines import (
     task_outlines,
 )
 from handofftax.routes.steps.calibrate.schedule import CalibrationState, Schedule
-from handofftax.study.budget import Budget
+from handofftax.study.budget import GUESSED_TOKENS_PER_SECOND, tokens_left
 from handofftax.study.configuration import Aim, Configuration
-from handofftax.study.dry_run import detectable_difference, expected_outlay, guess_sizes
+from handofftax.study.dry_run import DryRun, detectable_difference, expected_outlay, guess_sizes
 from handofftax.study.observations import Columns, Observations
 from handofftax.study.session import Session, Setup
 from handofftax.study.store import Study
 
 # Before anything is timed. A low guess costs one short round; a high one, a round that is cut off.
-_GUESSED_TOKENS_PER_SECOND = 1_000
-_GUESSED_OUTPUT_SHARE = 0.05
+
 _TYPICAL_STEP_FAILURE = 0.05
 
 
@@ -126,18 +124,6 @@ async def calibrate(session: Session, aim: Aim, schedule: Schedule) -> Calibrati
             return Calibration(len(rounds), budget_reached=True)
 
 
-def tokens_left(
-    budget: Budget, spent: Spent, prices: Prices | None, elapsed: float = 0.0, rate: float | None = None
-) -> int:
-    if budget.seconds is not None:
-        return max(0, int((budget.seconds - elapsed) * (rate or _GUESSED_TOKENS_PER_SECOND)))
-    if budget.usd is not None and prices is not None:
-        guess = prices.cost(1000 * (1 - _GUESSED_OUTPUT_SHARE), 1000 * _GUESSED_OUTPUT_SHARE) / 1000
-        per_token = spent.usd / spent.tokens if spent.usd else guess
-        return max(0, int((budget.usd - (spent.usd or 0)) / per_token)) if per_token else 10**9
-    return max(0, (budget.tokens or 10**12) - spent.tokens)
-
-
 def _first_state(setup: Setup, aim: Aim) -> CalibrationState:
     sizes = guess_sizes(setup.task)
     return CalibrationState(
@@ -174,7 +160,7 @@ def dry_run(setup: Setup, aim: Aim, schedule: Schedule, budget: Budget, spent: S
     if aim.preset is not None:
         remark = "The whole protocol. A model that reasons will write more than this."
     elif budget.seconds is not None:
-        remark = f"A guess at {_GUESSED_TOKENS_PER_SECOND:,} tokens a second: the speed is not known yet."
+        remark = f"A guess at {GUESSED_TOKENS_PER_SECOND:,} tokens a second: the speed is not known yet."
     else:
         remark = (
             f"That is the whole budget of {budget}, and it may stop sooner. The number of calls depends on "

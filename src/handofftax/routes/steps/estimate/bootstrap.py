@@ -238,15 +238,12 @@ def _tax_caveats(note_tokens: int, tax: Floats, *, paired: bool) -> list[Caveat]
     if not paired:
         message = f"No paired runs measure {handoff}, so its tax is what chains lost beyond the curve."
         found.append(Caveat("unpaired", message))
-    if tax[0] < 0:
-        raw = interval(tax)
+    if tax[0] < 0 and (tax[1:] < 0).mean() >= _SURE:
         message = (
-            f"The tax of {handoff} came out at {raw.value:.3f} nats ({raw.low:.3f} to {raw.high:.3f}). "
-            "The paper's method counts a negative tax as zero."
+            f"After {handoff}, the work goes better than it does with the whole history. "
+            "The paper's method counts that as no loss, and as no gain."
         )
-        found.append(
-            Caveat("note_beats_history" if (tax[1:] < 0).mean() >= _SURE else "tax_clipped", message)
-        )
+        found.append(Caveat("note_beats_history", message))
     return found
 
 

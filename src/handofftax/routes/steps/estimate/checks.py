@@ -9,7 +9,7 @@ from itertools import compress
 import numpy as np
 
 from handofftax.advice.profile import PARTS, CurveDraws, Flags, Floats, Ints, Profile, Stretch
-from handofftax.core.caveats import Caveat, WarningCode
+from handofftax.core.caveats import Caveat, FindingCode
 from handofftax.routes.steps.estimate.events import as_events
 from handofftax.routes.steps.estimate.whole_runs import copied
 from handofftax.study.observations import Columns, Observations
@@ -189,9 +189,10 @@ def _step_effects(profile: Profile) -> Iterator[Caveat]:
     if np.mean(effect[:, -1] > 0) >= _LIKELY:
         yield Caveat(
             "drift",
-            f"Later steps are harder at any load: step {last:,.0f} loses {np.median(effect[:, -1]):.2g} "
-            "nats more than the first ones, even for a fresh agent. No handoff wins that back. The forecast "
-            "includes it, and holds it level beyond that step.",
+            f"Later steps are harder at any load: step {last:,.0f} fails "
+            f"{-100 * np.expm1(-np.median(effect[:, -1])):.2g} points more often than the first ones, "
+            "even for a fresh agent. No handoff wins that back. The forecast includes it, and holds it "
+            "level beyond that step.",
         )
     if np.mean(effect[:, 0] < 0) >= _LIKELY:
         yield Caveat(
@@ -243,7 +244,7 @@ def _departure(chance: float) -> Iterator[Caveat]:
 
 
 def _tax_shapes(profile: Profile) -> Iterator[Caveat]:
-    found: dict[WarningCode, str] = {}
+    found: dict[FindingCode, str] = {}
     for handoff in profile.handoffs:
         assert handoff.shape is not None
         shape = handoff.shape

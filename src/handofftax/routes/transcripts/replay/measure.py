@@ -13,43 +13,24 @@ from handofftax.core.messages import Tool
 from handofftax.data.files import read_json
 from handofftax.data.readers.replayable import read_recordings
 from handofftax.measuring.loop import run_job, run_sync
-from handofftax.measuring.results import DryRun
 from handofftax.measuring.setup import default_budget, model_names, setup_on, spent_so_far
-from handofftax.options.shared import MeasureOptions
-from handofftax.report.console import console, text
-from handofftax.report.numbers import counted
+from handofftax.reporting.console import console, text
+from handofftax.reporting.numbers import counted
+from handofftax.routes.transcripts.options import TranscriptOptions
 from handofftax.routes.transcripts.replay.design import LOOKAHEAD, ReplayDesign, ways_of
 from handofftax.routes.transcripts.replay.findings import ReplayFindings
 from handofftax.routes.transcripts.replay.outlay import replay_outlay
 from handofftax.routes.transcripts.replay.rounds import JOB, run_replay
 from handofftax.study.configuration import RECORDED_RUNS
+from handofftax.study.dry_run import DryRun
 from handofftax.study.session import Session, Setup
 from handofftax.study.store import Study
 from handofftax.tasks.loading import TaskRecipe
 from handofftax.tasks.recorded.scripts import Scripts, scripts_of
 from handofftax.tasks.tools import as_tools
 
-ONLY_FOR_TASKS = "{} is for a task with known answers, and these are transcripts."
-_FOR_TASKS = (
-    "probe",
-    "preset",
-    "episodes",
-    "within",
-    "check",
-    "set",
-    "prompt",
-    "grader",
-    "step_tokens",
-    "method",
-    "ray",
-    "depth",
-    "objective",
-    "chunk",
-)
 
-
-def replay_into(folder: Path, paths: Sequence[str], options: MeasureOptions) -> ReplayFindings | DryRun:
-    options.refuse(_FOR_TASKS, ONLY_FOR_TASKS)
+def replay_into(folder: Path, paths: Sequence[str], options: TranscriptOptions) -> ReplayFindings | DryRun:
     if len(model_names(options)) > 1:
         raise BadInput("Transcripts are replayed to one --model. Others can write notes, as --note-model.")
     seed = options.seed or 0
@@ -86,12 +67,12 @@ def _stored(folder: Path, setup: Setup) -> list[CallKey]:
         return [CallKey(*(call[part] for part in CallKey.__struct_fields__)) for call in calls]
 
 
-def _tools(options: MeasureOptions) -> tuple[Tool, ...]:
+def _tools(options: TranscriptOptions) -> tuple[Tool, ...]:
     given = read_json(options.tools) if isinstance(options.tools, str | Path) else options.tools or ()
     return as_tools(given.get("tools") if isinstance(given, dict) else given)
 
 
-def _design(scripts: Scripts, options: MeasureOptions, window: int | None) -> ReplayDesign:
+def _design(scripts: Scripts, options: TranscriptOptions, window: int | None) -> ReplayDesign:
     design = ReplayDesign(
         scripts=scripts.each, lookahead=options.lookahead or LOOKAHEAD, window=window, seed=options.seed or 0
     )
@@ -106,7 +87,7 @@ def _design(scripts: Scripts, options: MeasureOptions, window: int | None) -> Re
     return replace(design, ways=ways)
 
 
-def _notice(scripts: Scripts, setup: Setup, options: MeasureOptions, folder: Path, verb: str) -> str:
+def _notice(scripts: Scripts, setup: Setup, options: TranscriptOptions, folder: Path, verb: str) -> str:
     configuration = setup.configuration
     models = " and ".join(dict.fromkeys([configuration.settings.model.name, *options.note_model]))
     place = f" at {', '.join(configuration.base_urls)}" if configuration.base_urls else ""

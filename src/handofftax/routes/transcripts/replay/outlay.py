@@ -11,16 +11,15 @@ import numpy as np
 
 from handofftax.advice.bill import USUAL_CACHE, Bill, Calls, Tariff, bill
 from handofftax.advice.profile import Floats
+from handofftax.core.budget import Budget
 from handofftax.core.calls import CallKey, Reply, Request, Spent
 from handofftax.core.messages import estimate_tokens
 from handofftax.core.policy import Policy
 from handofftax.core.prices import Prices
 from handofftax.core.usage import Usage
-from handofftax.measuring.results import DryRun
 from handofftax.routes.transcripts.replay.cuts import Replayer
 from handofftax.routes.transcripts.replay.design import FEWEST_RUNS, Piece, ReplayDesign
-from handofftax.study.budget import Budget
-from handofftax.study.dry_run import as_dry_run
+from handofftax.study.dry_run import DryRun, as_dry_run
 
 
 class _StandIn:

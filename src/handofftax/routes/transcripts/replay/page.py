@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from handofftax.core.policy import Policy
-from handofftax.report.page.parts import Example, Section
-from handofftax.routes.steps.examples import clipped
+from handofftax.reporting.page.parts import Example, Section, clipped
 from handofftax.routes.transcripts.replay import words
 from handofftax.routes.transcripts.replay.findings import ChangedAction, ReplayFindings
 

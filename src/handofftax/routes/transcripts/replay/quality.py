@@ -25,23 +25,18 @@ class ActionTax:
     found: ReplayFindings
     effect: HandoffEffect
     """The way whose figure is charged."""
-    applied: bool
-    """Whether the agent can be told to hand off in that way."""
 
     @classmethod
-    def of(cls, found: ReplayFindings | None, agent: str) -> ActionTax | None:
-        if found is None or not found.handoffs:
-            return None
-        # The bill is that of a note by the agent's own model, with nothing kept beside it.
-        notes = [each for each in found.handoffs if _is_plain_note(each.policy)]
-        if notes and (agent not in AGENTS or AGENTS[agent].takes_prompt):
-            return cls(found, notes[0], applied=True)
-        among = notes or found.handoffs
-        return cls(found, among[len(among) // 2], applied=False)
+    def of_own_summaries(cls, found: ReplayFindings) -> ActionTax:
+        """An agent's own way of compacting was not replayed, so the middle way stands in for it."""
+        among = [each for each in found.handoffs if _is_plain_note(each.policy)] or found.handoffs
+        return cls(found, among[len(among) // 2])
 
-    @property
-    def way(self) -> Policy | None:
-        return self.effect.policy if self.applied else None
+    @classmethod
+    def of_best_note(cls, found: ReplayFindings, agent: str | None) -> ActionTax | None:
+        """Return the least harmful plain note, if the agent can be told to write it."""
+        notes = [each for each in found.handoffs if _is_plain_note(each.policy)]
+        return cls(found, notes[0]) if notes and (agent is None or AGENTS[agent].takes_prompt) else None
 
     def changed(self, handoffs: Floats, prompt_tokens: Floats, deviations: Floats) -> Floats:
         """By rows of `deviations`: the standard errors by which the tax and the slope are off."""
@@ -64,18 +59,18 @@ class ActionTax:
         share, padding = rising[-1].changed, rising[-1].load - rising[-1].unpadded_load
         return Estimate(*((end or 0) / padding for end in (share.value, share.low, share.high)))
 
-    def caveats(self, agent: str) -> Iterator[Caveat]:
+    def caveats(self, agent: str | None, *, applied: bool) -> Iterator[Caveat]:
         yield Caveat(
             "proxy",
             "Replay counts actions that differ from the recording. It does not measure success, and the "
             "choice charges each changed action as only one wasted step.",
         )
-        if agent in AGENTS:
+        if agent:
             title = AGENTS[agent].title
             words = (
                 f"This setting replaces {title}'s own prompt for compacting. To compare that too, give it as "
                 "a --note-prompt."
-                if self.applied
+                if applied
                 else f"{title} compacts in its own way, for which the middle way here stands in."
             )
             yield Caveat("not_applied", words)

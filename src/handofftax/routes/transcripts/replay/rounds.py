@@ -106,7 +106,7 @@ def _caveats(findings: ReplayFindings, design: ReplayDesign, spent_out: bool) ->
         )
     if unused := len(design.ways) - len(findings.handoffs):
         yield Caveat(
-            "never_reached",
+            "no_handoff",
             f"{unused} of the ways never handed off: its notes all failed, or it had nothing to drop.",
         )
     last = [

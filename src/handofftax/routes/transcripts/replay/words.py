@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
+from handofftax.core.blocks import GAP, Aside, Block, Paragraph, ResultTable
+from handofftax.core.display import Displayable
 from handofftax.core.estimates import Estimate
 from handofftax.core.handoff import NOTE_PROMPTS
 from handofftax.core.policy import Policy
-from handofftax.report.blocks import GAP, Aside, Block, Paragraph, ResultTable
-from handofftax.report.numbers import amount, counted, percent, points, spending
-from handofftax.report.words.policy import prompt_names
-
-if TYPE_CHECKING:
-    from handofftax.routes.transcripts.replay.findings import ReplayFindings
+from handofftax.reporting.numbers import amount, counted, percent, points, spending
+from handofftax.reporting.words.policy import prompt_names
+from handofftax.routes.transcripts.replay.findings import ReplayFindings
 
 
 def _prompt_names(found: ReplayFindings) -> dict[str, str]:
@@ -69,3 +69,16 @@ def blocks(found: ReplayFindings, chosen: Policy | None = None) -> Iterator[Bloc
         f"A loss that falls due more than {counted(found.lookahead, 'action')} after a cut is not seen. "
         f"A changed action need not be a worse one. Spent: {spending(found.spent)}."
     )
+
+
+@dataclass(frozen=True)
+class ReplayAnalysis(Displayable):
+    """What `measure` made of a replay."""
+
+    replay: ReplayFindings
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"basis": "replay", "replay": self.replay.to_dict()}
+
+    def blocks(self) -> Iterator[Block]:
+        return blocks(self.replay)

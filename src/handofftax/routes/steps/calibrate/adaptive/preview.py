@@ -5,11 +5,10 @@ from dataclasses import replace
 
 from handofftax.advice.bill import Bill, Tariff
 from handofftax.core.prices import Prices
-from handofftax.measuring.results import DryRun
 from handofftax.routes.steps.calibrate.adaptive import pilot
 from handofftax.routes.steps.calibrate.adaptive.market import CandidateRun, Market
 from handofftax.routes.steps.calibrate.schedule import CalibrationState
-from handofftax.study.dry_run import as_dry_run, detectable_difference, total_of
+from handofftax.study.dry_run import DryRun, as_dry_run, detectable_difference, total_of
 from handofftax.study.observations import Observations
 
 _LONG_SHARE = 0.55

@@ -1,0 +1,207 @@
+"""The one trial: a forecast that is stored first, and then paired runs of every arm, compared in one way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec import Struct, structs
+
+from handofftax.advice.rates.proportions import clustered_rate, mcnemar, paired_comparison
+from handofftax.advice.results import Advice
+from handofftax.advice.scores import ScoreRange
+from handofftax.advice.trial_results import ArmComparison, ArmRates, TrialArm, TrialResult
+from handofftax.core.calls import Spent
+from handofftax.core.caveats import Caveat
+from handofftax.core.errors import BadInput
+from handofftax.core.estimates import Estimate, Objective
+from handofftax.core.policy import Policy
+
+
+class EpisodeCost(Struct, frozen=True, kw_only=True):
+    """The forecast for one episode on all arms together."""
+
+    calls: float = 0.0
+    prompt_tokens: float = 0.0
+    output_tokens: float = 0.0
+    usd: float | None = None
+
+
+class StoredForecast(Struct, frozen=True, kw_only=True):
+    """What is stored before a trial's first call. The first policy is the baseline."""
+
+    number: int
+    depth: int
+    objective: Objective = "success"
+    counts_steps: bool = False
+    check: str = "success"
+    policies: tuple[Policy, ...]
+    forecasts: tuple[ArmRates, ...]
+    """With a `score_range`, each success is the score as a share of that range."""
+    score_range: ScoreRange | None = None
+    cost: EpisodeCost = EpisodeCost()
+    frozen_at: str = msgspec.field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    warnings: tuple[Caveat, ...] = ()
+    early: tuple[StoredForecast, ...] = ()
+    """The forecasts for the same runs' first steps, the fewest first."""
+    named: bool | None = None
+    """Whether the user named the policies, or the plan chose them."""
+    target: float | None = None
+    gate: bool = False
+    trials_an_episode: float = 1.0
+    """How many independent trials of the objective one episode is worth."""
+    agent: str | None = None
+    files: dict[str, str] = {}
+    """The name of the user's agent that is on trial, and the digests of its files."""
+
+    @property
+    def rates(self) -> list[Estimate]:
+        """Each arm's forecast in the trial's objective."""
+        return [each.step_accuracy if self.counts_steps else each.success for each in self.forecasts]
+
+
+def policies_to_try(
+    advice: Advice,
+    baseline: Policy,
+    given: Sequence[Policy],
+    *,
+    gate: bool,
+    rivals: Sequence[Policy] = (),
+    identity: Callable[[Policy], Hashable] = lambda policy: policy,
+) -> tuple[Policy, ...]:
+    """Return the baseline, and then the `given` policies, or else the choice. A gate has no baseline.
+
+    Where the choice is the baseline, the first of the `rivals` takes its place.
+    """
+    if gate:
+        return tuple({identity(policy): policy for policy in given or [advice.policy]}.values())
+    others = [
+        policy for policy in given or (advice.policy, *rivals) if identity(policy) != identity(baseline)
+    ]
+    if not others:
+        raise BadInput("There is nothing to compare with the baseline. Name another design with --policy.")
+    return (baseline, *{identity(policy): policy for policy in (others if given else others[:1])}.values())
+
+
+class ArmRun(NamedTuple):
+    """One episode on one arm."""
+
+    succeeded: bool
+    right: int = 0
+    scored: int = 0
+    met_window: bool = False
+    score: float = 0.0
+    """As a share of the range, in a trial of scores."""
+
+
+def rates_of_success(success: Estimate, depth: int) -> ArmRates:
+    """Where steps are not graded, their accuracy is the one that would give this success."""
+    ends = (success.value, success.low or 0.0, success.high or 0.0)
+    return ArmRates(success, Estimate(*(end ** (1 / depth) for end in ends)))
+
+
+def summarise(
+    frozen: StoredForecast,
+    episodes: Sequence[Sequence[ArmRun]],
+    spent: Spent,
+    warnings: Iterable[Caveat],
+    cases: Sequence[int] | None = None,
+) -> TrialResult:
+    """`episodes` holds, for each, its run on every arm. Episodes of one case are one cluster.
+
+    Scores stay shares of their range, as the gate needs them. `in_scores` then gives them their units.
+    """
+    won, right, scored, met_window, score = np.array(episodes, dtype=float).T
+    cluster = np.unique(range(len(episodes)) if cases is None else cases, return_inverse=True)[1]
+    by_case, repeats = partial(np.bincount, cluster), np.bincount(cluster)
+
+    def in_objective(rates: ArmRates) -> Estimate:
+        return rates.step_accuracy if frozen.counts_steps else rates.success
+
+    def arm(place: int) -> TrialArm:
+        rates = rates_of_success(clustered_rate(by_case(won[place]), repeats).rate, frozen.depth)
+        if scored[place].any():
+            rates = ArmRates(
+                rates.success, clustered_rate(by_case(right[place]), by_case(scored[place])).rate
+            )
+        if frozen.score_range:
+            mean = paired_comparison(by_case(score[place]), repeats).gain
+            return TrialArm(
+                policy=frozen.policies[place],
+                forecast=frozen.rates[place],
+                observed=structs.replace(mean, low=max(mean.low or 0.0, 0.0)),
+                episodes=len(episodes),
+                forecasts=None,
+                observations=None,
+                met_window=int(met_window[place].sum()),
+            )
+        return TrialArm(
+            policy=frozen.policies[place],
+            forecast=in_objective(frozen.forecasts[place]),
+            observed=in_objective(rates),
+            episodes=len(episodes),
+            forecasts=frozen.forecasts[place],
+            observations=rates,
+            met_window=int(met_window[place].sum()),
+        )
+
+    def against_baseline(place: int) -> ArmComparison:
+        lead = won[place] - won[0]
+        only_new, only_old = int((lead > 0).sum()), int((lead < 0).sum())
+        success = judged = paired_comparison(by_case(lead), repeats)
+        if frozen.counts_steps:
+            shares, steps = right / np.maximum(scored, 1), (scored[place] + scored[0]) / 2
+            judged = paired_comparison(by_case(steps * (shares[place] - shares[0])), by_case(steps))
+        elif frozen.score_range:
+            judged = paired_comparison(by_case(score[place] - score[0]), repeats)
+        return ArmComparison(
+            arm=place,
+            gain=judged.gain,
+            p_value=judged.p_value,
+            most_lost=max(0.0, -(judged.gain.low or 0.0)),
+            success_gain=None if frozen.score_range else success.gain,
+            mcnemar_p_value=None if frozen.score_range else mcnemar(only_new, only_old),
+            only_arm_succeeded=only_new,
+            only_baseline_succeeded=only_old,
+        )
+
+    places = range(len(frozen.policies))
+    return TrialResult(
+        depth=frozen.depth,
+        objective=frozen.objective,
+        counts_steps=frozen.counts_steps,
+        check=frozen.check,
+        frozen_at=frozen.frozen_at,
+        target=frozen.target,
+        of_agent=frozen.agent is not None,
+        arms=tuple(map(arm, places)),
+        comparisons=tuple(map(against_baseline, places[1:])),
+        spent=spent,
+        warnings=(*frozen.warnings, *warnings),
+    )
+
+
+def in_scores(trial: TrialResult, scores: ScoreRange) -> TrialResult:
+    arms = (
+        structs.replace(arm, forecast=scores.score(arm.forecast), observed=scores.score(arm.observed))
+        for arm in trial.arms
+    )
+    gains = (
+        structs.replace(
+            each, gain=scores.difference(each.gain), most_lost=(each.most_lost or 0) * scores.width
+        )
+        for each in trial.comparisons
+    )
+    return structs.replace(
+        trial,
+        objective="score",
+        check="score",
+        arms=tuple(arms),
+        comparisons=tuple(gains),
+        target=trial.target and scores.low + trial.target * scores.width,
+        score_range=scores,
+    )

@@ -1,0 +1,64 @@
+"""Several plans side by side, in a sentence and a table."""
+
+from handofftax.advice.candidates import SURE
+from handofftax.advice.planning.joint import on_records
+from handofftax.advice.ranking import PlanRanking
+from handofftax.core.blocks import Aside, Block, Headline, ResultTable, cautions, spaced
+from handofftax.reporting.numbers import cost, counted, probability, rate_words, share
+from handofftax.reporting.words.policy import describe
+from handofftax.reporting.words.tables import models_table
+
+
+def ranking_blocks(ranking: PlanRanking) -> list[Block]:
+    """One row a plan: its choice, beside its one agent."""
+    headers = [
+        "Source",
+        "Verdict",
+        "Choice, note",
+        ranking.best.terms.measure.capitalize(),
+        "One agent",
+        "Cost",
+    ]
+    rows = [
+        [
+            plan.label,
+            plan.verdict,
+            describe(plan.policy).removeprefix("hand off ").replace("-token note", ""),
+            rate_words(plan.rate(plan.choice), brief=True),
+            share(plan.rate(plan.single).value),
+            cost(plan.choice),
+        ]
+        for plan in ranking.plans
+    ]
+    basis = f"Each is planned for {counted(ranking.best.goal.depth, 'step')}. Cost is for one job."
+    table = ResultTable(headers, rows, marked=ranking.plans.index(ranking.best), word_columns=3)
+    if all(map(on_records, ranking.plans)):
+        table, basis = models_table(ranking.plans, table.marked), "Each is at its own choice."
+    return spaced(
+        [Headline(_ranking_headline(ranking))],
+        [table],
+        [Aside(basis + " Brackets hold 95% intervals." * _measured(ranking)), *cautions(ranking.warnings)],
+    )
+
+
+def _ranking_headline(ranking: PlanRanking) -> str:
+    best, ahead = ranking.best, ranking.best_probability
+    if best.target and best.target.reached:
+        claim = f"is the cheapest way to {100 * best.target.rate:g}% {best.terms.measure}"
+    elif best.goal.margin is not None:
+        claim = f"is the cheapest within {best.goal.margin:g} points of the best"
+    elif best.goal.objective == "cost-per-success" and not best.target:
+        claim = "is the best value"
+    else:
+        claim = f"has the highest {best.terms.measure}"
+    if ahead is not None and _measured(ranking):
+        claim += f", with {probability(ahead)} probability"
+    elif ahead == 0:
+        claim += ", in a tie"
+    simulated = "Simulated. " if any(plan.warns("simulated") for plan in ranking.plans) else ""
+    tie = "It is too close to call. So far " if ahead is not None and 0 < ahead < SURE else ""
+    return f"{simulated}{tie}{best.label} {claim}: {describe(best.policy)}."
+
+
+def _measured(ranking: PlanRanking) -> bool:
+    return any(plan.profile.draws > 1 for plan in ranking.plans)
