@@ -79,7 +79,7 @@ class Candidates:
         return self.cheapest(np.isfinite(costs), costs) if np.isfinite(costs).any() else self.likeliest(among)
 
     def surely_within(self, points: float, baseline: int) -> Flags:
-        """Return which candidates lose at most this many points against the baseline, with 95% probability."""
+        """Return which candidates are 95% sure to lose at most this many points against the baseline."""
         return np.asarray((self.rate >= self.rate[:, [baseline]] - points / 100 - 1e-12).mean(axis=0) >= SURE)
 
     def cheapest_within(self, points: float, baseline: int, among: Flags, choice: int) -> int | None:

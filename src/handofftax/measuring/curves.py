@@ -1,4 +1,4 @@
-"""What the routes for tasks and for records share in reading a study: its probes, and the goal that it keeps."""
+"""Reading a study's probes and its stored goal, which the routes for tasks and for records both do."""
 
 from dataclasses import replace
 

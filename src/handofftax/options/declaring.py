@@ -135,6 +135,10 @@ class Options(BaseModel):
     def narrowed(self, kind: "type[Narrow]", subject: str) -> "Narrow":
         """Return these options as a `kind`, and refuse any that does not apply to its `subject`."""
         others = [name for name in self.given if name not in kind.model_fields]
+        if "more" in others:
+            raise BadArgument(
+                "Only task can be given by position, unless all are transcripts. Give the rest as keywords."
+            )
         self.refuse(others, f"{{}} does not apply to {subject}.")
         return kind.of(self)
 

@@ -117,7 +117,7 @@ class Study:
         return [name for (name,) in self._db.execute("SELECT name FROM jobs WHERE config = ?", (config,))]
 
     def never_cached(self, config: str) -> bool:
-        """Return whether the server was sent prompts long enough to cache, and never read one from its cache."""
+        """Return whether the server got prompts long enough to cache, and never reported a cached token."""
         query = """SELECT total(prompt_tokens > ?), total(cached_tokens) FROM jobs JOIN calls ON job = jobs.id
             WHERE config = ?"""
         long_prompts, cached = self._db.execute(query, (USUAL_CACHE.shortest, config)).fetchone()

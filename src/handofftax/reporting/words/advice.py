@@ -274,7 +274,7 @@ def purpose(plan: Advice) -> str:
     """Return a sentence on the goal and the job for which the choice was made."""
     goal, terms = plan.goal, plan.terms
     if goal.target is not None:
-        aim = f"to reach {100 * goal.target:g}% {terms.measure} cheaply"
+        aim = f"to reach {100 * goal.target:g}% {'of ' if on_records(plan) else ''}{terms.measure} cheaply"
     elif goal.margin is not None:
         aim = f"for the lowest cost within {_points(goal.margin)} of {terms.baseline}"
     elif goal.objective == "cost-per-success":

@@ -88,7 +88,7 @@ def _nearest_in_cost(plan: Advice) -> list[Option]:
 
 
 def _worth_showing(plan: Advice) -> list[Option]:
-    """Return the choice, its rivals, each other note length at its best, and the chunks at half and double."""
+    """Return the choice, its rivals, each other note length at its best, and half and double the chunk."""
     if plan.fitted is None:
         return _nearest_in_cost(plan) if plan.measures_quality else list(plan.options)
     chain = plan.best_chain

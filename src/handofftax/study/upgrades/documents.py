@@ -55,7 +55,7 @@ def upgrade_documents(db: sqlite3.Connection, version: int) -> None:
 
 
 def with_todays_codes(value: Any) -> Any:
-    """Return JSON with each warning under the code that it has today, or without it if it is no longer given."""
+    """Return JSON with each warning under today's code, and without those that are no longer given."""
     if isinstance(value, list):
         return [
             with_todays_codes(each)
