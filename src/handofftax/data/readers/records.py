@@ -35,6 +35,8 @@ class LoggedCompaction(Struct, gc=False):
     note_tokens: int | None = None
     load: int | None = None
     """At which it fired."""
+    precomputed: bool = False
+    """The summary was written early, and everything that came later was kept."""
 
 
 class Call(Struct, kw_only=True, gc=False):
@@ -58,6 +60,10 @@ class Call(Struct, kw_only=True, gc=False):
     """The coding agent that wrote the transcript."""
     summary: bool = False
     """It wrote a compaction's summary, and is no step of the work."""
+    after_user: bool = False
+    """It directly follows a message that the user typed."""
+    server_compacts: bool = False
+    """The agent's provider writes summaries on its own server."""
     side: bool = False
     forked: bool = False
     """Its history began as a copy of another run's."""

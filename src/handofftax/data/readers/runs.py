@@ -19,6 +19,7 @@ from handofftax.data.readers.trials import read_loads
 
 T = TypeVar("T")
 Rows = NDArray[np.int64]
+_FLAGS = ("summary", "side", "forked", "estimated", "after_user", "server_compacts")
 
 
 @dataclass(frozen=True)
@@ -85,9 +86,16 @@ class Runs:
     """The first step after a compaction: a marked one, or where a format marks none, a lasting fall."""
     marked: Flags
     manual: Flags
+    """No threshold caused it: the user asked for it, or the agent compacted while the session was idle."""
+    precomputed: Flags
+    """The summary was written early, so the context that follows also holds everything that came later."""
     note_tokens: Floats
     fired_at: Floats
-    """These four describe that compaction: the last two are its summary's size and its stated load."""
+    """These five describe that compaction: the last two are its summary's size and its stated load."""
+    after_user: Flags
+    """The call directly follows a message that the user typed."""
+    server_compacts: Flags
+    """The agent's provider writes summaries on its own server."""
     side: Flags
     """Of a sub-agent or an aside."""
     forked: Flags
@@ -237,6 +245,7 @@ def from_calls(calls: Iterable[Call]) -> Runs:
         compacted=marked | (fell & ~program.holds(MARK_COMPACTIONS.__contains__)),
         marked=marked,
         manual=column("manual", np.bool_, cuts),
+        precomputed=column("precomputed", np.bool_, cuts),
         note_tokens=column("note_tokens", among=cuts),
         fired_at=column("load", among=cuts),
         model=Column.of(call.model for call in ordered),
@@ -247,7 +256,7 @@ def from_calls(calls: Iterable[Call]) -> Runs:
         extra=Extra.of_calls(ordered),
         **counts,
         **{name: column(name) for name in ("visible_output", "window", "threshold")},
-        **{name: column(name, np.bool_) for name in ("summary", "side", "forked", "estimated")},
+        **{name: column(name, np.bool_) for name in _FLAGS},
     )
 
 

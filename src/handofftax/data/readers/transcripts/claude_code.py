@@ -98,7 +98,8 @@ def read(entries: Iterable[ClaudeEntry], into: Reading) -> None:
         elif entry.subtype == "compact_boundary":
             how = as_object(entry.compact_metadata or entry.printed_compact_metadata)
             load = as_count(first(how, "preTokens", "pre_tokens"))
-            thread.compact(LoggedCompaction(manual=how.get("trigger") == "manual", load=load))
+            manual, precomputed = how.get("trigger") == "manual", bool(how.get("precomputed"))
+            thread.compact(LoggedCompaction(manual=manual, load=load, precomputed=precomputed))
         if into.content and entry.uuid:
             thread.calls_before[entry.uuid] = len(thread.calls)
     for thread in threads.values():
@@ -150,7 +151,7 @@ class _Session(Thread):
             how.note_tokens = estimate_tokens(shown_in(said))
         elif len(said) >= len(content) or isinstance(content, str):
             self._follow(entry.parent_uuid)
-        self.say("user", said)
+        self.say("user", said, typed=not entry.is_compact_summary)
 
     def _follow(self, parent: str | None) -> None:
         """A prompt that answers an earlier reply than the last: the user went back."""

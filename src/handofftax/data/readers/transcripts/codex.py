@@ -50,6 +50,7 @@ class _Payload(Struct, gc=False):
     id: Any = None
     forked_from_id: Any = None
     source: Any = None
+    model_provider: Any = None
     base_instructions: Any = None
     instructions: Any = None
 
@@ -107,6 +108,7 @@ class _Session(Thread):
         if not self.family_ids:
             side = at(meta.source, "subagent") is not None
             self.facts |= {"conversation": own or self._family, "side": side, "agent": "subagent" * side}
+            self.facts["server_compacts"] = meta.model_provider == "openai"
             self.say("system", at(meta.base_instructions, "text") or string(meta.instructions))
         if not self.calls:
             self._family = parent or own or self._family

@@ -38,7 +38,7 @@ def read(values: Iterable[Json], into: Reading) -> None:
         elif kind == "compaction_end" and (result := as_object(entry.get("result"))):
             _read_compaction(thread, result, places)
         elif kind in ("branch_summary", "custom_message", "usage"):
-            thread.say("user", entry.get("summary") or entry.get("content"))
+            thread.say("user", entry.get("summary") or entry.get("content"), typed=False)
             _bill_aside(thread, entry)
     thread.finish()
 

@@ -58,6 +58,7 @@ class Thread:
         """The reader's number for the entry at hand, by which a compaction says what it keeps."""
         self.succeeded: bool | None = None
         self._into = into
+        self._after_user = False
         self._tools: tuple[Tool, ...] = ()
         self._asked: dict[str, tuple[int, bool]] = {}
         self._results: tuple[Result, ...] = ()
@@ -73,10 +74,11 @@ class Thread:
         self._size += (size := estimate_tokens(tools_text(tools)))
         self._opening += size
 
-    def say(self, role: Role, content: object) -> None:
-        """A message that is no call's reply and no tool's result."""
+    def say(self, role: Role, content: object, *, typed: bool = True) -> None:
+        """A message that is no call's reply and no tool's result. It is not `typed` if the agent added it."""
         text, size = self._read(content)
         if size:
+            self._after_user |= typed and role == "user"
             self._size += size
             self._opening += size if role == "system" else 0
             if self._into.content:
@@ -85,6 +87,7 @@ class Thread:
     def call(self, usage: Usage = _UNKNOWN, **own: Any) -> Call:
         """Opens the model's turn, which `reply` and `ask` then fill."""
         call = Call(usage=usage, compaction=self.compaction, results=self._results, **self.facts | own)
+        call.after_user, self._after_user = self._after_user, False
         if self._into.content:
             if self._fell(usage):
                 self.restart()
@@ -171,7 +174,7 @@ class Thread:
             steps[-1].results += self._results
         self.compaction, self._results, self._size = how, (), self._opening
         self.restart()
-        self.say("user", summary)
+        self.say("user", summary, typed=False)
         how.note_tokens = how.note_tokens or self._size - self._opening or None
         for message, place in kept:
             if message.role != "system":
