@@ -24,7 +24,7 @@ test-servers: .venv/.dev .tools/bin/llama-server .tools/ollama/bin/ollama
 	$(BIN)/pytest -m servers
 
 # Real coding agents, with only loopback, against a scripted model. Needs Linux, micromamba, unshare and ip.
-test-agents: .venv/.dev .tools/agents/node_modules/.bin/pi
+test-agents: .venv/.dev .tools/agents/node_modules/@opencode
 	$(BIN)/python -m benchmarks.agents
 
 # The core and each extra, alone, at the lowest versions that pyproject.toml allows.
@@ -58,6 +58,7 @@ $(BIN)/uv:
 .tools/node/bin/node: | .tools/bin/llama-server
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/node" --channel conda-forge 'nodejs=24'
 
-.tools/agents/node_modules/.bin/pi: | .tools/node/bin/node
+.tools/agents/node_modules/@opencode: | .tools/node/bin/node
 	PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm install --silent --ignore-scripts --prefix .tools/agents \
-		@openai/codex@0.177.3 opencode-ai@1.19.5 @earendil-works/pi-coding-agent@1.11.0
+		@openai/codex@0.177.3 opencode-ai@1.19.5 @earendil-works/pi-coding-agent@1.11.0 \
+		@opencode/cli-linux-$(if $(filter x86_64,$(shell uname -m)),x64,arm64)@2.2.5

@@ -8,11 +8,12 @@ from pathlib import Path
 import handofftax
 from benchmarks.agents import tuning
 from benchmarks.agents.model import NOTE_TOKENS, Job, serving
-from benchmarks.agents.programs import MODEL, PROGRAMS, WINDOW, isolate
+from benchmarks.agents.programs import MODEL, PROGRAMS, SMALLER_MODEL, SMALLER_WINDOW, WINDOW, isolate
 
 THRESHOLDS = {
     "codex": (24_000, 40_000, 64_000),
     "opencode": (24_000, 40_000, 64_000),
+    "opencode-2": (24_000, 40_000, 64_000),
     "pi": (32_000, 48_000, 64_000),  # It keeps the last 20,000 tokens.
 }
 MOST_ERROR = 0.05
@@ -27,25 +28,42 @@ def dollars(job):
     return sum(count * rate for row in tokens for count, rate in zip(row, RATES.values(), strict=True)) / 1e6
 
 
-def run(agent, home, seed, setting=""):
-    with serving(job := Job(seed=seed)) as url:
-        return job, PROGRAMS[agent](home, url, setting)
+def run(agent, home, seed, setting="", steps=Job.steps, **how):
+    with serving(job := Job(seed=seed, steps=steps)) as url:
+        return job, PROGRAMS[agent](home, url, setting, **how)
+
+
+def exported(agent, size):
+    policy, to = {"compact_at_tokens": size}, agent.removesuffix("-2")
+    return handofftax.export(policy, to=to, window=WINDOW, model=f"scripted/{MODEL}").text
+
+
+def spares_the_smaller_model(agent, folder, seed):
+    """Return whether a second model does a job that passes the first one's threshold without compacting."""
+    size = THRESHOLDS[agent][0]
+    job, _ = run(agent, folder / f"{agent}-smaller", seed, exported(agent, size), 25, model=SMALLER_MODEL)
+    compactions, longest = sum(call.summary for call in job.calls), max(call.prompt for call in job.calls)
+    met = not compactions and longest > size + _LONGEST_STEP
+    print(
+        f"{agent}, set to {size:,} for another model: one with a window of {SMALLER_WINDOW:,} reached",
+        f"{longest:,} tokens with {compactions} compactions{' MISSED' * (not met)}",
+        flush=True,
+    )
+    return met
 
 
 def check(agent, folder, seed):
     """Yields whether each threshold took hold, with its saving as forecast."""
     plain, transcript = run(agent, folder / f"{agent}-never", seed)
-    # An uncompacted run cannot show how long this model's summaries are.
+    # An uncompacted run cannot show how long this model's summaries are, nor that it does no extra work.
     told, untold = (
         handofftax.advise(
-            transcript, thresholds=THRESHOLDS[agent], prices=PRICES, note_tokens=note, study=folder / "study"
+            transcript, thresholds=THRESHOLDS[agent], prices=PRICES, study=folder / "study", **known
         )
-        for note in (NOTE_TOKENS, None)
+        for known in ({"note_tokens": NOTE_TOKENS, "reread_tokens": 0}, {})
     )
     for size, row, guess in zip(THRESHOLDS[agent], told.thresholds, untold.thresholds, strict=False):
-        policy = {"compact_at_tokens": size}
-        setting = handofftax.export(policy, to=agent, window=WINDOW, model=f"scripted/{MODEL}").text
-        job, _ = run(agent, folder / f"{agent}-{size}", seed, setting)
+        job, _ = run(agent, folder / f"{agent}-{size}", seed, exported(agent, size))
         loads = [call.prompt for call in job.calls if not call.summary]
         compactions, saving = len(job.calls) - len(loads), 1 - dollars(job) / dollars(plain)
         held = compactions and abs(max(loads) - size) < _LONGEST_STEP and len(loads) == len(plain.calls)
@@ -77,6 +95,7 @@ def main():
             )
             print("|---" * 7 + "|")
             met += [each for agent in agents for each in check(agent, folder, options.seed)]
+            met += [spares_the_smaller_model(a, folder, options.seed) for a in agents if a != "codex"]
         if options.only != "advise" and "codex" in agents:
             met += tuning.check(folder, dollars, PRICES)
     sys.exit(not all(met))

@@ -1,7 +1,8 @@
 """A scripted model with a prefix cache, which speaks Responses and Chat Completions and logs its true usage.
 
 A token is four characters of the request. Each step asks for one shell command, and the sizes of their output
-differ by a fixed seed. A request with no tools asks for a summary.
+differ by a fixed seed. A request with no tools asks for a summary, and so does one that ends with
+opencode 2's template for it.
 """
 
 import json
@@ -13,6 +14,8 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 NOTE_TOKENS = 800
+_HEADING = "## Work State"
+"""opencode 2 accepts a summary only if it has a heading from its template."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,14 @@ class Job:
 
     def answer(self, request: dict) -> tuple[str, str | None, Billed]:
         prompt = json.dumps([request.get(part) for part in ("instructions", "tools", "input", "messages")])
-        summary = not request.get("tools")
+        last = request.get("messages", [{}])[-1]
+        by_template = last.get("role") == "user" and "</template>" in json.dumps(last)
+        summary = by_template or not request.get("tools")
         step = 1 + sum(not call.summary for call in self.calls)
         command = None if summary else self.command(step, prompt)
         text = "Go. " * NOTE_TOKENS if summary else "" if command else "Finished."
+        if by_template:
+            text = f"{_HEADING}\n{text}"[: len(text)]
         cached = max((len(os.path.commonprefix([prompt, sent])) for sent in self._held()), default=0)  # noqa: RUF071
         billed = Billed(summary, len(prompt) // 4, cached // 4, len(text or command) // 4)
         self.calls.append(billed)
@@ -56,14 +63,14 @@ class Job:
         )
 
 
-def _responses(name: str, text: str, command: str | None, billed: Billed) -> list:
+def _responses(name: str, shell: str, text: str, command: str | None, billed: Billed) -> list:
     item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
     if command:
         arguments = json.dumps({"cmd": command, "login": False})
         item = {
             "type": "function_call",
             "call_id": f"call_{name}",
-            "name": "exec_command",
+            "name": shell,
             "arguments": arguments,
         }
     usage = {
@@ -80,10 +87,10 @@ def _responses(name: str, text: str, command: str | None, billed: Billed) -> lis
     ]
 
 
-def _chat(name: str, text: str, command: str | None, billed: Billed) -> list:
+def _chat(name: str, shell: str, text: str, command: str | None, billed: Billed) -> list:
     delta = {"role": "assistant", "content": text}
     if command:
-        function = {"name": "bash", "arguments": json.dumps({"command": command, "description": "A step"})}
+        function = {"name": shell, "arguments": json.dumps({"command": command, "description": "A step"})}
         delta["tool_calls"] = [{"index": 0, "id": f"call_{name}", "type": "function", "function": function}]
     usage = {
         "prompt_tokens": billed.prompt,
@@ -103,7 +110,9 @@ def serving(job: Job):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["content-length"])))
             encode = _responses if self.path.endswith("/responses") else _chat
-            events = encode(f"{len(job.calls):05}", *job.answer(request))
+            tools = {tool.get("function", tool).get("name") for tool in request.get("tools", ())}
+            shell = next((name for name in ("exec_command", "bash") if name in tools), "shell")
+            events = encode(f"{len(job.calls):05}", shell, *job.answer(request))
             self.send_response(200)
             self.send_header("content-type", "text/event-stream")
             self.end_headers()

@@ -8,12 +8,15 @@ import os
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 INSTALLED = Path(__file__).parents[2] / ".tools/agents/node_modules"
 MODEL = "gpt-5.3-codex"
 """The name that the agents are given, so that the scripted model's calls have a list price."""
 WINDOW = 272_000
+SMALLER_MODEL, SMALLER_WINDOW = "smaller", 128_000
+"""A second model in the same configuration, which a setting for the first must leave alone."""
 PROMPT = "Do the job."
 
 CODEX = "@openai/codex-linux-*/vendor/*/bin/codex"
@@ -28,6 +31,10 @@ features.plugins = false
 features.apps = false
 model_providers.scripted = {{ name = "scripted", base_url = "{url}", wire_api = "responses" }}
 """
+_OPENCODE = {
+    1: ("opencode-linux-*/bin/opencode", "--pure"),
+    2: ("@opencode/cli-linux-*/bin/opencode", "--standalone"),
+}
 _OPENCODE_OFF = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "CLAUDE_CODE", "SHARE")
 
 
@@ -71,29 +78,34 @@ def codex(home: Path, url: str, setting: str = "", prompt: str = PROMPT) -> Path
     return home / ".codex/sessions"
 
 
-def opencode(home: Path, url: str, setting: str = "", prompt: str = PROMPT) -> Path:
+def opencode(
+    home: Path, url: str, setting: str = "", prompt: str = PROMPT, model: str = MODEL, version: int = 1
+) -> Path:
     """As for `codex`. It merges the setting, which is its `opencode.json`, with the provider."""
     (home / "work").mkdir(parents=True)
     (home / "work/opencode.json").write_text(setting or "{}")
-    provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": url}, "models": {MODEL: {}}}
-    own = {"provider": {"scripted": provider}, "model": f"scripted/{MODEL}", "permission": "allow"}
+    limit = {"context": SMALLER_WINDOW, "input": SMALLER_WINDOW, "output": 32_000}
+    models = {MODEL: {}, SMALLER_MODEL: {"limit": limit}}
+    provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": url}, "models": models}
+    own = {"provider": {"scripted": provider}, "model": f"scripted/{model}", "permission": "allow"}
     off = {f"OPENCODE_DISABLE_{name}": "1" for name in _OPENCODE_OFF}
-    arguments = ["run", "--pure", "--format", "json", "--title", "job", prompt]
-    _run("opencode-linux-*/bin/opencode", arguments, home, OPENCODE_CONFIG_CONTENT=json.dumps(own), **off)
+    program, alone = _OPENCODE[version]
+    arguments = ["run", alone, "--format", "json", "--title", "job", prompt]
+    _run(program, arguments, home, OPENCODE_CONFIG_CONTENT=json.dumps(own), **off)
     return home / ".local/share/opencode/opencode.db"
 
 
-def pi(home: Path, url: str, setting: str = "", prompt: str = PROMPT) -> Path:
+def pi(home: Path, url: str, setting: str = "", prompt: str = PROMPT, model: str = MODEL) -> Path:
     """As for `codex`."""
     (home / "work").mkdir(parents=True)
     (own := home / ".pi/agent").mkdir(parents=True)
     (own / "settings.json").write_text(setting or "{}")
-    models = [{"id": MODEL, "contextWindow": WINDOW}]
+    models = [{"id": MODEL, "contextWindow": WINDOW}, {"id": SMALLER_MODEL, "contextWindow": SMALLER_WINDOW}]
     provider = {"baseUrl": url, "api": "openai-completions", "apiKey": "none", "models": models}
     (own / "models.json").write_text(json.dumps({"providers": {"scripted": provider}}))
-    arguments = [str(INSTALLED / ".bin/pi"), "--provider", "scripted", "--model", MODEL, "--print", prompt]
+    arguments = [str(INSTALLED / ".bin/pi"), "--provider", "scripted", "--model", model, "--print", prompt]
     _run("../../node/bin/node", arguments, home, PI_OFFLINE="1")
     return own / "sessions"
 
 
-PROGRAMS = {"codex": codex, "opencode": opencode, "pi": pi}
+PROGRAMS = {"codex": codex, "opencode": opencode, "opencode-2": partial(opencode, version=2), "pi": pi}

@@ -34,9 +34,9 @@ FIRES_AT = {
     "claude-code": lambda text: json.loads(text)["autoCompactWindow"] - 33_000,
     "codex": lambda text: tomllib.loads(text)["model_auto_compact_token_limit"],
     "opencode": opencode,
-    "gemini-cli": lambda text: json.loads(text)["model"]["compressionThreshold"] * WINDOW,
+    "gemini-cli": lambda text: json.loads(text)["model"]["compressionThreshold"] * 1_048_576,
     "goose": goose,
-    "pi": lambda text: WINDOW - json.loads(text)["compaction"]["reserveTokens"],
+    "pi": lambda text: WINDOW - json.loads(text)["compaction"]["modelOverrides"]["p/m"]["reserveTokens"],
     "openhands": openhands,
     "openai": lambda text: json.loads(text)["context_management"][0]["compact_threshold"],
 }
@@ -113,3 +113,21 @@ def test_standard_output_is_the_setting_alone(capsys):
     printed = capsys.readouterr()
     assert json.loads(printed.out) == {"autoCompactWindow": 100_000}
     assert "note_tokens" in printed.err
+
+
+@pytest.mark.parametrize("agent", ["opencode", "pi"])
+def test_a_setting_that_could_harm_other_models_needs_its_model(agent):
+    with pytest.raises(BadInput, match="--model PROVIDER/NAME"):
+        export(Policy(compact_at_tokens=90_000), to=agent, window=WINDOW)
+
+
+def test_opencodes_global_reserve_stays_at_its_default():
+    assert json.loads(exported("opencode", compact_at_tokens=90_000).text)["compaction"] == {
+        "reserved": 20_000
+    }
+
+
+def test_claude_codes_entry_for_the_model_is_set_too():
+    text = export(Policy(compact_at_tokens=67_000), to="claude-code", model="anthropic/claude-opus-5-5").text
+    entry = {"autoCompactWindow": 100_000}
+    assert json.loads(text) == entry | {"modelSettings": {"claude-opus-5-5": entry}}

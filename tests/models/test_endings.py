@@ -192,7 +192,12 @@ def as_gemini(call):
     return unsigned and "Function call is missing a thought_signature in functionCall parts."
 
 
-@pytest.mark.parametrize("objection", [as_mistral, as_gemini])
+def as_deepseek(call):
+    bare = any(m.get("tool_calls") and "reasoning_content" not in m for m in call.messages)
+    return bare and "The reasoning_content in the thinking mode must be passed back to the API."
+
+
+@pytest.mark.parametrize("objection", [as_mistral, as_gemini, as_deepseek])
 async def test_a_shape_of_history_that_is_refused_is_mended_though_measuring_has_begun(objection):
     with ChatServer(lambda call: error(400, words) if (words := objection(call)) else "Noted.") as server:
         async with connect(server) as client:

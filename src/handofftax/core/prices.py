@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
@@ -26,6 +28,13 @@ _AN_HOUR = 2.0
 _RATES = ("input", "output", "cache_read", "cache_write")
 _YOURS = "your prices"
 _UNLISTED = ("local", "ollama", "sim")
+_USUAL_CACHE_RATES = {"cache_read": 0.1, "cache_write": 1.25}
+"""As multiples of the input rate."""
+_STANDARD_SERVICE = ("default", "standard", "auto", "global", "not_available")
+_SERVICE_WORD = r"[a-z][a-z_-]{0,19}"
+_WITH_SERVICE = re.compile(rf"(.*) \(({_SERVICE_WORD}(?:, {_SERVICE_WORD})*)\)", re.DOTALL)
+_SURCHARGES = {"us": (r"claude", 1.1), "fast": (r"claude-opus-4-[67]", 6.0)}
+"""Anthropic's surcharges that genai-prices does not list: the models, and the multiple of every rate."""
 _FORM = (
     "Give dollars per million tokens, as '3,15' or 'input=3,output=15,cache_read=0.3,cache_write=3.75'. "
     "A long-context tier follows a semicolon: ';above=200k,input=6,output=22.5'."
@@ -94,6 +103,21 @@ class Prices(Rates, frozen=True, kw_only=True):
             usd = usd * (prompt_tokens <= tier.above) + tier.dollars(*tokens) * (prompt_tokens > tier.above)
         return self.per_call + usd
 
+    def with_cache_rates(self, listed: Prices | None) -> Prices:
+        """Return these prices with each missing cache rate in proportion to the input rate.
+
+        The proportion is that of the model's `listed` price, or the usual one if it has none.
+        """
+        shares: dict[str, float] = _USUAL_CACHE_RATES
+        if listed and listed.input:
+            known = ((name, getattr(listed, name)) for name in shares)
+            shares = {name: rate / listed.input for name, rate in known if rate is not None}
+
+        def missing(rates: Rates) -> dict[str, float]:
+            return {name: rates.input * by for name, by in shares.items() if getattr(rates, name) is None}
+
+        return replace(self, **missing(self), tiers=tuple(replace(t, **missing(t)) for t in self.tiers))
+
     @property
     def cache_caveats(self) -> list[Caveat]:
         """For a result in which tokens were read from the cache, or would be."""
@@ -154,32 +178,63 @@ def _fields(part: str, whole: str) -> dict[str, float]:
     return found
 
 
-def lookup(model_name: str, base_url: str | None = None) -> Prices | None:
+def with_service(model: str, *service: object) -> str:
+    """Return the name under which a call is billed, such as `gpt-5.5 (priority)`.
+
+    `service` holds what a transcript logs of the call's speed, service tier and region.
+    """
+    words = [
+        word
+        for word in service
+        if isinstance(word, str) and word not in _STANDARD_SERVICE and re.fullmatch(_SERVICE_WORD, word)
+    ]
+    return f"{model} ({', '.join(words)})" if model and words else model
+
+
+def split_service(name: str) -> tuple[str, list[str]]:
+    """Return the model and the service words that `with_service` joined."""
+    found = _WITH_SERVICE.fullmatch(name)
+    return (found[1], found[2].split(", ")) if found else (name, [])
+
+
+def lookup(model_name: str, base_url: str | None = None, service: Sequence[str] = ()) -> Prices | None:
     """The list price of `provider/NAME` in the data that genai-prices ships. No network is used.
 
-    A `base_url` of a known host (OpenRouter, Groq, ...) gives that host's price.
+    A `base_url` of a known host (OpenRouter, Groq, ...) gives that host's price. The result is None if
+    the price of any word in `service`, such as `fast` or `priority`, is unknown.
     """
     listed = _listed(model_name, base_url)
     if listed is None:
         return None
     provider, model = listed
     today = datetime.now(UTC)
+    context: dict[str, str] = {}
+    surcharge = 1.0
+    for word in service:
+        variants = (each.when for each in model.price_variants or () if word in each.when.values())
+        if variant := next(variants, None):
+            context |= variant
+        elif word in _SURCHARGES and re.search(_SURCHARGES[word][0], model.id):
+            surcharge *= _SURCHARGES[word][1]
+        else:
+            return None
     # Some hosts are cheaper at night. A ceiling must hold at any hour, so take the most expensive.
-    hourly = (model.get_prices(today.replace(hour=hour)) for hour in range(24))
+    hourly = (model.get_prices(today.replace(hour=hour), context) for hour in range(24))
     price = max(hourly, key=lambda price: _rate(price.input_mtok, 0) or 0.0)
     published = {name: getattr(price, f"{name}_mtok") for name in _RATES}
     if published["input"] is None or published["output"] is None:
         return None
 
     def above(size: int) -> dict[str, Any]:
-        return {name: _rate(rate, size) for name, rate in published.items()}
+        rates = {name: _rate(rate, size) for name, rate in published.items()}
+        return {name: rate and rate * surcharge for name, rate in rates.items()}
 
     starts = sorted({tier.start for rate in published.values() for tier in getattr(rate, "tiers", ())})
     return Prices(
         **above(0),
         tiers=tuple(Tier(above=start, **above(start)) for start in starts if start),
         per_call=(_rate(price.requests_kcount, 0) or 0.0) / 1000,
-        source=f"{provider.name}'s list price for {model.id}",
+        source=f"{provider.name}'s list price for {with_service(model.id, *service)}",
     )
 
 

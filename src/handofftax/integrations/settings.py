@@ -1,6 +1,7 @@
 """A policy as a coding agent's own configuration, within what that agent can be told."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,12 +9,22 @@ from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
 from handofftax.core.handoff import note_request
 from handofftax.core.policy import DEFAULT_NOTE_TOKENS, Policy
+from handofftax.core.prices import split_service
 
 CLAUDE_CODE_OFFSET = 33_000
 """It compacts about this far below the window that it is given."""
 _GEMINI_WINDOW = 1_048_576
 _GOOSE_SHARE = 0.8
+_GEMMA_WINDOW = 256_000
 _OPENCODE_OUTPUT = 32_000
+_OPENCODE_RESERVE = 20_000
+"""Its default. The reserve applies to every model, so a larger one would make others compact at each step."""
+_PI_WINDOWS = {
+    r"openai-codex/gpt-6\.(1-sol|1-terra|2-sol)": 500_000,
+    r"openai(-codex)?/gpt-(5\.[45]|(5\.6|6|6\.[123])-(luna|sol|terra|astra))": 272_000,
+    r"google/gemini-(2\.5|3(\.\d)?)-(pro|flash)(-lite)?(-preview)?": _GEMINI_WINDOW,
+}
+"""The windows of pi 1.11 that differ from the price list's. The first match holds."""
 _APPROXIMATED = ("chunk", "note_tokens")
 """A threshold stands in for a count of steps, and an agent writes its summary to its own length."""
 
@@ -37,6 +48,10 @@ class CodingAgent:
     takes_prompt: bool = False
     needs_window: bool = False
     """Its setting is a share of the window, or a reserve."""
+    needs_model: bool = False
+    """Its setting is safe only if it is limited to one model, named as `PROVIDER/NAME`."""
+    window_of: Callable[[str, int | None], int | None] = lambda model, listed: listed
+    """Gives the window that it takes a model to have, from the price list's, or None if that is unknown."""
     usual_window: int | None = None
     lowest: int = 1
     highest: Callable[[int], float] = float
@@ -48,6 +63,11 @@ class CodingAgent:
         """The lowest threshold and the highest, which is unknown without a window."""
         window = window or self.usual_window
         return self.lowest, max(int(self.highest(window)), self.lowest) if window else None
+
+    def can_set(self, window: int | None, model: str | None) -> bool:
+        """Return whether enough is known to write a threshold for it."""
+        has_window = window or self.usual_window or not self.needs_window
+        return bool(has_window) and ("/" in (model or "").strip("/") or not self.needs_model)
 
     def unapplied(self, policy: Policy) -> list[str]:
         """The policy's fields that its setting cannot carry."""
@@ -71,20 +91,26 @@ class ConfigurationText:
 def setting(
     name: str, policy: Policy, window: int | None = None, model: str | None = None
 ) -> ConfigurationText:
-    """`model` is `PROVIDER/NAME` as opencode knows it. The others do not need it."""
+    """`model` is `PROVIDER/NAME` as the agent knows it. Only opencode and pi cannot do without it."""
+    model = model and split_service(model)[0]
     agent, asked = AGENTS[name], policy.compact_at_tokens
     if policy.hands_off and asked is None:
         raise BadInput(f"{agent.title} counts tokens, not steps. Give a policy with compact_at_tokens.")
     window = window or agent.usual_window
     if asked and agent.needs_window and not window:
         raise BadInput(f"{agent.title}'s setting depends on the model's context window. Give --window.")
+    if asked and not agent.can_set(window, model):
+        raise BadInput(
+            f"{agent.title}'s setting must name its model, or it could make other models compact after every "
+            f"step. Give --model PROVIDER/NAME, as {agent.title} spells it."
+        )
     lowest, highest = agent.limits(window)
     if asked and not lowest <= asked <= (highest or asked):
         way, limit = ("earlier", lowest) if asked < lowest else ("later", highest)
         raise BadInput(
-            f"{agent.title} cannot compact {way} than {limit:,} tokens, and this policy compacts at "
-            f"{asked:,}. To choose among the thresholds that it can be set to, give --agent {name} to "
-            "`advise` on its transcripts, or to `tune`.",
+            f"{agent.title}'s setting cannot make it compact {way} than {limit:,} tokens, and this policy "
+            f"compacts at {asked:,}. To choose among the thresholds that it can be set to, give "
+            f"--agent {name} to `advise` on its transcripts, or to `tune`.",
             "not_applicable",
         )
     lost = agent.unapplied(policy) + (["options"] if policy.options else [])
@@ -103,12 +129,6 @@ def setting(
             f"{agent.title} has no setting for this policy's {', '.join(lost)}, and compacts in its own way."
         )
         warnings.append(Caveat("not_applied", message))
-    if name == "opencode" and asked and "/" not in (model or ""):
-        message = (
-            f"opencode applies this only if the model's limit.input is {window:,}. To set that too, export "
-            "with --model PROVIDER/NAME."
-        )
-        warnings.append(Caveat("agent_limit", message))
     if name == "goose" and asked and not window:
         message = (
             "Goose still compacts at 80% of the window if that comes first. To lift that, give --window."
@@ -130,7 +150,12 @@ def _json(content: object) -> str:
 
 
 def _claude_code(wanted: _Wanted) -> str:
-    return _json({"autoCompactWindow": wanted.threshold + CLAUDE_CODE_OFFSET} if wanted.threshold else {})
+    if not wanted.threshold:
+        return _json({})
+    entry = {"autoCompactWindow": wanted.threshold + CLAUDE_CODE_OFFSET}
+    # Its /autocompact command saves an entry for one model, which overrides the general one.
+    model = (wanted.model or "").rpartition("/")[2]
+    return _json({**entry, "modelSettings": {model: entry}} if "claude" in model else entry)
 
 
 def _codex(wanted: _Wanted) -> str:
@@ -144,18 +169,20 @@ def _codex(wanted: _Wanted) -> str:
 def _opencode(wanted: _Wanted) -> str:
     content: dict[str, object] = {}
     if wanted.threshold:
-        content["compaction"] = {"reserved": wanted.window - wanted.threshold}
+        content["compaction"] = {"reserved": _OPENCODE_RESERVE}
         provider, _, model = (wanted.model or "").partition("/")
-        if model:  # It ignores the reserve of a model that has no limit on its input.
-            limit = {"context": wanted.window, "input": wanted.window, "output": _OPENCODE_OUTPUT}
-            content["provider"] = {provider: {"models": {model: {"limit": limit}}}}
+        most = wanted.threshold + _OPENCODE_RESERVE
+        limit = {"context": max(wanted.window, most), "input": most, "output": _OPENCODE_OUTPUT}
+        content["provider"] = {provider: {"models": {model: {"limit": limit}}}}
     if wanted.prompt:
         content["agent"] = {"compaction": {"prompt": wanted.prompt}}
     return _json(content)
 
 
 def _gemini_cli(wanted: _Wanted) -> str:
-    share = wanted.threshold and float(f"{wanted.threshold / wanted.window:.4g}")
+    # The share is of its own figure, whatever the model's real window is.
+    whole = _GEMMA_WINDOW if "gemma-4" in (wanted.model or "") else _GEMINI_WINDOW
+    share = wanted.threshold and float(f"{wanted.threshold / whole:.7g}")
     return _json({"model": {"compressionThreshold": share}} if share else {})
 
 
@@ -169,9 +196,19 @@ def _goose(wanted: _Wanted) -> str:
 
 
 def _pi(wanted: _Wanted) -> str:
-    return _json(
-        {"compaction": {"reserveTokens": wanted.window - wanted.threshold}} if wanted.threshold else {}
-    )
+    if not wanted.threshold:
+        return _json({})
+    entry = {"reserveTokens": wanted.window - wanted.threshold}
+    return _json({"compaction": {"modelOverrides": {wanted.model: entry}}})
+
+
+def _pi_window(model: str, listed: int | None) -> int | None:
+    """pi has its own list. A reserve counted from a larger window would make it compact after every step."""
+    model = split_service(model)[0]
+    if own := next((size for names, size in _PI_WINDOWS.items() if re.fullmatch(names, model)), None):
+        return own
+    agrees = model.startswith("anthropic/") or (model.startswith("openai/") and (listed or 0) <= 400_000)
+    return listed if agrees else None
 
 
 def _openhands(wanted: _Wanted) -> str:
@@ -193,7 +230,10 @@ AGENTS = {
         title="Claude Code",
         place="~/.claude/settings.json",
         write=_claude_code,
-        remark=f"it compacts about {CLAUDE_CODE_OFFSET:,} tokens below this number",
+        remark=(
+            f"it compacts about {CLAUDE_CODE_OFFSET:,} tokens below this number, unless "
+            "CLAUDE_CODE_AUTO_COMPACT_WINDOW or a project's settings give another"
+        ),
         usual_window=1_000_000,
         lowest=100_000 - CLAUDE_CODE_OFFSET,
         highest=lambda window: min(window, 1_000_000) - CLAUDE_CODE_OFFSET,
@@ -211,7 +251,8 @@ AGENTS = {
         write=_opencode,
         takes_prompt=True,
         needs_window=True,
-        highest=lambda window: window - min(20_000, window // 4),
+        needs_model=True,
+        highest=lambda window: window - min(_OPENCODE_RESERVE, window // 4),
     ),
     "gemini-cli": CodingAgent(
         title="Gemini CLI",
@@ -227,9 +268,11 @@ AGENTS = {
     "pi": CodingAgent(
         title="pi",
         place="~/.pi/agent/settings.json",  # A project's own are ignored until it is trusted.
-        remark="the reserve counts down from the window, so a model with another window needs another",
+        remark="it compacts this many tokens below its own window for the model",
         write=_pi,
         needs_window=True,
+        needs_model=True,
+        window_of=_pi_window,
         lowest=20_001,  # It keeps the last 20,000 tokens.
         highest=lambda window: window - 16_384,
     ),

@@ -88,7 +88,8 @@ def split_name(name: str) -> tuple[str, str]:
     if provider not in known or not model.strip():
         raise BadInput(
             f"Unknown model '{name}'. Write it as PROVIDER/NAME, where PROVIDER is one of: "
-            f"{', '.join(known)}. For any OpenAI-compatible server, use openai/NAME with --base-url.",
+            f"{', '.join(known)}. For any OpenAI-compatible server, use openai/NAME with --base-url. "
+            "Bedrock and Vertex need cloud credentials, so reach them through a gateway in the same way.",
             "unknown_model",
         )
     return "openai" if provider == BY_RESPONSES else provider, model

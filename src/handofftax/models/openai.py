@@ -30,6 +30,7 @@ _CONTINUE_THIS = "The next word is"
 SAMPLE_TOOL = Tool("tell_the_time")
 _WANTS_RESPONSES = re.compile(r"v1/responses|responses api|not a chat model", re.IGNORECASE)
 _ORDER, _SIGNATURE = "messages.role", "thought_signature"
+_REASONING = "reasoning_content"
 _UNSIGNED = {"extra_content": {"google": {_SIGNATURE: "skip_thought_signature_validator"}}}
 _LEAST_RESPONSES_CAP = 16
 _OURS_IN_RESPONSES = ("input", "max_output_tokens", "previous_response_id", "conversation", "background")
@@ -86,6 +87,9 @@ class ChatCompletionsApi(ModelApi):
         for message in messages if _SIGNATURE in self.settled else ():
             for call in message.get("tool_calls", ()):
                 call |= _UNSIGNED
+        for message in messages if _REASONING in self.settled else ():
+            if message["role"] == "assistant":
+                message[_REASONING] = ""
         return messages
 
     def _completed(self, body: Json) -> Json:
@@ -146,6 +150,8 @@ class ChatCompletionsApi(ModelApi):
             return _ORDER, "refused as a user's after a tool's, so a word from the assistant goes between"
         if f"missing a {_SIGNATURE}" in rejected.words:
             return _SIGNATURE, "required, so sent as Google's placeholder: thinking is not carried over"
+        if _REASONING in rejected.words and re.search(r"passed back|missing|required", rejected.words, re.I):
+            return _REASONING, "required of earlier turns, so sent empty: thinking is not carried over"
         return None
 
     def learn(self, payload: Json, reply: Reply) -> tuple[str, str] | None:

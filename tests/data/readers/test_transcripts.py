@@ -127,7 +127,7 @@ def test_what_the_files_say_of_a_compaction_and_of_the_agent(tmp_path):
         ["opencode"],
     ]
     assert (claude.manual[2], claude.fired_at[2], np.diff(claude.time).tolist()) == (True, 1510, [1, 1])
-    assert (codex.window[0], codex.summary.any(), codex.manual.any()) == (9000, False, False)
+    assert (codex.window[0], codex.summary.any(), codex.manual.any()) == (9474, False, False)
     assert (opencode.load[opencode.summary].tolist(), opencode.manual.any()) == ([1200], False)
 
 

@@ -1,7 +1,8 @@
 """What recorded calls cost, and how the cache would treat them at other sizes."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,7 +17,14 @@ from handofftax.data.readers.runs import Extra, Runs
 from handofftax.data.readers.selection import listed
 
 _MAKERS = ("openai", "anthropic", "google", "deepseek", "mistral", "x-ai")
+_OWN_MACHINE = re.compile(
+    r"(local|oss|ollama(_chat)?|lm[-_]?studio|llama[-_.]?(cpp|server)|(hosted_)?vllm|mlx)[/:]|.*:\d[\d.x]*b\b",
+    re.IGNORECASE,
+)
+"""A server that users run themselves, or a name with Ollama's tag for a size. Neither has a list price."""
+_BEDROCK = re.compile(r"(amazon-)?bedrock|(.*/)?([a-z-]{2,6}\.)?anthropic\.")
 _MOST_MODELS = 50
+_SHORTEST_CACHED = 1024
 _PAUSES = (60, 300, 3600)
 """In seconds. Caches last five minutes or an hour."""
 _STAND_IN = Prices(input=3, output=15, cache_read=0.3, cache_write=3.75)
@@ -66,7 +74,8 @@ def price_list_for(runs: Runs, given: Prices | None) -> tuple[PriceList, list[Ca
     calls = np.bincount(runs.model.codes, minlength=len(runs.model.values))
     models = [str(runs.model.values[n]) for n in np.argsort(-calls, kind="stable") if calls[n]]
     every = list(dict.fromkeys([*models, *map(str, runs.extra.model.values)]))
-    found = {model: given or list_price(model) for model in (every if given else every[:_MOST_MODELS])}
+    published = {model: list_price(model) for model in every[:_MOST_MODELS]}
+    found = {model: given.with_cache_rates(published.get(model)) for model in every} if given else published
     any_cached = bool(np.nansum(runs.cached))
     prices = PriceList({m: own for m, own in found.items() if own}, _STAND_IN if any_cached else _BY_COUNT)
     caveats = []
@@ -83,20 +92,63 @@ def price_list_for(runs: Runs, given: Prices | None) -> tuple[PriceList, list[Ca
             f"No price is known for {listed(unpriced, 3)}, so {effect}.{weighed} Give one with --prices."
         )
         caveats.append(Caveat("no_price", message))
-    if given and any_cached:
-        caveats += given.cache_caveats
+    if given and given.input and given.cache_read is None and any_cached:
+        if unlisted := [model or "the model" for model in every if not published.get(model)]:
+            message = (
+                f"Your prices have no cache rate, and none is listed for {listed(unlisted, 3)}, so a cached "
+                "token is charged a tenth of an input. To change that, add cache_read= to --prices."
+            )
+            caveats.append(Caveat("no_cache_price", message))
+    elif not given and (standard := [m for m in prices.by_model if not _price_of_service(m)]):
+        message = (
+            f"No price is known for the service tier of {listed(standard, 3)}, so those calls are billed at "
+            "the standard price and may really have cost more. Give their price with --prices."
+        )
+        caveats.append(Caveat("no_price", message))
     return prices, caveats
+
+
+def with_assumed_cache(runs: Runs) -> tuple[Runs, list[Caveat]]:
+    """Fill in the cached tokens of traces that log none, for models whose provider caches unasked.
+
+    Each prompt is taken to have read the one before it from the cache. Claude caches only on request.
+    """
+    if not np.isnan(runs.cached).all():
+        return runs, []
+
+    def caches_unasked(model: object) -> bool:
+        own = list_price(str(model))
+        return own is not None and own.cache_read is not None and "claude" not in str(model).lower()
+
+    if len(runs.model.values) > _MOST_MODELS or not (caches := runs.model.holds(caches_unasked)).any():
+        return runs, []
+    before = np.roll(runs.load, 1)
+    follows = ~runs.starts & ~runs.compacted & (before >= _SHORTEST_CACHED) & (before <= runs.load)
+    message = (
+        "The traces do not say what was cached. This provider caches unasked, so each prompt was taken to "
+        "read the one before it from the cache. With no cache, the bill and the savings would be larger."
+    )
+    return replace(runs, cached=np.where(caches & follows, before, 0.0)), [Caveat("no_cache_counts", message)]
 
 
 def spellings(model: str) -> Sequence[str]:
     """Traces name a model with its provider, with a gateway's name in that place, or with neither."""
+    model = price_list.split_service(model)[0]
+    if not 0 < len(model) < 200 or _OWN_MACHINE.match(model):
+        return ()
     name = model.rpartition("/")[2]
-    found = [model if "/" in model else model.replace(":", "/", 1), *(f"{by}/{name}" for by in _MAKERS)]
-    return found if 0 < len(model) < 200 else ()
+    as_given = model if "/" in model else model.replace(":", "/", 1)
+    return [*[f"aws/{name}"] * bool(_BEDROCK.match(model)), as_given, *(f"{by}/{name}" for by in _MAKERS)]
 
 
 def list_price(model: str) -> Prices | None:
-    return next(filter(None, map(price_list.lookup, spellings(model))), None)
+    """Return the price of the model's service tier, or its standard price if that is unknown."""
+    return _price_of_service(model) or _price_of_service(price_list.split_service(model)[0])
+
+
+def _price_of_service(model: str) -> Prices | None:
+    service = price_list.split_service(model)[1]
+    return next(filter(None, (price_list.lookup(name, service=service) for name in spellings(model))), None)
 
 
 def _writes(calls: Runs | Extra) -> tuple[Floats, Floats | None]:

@@ -41,6 +41,11 @@ def as_text(value: Any) -> str:
     return str(value) if isinstance(value, str | int | float) else ""
 
 
+def named(provider: Any, model: Any) -> str:
+    """Return `PROVIDER/NAME`, as agents' settings spell a model, or the name if there is no provider."""
+    return "/".join(filter(None, (as_text(provider), as_text(model)))) if as_text(model) else ""
+
+
 def as_usage(counts: Json, *, cache_apart: bool) -> Usage:
     """In 2025, LiteLLM's `prompt_tokens` held what Claude read from the cache, and not what it wrote."""
     usage = decode_usage(counts, cache_apart=cache_apart)

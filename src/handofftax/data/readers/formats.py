@@ -2,8 +2,9 @@
 
 import io
 import os
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -49,6 +50,11 @@ _SUFFIXES = {
     ".db",
 }
 _RECORDS_TO_TELL_BY = 200
+_LARGE_BYTES = 8_000_000
+_KEY_OF_A_TRACE = re.compile(
+    rb'"(role|messages|session_?id|payload|schema_version|trajectory|simulations|trace_?id|usage|cwd|eval|action)"',
+    re.IGNORECASE,
+)
 
 
 class Format(NamedTuple):
@@ -88,7 +94,25 @@ FORMATS = (
 def is_transcripts(path: PathLike) -> bool:
     """Whether this file, or any file in this folder, holds agents' runs. A pipe is left unread."""
     with suppress(BadInput):
-        return any(_holds_runs(name) for name, _ in expand([path]))
+        return any(map(_holds_runs, sorted(dict(expand([path])), key=_is_large_and_unknown)))
+    return False
+
+
+def large_strays(files: Mapping[str, bool]) -> set[str]:
+    """Return the large JSON files that were only found beside transcripts, and show no sign of being one.
+
+    `files` is what `expand` gives. Agents save tools' output there, and parsing it takes ten times its size.
+    """
+    large = {name for name, in_folder in files.items() if in_folder and _is_large_and_unknown(name)}
+    return large if large and any(_holds_runs(name) for name in files if name not in large) else set()
+
+
+def _is_large_and_unknown(name: str) -> bool:
+    path = Path(name)
+    with suppress(OSError, ValueError):
+        if path.suffix.lower() in (".json", ".jsonl", ".ndjson") and path.stat().st_size > _LARGE_BYTES:
+            with path.open("rb") as file:
+                return not _KEY_OF_A_TRACE.search(file.read(1_000_000))
     return False
 
 
@@ -126,7 +150,9 @@ def expand(paths: Sequence[PathLike]) -> Iterator[tuple[str, bool]]:
         if not os.path.isdir(folder):  # noqa: PTH112 (Path's own raises on a name that is too long)
             yield os.fspath(path), False
             continue
-        named = (file for file in folder.rglob("*") if file.suffix.lower() in _SUFFIXES)
+        # Unlike Path.rglob, os.walk passes over a folder that an agent removes meanwhile.
+        every = (Path(within, name) for within, _, files in os.walk(folder) for name in files)
+        named = (file for file in every if file.suffix.lower() in _SUFFIXES)
         # As text, a session's file sorts before the folder of its subagents.
         found = sorted(str(file) for file in named if file.is_file() and not _is_read_with_another(file))
         if not found:

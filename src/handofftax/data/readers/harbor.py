@@ -5,7 +5,7 @@ from pathlib import Path
 
 from handofftax.core.wire.content import Json
 from handofftax.data.readers.fields import as_object, as_text, at
-from handofftax.data.readers.records import Reading, Score
+from handofftax.data.readers.records import Call, Reading, Score
 from handofftax.data.readers.transcripts import atif
 
 FORMAT = "Harbor result"
@@ -19,6 +19,14 @@ def read(values: Iterable[Json], into: Reading) -> None:
     for result in values:
         rewards = as_object(at(result, "verifier_result", "rewards"))
         into.scores += [Score(as_text(result.get("trial_name")), *reward) for reward in rewards.items()]
+
+
+def usual_score(readings: Iterable[Reading], calls: Iterable[Call]) -> str | None:
+    """Return `reward`, Harbor's own name for the outcome, if it grades these calls as 0 or 1."""
+    scores = (score for each in readings if each.format == FORMAT for score in each.scores)
+    trials = {id for call in calls for id in call.scored_as}
+    rewards = [score.value for score in scores if score.name == "reward" and score.of in trials]
+    return "reward" if rewards and all(value in (0, 1) for value in rewards) else None
 
 
 def converted(transcripts: Mapping[str, str]) -> set[str]:

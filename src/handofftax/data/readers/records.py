@@ -25,7 +25,7 @@ class Result(Struct, frozen=True, gc=False):
     of: int
     """A hash of the file that the tool named, or else of the whole call."""
     reads: bool
-    """It fetched something, where an edit, a test run or a plan does not."""
+    """It fetched something, or may have, where an edit, a test run or a plan does not."""
 
 
 class LoggedCompaction(Struct, gc=False):
@@ -64,6 +64,8 @@ class Call(Struct, kw_only=True, gc=False):
     """It directly follows a message that the user typed."""
     server_compacts: bool = False
     """The agent's provider writes summaries on its own server."""
+    extends_to_summarise: bool = False
+    """The agent is opencode 2, which asks for a summary at the end of the conversation itself."""
     side: bool = False
     forked: bool = False
     """Its history began as a copy of another run's."""
@@ -75,6 +77,17 @@ class Call(Struct, kw_only=True, gc=False):
     """What else was billed with it, each with its model if that is another."""
     results: tuple[Result, ...] = ()
     """Those that this call is the first to see."""
+    converted: bool = False
+    """A harness rewrote the agent's transcript, and may have dropped the marks of its compactions."""
+
+    @property
+    def marks_compactions(self) -> bool:
+        return self.program in MARK_COMPACTIONS and not self.converted
+
+    @property
+    def undercounts_output(self) -> bool:
+        """Claude Code often logs a reply's output as it stood when the reply began."""
+        return self.program == "claude-code" and 2 * self.usage.output_tokens < self.visible_output
 
 
 class Span(Struct, kw_only=True, gc=False):

@@ -7,6 +7,7 @@ from itertools import dropwhile
 from handofftax.core.errors import BadInput
 from handofftax.core.messages import Message
 from handofftax.core.numbers import parse_flag
+from handofftax.core.prices import split_service
 from handofftax.data.files.source import PathLike
 from handofftax.data.readers import formats, harbor, names, scores
 from handofftax.data.readers.records import Context
@@ -27,12 +28,13 @@ def read_recordings(paths: Sequence[PathLike]) -> Iterator[Recording]:
                 if messages := _unseen(context, seen):
                     last = context.turns[-1][1]
                     scored = (outcomes[id] for id in (*last.scored_as, last.conversation) if id in outcomes)
+                    models = (call.model for _, call in reversed(context.turns) if call.model)
                     yield Recording(
                         run=last.conversation,
                         messages=messages,
                         tools=context.tools,
                         agent=last.program,
-                        model=next((call.model for _, call in reversed(context.turns) if call.model), ""),
+                        model=split_service(next(models, ""))[0],
                         succeeded=next(scored, context.succeeded),
                     )
 
@@ -41,7 +43,9 @@ def _survey(paths: Sequence[PathLike]) -> tuple[list[str], dict[str, bool]]:
     """The transcripts, in the order in which they claim shared turns, and the outcomes beside them."""
     files, kinds = {}, {}
     outcomes: dict[str, bool] = {}
-    for path, _ in formats.expand(paths):
+    found_files = dict(formats.expand(paths))
+    strays = formats.large_strays(found_files)
+    for path in (path for path in found_files if path not in strays):
         with suppress(BadInput):
             reading, table = formats.read(path)
             if reading.is_transcript and reading.calls:

@@ -13,13 +13,16 @@ from numpy.typing import NDArray
 
 from handofftax.core.usage import Usage
 from handofftax.data.files.table import Column, Flags, Floats, Table
-from handofftax.data.readers.records import MARK_COMPACTIONS, SHRUNK, Call, LoggedCompaction
+from handofftax.data.readers.records import SHRUNK, Call, LoggedCompaction
 from handofftax.data.readers.selection import label
 from handofftax.data.readers.trials import read_loads
 
 T = TypeVar("T")
 Rows = NDArray[np.int64]
-_FLAGS = ("summary", "side", "forked", "estimated", "after_user", "server_compacts")
+_IDLE_SECONDS = 50 * 60
+"""Claude Code compacts an idle session shortly before its one-hour cache expires, or when it is resumed."""
+_SAME_THRESHOLD = 0.03
+_FLAGS = ("summary", "side", "forked", "estimated", "after_user", "server_compacts", "extends_to_summarise")
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Results:
     of: Rows
     """A hash of the file that the tool named, whichever tool and lines, or else of the whole tool call."""
     reads: Flags
-    """It fetched something, where an edit, a test run or a plan does not."""
+    """It fetched something, or may have, where an edit, a test run or a plan does not."""
 
     @classmethod
     def of_calls(cls, calls: Sequence[Call]) -> Results:
@@ -77,7 +80,7 @@ class Runs:
     cache_written_1h: Floats
     """A part of `cache_written`."""
     visible_output: Floats
-    """The reply's size by its text, or 0. Claude Code often logs less `output` than that."""
+    """The reply's size by its text, or 0. It is also the `output` where Claude Code logs under half of it."""
     time: Floats
     """Seconds since 1970."""
     summary: Flags
@@ -96,6 +99,8 @@ class Runs:
     """The call directly follows a message that the user typed."""
     server_compacts: Flags
     """The agent's provider writes summaries on its own server."""
+    extends_to_summarise: Flags
+    """The agent is opencode 2, which asks for a summary at the end of the conversation itself."""
     side: Flags
     """Of a sub-agent or an aside."""
     forked: Flags
@@ -190,6 +195,7 @@ def distinct(calls: Sequence[Call], left_out: Counter[str]) -> list[Call]:
 
     A call that forks share belongs to the longest of them that is no side run.
     """
+    _tell_apart(calls)
     lengths = Counter((call.conversation, call.agent) for call in calls)
 
     def claim(call: Call) -> tuple[bool, int]:
@@ -222,6 +228,18 @@ def distinct(calls: Sequence[Call], left_out: Counter[str]) -> list[Call]:
     return known
 
 
+def _tell_apart(calls: Sequence[Call]) -> None:
+    """Some relays give many replies one id. Two reports of a call may differ in load, but three do not."""
+    reports = Counter(call.key for call in calls if call.key)
+    loads = defaultdict(set)
+    for call in calls:
+        if reports[call.key] > 2 and call.usage.prompt_tokens:
+            loads[call.key].add(call.usage.prompt_tokens)
+    for call in calls if loads else ():
+        if len(loads.get(call.key, ())) > 2:
+            call.key = f"{call.key}/{call.time or call.conversation}/{call.usage.prompt_tokens}"
+
+
 def from_calls(calls: Iterable[Call]) -> Runs:
     threads = defaultdict(list)
     for call in calls:
@@ -239,12 +257,17 @@ def from_calls(calls: Iterable[Call]) -> Runs:
     cuts = [call.compaction or unmarked for call in ordered]
     program = Column.of(call.program for call in ordered)
     fell = _shrinks(counts["load"]) & ~starts & ~column("summary", np.bool_)
+    time, manual = np.where(time > 0, time, np.nan), column("manual", np.bool_, cuts)
+    may_be_idle = marked & ~manual & program.holds(lambda name: name == "claude-code")
+    counts["output"] = np.where(
+        column("undercounts_output", np.bool_), column("visible_output"), counts["output"]
+    )
     return Runs(
         starts=starts,
-        time=np.where(time > 0, time, np.nan),
-        compacted=marked | (fell & ~program.holds(MARK_COMPACTIONS.__contains__)),
+        time=time,
+        compacted=marked | (fell & ~column("marks_compactions", np.bool_)),
         marked=marked,
-        manual=column("manual", np.bool_, cuts),
+        manual=manual | _while_idle(may_be_idle, time, counts["load"]),
         precomputed=column("precomputed", np.bool_, cuts),
         note_tokens=column("note_tokens", among=cuts),
         fired_at=column("load", among=cuts),
@@ -258,6 +281,19 @@ def from_calls(calls: Iterable[Call]) -> Runs:
         **{name: column(name) for name in ("visible_output", "window", "threshold")},
         **{name: column(name, np.bool_) for name in _FLAGS},
     )
+
+
+def _while_idle(automatic: Flags, time: Floats, load: Floats) -> Flags:
+    """Return the automatic compactions that a long pause caused, and no threshold.
+
+    One that came in a pause, but at a load at which others came without any, is the threshold's.
+    """
+    paused, before = np.diff(time, prepend=np.nan) >= _IDLE_SECONDS, np.roll(load, 1)
+    thresholds = before[automatic & ~paused]
+    idle = automatic & paused
+    for row in np.flatnonzero(idle):
+        idle[row] = not (abs(thresholds / before[row] - 1) < _SAME_THRESHOLD).any()
+    return idle
 
 
 def from_table(table: Table, chosen: Mapping[str, str]) -> Runs | None:
@@ -304,7 +340,7 @@ def _in_order(thread: list[Call]) -> list[Call]:
 
 def _split(thread: list[Call]) -> Iterator[list[Call]]:
     """Not every smaller prompt is a compaction: it may be an aside, or the agent started afresh."""
-    if thread[0].program in MARK_COMPACTIONS:
+    if thread[0].marks_compactions:
         yield thread
         return
     run = [thread[0]]

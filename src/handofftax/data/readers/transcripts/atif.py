@@ -18,6 +18,7 @@ from handofftax.data.readers.transcripts.thread import Thread
 FORMAT = "ATIF"
 # The format has no field for cache writes, so each agent has its own under `extra`.
 _WRITTEN = re.compile(r"(^|\.)(input_)?cache_(creation|write)(_input)?(_tokens)?$")
+_PROGRAMS = re.compile(r"(claude-code|codex|opencode|gemini-cli|goose|openhands|pi)(-cli|-sdk)?$")
 
 
 def matches(value: Json) -> bool:
@@ -32,6 +33,8 @@ def read(values: Iterable[Json], into: Reading) -> None:
 def _read_trajectory(trajectory: Json, name: str, agent: str, into: Reading) -> None:
     about = as_object(at(trajectory, "agent", "extra"))
     agent = agent or "subagent" * ("parent_session_id" in about)
+    written_by = _PROGRAMS.match(as_text(at(trajectory, "agent", "name")).lower().replace("_", "-"))
+    program = written_by[1] if written_by else ""
     threads: dict[str, Thread] = {}
     inner: list[Json] = []
     for part in _continued(trajectory, into):
@@ -43,7 +46,8 @@ def _read_trajectory(trajectory: Json, name: str, agent: str, into: Reading) -> 
             if own not in threads:
                 # Harnesses reuse a session's id across trials, so it does not name a run.
                 ids = (as_text(trajectory.get("session_id")),)
-                threads[own] = Thread(into, name, agent=own, side=bool(own), scored_as=ids)
+                facts = {"scored_as": ids, "program": program, "converted": True}
+                threads[own] = Thread(into, name, agent=own, side=bool(own), **facts)
                 threads[own].offer(decode_tools(at(trajectory, "agent", "tool_definitions")))
             _read_step(threads[own], step, part, into)
     for thread in threads.values():
@@ -92,7 +96,7 @@ def _read_step(thread: Thread, step: Json, trajectory: Json, into: Reading) -> N
     elif step.get("source") == "agent":
         thread.facts["forked"] = not thread.calls
         thread.say("assistant", step.get("message"))
-        thread.say("user", seen)
+        thread.say("user", seen, typed=False)
     else:
         is_prompt = step.get("source") == "system" and not thread.calls
         thread.say("system" if is_prompt else "user", step.get("message"))
@@ -135,7 +139,7 @@ def _read_call(thread: Thread, step: Json, trajectory: Json) -> None:
         if (id := as_text(result.get("source_call_id"))) or number < len(calls):
             thread.answer(id, result.get("content"))
         else:
-            thread.say("user", result.get("content"))
+            thread.say("user", result.get("content"), typed=False)
 
 
 def _usage(metrics: Json, extra: Json, trajectory: Json) -> Usage:

@@ -1,16 +1,18 @@
 """Claude Code's transcripts, and what it prints with `--output-format stream-json`."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from msgspec import Raw, Struct, field
 
 from handofftax.core.messages import estimate_tokens
+from handofftax.core.prices import split_service, with_service
 from handofftax.core.usage import Count, Usage
 from handofftax.core.wire.content import THINKING, Json, shown_in
 from handofftax.core.wire.usage import as_count, decode_extra, decode_usage
 from handofftax.data.files.streams import unpacked
-from handofftax.data.readers.fields import as_object, as_time, first
+from handofftax.data.readers.fields import as_object, as_text, as_time, at, first
 from handofftax.data.readers.records import LoggedCompaction, Reading
 from handofftax.data.readers.transcripts.thread import NOTHING, Thread
 
@@ -40,6 +42,9 @@ class _Counts(Struct, gc=False):
     cache_creation_input_tokens: Count | None = None
     cache_creation: _Writes | None = None
     iterations: list[Raw] | None = None
+    speed: Any = None
+    service_tier: Any = None
+    inference_geo: Any = None
 
 
 class _Message(Struct, gc=False):
@@ -66,6 +71,9 @@ class ClaudeEntry(Struct, gc=False, rename="camel"):
     is_api_error_message: bool | None = None
     is_compact_summary: bool | None = None
     compact_metadata: Any = None
+    attachment: Raw = NOTHING
+    data: Raw = NOTHING
+    usage: Any = None
     printed_session_id: str | None = field(default=None, name="session_id")
     printed_agent_id: str | None = field(default=None, name="parent_tool_use_id")
     printed_compact_metadata: Any = field(default=None, name="compact_metadata")
@@ -95,22 +103,51 @@ def read(entries: Iterable[ClaudeEntry], into: Reading) -> None:
                 thread.read_reply(entry, message)
             elif entry.type == "user":
                 thread.read_user(entry, message.content or "")
+            elif message.usage:
+                thread.pass_over_counts()
+        elif entry.type == "attachment":
+            thread.read_attachment(entry.attachment)
+        elif entry.type == "progress":
+            thread.read_progress(entry.data)
         elif entry.subtype == "compact_boundary":
             how = as_object(entry.compact_metadata or entry.printed_compact_metadata)
             load = as_count(first(how, "preTokens", "pre_tokens"))
             manual, precomputed = how.get("trigger") == "manual", bool(how.get("precomputed"))
             thread.compact(LoggedCompaction(manual=manual, load=load, precomputed=precomputed))
+        elif entry.usage and entry.type not in ("result", "system"):  # These two repeat a total.
+            thread.pass_over_counts()
         if into.content and entry.uuid:
             thread.calls_before[entry.uuid] = len(thread.calls)
-    for thread in threads.values():
+    for (session, _), thread in threads.items():
+        for agent, calls in thread.delegated.items():
+            if (session, agent) not in threads and not _has_own_file(into.name, agent):
+                into.left_out["calls of sub-agents whose own files are missing"] += len(calls)
         thread.finish()
+
+
+def _has_own_file(parent: str, agent: str) -> bool:
+    folder = Path(parent).expanduser().parent
+    places = (folder, folder / Path(parent).name.partition(".jsonl")[0] / "subagents")
+    return agent.isalnum() and any(any(place.glob(f"agent-{agent[:99]}.jsonl*")) for place in places)
+
+
+def _load(counts: _Counts | None) -> int:
+    if counts is None:
+        return 0
+    parts = (counts.input_tokens, counts.cache_read_input_tokens, counts.cache_creation_input_tokens)
+    return sum(filter(None, parts))
 
 
 class _Session(Thread):
     def __init__(self, into: Reading, conversation: str, agent: str) -> None:
         super().__init__(into, conversation, agent=agent, side=bool(agent), program="claude-code")
         self.calls_before: dict[str | None, int] = {}
-        self._key = ""
+        self.delegated: dict[str, set[str]] = {}
+        """The calls of each sub-agent that reported its progress."""
+        self._key = self._request = ""
+        self._answered = False
+        self._reused: set[str] = set()
+        """Ids that a relay gave to more than one reply."""
         self._counts: _Counts | None = None
 
     def read_reply(self, entry: ClaudeEntry, message: _Message) -> None:
@@ -119,8 +156,12 @@ class _Session(Thread):
             return
         # Each block of a reply has a line of its own, and a resumed session copies its past.
         key = message.id or entry.request_id or ""
-        if not key or key != self._key:
+        is_another = key == self._key and self._is_another(entry, message)
+        if key and is_another:
+            self._reused.add(key)
+        if not key or key != self._key or is_another:
             self.folder, self._key, self._counts = entry.cwd or "", key, None
+            self._request, self._answered = entry.request_id or "", False
             self.call(key=key, model=message.model or "", time=as_time(entry.timestamp))
         if message.usage and message.usage != self._counts:
             self._count(message.usage)
@@ -135,7 +176,37 @@ class _Session(Thread):
             else:
                 self.reply(block.text if block.type == "text" else [{"type": block.type}])
 
+    def read_attachment(self, attachment: Raw) -> None:
+        """What the user types while the agent works is logged as an attachment."""
+        if b"queued_command" in bytes(attachment):
+            queued = as_object(unpacked(attachment))
+            if queued.get("type") == "queued_command":
+                self.say("user", queued.get("prompt"), typed=queued.get("commandMode") in ("prompt", None))
+
+    def read_progress(self, data: Raw) -> None:
+        if b'"usage"' in bytes(data):
+            report = unpacked(data)
+            if at(reply := at(report, "message", "message"), "usage"):
+                agent = as_text(at(report, "agentId"))
+                self.delegated.setdefault(agent, set()).add(as_text(reply.get("id")))
+
+    def finish(self, *, estimate: bool = False) -> None:
+        for number, call in enumerate(self.calls):
+            if call.key in self._reused:
+                when = call.time or f"{call.conversation}/{call.agent}/{number}"
+                call.key = f"{call.key}/{when}/{call.usage.prompt_tokens}"
+        super().finish(estimate=estimate)
+
+    def _is_another(self, entry: ClaudeEntry, message: _Message) -> bool:
+        """Return whether a line with the last reply's id is of a new call. Those of one call share a load."""
+        if not self._answered:
+            return False
+        if self._request and entry.request_id:
+            return self._request != entry.request_id
+        return 0 < _load(self._counts) != _load(message.usage) > 0
+
     def read_user(self, entry: ClaudeEntry, content: list[_Block] | str) -> None:
+        self._answered = True
         said: list[object] = [content] if isinstance(content, str) else []
         for block in () if isinstance(content, str) else content:
             if block.type == "tool_result":
@@ -162,8 +233,10 @@ class _Session(Thread):
         call, self._counts = self.calls[-1], counts
         read, written = counts.cache_read_input_tokens, counts.cache_creation_input_tokens
         hour = counts.cache_creation.ephemeral_1h_input_tokens if counts.cache_creation else None
-        load = (counts.input_tokens or 0) + (read or 0) + (written or 0)
-        if load and (output := counts.output_tokens or 0) >= call.usage.output_tokens:
+        if counts.speed or counts.service_tier or counts.inference_geo:
+            model = split_service(call.model)[0]
+            call.model = with_service(model, counts.speed, counts.service_tier, counts.inference_geo)
+        if (load := _load(counts)) and (output := counts.output_tokens or 0) >= call.usage.output_tokens:
             call.usage = Usage(load, output, read, written, None, hour and min(hour, written or 0))
         if counts.iterations and len(counts.iterations) > 1:
             loop = {"iterations": list(map(unpacked, counts.iterations))}

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from handofftax.core.messages import estimate_tokens
+from handofftax.core.prices import with_service
 from handofftax.core.usage import Count, Usage
 from handofftax.core.wire import responses
 from handofftax.core.wire.content import ROLES, Json, objects, string
@@ -14,6 +15,9 @@ from handofftax.data.readers.records import Call, LoggedCompaction, Reading
 from handofftax.data.readers.transcripts.thread import NOTHING, Thread
 
 FORMAT = "Codex CLI"
+_LOGGED_SHARE = 0.95
+"""Codex logs this share of the model's window, and takes its limits from the whole."""
+_OWN_SERVERS = ("oss", "ollama", "lmstudio")
 
 
 class _Counts(Struct, gc=False):
@@ -22,6 +26,11 @@ class _Counts(Struct, gc=False):
     cached_input_tokens: Count | None = None
     cache_write_input_tokens: Count | None = None
     reasoning_output_tokens: Count | None = None
+
+    def as_usage(self) -> Usage:
+        read, written = self.cached_input_tokens, self.cache_write_input_tokens
+        load = max(self.input_tokens, (read or 0) + (written or 0))
+        return Usage(load, self.output_tokens, read, written, self.reasoning_output_tokens)
 
 
 class _Info(Struct, gc=False):
@@ -51,6 +60,11 @@ class _Payload(Struct, gc=False):
     forked_from_id: Any = None
     source: Any = None
     model_provider: Any = None
+    thread_settings: Any = None
+    service_tier: Any = None
+    usage: _Counts | None = None
+    response_id: Any = None
+    compaction_response_id: Any = None
     base_instructions: Any = None
     instructions: Any = None
 
@@ -78,23 +92,34 @@ def read(entries: Iterable[CodexEntry], into: Reading) -> None:
                 session.read_count(payload.info, entry.timestamp)
             elif payload.type in ("task_started", "task_complete", "user_message"):
                 session.read_turn(ended=payload.type == "task_complete")
+            elif isinstance(payload.thread_settings, dict):
+                session.tier = payload.thread_settings.get("service_tier")
+            elif payload.usage:
+                session.read_record(payload.usage, payload.response_id)
         elif entry.type == "turn_context":
             session.folder, session.model = string(payload.cwd), as_text(payload.model) or session.model
+            session.tier = payload.service_tier or session.tier
         elif entry.type == "compacted":
-            session.read_compaction(payload)
+            session.read_compaction(payload, entry.timestamp)
         elif entry.type == "session_meta":
             # Files that were joined end to end hold several sessions.
             if session.calls and as_text(payload.id) not in session.family_ids:
                 session.finish()
                 session = _Session(into)
             session.read_meta(payload)
+        elif payload.usage:
+            session.read_record(payload.usage, payload.response_id)
     session.finish()
 
 
 class _Session(Thread):
     def __init__(self, into: Reading) -> None:
         super().__init__(into, into.name, program="codex")
-        self.model = ""
+        self.model = self._provider = self._first_tool_call = ""
+        self.tier: object = None
+        self._records: dict[str, Usage] = {}
+        """The usage of each response that is logged in a record of its own."""
+        self._counted: set[tuple[int, int]] = set()
         self.family_ids: set[str] = set()
         self._family = into.name
         self._open: Call | None = None
@@ -105,10 +130,12 @@ class _Session(Thread):
     def read_meta(self, meta: _Payload) -> None:
         """A fork opens with its own, and then copies its parent's and all of its history."""
         own, parent = as_text(meta.id), as_text(meta.forked_from_id)
+        parent = parent or as_text(at(meta.source, "subagent", "thread_spawn", "parent_thread_id"))
         if not self.family_ids:
             side = at(meta.source, "subagent") is not None
             self.facts |= {"conversation": own or self._family, "side": side, "agent": "subagent" * side}
             self.facts["server_compacts"] = meta.model_provider == "openai"
+            self._provider = f"{meta.model_provider}/" * (meta.model_provider in _OWN_SERVERS)
             self.say("system", at(meta.base_instructions, "text") or string(meta.instructions))
         if not self.calls:
             self._family = parent or own or self._family
@@ -119,7 +146,8 @@ class _Session(Thread):
             self.answer(item.call_id or "", item.output)
         elif (asks := item.type.endswith("_call")) or item.type == "reasoning" or item.role == "assistant":
             if self._open is None:
-                self._open, self._asked_tools = self.call(), False
+                self._open, self._asked_tools, self._first_tool_call = self.call(), False, ""
+            self._first_tool_call = self._first_tool_call or item.call_id or ""
             self._asked_tools |= asks
             if item.role:
                 self.reply(item.content)
@@ -137,10 +165,32 @@ class _Session(Thread):
         if ended and self.compaction:
             self.compaction.manual = True
 
-    def read_compaction(self, payload: _Payload) -> None:
-        """A summary that the server wrote is unreadable, and the count before it is an ordinary step's."""
+    def read_record(self, counts: _Counts, response: object) -> None:
+        if counts.input_tokens:
+            self._records[as_text(response) or str(len(self._records))] = counts.as_usage()
+
+    def finish(self, *, estimate: bool = False) -> None:
+        self.pass_over_counts(sum(not self._is_counted(usage) for usage in self._records.values()))
+        super().finish(estimate=estimate)
+
+    def _is_counted(self, usage: Usage) -> bool:
+        return (usage.prompt_tokens, usage.output_tokens) in self._counted
+
+    def _bill(self, call: Call, usage: Usage, time: object) -> None:
+        call.usage, call.time = usage, as_time(time)
+        call.model = self.model and with_service(self._provider + self.model, self.tier)
+        self._counted.add((usage.prompt_tokens, usage.output_tokens))
+
+    def read_compaction(self, payload: _Payload, time: object) -> None:
+        """A summary that the server wrote is unreadable, and only a usage record shows its call."""
         summary, how = string(payload.message), LoggedCompaction()
-        if self._may_be_summary and self._open is None and (summary or not self._spoke):
+        response = as_text(payload.compaction_response_id)
+        is_last = self._may_be_summary and self._open is None and bool(summary or not self._spoke)
+        if usage := self._records.get(response):
+            if not self._is_counted(usage):
+                self._bill(self.call(key=f"{self._family}/{response}/{usage.tokens}"), usage, time)
+            is_last = self.calls[-1].usage.tokens == usage.tokens
+        if is_last:
             self.summarised()
             how.note_tokens = self.calls[-1].usage.output_tokens
         how.note_tokens = how.note_tokens or estimate_tokens(summary)
@@ -158,9 +208,11 @@ class _Session(Thread):
         self._spoke = self._open is not None
         self._may_be_summary = not (self._spoke and self._asked_tools)
         call, self._open, self._total = self._open or self.call(), None, total
-        read, written = last.cached_input_tokens, last.cache_write_input_tokens
-        load = max(last.input_tokens, (read or 0) + (written or 0))
-        call.usage = Usage(load, last.output_tokens, read, written, last.reasoning_output_tokens)
-        call.time, call.model, call.window = as_time(time), self.model, info.model_context_window
+        self._bill(call, last.as_usage(), time)
+        call.window = info.model_context_window and round(info.model_context_window / _LOGGED_SHARE)
         if total:
-            call.key = f"{self._family}/{total.input_tokens}/{total.output_tokens}/{call.usage.tokens}"
+            # Sub-agents that copy nothing may have equal counts, but their tool calls have other ids.
+            asked = self._first_tool_call * self._spoke
+            call.key = (
+                f"{self._family}/{total.input_tokens}/{total.output_tokens}/{call.usage.tokens}/{asked}"
+            )

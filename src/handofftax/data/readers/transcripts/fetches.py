@@ -13,13 +13,18 @@ _KINDS = {
     "edit": re.compile(r"edit|write|replace|create|patch"),
     "search": re.compile(r"grep|glob|search|find|fetch|list|^ls$|get"),
 }
+_FETCHES_NOTHING = re.compile(r"todo|plan|think|finish|submit|ask_?user|question|kill|send_?message")
+_COMMAND_IN_SCRIPT = re.compile(r"""\b(?:cmd|command)["']?\s*:\s*(["'`])((?:\\.|(?!\1)[^\\])*+)\1""")
 _CD = r"\s*(?:cd\s+(\S+)\s*(?:&&|;)\s*)?"
 _SHOWS_A_FILE = re.compile(_CD + r"(?:cat|sed|nl|head|tail|less|bat|awk|open) ((?:'[^']*'|[^|;&\n])*+)")
 _SEARCHES = re.compile(_CD + r"(?:rg|grep|find|fd|ls|tree|git (?:show|log|grep|blame|ls-files))\b")
 
 
 def fetched(name: str, arguments: Json, folder: str) -> tuple[int, bool]:
-    """The hash, and whether the call reads. A file has one hash, whichever tool or lines were used."""
+    """The hash, and whether the call reads. A file has one hash, whichever tool or lines were used.
+
+    A tool that is not recognised may have read something, so it counts as reading.
+    """
     kind = _kind(name)
     command = arguments.get("command") or arguments.get("cmd") or arguments.get("keystrokes")
     if kind in ("read", "edit"):
@@ -31,7 +36,18 @@ def fetched(name: str, arguments: Json, folder: str) -> tuple[int, bool]:
     if isinstance(command, str):
         within = arguments.get("workdir")
         return _shell(command, within if isinstance(within, str) else folder)
-    return _hash(f"{name}{sorted(arguments.items())}"), kind in ("read", "search")
+    if not kind and isinstance(script := arguments.get("input") or arguments.get("code"), str):
+        # Codex's script tool calls the other tools from JavaScript.
+        ran = [
+            _shell(re.sub(r"\\([\"'`\\])", r"\1", text), folder)
+            for _, text in _COMMAND_IN_SCRIPT.findall(script)
+        ]
+        if reading := next((each for each in ran if each[1]), None):
+            return reading
+        if 0 < script.count("tools.") <= len(ran) + script.count("tools.apply_patch"):
+            return _hash(script), False
+    reads = kind in ("read", "search") or not (kind or _FETCHES_NOTHING.search(name.lower()))
+    return _hash(f"{name}{sorted(arguments.items())}"), reads
 
 
 @lru_cache(maxsize=1024)

@@ -72,6 +72,8 @@ def _read_session(session: Json, messages: Iterable[Json], into: Reading) -> Non
                 responses = [as_object(at(part, "functionResponse", "response")) for part in objects(result)]
                 shown = [response.get("output", response) for response in responses if response]
                 thread.answer(id, shown or _said(result), is_error=call.get("status") == "error")
+        elif message.get("tokens"):
+            thread.pass_over_counts()
     thread.finish()
 
 

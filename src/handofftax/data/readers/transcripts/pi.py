@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from handofftax.core.wire import decode_tools
 from handofftax.core.wire.content import THINKING, Json, objects, string
 from handofftax.core.wire.usage import as_count, decode_usage
-from handofftax.data.readers.fields import as_object, as_text, as_time, at
+from handofftax.data.readers.fields import as_object, as_text, as_time, at, named
 from handofftax.data.readers.records import LoggedCompaction, Reading
 from handofftax.data.readers.transcripts.thread import Thread
 
@@ -40,6 +40,8 @@ def read(values: Iterable[Json], into: Reading) -> None:
         elif kind in ("branch_summary", "custom_message", "usage"):
             thread.say("user", entry.get("summary") or entry.get("content"), typed=False)
             _bill_aside(thread, entry)
+        elif entry.get("usage") and kind != "message_update":
+            thread.pass_over_counts()
     thread.finish()
 
 
@@ -61,7 +63,9 @@ def _bill_aside(thread: Thread, entry: Json) -> None:
     if (counts := as_object(entry.get("usage"))) and (
         last := next((call for call in reversed(thread.calls) if call.usage.prompt_tokens), None)
     ):
-        last.extra += ((as_text(entry.get("model")), decode_usage(counts, cache_apart=True)),)
+        last.extra += (
+            (named(entry.get("provider"), entry.get("model")), decode_usage(counts, cache_apart=True)),
+        )
 
 
 def _read_message(thread: Thread, message: Json, time: object) -> None:
@@ -71,7 +75,7 @@ def _read_message(thread: Thread, message: Json, time: object) -> None:
         began = as_time(message.get("timestamp") or time)
         # A branch that is saved as a file copies its past, and older entries have no id.
         key = f"{began}/{usage.tokens}" if began else ""
-        thread.call(usage, key=key, model=as_text(message.get("model")), time=began)
+        thread.call(usage, key=key, model=named(message.get("provider"), message.get("model")), time=began)
         for block in objects(content):
             if block.get("type") == "toolCall":
                 thread.ask(as_text(block.get("id")), string(block.get("name")), block.get("arguments"))

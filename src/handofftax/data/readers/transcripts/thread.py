@@ -29,7 +29,6 @@ from handofftax.core.wire.content import (
 from handofftax.data.files.streams import json_object, unpacked
 from handofftax.data.readers.fields import as_text
 from handofftax.data.readers.records import (
-    MARK_COMPACTIONS,
     SHRUNK,
     Call,
     Context,
@@ -137,6 +136,11 @@ class Thread:
         if messages:
             self._into.left_out["messages with an unknown role"] += messages
 
+    def pass_over_counts(self, records: int = 1) -> None:
+        """Count records that were billed but could not be placed, so that the result can say so."""
+        if records:
+            self._into.left_out["records of an unknown kind that hold token counts"] += records
+
     def take(self, message: Json) -> None:
         """A message of Chat Completions or of Anthropic. An assistant's adds to the open turn."""
         role, content = ROLES.get(string(message.get("role"))), message.get("content")
@@ -236,7 +240,7 @@ class Thread:
             self.calls[-1].visible_output += tokens
 
     def _fell(self, usage: Usage) -> bool:
-        if not self.calls or self.compaction or self.facts.get("program") in MARK_COMPACTIONS:
+        if not self.calls or self.compaction or self.calls[-1].marks_compactions:
             return False
         return 0 < usage.prompt_tokens < SHRUNK * self.calls[-1].usage.prompt_tokens
 

@@ -9,16 +9,17 @@ from handofftax.core.calls import CallKey
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
 from handofftax.core.handoff import NOTE_PROMPTS
-from handofftax.core.messages import Tool
+from handofftax.core.messages import Tool, tools_text
 from handofftax.data.files import read_json
 from handofftax.data.readers.replayable import read_recordings
 from handofftax.measuring.loop import run_job, run_sync
-from handofftax.measuring.setup import default_budget, model_names, setup_on, spent_so_far
+from handofftax.measuring.setup import begun, default_budget, model_names, setup_on, spent_so_far
 from handofftax.reporting.console import console, text
 from handofftax.reporting.numbers import counted
 from handofftax.routes.transcripts.options import TranscriptOptions
 from handofftax.routes.transcripts.replay.design import LOOKAHEAD, ReplayDesign, ways_of
 from handofftax.routes.transcripts.replay.findings import ReplayFindings
+from handofftax.routes.transcripts.replay.kept import keep, kept, source_of
 from handofftax.routes.transcripts.replay.outlay import replay_outlay
 from handofftax.routes.transcripts.replay.rounds import JOB, run_replay
 from handofftax.study.configuration import RECORDED_RUNS
@@ -29,34 +30,59 @@ from handofftax.tasks.loading import TaskRecipe
 from handofftax.tasks.recorded.scripts import Scripts, scripts_of
 from handofftax.tasks.tools import as_tools
 
+_FOLDER_CHANGED = Caveat(
+    "left_out",
+    "The transcripts have changed since this replay began, so it keeps to the runs that it began with. To "
+    "replay today's runs, give a new --config NAME.",
+)
+
 
 def replay_into(folder: Path, paths: Sequence[str], options: TranscriptOptions) -> ReplayFindings | DryRun:
     if len(model_names(options)) > 1:
         raise BadInput("Transcripts are replayed to one --model. Others can write notes, as --note-model.")
     seed = options.seed or 0
-    scripts = scripts_of(read_recordings(paths), system=options.system, tools=_tools(options), seed=seed)
-    named = options.changed(config=options.config or JOB)
+    config, tools = options.config or JOB, _tools(options)
+    today = scripts_of(read_recordings(paths), system=options.system, tools=tools, seed=seed)
+    source = source_of(paths, options.system, tools_text(tools), seed)
+    begun_with = kept(folder, config, source, today)
+    scripts, named = begun_with or today, options.changed(config=config)
+    warnings = [_FOLDER_CHANGED] * (scripts.each != today.each)
     setup = setup_on(scripts.task(RECORDED_RUNS), TaskRecipe(source="", seed=seed), named)
     setup = replace(setup, guard=scripts.guard)
+    warnings += _caveats(scripts, setup)
     model = setup.configuration.settings.model
     window = model.window or prices.listed_window(model.name, *setup.configuration.base_urls[:1])
     design = _design(scripts, options, window)
     budget = options.budget or default_budget(setup)
     if options.dry_run:
         setup.known_models(options.note_model)
+        _refuse_other_runs(folder, setup)
         so_far = spent_so_far(folder, setup, JOB), _stored(folder, setup)
         outlay = run_sync(replay_outlay(design, setup.configuration.prices, budget, *so_far))
-        said = [outlay.remark, *(each.message for each in _caveats(scripts, setup))]
+        said = [outlay.remark, *(each.message for each in warnings)]
         return replace(outlay, remark=" ".join([*said, _notice(scripts, setup, options, folder, "would")]))
     setup.require_ready(budget, options.note_model)
 
     async def replay(session: Session) -> ReplayFindings:
         fitted = _design(scripts, options, session.info.window or window)
-        return await run_replay(session, fitted, tuple(_caveats(scripts, setup)))
+        if begun_with is None:
+            keep(session.study, config, source, scripts)
+        return await run_replay(session, fitted, warnings)
 
     console(stderr=True).print(text(_notice(scripts, setup, options, folder, "will")), soft_wrap=True)
     with Study.open(folder, write=True) as study:
         return run_job(study, setup, JOB, budget, options.progress, replay)[1]
+
+
+def _refuse_other_runs(folder: Path, setup: Setup) -> None:
+    """A dry run must not count on stored calls that the real command would refuse to build on."""
+    stored, wanted = begun(folder, setup.configuration.name), setup.configuration.settings
+    if stored and stored.settings.task_settings != wanted.task_settings:
+        raise BadInput(
+            f"The study in {folder} holds a replay of other transcripts, and replays are never pooled. Give "
+            "another --study, or a new --config NAME.",
+            "different_settings",
+        )
 
 
 def _stored(folder: Path, setup: Setup) -> list[CallKey]:
