@@ -97,6 +97,13 @@ def test_the_price_list_is_not_loaded_for_a_local_model():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 
+def test_stated_prices_take_a_listed_models_cache_rates_in_proportion():
+    stated = prices.parse("6,30;above=200k,input=12")
+    found = prices.stated_or_listed(stated, "anthropic/claude-sonnet-4-5")
+    assert (found.cache_read, found.cache_write, found.tiers[0].cache_read) == pytest.approx((0.6, 7.5, 1.2))
+    assert prices.stated_or_listed(stated, "openai/unlisted") == stated
+
+
 def test_prices_with_no_cache_rate_say_so_wherever_the_cache_is_assumed(tmp_path):
     import handofftax
 

@@ -238,6 +238,15 @@ def lookup(model_name: str, base_url: str | None = None, service: Sequence[str] 
     )
 
 
+def stated_or_listed(stated: Prices | None, model_name: str, base_url: str | None = None) -> Prices | None:
+    """Return the user's prices, with missing cache rates in the model's proportions, or else the list price.
+
+    For an unlisted model no discount is guessed, since these prices hold a budget.
+    """
+    listed = lookup(model_name, base_url)
+    return stated.with_cache_rates(listed) if stated and listed else stated or listed
+
+
 def listed_window(model_name: str, base_url: str | None = None) -> int | None:
     """The context window that the price list gives for this model."""
     listed = _listed(model_name, base_url)

@@ -149,6 +149,9 @@ def test_the_servers_summary_is_read_from_its_usage_record(tmp_path):
     assert (runs.load.tolist(), runs.summary.tolist()) == ([9000, 9500, 7000], [False, True, False])
     assert (runs.note_tokens[2], runs.window[0], runs.server_compacts.all()) == (6000, 272_000, True)
     assert not data.left_out
+    again = [json.loads(json.dumps(line).replace('"c"', '"d"')) for line in cut]
+    save(tmp_path / "r.jsonl", codex("a", *lines, *again, *codex_steps("a", [6000], 16_000)))
+    assert read(tmp_path).runs.summary.sum() == 2
 
 
 def test_counts_in_a_record_of_an_unknown_kind_are_reported(tmp_path):

@@ -1,5 +1,6 @@
 """The Codex CLI's `rollout-*.jsonl` sessions."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -119,7 +120,6 @@ class _Session(Thread):
         self.tier: object = None
         self._records: dict[str, Usage] = {}
         """The usage of each response that is logged in a record of its own."""
-        self._counted: set[tuple[int, int]] = set()
         self.family_ids: set[str] = set()
         self._family = into.name
         self._open: Call | None = None
@@ -170,16 +170,13 @@ class _Session(Thread):
             self._records[as_text(response) or str(len(self._records))] = counts.as_usage()
 
     def finish(self, *, estimate: bool = False) -> None:
-        self.pass_over_counts(sum(not self._is_counted(usage) for usage in self._records.values()))
+        recorded = Counter(usage.tokens for usage in self._records.values())
+        self.pass_over_counts((recorded - Counter(call.usage.tokens for call in self.calls)).total())
         super().finish(estimate=estimate)
-
-    def _is_counted(self, usage: Usage) -> bool:
-        return (usage.prompt_tokens, usage.output_tokens) in self._counted
 
     def _bill(self, call: Call, usage: Usage, time: object) -> None:
         call.usage, call.time = usage, as_time(time)
         call.model = self.model and with_service(self._provider + self.model, self.tier)
-        self._counted.add((usage.prompt_tokens, usage.output_tokens))
 
     def read_compaction(self, payload: _Payload, time: object) -> None:
         """A summary that the server wrote is unreadable, and only a usage record shows its call."""
@@ -187,9 +184,10 @@ class _Session(Thread):
         response = as_text(payload.compaction_response_id)
         is_last = self._may_be_summary and self._open is None and bool(summary or not self._spoke)
         if usage := self._records.get(response):
-            if not self._is_counted(usage):
-                self._bill(self.call(key=f"{self._family}/{response}/{usage.tokens}"), usage, time)
-            is_last = self.calls[-1].usage.tokens == usage.tokens
+            if not self.calls or self.calls[-1].usage.tokens != usage.tokens:
+                self._bill(call := self._open or self.call(), usage, time)
+                call.key = f"{self._family}/{response}/{usage.tokens}"
+            is_last = True
         if is_last:
             self.summarised()
             how.note_tokens = self.calls[-1].usage.output_tokens
