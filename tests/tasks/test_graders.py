@@ -99,7 +99,7 @@ def test_a_judges_calls_are_stored_and_paid_from_the_budget():
         done = run(server)
         assert (done.grader, done.step_accuracy, done.spent.calls) == ("judge:openai/judge", 0.75, 24)
         assert run(server) == done and len(server.calls) == 24
-        assert run(server, rows=[ROWS[0] | {"target": "Nowhere"}, *ROWS[1:]]).spent.calls == 25
+        assert run(server, rows=[ROWS[0] | {"target": "Elsewhere"}, *ROWS[1:]]).spent.calls == 25
 
 
 @pytest.mark.parametrize(
@@ -107,23 +107,20 @@ def test_a_judges_calls_are_stored_and_paid_from_the_budget():
     ["I cannot tell.", error(400, "This model's maximum context length is 8 tokens.")],
     ids=["mute", "window"],
 )
-def test_a_judges_fault_is_never_a_failure(fault):
+def test_a_judges_fault_never_raises_a_rate(fault):
     def judge(call):
         return fault if re.search(r"Town (0|5|10)\?", call.last) else "VERDICT: RIGHT"
 
     with serving(misspelt, judge) as server:
         done = run(server, grader="judge:openai/judge")
-        assert (done.steps, done.step_accuracy, [each.code for each in done.warnings]) == (
-            12,
-            1,
-            ["no_verdict"],
-        )
+        assert (done.steps, done.step_accuracy, done.step_accuracy_at_most) == (12, 0.75, 1)
+        assert [each.code for each in done.warnings] == ["no_verdict"]
         assert "on 3 replies" in done.warnings[0].message
         # A probe takes two of the three episodes, which begin with those records.
         for probe in ("samples", "batch", "verifier"):
             options = {"model": "openai/m", "base_url": server.url, "study": "s"}
             found = handofftax.measure(ROWS, probe=probe, **options).analysis.probe
-            assert (found.problems, found.rules[0].failure.value) == (5, 0)
+            assert (found.problems, found.rules[0].failure.value) == (7, pytest.approx(2 / 7))
 
 
 def test_a_judge_that_is_down_for_a_moment_is_asked_again():

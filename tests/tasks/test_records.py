@@ -219,9 +219,9 @@ def test_a_target_is_what_its_file_means(load, saved, row, passing, failing):
     assert right(step, *passing, *failing) == passing
 
 
-def test_a_list_that_could_be_read_either_way_says_how_it_was(load):
+def test_a_list_that_could_be_read_either_way_passes_only_what_both_readings_pass(load):
     rows = [{"input": "?", "target": ["red", "blue"]}]
-    assert "lists=whole" in warned(task := load(rows)) and right(steps_of(task)[0], "red") == ["red"]
+    assert right(steps_of(load(rows))[0], "red", "blue, red") == ["blue, red"]
     for whole in (
         load(rows, grader="exact"),
         load(rows, system="Give a list."),
@@ -449,8 +449,8 @@ def test_any_column_can_be_the_target(load):
 
 
 def test_long_targets_are_warned_of_unless_a_judge_reads_them(load):
-    rows = [{"input": "Sum up.", "target": "A long summary. " * 20}]
-    assert ("long_targets" in warned(load(rows)), warned(load(rows, grader="judge:sim/flat"))) == (True, "")
+    rows = [{"input": "Sum up.", "target": "The goods came late, and two of the crates were broken."}]
+    assert ("no_verdict" in warned(load(rows)), warned(load(rows, grader="judge:sim/flat"))) == (True, "")
 
 
 def test_the_steps_of_episodes_are_read_in_the_same_way(load):

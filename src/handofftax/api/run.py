@@ -145,6 +145,10 @@ def _setup(options: RunOptions, policy: Policy) -> Setup:
     like = structs.replace(like, grader=grader, fields=measured.recipe.fields)
     asked, name = _asked_alike(options, measured), task_name(like, options.task)
     is_other = name != measured.settings.task
+    if measured.recipe.labelled_only and like.source and not is_other:
+        is_other, name = True, f"{name}-all"  # The study measured only this file's labelled rows.
+    if measured.recipe.labelled_only and measured.recipe.source == like.source and not options.set:
+        asked = asked.changed(set=measured.recipe.options or None)
     if not like.source:  # Rows in memory all have one name, so they are known by what they hold.
         unnamed = make_setup(options.task, asked.changed(config=name, progress=False), like)
         content = unnamed.task.settings.get("content")

@@ -27,7 +27,8 @@ class RunResult(Struct, Displayable, frozen=True, kw_only=True):
         episodes: Those that ran to an end.
         succeeded: Those with every graded step right. None when no step was graded.
         steps: In all episodes together.
-        step_accuracy: The share of graded steps that were right.
+        step_accuracy: The share of graded steps that were right. One that cannot be told is not right.
+        step_accuracy_at_most: The same, if every reply that the grader cannot tell is right.
         check: The failure definition.
         policy: The one that was followed.
         spent: The calls, tokens and money that it took.
@@ -47,6 +48,7 @@ class RunResult(Struct, Displayable, frozen=True, kw_only=True):
     spent: Spent
     study: str
     warnings: tuple[Caveat, ...] = ()
+    step_accuracy_at_most: float | None = None
     grader: str | None = None
     independent: bool = False
     out: str | None = None
@@ -61,15 +63,15 @@ class RunResult(Struct, Displayable, frozen=True, kw_only=True):
             else f"{self.episodes:,} episodes, {self.steps:,} steps in all"
         )
         by = f"the check '{self.check}'" + (f" and the grader {self.grader}" if self.grader else "")
+        share = f"{self.step_accuracy or 0:.1%}"
+        if (most := self.step_accuracy_at_most) not in (None, self.step_accuracy):
+            share = f"{share} to {most:.1%}"
         if self.step_accuracy is None:
             graded = "" if self.independent else " No step was graded."
         elif self.independent:
-            graded = f" {self.step_accuracy:.1%} were right, under {by}."
+            graded = f" {share} were right, under {by}."
         else:
-            graded = (
-                f" {self.succeeded:,} succeeded, and {self.step_accuracy:.1%} of steps were right, under "
-                f"{by}."
-            )
+            graded = f" {self.succeeded:,} succeeded, and {share} of steps were right, under {by}."
         written = f" The answers are in {self.out}." if self.out else ""
         spent = f"Spent: {spending(self.spent)}.{written} Every call is in {self.study}."
         how = way(self.policy) if self.independent else describe(self.policy)

@@ -286,8 +286,50 @@ async def run_trial(session: Session, frozen: StoredForecast, episodes: int | No
     if frozen.gate:
         evidence = _gate_evidence(session, frozen, result, [runs[n] for n in whole], ended, len(wanted))
         result = structs.replace(result, gate=gate.judge_gate(result, evidence))
+    if any(outcome.undecided for n in whole for outcome in outcomes[n]):
+        result = _widened(frozen, result, ended, [outcomes[n] for n in whole])
     session.study.put(_kind(setup, "result"), str(frozen.number + 1), result)
     return result
+
+
+def _widened(
+    frozen: StoredForecast, result: TrialResult, ended: list[list[ArmRun]], outcomes: list[list[RunGrades]]
+) -> TrialResult:
+    """Count the replies that cannot be told as wrong, and widen each interval to hold however they fell."""
+
+    def counting_right(*places: int) -> TrialResult:
+        runs = [
+            [
+                run._replace(
+                    succeeded=run.succeeded and (place in places or not own.undecided),
+                    right=run.right + (own.undecided if place in places else 0),
+                    scored=run.scored + own.undecided,
+                )
+                for place, (run, own) in enumerate(zip(arms, grades, strict=True))
+            ]
+            for arms, grades in zip(ended, outcomes, strict=True)
+        ]
+        return summarise(frozen, runs, result.spent, ())
+
+    others = range(1, len(frozen.policies))
+    worst, for_first, for_others = counting_right(), counting_right(0), counting_right(*others)
+    best = (for_first.arms[0], *for_others.arms[1:])
+    arms = (
+        structs.replace(arm, observed=structs.replace(arm.observed, high=most.observed.high))
+        for arm, most in zip(worst.arms, best, strict=True)
+    )
+    comparisons = (
+        structs.replace(
+            each,
+            gain=structs.replace(each.gain, low=least.gain.low, high=most.gain.high),
+            p_value=max(least.p_value, most.p_value) if least.gain.value * most.gain.value > 0 else 1.0,
+            most_lost=least.most_lost,
+        )
+        for each, least, most in zip(
+            worst.comparisons, for_first.comparisons, for_others.comparisons, strict=True
+        )
+    )
+    return structs.replace(result, arms=tuple(arms), comparisons=tuple(comparisons))
 
 
 def _gate_evidence(
@@ -337,12 +379,11 @@ def _gate_evidence(
 def _share_unscored_on_purpose(session: Session, check: str) -> float:
     """Return the share of steps that the task's own check left unscored in calibration, if that was many.
 
-    A task may say that a check does not apply to a step. A judge that gives no verdict has always failed.
+    A task may say that a check does not apply to a step. A reply that cannot be told is no such step.
     """
-    if (grader := session.setup.task.grader) and grader.judge:
-        return 0.0
-    graded, ungraded = session.study.grades(session.configuration.name).verdict_counts(check)
-    share = ungraded / max(graded + ungraded, 1)
+    grades = session.study.grades(session.configuration.name)
+    graded, ungraded = grades.verdict_counts(check)
+    share = (ungraded - grades.undecided(check)) / max(graded + ungraded, 1)
     return share if share > gate.MOST_LOST else 0.0
 
 

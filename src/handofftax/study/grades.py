@@ -12,6 +12,7 @@ from handofftax.core.calls import Checks, GradedCall
 from handofftax.core.policy import Assignment
 from handofftax.study.database import storable
 from handofftax.study.observations import UNSCORED, Columns, Ints
+from handofftax.tasks.grading import is_undecided
 
 Ending = Literal["done", "window"]
 
@@ -24,6 +25,8 @@ class RunGrades(NamedTuple):
     scored: int
     failed: int
     failed_notes: int
+    undecided: int = 0
+    """The steps on which the grader could not tell. They are not among those scored."""
 
     @property
     def succeeded(self) -> bool:
@@ -50,6 +53,8 @@ class EndedRun(NamedTuple):
 class GradeLog:
     def __init__(self, db: sqlite3.Connection, job: int) -> None:
         self._db, self._job = db, job
+        self.agreement: dict[int, dict[int, float]] = {}
+        """By run and step, how far the samples of a vote agreed. Replaying a run works it out again."""
         self._verdict_ids: dict[tuple[tuple[str, bool | None], ...], int] = {}
 
     def begin(self, design: str, episode: int, assignment: Assignment) -> int:
@@ -79,6 +84,8 @@ class GradeLog:
         return Blanks(*map(int, self._db.execute(query, (json.dumps(list(runs)),)).fetchone()))
 
     def record(self, run: int, call: GradedCall) -> None:
+        if call.agreement is not None:
+            self.agreement.setdefault(run, {})[call.step] = call.agreement
         self._db.execute(
             "INSERT OR REPLACE INTO grades VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
@@ -125,6 +132,25 @@ class GradeLog:
         ).fetchone()
         return int(graded), int(ungraded)
 
+    def undecided(self, check: str) -> int:
+        """Count the steps of the job on which the grader could not tell."""
+        query = (
+            f"SELECT count(*) FROM runs JOIN grades ON run = id WHERE job = ? AND {self._undecided(check)}"
+        )
+        return int(self._db.execute(query, (self._job,)).fetchone()[0])
+
+    def _undecided(self, check: str) -> str:
+        """Return SQL that is true of a step on which the grader could not tell."""
+        verdicts = self._verdicts().items()
+        numbers = (
+            number for number, checks in verdicts if is_undecided(checks) and checks.get(check, 0) is None
+        )
+        return f"checks IN ({', '.join(map(str, numbers))})"
+
+    def _failed_or_undecided(self, check: str) -> str:
+        """Return the SQL of `_failed` for estimators, which a reply that may be wrong must never flatter."""
+        return f"CASE WHEN {self._undecided(check)} THEN 1 ELSE {self._failed(check)} END"
+
     def _failed(self, check: str) -> str:
         """SQL for 1, 0 or UNSCORED."""
         verdicts = self._verdicts()
@@ -137,7 +163,7 @@ class GradeLog:
     def columns(self, kind: str, check: str) -> Columns:
         rows = self._db.execute(
             f"""SELECT episode, run, forked, step, position, generation, chunk, note_tokens, load,
-                output_tokens, capped, {self._failed(check)}
+                output_tokens, capped, {self._failed_or_undecided(check)}
             FROM runs CROSS JOIN grades ON run = id WHERE +job = ? AND kind = ? ORDER BY id, step""",
             (self._job, kind),
         )
@@ -146,7 +172,7 @@ class GradeLog:
     def failures(self, kind: str, check: str) -> Ints:
         """The `failed` column alone, for holding several failure definitions of a large study at once."""
         rows = self._db.execute(
-            f"""SELECT {self._failed(check)} FROM runs CROSS JOIN grades ON run = id
+            f"""SELECT {self._failed_or_undecided(check)} FROM runs CROSS JOIN grades ON run = id
             WHERE +job = ? AND kind = ? ORDER BY id, step""",
             (self._job, kind),
         )
@@ -157,8 +183,9 @@ class GradeLog:
         (ending,) = self._db.execute("SELECT ending FROM runs WHERE id = ?", (run,)).fetchone()
         counts = self._db.execute(
             f"""SELECT total(step), total(step AND failed >= 0), total(step AND failed = 1),
-                total(NOT step AND failed = 1)
-            FROM (SELECT kind = 'step' AS step, {self._failed(check)} AS failed FROM grades
+                total(NOT step AND failed = 1), total(undecided)
+            FROM (SELECT kind = 'step' AS step, {self._failed(check)} AS failed,
+                {self._undecided(check)} AS undecided FROM grades
                 WHERE run = ?1 AND (?2 IS NULL OR step + (kind != 'step') <= ?2))""",
             (run, depth),
         )
@@ -170,7 +197,7 @@ class GradeLog:
         rows = self._db.execute(
             f"""SELECT design, episode, ending, min(step), max(step),
                 min(CASE failed WHEN 1 THEN step END) FROM (
-                SELECT run, design, episode, ending, step, {self._failed(check)} AS failed
+                SELECT run, design, episode, ending, step, {self._failed_or_undecided(check)} AS failed
                 FROM runs JOIN grades ON run = id WHERE job = ? AND ending IS NOT NULL
             ) GROUP BY run""",
             (self._job,),

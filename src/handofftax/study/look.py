@@ -1,6 +1,6 @@
-"""A look before spending: a job whose first replies nearly all fail is stopped, and a few are shown."""
+"""A look before spending: a job stops if its first replies nearly all fail, or if many cannot be graded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from handofftax.core.calls import GradedCall, Miss, Model, Reply, Request
@@ -9,14 +9,24 @@ from handofftax.core.errors import BudgetSpent, CannotFinish
 from handofftax.core.estimates import as_json
 from handofftax.study.configuration import Configuration, set_aside, stored_configurations
 from handofftax.study.store import Study
+from handofftax.tasks.grader import JUDGE
+from handofftax.tasks.grading import is_undecided
 
 REPLIES = 30
 MOST_RIGHT = 1
+MOST_UNDECIDED = 3
+"""Of the first replies. More than this would leave a doubt of over ten points in every rate."""
 _FEWEST_TO_WARN = 4
 _STEPS_OF_A_JOB = 10
 """A job's later steps may all fail for one early error, so they are not looked at."""
 _SHOWN = 3
 _KIND = "look"
+_WITH_A_JUDGE = (
+    "Give the same command with --grader judge:{model}, or with another model as the judge. It is asked only "
+    "about the replies that cannot be told. Without a judge, the same command again carries on, and none of "
+    "those replies counts as right."
+)
+_FOR_A_LIST = "If one item of a list will do, give --set lists=any. If all are wanted, give --set lists=set."
 
 
 def was_stopped(study: Study, config: str) -> bool:
@@ -46,26 +56,47 @@ class Look:
         self._seen = self._right = self._capped = 0
         self._misses: list[Miss] = []
         self._failing = self._stopped = False
+        self._undecided: list[Miss] = []
+        self._doubt = ""
+        own = stored_configurations(study).get(config)
+        self._model = own.settings.model.name if own else "MODEL"
+        has_judge = own is not None and (own.recipe.grader or "").startswith(JUDGE)
+        self._asks_for_a_judge = self._open and not has_judge
+        if self._asks_for_a_judge and own and check != "format":
+            self._doubt = next((each.message for each in own.warnings if each.code == "no_verdict"), "")
 
     def see(self, call: GradedCall) -> None:
         passed = call.checks.get(self._check or next(iter(call.checks), ""))
         is_early = self._independent or call.step <= _STEPS_OF_A_JOB
-        if not self._open or call.kind != "step" or passed is None or not is_early:
+        cannot_tell = passed is None and is_undecided(call.checks)
+        if cannot_tell and call.miss and len(self._undecided) < REPLIES:
+            self._undecided.append(call.miss)
+        if not self._open or call.kind != "step" or (passed is None and not cannot_tell) or not is_early:
             return
         self._seen += 1
-        self._right += passed
+        self._right += passed is not False
         self._capped += call.capped
-        if not passed and call.miss and len(self._misses) < _SHOWN:
+        if passed is False and call.miss and len(self._misses) < _SHOWN:
             self._misses.append(call.miss)
-        if self._right > MOST_RIGHT or self._seen == REPLIES:
+        if self._seen == REPLIES:
             self._open, self._failing = False, self._right <= MOST_RIGHT
             self._study.put(_KIND, self._config, "over")
+            if len(self._undecided) > MOST_UNDECIDED:
+                self.doubt(
+                    f"The grader cannot tell whether {len(self._undecided)} of the first {REPLIES} replies "
+                    "are right."
+                )
+
+    def doubt(self, finding: str) -> None:
+        """Stop before the next call and ask for a judge, unless the user has one or was already asked."""
+        if self._asks_for_a_judge:
+            self._doubt = self._doubt or finding
 
     def before(self, model: Model) -> Model:
         """Once the look has failed, it sends no more. Calls in flight end, and are stored."""
 
         async def unless_failing(request: Request) -> Reply:
-            if self._failing:
+            if self._failing or self._doubt:
                 self._stopped = True
                 raise BudgetSpent("Stopped.")
             return await model(request)
@@ -81,6 +112,14 @@ class Look:
                 raise
         if self._stopped:
             self._study.put(_KIND, self._config, "stopped")
+            if self._doubt:
+                shown = self._undecided[:_SHOWN]
+                advice = _WITH_A_JUDGE.format(model=self._model)
+                if any(miss.target.startswith("[") for miss in shown):
+                    advice = f"{_FOR_A_LIST}\nOtherwise: {advice}"
+                raise CannotFinish(
+                    f"Stopped early: {_with_replies(self._doubt, shown)}\n{advice}", "ungraded"
+                )
             raise CannotFinish(
                 f"Stopped early: {self._finding()}\nIf they are right, mend --grader, --prompt or --system. "
                 "If the model is this weak, the same command again carries on.",
@@ -96,17 +135,20 @@ class Look:
         )
 
     def _finding(self) -> str:
-        lines = [f"{self._seen - self._right} of the first {self._seen} replies failed."]
+        finding = f"{self._seen - self._right} of the first {self._seen} replies failed."
         if 2 * self._capped > self._seen:
-            lines[0] += " Most were cut off, so raise --max-output-tokens."
-        for miss in self._misses:
-            shown = {"Input": miss.input, "Reply": miss.reply, "Target": miss.target}
-            lines += [
-                "",
-                *(
-                    f"  {name + ':':7} {' '.join(text.split())}"
-                    for name, text in shown.items()
-                    if text or name == "Reply"
-                ),
-            ]
-        return "\n".join([*lines, ""])
+            finding += " Most were cut off, so raise --max-output-tokens."
+        return _with_replies(finding, self._misses)
+
+
+def _with_replies(finding: str, misses: Iterable[Miss]) -> str:
+    lines = [finding]
+    for miss in misses:
+        shown = {"Input": miss.input, "Reply": miss.reply, "Target": miss.target}
+        lines.append("")
+        lines += [
+            f"  {name + ':':7} {' '.join(text.split())}"
+            for name, text in shown.items()
+            if text or name == "Reply"
+        ]
+    return "\n".join([*lines, ""])

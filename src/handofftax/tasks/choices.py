@@ -20,6 +20,7 @@ _DISTRACTOR = re.compile(r"(?:incorrect_answer|distractor|wrong_answer)(?:_?\d|s
 _SCORED = ("target_scores", "mc1_targets")
 _BY_HEADING = re.compile(r"(?:option|choice|answer)[ _]?(\w)", re.IGNORECASE)
 _IN_A_LINE = re.compile(r"(?:^|[ ,;]+)\(?([A-Za-z]) ?\) ")
+_DOTTED_IN_A_LINE = re.compile(r"(?:^|[ ,;]+)([A-Z])[.:] ")
 _LABELLED = re.compile(r"\(?([A-Z])[).:]\s*(.*)", re.DOTALL)
 _IN_TEXT = re.compile(r"^\(?([A-Z])[).:] +(.+)$", re.MULTILINE)
 
@@ -105,7 +106,9 @@ def _items(cell: Any) -> Any:
     if (parsed := parse_cell(cell)) is not None:
         return parsed
     mark = next((each for each in "\n|;" if each in cell.strip()), "\n")
-    return list(_lettered(cell)) or [each for each in cell.split(mark) if each.strip()]
+    return list(_lettered(cell) or _lettered(cell, _DOTTED_IN_A_LINE)) or [
+        each for each in cell.split(mark) if each.strip()
+    ]
 
 
 def _from_list(given: object, *, is_scored: bool) -> Choices | None:
@@ -153,8 +156,8 @@ def options_in_text(text: str) -> tuple[str, ...]:
     return tuple(option.strip() for _, option in found) if in_order and len(found) > 1 else _lettered(text)
 
 
-def _lettered(text: str) -> tuple[str, ...]:
-    parts = _IN_A_LINE.split(text.strip().rpartition("\n")[2])[1:]
+def _lettered(text: str, letters: re.Pattern[str] = _IN_A_LINE) -> tuple[str, ...]:
+    parts = letters.split(text.strip().rpartition("\n")[2])[1:]
     in_order = "".join(parts[::2]).upper() == LETTERS[: len(parts) // 2]
     return tuple(parts[1::2]) if in_order and len(parts) > 2 else ()
 

@@ -1,14 +1,14 @@
 """Which of a record's columns are its question, its passage and its target, and the text that they make."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from handofftax.core.errors import BadInput
 from handofftax.core.wire.content import objects
 from handofftax.data.files import field_name, parse_cell
 from handofftax.data.readers.names import OF_A_TASK
-from handofftax.tasks import choices
+from handofftax.tasks import choices, from_bfcl
 from handofftax.tasks.grading import as_text
 from handofftax.tasks.targets import is_blank
 
@@ -55,6 +55,20 @@ def name_of(field: str, names: Collection[str]) -> str:
     return found[0] if found else field
 
 
+def written_by_run(names: Iterable[str], rows: Iterable[Mapping[str, Any]]) -> frozenset[str]:
+    """Return the columns that `run --out` added to a sheet, whose answers are a model's and not the truth.
+
+    They are known by `answer` with a later `correct` that holds only true, false or nothing.
+    """
+    order = list(names)
+    if "answer" not in order or "correct" not in order[order.index("answer") :]:
+        return frozenset()
+    marks = ("true", "false", "wahr", "falsch", "vrai", "faux")
+    cells = (row.get("correct") for row in rows)
+    is_ours = all(is_blank(cell) or str(cell).strip().lower() in marks for cell in cells)
+    return frozenset(("answer", "correct") if is_ours else ())
+
+
 def rows_within(
     given: dict[str, Any], name: str, wanted: Collection[str], key: str | None
 ) -> Iterator[dict[str, Any]]:
@@ -71,7 +85,9 @@ def rows_within(
         return first is not None and (is_row(first) or any(map(holds_rows, first.values())))
 
     values = list(given.values())
-    if is_row(given):
+    if from_bfcl.is_bfcl(given):
+        yield from_bfcl.as_episode(given)
+    elif is_row(given):
         stem = next((value for own, value in given.items() if field_name(own) == "question"), None)
         if isinstance(stem, dict) and "stem" in stem:
             yield given | {"question": stem["stem"]} | {own: stem[own] for own in stem if own != "stem"}

@@ -21,6 +21,7 @@ from handofftax.tasks.tools import as_tools
 
 RECORDS_PER_EPISODE = 20
 _FEWEST_EPISODES = 10
+_DOCUMENTS = (".txt", ".md", ".rst", ".html", ".pdf", ".docx")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +36,7 @@ class RowsRecipe:
     """With no `depth`, an episode of flat records is a whole number of batches."""
     seed: int = 0
     options: Mapping[str, object] = field(default_factory=dict)
+    labelled_only: bool = False
 
     @cached_property
     def reader(self) -> RecordReader:
@@ -55,7 +57,22 @@ def task_from_file(path: Path, recipe: RowsRecipe) -> Task:
         files.field_name(stated.get("target", "id")),
     }
     unpack = partial(columns.rows_within, name=str(path), wanted=wanted, key=stated.get("records"))
-    return task_from_rows(files.read_rows(path, known, unpack, choices.unnamed_columns), path.stem, recipe)
+    rows = None
+    try:
+        rows = files.read_rows(path, known, unpack, choices.unnamed_columns)
+        return task_from_rows(rows, path.stem, recipe)
+    except BadInput as error:
+        is_a_table = rows is not None and (known | columns.QUESTIONS) & rows.header.keys()
+        has_a_sentence = rows is not None and any(len(name.split()) > 5 for name in rows.header.values())
+        if is_a_table or not (has_a_sentence or path.suffix.lower() in _DOCUMENTS):
+            raise
+        raise BadInput(
+            f"{path} looks like a document, not a task. A task file has a row for each question, with an "
+            '"input" and its right answer as "target", in CSV, JSON Lines, xlsx or Parquet. To ask about a '
+            'document, put its text in a "context" column.'
+            + (f" Read as a table: {error.message}" if rows is None else ""),
+            error.code,
+        ) from None
 
 
 def task_from_rows(rows: files.Rows, name: str, recipe: RowsRecipe) -> Task:
@@ -72,6 +89,10 @@ def task_from_rows(rows: files.Rows, name: str, recipe: RowsRecipe) -> Task:
         raise BadInput(f"{rows.name} has no column {target!r}. It has: {', '.join(header.values())}.")
     records = partial(_flat if is_flat else _steps, rows)
     reader, sentences, warnings = reader.surveyed(records, header, rows.separator, flat=is_flat)
+    if is_flat and recipe.labelled_only and (labelled := _labelled(rows, reader)):
+        task = task_from_rows(labelled, name, replace(recipe, labelled_only=False))
+        said = f"Only the {len(labelled):,} of {len(rows):,} records that have a target are measured."
+        return replace(task, settings={**task.settings, "labelled_only": True}, reading=(*task.reading, said))
     task = _records(rows, name, reader, recipe) if is_flat else _episodes(rows, name, reader)
     return replace(
         task,
@@ -80,6 +101,18 @@ def task_from_rows(rows: files.Rows, name: str, recipe: RowsRecipe) -> Task:
         warnings=tuple(warnings),
         checks=() if reader.grader.function else task.checks,
     )
+
+
+def _labelled(rows: files.Rows, reader: RecordReader) -> files.Rows | None:
+    """Return the records that have a target, or None if all of them have one, or none has."""
+
+    def has_target(line: int, row: dict[str, Any]) -> bool:
+        with at(rows.place(line)):
+            return _is_graded(reader.step(row))
+
+    kept = files.Rows(rows.name, (record for record in rows if has_target(*record)), unit=rows.unit)
+    kept.header, kept.separator = rows.header, rows.separator
+    return kept if 0 < len(kept) < len(rows) else None
 
 
 def _flat(rows: files.Rows) -> Iterator[Placed]:

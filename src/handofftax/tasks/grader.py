@@ -17,6 +17,18 @@ class AnyOf(tuple[Any, ...]):
     __slots__ = ()
 
 
+class AnyOrAll(AnyOf):
+    """A list of which the file does not say whether one item will do, or all are wanted."""
+
+    __slots__ = ()
+
+
+class SetOf(tuple[Any, ...]):
+    """A target whose items must all be given, and no others, in any order."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Grader:
     name: str = DEFAULT_GRADER
@@ -28,6 +40,10 @@ class Grader:
     """Of the targets' numbers."""
     fields: tuple[str, ...] = ()
     """Those of a JSON answer that are voted on, where a step has no target to name them."""
+    lists_are_ordered: bool = False
+    """Whether the user has said that a list's items must come in order."""
+    labels: frozenset[object] = frozenset()
+    """The meanings of the targets, where a file has only a few. A reply with another of them is wrong."""
 
     @property
     def judge(self) -> str | None:

@@ -13,7 +13,7 @@ from handofftax.core.errors import BadInput
 from handofftax.data import files
 from handofftax.tasks.base import Task
 from handofftax.tasks.from_file import RowsRecipe, task_from_file, task_from_rows
-from handofftax.tasks.from_inspect import ONLY_SAMPLES, is_inspects, rows_of_samples
+from handofftax.tasks.from_inspect import SCORER_NOT_RUN, is_inspects, rows_of_samples
 from handofftax.tasks.from_python import PythonTask, blamed_on, import_name, task_from_python
 from handofftax.tasks.grader import COMPARISONS, DEFAULT_GRADER, JUDGE, Grader
 from handofftax.tasks.grading.own import own_grader
@@ -48,6 +48,8 @@ class TaskRecipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
     batch: int = 1
     fields: tuple[str, ...] = ()
     """Those that the targets were found to have, for a run of the same work that has no targets."""
+    labelled_only: bool = False
+    """Whether flat records that have no target are left out, as they are when a sheet is measured."""
 
 
 def locate(source: TaskSource) -> str:
@@ -109,6 +111,7 @@ def load_task(recipe: TaskRecipe, given: TaskSource | None = None, function: obj
         return _built_in(recipe.source, recipe.seed, recipe.options)
     rows = RowsRecipe(
         grader=replace(_grader(recipe.grader or DEFAULT_GRADER, function), fields=recipe.fields),
+        labelled_only=recipe.labelled_only,
         **{key: getattr(recipe, key) for key in ("system", "prompt", "depth", "batch", "seed", "options")},
     )
     if recipe.source and not in_module:
@@ -157,9 +160,10 @@ def _from_inspect(source: Any, name: str, recipe: RowsRecipe) -> Task:
             if callable(source)
             else source
         )
-    rows = files.rows_from(rows_of_samples(made, name), name)
+    with_solvers = recipe.system is None and recipe.prompt is None
+    rows = files.rows_from(rows_of_samples(made, name, with_solvers=with_solvers), name)
     task = task_from_rows(rows, name, replace(recipe, options={"lists": "any"} | options))
-    return replace(task, warnings=(*[ONLY_SAMPLES] * hasattr(made, "dataset"), *task.warnings))
+    return replace(task, warnings=(*[SCORER_NOT_RUN] * hasattr(made, "dataset"), *task.warnings))
 
 
 def _split(source: str) -> tuple[Path, str]:

@@ -3,16 +3,17 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from string import ascii_uppercase as LETTERS
 from typing import Any, NamedTuple
 
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
 from handofftax.data.files import field_name
-from handofftax.tasks import choices, columns
+from handofftax.data.files.cells import is_total
+from handofftax.tasks import choices, columns, from_bfcl
 from handofftax.tasks.base import Step
-from handofftax.tasks.grader import COMPARISONS, AnyOf, Grader
+from handofftax.tasks.grader import AnyOf, Grader
 from handofftax.tasks.grading import as_text
 from handofftax.tasks.grading.own import graded_by
 from handofftax.tasks.targets import Survey, TargetReading, is_blank
@@ -25,17 +26,20 @@ SETTINGS: dict[str, tuple[str, ...]] = {
     "target": (),
     "records": (),
     "fields": (),
-    "lists": ("any", "whole"),
+    "lists": ("any", "whole", "set"),
     "options": ("label", "text", "from-0", "from-1", "none"),
     "decimal_mark": ("comma", "point"),
     "dates": ("day-first", "month-first"),
 }
 """What `--set` may say of a file, each with the values that it takes, if they are few."""
 
-_OWN = ("id", "system", "state", "branch", "call", "result", "column_1", "")
+_OWN = (from_bfcl.ACCEPTED, "id", "system", "state", "branch", "call", "result", "column_1", "")
 _ASK_FOR_A_LETTER = "End with 'ANSWER: <letter>'."
-_TOTALS = ("total", "totals", "grand_total", "sum", "summe", "gesamt")
 _MOST_NAMED = 12
+_WRITTEN_BY_RUN = (
+    '"answer" holds the replies of a model from an earlier run, so it is not the target. If a person has '
+    "corrected them, give --set target=answer."
+)
 
 
 @contextmanager
@@ -84,7 +88,7 @@ class RecordReader:
     stated: tuple[tuple[str, str], ...] = ()
     """What `--set` says."""
     empty: frozenset[str] = frozenset()
-    """Columns that are named like a target, and hold nothing where another such does."""
+    """Columns that are named like a target but are not one: they are empty, or `run` wrote them."""
     own_instructions: bool = False
     """The records' chats differ in their system messages, so each keeps its own before its question."""
     reading: TargetReading = TargetReading()  # noqa: RUF009 - it is frozen
@@ -137,6 +141,8 @@ class RecordReader:
         if row.get("result") is not None:
             tool["result"] = as_text(row["result"], ascii=False)
         step = Step(question, target, state=state, branch=branch, options=options, grader=self.grader, **tool)
+        if step.call and isinstance(accepted := row.get(from_bfcl.ACCEPTED), Mapping):
+            step = replace(step, grade=partial(from_bfcl.call_checks, step.call["name"], accepted))
         return graded_by(self.grader, step, row) if self.grader.function else step
 
     def _multiple_choice(
@@ -170,7 +176,11 @@ class RecordReader:
         flat: bool,
     ) -> tuple["RecordReader", list[str], list[Caveat]]:
         """This reader once it has seen every record, how it reads them, and what it leaves in doubt."""
-        if not self.empty and "target" not in dict(self.stated) and (empty := _empty(records(), header)):
+        is_open = not self.empty and "target" not in dict(self.stated)
+        written = (
+            columns.written_by_run(header, (row for _, row in records())) if is_open else frozenset[str]()
+        )
+        if is_open and (empty := written | _empty(records(), header.keys() - written)):
             return replace(self, empty=empty).surveyed(records, header, separator, flat=flat)
         stated, count = dict(self.stated), 0
         survey, layouts, system, question = Survey(stated), dict[RecordLayout, None](), "", ""
@@ -188,20 +198,27 @@ class RecordReader:
         are_objects = survey.counts["objects"] == survey.counts["targets"]
         voted_on = tuple(fields or (survey.fields if are_objects else ()))
         voted_on = voted_on if voted_on or survey.counts["targets"] else self.grader.fields
-        grader = replace(self.grader, decimal_mark=reading.decimal_mark, fields=voted_on)
+        grader = replace(
+            self.grader,
+            decimal_mark=reading.decimal_mark,
+            fields=voted_on,
+            labels=survey.labels(),
+            lists_are_ordered=stated.get("lists") == "whole",
+        )
         unused = self._unused(layouts, header)
         sentences = [
             self._columns_in_words(layout, header, survey.counts["targets"] > 0),
             *_left_out(unused),
+            *([_WRITTEN_BY_RUN] if "correct" in self.empty and "answer" in self.empty else []),
             *survey.sentences(reading),
         ]
         if survey.counts["targets"] or (grader.function and not grader.needs_target):
             sentences.append(f"The grader is {grader.name}.")
         elif voted_on:
             sentences.append(f"A vote is on {', '.join(voted_on)}.")
-        compares, records_graded = grader.name in COMPARISONS, count if flat else 0
-        warnings = survey.warnings(reading, header.get(layout.target, ""), records_graded, compares=compares)
-        if flat and field_name(question) in _TOTALS:
+        records_graded = count if flat else 0
+        warnings = survey.warnings(reading, header.get(layout.target, ""), records_graded, grader.name)
+        if flat and is_total(question):
             warnings.append(Caveat("column_assumed", f"The last row, {question}, is asked like any other."))
         return replace(self, grader=grader, reading=reading), sentences, warnings
 

@@ -6,31 +6,44 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import permutations
-from typing import Any
+from typing import Any, Literal
 
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
 from handofftax.core.numbers import DecimalMark, ungrouped
 from handofftax.data.files import field_name, parse_cell
 from handofftax.tasks.choices import WAYS, Choices
-from handofftax.tasks.grader import AnyOf
-from handofftax.tasks.grading import FULL_PRECISION
+from handofftax.tasks.grader import COMPARISONS, AnyOf, AnyOrAll, SetOf
 from handofftax.tasks.grading.dates import moment, year_of
-from handofftax.tasks.grading.lenient import bare, number
+from handofftax.tasks.grading.doubts import words_of
+from handofftax.tasks.grading.lenient import bare, meaning, number
 from handofftax.tasks.grading.replies import boxed, conclusion
+from handofftax.tasks.grading.values import FULL_PRECISION
 
 _ACCEPTED = ("value", "aliases", "text", "spans")
 _BESIDE_ACCEPTED = {"aliases", "answer_start", "types"}
 _ALWAYS_ANY = ("answers", "aliases", "correct_answers", "accepted_answers", "references")
 _MOSTLY_ANY = ("answer", "ideal", "gold")
 _ASKS_FOR_A_LIST = re.compile(r"\b(?:list|array|json|comma|commas|sort|sorted|in order)\b|\[", re.IGNORECASE)
+_ASKS_FOR_ALL = re.compile(
+    r"\b(?:every|all|each|any|whichever)\b[^.?\n]{0,40}\bappl(?:y|ies|icable)\b"
+    r"|\bin any order\b|\bone or more\b"
+    r"|\bmulti-?label|\b(?:give|name|select|return|extract|find|identify|list) (?:every|all)\b",
+    re.IGNORECASE,
+)
+_ASKS_FOR_AN_ORDER = re.compile(r"\b(?:sort|sorted|rank|alphabetical|in (?:the )?order)\b", re.IGNORECASE)
 _FIGURE = re.compile(r"[-+−]?[$€£]? ?(\d[\d.,' ]*?) ?(?:[$€£%]|EUR)?")
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _ACCOUNTANTS_MINUS = re.compile(r"\(([$€£]?\d[\d.,' ]*?(?: ?[$€£%])?)\)|([$€£]?\d[\d.,' ]*)-")
 _NO_VALUE = re.compile(r"nan|#(?:div/0!|n/a|name\?|null!|num!|ref!|value!)", re.IGNORECASE)
 _SLASHED_DATE = re.compile(r"(\d\d?)[/-](\d\d?)(?:-(?=\d{4})|/)(\d{4}|\d\d)( \d\d?:\d\d.{0,6})?")
-_LONG_TARGET = 200
+_PROSE_WORDS = 8
+_MOST_PROSE = 0.1
+"""The share of targets that may be sentences before a judge is asked for."""
+_MOST_LABELS = 200
 _MOST_FIELDS = 200
+
+ListReading = Literal["any", "whole", "set", "unsettled"]
 
 
 def is_blank(cell: object) -> bool:
@@ -85,10 +98,21 @@ def final_answer(solution: str) -> str | None:
     return conclusion(last) if re.search(r"(?i:the answer is)|ANSWER:|(?i:final answer)", last) else None
 
 
+def _asks_for_a_set(text: str) -> bool:
+    return bool(_ASKS_FOR_ALL.search(text)) and not _ASKS_FOR_AN_ORDER.search(text)
+
+
+def _are_aliases(items: list[Any]) -> bool:
+    """Return whether the items look like spellings of one answer, because they all share a word."""
+    return len(items) < 2 or bool(
+        set.intersection(*(set(re.findall(r"\w+", str(each).casefold())) for each in items))
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class TargetReading:
     worked: bool = False
-    lists_are_accepted_answers: bool = False
+    lists: ListReading = "whole"
     semicolons_part_answers: bool = False
     option_way: str | None = None
     """Which of `WAYS` names the right option. None where the records are not multiple choice."""
@@ -101,13 +125,19 @@ class TargetReading:
     def target(self, cell: object) -> object:
         if is_blank(value := unpacked(cell)):
             return None
+        if isinstance(value, str) and self.lists == "set":
+            return SetOf(each.strip() for each in re.split(r"[,;|]", value) if each.strip())
         if isinstance(value, str) and self.semicolons_part_answers and ";" in value:
             return AnyOf(each.strip() for each in (*value.split(";"), value) if each.strip())
         if isinstance(value, str):
             return self._meant((self.worked and final_answer(value)) or value)
-        if isinstance(value, list) and self.lists_are_accepted_answers:
-            return AnyOf(each for each in value if not is_blank(each)) or None
-        return value
+        if not isinstance(value, list) or self.lists == "whole":
+            return value
+        items = [each for each in value if not is_blank(each)]
+        if self.lists == "set":
+            return SetOf(items)
+        is_unsettled = self.lists == "unsettled" and not _are_aliases(items)
+        return AnyOrAll(items) if is_unsettled else AnyOf(items) or None
 
     def _meant(self, text: str) -> object:
         """A reply may also copy the cell as it is written."""
@@ -130,6 +160,7 @@ class Survey:
     counts: Counter[str] = field(default_factory=Counter)
     fields: dict[str, None] = field(default_factory=dict)
     ways: set[str] = field(default_factory=lambda: set(WAYS))
+    _texts: Counter[str] = field(default_factory=Counter)
     _first: dict[str, tuple[str, object]] = field(default_factory=dict)
 
     def _count(self, what: str, where: str, cell: object) -> None:
@@ -166,6 +197,9 @@ class Survey:
             self._count("lists", where, value)
             self.counts["lists of text"] += all(isinstance(each, str) for each in value)
             self.counts["lists asked for"] += bool(_ASKS_FOR_A_LIST.search(question))
+            self.counts["all asked for"] += _asks_for_a_set(question)
+            for each in value:
+                self._see_label(each)
         elif isinstance(value, Mapping):
             self.counts["objects"] += 1
             if len(self.fields) < _MOST_FIELDS:
@@ -174,12 +208,26 @@ class Survey:
             if (answer := final_answer(value)) is not None:
                 self._count("worked", where, answer)
             self.counts["semicolons"] += ";" in value
-            self.counts["long"] += len(answer or value) > _LONG_TARGET
+            self._see_label(answer or value)
+            if len((answer or value).split()) >= _PROSE_WORDS and len(words_of(answer or value)) > 5:
+                self._count("prose", where, answer or value)
             self._see_text((answer or value).strip(), where)
         elif not isinstance(value, bool):
             self.counts["numbers"] += 1
             if FULL_PRECISION.search(str(value)):
                 self._count("unrounded", where, value)
+
+    def _see_label(self, text: object) -> None:
+        if isinstance(text, str) and len(self._texts) <= _MOST_LABELS:
+            self._texts[text] += 1
+
+    def labels(self) -> frozenset[object]:
+        """Return the meanings of the targets if they are a few short texts that recur, as classes do."""
+        texts = self._texts
+        are_classes = (
+            len(texts) <= _MOST_LABELS and 3 * len(texts) <= texts.total() and not self.counts["prose"]
+        )
+        return frozenset(meaning(bare(each)) for each in texts) if are_classes else frozenset()
 
     def _see_text(self, text: str, where: str) -> None:
         negative = _ACCOUNTANTS_MINUS.fullmatch(text)
@@ -217,7 +265,7 @@ class Survey:
     def reading(self, column: str, separator: str, *, exact: bool, instructions: str) -> TargetReading:
         return TargetReading(
             worked=self.counts["worked"] > 0,
-            lists_are_accepted_answers=self._lists_are_accepted(column, exact, instructions),
+            lists=self._lists(column, exact, instructions),
             semicolons_part_answers=self.counts["semicolons"] > 0
             and self.stated.get("lists", "any" if column in _ALWAYS_ANY else "") == "any",
             option_way=self._option_way(column) if self.counts["with options"] else None,
@@ -233,10 +281,19 @@ class Survey:
         days, months = (self.counts[order] > 0 for order in ("day first", "month first"))
         return None if days == months else days
 
-    def _lists_are_accepted(self, column: str, exact: bool, instructions: str) -> bool:
+    def _lists(self, column: str, exact: bool, instructions: str) -> ListReading:
         counts = self.counts
         if "lists" in self.stated or not counts["lists"]:
-            return self.stated.get("lists") == "any"
+            stated: ListReading = self.stated.get("lists", "whole")
+            return stated
+        if _asks_for_a_set(instructions) or 2 * counts["all asked for"] > counts["lists"]:
+            return "set"
+        if not self._lists_may_be_accepted(column, exact, instructions):
+            return "whole"
+        return "unsettled" if column == "target" or (column not in _ALWAYS_ANY and self.labels()) else "any"
+
+    def _lists_may_be_accepted(self, column: str, exact: bool, instructions: str) -> bool:
+        counts = self.counts
         if column in _ALWAYS_ANY:
             return True
         if counts["lists of text"] < counts["lists"] or 2 * counts["lists asked for"] > counts["lists"]:
@@ -294,8 +351,10 @@ class Survey:
             said.append(
                 f"The targets are worked solutions, and their final answers are graded, such as {first}."
             )
-        if self.counts["accepted"] or reading.lists_are_accepted_answers or reading.semicolons_part_answers:
+        if self.counts["accepted"] or reading.lists == "any" or reading.semicolons_part_answers:
             said.append("Any one of a record's answers is accepted.")
+        if reading.lists == "set":
+            said.append("An answer must hold all of its target's items and no others, in any order.")
         if reading.decimal_mark == ",":
             said.append("The targets have decimal commas.")
         if reading.numeric and self.counts["negatives"]:
@@ -304,19 +363,15 @@ class Survey:
             said.append(f"A target counts the options {reading.option_way}.")
         return said
 
-    def warnings(self, reading: TargetReading, column: str, records: int, *, compares: bool) -> list[Caveat]:
+    def warnings(self, reading: TargetReading, column: str, records: int, grader: str) -> list[Caveat]:
         counts, found = self.counts, []
-        if counts["lists"] and counts["lists of text"] == counts["lists"] and "lists" not in self.stated:
-            if not reading.lists_are_accepted_answers:
-                message = (
-                    f'A list in "{column}" must be matched whole, in order. If any one of its items will do, '
-                )
-                found.append(Caveat("column_assumed", message + "give --set lists=any."))
-            elif column.lower() == "target":
-                message = (
-                    'A list in "target" is taken as several accepted answers. If a reply must give them all, '
-                )
-                found.append(Caveat("column_assumed", message + "give --set lists=whole."))
+        compares, needs_judge = grader in COMPARISONS, grader in ("lenient", "fuzzy")
+        are_texts = counts["lists"] and counts["lists of text"] == counts["lists"]
+        if are_texts and reading.lists == "whole" and "lists" not in self.stated:
+            message = f'A list in "{column}" must be matched whole, in order. If any order will do, give '
+            found.append(
+                Caveat("column_assumed", message + "--set lists=set, or if one item will, lists=any.")
+            )
         if reading.option_way == "from 0" and "from 1" in self.ways and "options" not in self.stated:
             message = (
                 f'No "{column}" is 0, but it is taken to count from 0. If not, give --set options=from-1.'
@@ -325,18 +380,20 @@ class Survey:
         if 0 < (unmarked := counts["targets"] - counts["worked"]) < counts["worked"]:
             message = f"{unmarked:,} of the worked solutions mark no final answer, and are compared whole."
             found.append(Caveat("long_targets", message))
-        if compares and 2 * counts["long"] > counts["targets"]:
+        if needs_judge and counts["prose"] > _MOST_PROSE * counts["targets"]:
+            where, text = self._first["prose"]
             message = (
-                "The targets are long texts, which a reply will seldom equal. Consider --grader judge:MODEL."
+                f"{counts['prose']:,} of {counts['targets']:,} targets are prose, such as {text[:80]!r} "
+                f"({where}). Only a judge can grade a reply that is worded differently."
             )
-            found.append(Caveat("long_targets", message))
+            found.append(Caveat("no_verdict", message))
         if reading.numeric and 0 < counts["no number"] <= max(1, counts["targets"] // 50):
             where, text = self._first["no number"]
             message = f"{where}: the target is {text!r:.60}, where nearly all are numbers."
             found.append(Caveat("unreadable", f"{message} It is compared as text."))
         if compares and counts["unrounded"]:
             where, text = self._first["unrounded"]
-            message = f"{where}: the target {text} is not rounded, so a reply that rounds it fails."
+            message = f"{where}: the target {text} is not rounded, so a reply that rounds it does not pass."
             found.append(
                 Caveat("long_targets", f"{message} Round it in the file, or give your own --grader.")
             )

@@ -33,3 +33,9 @@ def _in_python(text: str) -> object:
             return json.loads(json.dumps(ast.literal_eval(spelled)))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return None
+
+
+def is_total(cell: object) -> bool:
+    """Return whether the cell is the label of a spreadsheet's row of totals."""
+    label = cell.strip(" :").casefold() if isinstance(cell, str) else ""
+    return label in ("total", "totals", "grand total", "sum", "summe", "gesamt")

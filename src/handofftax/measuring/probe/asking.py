@@ -91,7 +91,7 @@ async def ask_batches(walk: Walk, policies: Sequence[Policy], index: int) -> Non
     """One episode's records at every batch size, with the cost of those that are asked again."""
     runs = {policy.batch or PLAIN: await run_metered(walk, policy, index) for policy in policies}
     for place, alone in enumerate(runs[PLAIN].graded):
-        # A record that any run left unscored, as a judge's fault does, is left out of them all.
+        # A record that any run left unscored is left out of them all.
         if any(walk.passed(each.checks) is None for run in runs.values() for each in run.graded[place:][:1]):
             continue
         outcomes: dict[object, Outcome] = {}

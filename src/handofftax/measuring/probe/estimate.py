@@ -28,6 +28,9 @@ from handofftax.core.policy import Policy
 from handofftax.measuring.probe.races import Race
 
 PLAIN = "plain"
+UNDECIDED = "undecided"
+"""The event that the grader could not tell whether a record's reply is right."""
+_BEST_CASE_SHARE = 0.06
 _NEARLY_ALWAYS = 1 - 1e-9
 _NEAR_BEST = 3.841
 _SLOWEST_SCALE = 2.0
@@ -155,6 +158,12 @@ def combination_rule(policy: Policy, answers: Sequence[Problem]) -> Rule:
     # Even quantiles, so that being 95% sure does not turn on the luck of the draws.
     levels = (np.random.default_rng(list(repr(policy).encode())).permutation(DRAWS) + 0.5) / DRAWS
     draws = scipy.special.betaincinv(worth * failure.value + 0.5, worth * (1 - failure.value) + 0.5, levels)
+    if undecided := sum(UNDECIDED in each.events for each in answers):
+        # These count as failures everywhere but at the interval's hopeful end, where they all count as right.
+        least = max(0.0, failure.value - undecided / (len(answers) + unseen))
+        best = scipy.special.betaincinv(worth * least + 0.5, worth * (1 - least) + 0.5, levels)
+        draws = np.where(levels < _BEST_CASE_SHARE, best, draws)
+        failure = replace(failure, low=float(best.min()) if least else 0.0)
     families: dict[Family, object] = {
         "verifier": policy.verify,
         "thinking": policy.thinking,

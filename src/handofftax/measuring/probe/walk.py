@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from random import Random
 
@@ -16,8 +15,8 @@ from handofftax.study.runner import Run
 from handofftax.study.session import Session
 from handofftax.tasks.agent.chain import checks_of, run_chain
 from handofftax.tasks.agent.conversation import Caller, Conversation
-from handofftax.tasks.agent.judge import is_judged
 from handofftax.tasks.base import Episode, Step
+from handofftax.tasks.grading import is_undecided
 
 
 @dataclass(frozen=True)
@@ -31,14 +30,8 @@ class Moment:
     check: str
 
     async def failed(self, reply: Reply) -> bool:
-        passed = (await checks_of(self.agent, self.number, self.step, reply)).get(self.check)
-        if passed is None and is_judged(self.step):
-            raise NoVerdict
-        return not passed
-
-
-class NoVerdict(Exception):
-    """The judge gave none on one of a step's replies, so the step is left out of the probe."""
+        """Return whether the reply failed. One that the grader cannot tell does not count as right."""
+        return not (await checks_of(self.agent, self.number, self.step, reply)).get(self.check)
 
 
 Ask = Callable[[Moment], Awaitable[Problem]]
@@ -80,11 +73,14 @@ class Walk:
         return self.session.executor.caller(run, self.session.model)
 
     def passed(self, checks: Checks) -> bool | None:
-        """With no check named, the grader's first is used."""
+        """Return whether a step passed, or None if it is not scored. One that cannot be told did not pass.
+
+        With no check named, the grader's first is used.
+        """
         self._check = self._check or next(iter(checks), None)
         if checks and self.check not in checks:
             raise BadInput(f"This task has no check {self.check!r}. It has: {', '.join(checks)}.")
-        return checks.get(self.check)
+        return bool(checks[self.check]) if is_undecided(checks) else checks.get(self.check)
 
     def add(self, problem: Problem) -> None:
         self.problems.append(problem)
@@ -132,8 +128,7 @@ class Walk:
                 scored = self.passed(await checks_of(agent, number, step, reply)) is not None
                 self._scored[scored] += 1
                 if scored and number in chosen:
-                    with suppress(NoVerdict):
-                        self.add(await ask(Moment(agent, number, step, reply, self.check)))
+                    self.add(await ask(Moment(agent, number, step, reply, self.check)))
                 return reply
 
             # A step's other calls are compared with its first, so none may be asked in another context.

@@ -18,12 +18,20 @@ STEP_COLUMNS = ("episode", "step", "answer", "correct")
 _MOST_FIELDS = 100
 
 
+def _has_votes(assignments: Sequence[Assignment]) -> bool:
+    return bool(assignments[0].policy.votes or assignments[0].policy.ahead_by)
+
+
 def _lines(session: Session, assignments: Sequence[Assignment]) -> Iterator[Mapping[str, object]]:
     task, check = session.setup.task, check_of(session)
     for assignment in assignments:
         name = None if task.independent else task.episode(assignment.episode, assignment.depth).id
-        for step, answer, correct in session.grades.answers(session.begin(assignment), check):
+        run = session.begin(assignment)
+        for step, answer, correct in session.grades.answers(run, check):
             line = {"episode": name or assignment.episode, "step": step, "answer": answer, "correct": correct}
+            if _has_votes(assignments):
+                agreement = session.grades.agreement.get(run, {}).get(step)
+                line["agreement"] = None if agreement is None else round(agreement, 3)
             if task.independent:
                 line["record"] = assignment.episode * task.depth + step
             yield line
@@ -41,8 +49,11 @@ def answer_lines(session: Session, assignments: Sequence[Assignment]) -> Iterato
 def answer_sheet(session: Session, assignments: Sequence[Assignment]) -> Sheet:
     """Every record, in order, whether it was reached or not. A task of episodes gets a row a step."""
     task = session.setup.task
+    voted = ["agreement"] if _has_votes(assignments) else []
     if (records := task.rows) is None:
-        return Sheet(STEP_COLUMNS, lambda: (list(line.values()) for line in _lines(session, assignments)))
+        return Sheet(
+            [*STEP_COLUMNS, *voted], lambda: (list(line.values()) for line in _lines(session, assignments))
+        )
     fields = _fields(session, assignments)
     # Options may have been shuffled, so a letter alone does not say which was chosen.
     has_options = not fields and any(step.options for step in task.episode(0, task.depth).steps)
@@ -52,19 +63,22 @@ def answer_sheet(session: Session, assignments: Sequence[Assignment]) -> Sheet:
         line = next(lines, None)
         steps = (step for index in range(task.size or 0) for step in task.episode(index, task.depth).steps)
         for number, (_, record) in enumerate(records, 1):
-            answer = correct = None
+            own: Mapping[str, object] = {}
             if line is not None and line["record"] == number:
-                answer, correct, line = line["answer"] or None, line["correct"], next(lines, None)
+                own, line = line, next(lines, None)
+            answer = own.get("answer") or None
             parts = _parts(answer) if fields else {}
             given = map(record.get, records.header)
             chosen = [_chosen(answer, next(steps).options)] if has_options else []
-            yield [*given, answer, *chosen, *map(parts.get, fields), *[correct] * task.labelled]
+            yield [*given, answer, *chosen, *map(parts.get, fields), *map(own.get, ["correct", *voted])]
 
     ours = [
         "answer",
         *["answer.option"] * has_options,
         *(f"answer.{name}" for name in fields),
-        *["correct"] * task.labelled,
+        # It is there even with no targets, because it marks the answers as a model's when the file is read.
+        "correct",
+        *voted,
     ]
     while {field_name(name) for name in ours} & set(records.header):
         ours = [f"model_{name}" for name in ours]

@@ -26,7 +26,7 @@ def _in_lines(path: Path) -> int | None:
     count = 0
     with path.open(encoding="utf-8") as file:
         for line in map(json.loads, file):
-            if not isinstance(line, dict) or line.keys() - {"record"} != set(STEP_COLUMNS):
+            if not isinstance(line, dict) or line.keys() - {"record", "agreement"} != set(STEP_COLUMNS):
                 return None
             count += bool(line["answer"])
     return count
@@ -47,9 +47,8 @@ def _place_of_answer(names: Sequence[str], given: Sequence[str]) -> int | None:
     if not place:
         return None
     answer, *later = names[place:]
-    if not all(
-        name.startswith(f"{answer}.") or name == answer.replace("answer", "correct") for name in later
-    ):
+    grades = [answer.replace("answer", name) for name in ("correct", "agreement")]
+    if not all(name.startswith(f"{answer}.") or name in grades for name in later):
         return None
     # A column with no name is given one when it is read, and a CSV has an apostrophe before a formula.
     is_for_this_input = place == len(given) and all(

@@ -49,7 +49,8 @@ def check_of(session: Session) -> str:
 def summarise(session: Session, assignments: Sequence[Assignment], out: Path | None = None) -> RunResult:
     check = check_of(session)
     outcomes = [session.grades.outcome(session.begin(assignment), check) for assignment in assignments]
-    scored = sum(outcome.scored for outcome in outcomes)
+    undecided = sum(outcome.undecided for outcome in outcomes)
+    scored = sum(outcome.scored for outcome in outcomes) + undecided
     warnings = [SIMULATED] if session.configuration.simulated else []
     if overflowed := sum(outcome.ending == "window" for outcome in outcomes):
         message = f"{overflowed} episodes met the model's window and stopped there. Hand off sooner."
@@ -63,9 +64,16 @@ def summarise(session: Session, assignments: Sequence[Assignment], out: Path | N
         warnings.append(Caveat("capped", message))
     return RunResult(
         episodes=sum(outcome.ending is not None for outcome in outcomes),
-        succeeded=sum(outcome.succeeded and outcome.scored > 0 for outcome in outcomes) if scored else None,
+        succeeded=sum(
+            outcome.succeeded and outcome.scored > 0 and not outcome.undecided for outcome in outcomes
+        )
+        if scored
+        else None,
         steps=sum(outcome.steps for outcome in outcomes),
-        step_accuracy=1 - sum(outcome.failed for outcome in outcomes) / scored if scored else None,
+        step_accuracy=1 - (sum(outcome.failed for outcome in outcomes) + undecided) / scored
+        if scored
+        else None,
+        step_accuracy_at_most=1 - sum(outcome.failed for outcome in outcomes) / scored if scored else None,
         check=check,
         policy=policy,
         grader=task.grader.name if task.grader and scored else None,

@@ -10,9 +10,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from handofftax.core.errors import BadInput
+from handofftax.core.numbers import try_number
 from handofftax.core.policy import Policy
 from handofftax.core.secrets import hide_json
 from handofftax.data import files
+from handofftax.data.files.cells import is_total
 from handofftax.integrations.policies import PolicySource, load_policy
 
 MOST_CASE_BYTES = 120_000
@@ -42,6 +44,25 @@ def read_cases(source: FilePath | Iterable[Any]) -> list[Any]:
     if not cases:
         raise BadInput("There are no cases: give one a line.")
     return cases
+
+
+def doubtful_rows(source: FilePath | Iterable[Any]) -> list[str]:
+    """Return a sentence for each row of a table that looks like its totals or its units, and not a case."""
+    if not isinstance(source, str | os.PathLike) or Path(source).suffix.lower() not in _TABLES:
+        return []
+    rows = files.read_rows(Path(source))
+    records, found = list(rows), []
+    if len(records) < 3:
+        return []
+    (first_line, first), (last_line, last) = records[0], records[-1]
+    figures = [
+        name for name in first if all(try_number(str(row.get(name))) is not None for _, row in records[1:])
+    ]
+    if any(first[name] and try_number(str(first[name])) is None for name in figures):
+        found.append(f"{rows.place(first_line)} looks like a row of units.")
+    if any(map(is_total, last.values())):
+        found.append(f"{rows.place(last_line)} looks like a row of totals.")
+    return [f"{each} It is run as a case, so delete it if it is not one." for each in found]
 
 
 def _lines(text: str, path: Path) -> list[str]:

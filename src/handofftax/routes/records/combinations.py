@@ -26,14 +26,13 @@ from handofftax.core.policy import Policy
 from handofftax.measuring.episodes import calibration_episodes, calibration_size
 from handofftax.measuring.notices import call_notices
 from handofftax.measuring.probe import asking
-from handofftax.measuring.probe.estimate import PLAIN, Outcome, Problem, combination_rule
+from handofftax.measuring.probe.estimate import PLAIN, UNDECIDED, Outcome, Problem, combination_rule
 from handofftax.measuring.probe.probing import ONE_RECORD
 from handofftax.measuring.probe.walk import Walk
 from handofftax.study.budget import tokens_left
 from handofftax.study.dry_run import DryRun, as_dry_run, guess_sizes, run_calls, total_of
 from handofftax.study.runner import design_name
 from handofftax.study.session import Session, Setup
-from handofftax.tasks.grader import JUDGE
 
 JOB = f"probe {COMBINATIONS}"
 
@@ -233,16 +232,21 @@ class CombinationSearch:
                     PLAIN: cost._replace(failures=not passed),
                     _FIRST: first_cost,
                 }
-                problems.append(Problem(index * self.goal.depth + place, call.load, outcome))
+                events = frozenset([UNDECIDED] if call.checks[self.walk.check] is None else [])
+                problems.append(Problem(index * self.goal.depth + place, call.load, outcome, events))
         self.session.advance(len(problems))
         return problems
 
     def _keep(self, policy: Policy, visits: int, answers: Sequence[Problem]) -> None:
         if not answers:
-            grader = self.session.configuration.recipe.grader or ""
-            why = "has a target" + f" on which {grader} gave a verdict" * grader.startswith(JUDGE)
-            raise CannotFinish(f"None of the first records {why}.", "too_little_data")
+            raise CannotFinish("None of the first records has a target.", "too_little_data")
         rule = combination_rule(policy, answers)
+        undecided = sum(UNDECIDED in each.events for each in answers)
+        if policy == ONE_RECORD and undecided / len(answers) > 1 - self.target:
+            self.session.look.doubt(
+                f"The grader cannot tell whether {undecided} of the first {len(answers)} replies are right, "
+                "which is more than the target allows to be wrong."
+            )
         calls, prompt, output = np.mean([each.outcomes[_FIRST][1:4] for each in answers], axis=0).tolist()
         first = structs.replace(rule, calls=calls, prompt_tokens=prompt, output_tokens=output)
         cost, first_cost = (
@@ -317,6 +321,14 @@ def _warnings(search: CombinationSearch) -> Iterator[Caveat]:
         yield Caveat(
             "budget",
             f"The budget ran out after {len(search.tried)} combinations. A larger one carries on from here.",
+        )
+    answers = [each for tried in search.tried.values() for each in tried.answers]
+    has_judge = (grader := search.session.setup.task.grader) and grader.judge
+    if not has_judge and (undecided := sum(UNDECIDED in each.events for each in answers)):
+        yield Caveat(
+            "no_verdict",
+            f"The grader cannot tell whether {undecided:,} of {len(answers):,} replies are right. They count "
+            "as wrong, except at the upper end of each interval. --grader judge:MODEL would settle them.",
         )
     yield from search.warnings
 

@@ -1,4 +1,4 @@
-"""A model as the grader. Its calls are like any others: stored, budgeted, and retried on a fault."""
+"""A model that grades what the rules cannot tell. Its calls are stored and budgeted like any others."""
 
 from hashlib import blake2b
 

@@ -5,20 +5,16 @@ tasks, and of a study that began before there were graders.
 """
 
 import json
-import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from fractions import Fraction
-from functools import partial
 from typing import Any
 
 from handofftax.core.calls import Checks
 from handofftax.core.messages import ToolCall
 from handofftax.core.wire.content import encode_arguments
-from handofftax.data.files import parse_cell
 from handofftax.tasks.base import Step
-from handofftax.tasks.grader import COMPARISONS, AnyOf, Grader
-from handofftax.tasks.grading import dates, fuzzy, lenient
-from handofftax.tasks.grading.exact import as_integer, comparable, equal, matches
+from handofftax.tasks.grader import COMPARISONS, AnyOf, Grader, SetOf
+from handofftax.tasks.grading import lenient
+from handofftax.tasks.grading.exact import as_integer, comparable, matches
 from handofftax.tasks.grading.options import option_chosen
 from handofftax.tasks.grading.replies import (
     after_label,
@@ -35,6 +31,16 @@ from handofftax.tasks.grading.replies import (
     whole_answer,
     without_remarks,
 )
+from handofftax.tasks.grading.values import (
+    has_lines,
+    is_structured,
+    letter_of,
+    reduced,
+    same_ballot,
+    stated_answer,
+    structure_of,
+)
+from handofftax.tasks.grading.verdicts import SIMULATED_MISTAKE, is_exact_match, verdict_on
 from handofftax.tasks.tools import call_of
 
 __all__ = [
@@ -46,15 +52,12 @@ __all__ = [
     "ballot_of",
     "grade",
     "integer_answer",
+    "is_undecided",
     "matches",
     "same_ballot",
     "samples",
     "standard_checks",
 ]
-
-_AS_A_FLAG = {"1": "yes", "0": "no"}
-FULL_PRECISION = re.compile(r"[.,]\d{12}")
-"""Of a number that a program worked out, whose last digits are noise."""
 
 
 def integer_answer(read: Callable[[str], int | None], reply: str) -> str | None:
@@ -68,8 +71,13 @@ def standard_checks(right: bool | None, reply: str) -> dict[str, bool | None]:
     return {"answer": right, "format": formatted, "strict": right and formatted}
 
 
+def is_undecided(checks: Checks) -> bool:
+    """Return whether the grader could not tell, which is not the same as a check that does not apply."""
+    return checks.keys() == {"answer", "format", "strict"} and checks["answer"] is None
+
+
 def grade(step: Step, reply: str) -> Checks:
-    """The step's named checks; none for a step that runs ungraded. A judge's step is graded leniently."""
+    """Return the step's named checks, if it has a grade. `answer` is None where it cannot be told."""
     if step.grade is not None:
         verdict = step.grade(reply)
         if isinstance(verdict, Mapping):
@@ -80,8 +88,8 @@ def grade(step: Step, reply: str) -> Checks:
     if step.target is None:
         return {}
     if (grader := step.grader) is None or grader.name == "exact":
-        return standard_checks(_is_exact(reply, step.target, grader), reply)
-    return standard_checks(_is_right(grader, reply, step.target, step), relabelled(reply))
+        return standard_checks(is_exact_match(reply, step.target, step), reply)
+    return standard_checks(verdict_on(grader, reply, step.target, step), relabelled(reply))
 
 
 def _call_checks(right: Mapping[str, Any], calls: Sequence[ToolCall]) -> Checks:
@@ -90,119 +98,6 @@ def _call_checks(right: Mapping[str, Any], calls: Sequence[ToolCall]) -> Checks:
         call.name == right["name"] and matches(encode_arguments(call), right["arguments"]) for call in calls
     )
     return {"answer": made, "format": bool(calls), "strict": made and len(calls) == 1}
-
-
-def _is_structured(target: object) -> bool:
-    return isinstance(target, Mapping | list | tuple) and not isinstance(target, AnyOf)
-
-
-def _has_lines(target: object) -> bool:
-    return isinstance(target, str) and "\n" in target.strip()
-
-
-def _is_exact(reply: str, target: object, grader: Grader | None) -> bool:
-    if isinstance(target, AnyOf):
-        return any(_is_exact(reply, each, grader) for each in (*target, list(target)))
-    if _has_lines(target):
-        return equal(whole_answer(reply, any_case=True), target)
-    given = structure_in(reply) if _is_structured(target) else answer_in(reply)
-    if given is None and grader is not None:
-        given = parse_cell(answer_in(reply))
-    return matches(given, target, partial(_same, grader) if grader else equal)
-
-
-def _is_right(grader: Grader, reply: str, target: object, step: Step) -> bool:
-    if isinstance(target, AnyOf):
-        return any(_is_right(grader, reply, each, step) for each in (*target, list(target)))
-    if _is_structured(target):
-        return matches(_structure(reply, target), target, partial(_same, grader))
-    if _has_lines(target) and _same(grader, whole_answer(reply, any_case=True), target):
-        return True
-    text, marked = _stated(reply)
-    if letter := _letter_of(target, step.options):
-        return option_chosen(text, step.options, grader.decimal_mark) == letter
-    wanted = lenient.bare(as_text(target))
-    if lenient.units_differ(text, wanted, grader.decimal_mark):
-        return False
-    plain = lenient.without_dressing(wanted)
-    renames = re.match(r"[a-z] ?=", wanted) and re.match(r"[a-z] ?=", text) and text[0] != wanted[0]
-    is_enough = plain != wanted and re.match(r"[-\d.(\[\\]", plain) and not renames
-    forms = [target, plain] if is_enough else [target]
-    return any(
-        _same(grader, text, form) or _same(grader, _reduced(text, marked, form, step.input), form)
-        for form in forms
-    )
-
-
-def _same(grader: Grader, given: object, target: object) -> bool:
-    """Of two values that are neither objects nor lists."""
-    mark = grader.decimal_mark
-    said, wanted = lenient.bare(as_text(given)), lenient.bare(as_text(target))
-    meant = lenient.meaning(wanted, mark if isinstance(target, str) else ".")
-    # A model may write a point where the file has a comma.
-    meanings = {lenient.meaning(said, mark), lenient.meaning(said, ".")}
-    is_local = mark == "," and lenient.number(wanted) is not None
-    if lenient.is_code(wanted):
-        return (as_text(given).strip() if grader.name == "exact" else said) == wanted
-    if grader.name == "exact":
-        is_plain = all(each.isdigit() or each in "+-., " for each in as_text(given))
-        return is_plain and meant in meanings if is_local else equal(given, target)
-    if lenient.units_differ(said, wanted, mark):
-        return False
-    if meant in meanings or (not is_local and equal(given, target)):
-        return True
-    if len(said) > 1 and _AS_A_FLAG.get(wanted) in meanings:
-        return True
-    if isinstance(meant, Fraction) and FULL_PRECISION.search(wanted):
-        return any(
-            isinstance(each, Fraction) and abs(each - meant) < abs(meant) / 10**11 for each in meanings
-        )
-    if said.endswith("%") != wanted.endswith("%"):
-        percent, share = (said, wanted) if said.endswith("%") else (wanted, said)
-        points = lenient.number(percent, mark)
-        return points is not None and points / 100 == lenient.number(share, mark)
-    return any(same_ballot(grader, each, meant) for each in meanings)
-
-
-def _stated(reply: str) -> tuple[str, bool]:
-    """The answer as `bare` text, and whether the reply marked it as that."""
-    if "{" in reply and isinstance(found := structure_in(reply), dict) and found:
-        values = list(without_remarks(found).values())
-        if len(values) == 1 or "answer" in found:
-            return lenient.bare(as_text(found.get("answer", values[0]))), True
-    marked = conclusion(reply)
-    return lenient.bare(reply if marked is None else marked), marked is not None
-
-
-def _reduced(text: str, marked: bool, target: object, asked: str) -> str:
-    """Without the words around it. Only the target's kind is used, never its value."""
-    if lenient.number(text) is not None:
-        return text
-    wanted = "" if target is None else lenient.bare(as_text(target))
-    if lenient.number(wanted) is not None:
-        stated = lenient.number_among_words(text, asked, marked=marked)
-        if lenient.number(stated) is not None:
-            return stated
-    if dates.moment(wanted) is not None and (stated := lenient.moment_among_words(text)) != text:
-        return stated
-    return lenient.gist(text, asked)
-
-
-def _letter_of(target: object, options: Sequence[str]) -> str | None:
-    """Where the target is an option's letter."""
-    if not isinstance(target, str):
-        return None
-    letters = target.strip().removeprefix("\\text{").strip("(){}")
-    is_letter = letters.isascii() and letters.isalpha() and letters.isupper()
-    return letters if is_letter and (options or (len(letters) == 1 and letters not in "YN")) else None
-
-
-def _structure(reply: str, target: object) -> object:
-    """A list may also be given as items with commas between them."""
-    if isinstance(target, Mapping):
-        return structure_near(reply)
-    listed = structure_near(reply, "[]")
-    return listed if listed is not None else [item.strip() for item in _stated(reply)[0].split(",")]
 
 
 def answer_of(step: Step, reply: str) -> str | None:
@@ -217,8 +112,8 @@ def answer_of(step: Step, reply: str) -> str | None:
         return "\n".join(sorted(shown)) or None
     grader, target = step.grader, step.target
     is_strict = grader is None or grader.name == "exact"
-    if _is_structured(target):
-        structure = structure_in(reply) if is_strict else _structure(reply, target)
+    if is_structured(target):
+        structure = structure_in(reply) if is_strict else structure_of(reply, target)
         return None if structure is None else json.dumps(structure, sort_keys=True, ensure_ascii=False)
     whole = whole_answer(reply, any_case=target is not None or bool(step.options))
     if grader is None:
@@ -228,10 +123,10 @@ def answer_of(step: Step, reply: str) -> str | None:
         return json.dumps(fields, ensure_ascii=False)
     if is_strict:
         return whole or None
-    if step.options and (letter := option_chosen(_stated(reply)[0], step.options, grader.decimal_mark)):
+    if step.options and (letter := option_chosen(stated_answer(reply)[0], step.options, grader.decimal_mark)):
         return letter
     # With no target to say that a short answer is wanted, nothing but a label may cut a reply down.
-    if target is None or grader.name not in COMPARISONS or _has_lines(target):
+    if target is None or grader.name not in COMPARISONS or has_lines(target):
         return whole or None
     labelled = after_label(relabelled(reply), any_case=True) or ""
     marked = conclusion(reply)
@@ -254,13 +149,13 @@ def ballot_of(step: Step, reply: str, *, whole: bool = True) -> Hashable | None:
     grader, target = step.grader, step.target
     if grader is None or step.answer or step.call or bool(getattr(reply, "tool_calls", ())):
         is_call = step.call is not None or bool(getattr(reply, "tool_calls", ()))
-        is_text = not (is_call or step.answer or _is_structured(target))
-        is_a_line = is_text and (not whole or (target is not None and not _has_lines(target)))
+        is_text = not (is_call or step.answer or is_structured(target))
+        is_a_line = is_text and (not whole or (target is not None and not has_lines(target)))
         answer = (answer_in(reply) or None) if is_a_line else answer_of(step, reply)
         return None if answer is None else comparable(answer)
     is_exact = grader.name == "exact"
-    if _is_structured(target):
-        return _graded_part(grader, structure_in(reply) if is_exact else _structure(reply, target), target)
+    if is_structured(target):
+        return _graded_part(grader, structure_in(reply) if is_exact else structure_of(reply, target), target)
     if whole and (free := _free_text(step, grader, reply)) is not None:
         return comparable(free) if is_exact else lenient.meaning(lenient.bare(free), grader.decimal_mark)
     if target is None and (found := _object_in(grader, reply)) is not None:
@@ -269,19 +164,19 @@ def ballot_of(step: Step, reply: str, *, whole: bool = True) -> Hashable | None:
     if is_exact:
         answer = answer_in(reply)
         return comparable(answer) if answer and not (target is None and grader.fields) else None
-    text, marked = _stated(reply)
+    text, marked = stated_answer(reply)
     if not text or (target is None and grader.fields):
         return None
     target = target[0] if isinstance(target, AnyOf) else target
-    if step.options or _letter_of(target, ()):
+    if step.options or letter_of(target, ()):
         return option_chosen(text, step.options, grader.decimal_mark)
     kind = None if target is None else lenient.without_dressing(lenient.bare(as_text(target)))
-    return lenient.meaning(_reduced(text, marked, kind, step.input), grader.decimal_mark)
+    return lenient.meaning(reduced(text, marked, kind, step.input), grader.decimal_mark)
 
 
 def _free_text(step: Step, grader: Grader, reply: str) -> str | None:
     """Return the whole answer if a vote must compare all of it, as no target says which part matters."""
-    has_short_target = step.target is not None and grader.name in COMPARISONS and not _has_lines(step.target)
+    has_short_target = step.target is not None and grader.name in COMPARISONS and not has_lines(step.target)
     if has_short_target or step.options or (step.target is None and grader.fields):
         return None
     whole = whole_answer(reply, any_case=step.target is not None)
@@ -293,7 +188,7 @@ def _free_text(step: Step, grader: Grader, reply: str) -> str | None:
     if "\n" in whole:
         is_working = after_label(reply, any_case=False) is None and ends_with_conclusion(reply)
         return None if is_working else whole
-    text, _ = _stated(reply)
+    text, _ = stated_answer(reply)
     return whole if lenient.is_explained(text) and " " in lenient.gist(text, step.input) else None
 
 
@@ -308,8 +203,9 @@ def _graded_part(grader: Grader, given: object, shape: object) -> Hashable | Non
         return tuple((name, _graded_part(grader, fields[name], wanted[own])) for name, own in shapes)
     if isinstance(given, list) and not isinstance(shape, Mapping):
         item = shape[0] if isinstance(shape, list | tuple) and shape else None
-        return tuple(_graded_part(grader, each, item) for each in given)
-    if _is_structured(shape):
+        items = [_graded_part(grader, each, item) for each in given]
+        return tuple(sorted(set(items), key=str) if isinstance(shape, SetOf) else items)
+    if is_structured(shape):
         return None
     if grader.name == "exact":
         return comparable(given)
@@ -318,18 +214,9 @@ def _graded_part(grader: Grader, given: object, shape: object) -> Hashable | Non
     )
 
 
-def same_ballot(grader: Grader | None, one: Hashable, other: Hashable) -> bool:
-    """Under the fuzzy grader, answers that are nearly the same vote together."""
-    if one == other or grader is None or grader.name != "fuzzy":
-        return one == other
-    if isinstance(one, tuple) and isinstance(other, tuple):
-        return len(one) == len(other) and all(map(partial(same_ballot, grader), one, other))
-    return isinstance(one, str) and isinstance(other, str) and fuzzy.alike(one, other)
-
-
 def samples(step: Step) -> tuple[str, str]:
     """A right and a wrong reply, for the simulator."""
     if step.call is not None and not step.samples:
         return call_of(step.call).line, ToolCall("", step.call["name"] + "_by_mistake").line
     target = step.target[0] if isinstance(step.target, AnyOf) else step.target
-    return step.samples or (f"ANSWER: {as_text(target)}", "ANSWER: (a simulated mistake)")
+    return step.samples or (f"ANSWER: {as_text(target)}", SIMULATED_MISTAKE)

@@ -34,14 +34,14 @@ _WRAPPED = re.compile(
     r"(\*{1,2}|__|`{1,3}|\"|'|\${1,2})(.+)\1|[<「『《](.+)[>」』》]|\(([^\W\d]{2}[\w ]*)\)", re.DOTALL
 )
 _MONEY = r"(?:us\$|r\$|[$€£¥₹₩₽]|usd|eur|gbp|chf|jpy)"
-_DIGITS = r"(?:\d+(?:[.,_']\d+| \d{3}(?!\d))*|\.\d+)(?:e[-+]?\d{1,3})?"
+DIGITS = r"(?:\d+(?:[.,_']\d+| \d{3}(?!\d))*|\.\d+)(?:e[-+]?\d{1,3})?"
 _NUMBER = re.compile(
-    rf"(?P<sign>[-+]?) ?{_MONEY}? ?(?P<inner>-?)(?:(?P<whole>\d+) +(?=\d+/))?(?P<digits>{_DIGITS})"
+    rf"(?P<sign>[-+]?) ?{_MONEY}? ?(?P<inner>-?)(?:(?P<whole>\d+) +(?=\d+/))?(?P<digits>{DIGITS})"
     rf"(?: ?/ ?(?P<under>\d+))? ?(?P<scale>thousand|million|billion|trillion)? ?(?:{_MONEY}|%|°)?",
     re.ASCII,
 )
 _AMONG_WORDS = re.compile(
-    rf"(?<![\w.,^/\\{{(+*-])-?{_MONEY}?{_DIGITS}(?:/\d+)?(?: (?:thousand|million|billion|trillion))?%?"
+    rf"(?<![\w.,^/\\{{(+*-])-?{_MONEY}?{DIGITS}(?:/\d+)?(?: (?:thousand|million|billion|trillion))?%?"
     r"(?![\w^/}]|[.,]\d| ?[\\(+*!]\S)",
     re.ASCII,
 )
@@ -51,14 +51,14 @@ _CHANGED_BEFORE = re.compile(
 )
 _NOT_ALONE = re.compile(r"(?:\b(?:before|after)|\d(?:,| and(?: [a-z] ?=)?)) -?[\d.]+\W*$")
 _CHANGED_AFTER = re.compile(r" (?:(?:pi|squared|cubed|hundred|bce?|and a half)\b|[-+*/×÷] )")
-_QUANTITY = re.compile(rf"{units.BEFORE}({_DIGITS})(?:{units.AFTER})?", re.ASCII)
+_QUANTITY = re.compile(rf"{units.BEFORE}({DIGITS})(?:{units.AFTER})?", re.ASCII)
 _CODE = re.compile(r"0\d{3,}", re.ASCII)
 _SCALES = {None: 1, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _SMALL = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen"
 _TEENS = "sixteen seventeen eighteen nineteen twenty"
-_IN_WORDS = {word: Fraction(value) for value, word in enumerate(f"{_SMALL} {_TEENS}".split())}
+IN_WORDS = {word: Fraction(value) for value, word in enumerate(f"{_SMALL} {_TEENS}".split())}
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_IN_WORDS |= {
+IN_WORDS |= {
     f"{tens}-{word}".removesuffix("-zero"): Fraction(10 * ten + one)
     for ten, tens in enumerate(_TENS.split(), 2)
     for one, word in enumerate(_SMALL.split()[:10])
@@ -108,7 +108,7 @@ def bare(text: str) -> str:
 def number(text: str, mark: DecimalMark = ".") -> Fraction | None:
     """Of `bare` text that is one number. `mark` settles only what could be read either way, as `1,234`."""
     if len(text) > 100 or not (found := _NUMBER.fullmatch(text)):
-        return _IN_WORDS.get(text)
+        return IN_WORDS.get(text)
     digits, _, power = found["digits"].partition("e")
     read = ungrouped(digits, mark) or ungrouped(digits, "," if mark == "." else ".")
     if read is None or not (under := int(found["under"] or 1)):
@@ -117,20 +117,24 @@ def number(text: str, mark: DecimalMark = ".") -> Fraction | None:
     return size * _SCALES[found["scale"]] * (-1 if "-" in found["sign"] + found["inner"] else 1)
 
 
+def sentences_of(text: str) -> list[str]:
+    return re.split(r"\n|(?<=[^\W\d][.!]) |(?<=\d[.!]) (?=[^\W\d])", text)
+
+
 def number_among_words(text: str, asked: str, *, marked: bool) -> str:
     """The number that `6 jars` or `x = 6` states; else the text. An answer that hedges states none.
 
     Where nothing `marked` the answer, the text is a working. Of its last sentence's numbers, the one in bold
     is taken, or else the last that was not given in what was `asked`.
     """
-    sentences = re.split(r"\n|(?<=[^\W\d][.!]) |(?<=\d[.!]) (?=[^\W\d])", text)
+    sentences = sentences_of(text)
     if not marked and number(bare(sentences[0])) is not None and text[len(sentences[0]) :][:2] == "\n\n":
         return bare(sentences[0])
     if not marked:
         sentences = [each for each in sentences if re.search(r"\d", each)][-1:] or sentences[-1:]
     word, _, thing = (last := sentences[0]).partition(" ")
-    if word in _IN_WORDS and thing.isalpha() and (thing in asked or _UNIT.search(f"1 {thing}")):
-        last = f"{_IN_WORDS[word]} {thing}"
+    if word in IN_WORDS and thing.isalpha() and (thing in asked or _UNIT.search(f"1 {thing}")):
+        last = f"{IN_WORDS[word]} {thing}"
     last = _UNIT.sub("", last).replace("$", "")
     before, equals, rest = last.rpartition("=")
     start, line = len(before + equals), last.replace("**", "\0\0")
@@ -138,10 +142,10 @@ def number_among_words(text: str, asked: str, *, marked: bool) -> str:
     if not found or HEDGE.search(last):
         return text
     if marked and (
-        len(re.findall(_DIGITS, rest)) > 1 or "=" in before or re.search(r"\\|\d!|[+×÷^]| [-*/] ", rest)
+        len(re.findall(DIGITS, rest)) > 1 or "=" in before or re.search(r"\\|\d!|[+×÷^]| [-*/] ", rest)
     ):
         return text
-    given = set(re.findall(_DIGITS, asked)) if len(found) > 1 else set()
+    given = set(re.findall(DIGITS, asked)) if len(found) > 1 else set()
     spans = [each.span() for each in re.finditer("\0\0.*?\0\0", line) if "step" not in each[0]]
     bold = [each for each in found[-9:] if any(begin < each.start() < end for begin, end in spans)]
     stated = (bold or [each for each in found if each[0] not in given] or found)[-1]

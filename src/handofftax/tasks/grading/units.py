@@ -19,3 +19,14 @@ BEFORE = r"(us\$|[$€£¥]|usd|eur|gbp|chf|jpy)? ?"
 
 def named(*spellings: str) -> set[str]:
     return {name for each in spellings if each for name in _EITHER.get(each, {_NAMES[each]})}
+
+
+def among(text: str) -> set[str]:
+    """Return the units that stand beside the numbers of a text in lower case."""
+    found = re.findall(rf"\d{AFTER}|([$€£¥]) ?\d", text)
+    return named(*(each for spellings in found for each in spellings)) - {"unit"}
+
+
+def asked_for(question: str) -> set[str]:
+    """Return the units in which a question wants its answer, as in "How many minutes" or "in dollars"."""
+    return named(*re.findall(rf"\b(?:how many|in) ({_SPELLED})s?\b", question.casefold())) - {"unit"}

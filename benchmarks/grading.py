@@ -1,0 +1,56 @@
+"""Compare the default grader with other people's grades of real replies.
+
+Run `python -m benchmarks.grading FOLDER`. The folder holds `context-rot/`, with the CSV files of results from
+github.com/chroma-core/context-rot (MIT), and `mmlu-pro/`, with replies from github.com/TIGER-AI-Lab/MMLU-Pro
+(Apache-2.0) as gzipped JSON Lines. The first has the verdicts of Chroma's model judge. In the second, a reply
+is right if the letter that the authors' script took from it is the answer.
+"""
+
+import csv
+import gzip
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from handofftax.tasks.grading import grade
+from handofftax.tasks.loading import TaskRecipe, load_task
+
+Labelled = tuple[dict[str, Any], str, bool]
+"""A record, the reply to it, and whether the data's authors found that reply right."""
+
+
+def judged_by_chroma(path: Path) -> Iterator[Labelled]:
+    with path.open(encoding="utf-8", newline="") as file:
+        for row in csv.DictReader(file):
+            record = {"question": row["question"], "answer": row["answer"]}
+            yield record, row["output"], row["llm_judge_output"].lower() == "true"
+
+
+def graded_by_mmlu_pro(path: Path) -> Iterator[Labelled]:
+    with gzip.open(path, "rt", encoding="utf-8") as file:
+        for row in map(json.loads, file):
+            record = {name: row[name] for name in ("question", "options", "answer")}
+            yield record, row["generated_text"], row["pred"] == row["answer"]
+
+
+def our_grades(replies: list[Labelled]) -> list[bool | None]:
+    task = load_task(TaskRecipe(source="", depth=len(replies)), [record for record, _, _ in replies])
+    steps = task.episode(0, task.depth).steps
+    return [grade(step, reply)["answer"] for step, (_, reply, _) in zip(steps, replies, strict=True)]
+
+
+def main(folder: Path) -> None:
+    sets = {path: list(judged_by_chroma(path)) for path in sorted(folder.glob("context-rot/*.csv"))}
+    sets |= {path: list(graded_by_mmlu_pro(path)) for path in sorted(folder.glob("mmlu-pro/*.jsonl.gz"))}
+    if not sets:
+        sys.exit(f"{folder} holds neither context-rot/ nor mmlu-pro/.")
+    for path, replies in sets.items():
+        pairs = zip(our_grades(replies), replies, strict=True)
+        agreed = [ours == theirs for ours, (_, _, theirs) in pairs if ours is not None]
+        print(f"{path.name}: graded {len(agreed)} of {len(replies)}, and agreed on {sum(agreed)}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
