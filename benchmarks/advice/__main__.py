@@ -19,13 +19,16 @@ import numpy as np
 from benchmarks.advice import FIRST_SEED
 from benchmarks.advice.awkward import AWKWARD
 from benchmarks.advice.cases import GROUPS, Case
+from benchmarks.advice.families import FAMILIES
 from benchmarks.advice.methods import METHODS, Job, Outcome
 from benchmarks.advice.rough import LISTED, rough
 from benchmarks.advice.varied import varied
 from handofftax.data.files import parse_number
 
 NAMED = {**GROUPS, "listed": LISTED, "awkward": AWKWARD}
-RANDOM = {"varied": varied, "rough": rough}
+RANDOM = {"varied": varied, "rough": rough, **FAMILIES}
+_HONESTY = {"bound": "bound_given", "held": "bound_held", "absurd": "impossible", "belied": "refuted"}
+"""Columns: a bound on regret was given; it held; a forecast was impossible; the study's counts refute one."""
 
 
 class Results:
@@ -59,7 +62,9 @@ def summary(name: str, outcomes: Sequence[Outcome]) -> str:
         f"{np.median([outcome.tokens for outcome in outcomes]) / 1e6:9.1f}M"
         f"{share([outcome.rate_covered for outcome in outcomes])}"
         f"{share([outcome.tax_covered for outcome in outcomes])}{''.join(map(share, verdicts))}"
-        f"{share([outcome.false_verdict for outcome in outcomes])}  "
+        f"{share([outcome.false_verdict for outcome in outcomes])}"
+        + "".join(share([getattr(outcome, name) for outcome in outcomes]) for name in _HONESTY.values())
+        + "  "
         + ", ".join(f"{code} {count / len(outcomes):.0%}" for code, count in warned.most_common())
     )
 
@@ -79,9 +84,10 @@ def main() -> None:
     parser.add_argument("--methods", default=",".join(METHODS))
     parser.add_argument("--budgets", default="10M")
     parser.add_argument("--seeds", type=int, default=100)
+    parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     parser.add_argument("--results", type=Path, help="a file that keeps each outcome")
     options = parser.parse_args()
-    results, seeds = Results(options.results), range(FIRST_SEED, FIRST_SEED + options.seeds)
+    results, seeds = Results(options.results), range(options.first_seed, options.first_seed + options.seeds)
     for group in options.groups.split(","):
         if group in RANDOM:
             rows = {group: [RANDOM[group](seed) for seed in seeds]}
@@ -92,7 +98,9 @@ def main() -> None:
         for method in options.methods.split(","):
             for budget in options.budgets.split(","):
                 print(f"\n{group}, {method}, {budget} tokens, {len(seeds)} seeds (simulated)")
-                shares = "".join(f"{name:>7}" for name in ("rate", "tax", "chain", "single", "false"))
+                shares = "".join(
+                    f"{name:>7}" for name in ("rate", "tax", "chain", "single", "false", *_HONESTY)
+                )
                 print(f"{'':18}{'regret':12}{'spent':>10}{shares}")
                 pooled = []
                 for name, cases in rows.items():

@@ -16,6 +16,7 @@ from handofftax.advice.profile import Floats, Ints
 from handofftax.core.policy import Assignment, Policy
 from handofftax.models.simulator.world import difficulty
 from handofftax.routes.steps.calibrate.schedule import CalibrationState, Schedule
+from handofftax.routes.steps.estimate.whole_runs import rejoined
 from handofftax.study.observations import UNSCORED, Columns, Observations, Outline
 
 POSITION, LOAD, OUTPUT, FAILED = 4, 8, 9, 11
@@ -28,7 +29,8 @@ class Study:
         self.seed, self.rng = seed, np.random.default_rng([seed, *case.name.encode()])
         self.steps: list[Ints] = []
         self.notes: list[Ints] = []
-        self.runs = self.tokens = 0
+        self.runs = self.tokens = self._rounds = self._next_episode = 0
+        self._policies: list[Policy] = []
         self.charged = 0.0
         """In the budget's own terms."""
 
@@ -47,6 +49,7 @@ class Study:
             count = int(min(len(batch), (budget - self.charged) / charge))
             self.steps.append(steps[:count].reshape(-1, 12))
             self.notes.append(notes[:count].reshape(-1, 12))
+            self._policies += [each.policy for each in batch[:count]]
             self.runs += count
             self.tokens += count * tokens
             self.charged += count * charge
@@ -54,19 +57,40 @@ class Study:
                 return False
         return True
 
+    def whole_runs(self, policy: Policy) -> list[bool]:
+        """Return, for each episode, whether its first whole run under this policy succeeded."""
+        seen = rejoined(self.observations())
+        steps, outcomes = seen.steps, dict[int, bool]()
+        for run, used in enumerate(self._policies):
+            trigger = (used.chunk or used.compact_at_tokens, used.hands_off and used.note_tokens)
+            if trigger != (policy.chunk or policy.compact_at_tokens, policy.hands_off and policy.note_tokens):
+                continue
+            episode, failed = steps.episode[steps.run == run], steps.failed[steps.run == run]
+            if len(episode) and len(episode) == seen.lengths(episode[:1])[0]:
+                broken = (seen.notes.failed[seen.notes.run == run] == 1).any()
+                outcomes.setdefault(int(episode[0]), not (failed.any() or broken))
+        return list(outcomes.values())
+
     def rounds(self, schedule: Schedule, budget: float) -> Iterator[None]:
-        """It pauses after each."""
-        state = self._first_state(budget)
-        while (assignments := schedule(self.observations(), state)) and self.run(assignments, budget):
+        """It pauses after each. Called again with a larger budget, it tops the study up."""
+        while assignments := schedule(self.observations(), self._state(budget)):
+            self._rounds += 1
+            self._next_episode = 1 + max(each.episode for each in assignments)
+            if not self.run(assignments, budget):
+                return
             yield
-            state = replace(
-                state,
-                round=state.round + 1,
-                tokens_spent=self.tokens,
-                tokens_left=int((budget - self.charged) * self.tokens / self.charged),
-                next_episode=1 + max(each.episode for each in assignments),
-                **self._learnt(),
-            )
+
+    def _state(self, budget: float) -> CalibrationState:
+        if not self.charged:
+            return self._first_state(budget)
+        return replace(
+            self._first_state(budget),
+            round=self._rounds,
+            tokens_spent=self.tokens,
+            tokens_left=int((budget - self.charged) * self.tokens / self.charged),
+            next_episode=self._next_episode,
+            **self._learnt(),
+        )
 
     def calibrate(self, schedule: Schedule, budget: float) -> None:
         for _ in self.rounds(schedule, budget):
@@ -203,6 +227,7 @@ class RoughStudy(Study):
         self.luck = self.rng.random(job.sizes.shape)
         self._paths: dict[Policy, tuple[Paths, Floats, Ints]] = {}
         self._trunks: dict[int, Ints] = {}
+        self._replies: dict[tuple[int, ...], float] = defaultdict(self.rng.random)
 
     def episode_of(self, number: int) -> int:
         return int(self.pool[number % len(self.pool)])
@@ -259,6 +284,9 @@ class RoughStudy(Study):
         later, shares = generation > 0, run.forked or run.branched
 
         luck = self.luck[episode, rows] if job.fixed_luck else self.rng.random(len(rows))
+        if job.repeatable:
+            requests = zip(rows.tolist(), position.tolist(), later.tolist(), strict=True)
+            luck = np.array([self._replies[episode, *request] for request in requests])
         notes_outlived = np.log(1 - self.rng.random(job.depth)) / min(np.log(job.keep), -1e-12)
         forgotten = crossed[episode, rows] > notes_outlived[job.needed[episode, rows]]
         failed = ((luck >= np.exp(-losses[episode, rows])) | forgotten).astype(np.int64)
@@ -274,8 +302,8 @@ class RoughStudy(Study):
 
         writers = np.flatnonzero(np.diff(generation))
         return (
-            table(rows[later | (not shares)], job.note * later, load, ANSWER_TOKENS, 0, failed),
-            table(writers, job.note, load + ANSWER_TOKENS + ASKING_TOKENS, job.note, 0, UNSCORED),
+            table(rows[later | (not shares)], job.note_tokens[0] * later, load, ANSWER_TOKENS, 0, failed),
+            table(writers, job.note_tokens[0], load + ANSWER_TOKENS + ASKING_TOKENS, job.note, 0, UNSCORED),
         )
 
 

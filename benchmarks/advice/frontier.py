@@ -19,10 +19,11 @@ BUDGET = 5000.0
 NEAR = 2.0
 
 
-def dollars(seed: int) -> tuple[float, float, float]:
+def dollars(seed: int) -> tuple[float, float, float, float]:
     """To a choice that stays within two points of the best, to a verdict, and until measuring stops.
 
-    A plan is made after every round. What is never reached costs infinitely much.
+    A plan is made after every round. What is never reached costs infinitely much. Last comes the final
+    choice's regret, in points.
     """
     study, to_choice, to_verdict = RoughStudy(FRONTIER, seed), np.inf, np.inf
     for _ in study.rounds(adaptive.next_round, BUDGET):
@@ -30,17 +31,18 @@ def dollars(seed: int) -> tuple[float, float, float]:
         to_choice = min(to_choice, study.charged) if regret(FRONTIER, plan.policy) <= NEAR else np.inf
         if plan.verdict == "chain":
             to_verdict = min(to_verdict, study.charged)
-    return to_choice, to_verdict, study.charged
+    return to_choice, to_verdict, study.charged, regret(FRONTIER, plan.policy)
 
 
 def main(seeds: int = 20) -> None:
     found = np.array([dollars(seed) for seed in range(FIRST_SEED, FIRST_SEED + seeds)])
     print(f"{FRONTIER.name}, {seeds} seeds, a budget of ${BUDGET:,.0f} (simulated)")
     for name, column in zip(
-        (f"A choice within {NEAR:g} points", "A verdict", "The end"), found.T, strict=True
+        (f"A choice within {NEAR:g} points", "A verdict", "The end"), found.T[:3], strict=True
     ):
         low, middle, high = np.quantile(column, [0.25, 0.5, 0.75], method="inverted_cdf")
         print(f"{name:26} median ${middle:,.0f}, quartiles ${low:,.0f} and ${high:,.0f}")
+    print(f"The final choice loses {found[:, 3].mean():.2f} points on average.")
 
 
 if __name__ == "__main__":

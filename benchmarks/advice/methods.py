@@ -20,6 +20,9 @@ from handofftax.routes.steps.calibrate import adaptive, paired
 from handofftax.routes.steps.estimate import Method, estimate
 
 Job = Case | RoughJob
+_ROUNDING = 0.05
+"""The bound is stated to a tenth of a point."""
+_REFUTING = 3.29
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,11 @@ class Outcome:
     rate_covered: bool | None = None
     tax_covered: bool | None = None
     warnings: tuple[str, ...] = ()
+    """The codes of the findings too."""
+    bound_given: bool | None = None
+    bound_held: bool | None = None
+    impossible: bool | None = None
+    refuted: bool | None = None
 
 
 def regret(case: Job, policy: Policy) -> float:
@@ -45,7 +53,8 @@ def plan_of(case: Job, study: Study, method: Method = "posterior") -> Advice:
 
 def product(case: Job, budget: float, seed: int, method: Method = "posterior") -> Outcome:
     study = study_of(case, seed)
-    study.calibrate(paired.next_round if method == "paper" else adaptive.next_round, budget)
+    for share in (0.5, 1) if isinstance(case, RoughJob) and case.topped_up else (1,):
+        study.calibrate(paired.next_round if method == "paper" else adaptive.next_round, share * budget)
     try:
         plan = plan_of(case, study, method)
     except CannotFinish:
@@ -60,8 +69,39 @@ def product(case: Job, budget: float, seed: int, method: Method = "posterior") -
         false_verdict=is_false(case, plan),
         rate_covered=_covers(plan.rate(plan.choice), case.rate_of(plan.policy)),
         tax_covered=tax_covered,
-        warnings=tuple(warning.code for warning in plan.warnings),
+        warnings=tuple(warning.code for warning in (*plan.warnings, *plan.findings)),
+        bound_given=plan.regret is not None,
+        bound_held=plan.regret and regret(case, plan.policy) <= 100 * (plan.regret.high or 0) + _ROUNDING,
+        impossible=is_impossible(plan),
+        refuted=is_refuted(plan, study),
     )
+
+
+def is_impossible(plan: Advice) -> bool:
+    """Return whether a forecast spans 0 to 100, or has more jobs succeed than steps are right."""
+    shown = [each for each in (plan.choice, plan.single, plan.best_chain) if each]
+    return any(
+        each.success.value > each.step_accuracy.value + 0.01
+        or (each.success.high or 0) - (each.success.low or 0) > 0.99
+        for each in shown
+    )
+
+
+def is_refuted(plan: Advice, study: Study) -> bool:
+    """Return whether the whole runs of the choice or of one agent lie far outside their forecast.
+
+    Each episode counts once, and the counts get Wilson's interval at 99.9%.
+    """
+    for option in (plan.choice, plan.single):
+        outcomes = study.whole_runs(option.policy)
+        if not (runs := len(outcomes)):
+            continue
+        rate, pull = float(np.mean(outcomes)), _REFUTING**2 / runs
+        reach = np.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
+        low, high = ((rate + pull / 2 + side) / (1 + pull) for side in (-reach, reach))
+        if (option.success.low or 0) > high + 1e-9 or (option.success.high or 0) < low - 1e-9:
+            return True
+    return False
 
 
 def is_false(case: Job, plan: Advice) -> bool:

@@ -62,6 +62,12 @@ class RoughJob:
     """Every step after an error is wrong, across handoffs too."""
     fixed_luck: bool = False
     """A step has the same luck in every run, as at temperature 0."""
+    repeatable: bool = False
+    """The same request always gets the same reply, and every note reads the same."""
+    asked_note: int | None = None
+    """The note length that is asked for, where the notes are far shorter."""
+    topped_up: bool = False
+    """The study is measured to half of the budget first, and then resumed."""
     prices: Prices | None = None
     """With them, the budget is in dollars and the server caches prompts."""
     budget_scale: float = 1.0
@@ -75,7 +81,7 @@ class RoughJob:
 
     @property
     def note_tokens(self) -> tuple[int]:
-        return (self.note,)
+        return (self.asked_note or self.note,)
 
     @cached_property
     def lengths(self) -> Ints:

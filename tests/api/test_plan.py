@@ -12,7 +12,7 @@ import handofftax
 from handofftax.cli import execute
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
-from tests.advice.planning.profiles import FLAT, RUNNING_EXAMPLE, measured
+from tests.advice.planning.profiles import FLAT, RUNNING_EXAMPLE, measured, run_whole
 from tests.api.plans import forecasts_in
 
 
@@ -99,13 +99,17 @@ def test_the_first_words_are_the_answer(source, options, opening):
 
 
 def test_an_answer_says_what_it_saves_and_may_lose_and_when_to_stop():
-    said = words(measured(), depth=20, prices="3,15")
+    said = words(run_whole(measured(), 20), depth=20, prices="3,15")
     assert re.search(r"saves \d+%: \$[\d.]+ a job, in place of \$[\d.]+", said)
     assert said.index("saves") < said.index("and at most") and "nats" not in said
-    tie = handofftax.plan(measured((0, 1e-8), (0.001, 0.002)), depth=20)
+    tie = handofftax.plan(run_whole(measured((0, 1e-8), (0.001, 0.002)), 20), depth=20)
     assert tie.safe_to_stop and "it is safe to stop measuring." in " ".join(str(tie).split())
     assert "would settle it" not in " ".join(str(tie).split())
-    for doubtful in (measured((0, 2e-6), (0.05, 0.08)), measured(notes=())):
+    for doubtful in (
+        run_whole(measured((0, 2e-6), (0.05, 0.08)), 20),
+        measured(notes=()),
+        measured((0, 1e-8)),
+    ):
         assert not handofftax.plan(doubtful, depth=20).safe_to_stop
 
 

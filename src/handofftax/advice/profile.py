@@ -23,6 +23,8 @@ BAND_STARTS = np.array([1, 2, 4, 8])
 GENERATIONS = np.array([0.0, 1, 2, 4, 8, 32, 128])
 """The knots of a loss that falls due later, in handoffs so far."""
 PARTS = 20
+NEAR_A_CUT = 2
+"""The half-life, in steps, of a loss that only the first few steps after a handoff suffer."""
 
 Counted = Literal["from the start", "from the end", "in parts"]
 
@@ -144,11 +146,16 @@ class SizeEffects:
     """What the step after loses."""
     after_handoff: CurveDraws
     """Times the `freshness` of its agent: a large step may need what a note has just lost."""
+    at_cut: CurveDraws | None = None
+    """The same, but only within a few steps of the handoff."""
+    after_cut: CurveDraws | None = None
+    """What a step loses within a few steps of a handoff, by the size of the step before it. A note that has
+    just replaced a large step may have dropped more."""
 
 
-def freshness(position: Ints, generation: Ints) -> Floats:
-    """1 on the first step after a handoff, and halved a usual chunk later. 0 for the first agent."""
-    return np.asarray((generation > 0) * 0.5 ** ((position - 1) / REFERENCE_CHUNK))
+def freshness(position: Ints, generation: Ints, half_life: int = REFERENCE_CHUNK) -> Floats:
+    """1 on the first step after a handoff, and halved `half_life` steps later. 0 for the first agent."""
+    return np.asarray((generation > 0) * 0.5 ** ((position - 1) / half_life))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -237,7 +244,9 @@ class Profile:
             )
             for place in range(len(self.stretches))
         )
-        return np.array([*in_stretches, np.mean(by_size.after_handoff.loss[:, -1] > 0) if by_size else 0.0])
+        effects = (by_size.after_handoff, by_size.at_cut, by_size.after_cut) if by_size else ()
+        at_large_steps = np.any([effect.loss[:, -1] > 0 for effect in effects if effect], axis=0)
+        return np.array([*in_stretches, np.mean(at_large_steps)])
 
     def on_episodes(self, wanted: Sequence[int]) -> Profile:
         """For these of a task's episodes alone, or as it is if none of them is among those recorded."""

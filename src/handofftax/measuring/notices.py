@@ -42,7 +42,13 @@ def call_notices(study: Study, configuration: Configuration, job: str = CALIBRAT
     if (configuration.recipe.grader or "").startswith(JUDGE) and (
         unjudged := study.without_verdict(configuration.name, job)
     ):
-        message = f"The judge gave no verdict on {unjudged:,} replies. They count as neither right nor wrong."
+        message = f"The judge gave no verdict on {unjudged:,} replies. None of them counts as right."
+        notices.append(Caveat("no_verdict", message))
+    elif undecided := study.grades(configuration.name, job).undecided("answer"):
+        message = (
+            f"The grader cannot tell whether {undecided:,} replies are right, and none of them counts as "
+            "right. --grader judge:MODEL would settle them."
+        )
         notices.append(Caveat("no_verdict", message))
     if configuration.prices and study.spent(configuration.name, job).cached_tokens:
         notices += configuration.prices.cache_caveats
@@ -81,6 +87,12 @@ def calibration_notices(
     if configuration.simulated:
         notices.insert(0, SIMULATED)
     steps, notes = observations.steps, observations.notes
+    if observations.last_stale_run is not None:
+        message = (
+            f"The served model changed during the study ({', '.join(filter(None, observations.served_by))}). "
+            f"The estimates use only the {len(steps):,} steps that were run after the last change."
+        )
+        notices.append(Caveat("model_changed", message))
     if len(steps) and steps.step.max() == 1:
         message = (
             "Every episode had one step, so neither the growth of a context nor a handoff was measured. "

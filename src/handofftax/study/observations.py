@@ -1,7 +1,7 @@
 """Graded calls as columns, under one failure definition: what the estimators read."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -72,6 +72,18 @@ class Observations:
     """The steps at which the job ends, if an episode has not. By default, the most that were run."""
     outlines: Mapping[int, Outline] = field(default_factory=dict)
     """By episode, run or not."""
+    last_stale_run: int | None = None
+    """The last run in which a model other than the latest one answered, if the served model changed."""
+    compares_cuts: bool = True
+    """False if every round was chosen by a schedule that did not compare thresholds with fixed steps. Such a
+    study is fitted as it was when it was measured, so that its choice stays the same."""
+
+    def of_the_latest_model(self) -> Self:
+        """Return these observations without the runs from before the served model last changed."""
+        if (last := self.last_stale_run) is None:
+            return self
+        steps, notes = (calls.where(calls.run > last) for calls in (self.steps, self.notes))
+        return replace(self, steps=steps, notes=notes)
 
     @property
     def steps_in_job(self) -> int:

@@ -1,10 +1,11 @@
 """Profiles to plan on, and step-by-step sums that share no code with the planner."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from handofftax.advice.profile import CurveDraws, HandoffCost, Profile
+from handofftax.advice.profile import CurveDraws, HandoffCost, Profile, WholeRuns
 from handofftax.advice.profile_file import parse_profile
 
 RUNNING_EXAMPLE = {
@@ -41,6 +42,22 @@ def measured(slope=(5e-6, 5e-7), tax=(0.02, 0.004), g0=0.002, draws=400, notes=(
         "method": "posterior",
     }
     return Profile(**defaults | fields)
+
+
+def run_whole(profile, depth):
+    """The same, with two whole runs of every chunk size that agree with it. One of each pair failed."""
+    agents = np.repeat(depth / np.arange(1.0, depth + 1), 2)
+    episode, same = np.arange(len(agents)) % 2.0, CurveDraws(np.array([1.0, depth]), np.zeros((1, 2)))
+    runs = WholeRuns(
+        depth=depth,
+        episode=episode,
+        steps=np.full(len(agents), float(depth)),
+        agents=agents,
+        failures=episode,
+        on_steps=same,
+        on_success=same,
+    )
+    return replace(profile, whole_runs=runs)
 
 
 def walk(profile, depth, chunk, handoff=None, draw=0):

@@ -15,7 +15,7 @@ from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import ONE_AGENT, Policy
-from tests.advice.planning.profiles import FLAT, measured, typed, walk
+from tests.advice.planning.profiles import FLAT, measured, run_whole, typed, walk
 
 
 def codes(plan):
@@ -287,7 +287,8 @@ def test_the_json_has_the_promised_keys_and_only_finite_numbers():
 
 def test_a_plan_says_what_it_rests_on_what_it_saves_and_what_it_may_lose():
     profile = measured(slope=(4e-7, 3e-7))
-    plan = make_plan(profile, Goal(depth=20))
+    assert make_plan(profile, Goal(depth=20)).regret is None
+    plan = make_plan(run_whole(profile, 20), Goal(depth=20))
     rates = np.array(
         [[walk(profile, 20, m, profile.handoffs[0], draw)[0] for m in range(1, 21)] for draw in range(400)]
     )

@@ -178,7 +178,8 @@ def test_the_authors_own_file_and_interval():
 
 def test_a_mean_load_of_zero_is_unknown_and_a_whole_task_is_no_step():
     found = fit(DATA / "complexity-trap" / "runs.csv", load="mean_prompt_tokens")
-    assert sum(point.observations for point in found.curve) == 7487 - 44
+    others = found.left_out["rows of another model or setting (off the curve only)"]
+    assert sum(point.observations for point in found.curve) + others == 7487 - 44
     assert "whole_task" in codes(found)
 
 

@@ -121,10 +121,10 @@ def test_a_cost_that_is_no_number_is_named_and_left_out_of_the_mean(tmp_path):
     assert any("line 3: cost is 'about 9'" in warning.message for warning in found.warnings)
 
 
-def test_errors_recorded_as_failures_are_pointed_out(tmp_path):
+def test_errors_recorded_as_failures_are_left_out(tmp_path):
     path = write(tmp_path, "t.csv", "correct,error\n1,\n0,\n0,429 Too Many Requests\n")
-    assert "errors_as_failures" in codes(fit(path))
-    assert fit(path, where="error=").failures == 1
+    found = fit(path)
+    assert (found.observations, found.failures, found.left_out) == (2, 1, {"rows that ended in an error": 1})
 
 
 def test_no_context_added_is_a_level_but_no_prompt_is_unknown(tmp_path):

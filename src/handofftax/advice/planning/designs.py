@@ -73,6 +73,11 @@ class Designs:
         return self.layout.handoffs
 
     @property
+    def longest_agent(self) -> Floats:
+        """The most steps that any agent of a chain takes. It is infinite for one agent."""
+        return np.where(self.handoffs > 0, np.maximum(self.layout.first, self.layout.chunk), np.inf)
+
+    @property
     def peak_load(self) -> Floats:
         return self.replay.peak_load
 

@@ -40,6 +40,7 @@ USUAL_MARGIN = 1.0
 
 _CURVE_POINTS = 16
 _NEARLY_ALWAYS = 0.9
+_FAR_BEYOND = 2.0
 
 
 def forecast_of(profile: Profile, goal: Goal, spent: Spent, label: str, *, brief: bool) -> Forecast:
@@ -67,10 +68,19 @@ def forecast_of(profile: Profile, goal: Goal, spent: Spent, label: str, *, brief
         # A chain is not worth its trouble for a gain that is negligible, or that no run could show.
         no_gain = lead.verdict() == "single" or evidence.tells_nothing(profile, goal)
 
+    def has_run_whole(chosen: int) -> bool:
+        if (runs := evidence.of_this_job(profile, goal)) is None:
+            return False
+        longest = np.concatenate([designs.longest_agent for designs in (single, *chains)])[fitting]
+        worth = candidates.worth(chosen).mean(axis=0)[fitting]
+        return not evidence.missing_runs(runs, longest, worth, int(fitting[:chosen].sum()))
+
     def explain(plan: Advice, chosen: int) -> Advice:
         choice, cheaper = design(chosen), None
         verdict: Verdict = "undecided" if profile.borrowed or _could_hand_off(profile, goal) else "single"
         plan = replace(plan, verdict=verdict, fitted=profile)
+        if profile.method != "exact" and not has_run_whole(chosen):
+            plan = replace(plan, regret=None)
         if best and lead:
             plan = replace(_judged(plan, best, lead), usual=_usual(choice, best))
         likeliest = design(candidates.likeliest(fitting)).options[0]
@@ -142,6 +152,8 @@ def _judged(plan: Advice, best: Designs, lead: Lead) -> Advice:
     elif plan.single.fits:
         objection = evidence.objection(profile, goal, verdict, int(best.chunks[0]))
     unsettled = verdict == "undecided" and not (profile.borrowed or flawless)
+    if _is_far_beyond_the_table(plan, best):
+        verdict, objection = "undecided", None
     return replace(
         plan,
         verdict="undecided" if objection else verdict,
@@ -152,6 +164,14 @@ def _judged(plan: Advice, best: Designs, lead: Lead) -> Advice:
         tax=estimates(forecast.tax(profile, goal.depth, best.chunks, best.handoff), median=True)[0],
         tokens_to_settle=lead.tokens_to_settle(plan.spent.tokens) if unsettled else None,
     )
+
+
+def _is_far_beyond_the_table(plan: Advice, best: Designs) -> bool:
+    """A table's curve is taken as level past its heaviest load, which says nothing of much heavier ones."""
+    profile = plan.profile
+    if profile.method != "fit" or profile.measured_loads is None or not plan.single.fits:
+        return False
+    return max(plan.single.peak_load, float(best.peak_load[0])) > _FAR_BEYOND * profile.measured_loads[1]
 
 
 def _usual(choice: Designs, best: Designs) -> Alternative | None:

@@ -29,7 +29,11 @@ def single(profile: Profile, goal: Goal) -> Designs:
 
 def chains(profile: Profile, goal: Goal) -> list[Designs]:
     """For each note length considered, the chunk sizes or the thresholds that fit the window."""
-    found = (_chains(profile, goal, handoff) for handoff in considered_handoffs(profile, goal))
+    handoffs = considered_handoffs(profile, goal)
+    found = [_chains(profile, goal, handoff) for handoff in handoffs]
+    if thresholds.is_uneven_task(profile, goal):
+        by_steps = (thresholds.replayed(profile, goal, handoff, counts_steps=True) for handoff in handoffs)
+        found += [designs.only(designs.fits & (designs.handoffs > 0)) for designs in by_steps]
     return [designs for designs in found if len(designs.chunks)]
 
 

@@ -13,6 +13,7 @@ from handofftax.advice.candidates import NEVER
 from handofftax.advice.profile import (
     BAND_STARTS,
     GENERATIONS,
+    NEAR_A_CUT,
     CurveDraws,
     Floats,
     HandoffCost,
@@ -180,11 +181,15 @@ class _Calls:
         if profile.by_step is not None:
             curves.append((profile.by_step, self._step.astype(float), 1.0))
         if (by_size := recorded.by_size) is not None:
+            before = np.roll(sizes, 1) * ~workload.starts
             curves += [
                 (by_size.own, sizes, 1.0),
-                (by_size.on_next, np.roll(sizes, 1) * ~workload.starts, 1.0),
+                (by_size.on_next, before, 1.0),
                 (by_size.after_handoff, sizes, freshness(self.position, self._generation)),
             ]
+            if by_size.at_cut and by_size.after_cut:
+                near = freshness(self.position, self._generation, NEAR_A_CUT)
+                curves += [(by_size.at_cut, sizes, near), (by_size.after_cut, before, near)]
         parts = [
             (curve.loss, knot_weights(curve.knots, at, self._run, self._runs, profile.scored_share * share))
             for curve, at, share in curves

@@ -60,6 +60,18 @@ class ThresholdDesigns(Designs):
     def handoffs(self) -> Ints:
         return np.ceil(self.mean_handoffs).astype(np.int64)
 
+    @property
+    def longest_agent(self) -> Floats:
+        """In the median run of those that hand off."""
+        longest = []
+        for replay in self.replays:
+            begun = np.flatnonzero(replay.handoffs | replay.workload.starts)
+            steps = np.diff(begun, append=len(replay.loads))
+            by_run = np.maximum.reduceat(steps, np.flatnonzero(replay.workload.starts[begun]))
+            chained = by_run[replay.handoffs_by_run > 0]
+            longest.append(np.median(chained) if len(chained) else np.inf)
+        return np.array(longest, dtype=float)
+
     @cached_property
     def peak_load(self) -> Floats:
         """The median run's."""
@@ -106,6 +118,16 @@ def applies(profile: Profile, goal: Goal, *, by_chunk: bool = False) -> bool:
     return recorded.bases is not None or not (goal.chunks or by_chunk)
 
 
+def is_uneven_task(profile: Profile, goal: Goal) -> bool:
+    """Return whether both thresholds and fixed numbers of steps are to be considered.
+
+    A threshold tends to fall due just before a large step or just after it, and a fixed number does not.
+    """
+    recorded = profile.recorded
+    by_size = recorded.by_size if recorded else None
+    return bool(by_size and by_size.at_cut and applies(profile, goal) and not goal.chunks)
+
+
 def replayed(
     profile: Profile,
     goal: Goal,
@@ -126,7 +148,7 @@ def replayed(
     elif not sizes and recorded.bases is None:
         sizes = recorded.thresholds or round_thresholds(runs, equal.carryover.note)
     elif not sizes:
-        counts_steps = recorded.counts_steps or bool(goal.chunks)
+        counts_steps = counts_steps or recorded.counts_steps or bool(goal.chunks)
         ladder = _chunks(runs) if counts_steps else _thresholds(runs, equal.carryover, equal.window)
         sizes = sorted(set(goal.chunks or ladder))
     asked = Policy(note_tokens=handoff.note_tokens if handoff else 0)

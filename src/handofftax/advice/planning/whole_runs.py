@@ -13,6 +13,8 @@ LEAST_PAIRS = 4
 
 _NEAR = 2.0
 """Chains with up to this many times more agents, or fewer, speak for the one in question."""
+_APART = 1.5
+"""Chains are rivals if the agents of one take this many times the steps of the other's."""
 _FEW_AGENTS = 2.5
 """One agent is set against chains of about so many or more. Those with fewer hardly differ from it."""
 _AGAINST = {"chain": 0.0, "single": 1.0}
@@ -61,6 +63,27 @@ def objection(profile: Profile, goal: Goal, verdict: Verdict, chunk: int) -> Cav
         f"The fit puts {ahead} ahead, but it did worse on the {len(gains)} episodes that both ran to the "
         "end. So there is no verdict yet.",
     )
+
+
+def missing_runs(runs: WholeRuns, longest_agent: Floats, worth: Floats, choice: int) -> dict[int, int]:
+    """Return the whole runs that are still needed, by design, before the choice's regret can be bounded.
+
+    The choice, its nearest rival and one agent must all have run to the end. The arrays have an entry for
+    each design that fits the window. The rival is the best chain whose agents are clearly longer or shorter
+    than those of the choice.
+    """
+    is_chain, size = np.isfinite(longest_agent), np.log(longest_agent)
+    seen = np.log(runs.steps / runs.agents)[runs.agents > 1]
+    from_choice = np.abs(seen - size[choice])
+    needed = {int(each): 1 - np.sum(runs.agents == 1) for each in np.flatnonzero(~is_chain)}
+    if is_chain[choice]:
+        needed[choice] = LEAST_CHAINS - np.sum(from_choice <= np.log(_APART))
+    chains = np.flatnonzero(is_chain)
+    if len(rivals := chains[np.abs(size[chains] - size[choice]) >= np.log(_APART)]):
+        rival = int(rivals[worth[rivals].argmax()])
+        from_rival = np.abs(seen - size[rival])
+        needed[rival] = LEAST_CHAINS - np.sum(from_rival <= np.minimum(from_choice, np.log(_NEAR)))
+    return {design: int(count) for design, count in needed.items() if count > 0}
 
 
 def _error(gains: Floats) -> float:

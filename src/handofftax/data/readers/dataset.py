@@ -1,5 +1,6 @@
 """Any number of files, as one set of graded trials and one set of runs."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -44,6 +45,8 @@ class Dataset:
     """Whether the trials were graded within the runs, so that both are of one task."""
     may_compare_files: bool = True
     """No column was named or switched off for the arms, so that each file may be one."""
+    guessed_load: str | None = None
+    """A column that was taken for the load, though its name could as well mean the length of the reply."""
     left_out: Counter[str] = field(default_factory=Counter)
     warnings: list[Caveat] = field(default_factory=list)
 
@@ -103,6 +106,7 @@ class _Gathering:
         name = self.request.score
         named_once = scores.ids_of_one_run(calls) if any(len(table) for _, table in read) else set()
         for reading, table in read:
+            table = scores.with_id_from_path(table, named_once)
             if name and calls and reading.format == "table" and (found := scores.from_table(table, name)):
                 exported += found
             elif len(table) and not (name and reading.is_transcript and not _has_score(table, name)):
@@ -115,6 +119,8 @@ class _Gathering:
         if self.skipped and self.request.columns and not self.trials and not self.runs:
             raise next(iter(self.skipped.values()))
         self._name_what_was_missed(readings, calls)
+        if not name and not self.trials:
+            name = harbor.usual_score(readings, calls)
         if name and (exported or not self.trials):
             rows = scores.joined(exported, name, calls, data.left_out)
             self._add_table(tables.from_records(rows, f"the {name} scores"), Reading("", "scores"))
@@ -137,16 +143,23 @@ class _Gathering:
         read, seen, files = [], set(), list(formats.expand(paths))
         self.in_folders = {path for path, in_folder in files if in_folder}
         unread: dict[str, BadInput] = {}
+        strays = formats.large_strays(dict(files))
         for path, _ in files:
+            if path in strays:
+                unread[path] = BadInput(f"{path} is large, and is no transcript.", "too_large")
+                continue
             try:
                 reading, table = formats.read(path)
             except BadInput as error:
                 unread[path] = error
                 continue
-            if reading.digest in seen:
+            # The reports of two runs may read the same, and differ only in their paths.
+            is_one_report = reading.format == "table" and len(table) == 1 and not any(scores.ids_in(table))
+            content = (reading.digest, os.path.realpath(path) if is_one_report else "")
+            if content in seen:
                 self.data.left_out["files that repeat another"] += 1
                 continue
-            seen.add(reading.digest)
+            seen.add(content)
             read.append((reading, replace(table, decimal_mark=self.request.decimal_mark)))
         converted = harbor.converted({reading.name: reading.format for reading, _ in read if reading.calls})
         others = harbor.join_trials([reading for reading, _ in read]) & self.in_folders
@@ -159,7 +172,7 @@ class _Gathering:
             self.data.warnings += reading.warnings
         # The shell turns `sessions/*` into many names, and a damaged or stray one among them stops nothing.
         if sum(reading.is_transcript for reading, _ in read) > 1:
-            self.in_folders = {
+            self.in_folders |= {
                 path for path, _ in files if path not in unread or unread[path].code != "no_file"
             }
         for path, problem in unread.items():
@@ -189,6 +202,12 @@ class _Gathering:
             message = (
                 f"{estimated:,} of {len(calls):,} calls log no usage, so their tokens were estimated from "
                 "their text, at four characters each. A prompt or tools that the file lacks are not counted."
+            )
+            warnings.append(Caveat("estimated_usage", message))
+        if short := sum(call.undercounts_output for call in calls):
+            message = (
+                f"Claude Code logged under half of the output of {short:,} replies, so it was estimated from "
+                "their text, at four characters a token."
             )
             warnings.append(Caveat("estimated_usage", message))
 
@@ -268,6 +287,8 @@ class _Gathering:
             chosen = {part: name for part, name in chosen.items() if part in (*given, "success")}
             if "scorer" in table.columns and chosen.get("success") == "success":
                 chosen["success"] = label(table.columns["scorer"][0])
+        elif "load" not in given and chosen.get("load", "").rpartition(".")[2] in names.MAYBE_LOAD:
+            data.guessed_load = chosen["load"]
         data.columns[table.name] = chosen
 
     def _nothing(self) -> BadInput:

@@ -38,11 +38,11 @@ THINKING = _names(
 )
 
 PROBLEM = _names(
-    "problem problem_id problem_num task_id instance_id question_id custom_id case case_id item item_id "
-    "example_id doc_id qid prompt_id test_id episode id prefix"
+    "problem problem_id problem_num task_id instance_id instance question_id custom_id case case_id item "
+    "item_id example_id doc_id qid prompt_id test_id episode id prefix"
 ) + tuple(
     f"{thing}_{number}"
-    for thing in _names("problem question task puzzle query challenge exercise scenario example")
+    for thing in _names("problem question task puzzle query instance challenge exercise scenario example")
     for number in _names("id idx index number name")
 )
 SAMPLE = _names("sample trial epoch repeat repetition attempt sample_index sample_idx sample_id seed")
@@ -51,6 +51,12 @@ GOLD = _names("gold_answer target gold reference expected")
 REPLY = ANSWER + _names("output response completion generation")
 MODEL = _names("model model_name model_id")
 ARM = _names("arm strategy condition variant treatment policy")
+SETTINGS = _names(
+    "temperature top_p provider quantization model_version prompt_version system_prompt_id served_by engine"
+)
+"""Loads are compared only among rows that agree in these, as they must in model, arm and thinking."""
+ERROR = _names("error error_message error_msg error_type error_code err exception api_error is_error")
+STATUS = _names("status status_code http_status finish_reason stop_reason exit_status")
 BASELINES = _names("raw baseline control full full_history none single default")
 COST = _names("cost cost_usd usd avg_cost mean_cost total_cost total_cost_usd")
 NOTE_COST = _names("summary_cost note_cost compaction_cost")

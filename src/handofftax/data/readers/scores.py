@@ -1,12 +1,14 @@
 """Outcomes that were exported apart from their traces, joined to them by id."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import PurePath
 
 from handofftax.core.errors import BadInput
 from handofftax.data.files import field_name
 from handofftax.data.files.rows import Record
-from handofftax.data.files.table import Table
+from handofftax.data.files.table import Column, Table
 from handofftax.data.readers import names
 from handofftax.data.readers.records import Call, Score
 from handofftax.data.readers.selection import find_column, label, listed
@@ -19,6 +21,16 @@ def ids_in(table: Table) -> list[str]:
         next(filter(None, (label(column[row]) for column in ids)), "")
         for row in range(len(table) if ids else 0)
     ]
+
+
+def with_id_from_path(table: Table, runs: Collection[str]) -> Table:
+    """Give one run's report its id, where only its folder or its file name says which run it is of."""
+    if len(table) != 1 or any(ids_in(table)):
+        return table
+    path = PurePath(table.name)
+    if run := next((part for part in (path.stem, *reversed(path.parent.parts)) if part in runs), None):
+        return replace(table, columns=table.columns | {"instance_id": Column.constant(run, 1)})
+    return table
 
 
 def ids_of_one_run(calls: Iterable[Call]) -> set[str]:

@@ -17,7 +17,7 @@ from handofftax.measuring.notices import calibration_notices
 from handofftax.measuring.probe.probing import stored_probes
 from handofftax.options.shared import PlanOptions
 from handofftax.routes.steps import estimate as estimation
-from handofftax.routes.steps.calibrate.rounds import observe
+from handofftax.routes.steps.calibrate.rounds import observe, require_one_model
 from handofftax.study.configuration import load_configuration
 from handofftax.study.runner import design_name
 from handofftax.study.store import Study
@@ -35,6 +35,7 @@ def curve_of(study: Study, options: PlanOptions) -> Curve:
     if (aim := configuration.aim) is None:
         return curve_of_probes(study, configuration, options.check)
     observations = observe(study, configuration, options.check or aim.check)
+    require_one_model(observations)
     method = cast("estimation.Method", options.method or aim.method)
     profile = estimation.estimate(observations, method=method, seed=configuration.recipe.seed)
     notices = calibration_notices(study, configuration, observations)
@@ -52,6 +53,8 @@ def curve_of(study: Study, options: PlanOptions) -> Curve:
         independent=aim.independent,
     )
     curve = stored_curve(study, configuration, profile, goal, study.spent(configuration.name))
+    if observations.last_stale_run is not None:
+        return replace(curve, source=observations)
     return replace(
         curve, source=observations, observed=_whole_runs(study, configuration.name, profile, aim.depth)
     )

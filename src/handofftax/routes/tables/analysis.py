@@ -41,6 +41,13 @@ def analyse(
         of_steps = add_outcomes(fit, trials, bins, stated.seed)
         add_arms(fit, trials, baseline)
         one_model = len(trials.labels["model"].values) == 1
+        if one_model and of_steps and data.guessed_load:
+            raise BadInput(
+                f"The column {data.guessed_load} may hold the size of the prompt or that of the reply, and "
+                f"the curve depends on which. If it is the prompt's, give --load {data.guessed_load}. If it "
+                "is not, give --load none.",
+                "ambiguous",
+            )
         if one_model and of_steps:
             parts.curve = fit.curve
             parts.caveats = [warning for warning in fit.warnings if warning.code in _ABOUT_THE_CURVE]

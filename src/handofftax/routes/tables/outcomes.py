@@ -17,20 +17,22 @@ from handofftax.data.readers.trials import Trials
 from handofftax.routes.tables.results import FitResult
 
 _FEW = 30
+_SAME_MIX = 0.02
+"""The largest share of a load's trials that may be of other settings than the whole table's mix has."""
 
 
 def add_outcomes(fit: FitResult, trials: Trials, bins: int | None, seed: int) -> bool:
     """Gives whether the curve is one of single steps over a range of loads, as a plan needs."""
     fit.observations, fit.failures = int(trials.count.sum()), int(trials.failures.sum())
     fit.failure, _ = observed.failure_rate(trials.failures, trials.count, problems_of(trials))
-    of_steps = _add_curve(fit, trials, bins)
     spent = _add_thinking(fit, trials)
+    of_steps = _add_curve(fit, trials, bins, spent)
     _add_samples(fit, trials, seed, spent)
     fit.warnings += _pooling(fit, trials, spent)
     return of_steps
 
 
-def _add_curve(fit: FitResult, trials: Trials, bins: int | None) -> bool:
+def _add_curve(fit: FitResult, trials: Trials, bins: int | None, thinking_was_spent: bool) -> bool:
     known = ~np.isnan(trials.numbers["load"])
     if not known.any():
         message = (
@@ -40,11 +42,44 @@ def _add_curve(fit: FitResult, trials: Trials, bins: int | None) -> bool:
         return False
     if not known.all():
         fit.left_out["rows with no known load (off the curve only)"] = int((~known).sum())
-    trials = trials.take(known)
+    trials = _of_one_setting(fit, trials.take(known), bins, thinking_was_spent)
     loads, problems = trials.numbers["load"], problems_of(trials)
     fit.curve = observed.observed_curve(loads, trials.failures, trials.count, problems, bins)
     fit.warnings += _curve_caveats(fit, trials)
     return _spans_loads(fit, loads) and not _of_whole_tasks(fit, trials)
+
+
+def _of_one_setting(fit: FitResult, trials: Trials, bins: int | None, thinking_was_spent: bool) -> Trials:
+    """Return the rows of one model and setting, unless every load has the same mix of them.
+
+    If the mix changes with the load, a curve over all the rows would show the mix and not the load.
+    """
+    parts = ["model", "setting", *["arm"] * ("arm" in fit.columns)]
+    if not thinking_was_spent and len(trials.labels["thinking"].values) <= observed.MOST_LEVELS:
+        parts.append("thinking")
+    setting, loads = combined(*(trials.labels[part].codes for part in parts)), trials.numbers["load"]
+    if not setting.any():
+        return trials
+    points = observed.observed_curve(loads, trials.failures, trials.count, problems_of(trials), bins)
+    point = np.searchsorted([each.max_load + 0.5 for each in points[:-1]], loads)
+    counts = np.zeros((len(points), setting.max() + 1))
+    np.add.at(counts, (point, setting), trials.count)
+    mix = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    if np.abs(mix - counts.sum(axis=0) / counts.sum()).sum(axis=1).max() / 2 <= _SAME_MIX:
+        return trials
+    kept = setting == np.lexsort((counts.sum(axis=0), np.count_nonzero(counts, axis=0)))[-1]
+    cells = {part: trials.labels[part][int(kept.argmax())] for part in parts if trials.has(part)}
+    named = ", ".join(
+        str(cell) if part == "setting" else f"{fit.columns.get(part, part)}={cell}"
+        for part, cell in cells.items()
+    )
+    fit.left_out["rows of another model or setting (off the curve only)"] = int((~kept).sum())
+    message = (
+        f"The mix of models or settings changes with the load, so the curve is only of the rows with "
+        f"{named}. Choose others with --where."
+    )
+    fit.warnings.append(Caveat("pooled", message))
+    return trials.take(kept)
 
 
 def _spans_loads(fit: FitResult, loads: Floats) -> bool:
@@ -196,6 +231,8 @@ def _wrong_answers(trials: Trials, cells: Codes, size: int) -> list[list[int]] |
 
 
 def _pooling(fit: FitResult, trials: Trials, thinking_was_spent: bool) -> Iterator[Caveat]:
+    if any(warning.code == "pooled" for warning in fit.warnings):
+        return
     for part in ("model", "arm", *(() if thinking_was_spent else ("thinking",))):
         values = trials.labels[part].values
         name = fit.columns.get(part, part)

@@ -8,7 +8,7 @@ import msgspec
 from handofftax.advice.bill import NO_CACHE, USUAL_CACHE, Tariff
 from handofftax.core.budget import Budget
 from handofftax.core.calls import Spent
-from handofftax.core.errors import BadInput
+from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.policy import Assignment
 from handofftax.core.threads import in_background
 from handofftax.measuring.episodes import calibration_episodes
@@ -24,10 +24,9 @@ from handofftax.study.configuration import Aim, Configuration
 from handofftax.study.dry_run import DryRun, detectable_difference, expected_outlay, guess_sizes
 from handofftax.study.observations import Columns, Observations
 from handofftax.study.session import Session, Setup
-from handofftax.study.store import Study
+from handofftax.study.store import CALIBRATION, Study
 
-# Before anything is timed. A low guess costs one short round; a high one, a round that is cut off.
-
+_SCHEDULE_VERSION = 2
 _TYPICAL_STEP_FAILURE = 0.05
 
 
@@ -44,13 +43,31 @@ def observe(study: Study, configuration: Configuration, check: str | None) -> Ob
         raise BadInput(f"This task has no check {check!r}. It has: {', '.join(names)}.")
     configuration.require_step_check(check)
     observations = study.observations(configuration.name, check or next(iter(names), "answer"))
+    stored = {name: study.all(f"{configuration.name}/{CALIBRATION}/{name}") for name in ("round", "schedule")}
     return replace(
-        observations,
+        observations.of_the_latest_model(),
+        compares_cuts=bool(stored["schedule"]) or not stored["round"],
         window=_window(configuration, observations.window),
         independent=bool(configuration.aim and configuration.aim.independent),
         depth=configuration.aim.depth if configuration.aim else None,
         outlines=stored_outlines(study, configuration.name),
     )
+
+
+def require_one_model(observations: Observations) -> None:
+    """Raise an error if the served model changed, and no run was made wholly after the change."""
+    if observations.last_stale_run is not None and not len(observations.steps):
+        raise CannotFinish(
+            f"The server answered as several models ({', '.join(filter(None, observations.served_by))}), and "
+            "no run has been made since the last change. Name one fixed version with --model, or measure "
+            "again with a larger budget.",
+            "too_little_data",
+        )
+
+
+def _tokens_of(observations: Observations) -> int:
+    both = (observations.steps, observations.notes)
+    return sum(int(calls.load.sum() + calls.output_tokens.sum()) for calls in both)
 
 
 def _window(configuration: Configuration, met: int | None = None) -> int | None:
@@ -92,8 +109,12 @@ async def calibrate(session: Session, aim: Aim, schedule: Schedule) -> Calibrati
         setup.progress.stage("Resuming")
         if not await run([assignment for stored in rounds for assignment in stored]):
             return Calibration(len(rounds), budget_reached=True)
+    was_emptied = False
     while True:
         observations = observe(study, session.configuration, aim.check)
+        if was_emptied:
+            require_one_model(observations)
+        was_emptied = observations.last_stale_run is not None and not len(observations.steps)
         if len(observations.steps) and (observations.steps.failed < 0).all():
             raise BadInput(
                 "No step was graded, so nothing can be measured. Give the steps a target or a grade."
@@ -107,7 +128,7 @@ async def calibrate(session: Session, aim: Aim, schedule: Schedule) -> Calibrati
         state = replace(
             first_state,
             round=len(rounds),
-            tokens_spent=spent.tokens,
+            tokens_spent=spent.tokens if observations.last_stale_run is None else _tokens_of(observations),
             tokens_left=tokens_left(ceiling.budget, spent, ceiling.prices, ceiling.elapsed, rate),
             next_episode=1 + max((each.episode for stored in rounds for each in stored), default=-1),
             prefix_reuse=float(ceiling.budget.seconds is not None and caches),
@@ -118,6 +139,7 @@ async def calibrate(session: Session, aim: Aim, schedule: Schedule) -> Calibrati
         if not assignments:
             return Calibration(len(rounds), budget_reached=(ceiling.share_used or 0) > 0.9)
         rounds.append(assignments)
+        study.put(f"{session.configuration.name}/{session.job}/schedule", "version", _SCHEDULE_VERSION)
         study.put(kind, str(len(rounds)), assignments)
         setup.progress.stage(f"Round {len(rounds)}")
         if not await run(assignments):

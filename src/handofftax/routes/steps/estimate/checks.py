@@ -238,8 +238,9 @@ def _departure(chance: float) -> Iterator[Caveat]:
     if chance >= _LIKELY:
         yield Caveat(
             "runs_disagree",
-            "The runs that went to the end did not go as the fitted curve and tax say. The forecasts follow "
-            "the runs, and are wider for it. The curve, the tax and the crossover are only a rough guide.",
+            "The measured runs did not go as the fitted curve and tax say. Where they differ, the forecasts "
+            "follow the runs, and are wider for it. The curve, the tax and the crossover are only a rough "
+            "guide.",
         )
 
 
@@ -276,6 +277,8 @@ def _tax_shapes(profile: Profile) -> Iterator[Caveat]:
 def _changed_model(observations: Observations, residuals: Residuals) -> Iterator[Caveat]:
     advice = "The estimates mix them. If the model did change, measure again in a new study."
     named = {name: calls for name, calls in observations.served_by.items() if name}
+    if observations.last_stale_run is not None:
+        return
     if len(named) > 1:
         listed = ", ".join(f"{name} ({calls:,} calls)" for name, calls in list(named.items())[:4])
         yield Caveat("model_changed", f"{len(named)} models or backends answered: {listed}. {advice}")

@@ -11,6 +11,7 @@ import numpy as np
 
 from handofftax.advice.profile import CurveDraws, Flags, Floats, Ints, WholeRuns
 from handofftax.advice.replay import knot_weights
+from handofftax.routes.steps.estimate.counts import held_to_whole_runs
 from handofftax.study.observations import UNSCORED, Columns, Observations
 
 _SCALES = np.array([0.0, 0.15, 0.3, 0.6, 1.2])
@@ -99,6 +100,8 @@ def whole_runs(
     further = design.departure(
         fit, whole, failures > 0, np.ones(len(agents)), np.log(lost) + carried @ design.basis.T
     )
+    on_success = CurveDraws(knots, carried + further)
+    counted = held_to_whole_runs(on_success, lost, agents, 1.0 * (failures == 0), as_run.weights[whole], rng)
     runs = WholeRuns(
         depth=depth,
         episode=episode.astype(float),
@@ -106,9 +109,9 @@ def whole_runs(
         agents=agents,
         failures=failures,
         on_steps=CurveDraws(knots, on_steps),
-        on_success=CurveDraws(knots, carried + further),
+        on_success=counted or on_success,
     )
-    return runs, max(float(np.mean(each.any(axis=1))) for each in (carried, further))
+    return runs, 1.0 if counted else max(float(np.mean(each.any(axis=1))) for each in (carried, further))
 
 
 class _Design:

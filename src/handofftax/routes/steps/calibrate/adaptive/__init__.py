@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 from msgspec import structs
 
 from handofftax.advice.candidates import tokens_to_settle
-from handofftax.advice.planning.whole_runs import LEAST_CHAINS, LEAST_PAIRS
+from handofftax.advice.planning.whole_runs import LEAST_CHAINS, LEAST_PAIRS, missing_runs
 from handofftax.advice.profile import WholeRuns
 from handofftax.core.policy import Assignment
 from handofftax.routes.steps.calibrate.adaptive.market import CandidateRun, Market
@@ -20,6 +21,8 @@ from handofftax.study.observations import UNSCORED, Observations
 SMALL_REGRET = 0.003
 """Measuring stops once choosing now is expected to lose less than this share of jobs, or of steps."""
 
+_DEAR_USD, _MOST_EASING = 60.0, 5.0
+"""Past this spend, that bar rises in proportion to the spend, up to so many times."""
 _SMALL_SHARE = 0.05
 _LEAST_GROWTH, _MOST_GROWTH = 1.5, 2.2
 _MOST_GROWTH_IN_RUNS = 10
@@ -107,9 +110,11 @@ def _informed(observations: Observations, market: Market, rng: np.random.Generat
     # Rounds grow by one ratio, chosen so that the last of them ends at the budget.
     growth = 1 + _HEADROOM * market.left / market.spent
     tokens = market.spent * (growth ** (1 / math.ceil(math.log(growth, _MOST_GROWTH))) - 1)
-    wanted = 0.0 if scored.failed.mean() >= _ALWAYS else _still_wanted(stakes, state)
+    wanted = 0.0 if scored.failed.mean() >= _ALWAYS else _still_wanted(stakes, market)
     if len(scored) >= _LEAST_STEPS and not wanted:
         last = _sharpen(stakes, market, tokens) + _unproven(stakes, market, profile.whole_runs)
+        if observations.compares_cuts and not stakes.hopeless:
+            last |= _for_the_bound(stakes, market, profile.whole_runs, min(market.spent, market.left))
         if last or state.within is None:
             return last
         # The width asked for is promised of the plan's own draws.
@@ -120,18 +125,22 @@ def _informed(observations: Observations, market: Market, rng: np.random.Generat
     bought = _sharpen(stakes, market, _SHARPENING_SHARE * tokens)
     rest = tokens - sum(count * market.cost(run) for run, count in bought.items())
     bought += _finalists(stakes, market, profile.whole_runs, rest, rng)
+    bought |= _for_the_bound(stakes, market, profile.whole_runs, rest / 2)
     committed = sum(count * market.cost(run) for run, count in bought.items())
     runs = _candidates(stakes, market, tokens / 2)
     tokens = min(max(tokens, market.cost(runs[0])), market.left)
     return bought + allocate(profile, stakes, runs, market, tokens - committed)
 
 
-def _still_wanted(stakes: Stakes, state: CalibrationState) -> float:
+def _still_wanted(stakes: Stakes, market: Market) -> float:
     """As a multiple of the spend so far. 0 once little is left to gain, and the verdict is in or far off."""
-    small = SMALL_REGRET * (3 if stakes.hopeless else 1)
+    state, small = market.state, SMALL_REGRET * (3 if stakes.hopeless else 1)
     if state.objective == "step-accuracy":
         # Where one step in a hundred fails, the usual bar would be a third of all failures.
         small = float(np.clip(_SMALL_SHARE * (1 - stakes.worth[:, stakes.choice].mean()), small / 4, small))
+    if state.tariff and stakes.open_gain is None:
+        # With the verdict in, the last fractions of a point are not worth hundreds of dollars.
+        small *= float(np.clip(market.spent / _DEAR_USD, 1, _MOST_EASING))
     for_choice = stakes.expected_regret / small - 1
     for_forecast = (float(stakes.half_widths[stakes.choice]) / _VAGUE) ** 2 - 1
     # Which of two designs that both fail is the better is not worth a verdict.
@@ -143,7 +152,18 @@ def _still_wanted(stakes: Stakes, state: CalibrationState) -> float:
 
 def _whole(stakes: Stakes, market: Market, option: int) -> CandidateRun | None:
     chunk, note = stakes.options[option]
-    return market.single(math.inf) if note is None else market.chain(chunk, note, math.inf)
+    run = market.single(math.inf) if note is None else market.chain(chunk, note, math.inf)
+    return run and replace(run, by_steps=bool(stakes.by_steps[option]))
+
+
+def _for_the_bound(stakes: Stakes, market: Market, seen: WholeRuns, most: float) -> Counter[CandidateRun]:
+    """Return the whole runs that a bound on regret still needs, if `most` pays for all of them."""
+    missing = missing_runs(seen, stakes.longest_agent, stakes.worth.mean(axis=0), stakes.choice)
+    wanted: Counter[CandidateRun] = Counter()
+    for option, count in missing.items():
+        if (run := _whole(stakes, market, option)) is not None and run.depth == market.longest_run:
+            wanted[run] = count
+    return wanted if sum(count * market.cost(run) for run, count in wanted.items()) <= most else Counter()
 
 
 def _finalists(
@@ -171,6 +191,8 @@ def _finalists(
     # A rival is drawn by its chance of being the best. Where none has any, it is the one halfway.
     apart = (np.abs(np.log(chunks[:, None] / chunks[[best, latest]])) >= np.log(_APART)).all(axis=1)
     halfway = np.abs(np.log(chunks**2 / chunks[best] / chunks[latest]))
+    # Where steps are uneven, a chain whose cuts fall by the other rule is a rival at any length.
+    apart |= (stakes.by_steps != stakes.by_steps[best]) & np.isfinite(stakes.longest_agent)
     odds = apart * (chances + _IN_THE_RUNNING * (halfway == halfway.min()))
     rivals = [int(rng.choice(len(odds), p=odds / odds.sum()))] if odds.any() else []
     for option, part in zip([best, *rivals], (0.6, 0.4) if rivals else (1.0,), strict=True):

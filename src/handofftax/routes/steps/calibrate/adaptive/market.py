@@ -29,6 +29,8 @@ class CandidateRun:
     chunk: int
     depth: int
     note_tokens: int = 0
+    by_steps: bool = False
+    """Whether it hands off after a fixed number of steps even where steps are uneven."""
 
     @property
     def hands_off(self) -> bool:
@@ -115,7 +117,7 @@ class Market:
         note, policy = run.note_tokens, self.state.template
         if policy.strategy == "note" and not note:
             policy = replace(policy, strategy=None)
-        if self._by_threshold:
+        if self._by_threshold and not run.by_steps:
             threshold = round(self.base + self.added[note] + self.step * (run.chunk + 0.5))
             return Assignment(
                 episode=episode,

@@ -17,8 +17,8 @@ from handofftax.advice.goal import Goal
 from handofftax.advice.planning import search
 from handofftax.advice.planning import success as forecast
 from handofftax.advice.planning.designs import Designs
-from handofftax.advice.planning.thresholds import ThresholdDesigns
-from handofftax.advice.profile import Floats, Ints, Profile
+from handofftax.advice.planning.thresholds import ThresholdDesigns, is_uneven_task
+from handofftax.advice.profile import Flags, Floats, Ints, Profile
 from handofftax.routes.steps.calibrate.adaptive.market import CandidateRun, Market
 
 _HOPELESS = 0.02
@@ -34,6 +34,9 @@ _VERDICT_WEIGHT = 0.1
 class Stakes:
     options: list[tuple[int, int | None]]
     """Chunk and note length; one agent has no note."""
+    by_steps: Flags
+    """Which options count steps, on a job where the others are thresholds."""
+    longest_agent: Floats
     worth: Floats
     """Draws by options, in shares of jobs or steps."""
     half_widths: Floats
@@ -72,7 +75,15 @@ class Stakes:
                 open_gain = gain
         low, high = np.quantile(rates, (0.025, 0.975), axis=0)
         hopeless = float(np.quantile(rates.max(axis=1), SURE)) < 2 * _HOPELESS
-        return cls(options, worth, (high - low) / 2, hopeless, open_gain)
+        uneven = is_uneven_task(profile, goal)
+        by_steps = np.concatenate(
+            [
+                np.full(len(each.chunks), uneven and isinstance(each, ThresholdDesigns) and each.counts_steps)
+                for each in families
+            ]
+        )
+        longest = np.concatenate([designs.longest_agent for designs in families])
+        return cls(options, by_steps, longest, worth, (high - low) / 2, hopeless, open_gain)
 
     @property
     def choice(self) -> int:
@@ -100,6 +111,8 @@ def _options(designs: Designs, market: Market) -> list[tuple[int, int | None]]:
     note = designs.handoff.note_tokens
     if isinstance(designs, ThresholdDesigns) and not designs.counts_steps:
         return [(market.chunk_at(size or 0, note), note) for size in designs.thresholds]
+    if isinstance(designs, ThresholdDesigns):
+        return [(size or 0, note) for size in designs.thresholds]
     return [(chunk, note) for chunk in designs.chunks.tolist()]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from handofftax.advice.profile import (
+    REFERENCE_CHUNK,
     CurveDraws,
     Flags,
     Floats,
@@ -18,6 +19,7 @@ from handofftax.advice.profile import (
 )
 from handofftax.advice.replay import knot_weights
 from handofftax.routes.steps.estimate import checks
+from handofftax.routes.steps.estimate.counts import loss_from_counts
 from handofftax.routes.steps.estimate.posterior.cells import Cells, gather
 from handofftax.routes.steps.estimate.posterior.prior import Prior
 from handofftax.routes.steps.estimate.posterior.sampler import Array, Effort, sample
@@ -34,6 +36,8 @@ _BEYOND = np.geomspace(1.15, 4000, 32)
 """Loads beyond those measured, as multiples of their span. The curve there is the prior's continuation."""
 _MOST_LOSS = 30.0
 _LEAST_LOSS = 1e-7
+_LOAD_RANGES = 8
+_RUN_AWAY_SHARE = 0.1
 _PRIOR_FAILURES = 0.5
 
 
@@ -54,6 +58,7 @@ def estimate(observations: Observations, *, seed: int = 0, effort: Effort = FULL
             observations, as_run.runs, clean.runs if clean else None, rough=rough, rng=rng
         )
     profile = replace(profile, before_errors=clean.profile if clean else None, whole_runs=runs)
+    departs = max(departs, (clean or as_run).refuted)
     return replace(profile, caveats=checks.caveats(profile, observations, residuals, cascade, departs))
 
 
@@ -63,6 +68,8 @@ class Fit:
     step_losses: Floats
     """Of each scored step, in an episode of mean difficulty."""
     runs: Predicted
+    refuted: bool
+    """Whether the counts replaced the fitted curve at some loads."""
 
 
 def fit(
@@ -75,7 +82,11 @@ def fit(
     cells = gather(observations, workload, tainted)
     prior = Prior(cells, workload, independent=observations.independent)
     likelihood = Likelihood(prior)
+    prior.shares_relief = observations.compares_cuts
     points = sample(likelihood, prior.dimensions, effort, rng)
+    if not prior.shares_relief and _has_run_away(prior, points):
+        prior.shares_relief = True
+        points = sample(likelihood, prior.dimensions, effort, rng)
 
     lowest = cells.load_knots[0]
     knots = np.append(cells.load_knots, lowest + (cells.load_knots[-1] - lowest) * _BEYOND)
@@ -83,6 +94,12 @@ def fit(
     terms = prior.terms(parts)
     luck = np.exp(math.sqrt(cells.shared_luck) * rng.standard_normal(len(parts.level), np.float32))
     scale = likelihood.scale(parts.level, terms) * luck
+    counted = _curve_from_counts(observations, cells, terms * scale, parts.difficulty_variance, rng)
+    for knot, losses in counted.items():
+        # The curve beyond the loads measured moves with its last point.
+        moved = slice(knot, None if knot == len(cells.load_knots) - 1 else knot + 1)
+        parts.curve[moved] = np.maximum(parts.curve[moved] + losses / scale - parts.curve[knot], 0)
+        terms[knot] = parts.curve[knot]
     handoffs = tuple(
         HandoffCost(
             note_tokens=allowance,
@@ -140,7 +157,35 @@ def fit(
         weights=cells.run_weights,
         difficulty_variance=profile.difficulty_variance,
     )
-    return Fit(profile, step_losses, runs)
+    return Fit(profile, step_losses, runs, bool(counted))
+
+
+def _has_run_away(prior: Prior, points: Array) -> bool:
+    """Return whether a good share of the draws give some step a loss below zero."""
+    parts = prior.parts(points)
+    relief = parts.tax.min(axis=0, initial=0) / REFERENCE_CHUNK
+    return bool(np.mean(parts.curve.min(axis=0) + parts.by_step[0] + relief < 0) > _RUN_AWAY_SHARE)
+
+
+def _curve_from_counts(
+    observations: Observations, cells: Cells, terms: Array, variance: Array, rng: np.random.Generator
+) -> dict[int, Floats]:
+    """Return draws of the curve, by knot, over each range of loads whose grades refute the fit."""
+    steps, knots = observations.steps.where(observations.steps.failed != UNSCORED), cells.load_knots
+    losses = np.maximum((terms.mean(axis=1)[cells.step_terms] * cells.step_shares).sum(axis=1), 0)
+    fitted = 1 - (1 + variance.mean() * losses) ** (-1 / variance.mean())
+    nearest = np.rint(np.interp(steps.load, knots, np.arange(len(knots))))
+    found: dict[int, Floats] = {}
+    for near in np.array_split(np.arange(len(knots)), min(len(knots), _LOAD_RANGES)):
+        rows = np.isin(nearest, near) & (cells.step_weights > 0)
+        weight = cells.step_weights[rows]
+        seen = (steps.failed[rows].astype(float), weight, steps.episode[rows])
+        if (total := loss_from_counts(*seen, fitted[rows], _by_draw(variance), rng)) is not None:
+            amounts = cells.step_shares[rows] * weight[:, None] / weight.sum()
+            shares = np.bincount(cells.step_terms[rows].ravel(), amounts.ravel(), len(terms))
+            curve = np.maximum(total - shares[len(knots) :] @ terms[len(knots) :], 0)
+            found |= dict.fromkeys(near.tolist(), curve)
+    return found
 
 
 def _recorded(workload: MeasuredSizes, curve: CurveDraws, depth: int) -> RecordedRuns | None:

@@ -1,7 +1,7 @@
 """Graded calls gathered into cells, so that the cost of a fit hardly grows with their number.
 
 A call's loss is linear in the model's *terms*: the curve at each load knot; the step effect at each step
-knot; the tax of each class of call, as it is, for each earlier handoff, and for being the first; the three
+knot; the tax of each class of call, as it is, for each earlier handoff, and for being the first; the five
 effects of size at each size knot; and each stretch's loss, by note length and by handoffs so far.
 """
 
@@ -12,6 +12,7 @@ import numpy as np
 from handofftax.advice.profile import (
     BAND_STARTS,
     GENERATIONS,
+    NEAR_A_CUT,
     Flags,
     Floats,
     Ints,
@@ -54,6 +55,7 @@ class Cells:
     step_knots: Floats
     size_knots: Floats
     """There are none where steps are equal."""
+    size_effects: int
     size_shares: Floats
     stretches: list[Stretch]
     stretch_shares: Floats
@@ -78,6 +80,8 @@ class Cells:
     step_terms: Ints
     step_shares: Floats
     """Scored steps by the few terms that each touches, and how much."""
+    step_weights: Floats
+    """How far each scored step is new evidence."""
     run_terms: Floats
     """Steps and notes, by runs, by terms."""
     run_weights: Floats
@@ -139,6 +143,8 @@ def gather(observations: Observations, workload: MeasuredSizes, tainted: Flags |
     stretch_bin = held * (1 + stretch * len(GENERATIONS) + np.rint(due_below + due_part).astype(np.int64))
 
     by_note, sized = max(len(allowances), 1) * len(GENERATIONS), workload.own_sizes is not None
+    cut_knots = _SIZE_KNOTS * sized * observations.compares_cuts
+    near_a_cut = is_step * freshness(position, generation, NEAR_A_CUT)
     blocks = [
         _Block.between(len(load_knots), load_below, load_part, is_step),
         _Block.between(len(step_knots), *_between(step, step_knots), is_step),
@@ -149,6 +155,8 @@ def gather(observations: Observations, workload: MeasuredSizes, tainted: Flags |
         _Block.between(_SIZE_KNOTS * sized, size_below, size_part, is_step),
         _Block.between(_SIZE_KNOTS * sized, last_below, last_part, is_step),
         _Block.between(_SIZE_KNOTS * sized, size_below, size_part, is_step * freshness(position, generation)),
+        _Block.between(cut_knots, size_below, size_part, near_a_cut),
+        _Block.between(cut_knots, last_below, last_part, near_a_cut),
         _Block.between(
             len(stretches) * by_note, stretch * by_note + note * len(GENERATIONS) + due_below, due_part, held
         ),
@@ -181,6 +189,7 @@ def gather(observations: Observations, workload: MeasuredSizes, tainted: Flags |
         load_knots=load_knots,
         step_knots=step_knots,
         size_knots=size_knots[: _SIZE_KNOTS * sized],
+        size_effects=5 if observations.compares_cuts else 3,
         size_shares=np.bincount(size_bin[is_step], minlength=_SIZE_KNOTS) / len(steps),
         stretches=[
             replace(each, scored_share=float(scored[every_step == n].mean()))
@@ -201,6 +210,7 @@ def gather(observations: Observations, workload: MeasuredSizes, tainted: Flags |
         shared_luck=float(1 / (fresh @ failed + 1) - 1 / (weight @ failed + 1)),
         step_terms=terms[is_step],
         step_shares=shares[is_step],
+        step_weights=fresh[is_step],
         run_terms=totals(everything, run + len(runs) * ~is_step, 2 * len(runs), 1 + 0 * weight).reshape(
             2, -1, count
         ),

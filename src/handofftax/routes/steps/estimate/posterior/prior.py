@@ -52,7 +52,13 @@ _CHECK_LOSS = Size(0.5, 0.2)
 _CHUNK_EXPONENT = Size(0.3, 0.5, tail=0.0)
 _DECAY = Size(0.12, 0.15, tail=0.3)
 _ONCE = Size(0.1, 4.0, tail=1.0)
-_BY_SIZE = (Size(0.5, 2.0, tail=1.0), Size(0.2, 2.0, tail=1.0), Size(0.15, 2.0, tail=1.0))
+_BY_SIZE = (
+    Size(0.5, 2.0, tail=1.0),
+    Size(0.2, 2.0, tail=1.0),
+    Size(0.15, 2.0, tail=1.0),
+    Size(0.15, 4.0, tail=1.0),
+    Size(0.15, 4.0, tail=1.0),
+)
 """As in `SizeEffects`."""
 # A stretch's loss in all, against a fresh agent's over the whole job. What falls due is after 4 handoffs.
 _OWN = Size(0.6, 1.5, tail=1.0)
@@ -94,7 +100,8 @@ class Parts:
 
 class Prior:
     def __init__(self, cells: Cells, workload: MeasuredSizes, *, independent: bool = False) -> None:
-        self.cells, self.independent = cells, independent
+        self.cells, self.independent, self.shares_relief = cells, independent, True
+        self.effects = _BY_SIZE[: cells.size_effects]
         self.lowest, highest = workload.measured_loads
         self.span = max(highest - self.lowest, workload.step_tokens * float(cells.step_knots[-1]))
         self.resets = np.array([allowance == 0 for allowance in workload.notes], dtype=bool)
@@ -106,7 +113,7 @@ class Prior:
             notes,
             notes,
             _SHAPE_COORDINATES * self.shapes,
-            2 * len(_BY_SIZE) * sized,
+            2 * len(self.effects) * sized,
             3 * len(cells.stretches),
         )
         *self.ends, self.dimensions = np.cumsum([_CURVE_COORDINATES, *sizes]).tolist()
@@ -142,9 +149,6 @@ class Prior:
         floor = curve[: len(self.cells.load_knots)].min(axis=0)
         steps = self.cells.step_knots.astype(np.float32)[:, None]
         easy = np.clip(1 + (EASY_STEPS - 1) * _uniform(easy_steps) ** 2 - (steps - 1), 0, 1)
-        by_step = (
-            _DRIFT(drift) * fresh * ((steps - 1) / steps[-1]) - np.minimum(_EASE(ease), 0.97) * floor * easy
-        )
 
         particles = points.shape[1]
         _, sizes, checks, shared, of_size, of_stretches = np.split(points, self.ends)
@@ -154,8 +158,13 @@ class Prior:
         tax = self.tax_scale * _NOTE_TAX(sizes)
         if self.resets.any():
             tax[self.resets] = self.tax_scale[self.resets] * _RESET_TAX(sizes[self.resets])
-        # A note that beats its history takes a share off every step, so no loss can fall below zero.
+        # A note that beats its history takes a share off every step, and an easy start takes its share of
+        # what is left. A loss below zero would cancel other steps' losses, and let the curve grow unchecked.
         relief = np.minimum(_RELIEF(-sizes), 0.9)
+        eased = np.minimum(_EASE(ease), 0.97) * floor
+        if self.shares_relief:
+            eased *= 1 - relief.max(axis=0, initial=0)
+        by_step = _DRIFT(drift) * fresh * ((steps - 1) / steps[-1]) - eased * easy
         harmful = (relief == 0).astype(np.float32)
         tax -= relief * floor * REFERENCE_CHUNK
         if self.independent:
@@ -187,7 +196,7 @@ class Prior:
             return points
         sizes = np.log(self.cells.size_knots / self.cells.size_knots[-1]).astype(np.float32)[:, None]
         shapes = np.exp(sizes * np.exp(0.4 * points[1] + 0.15)[:, None])
-        means = np.array([effect(point) for effect, point in zip(_BY_SIZE, points[0], strict=True)])
+        means = np.array([effect(point) for effect, point in zip(self.effects, points[0], strict=True)])
         means[1:] *= not self.independent
         return np.asarray((means / (self.cells.size_shares.astype(np.float32) @ shapes))[:, None] * shapes)
 
