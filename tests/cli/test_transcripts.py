@@ -11,6 +11,7 @@ from pytest import approx
 
 from benchmarks.transcripts import worlds
 from handofftax import BadInput, advise
+from handofftax.advice.recorded.experiments import SPOILED_SHARE
 from handofftax.cli import execute
 from handofftax.routes.transcripts.details import quality_command
 from tests.cli.commands import as_json
@@ -34,11 +35,14 @@ def test_advise_then_plan_report_and_export(folder, capsys):
     size, saving = advice["choice"]["policy"]["compact_at_tokens"], advice["choice"]["saving"]
     chosen, *others = worlds.true_savings(WORLD, 0, [size, 67_000, 80_000, 96_000, 128_000])
     assert 0 < saving["low"] < chosen < saving["high"]
-    assert chosen > max(others) - 0.03
+    # A lower threshold has a lower bill, but not by enough to pay for the runs that it may spoil.
+    rows = advice["thresholds"]
+    finished = {row["compact_at_tokens"]: row["saving"] - SPOILED_SHARE * row["exposure"] for row in rows}
+    assert finished[size] > max(finished.values()) - 0.03 and max(others) > chosen
     assert advice["today"]["compact_at_tokens"] == approx(WORLD.today, rel=0.02)
     assert sum(advice["spending"].values()) == approx(1, abs=1e-4)
     assert advice["setting"]["agent"] == "claude-code"
-    assert json.loads(advice["setting"]["text"]) == {"autoCompactWindow": size + 33_000}
+    assert json.loads(advice["setting"]["text"])["autoCompactWindow"] == size + 33_000
 
     planned = as_json(capsys, "plan", "s")
     assert all(planned[key] == advice[key] for key in ("choice", "restart", "thresholds", "setting"))
@@ -52,7 +56,7 @@ def test_advise_then_plan_report_and_export(folder, capsys):
     assert execute(["report", "s", "--out", "page.html"]) == 0
     page = Path("page.html").read_text()
     assert (sections(page), charts(page)) == (
-        ["bill", "run", "spending", "next"],
+        ["levers", "bill", "run", "spending", "next"],
         ["bill", "load", "spending"],
     )
     assert f"Have Claude Code compact at {size:,} tokens" in words(page)
@@ -63,7 +67,7 @@ def test_the_suggested_commands_work(folder, capsys):
     assert execute(["fit", str(folder), "--study", "s"]) == 0
     assert execute(shlex.split(capsys.readouterr().out.partition("Next: handofftax")[2])) == 0
     suggested = capsys.readouterr().out.partition("To measure quality: handofftax")[2].splitlines()[0]
-    assert as_json(capsys, *shlex.split(suggested), "--dry-run")["calls"] > 0
+    assert as_json(capsys, *shlex.split(suggested))["calls"] > 0
 
 
 @pytest.mark.parametrize(
@@ -130,7 +134,7 @@ def test_opencodes_setting_gives_its_model_the_limit_that_the_reserve_needs(tmp_
     advice = advise(path, window="200k")
     found = json.loads(advice.setting.text)
     fires = found["provider"]["mine"]["models"]["m"]["limit"]["input"] - found["compaction"]["reserved"]
-    assert fires == advice.choice.policy.compact_at_tokens < 100_000
+    assert fires == advice.choice.policy.compact_at_tokens < 150_000
 
 
 @pytest.mark.parametrize("name", [*sessions.ONE_JOB, "long runs"])

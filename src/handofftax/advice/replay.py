@@ -94,6 +94,8 @@ class RunSizes:
     """One a run: how many such runs there are."""
     openings: Floats | None = None
     """One a run: what every handoff keeps, where that is not its first prompt."""
+    may_cut: Flags | None = None
+    """The calls before which a handoff is possible, if not all."""
 
     @classmethod
     def of_conversation(
@@ -223,6 +225,8 @@ class RunSizes:
                     )
                 else:
                     at = max(at, since + policy.chunk)
+                while self.may_cut is not None and at < end and not self.may_cut[at]:
+                    at += 1
                 if at >= end:
                     break
                 load, tail = loads[at - late] - shed, at

@@ -76,6 +76,8 @@ class Reply(Struct, frozen=True, kw_only=True, gc=False):
     """The model, backend and fingerprint as the server names them."""
     flags: tuple[str, ...] = ()
     """Oddities to warn of, such as `estimated_usage`."""
+    agreement: float | None = None
+    """Of a reply that won a vote or a race, the share of the samples that gave its answer."""
 
 
 class Model(Protocol):
@@ -211,6 +213,8 @@ class GradedCall(Struct, frozen=True, kw_only=True, gc=False):
     checks: Checks
     miss: Miss | None = None
     """Where a check was not passed. It is not stored."""
+    agreement: float | None = None
+    """Under a vote or a race, the share of the samples that gave the answer."""
 
 
 class Spent(Struct, frozen=True, kw_only=True):

@@ -17,7 +17,7 @@ _SPELLED = re.compile(
 )
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,_' ])\d{3}(?:\1\d{3})*|[1-9]\d?(?:,\d\d)+,\d{3}", re.ASCII)
 _YES = "true yes y t pass passed correct c right success succeeded ok solved resolved wahr vrai ✓ ✅"
-_NO = "false no n f fail failed failure incorrect i wrong unsolved unresolved falsch faux ✗ ❌"
+_NO = "false no n f fail failed failure incorrect i wrong refusal unsolved unresolved falsch faux ✗ ❌"
 _FLAGS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
 _MISSING = frozenset(["", "na", "n/a", "nan", "null", "none", "nil", "-", "--", "—", "#n/a", "<na>", "\\n"])
 
@@ -82,7 +82,7 @@ def _likely_mark(digits: str) -> DecimalMark:
 def parse_flag(value: object) -> bool | None:
     """true, yes, PASS, 1.0 and their opposites. None for anything else."""
     if isinstance(value, str):
-        word = plain(value).removesuffix(".")
+        word = plain(value).removesuffix(".").removesuffix(" answer")
         if word in _FLAGS:
             return _FLAGS[word]
         value = try_number(word)

@@ -60,14 +60,18 @@ def make_setup(source: TaskSource | None, options: SetupOptions, like: TaskRecip
                 grader=stored_grader(folder, stored, options.grader),
                 depth=recipe.depth or stored.settings.task_settings.get("records_per_episode"),
                 fields=stored.recipe.fields,
+                labelled_only=stored.recipe.labelled_only,
             )
         else:
             like = like or TaskRecipe(source="")
             grader = recipe.grader or like.grader or DEFAULT_GRADER
-            recipe = structs.replace(recipe, grader=grader, batch=like.batch, fields=like.fields)
+            recipe = structs.replace(
+                recipe, grader=grader, batch=like.batch, fields=like.fields, labelled_only=like.labelled_only
+            )
     task = load_task(recipe, source, options.grader)
     if task.grader is not None:
-        recipe = structs.replace(recipe, fields=task.grader.fields)
+        is_partial = "labelled_only" in task.settings
+        recipe = structs.replace(recipe, fields=task.grader.fields, labelled_only=is_partial)
     with shown_progress(options.progress and bool(task.reading)) as progress:
         # The result has the warnings too, but only after spending.
         early = () if options.dry_run else task.warnings
@@ -111,7 +115,7 @@ def setup_on(task: Task, recipe: TaskRecipe, options: ModelOptions) -> Setup:
         base_urls=base_urls,
         episode_checks=task.episode_checks,
         warnings=task.warnings,
-        prices=options.prices or prices.lookup(name, *base_urls[:1]),
+        prices=prices.stated_or_listed(options.prices, name, *base_urls[:1]),
     )
     return Setup(
         configuration=configuration,
@@ -124,7 +128,7 @@ def setup_on(task: Task, recipe: TaskRecipe, options: ModelOptions) -> Setup:
 
 
 def setup_to_measure(source: TaskSource | None, options: SetupOptions) -> Setup:
-    setup = make_setup(source, options)
+    setup = make_setup(source, options, TaskRecipe(source="", labelled_only=True))
     if not setup.task.labelled:
         rows = setup.task.rows
         hint = (

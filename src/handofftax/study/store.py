@@ -238,7 +238,18 @@ class Study:
             check=check,
             window=self._window_met(number),
             served_by=dict(served_by.fetchall()),
+            last_stale_run=self._last_stale_run(number),
         )
+
+    def _last_stale_run(self, job: int) -> int | None:
+        """Return the last run in which a model answered a step that is not the latest one to answer."""
+        # A model's name is followed by the server's build, which may change without it.
+        model = "substr(served_by, 1, instr(served_by || ' ', ' ') - 1)"
+        named = "calls.job = ?1 AND kind = 'step' AND served_by != ''"
+        query = f"""SELECT max(runs.id) FROM calls JOIN runs USING (job, design, episode) WHERE {named}
+            AND {model} != (SELECT {model} FROM calls WHERE {named} ORDER BY id DESC LIMIT 1)"""
+        last: int | None = self._db.execute(query, (job,)).fetchone()[0]
+        return last
 
     def _window_met(self, job: int) -> int | None:
         """Where a call did not fit, the largest load that did: a stated limit also has to hold the reply."""

@@ -30,7 +30,10 @@ def test_savings_are_within_three_points_and_covered(tmp_path, name):
     found, rows, truth = forecast(tmp_path, WORLDS[name])
     assert [row.saving for row in rows] == approx(truth, abs=0.03)
     assert all(row.saving_low <= own <= row.saving_high for row, own in zip(rows, truth, strict=True))
-    assert (found.restart.reread_steps > 0) == WORLDS[name].rereads_in_own_steps
+    # Until enough compactions are seen, the steps that real experiments found are expected too.
+    assert (found.restart.reread_steps > 0) == (
+        WORLDS[name].rereads_in_own_steps or found.restart.compactions < 20
+    )
     assert ("few_compactions" in codes(found)) == (found.restart.compactions < 20)
 
 
@@ -166,7 +169,7 @@ def codex_run(threshold, steps=31):
 @pytest.mark.parametrize("recorded", [16_000, 10**6])
 def test_codexs_summaries_miss_the_cache_and_are_not_replayed_as_work(tmp_path, recorded):
     lines, today = codex_run(recorded)
-    found = fit(write(tmp_path, "r.jsonl", lines), thresholds="16k,24k", note_tokens=800)
+    found = fit(write(tmp_path, "r.jsonl", lines), thresholds="16k,24k", note_tokens=800, reread_tokens=0)
     assert (found.workload.usd, found.workload.depth) == (approx(today), 31)
     assert found.workload.step_tokens == 1600
     truth = [1 - codex_run(size)[1] / today for size in (16_000, 24_000, 10**6)]

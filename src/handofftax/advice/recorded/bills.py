@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import cache, partial
 
 import numpy as np
@@ -12,12 +13,22 @@ from handofftax.advice.bill import Calls, PromptCache, bill
 from handofftax.advice.planning.thresholds import round_thresholds
 from handofftax.advice.profile import Flags, Floats
 from handofftax.advice.recorded.restart import ENOUGH_COMPACTIONS, StatedTax
-from handofftax.advice.recorded.results import LoadHistory, Restart, Threshold, Today
-from handofftax.advice.recorded.savings import COST, HANDOFFS, OUTPUT, PROMPT, USD, AgentRuns, Bills
-from handofftax.advice.recorded.tariffs import price_list_for, spellings
+from handofftax.advice.recorded.results import Change, LoadHistory, Restart, Threshold, Today
+from handofftax.advice.recorded.savings import (
+    COST,
+    HANDOFFS,
+    NEARLY_ALL,
+    OUTPUT,
+    PROMPT,
+    USD,
+    AgentRuns,
+    Bills,
+)
+from handofftax.advice.recorded.tariffs import price_list_for, spellings, with_assumed_cache
 from handofftax.advice.replay import Replay, RunSizes
 from handofftax.advice.workload import Workload
 from handofftax.core.caveats import Caveat
+from handofftax.core.estimates import Estimate
 from handofftax.core.prices import Prices, listed_window
 from handofftax.data.readers.runs import Runs
 from handofftax.integrations.settings import AGENTS
@@ -53,6 +64,11 @@ class AgentBill:
     restart_under: Callable[[int | None], Restart]
     with_note: Callable[[int], AgentBill]
     """Gives the bill of the same runs with summaries of another length."""
+    seconds: float = 0.0
+    """The waiting that one compaction adds, for its summary and for its extra steps."""
+    smaller_windows: int = 0
+    """The runs that compact below today's threshold."""
+    change: Change | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -73,6 +89,8 @@ class RecordedBills:
     seed: int
     warnings: tuple[Caveat, ...]
     by_agent: Sequence[ThresholdBills] = ()
+    total_usd: float | None = None
+    """The bill of all that was read, under any setting. None unless nearly all of it has a price."""
 
 
 @dataclass(frozen=True)
@@ -88,20 +106,24 @@ class ThresholdBills:
 
 
 def bills_of(workload: Workload) -> RecordedBills:
-    runs, stated = workload.runs, workload.stated
+    (runs, assumed), stated = with_assumed_cache(workload.runs), workload.stated
     prices, caveats = price_list_for(runs, stated.prices)
+    caveats += assumed
     tax = StatedTax(stated.restart_tokens, stated.reread_tokens, stated.note_tokens)
+    recordings = [AgentRuns(agent, own, prices, tax) for agent, own in _by_agent(runs, stated.agent)]
     by_agent = [
-        under_thresholds(AgentRuns(agent, own, prices, tax), stated.thresholds, stated.window)
-        for agent, own in _by_agent(runs, stated.agent)
+        under_thresholds(each.since_the_last_change(), stated.thresholds, stated.window)
+        for each in recordings
     ]
+    cost, usd = np.sum([each.today[[COST, USD]].sum(axis=1) for each in recordings], axis=0)
     by_agent.sort(key=lambda each: -each.recording.today[COST].sum())
     if len(by_agent[0].bills.sizes) > 1:
         caveats += [
             *(caveat for each in by_agent for caveat in tax_caveats(each)),
-            *_of_the_runs(by_agent[0].recording, runs),
+            *_of_the_runs(by_agent[0].recording),
         ]
-    return gathered(by_agent, [*caveats, *stated.warnings], stated.paths, stated.seed)
+    bills = gathered(by_agent, [*caveats, *stated.warnings], stated.paths, stated.seed)
+    return replace(bills, total_usd=float(usd) if usd >= NEARLY_ALL * cost > 0 else None)
 
 
 def gathered(
@@ -212,6 +234,9 @@ def _agent_bill(own: ThresholdBills, runs: Flags, model: str | None, seed: int) 
         saving_draws=bills.draws(seed),
         restart_under=recording.tax.restart_under,
         with_note=with_note,
+        seconds=recording.tax.seconds + recording.tax.restart.reread_steps * recording.steps.seconds_a_step,
+        smaller_windows=int(np.isfinite(recording.history.caps[runs]).sum()),
+        change=_change(recording, seed) if runs.all() else None,
     )
 
 
@@ -219,9 +244,14 @@ def _window(recording: AgentRuns, largest_load: float) -> int | None:
     runs = recording.runs
     if len(logged := runs.window[runs.window >= runs.load]):
         return round(float(np.median(logged)))
-    if recording.agent == "claude-code":
-        return _CLAUDE_WINDOWS[largest_load > _CLAUDE_WINDOWS[0]]
     listed = next(filter(None, map(listed_window, spellings(_main_model(recording)))), 0)
+    if recording.agent == "claude-code":
+        small, large = _CLAUDE_WINDOWS
+        # Models with a large window are often run in the small one, and then compact near its end.
+        fills_the_small = 0.75 * small < (recording.history.threshold or 0) < small
+        return large if largest_load > small or (listed >= large and not fills_the_small) else small
+    if agent := AGENTS.get(recording.agent):
+        listed = agent.window_of(_main_model(recording), listed) or 0
     return listed if listed >= largest_load else None
 
 
@@ -230,17 +260,28 @@ def _main_model(recording: AgentRuns) -> str:
 
 
 def _today(recording: AgentRuns, bills: Bills, runs: Flags) -> Today:
-    steps, totals = recording.steps, bills.today.sum(axis=1)
-    cuts = steps.cuts[runs[steps.run[steps.cuts]] & ~steps.runs.manual[steps.cuts]]
-    stated = steps.runs.threshold[runs[steps.run] & (steps.runs.threshold > 0)]
-    between = steps.runs.load[cuts - 1] + (0 if recording.tax.handoff.late else steps.mean_growth / 4)
-    fired = stated if len(stated) else np.fmin(steps.runs.fired_at[cuts], between)
+    totals, caps = bills.today.sum(axis=1), recording.history.caps[runs]
     return Today(
-        compact_at_tokens=round(float(f"{np.median(fired):.3g}")) if len(fired) else None,
+        compact_at_tokens=round(caps.max()) if np.isfinite(caps).all() else recording.history.threshold,
         compactions=round(totals[HANDOFFS]),
         prompt_tokens=round(totals[PROMPT]),
         output_tokens=round(totals[OUTPUT]),
         usd=float(totals[USD]) if bills.in_dollars else None,
+    )
+
+
+def _change(recording: AgentRuns, seed: int) -> Change | None:
+    """Bills before and after differ by luck, so the later runs are replayed under the earlier threshold."""
+    if (change := recording.history.change) is None:
+        return None
+    (row,) = recording.under([change.before]).thresholds(seed)
+    return Change(
+        date=datetime.fromtimestamp(change.time, UTC).date().isoformat(),
+        before=change.before,
+        after=recording.history.threshold,
+        saving=Estimate(
+            *(1 - 1 / max(1 - end, 1e-9) for end in (row.saving, row.saving_high, row.saving_low))
+        ),
     )
 
 
@@ -285,7 +326,7 @@ def tax_caveats(forecast: ThresholdBills) -> Iterator[Caveat]:
     given = stated.restart_tokens is not None and stated.reread_tokens is not None
     if restart.compactions < ENOUGH_COMPACTIONS and not given:
         seen = {0: "No compaction was", 1: "Only one compaction was"}.get(restart.compactions)
-        usual = f"what is known of {agent.title}" if agent else "public runs of coding agents"
+        usual = f"real experiments and what is known of {agent.title}" if agent else "real experiments"
         message = (
             f"{seen or f'Only {restart.compactions} compactions were'} seen, so what one costs leans on "
             f"{usual}, and the intervals are wider. If you know better, "
@@ -303,7 +344,8 @@ def tax_caveats(forecast: ThresholdBills) -> Iterator[Caveat]:
         yield Caveat("agent_limit", message)
 
 
-def _of_the_runs(main: AgentRuns, runs: Runs) -> Iterator[Caveat]:
+def _of_the_runs(main: AgentRuns) -> Iterator[Caveat]:
+    runs = main.runs
     if (count := int(runs.starts.sum())) < _FEW_RUNS:
         yield Caveat("few_runs", f"These figures rest on only {count} run{'s' * (count > 1)}.")
     if np.isnan(runs.cached).all() and main.prices.by_model:

@@ -10,12 +10,14 @@ from msgspec import structs
 
 from handofftax.advice.profile import Floats
 from handofftax.advice.rates.proportions import Z
+from handofftax.advice.recorded.experiments import ADDED_STEPS, Effect
 from handofftax.advice.recorded.rereading import Excess, excess_after_cuts
 from handofftax.advice.recorded.results import Restart
 from handofftax.advice.recorded.steps import Steps
 from handofftax.advice.replay import REREAD_STEPS, Carryover, ForeignHandoff
 from handofftax.core.estimates import Estimate
-from handofftax.core.policy import DEFAULT_NOTE_TOKENS, Policy
+from handofftax.core.policy import Policy
+from handofftax.integrations.settings import CLAUDE_CODE_OFFSET
 
 ENOUGH_COMPACTIONS = 20
 """On public runs, about this many tell a user's own re-reading from none."""
@@ -24,6 +26,14 @@ _USERS_VARY = 0.5
 """A guess at the spread among users, as a share of the public figure."""
 _CHANCE_STEPS = 0.5
 """On public runs, fake cuts seem to add up to 0.4 steps, and real ones no more."""
+_MOST_ADDED = 1 / 3
+"""No experiment saw a compaction add or remove more than this share of the steps between two."""
+_WITH_HISTORY = 0.15
+"""The power of the dropped history by which re-reading grows. It was set to suit all the experiments."""
+_PRECOMPUTES_FROM = 200_000
+"""With a window of this size or more, Claude Code writes its summary early and keeps all that comes later."""
+_TOKENS_A_SECOND = 50
+"""A guess at how fast a summary is written, for runs that have no timed compaction."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +61,8 @@ class Habits:
 
 _OWN_REQUEST = ForeignHandoff(eager=True, opening_shown=0.0, note_hits=0.0)
 _OWN_AND_LATE = replace(_OWN_REQUEST, late=True)
-_UNKNOWN = Habits(note=DEFAULT_NOTE_TOKENS, note_varies=1.0, handoff=ForeignHandoff())
+# Most agents ask for their summary in a request of its own, which misses the cache.
+_UNKNOWN = Habits(handoff=ForeignHandoff(note_hits=0.0))
 _HABITS = {
     "claude-code": Habits(
         note=3800,
@@ -89,6 +100,8 @@ class StatedTax:
     restart_tokens: int | None = None
     reread_tokens: int | None = None
     note_tokens: int | None = None
+    added_steps: Effect = ADDED_STEPS
+    """What to expect where the runs do not show it. A benchmark leaves its own experiment out of this."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,15 +117,41 @@ class TokenTax:
     taken_out: float
     """The growth that each recorded compaction caused, whatever the user says of future ones."""
     steps_taken_out: float
+    added_steps: Estimate
+    step_tokens: float
+    kept: float
+    """The recent history that the recorded restarts held."""
+    full_history: float | None
+    """Where re-reading is only a guess: the history that the guess is for.
+
+    Dropping less brings less of it.
+    """
+    seconds: float
+    """How long the agent waits for a summary."""
 
     def restart_at(self, threshold: int) -> float:
         return self.opening + self.added.value + self.recent(threshold)
 
     def restart_under(self, threshold: int | None) -> Restart:
-        """Where none was seen, what an agent would keep may depend on its threshold."""
-        if self.restart.compactions or threshold is None:
+        """What an agent keeps at a restart may depend on its threshold."""
+        if threshold is None:
             return self.restart
-        return structs.replace(self.restart, tokens=round(self.restart_at(threshold)))
+        measured = self.restart.tokens + self.recent(threshold) - self.kept
+        return structs.replace(
+            self.restart, tokens=round(measured if self.restart.compactions else self.restart_at(threshold))
+        )
+
+    def steps_at(self, threshold: int, end: str = "value") -> float:
+        """Return the steps that one compaction adds at this threshold."""
+        between = max(threshold - self.restart_at(threshold), 0) / max(self.step_tokens, 1)
+        most = max(_MOST_ADDED * between, self.steps_taken_out)
+        return float(np.clip(getattr(self.added_steps, end), -most, most))
+
+    def regrowth_at(self, threshold: int, end: str = "value") -> float:
+        """Added steps and reading again describe the same extra work, so only the larger growth counts."""
+        by_steps = self.steps_at(threshold, end) * self.step_tokens * (not self.steps_taken_out)
+        dropped = max(threshold - self.opening, 0) / self.full_history if self.full_history else 1.0
+        return max(getattr(self.restart.regrowth_tokens, end) * min(dropped, 1.0) ** _WITH_HISTORY, by_steps)
 
     def with_note(self, tokens: int) -> TokenTax:
         """Return this tax for a summary of another length. Nothing else about a compaction changes."""
@@ -129,7 +168,7 @@ class TokenTax:
     def carryover(self, threshold: int, end: str = "value") -> Carryover:
         """`end` is `value`, or `low` or `high` for the cheap and the expensive end of every interval."""
         hits = getattr(self.hits, {"low": "high", "high": "low"}.get(end, end))
-        reread = getattr(self.restart.regrowth_tokens, end)
+        reread = self.regrowth_at(threshold, end)
         tail = 0.0 if self.handoff.note_hits else self.recent(threshold)
         foreign = replace(self.handoff, reread=reread, note_hits=hits, tail=tail)
         note = getattr(self.added, end) + self.recent(threshold)
@@ -137,14 +176,24 @@ class TokenTax:
         return replace(usual, foreign=foreign)
 
 
+def _habits(agent: str, steps: Steps) -> Habits:
+    runs = steps.runs
+    if agent == "opencode" and runs.extends_to_summarise[np.nan_to_num(runs.time).argmax()]:
+        # Version 2 keeps recent history only from a later message of the user's.
+        has_later_messages = (runs.after_user & ~runs.starts).any()
+        return Habits(recent=lambda *_: 15_000 * float(has_later_messages))
+    return _HABITS.get(agent, _UNKNOWN)
+
+
 def measure_tax(steps: Steps, agent: str, stated: StatedTax) -> TokenTax:
-    habits, cuts = _HABITS.get(agent, _UNKNOWN), steps.cuts
+    habits, cuts = _habits(agent, steps), steps.cuts
     scale = min(steps.long_history / habits.history, 1.0)
-    lean = scale * _public_runs_apply(steps, agent, stated)
+    lean, precomputes = scale * _may_read_again(steps), agent == "claude-code" and _precomputes(steps)
 
     def recent(threshold: float) -> float:
         """It keeps whole steps, and a restart that was stated includes them."""
         kept = habits.recent(threshold, steps.usual_opening) - steps.mean_growth / 2
+        kept = _precomputed_tail(threshold) if precomputes else kept
         return 0.0 if stated.restart_tokens else max(kept, 0.0)
 
     seen_notes = np.concatenate([steps.summaries.output, steps.runs.note_tokens[cuts]])
@@ -153,20 +202,28 @@ def measure_tax(steps: Steps, agent: str, stated: StatedTax) -> TokenTax:
     note = note if stated.note_tokens is None else stated.note_tokens
     varies = habits.note_varies if stated.note_tokens is None and not len(seen_notes) else 1.0
     shortest, longest = note / varies, note * varies
-    opening = steps.usual_opening
+    opening, kept = steps.usual_opening, np.array([recent(load) for load in steps.runs.load[cuts - 1]])
+    if agent == "claude-code":
+        fired = np.fmax(steps.runs.fired_at[cuts], steps.runs.load[cuts - 1])
+        kept = np.array([_precomputed_tail(load) for load in fired]) * steps.runs.precomputed[cuts]
     if stated.restart_tokens:
         added = _exactly(stated.restart_tokens - opening)
     elif len(cuts):
-        kept = np.array([recent(load) for load in steps.runs.load[cuts - 1]])
         added = _mean(steps.runs.load[cuts] - steps.openings[steps.run[cuts]] - kept)
     else:
         carried, spread = lean * habits.carried, Z * _USERS_VARY * scale * habits.carried
+        if stated.reread_tokens is not None:  # What an agent puts back by itself is part of what was stated.
+            carried = spread = 0.0
         added = Estimate(note + carried, shortest + max(carried - spread, 0), longest + carried + spread)
 
-    reread, regrowth, added_steps = _rereading(steps, habits, scale, lean)
+    reread, regrowth, seen_steps, added_steps = _extra_work(steps, habits, scale, lean, stated.added_steps)
     taken_out = regrowth.value
     if stated.reread_tokens is not None:
-        reread = regrowth = _exactly(stated.reread_tokens)
+        reread, regrowth, added_steps = (
+            _exactly(stated.reread_tokens),
+            _exactly(stated.reread_tokens),
+            _exactly(0.0),
+        )
     handoff, hits = _summary_call(steps, habits, agent, recent)
     first_load = np.median(steps.runs.load[cuts]) if len(cuts) else opening + added.value
     restart = Restart(
@@ -174,7 +231,7 @@ def measure_tax(steps: Steps, agent: str, stated: StatedTax) -> TokenTax:
         note_tokens=round(note),
         reread_tokens=reread,
         regrowth_tokens=regrowth,
-        reread_steps=added_steps if stated.reread_tokens is None else 0.0,
+        reread_steps=round(added_steps.value, 1),
         summary_hits_cache=hits.value,
         compactions=len(cuts),
     )
@@ -187,17 +244,43 @@ def measure_tax(steps: Steps, agent: str, stated: StatedTax) -> TokenTax:
         handoff=handoff,
         hits=hits,
         taken_out=taken_out,
-        steps_taken_out=added_steps,
+        steps_taken_out=seen_steps,
+        added_steps=added_steps,
+        step_tokens=steps.mean_growth,
+        kept=float(np.median(kept)) if len(cuts) and not stated.restart_tokens else 0.0,
+        full_history=None
+        if len(cuts) or agent in _HABITS or stated.reread_tokens is not None
+        else min(steps.long_history, habits.history),
+        seconds=_waiting(steps, note),
     )
 
 
-def _public_runs_apply(steps: Steps, agent: str, stated: StatedTax) -> bool:
-    """Where they do not, their figures only widen the intervals."""
-    if stated.note_tokens is not None and not len(steps.cuts):
-        return False  # With no compaction to go by, a stated note is the whole of a handoff.
+def _may_read_again(steps: Steps) -> bool:
+    """Only an agent that is seen to fetch nothing has nothing to fetch again.
+
+    Public figures then only widen.
+    """
     results = steps.runs.results
-    # What fetches nothing has nothing to fetch again.
-    return bool(results.reads.any()) if len(results.call) else agent in _HABITS
+    return bool(results.reads.any()) or not len(results.call)
+
+
+def _precomputed_tail(threshold: float) -> float:
+    """Claude Code writes its summary at 80% of its window less 20,000 tokens, and keeps what comes after."""
+    window = threshold + CLAUDE_CODE_OFFSET
+    return threshold - 0.8 * (window - 20_000) if window >= _PRECOMPUTES_FROM else 0.0
+
+
+def _precomputes(steps: Steps) -> bool:
+    """It does by default, so only compactions in a large window that kept no tail show that it does not."""
+    runs, cuts = steps.runs, steps.cuts[~steps.runs.manual[steps.cuts]]
+    large = np.fmax(runs.fired_at[cuts], runs.load[cuts - 1]) + CLAUDE_CODE_OFFSET >= 0.9 * _PRECOMPUTES_FROM
+    return bool(runs.precomputed.any()) or not large.any()
+
+
+def _waiting(steps: Steps, note: float) -> float:
+    cuts = steps.cuts[~steps.runs.manual[steps.cuts]]
+    waits = steps.runs.time[cuts] - steps.runs.time[cuts - 1] - steps.seconds_a_step
+    return float(np.median(timed)) if len(timed := waits[waits > 0]) else note / _TOKENS_A_SECOND
 
 
 def _exactly(value: float) -> Estimate:
@@ -211,27 +294,40 @@ def _mean(sizes: Floats) -> Estimate:
     return Estimate(mean, mean - error, mean + error)
 
 
-def _rereading(steps: Steps, habits: Habits, scale: float, lean: float) -> tuple[Estimate, Estimate, float]:
-    """What is fetched again, all extra growth, and the steps added."""
+def _extra_work(
+    steps: Steps, habits: Habits, scale: float, lean: float, usual_steps: Effect
+) -> tuple[Estimate, Estimate, float, Estimate]:
+    """Return what is fetched again, all extra growth, the steps clearly seen to be added, and those to
+    expect.
+    """
     fetched, grown, idle = excess_after_cuts(steps)
-    added = round(idle.mean, 1) if idle and idle.mean - Z * idle.variance**0.5 > _CHANCE_STEPS else 0.0
+    seen = round(idle.mean, 1) if idle and idle.mean - Z * idle.variance**0.5 > _CHANCE_STEPS else 0.0
     if grown:  # Added steps push as many steps of work out of those watched.
-        grown = replace(grown, mean=grown.mean + added * steps.mean_growth)
-    regrowth = _leaning(grown, lean * habits.regrowth, scale * habits.regrowth)
+        grown = replace(grown, mean=grown.mean + seen * steps.mean_growth)
+    regrowth = _in_tokens(
+        _leaning(grown, Effect(lean * habits.regrowth, _USERS_VARY * scale * habits.regrowth))
+    )
     if not steps.runs.results.reads.any():
-        return regrowth, regrowth, added
-    return _leaning(fetched, lean * habits.reread, scale * habits.reread), regrowth, added
+        return regrowth, regrowth, seen, _leaning(None, usual_steps)
+    reread = _in_tokens(_leaning(fetched, Effect(lean * habits.reread, _USERS_VARY * scale * habits.reread)))
+    # Transcripts show only the added steps that fetch again, so few compactions say little of the rest.
+    weight = min(idle.cuts / ENOUGH_COMPACTIONS, 1.0) if idle else 0.0
+    expected = Effect(weight * seen + (1 - weight) * usual_steps.mean, (1 - weight) * usual_steps.spread)
+    return reread, regrowth, seen, _leaning(None, expected)
 
 
-def _leaning(own: Excess | None, usual: float, size: float) -> Estimate:
-    """The user's own figure and the usual one, each by its precision. Enough compactions stand alone."""
-    mean, variance = usual, (_USERS_VARY * size) ** 2
+def _leaning(own: Excess | None, usual: Effect) -> Estimate:
+    """Weigh the user's own figure and the usual one by their precision. Enough compactions stand alone."""
+    mean, variance = usual.mean, usual.spread**2
     if own is not None:
         alone = own.cuts >= ENOUGH_COMPACTIONS or not own.variance
         weight = 1.0 if alone else variance / (variance + own.variance)
         mean, variance = mean + weight * (own.mean - mean), weight * own.variance
-    error = Z * variance**0.5
-    return Estimate(*(float(round(max(end, 0.0))) for end in (mean, mean - error, mean + error)))
+    return Estimate(mean, mean - Z * variance**0.5, mean + Z * variance**0.5)
+
+
+def _in_tokens(size: Estimate) -> Estimate:
+    return Estimate(*(float(round(max(end or 0.0, 0.0))) for end in (size.value, size.low, size.high)))
 
 
 def _summary_call(
@@ -246,14 +342,13 @@ def _summary_call(
     if len(warm := cuts[runs.cached[cuts] > 0]):
         share = np.minimum(runs.cached[warm] / steps.openings[steps.run[warm]], 1)
         handoff = replace(handoff, opening_cached=float(share.mean()))
-    if agent == "codex" and len(cuts) and not len(summaries.load):
-        # Its server compacted. That call has the tools, and is not logged.
-        return replace(handoff, opening_shown=1.0), Estimate(1.0, 0.5, 1.0)
+    on_server = agent == "openai" or (agent == "codex" and (len(cuts) or runs.server_compacts.any()))
+    if on_server and not len(summaries.load):
+        # A server's call has the tools and the whole history, but no source shows that it hits the cache.
+        return replace(handoff, opening_shown=1.0), Estimate(0.5, 0.0, 1.0)
     if not len(summaries.load):
-        # Until Codex compacts, nothing says whether its server would do it, and so hit the cache.
-        return handoff, Estimate(
-            handoff.note_hits, handoff.note_hits, max(handoff.note_hits, agent == "codex")
-        )
+        is_known = agent in _HABITS and (agent != "codex" or bool(runs.program.holds(bool).any()))
+        return handoff, Estimate(handoff.note_hits, handoff.note_hits, handoff.note_hits if is_known else 1.0)
     opening = steps.openings[steps.run[summaries.before]]
     dropped = np.array([load - recent(load) for load in runs.load[summaries.before]])
     history = np.maximum(dropped + steps.mean_growth - opening, 1)

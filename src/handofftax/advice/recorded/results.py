@@ -21,6 +21,9 @@ class Threshold(Struct, frozen=True, kw_only=True):
     saving_high: float = 0.0
     too_low: bool = False
     """It leaves no room to work after a compaction, so no saving is claimed."""
+    exposure: float = 0.0
+    """The share of today's bill that doing runs again would cost, if every added compaction spoiled its run.
+    """
     changed: Estimate | None = None
     """After a replay: the actions that its handoffs and loads change, in a mean run."""
 
@@ -41,20 +44,32 @@ class Restart(Struct, frozen=True, kw_only=True):
     regrowth_tokens: Estimate
     """All their extra growth, which is what is billed."""
     reread_steps: float = 0.0
-    """The steps that it adds, which only fetch again. 0 unless the compactions seen clearly add some."""
+    """The steps that it adds. Until enough compactions are seen, this leans on real experiments."""
     summary_hits_cache: float
     compactions: int
     """Those observed. With none, these are defaults."""
 
 
 class Today(Struct, frozen=True, kw_only=True):
-    """The runs as recorded, with the summary calls that the agent does not log."""
+    """The runs under today's setting as they were recorded, with the summary calls that the agent does not
+    log.
+    """
 
     compact_at_tokens: int | None
     compactions: int
     prompt_tokens: int
     output_tokens: int
     usd: float | None
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    """The latest change of threshold."""
+
+    date: str
+    before: int | None
+    after: int | None
+    saving: Estimate
+    """What the later runs saved, against a replay of them under the earlier threshold."""
 
 
 class LoadHistory(Struct, frozen=True, kw_only=True):

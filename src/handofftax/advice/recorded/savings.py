@@ -11,6 +11,7 @@ import numpy as np
 from handofftax.advice.bill import Bill, Calls, Tariff, bill
 from handofftax.advice.profile import Flags, Floats
 from handofftax.advice.rates.proportions import Z
+from handofftax.advice.recorded.history import SettingHistory, setting_history
 from handofftax.advice.recorded.restart import StatedTax, TokenTax, measure_tax, without_rereading
 from handofftax.advice.recorded.results import Threshold
 from handofftax.advice.recorded.steps import Steps
@@ -22,6 +23,7 @@ from handofftax.data.readers.runs import Runs
 COST, USD, PROMPT, OUTPUT, HANDOFFS = range(5)
 """What is totalled for each run. The cost is in dollars too, with a stand-in price where none is known."""
 
+NEARLY_ALL = 0.95
 _DRAWS = 1000
 _ROOM_STEPS = 2
 _REPLAY_ERROR = 0.01
@@ -39,6 +41,7 @@ class AgentRuns:
     prices: PriceList
     stated: StatedTax
     known_tax: TokenTax | None = None
+    known_history: SettingHistory | None = None
 
     @cached_property
     def steps(self) -> Steps:
@@ -47,6 +50,18 @@ class AgentRuns:
     @cached_property
     def tax(self) -> TokenTax:
         return self.known_tax or measure_tax(self.steps, self.agent, self.stated)
+
+    @cached_property
+    def history(self) -> SettingHistory:
+        return self.known_history or setting_history(self.steps, late=self.tax.handoff.late)
+
+    def since_the_last_change(self) -> AgentRuns:
+        """Return the runs under today's setting. What a compaction costs is still measured on all of them."""
+        if (history := self.history).current.all():
+            return self
+        kept = history.current[np.cumsum(self.runs.starts) - 1]
+        own = replace(history, current=history.current[history.current], caps=history.caps[history.current])
+        return replace(self, runs=self.runs.take(kept), known_tax=self.tax, known_history=own)
 
     @cached_property
     def _kept_cuts(self) -> Flags:
@@ -71,7 +86,9 @@ class AgentRuns:
         if self.tax.handoff.eager or len(steps.cuts) or self.stated.restart_tokens:
             # A restart's size includes whatever was kept of the latest step.
             made = replace(made, pending=np.zeros_like(made.loads))
-        return replace(made, openings=openings)
+        # Gemini CLI summarises only what came before a message of the user's.
+        waits_for_the_user = self.agent == "gemini-cli" and runs.program.holds(bool).any()
+        return replace(made, openings=openings, may_cut=runs.after_user if waits_for_the_user else None)
 
     @cached_property
     def _by_hand(self) -> Flags:
@@ -93,7 +110,8 @@ class AgentRuns:
         parts = (billed.usd, billed.usd * self._priced, billed.prompt_tokens, billed.output_tokens, handoffs)
         return np.array([np.add.reduceat(part, self.steps.firsts, dtype=float) for part in parts])
 
-    def _logged(self, calls: Flags) -> Floats:
+    def logged(self, calls: Flags) -> Floats:
+        """Return each run's logged totals for these calls, and for any tool loops of the server."""
         runs, totals = self.runs, np.zeros((5, len(self.steps.firsts)))
         run = np.cumsum(runs.starts) - 1
         for table, rows, counted in ((runs, run, calls), (runs.extra, run[runs.extra.call], True)):
@@ -120,7 +138,7 @@ class AgentRuns:
     def today(self) -> Floats:
         """As recorded, with the summary calls that the agent does not log."""
         runs = self.steps.runs
-        return self._logged(np.ones(len(self.runs.load), bool)) + self._summaries(
+        return self.logged(np.ones(len(self.runs.load), bool)) + self._summaries(
             runs.compacted & ~runs.starts
         )
 
@@ -129,7 +147,7 @@ class AgentRuns:
         """What no threshold changes: a server's tool loops, and compactions by hand."""
         runs = self.runs
         by_hand = self.steps.runs.compacted & self.steps.runs.manual
-        return self._logged(runs.summary & np.roll(runs.manual, -1) & ~runs.starts) + self._summaries(by_hand)
+        return self.logged(runs.summary & np.roll(runs.manual, -1) & ~runs.starts) + self._summaries(by_hand)
 
     def replay(self, size: int | None, end: str = "value") -> Replay:
         policy = Policy(compact_at_tokens=size, note_tokens=self.tax.restart.note_tokens)
@@ -137,9 +155,10 @@ class AgentRuns:
         afresh = self._kept_cuts & self.steps.runs.compacted
         return replace(replay, seen=np.where(afresh, np.nan_to_num(self.steps.runs.cached), replay.seen))
 
-    def _bill(self, replay: Replay) -> Floats:
+    def bill_of(self, replay: Replay, added_steps: float) -> Floats:
+        """Return each run's totals under a replay in which each compaction adds so many steps."""
         totals = self._by_run(bill(replay.calls(), self._tariff), replay.handoffs) + self._unchanged
-        if not self.tax.steps_taken_out:
+        if not (added_steps or self.tax.steps_taken_out):
             return totals
         runs, places = self.steps.runs, np.arange(len(replay.loads))
 
@@ -147,15 +166,18 @@ class AgentRuns:
             latest = np.maximum.accumulate(np.where(cuts | self._kept_cuts, places, 0))
             return np.asarray(cuts[latest] * (places - latest < REREAD_STEPS) / REREAD_STEPS)
 
-        added = self.tax.restart.reread_steps * share_after(replay.handoffs)
+        added = added_steps * share_after(replay.handoffs)
         count = added - self.tax.steps_taken_out * share_after(runs.compacted & ~self._kept_cuts)
         # What they fetch is billed as growth already, and they follow no pause.
         cache = replace(self._tariff.cache, reuse=float(np.median(self._tariff.cache.reuse)), warm=0.0)
-        calls = Calls(replay.loads, runs.output, replay.loads, count)
+        loads = replay.loads
+        if added_steps < 0:  # A run that ends sooner loses steps of any size, and not only its smallest.
+            loads = (np.add.reduceat(loads, self.steps.firsts) / self.steps.depths)[self.steps.run]
+        calls = Calls(loads, runs.output, loads, count)
         return totals + self._by_run(bill([calls], replace(self._tariff, cache=cache)), places < 0)
 
     def too_low(self, size: int | None) -> bool:
-        room = self.tax.restart.regrowth_tokens.value + _ROOM_STEPS * self.steps.mean_growth
+        room = self.tax.regrowth_at(size or 0) + _ROOM_STEPS * self.steps.mean_growth
         return size is not None and size < self.tax.restart_at(size) + room
 
     @cached_property
@@ -173,7 +195,7 @@ class AgentRuns:
         def at_end(size: int | None, end: str, usual: Floats) -> Floats:
             if not (size and self._differs(size, end)):
                 return usual
-            own = sample._bill(sample.replay(size, end))
+            own = sample.bill_of(sample.replay(size, end), self.tax.steps_at(size, end))
             if sample is self:
                 return own
             return np.asarray(
@@ -181,8 +203,11 @@ class AgentRuns:
             )
 
         def ends(size: int | None) -> list[Floats]:
-            usual = self._bill(self.replay(size))
-            return [at_end(size, "low", usual), usual, at_end(size, "high", usual)]
+            usual = self.bill_of(self.replay(size), self.tax.steps_at(size or 0))
+            # A run whose window is smaller than the threshold goes on as it was recorded.
+            capped = np.isfinite(self.history.caps) & (self.history.caps <= (size or np.inf))
+            every = at_end(size, "low", usual), usual, at_end(size, "high", usual)
+            return [np.where(capped, self.today, totals) for totals in every]
 
         cheap, usual, expensive = np.array([ends(size) for size in sizes]).transpose(1, 2, 0, 3)
         return Bills(
@@ -190,7 +215,10 @@ class AgentRuns:
         )
 
     def _differs(self, size: int, end: str) -> bool:
-        return self.tax.carryover(size, end) != self.tax.carryover(size)
+        tax = self.tax
+        return tax.carryover(size, end) != tax.carryover(size) or tax.steps_at(size, end) != tax.steps_at(
+            size
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,17 +246,26 @@ class Bills:
 
     @cached_property
     def in_dollars(self) -> bool:
-        return bool(self.today[USD].sum() > 0)
+        """Dollars for only some of the calls would pass for the whole bill."""
+        cost, usd = self.today[[COST, USD]].sum(axis=1)
+        return bool(usd >= NEARLY_ALL * cost > 0)
 
     @cached_property
     def _measure(self) -> int:
-        """Dollars where they cover most of the bill, and tokens where everything is free."""
-        cost, usd = self.today[[COST, USD]].sum(axis=1)
-        return USD if usd > cost / 2 else COST if cost else PROMPT
+        """Dollars where they cover the bill, and tokens where everything is free."""
+        return USD if self.in_dollars else COST if self.today[COST].sum() else PROMPT
 
     @cached_property
     def saving(self) -> Floats:
         return self._capped(1 - self.usual[self._measure].sum(axis=1) / self.today[self._measure].sum())
+
+    @cached_property
+    def exposure(self) -> Floats:
+        """By threshold: the share of today's bill that doing runs again would cost, if each added compaction
+        spoiled its run.
+        """
+        added = self.usual[HANDOFFS] - self.today[HANDOFFS]
+        return np.asarray((added * self.usual[self._measure]).sum(axis=1) / self.today[self._measure].sum())
 
     def draws(self, seed: int) -> Floats:
         """Draws by thresholds of the saving: over such runs as these, and over what a compaction costs."""
@@ -262,6 +299,7 @@ class Bills:
                 saving_low=float(min(low[n], self.saving[n])),
                 saving_high=float(max(high[n], self.saving[n])),
                 too_low=bool(self.too_low[n]),
+                exposure=float(self.exposure[n]),
             )
             for n, size in enumerate(self.sizes)
         ]

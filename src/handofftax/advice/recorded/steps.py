@@ -78,6 +78,12 @@ class Steps:
         return max(float(self.growth.sum()) / max(int(self.plain.sum()), 1), 0.0)
 
     @cached_property
+    def seconds_a_step(self) -> float:
+        """The median time between two steps, or 0 if the runs have no times."""
+        gaps = np.diff(self.runs.time, prepend=np.nan)[self.plain]
+        return float(np.median(timed)) if len(timed := gaps[gaps >= 0]) else 0.0
+
+    @cached_property
     def typical(self) -> Flags:
         """One a run. Asides and single calls are not, if there is anything else."""
         grown, main = self.depths > 1, ~self.runs.side[self.firsts]

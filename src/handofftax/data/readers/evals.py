@@ -53,8 +53,13 @@ def is_promptfoo(value: Json) -> bool:
 
 def read_promptfoo(values: Iterable[Json], into: Reading) -> None:
     """promptfoo's JSON and JSON Lines output."""
-    unchecked = 0
-    for number, result in enumerate((result for value in values for result in _results(value)), 1):
+    results, unchecked = [result for value in values for result in _results(value)], 0
+    graded = [result for result in results if result.get("gradingResult")]
+    some_checked = any(at(result, "gradingResult", "reason") != "No assertions" for result in graded)
+    for number, result in enumerate(results, 1):
+        if some_checked and at(result, "gradingResult", "reason") == "No assertions":
+            into.left_out["results with no assertions"] += 1
+            continue
         if result.get("failureReason") == _PROMPTFOO_PROVIDER_ERROR or at(result, "response", "error"):
             into.left_out["calls that ended in an error"] += 1
             continue

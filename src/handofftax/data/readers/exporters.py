@@ -68,7 +68,10 @@ def read_jaeger(values: Iterable[Json], into: Reading) -> None:
 
 def is_openinference(value: Json) -> bool:
     return any(
-        "context.trace_id" in s or "trace_id" in as_object(s.get("context")) for s in _spans(value)[:1]
+        "context.trace_id" in span
+        or "trace_id" in as_object(span.get("context"))
+        or {"trace_id", "span_id", "attributes"} <= span.keys()
+        for span in _spans(value)[:1]
     )
 
 
@@ -78,9 +81,9 @@ def read_openinference(values: Iterable[Json], into: Reading) -> None:
         flat = dotted(record | {"attributes": as_object(record.get("attributes"))})
         attributes = {key.removeprefix("attributes."): value for key, value in flat.items()}
         span = make_span(
-            flat.get("context.trace_id"),
+            first(flat, "context.trace_id", "trace_id"),
             first(flat, "context.span_id", "span_id"),
-            flat.get("parent_id"),
+            first(flat, "parent_id", "parent_span_id"),
             flat.get("name"),
             as_time(flat.get("start_time")),
             attributes,

@@ -122,7 +122,7 @@ def _why_kept(plan: Advice) -> str:
         return f"no cheaper policy is yet shown to be within {_points(plan.goal.margin)} of it"
     if plan.measures_quality:
         return "no other policy did better"
-    return f"no other threshold is clearly {'cheaper' if plan.basis == 'cost' else 'better'}"
+    return "no other threshold clearly lowers the cost of a finished job"
 
 
 def _points(margin: float) -> str:

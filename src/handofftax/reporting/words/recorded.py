@@ -17,7 +17,7 @@ def compaction(restart: Restart) -> str:
         words += f" The agent then adds about {_tokens(regrowth)} extra tokens"
         words += "." if reread == regrowth else f", {_tokens(reread)} of them by reading things again."
     if restart.reread_steps:
-        words += f" That takes {restart.reread_steps:g} more steps."
+        words += f" It takes about {restart.reread_steps:g} more steps."
     return words
 
 

@@ -13,6 +13,8 @@ from handofftax.advice.evidence import Evidence
 from handofftax.advice.goal import Goal
 from handofftax.advice.profile import Floats
 from handofftax.advice.recorded.bills import AgentBill, RecordedBills, bills_of
+from handofftax.advice.recorded.delegation import delegations_of
+from handofftax.advice.recorded.experiments import SPOILED_SHARE
 from handofftax.advice.recorded.results import Threshold
 from handofftax.advice.results import Advice, Terms
 from handofftax.core.calls import Spent
@@ -24,10 +26,11 @@ from handofftax.integrations.settings import AGENTS, setting
 from handofftax.options.shared import PlanOptions
 from handofftax.reporting.numbers import counted
 from handofftax.routes.transcripts.details import TranscriptDetails
+from handofftax.routes.transcripts.levers import combined, levers_of, with_levers
 from handofftax.routes.transcripts.replay.findings import ReplayFindings
 from handofftax.routes.transcripts.replay.quality import ActionTax
 from handofftax.routes.transcripts.replay.words import way_name
-from handofftax.routes.transcripts.results import AgentAdvice, AgentSetting, BilledOption
+from handofftax.routes.transcripts.results import AgentAdvice, AgentSetting, BilledOption, Combined
 from handofftax.study.store import Study
 from handofftax.study.upgrades.bills import earlier_bills, earlier_replay
 
@@ -37,8 +40,7 @@ EQUALLY_CHEAP = 0.02
 """Of thresholds within this share of the cheapest bill, the highest is advised. It loses least history."""
 _COST_ONLY = Caveat(
     "cost_only",
-    "Quality was not measured, so the saving holds only if the work does not suffer and each run needs the "
-    "same steps.",
+    "Quality was not measured, so the saving holds only if the work does not suffer.",
 )
 
 
@@ -47,7 +49,8 @@ class _Candidate(NamedTuple):
     allowed: bool
     saving: float
     saving_draws: Floats
-    """Both are net of the steps that would be wasted."""
+    """Both are net of the steps that would be wasted, and the first also of the runs that would be spoiled.
+    """
 
 
 def add_bills(study: Study, options: PlanOptions, earlier: Evidence) -> Evidence:
@@ -97,6 +100,8 @@ def forecast_of(recorded: RecordedBills, found: ReplayFindings | None) -> Foreca
         for bill in others:
             own = _agent_forecast(bill, found, recorded.seed)
             agents.append(_agent_advice(bill, own, pick(own, own.goal)))
+        levers = levers_of(recorded, agents)
+        agents = [with_levers(each, levers) for each in agents]
         limits = [_COST_ONLY]
         if found and found.handoffs:
             applied = advice.policy.note_prompt is not None
@@ -104,6 +109,17 @@ def forecast_of(recorded: RecordedBills, found: ReplayFindings | None) -> Foreca
         details = TranscriptDetails(
             **structs.asdict(agents[0]),
             replay=found,
+            total_usd=recorded.total_usd,
+            levers=levers,
+            combined=Combined(combined(recorded, levers)),
+            subagents=delegations_of(recorded.by_agent[0].recording, recorded.seed)
+            if recorded.by_agent
+            else None,
+            change=main.change,
+            smaller_windows=main.smaller_windows,
+            is_harmful=bool(
+                found and found.handoffs and ActionTax.of_own_summaries(found).is_clearly_harmful
+            ),
             agents=agents,
             spending=recorded.spending,
             typical_run=recorded.typical_run(advice.policy.compact_at_tokens),
@@ -112,7 +128,12 @@ def forecast_of(recorded: RecordedBills, found: ReplayFindings | None) -> Foreca
         )
         # Today's bill is the one that was recorded, so a replay of today's threshold is not a second option.
         listed = [each for each in options[:-1] if each.policy != options[-1].policy] + options[-1:]
-        worth_showing = [each for each, allowed in zip(options, forecast.allowed, strict=True) if allowed]
+        settable = {
+            row.compact_at_tokens
+            for row, allowed in zip(main.thresholds, main.allowed, strict=True)
+            if allowed
+        }
+        worth_showing = [each for each in options if each.policy.compact_at_tokens in settable]
         same_note = [each for each in worth_showing if each.policy.note_prompt == advice.policy.note_prompt]
         return replace(
             advice,
@@ -194,6 +215,10 @@ def _thresholds(
     if tax and todays:
         rows, wasted = _with_actions(bill, tax, todays, seed)
         saving, draws = saving - wasted[0] / bill.calls, draws - wasted[1:] / bill.calls
+    saving = saving - np.array([row.exposure for row in rows]) * (tax.spoiled_share if tax else SPOILED_SHARE)
+    allowed = bill.allowed
+    if tax and tax.is_clearly_harmful and bill.today_fits:
+        allowed = allowed & [row.handoffs <= bill.today.compactions for row in rows]
     options = (
         BilledOption.of(
             bill,
@@ -205,10 +230,12 @@ def _thresholds(
             saving=row.estimate,
             changed=row.changed,
             too_low=row.too_low,
+            break_even=min(row.saving / row.exposure, 1.0) if min(row.saving, row.exposure) > 0 else None,
+            added_seconds=round((row.handoffs - bill.today.compactions) * bill.seconds),
         )
         for row in rows
     )
-    return [*map(_Candidate, options, bill.allowed, saving, draws.T)]
+    return [*map(_Candidate, options, allowed, saving, draws.T)]
 
 
 def _today(bill: AgentBill, note: Policy) -> _Candidate:
@@ -237,7 +264,11 @@ def _with_actions(
     low, high = np.quantile(changed / bill.runs, [0.025, 0.975], axis=0).tolist()
     shown = zip(rows, (changed[0] / bill.runs).tolist(), low, high, strict=True)
     with_them = [structs.replace(row, changed=Estimate(*ends)) for row, *ends in shown]
-    return with_them, changed * [1 - row.saving for row in rows] - now
+    # The bill already holds the steps that a compaction is expected to add.
+    billed = min(max(bill.restart_under(None).reread_steps, 0), max(tax.effect.changed.value, 0))
+    return with_them, (changed - billed * handoffs) * [1 - row.saving for row in rows] - (
+        now - billed * today.compactions
+    )
 
 
 def _agent_advice(bill: AgentBill, forecast: Forecast, place: int) -> AgentAdvice:
@@ -256,16 +287,17 @@ def _agent_advice(bill: AgentBill, forecast: Forecast, place: int) -> AgentAdvic
         highest=bill.highest,
         today=bill.today,
         choice=choice,
-        restart=bill.restart_under(choice.policy.compact_at_tokens),
+        restart=bill.restart_under(
+            choice.policy.compact_at_tokens
+            or min(filter(None, (row.compact_at_tokens for row in rows)), default=None)
+        ),
         thresholds=rows,
         setting=_setting(bill, choice),
     )
 
 
 def _setting(bill: AgentBill, choice: BilledOption) -> AgentSetting | None:
-    if bill.agent is None or (
-        (agent := AGENTS[bill.agent]).needs_window and not (bill.window or agent.usual_window)
-    ):
+    if bill.agent is None or not (agent := AGENTS[bill.agent]).can_set(bill.window, bill.main_model):
         return None
     lowest, highest = agent.limits(bill.window)
     size = choice.policy.compact_at_tokens

@@ -5,10 +5,13 @@ import re
 from hashlib import blake2b
 from pathlib import Path
 
+import numpy as np
+
 from handofftax.advice.workload import Stated, Workload
 from handofftax.core.calls import Spent
 from handofftax.core.errors import BadArgument, BadInput
 from handofftax.data.readers.dataset import ReadOptions, read_dataset
+from handofftax.data.readers.runs import Runs
 from handofftax.measuring.results import Measurement
 from handofftax.options.shared import RecordedOptions
 from handofftax.routes.transcripts.forecast import REPLAY
@@ -21,7 +24,7 @@ from handofftax.study.upgrades.bills import earlier_source
 
 _WITHOUT_A_MODEL = (
     *RecordedOptions.model_fields,
-    *("task", "more", "study", "seed", "prices", "window", "note_tokens", "progress", "budget"),
+    *("task", "more", "study", "seed", "prices", "window", "note_tokens", "progress", "budget", "since"),
 )
 
 
@@ -45,6 +48,7 @@ def measure_transcripts(options: TranscriptOptions) -> Measurement | DryRun:
             f"There is no agent's run in {paths[0]}. For a table of outcomes, use `handofftax fit`.",
             "no_data",
         )
+    runs = data.runs if options.since is None else _begun_since(data.runs, options)
     found = replay_into(folder, paths, options) if options.model else None
     if isinstance(found, DryRun):
         return found
@@ -61,7 +65,7 @@ def measure_transcripts(options: TranscriptOptions) -> Measurement | DryRun:
         warnings=data.warnings_of_reading(),
     )
     with Study.open(folder, write=True) as study:
-        study.put_workload(Workload(data.runs, stated))
+        study.put_workload(Workload(runs, stated))
         if found:
             study.put(*REPLAY, found)
         study.add_evidence("transcripts")
@@ -75,6 +79,17 @@ def measure_transcripts(options: TranscriptOptions) -> Measurement | DryRun:
         warnings=found.warnings if found else (),
         analysis=ReplayAnalysis(found) if found else None,
     )
+
+
+def _begun_since(runs: Runs, options: TranscriptOptions) -> Runs:
+    options.refuse(
+        ["model"],
+        "--since selects the runs for the bill, and not for a replay. With {}, name the files to replay.",
+    )
+    began = np.fmin.reduceat(runs.time, np.flatnonzero(runs.starts))
+    if not (kept := began >= options.since).any():
+        raise BadInput(f"No run that has a date began on or after {options.given['since']}.", "no_data")
+    return runs.take(kept[np.cumsum(runs.starts) - 1])
 
 
 def _usual_folder(paths: list[str]) -> Path:

@@ -39,6 +39,8 @@ def transcript_sections(whole: Advice, examples: int) -> Iterator[Section]:
     advice = whole if isinstance(whole.details, TranscriptDetails) else whole.by_the_bill
     if advice is None or not isinstance(details := advice.details, TranscriptDetails):
         return
+    if blocks := list(details.other_changes()):
+        yield Section(name="levers", title="What else would lower the bill", blocks=blocks)
     if details.replay:
         yield from replay_sections(details.replay, advice.policy, examples)
     if len(details.thresholds) > 1:

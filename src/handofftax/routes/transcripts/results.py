@@ -21,6 +21,10 @@ class BilledOption(Option, frozen=True, kw_only=True):
     """False for today's setting."""
     changed: Estimate | None = None
     too_low: bool = False
+    break_even: float | None = None
+    """The share of the added compactions that would have to spoil their run for the saving to vanish."""
+    added_seconds: int = 0
+    """The waiting that the added compactions bring, over all the runs."""
 
     @classmethod
     def of(
@@ -69,3 +73,9 @@ class AgentAdvice(Struct, frozen=True, kw_only=True):
 
     def to_dict(self) -> dict[str, Any]:
         return {**as_json(self), "choice": self.choice.to_dict()}
+
+
+class Combined(Struct, frozen=True):
+    """The advised levers together."""
+
+    saving: Estimate

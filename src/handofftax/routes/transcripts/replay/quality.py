@@ -9,6 +9,7 @@ import numpy as np
 
 from handofftax.advice.profile import Floats
 from handofftax.advice.rates.proportions import Z
+from handofftax.advice.recorded.experiments import SPOILED_SHARE
 from handofftax.core.caveats import Caveat
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import Policy
@@ -47,6 +48,18 @@ class ActionTax:
         return np.asarray(tax * handoffs + slope * prompt_tokens)
 
     @property
+    def is_clearly_harmful(self) -> bool:
+        """Whether a handoff surely changes a whole action or more, beyond those that only fetch something
+        again.
+        """
+        return (self.effect.changed.low or 0) - max(self.effect.reread.value, 0) >= 1
+
+    @property
+    def spoiled_share(self) -> float:
+        """A handoff that changes no action spoils no run, so a replay can only lower the usual share."""
+        return SPOILED_SHARE * float(np.clip(self.effect.changed.high or 0, 0, 1))
+
+    @property
     def _slope(self) -> Estimate:
         """Actions for each token sent, up to the heaviest padding that clearly changed any."""
         rising = [
@@ -62,8 +75,8 @@ class ActionTax:
     def caveats(self, agent: str | None, *, applied: bool) -> Iterator[Caveat]:
         yield Caveat(
             "proxy",
-            "Replay counts actions that differ from the recording. It does not measure success, and the "
-            "choice charges each changed action as only one wasted step.",
+            "Replay counts actions that differ from the recording. It does not measure success, so the "
+            "saving holds only if the work does not suffer.",
         )
         if agent:
             title = AGENTS[agent].title
