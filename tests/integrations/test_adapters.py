@@ -128,5 +128,5 @@ def test_another_model_writes_the_notes(run, server):
 
 
 def test_what_an_adapter_does_not_apply_is_said():
-    with pytest.warns(PolicyWarning, match="does not apply this policy's votes, verify"):
-        Compactor({"chunk": 3, "votes": 3, "verify": "fresh"}, lambda messages, max_tokens: "")
+    with pytest.warns(PolicyWarning, match="does not apply this policy's batch, thinking"):
+        Compactor({"chunk": 3, "batch": 3, "thinking": "high"}, lambda messages, max_tokens: "")

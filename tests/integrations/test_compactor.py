@@ -10,6 +10,7 @@ from handofftax.core import handoff
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
 from handofftax.integrations import Compactor, PolicyWarning, load_policy
+from handofftax.integrations.policies import COMPACTING, DECIDING
 from tests.integrations.server import SYSTEM, TASK, notes_in, page, pages_in, text, unpaired
 
 OPENING = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": TASK}]
@@ -229,6 +230,7 @@ def test_cached_tokens_count_once(usage):
         "success": False,
         "loads": [900],
         "handoffs": 0,
+        "applied": sorted((*COMPACTING, *DECIDING)),
         "usage": {"prompt_tokens": 900, "output_tokens": 5, "cached_tokens": 700, **written},
         "score": 0.5,
     }
@@ -281,9 +283,7 @@ def test_misuse_is_named(use, words):
         use()
 
 
-@pytest.mark.parametrize(
-    "part", [{"votes": 3}, {"ahead_by": 2}, {"verify": "self"}, {"batch": 4}, {"thinking": 99}]
-)
+@pytest.mark.parametrize("part", [{"batch": 4}, {"thinking": 99}])
 def test_what_is_not_applied_is_said(part):
     with pytest.warns(PolicyWarning, match=next(iter(part))):
         Compactor(part)

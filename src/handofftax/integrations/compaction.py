@@ -6,12 +6,13 @@ import sys
 import threading
 import warnings
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Generic
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic, Protocol
 
 import msgspec
 from msgspec.structs import replace
 
+from handofftax.core.branches import results_turns
 from handofftax.core.calls import Reply
 from handofftax.core.errors import BadInput, require
 from handofftax.core.handoff.cut import count_steps
@@ -20,14 +21,24 @@ from handofftax.core.handoff.notes import NoteCall, as_note
 from handofftax.core.handoff.splice import Memory
 from handofftax.core.handoff.substance import seems_cut_off
 from handofftax.core.handoff.turns import M, MessageFormat, rough_tokens
+from handofftax.core.messages import Message
 from handofftax.core.policy import Policy
 from handofftax.core.usage import Usage
+from handofftax.core.votes import together
 from handofftax.core.wire.content import MALFORMED, WINDOW_FULL
 from handofftax.core.wire.errors import raised_as, says_cap_used, says_malformed
 from handofftax.integrations import overflow
 from handofftax.integrations.memories import Context, Memories, borrowed_terms
 from handofftax.integrations.plain import NO_FINISH_REASON
-from handofftax.integrations.policies import PolicySource, PolicyWarning, left_out, load_policy
+from handofftax.integrations.policies import (
+    COMPACTING,
+    DECIDING,
+    PolicySource,
+    PolicyWarning,
+    decides,
+    left_out,
+    load_policy,
+)
 from handofftax.integrations.reading import Fields, Reader, fields_of
 
 logger = logging.getLogger("handofftax")
@@ -36,6 +47,12 @@ METADATA_KEY = "handofftax"
 """Under it, a reply carries its conversation's memory into whatever stores the framework's messages."""
 
 _MOST_LOADS = 100_000
+
+
+class AgentFormat(MessageFormat[M], Protocol[M]):
+    """A family of messages that can also be quoted to another agent."""
+
+    def as_messages(self, messages: Sequence[M], /) -> Sequence[Message]: ...
 
 
 def writers_of(note_models: Mapping[str, Any] | None) -> Mapping[str, Any]:
@@ -48,13 +65,14 @@ class Compaction(Generic[M]):
 
     def __init__(
         self,
-        form: MessageFormat[M],
+        form: AgentFormat[M],
         policy: PolicySource,
         keep_first: int | None,
         note_models: Mapping[str, Any] | None,
         fields: Fields[M],
     ) -> None:
         self.policy = policy = load_policy(policy)
+        self.decides = decides(policy)
         is_count = keep_first is None or (type(keep_first) is int and keep_first >= 0)
         require(is_count, "keep_first", "a count of messages", keep_first)
         writers = writers_of(note_models)
@@ -64,7 +82,7 @@ class Compaction(Generic[M]):
                 f"The policy's notes are written by {writer!r}: pass note_models={{{writer!r}: ...}}."
             )
         self._note_model = writers[writer] if writer else None
-        self._form, self._engine = form, Engine(form, policy, keep_first)
+        self.form, self._engine = form, Engine(form, policy, keep_first)
         self.memories = Memories(holds_notes=policy.handoff == "note")
         self._reader = Reader(form, fields)
         self.last_load = 0
@@ -115,6 +133,12 @@ class Compaction(Generic[M]):
         prompt.memory = prompt.memory.counted(prompt.estimate, usage.prompt_tokens)
         self.memories.remember(prompt)
 
+    def bill(self, usage: Usage) -> None:
+        """Count one of the calls that a vote, a race or a verifier takes."""
+        with self._lock:
+            if usage.prompt_tokens:
+                self.step_usage += usage
+
     def _preparing(self, history: Sequence[M], context: Context) -> Preparing[M]:
         reading = self._reader.take(history)
         turns = reading.turns
@@ -128,6 +152,8 @@ class Compaction(Generic[M]):
             history, turns, memory, rough_tokens(context.instructions), reading.rewrites, missed_steps=missed
         )
         prompt.stem = stem
+        if self.decides:
+            prompt.step = count_steps(turns) + 1
         if prompt.note is not None:
             prompt.memory = replace(
                 prompt.memory, borrowed=borrowed_terms(prompt.note, turns, memory.since, context)
@@ -146,7 +172,7 @@ class Compaction(Generic[M]):
     def _counted(self, call: NoteCall[M], reply: Reply) -> Reply | Exception:
         usage = reply.usage
         if not usage.prompt_tokens:
-            asked = sum(self._form.read(message).tokens for message in call.messages)
+            asked = sum(self.form.read(message).tokens for message in call.messages)
             usage = Usage(asked, usage.output_tokens or rough_tokens(reply.text))
         with self._lock:
             self.note_usage += usage
@@ -201,19 +227,93 @@ class Adapter(Generic[M]):
 
     def _start(
         self,
-        form: MessageFormat[M],
+        form: AgentFormat[M],
         policy: PolicySource,
         keep_first: int | None,
         note_models: Mapping[str, Any] | None,
         fields: Fields[M] = fields_of,
     ) -> None:
+        overflow.watch(self._failure)
         self._compaction = Compaction(form, policy, keep_first, note_models, fields)
         self.policy = self._compaction.policy
-        overflow.watch(self._failure)
+        self._applied = {*COMPACTING, *DECIDING}
 
     def _failure(self) -> dict[str, Any]:
+        if "_compaction" not in vars(self):  # Its arguments were refused.
+            return {"loads": []}
         refused = [self._compaction.last_load] if self._compaction.last_load else []
         return self.outcome(False) | {"loads": self.loads or refused}
+
+    def run_branches(
+        self,
+        branches: Mapping[str, str],
+        agent: Callable[[list[M]], Sequence[M]],
+        merge: str,
+        *,
+        start: Sequence[M] = (),
+    ) -> str:
+        """Run independent branches and the step that merges them, and return the merge's reply.
+
+        If the policy has `branches`, each gets a context of its own, and the merge sees only their last
+        replies. Otherwise they all share one context.
+
+        Args:
+            branches: The request for each branch, by its name.
+            agent: It runs your agent, which uses this adapter, from a list of its framework's messages. It
+                returns the whole conversation, up to its last reply.
+            merge: The request that merges the results.
+            start: The messages that every context begins with.
+        """
+        history = self._begin_branches(branches, merge, start)
+        if self.policy.branches:
+            ended = [agent(self._asking(history, words)) for words in branches.values()]
+            history += self._results(branches, ended)
+        else:
+            for words in branches.values():
+                history = list(agent(self._asking(history, words)))
+        return self._last_reply(agent(self._asking(history, merge)))
+
+    async def arun_branches(
+        self,
+        branches: Mapping[str, str],
+        agent: Callable[[list[M]], Awaitable[Sequence[M]]],
+        merge: str,
+        *,
+        start: Sequence[M] = (),
+    ) -> str:
+        """`run_branches`, for an async agent. Branches with contexts of their own run at the same time."""
+        history = self._begin_branches(branches, merge, start)
+        if self.policy.branches:
+            ended = await together(agent(self._asking(history, words)) for words in branches.values())
+            history += self._results(branches, ended)
+        else:
+            for words in branches.values():
+                history = list(await agent(self._asking(history, words)))
+        return self._last_reply(await agent(self._asking(history, merge)))
+
+    def _begin_branches(self, branches: Mapping[str, str], merge: str, start: Sequence[M]) -> list[M]:
+        are_texts = isinstance(branches, Mapping) and all(isinstance(each, str) for each in branches.values())
+        require(are_texts and bool(branches), "branches", "a dict of one or more requests by name", branches)
+        require(isinstance(merge, str), "merge", "the text of a request", merge)
+        require(isinstance(start, list | tuple), "start", "a list of messages", start)
+        self._applied.add("branches")
+        return list(start)
+
+    def _asking(self, history: Sequence[M], words: str) -> list[M]:
+        return [*history, self._compaction.form.write(Message("user", words))]
+
+    def _results(self, names: Iterable[str], ended: Iterable[Sequence[M]]) -> list[M]:
+        replies = dict(zip(names, map(self._last_reply, ended), strict=True))
+        return [*map(self._compaction.form.write, results_turns(replies))]
+
+    def _last_reply(self, conversation: Sequence[M]) -> str:
+        is_list = isinstance(conversation, list | tuple)
+        require(is_list, "What the agent returns", "its conversation, as a list of messages", conversation)
+        messages = self._compaction.form.as_messages(conversation)
+        last = messages[-1] if messages else None
+        if last is None or last.role not in ("assistant", "tool"):
+            raise BadInput("The conversation that the agent returned does not end with its reply.")
+        return last.content.strip() or "(no reply)"
 
     def save_notes(self) -> str:
         """JSON text from which `restore_notes` carries on in another process, with no note bought again."""
@@ -242,9 +342,14 @@ class Adapter(Generic[M]):
         return self._compaction.handoffs
 
     def outcome(
-        self, success: bool | None = None, *, score: float | None = None, cost_usd: float | None = None
+        self,
+        success: bool | None = None,
+        *,
+        score: float | None = None,
+        cost_usd: float | None = None,
+        applied: Iterable[str] = (),
     ) -> dict[str, Any]:
-        """What a Python function returns to `tune`."""
+        """What a Python function returns to `tune`. `applied` names any field that you apply yourself."""
         steps, notes = self._compaction.step_usage, self._compaction.note_usage
         optional = {
             "failed_notes": self._compaction.failed_notes or None,
@@ -255,13 +360,19 @@ class Adapter(Generic[M]):
         }
         given = {key: value for key, value in optional.items() if value is not None}
         ended = {} if success is None and score is not None else {"success": bool(success)}
-        return {**ended, "loads": self.loads, "handoffs": self.handoffs, **given}
+        fields = sorted(self._applied.union([applied] if isinstance(applied, str) else applied))
+        return {**ended, "loads": self.loads, "handoffs": self.handoffs, "applied": fields, **given}
 
     def report(
-        self, success: bool | None = None, *, score: float | None = None, cost_usd: float | None = None
+        self,
+        success: bool | None = None,
+        *,
+        score: float | None = None,
+        cost_usd: float | None = None,
+        applied: Iterable[str] = (),
     ) -> None:
         """Print the line that `tune` reads. It must be the command's last."""
-        line = json.dumps(self.outcome(success, score=score, cost_usd=cost_usd))
+        line = json.dumps(self.outcome(success, score=score, cost_usd=cost_usd, applied=applied))
         print(f"\n{line}", flush=True)  # Streamed text may have left a line open.
 
 

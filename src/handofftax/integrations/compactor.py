@@ -11,11 +11,14 @@ from handofftax.core.errors import BadInput, require
 from handofftax.core.handoff.engine import Prompt
 from handofftax.core.handoff.notes import NoteCall
 from handofftax.core.handoff.splice import Memory
+from handofftax.core.handoff.turns import text_of
 from handofftax.core.usage import Usage
+from handofftax.core.verifier import REVIEWER
+from handofftax.integrations import deciding
 from handofftax.integrations.compaction import Adapter
 from handofftax.integrations.memories import Context
 from handofftax.integrations.plain import PlainMessages, read_note, read_usage
-from handofftax.integrations.policies import PolicySource
+from handofftax.integrations.policies import DECIDING, PolicySource
 
 NoteWriter = Callable[..., Any]
 
@@ -62,7 +65,10 @@ class Compactor(Adapter[Any]):
         that is not among the messages, count towards the threshold. A note is used only with the
         tools and the system prompt that it was written under.
         """
+        self._require_one_call()
+        return self._ready(self._prepare(messages, tools, system))
 
+    def _prepare(self, messages: Sequence[Any], tools: object, system: object) -> Prompt[Any]:
         def write(call: NoteCall[Any]) -> Reply:
             reply = self._send(call, tools)
             if inspect.isawaitable(reply):
@@ -70,18 +76,77 @@ class Compactor(Adapter[Any]):
                 raise BadInput("This note-writer is async: use `await compactor.acompact(messages)`.")
             return read_note(reply)
 
-        return self._ready(self._compaction.prepare(messages, write, Context((tools, system))))
+        return self._compaction.prepare(messages, write, Context((tools, system)))
 
     async def acompact(
         self, messages: Sequence[Any], *, tools: object = None, system: object = None
     ) -> list[Any]:
         """`compact`, for an async note-writer."""
+        self._require_one_call()
+        return self._ready(await self._aprepare(messages, tools, system))
 
+    async def _aprepare(self, messages: Sequence[Any], tools: object, system: object) -> Prompt[Any]:
         async def write(call: NoteCall[Any]) -> Reply:
             reply = self._send(call, tools)
             return read_note(await reply if inspect.isawaitable(reply) else reply)
 
-        return self._ready(await self._compaction.aprepare(messages, write, Context((tools, system))))
+        return await self._compaction.aprepare(messages, write, Context((tools, system)))
+
+    def decide(
+        self, messages: Sequence[Any], ask: Callable[..., Any], *, tools: object = None, system: object = None
+    ) -> Any:
+        """Return the next reply under the whole policy, in place of `compact`, your call and `record`.
+
+        `ask(messages)` calls your model and returns its whole reply, or just the text. Several threads may
+        call it at once. If you pass `tools` or `system`, it needs a parameter of that name, and must send
+        what it gets there. A parameter `checking` is true in a verifier's or a selector's call, which must
+        not force a tool or a format.
+
+        The result is what `ask` returned for the reply that stands, or None if the policy needs a majority
+        and no answer has one. Carry on with your whole history.
+        """
+        put = _caller(ask, tools, system)
+
+        def send(call: deciding.Call[Any]) -> deciding.Sample:
+            if inspect.isawaitable(response := put(call)):
+                getattr(response, "close", lambda: None)()
+                raise BadInput("This `ask` is async: use `await compactor.adecide(messages, ask)`.")
+            return self._sample(response)
+
+        prompt = self._prepare(messages, tools, system)
+        return self._decided(prompt, deciding.decide(self._compaction, prompt, send, text_of(system)))
+
+    async def adecide(
+        self, messages: Sequence[Any], ask: Callable[..., Any], *, tools: object = None, system: object = None
+    ) -> Any:
+        """`decide`, for an async `ask` or note-writer."""
+        put = _caller(ask, tools, system)
+
+        async def send(call: deciding.Call[Any]) -> deciding.Sample:
+            response = put(call)
+            return self._sample(await response if inspect.isawaitable(response) else response)
+
+        prompt = await self._aprepare(messages, tools, system)
+        return self._decided(prompt, await deciding.adecide(self._compaction, prompt, send, text_of(system)))
+
+    def _sample(self, response: Any) -> deciding.Sample:
+        """Without a vote or a verifier nothing reads the reply, so it may be of any kind."""
+        counted, billed = read_usage(response)
+        reply = read_note(response, "`ask`") if self._compaction.decides else Reply(text="")
+        return deciding.Sample(response, replace(reply, usage=billed), counted)
+
+    def _decided(self, prompt: Prompt[Any], decision: deciding.Decision) -> Any:
+        self._last, self._memories = None, [prompt.memory]
+        return decision.response if decision.stands else None
+
+    def _require_one_call(self) -> None:
+        if self._compaction.decides:
+            fields = ", ".join(name for name in DECIDING if getattr(self.policy, name))
+            raise BadInput(
+                f"compact() prepares one call, so it cannot apply this policy's {fields}. "
+                "Get each reply from decide(messages, ask) instead.",
+                "not_applicable",
+            )
 
     def record(self, reply: object) -> None:
         """Anchor the threshold on the server's count: pass the reply, its usage, or its prompt tokens."""
@@ -116,3 +181,23 @@ class Compactor(Adapter[Any]):
 
 def _tools_argument(writer: NoteWriter, tools: object) -> dict[str, object]:
     return {"tools": tools} if "tools" in inspect.signature(writer).parameters else {}
+
+
+def _caller(ask: Callable[..., Any], tools: object, system: object) -> Callable[[deciding.Call[Any]], Any]:
+    """Return a function that puts a call to `ask`, with the tools and the system prompt that it needs."""
+    require(callable(ask), "ask", "a function", ask)
+    parameters = inspect.signature(ask).parameters
+    for name, value in {"tools": tools, "system": system}.items():
+        if value and name not in parameters:
+            raise BadInput(f"`ask` needs a parameter `{name}`, since a verifier's call has other {name}.")
+
+    def put(call: deciding.Call[Any]) -> Any:
+        given = {"tools": tools, "system": system, "checking": call.kind != "step"}
+        if call.kind == "review":
+            given |= {"tools": None, "system": REVIEWER}
+        messages = call.messages
+        if call.kind == "review" and "system" not in parameters:
+            messages = [{"role": "system", "content": REVIEWER}, *messages]
+        return ask(messages, **{name: value for name, value in given.items() if name in parameters})
+
+    return put

@@ -1,6 +1,7 @@
 """A policy as the model of an Inspect AI agent."""
 
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Callable, Mapping, Sequence
 
 from handofftax.core import wire
 from handofftax.core.calls import Reply
@@ -9,6 +10,8 @@ from handofftax.core.handoff.notes import NoteCall
 from handofftax.core.handoff.turns import Turn, make_turn
 from handofftax.core.messages import Message, ToolCall
 from handofftax.core.usage import Usage
+from handofftax.core.verifier import REVIEWER
+from handofftax.integrations import deciding
 from handofftax.integrations.compaction import METADATA_KEY, Adapter, to_carry
 from handofftax.integrations.memories import Context
 from handofftax.integrations.plain import note_ending
@@ -19,6 +22,7 @@ try:
     from inspect_ai.model import (
         ChatMessage,
         ChatMessageAssistant,
+        ChatMessageSystem,
         ChatMessageUser,
         ContentReasoning,
         GenerateConfig,
@@ -65,27 +69,26 @@ class Handoff(Adapter[ChatMessage]):
                 writer = get_model(call.model or model)
                 config = GenerateConfig(max_tokens=call.max_tokens + (writer.config.reasoning_tokens or 0))
                 output = await writer.generate(call.messages, tools if call.with_tools else [], config=config)
-                if output.empty:
-                    return Reply(text="", usage=_usage(output))
-                finish, flags = note_ending(None if output.stop_reason == "unknown" else output.stop_reason)
-                return Reply(
-                    text=wire.without_reasoning(output.completion),
-                    usage=_usage(output),
-                    finish=finish,
-                    flags=flags,
-                    tool_calls=tuple(
-                        ToolCall(made.id, made.function) for made in output.message.tool_calls or ()
-                    ),
-                )
+                return _reply(output)
+
+            async def sample(call: deciding.Call[ChatMessage]) -> deciding.Sample:
+                if call.kind == "review":
+                    output = await get_model(model).generate(
+                        [ChatMessageSystem(content=REVIEWER), *call.messages]
+                    )
+                else:
+                    output = await get_model(model).generate(call.messages, tools)
+                return deciding.Sample(output, _reply(output), _counted(output))
 
             beside = [(tool.name, tool.description, tool.parameters) for tool in map(ToolDef, tools)]
             carried = ((each.metadata or {}).get(METADATA_KEY) for each in reversed(state.messages))
             call = await self._compaction.aprepare(state.messages, write, Context(beside, carried=carried))
-            state.output = await get_model(model).generate(call.messages, tools)
-            billed = _usage(state.output)
-            self._compaction.record(
-                call, Usage(state.output.input_context_tokens or billed.prompt_tokens), billed
-            )
+            if self._compaction.decides:
+                output, stands = await deciding.adecide(self._compaction, call, sample)
+                state.output = output if stands else ModelOutput.from_content(output.model, "")
+            else:
+                state.output = await get_model(model).generate(call.messages, tools)
+                self._compaction.record(call, _counted(state.output), _usage(state.output))
             reply = state.output.message
             reply.metadata = {**(reply.metadata or {}), METADATA_KEY: to_carry(call)}
             state.messages.append(reply)
@@ -107,6 +110,14 @@ class _InspectMessages:
             return ChatMessageAssistant(content=message.content)
         return ChatMessageUser(content=message.content)
 
+    def as_messages(self, messages: Sequence[ChatMessage]) -> Sequence[Message]:
+        return [
+            Message(
+                each.role, each.text or getattr(getattr(each, "error", None), "message", ""), _calls(each)
+            )
+            for each in messages
+        ]
+
     def edit_result(self, message: ChatMessage, edit: Callable[[str], str]) -> ChatMessage:
         # Inspect's log stores a message once for each id.
         return message.model_copy(update={"content": edit(message.text), "id": f"{message.id}-edited"})
@@ -116,6 +127,30 @@ class _InspectMessages:
             return message
         rest = [part for part in message.content if not isinstance(part, ContentReasoning)]
         return message.model_copy(update={"content": rest or "", "id": f"{message.id}-edited"})
+
+
+def _calls(message: ChatMessage) -> tuple[ToolCall, ...]:
+    return tuple(
+        ToolCall(call.id, call.function, json.dumps(call.arguments, ensure_ascii=False, default=str))
+        for call in getattr(message, "tool_calls", None) or ()
+    )
+
+
+def _reply(output: ModelOutput) -> Reply:
+    if output.empty:
+        return Reply(text="", usage=_usage(output))
+    finish, flags = note_ending(None if output.stop_reason == "unknown" else output.stop_reason)
+    return Reply(
+        text=wire.without_reasoning(output.completion),
+        usage=_usage(output),
+        finish=finish,
+        flags=flags,
+        tool_calls=_calls(output.message),
+    )
+
+
+def _counted(output: ModelOutput) -> Usage:
+    return Usage(output.input_context_tokens or _usage(output).prompt_tokens)
 
 
 def _usage(output: ModelOutput) -> Usage:

@@ -8,6 +8,8 @@ from handofftax.core.calls import Reply
 from handofftax.core.errors import import_extra
 from handofftax.core.handoff.engine import Prompt
 from handofftax.core.handoff.notes import NoteCall
+from handofftax.core.verifier import REVIEWER
+from handofftax.integrations import deciding
 from handofftax.integrations.compaction import Adapter
 from handofftax.integrations.memories import Context
 from handofftax.integrations.policies import PolicySource
@@ -17,7 +19,7 @@ try:
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
     from langchain.agents.structured_output import AutoStrategy, OutputToolBinding, ToolStrategy
     from langchain_core.language_models import BaseChatModel
-    from langchain_core.messages import AnyMessage, BaseMessage
+    from langchain_core.messages import AnyMessage, BaseMessage, SystemMessage
     from langchain_core.runnables import RunnableLambda
 
     from handofftax.integrations import langchain_messages as shared
@@ -55,7 +57,16 @@ class HandoffMiddleware(AgentMiddleware[Any, Any, Any], Adapter[BaseMessage]):
 
             return _read_note(RunnableLambda(send).invoke(None, shared.unheard()))
 
+        def sample(call: deciding.Call[BaseMessage]) -> deciding.Sample:
+            def send(_: None) -> ModelResponse[Any]:
+                return handler(_sample_request(request, call))
+
+            response = RunnableLambda(send).invoke(None, shared.unheard(name=f"handoff_{call.kind}"))
+            return shared.sample_of(response, response.result[0])
+
         call = self._compaction.prepare(request.messages, write, _context(request))
+        if self._compaction.decides:
+            return _kept(deciding.decide(self._compaction, call, sample, request.system_prompt), call)
         return self._record(call, handler(_with_messages(request, call.messages)))
 
     async def awrap_model_call(
@@ -69,12 +80,37 @@ class HandoffMiddleware(AgentMiddleware[Any, Any, Any], Adapter[BaseMessage]):
 
             return _read_note(await RunnableLambda(send).ainvoke(None, shared.unheard()))
 
+        async def sample(call: deciding.Call[BaseMessage]) -> deciding.Sample:
+            async def send(_: None) -> ModelResponse[Any]:
+                return await handler(_sample_request(request, call))
+
+            response = await RunnableLambda(send).ainvoke(None, shared.unheard(name=f"handoff_{call.kind}"))
+            return shared.sample_of(response, response.result[0])
+
         call = await self._compaction.aprepare(request.messages, write, _context(request))
+        if self._compaction.decides:
+            return _kept(await deciding.adecide(self._compaction, call, sample, request.system_prompt), call)
         return self._record(call, await handler(_with_messages(request, call.messages)))
 
     def _record(self, call: Prompt[BaseMessage], response: ModelResponse[Any]) -> ModelResponse[Any]:
         shared.record(self._compaction, call, response.result[0])
         return response
+
+
+def _kept(decision: deciding.Decision, call: Prompt[BaseMessage]) -> ModelResponse[Any]:
+    response: ModelResponse[Any] = decision.response
+    reply = shared.kept(decision, call, response.result[0])
+    return response if decision.stands else ModelResponse([reply])
+
+
+def _sample_request(request: ModelRequest[Any], call: deciding.Call[BaseMessage]) -> ModelRequest[Any]:
+    step = _with_messages(request, call.messages).override(model=shared.capped(request.model, None))
+    if call.kind == "step":
+        return step
+    question = step.override(tool_choice=None, response_format=None)
+    if call.kind == "question":
+        return question.override(tools=[*request.tools, *_output_tools(request)])
+    return question.override(tools=[], system_message=SystemMessage(REVIEWER))
 
 
 def _read_note(response: ModelResponse[Any]) -> Reply:

@@ -1,11 +1,19 @@
 """What the LangChain, LangGraph and deepagents adapters share."""
 
+import json
 from collections.abc import Callable, Sequence
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler, BaseCallbackManager
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+    convert_to_messages,
+)
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, merge_configs
 from langchain_core.tracers.base import AsyncBaseTracer, BaseTracer
@@ -19,10 +27,10 @@ from handofftax.core.messages import Message, ToolCall
 from handofftax.core.usage import Usage
 from handofftax.core.wire.content import ROLES, SIGNED_THINKING, objects, part
 from handofftax.integrations.compaction import METADATA_KEY, Compaction, to_carry
+from handofftax.integrations.deciding import Decision, Sample
 from handofftax.integrations.memories import Context
 from handofftax.integrations.plain import FINISH_KEYS, has_hosted_calls, note_ending, without_thinking_blocks
 
-_NOTE_RUN: RunnableConfig = {"tags": ["nostream"], "run_name": "handoff_note"}
 _CLAUDES_THINKING = (*SIGNED_THINKING, "reasoning", "reasoning_content")
 _HOSTED_RESULTS = ("_result", "mcp_call", "file_search_call", "code_interpreter_call")
 _CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict")
@@ -49,6 +57,16 @@ class LangChainMessages:
     def write(self, message: Message) -> BaseMessage:
         return (HumanMessage if message.role == "user" else AIMessage)(message.content)
 
+    def as_messages(self, messages: Sequence[BaseMessage]) -> Sequence[Message]:
+        return [
+            Message(
+                self.read(each).role,
+                text_of(each.content) if each.type != "ai" else str(each.text),
+                _calls(each),
+            )
+            for each in convert_to_messages(messages)
+        ]
+
     def edit_result(self, message: BaseMessage, edit: Callable[[str], str]) -> BaseMessage:
         return message.model_copy(update={"content": edit(text_of(message.content))})
 
@@ -69,9 +87,9 @@ class _SilentStream(BaseCallbackHandler):
     tap_output_aiter = tap_output_iter
 
 
-def unheard(config: RunnableConfig | None = None) -> RunnableConfig:
-    """For a note's call: it is traced, and streamed if the run is, but reaches nobody's stream."""
-    merged = merge_configs(ensure_config(config), _NOTE_RUN)
+def unheard(config: RunnableConfig | None = None, name: str = "handoff_note") -> RunnableConfig:
+    """For a note or a sample: its call is traced, and streamed if the run is, but reaches nobody's stream."""
+    merged = merge_configs(ensure_config(config), {"tags": ["nostream"], "run_name": name})
     merged["callbacks"] = _without_listeners(merged.get("callbacks"))
     return merged
 
@@ -111,31 +129,57 @@ def context_of(
 
 def record(compaction: Compaction[BaseMessage], call: Prompt[BaseMessage], reply: BaseMessage) -> None:
     """Count the reply, and have it carry the memory into the checkpoint, so that no graph needs a new key."""
-    counted = billed = _usage(reply)
-    if part(reply.response_metadata, "usage").get("iterations"):
-        counted = wire.decode_usage(reply.response_metadata)
-    elif isinstance(reply.content, list) and has_hosted_calls(reply.content):
-        counted = Usage()
-    compaction.record(call, counted, billed)
+    compaction.record(call, _counted(reply), _usage(reply))
     reply.response_metadata[METADATA_KEY] = to_carry(call)
+
+
+def sample_of(response: object, reply: BaseMessage) -> Sample:
+    return Sample(response, read_note(reply), _counted(reply))
+
+
+def kept(decision: Decision, call: Prompt[BaseMessage], reply: BaseMessage) -> BaseMessage:
+    """Return the reply that a decided step keeps, with the memory that it carries into the checkpoint."""
+    reply = reply if decision.stands else AIMessage("")
+    reply.response_metadata[METADATA_KEY] = to_carry(call)
+    return reply
+
+
+def _counted(reply: BaseMessage) -> Usage:
+    if part(reply.response_metadata, "usage").get("iterations"):
+        return wire.decode_usage(reply.response_metadata)
+    return Usage() if isinstance(reply.content, list) and has_hosted_calls(reply.content) else _usage(reply)
+
+
+def _calls(reply: BaseMessage) -> tuple[ToolCall, ...]:
+    return tuple(
+        ToolCall(
+            call["id"] or "",
+            call["name"] or "",
+            call["args"]
+            if isinstance(call["args"], str)
+            else json.dumps(call["args"], ensure_ascii=False, default=str),
+        )
+        for call in (*getattr(reply, "tool_calls", ()), *getattr(reply, "invalid_tool_calls", ()))
+    )
 
 
 def read_note(reply: BaseMessage) -> Reply:
     finish, flags = note_ending(*map(reply.response_metadata.get, FINISH_KEYS))
-    calls = (*getattr(reply, "tool_calls", ()), *getattr(reply, "invalid_tool_calls", ()))
     return Reply(
         text=wire.without_reasoning(str(reply.text)),
         usage=_usage(reply),
         finish=finish,
         flags=flags,
-        tool_calls=tuple(ToolCall(call["id"] or "", call["name"] or "") for call in calls),
+        tool_calls=_calls(reply),
     )
 
 
-def capped(model: Any, max_tokens: int) -> Any:
-    """The model with a cap on its output, under whichever name its provider has for that."""
+def capped(model: Any, max_tokens: int | None) -> Any:
+    """The model without its token listeners, and with any cap under the name that its provider has for it."""
     if getattr(model, "callbacks", None):
         model = model.model_copy(update={"callbacks": _without_listeners(model.callbacks)})
+    if max_tokens is None:
+        return model
     thinking = getattr(model, "thinking", None)
     if isinstance(thinking, dict):  # Claude refuses a cap below its thinking budget.
         max_tokens += thinking.get("budget_tokens") or 0

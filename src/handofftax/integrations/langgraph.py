@@ -6,12 +6,14 @@ from typing import Any
 from handofftax.core.calls import Reply
 from handofftax.core.errors import import_extra, require
 from handofftax.core.handoff.notes import NoteCall
+from handofftax.core.verifier import REVIEWER
+from handofftax.integrations import deciding
 from handofftax.integrations.compaction import Adapter
 from handofftax.integrations.policies import PolicySource
 
 try:
     from langchain_core.language_models import BaseChatModel, LanguageModelInput
-    from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages
+    from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, convert_to_messages
     from langchain_core.prompt_values import PromptValue
     from langchain_core.runnables import (
         Runnable,
@@ -30,10 +32,9 @@ except ImportError:
 __all__ = ["HandoffModel"]
 
 _FOR_TOOLS = ("tools", "parallel_tool_calls")
-_FOR_A_STEP = (
-    *("tool_choice", "response_format", "output_format", "ls_structured_output_format", "stop"),
-    *("max_tokens", "max_completion_tokens", "max_output_tokens"),
-)
+_FOR_A_STEP = ("tool_choice", "response_format", "output_format", "ls_structured_output_format", "stop")
+_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_LEFT_OUT = {"step": (), "question": _FOR_A_STEP, "review": _FOR_A_STEP + _FOR_TOOLS}
 
 
 class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessage]):
@@ -64,8 +65,16 @@ class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessag
         def write(call: NoteCall[BaseMessage]) -> Reply:
             return shared.read_note(self._writer(call, kwargs).invoke(call.messages, shared.unheard(config)))
 
+        def sample(call: deciding.Call[BaseMessage]) -> deciding.Sample:
+            model = _unbound(_changed(self._model, kwargs, _LEFT_OUT[call.kind]))
+            reply = model.invoke(_to_send(call), shared.unheard(config, f"handoff_{call.kind}"))
+            return shared.sample_of(reply, reply)
+
         history = _messages(input)
         call = self._compaction.prepare(history, write, shared.context_of(history, tools, config, kwargs))
+        if self._compaction.decides:
+            decision = deciding.decide(self._compaction, call, sample)
+            return shared.kept(decision, call, decision.response)
         reply: BaseMessage = self._model.invoke(call.messages, config, **kwargs)
         shared.record(self._compaction, call, reply)
         return reply
@@ -80,18 +89,36 @@ class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessag
                 await self._writer(call, kwargs).ainvoke(call.messages, shared.unheard(config))
             )
 
+        async def sample(call: deciding.Call[BaseMessage]) -> deciding.Sample:
+            model = _unbound(_changed(self._model, kwargs, _LEFT_OUT[call.kind]))
+            reply = await model.ainvoke(_to_send(call), shared.unheard(config, f"handoff_{call.kind}"))
+            return shared.sample_of(reply, reply)
+
         history = _messages(input)
         call = await self._compaction.aprepare(
             history, write, shared.context_of(history, tools, config, kwargs)
         )
+        if self._compaction.decides:
+            decision = await deciding.adecide(self._compaction, call, sample)
+            return shared.kept(decision, call, decision.response)
         reply: BaseMessage = await self._model.ainvoke(call.messages, config, **kwargs)
         shared.record(self._compaction, call, reply)
         return reply
 
     def _writer(self, call: NoteCall[BaseMessage], given: Mapping[str, Any]) -> Any:
-        model = _for_note(call.model or self._model, call, {} if call.model else given)
-        # A binding would add the node's own listeners again, so it runs under a parent that has none.
-        return RunnableLambda(model.invoke, model.ainvoke)
+        left_out = _LEFT_OUT["question" if call.with_tools else "review"] + _CAPS
+        return _unbound(
+            _changed(call.model or self._model, {} if call.model else given, left_out, call.max_tokens)
+        )
+
+
+def _unbound(model: Any) -> Any:
+    """A binding would add the node's own listeners again, so it runs under a parent that has none."""
+    return RunnableLambda(model.invoke, model.ainvoke)
+
+
+def _to_send(call: deciding.Call[BaseMessage]) -> list[BaseMessage]:
+    return [SystemMessage(REVIEWER), *call.messages] if call.kind == "review" else call.messages
 
 
 def _messages(given: LanguageModelInput) -> list[BaseMessage]:
@@ -100,16 +127,17 @@ def _messages(given: LanguageModelInput) -> list[BaseMessage]:
     return given.to_messages() if isinstance(given, PromptValue) else convert_to_messages(given)
 
 
-def _for_note(model: Any, call: NoteCall[BaseMessage], given: Mapping[str, Any]) -> Any:
-    """What is bound stays, such as cache marks and thinking, but for what shapes a step's reply."""
-    if isinstance(model, RunnableBinding):
-        return _for_note(model.bound, call, {**model.kwargs, **given})
+def _changed(model: Any, given: Mapping[str, Any], left_out: tuple[str, ...], cap: int | None = None) -> Any:
+    """What is bound stays, such as cache marks and thinking, but for the arguments in `left_out`."""
     if isinstance(model, RunnableRetry):
-        return model.model_copy(update={"bound": _for_note(model.bound, call, given)})
+        return model.model_copy(update={"bound": _changed(model.bound, given, left_out, cap)})
+    if isinstance(model, RunnableBinding):
+        changed = _changed(model.bound, {**model.kwargs, **given}, left_out, cap)
+        settings = model.config.get("configurable")
+        return changed.with_config(configurable=settings) if settings else changed
     if isinstance(model, RunnableWithFallbacks):
-        first, *others = (_for_note(each, call, given) for each in model.runnables)
+        first, *others = (_changed(each, given, left_out, cap) for each in model.runnables)
         return model.model_copy(update={"runnable": first, "fallbacks": others})
-    unwanted = _FOR_A_STEP if call.with_tools else _FOR_A_STEP + _FOR_TOOLS
-    kept = {name: value for name, value in given.items() if name not in unwanted}
-    model = shared.capped(model, call.max_tokens)
+    kept = {name: value for name, value in given.items() if name not in left_out}
+    model = shared.capped(model, cap)
     return model.bind(**kept) if kept else model

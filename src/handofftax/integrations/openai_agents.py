@@ -1,6 +1,6 @@
 """A policy around a model of the OpenAI Agents SDK."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,8 @@ from handofftax.core.errors import BadInput, import_extra, require
 from handofftax.core.handoff.engine import Prompt
 from handofftax.core.handoff.notes import NoteCall
 from handofftax.core.usage import Usage
+from handofftax.core.verifier import REVIEWER
+from handofftax.integrations import deciding
 from handofftax.integrations.compaction import Adapter, writers_of
 from handofftax.integrations.memories import Context
 from handofftax.integrations.plain import (
@@ -24,6 +26,8 @@ from handofftax.integrations.policies import PolicySource
 
 try:
     from agents import ItemHelpers, Model, ModelResponse, ModelSettings, MultiProvider, get_current_trace
+    from agents.models.fake_id import FAKE_RESPONSES_ID
+    from openai.types.responses import ResponseOutputMessage, ResponseOutputText
 except ImportError:
     import_extra("agents", "openai-agents")
     raise
@@ -63,6 +67,10 @@ class HandoffModel(Adapter[Any], Model):
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
         request = dict(zip(_ARGUMENTS, args, strict=False), **kwargs)
         call = await self._prepare(request, streaming=False)
+        if self._compaction.decides:
+            kept, stands = await self._decide(request, call, _sample)
+            response: ModelResponse = kept if stands else replace(kept, output=[_empty_message()])
+            return response
         request["input"] = call.messages
         response = await self._model.get_response(**request)
         billed = _usage(response)
@@ -72,11 +80,37 @@ class HandoffModel(Adapter[Any], Model):
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         request = dict(zip(_ARGUMENTS, args, strict=False), **kwargs)
         call = await self._prepare(request, streaming=True)
+        if self._compaction.decides:
+            events, stands = await self._decide(request, call, _streamed_sample)
+            for event in events if stands else _emptied(events):
+                yield event
+            return
         request["input"] = call.messages
         async for event in self._model.stream_response(**request):
             if event.type == "response.completed":
                 self._compaction.record(call, *read_usage(event.response))
             yield event
+
+    async def _decide(
+        self,
+        request: dict[str, Any],
+        prompt: Prompt[Any],
+        send: Callable[[Model, dict[str, Any]], Awaitable[deciding.Sample]],
+    ) -> deciding.Decision:
+        async def sample(call: deciding.Call[Any]) -> deciding.Sample:
+            settings = request["model_settings"]
+            changes: dict[str, Any] = {"input": call.messages}
+            if call.kind != "step":
+                changes |= {"model_settings": replace(settings, tool_choice=None), "output_schema": None}
+            if call.kind == "review":
+                changes |= {"system_instructions": REVIEWER, "tools": [], "handoffs": []}
+            made = await send(self._model, request | changes)
+            # The SDK does not pass on why a completion ended.
+            if settings.max_tokens and made.reply.usage.output_tokens >= settings.max_tokens:
+                return made._replace(reply=structs.replace(made.reply, finish="capped"))
+            return made
+
+        return await deciding.adecide(self._compaction, prompt, sample, request["system_instructions"])
 
     async def _prepare(self, request: dict[str, Any], *, streaming: bool) -> Prompt[Any]:
         if request.get("previous_response_id") or request.get("conversation_id"):
@@ -94,7 +128,7 @@ class HandoffModel(Adapter[Any], Model):
                 **({} if call.with_tools else {"tools": [], "handoffs": []}),
             }
             model = call.model or self._model
-            note = await (_streamed_note if streaming else _note)(model, request | changes)
+            note = (await (_streamed_sample if streaming else _sample)(model, request | changes)).reply
             # The SDK does not pass on why a completion ended.
             capped = note.usage.output_tokens >= call.max_tokens
             flags = [flag for flag in note.flags if flag != NO_FINISH_REASON]
@@ -136,18 +170,38 @@ class HandoffModel(Adapter[Any], Model):
         return getattr(self._model, name)
 
 
-async def _note(model: Model, request: dict[str, Any]) -> Reply:
+async def _sample(model: Model, request: dict[str, Any]) -> deciding.Sample:
     response = await model.get_response(**request)
-    return structs.replace(read_note({"output": response.to_input_items()}), usage=_usage(response))
+    reply = structs.replace(read_note({"output": response.to_input_items()}), usage=_usage(response))
+    return deciding.Sample(response, reply, Usage() if has_hosted_calls(response.output) else reply.usage)
 
 
-async def _streamed_note(model: Model, request: dict[str, Any]) -> Reply:
-    """Some endpoints answer in no other way. Its events go no further than here."""
-    note = Reply(text="", finish="capped")
-    async for event in model.stream_response(**request):
+async def _streamed_sample(model: Model, request: dict[str, Any]) -> deciding.Sample:
+    """Some endpoints answer in no other way. The events are held back, as the sample's response."""
+    events: list[Any] = [event async for event in model.stream_response(**request)]
+    for event in reversed(events):
         if event.type in ("response.completed", "response.incomplete"):
-            note = read_note(getattr(event, "response", None))
-    return note
+            counted, billed = read_usage(event.response)
+            return deciding.Sample(events, structs.replace(read_note(event.response), usage=billed), counted)
+    return deciding.Sample(events, Reply(text="", finish="capped"), Usage())
+
+
+def _empty_message() -> ResponseOutputMessage:
+    content = ResponseOutputText(type="output_text", text="", annotations=[])
+    return ResponseOutputMessage(
+        id=FAKE_RESPONSES_ID, type="message", role="assistant", status="completed", content=[content]
+    )
+
+
+def _emptied(events: list[Any]) -> list[Any]:
+    """Return the closing event of a stream, with an empty reply in place of its own."""
+    return [
+        event.model_copy(
+            update={"response": event.response.model_copy(update={"output": [_empty_message()]})}
+        )
+        for event in events
+        if event.type in ("response.completed", "response.incomplete")
+    ]
 
 
 def _resolve(model: Model | str | None) -> Model:
@@ -156,5 +210,6 @@ def _resolve(model: Model | str | None) -> Model:
 
 
 def _usage(response: ModelResponse) -> Usage:
-    usage = response.usage
-    return Usage(usage.input_tokens, usage.output_tokens, usage.input_tokens_details.cached_tokens or 0)
+    usage, details = response.usage, response.usage.input_tokens_details
+    written = getattr(details, "cache_write_tokens", None) or None
+    return Usage(usage.input_tokens, usage.output_tokens, details.cached_tokens or 0, written)

@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
+from handofftax.core.errors import BadInput
 from handofftax.core.wire.errors import is_overflow
 
 Failure = Callable[[], dict[str, Any]]
@@ -70,7 +71,12 @@ def _in_command() -> list[Failure]:
 
 
 def _outcome(adapters: list[Failure], error: BaseException | None) -> dict[str, Any] | None:
-    """Where subagents have adapters too, that of the one which carried the most."""
+    """Where subagents have adapters too, that of the one which carried the most.
+
+    An adapter's refusal of its policy is passed on too, so that `tune` stops and does not count a failure.
+    """
+    if isinstance(error, BadInput) and error.code == "not_applicable":
+        return {"policy_refused": str(error)}
     if not is_overflow(error):
         return None
     outcomes = [outcome | _MARK for failure in adapters if (outcome := failure())["loads"]]

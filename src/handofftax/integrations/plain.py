@@ -1,6 +1,6 @@
 """Messages and replies as the providers' own APIs have them: Chat Completions, Responses and Messages."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +13,7 @@ from handofftax.core.handoff.media import BLANK_PICTURE
 from handofftax.core.handoff.turns import Turn, as_data, is_media, make_turn, text_of
 from handofftax.core.messages import Message, Role
 from handofftax.core.usage import Usage
+from handofftax.core.wire import anthropic, chat, responses
 from handofftax.core.wire.anthropic import NOTHING_SAID
 from handofftax.core.wire.content import ROLES, SIGNED_THINKING, ending_of, objects, part
 
@@ -38,6 +39,19 @@ class PlainMessages:
 
     def write(self, message: Message) -> Any:
         return {"role": message.role, "content": message.content}
+
+    def as_messages(self, messages: Sequence[Any]) -> Sequence[Message]:
+        items = [dict(as_data(message)) for message in messages]
+        for item in items:
+            if isinstance(item.get("content"), list):
+                item["content"] = _blocks(item)
+            if item.get("tool_calls"):
+                item["tool_calls"] = [*map(as_data, item["tool_calls"])]
+        kinds = {block.get("type") for item in items for block in objects(item.get("content"))}
+        if kinds & {"tool_use", "tool_result"}:
+            return anthropic.decode_messages(items)
+        is_responses = any("role" not in item for item in items) or kinds & {"input_text", "output_text"}
+        return responses.decode_messages(items) if is_responses else chat.decode_messages(items)
 
     def edit_result(self, message: Any, edit: Callable[[str], str]) -> Any:
         data = as_data(message)
@@ -127,8 +141,8 @@ def note_ending(*reasons: object) -> tuple[Finish, tuple[str, ...]]:
     return ending_of(*reasons) if any(reasons) else ("stop", (NO_FINISH_REASON,))
 
 
-def read_note(reply: Any) -> Reply:
-    """From what a user's note-writer returned."""
+def read_note(reply: Any, sender: str = "A note-writer") -> Reply:
+    """From what a user's function returned."""
     if reply is None or isinstance(reply, str):
         return Reply(text=wire.without_reasoning(reply or ""), flags=(NO_FINISH_REASON,))
     data = as_data(reply)
@@ -141,7 +155,7 @@ def read_note(reply: Any) -> Reply:
             if any(place.get(key) for place in places for key in FINISH_KEYS):
                 return note
             return replace(note, flags=(*note.flags, NO_FINISH_REASON))
-    raise BadInput(f"A note-writer returns text or its provider's reply, not {type(reply).__name__}.")
+    raise BadInput(f"{sender} returns text or its provider's reply, not {type(reply).__name__}.")
 
 
 def _blocks(data: Mapping[str, Any]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Where an adapter's policy comes from, and which parts of it compaction can apply."""
+"""Where an adapter's policy comes from, and which parts of it an adapter can apply."""
 
 import os
 from collections.abc import Mapping
@@ -13,18 +13,12 @@ POLICY_VARIABLE = "HANDOFFTAX_POLICY"
 
 PolicySource: TypeAlias = Policy | Mapping[str, Any] | str | os.PathLike[str] | None
 
-_APPLIED = {
-    "chunk",
-    "compact_at_tokens",
-    "note_tokens",
-    "strategy",
-    "note_prompt",
-    "note_model",
-    "keep_recent",
-    "version",
-    "name",  # These two are for the agent itself.
-    "options",
-}
+COMPACTING = (
+    *("chunk", "compact_at_tokens", "note_tokens", "strategy"),
+    *("note_prompt", "note_model", "keep_recent"),
+)
+DECIDING = ("votes", "vote_rule", "ahead_by", "verify")
+_FOR_THE_AGENT = ("version", "name", "options")
 
 
 class PolicyWarning(UserWarning):
@@ -52,25 +46,44 @@ def load_policy(source: PolicySource = None) -> Policy:
 def is_for_records(policy: Policy) -> bool:
     """Whether its reset only keeps records apart, and its point is how each of them is answered."""
     afresh = policy.handoff == "reset" and policy.chunk == (policy.batch or 1)
-    return afresh and not _APPLIED.issuperset(policy.to_dict())
+    return afresh and bool(beyond_compaction(policy))
+
+
+def beyond_compaction(policy: Policy) -> list[str]:
+    """Return the fields of a policy that compaction alone does not apply."""
+    fields = policy.to_dict()
+    return [
+        name for name in fields if name not in (*COMPACTING, *_FOR_THE_AGENT) and fields[name] is not False
+    ]
 
 
 def unapplied(policy: Policy) -> list[str]:
-    """Return the fields of a policy that compaction does not apply."""
-    return [name for name in policy.to_dict() if name not in _APPLIED]
+    """Return the fields of a policy that no adapter applies."""
+    return [name for name in beyond_compaction(policy) if name not in (*DECIDING, "branches")]
+
+
+def decides(policy: Policy) -> bool:
+    """Return whether a step takes a vote, a race or a verifier."""
+    return bool(policy.votes or policy.ahead_by or policy.verify)
 
 
 def left_out(policy: Policy) -> str | None:
-    """Words for the parts of a policy that compaction does not apply, if it has any."""
+    """Words for the parts of a policy that an adapter leaves to the agent, if it has any."""
     if policy.handoff == "state":
         raise BadInput(
             "Strategy 'state' needs a task that can write its own state. "
             "An agent's messages can be compacted by 'note', 'reset' or 'mask'."
         )
+    if policy.ensemble:
+        raise BadInput(
+            "An adapter takes every sample from the agent's own model, so it cannot apply this policy's "
+            "ensemble. `handofftax run` can.",
+            "not_applicable",
+        )
     if not (parts := unapplied(policy)):
         return None
     purpose = "This policy is for independent records, and `handofftax run` applies all of it. "
     return (purpose if is_for_records(policy) else "") + (
-        f"Compaction does not apply this policy's {', '.join(parts)}. "
+        f"An adapter does not apply this policy's {', '.join(parts)}. "
         "Its forecast holds only if your agent does that itself."
     )

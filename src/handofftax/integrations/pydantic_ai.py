@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -12,11 +13,13 @@ from handofftax.core.calls import Reply
 from handofftax.core.errors import import_extra
 from handofftax.core.handoff.engine import Prompt
 from handofftax.core.handoff.notes import NoteCall
-from handofftax.core.handoff.turns import Turn, make_turn
+from handofftax.core.handoff.turns import Turn, make_turn, text_of
 from handofftax.core.messages import Message, ToolCall
 from handofftax.core.usage import Usage
+from handofftax.core.verifier import REVIEWER
 from handofftax.core.wire.anthropic import NOTHING_SAID
-from handofftax.integrations.compaction import METADATA_KEY, Adapter, to_carry, writers_of
+from handofftax.integrations import deciding
+from handofftax.integrations.compaction import METADATA_KEY, Adapter, Compaction, to_carry, writers_of
 from handofftax.integrations.memories import Context
 from handofftax.integrations.plain import note_ending
 from handofftax.integrations.policies import PolicySource
@@ -25,6 +28,7 @@ try:
     from pydantic_ai import RunContext
     from pydantic_ai.capabilities import AbstractCapability
     from pydantic_ai.messages import (
+        InstructionPart,
         ModelMessage,
         ModelRequest,
         ModelResponse,
@@ -34,7 +38,15 @@ try:
         ToolReturnPart,
         UserPromptPart,
     )
-    from pydantic_ai.models import Model, ModelRequestContext, infer_model
+    from pydantic_ai.models import (
+        CompletedStreamedResponse,
+        Model,
+        ModelRequestContext,
+        ModelRequestParameters,
+        StreamedResponse,
+        infer_model,
+    )
+    from pydantic_ai.models.wrapper import WrapperModel
 except ImportError:
     import_extra("pydantic_ai", "pydantic-ai")
     raise
@@ -76,36 +88,12 @@ class HandoffCapability(AbstractCapability[Any], Adapter[ModelMessage]):
             settings["max_tokens"] = call.max_tokens + settings.get("anthropic_thinking", {}).get(
                 "budget_tokens", 0
             )
-            # The output tools open the cached prefix with the others, so they stay, and text is allowed.
-            output_tools = parameters.output_tools if call.with_tools else []
-            for_text = replace(
-                parameters,
-                function_tools=parameters.function_tools if call.with_tools else [],
-                output_mode="tool" if output_tools else "text",
-                output_object=None,
-                output_tools=output_tools,
-                allow_text_output=True,
-            )
             model = call.model or request_context.model
-            asked = (model.prepare_messages(_joined(call.messages)), settings, for_text)
-            if request_context.streaming:  # Some endpoints answer in no other way.
-                async with model.request_stream(*asked) as stream:
-                    async for _ in stream:
-                        pass
-                reply = stream.get()
-            else:
-                reply = await model.request(*asked)
+            asked = model.prepare_messages(_joined(call.messages))
+            for_text = _for_text(parameters, with_tools=call.with_tools)
+            reply = await _send(model, asked, settings, for_text, streaming=request_context.streaming)
             ctx.usage.incr(reply.usage)
-            finish, flags = note_ending(
-                reply.finish_reason, (reply.provider_details or {}).get("finish_reason")
-            )
-            return Reply(
-                text=wire.without_reasoning(reply.text or ""),
-                usage=_usage(reply),
-                finish=finish,
-                flags=flags,
-                tool_calls=tuple(ToolCall(made.tool_call_id, made.tool_name) for made in reply.tool_calls),
-            )
+            return _reply(reply)
 
         tools = [*parameters.function_tools, *parameters.output_tools]
         beside = (
@@ -117,17 +105,141 @@ class HandoffCapability(AbstractCapability[Any], Adapter[ModelMessage]):
         self._prompt = await self._compaction.aprepare(
             _one_part_each(request_context.messages), write, context
         )
-        return replace(request_context, messages=_joined(self._prompt.messages))
+        model = request_context.model
+        if self._compaction.decides:
+            model = _DecidingModel(model, self._compaction, self._prompt, ctx)
+        return replace(request_context, model=model, messages=_joined(self._prompt.messages))
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
         if self._prompt is not None:
-            # A server that runs tools itself reports the sum of several prompts.
-            is_a_sum = any(part.part_kind == "builtin-tool-call" for part in response.parts)
-            self._compaction.record(self._prompt, Usage() if is_a_sum else _usage(response), _usage(response))
+            if not self._compaction.decides:
+                self._compaction.record(self._prompt, _counted(response), _usage(response))
             response.metadata = {**(response.metadata or {}), METADATA_KEY: to_carry(self._prompt)}
         return response
+
+
+class _DecidingModel(WrapperModel):
+    """Answers one step by the policy's vote and verifier. Only the reply that stands is streamed."""
+
+    def __init__(
+        self,
+        model: Model,
+        compaction: Compaction[ModelMessage],
+        prompt: Prompt[ModelMessage],
+        run: RunContext[Any],
+    ) -> None:
+        super().__init__(model)
+        self._compaction, self._prompt, self._run = compaction, prompt, run
+
+    async def request(
+        self,
+        messages: list[ModelMessage],
+        model_settings: Any,
+        model_request_parameters: ModelRequestParameters,
+    ) -> ModelResponse:
+        return await self._decide(messages, model_settings, model_request_parameters, streaming=False)
+
+    @asynccontextmanager
+    async def request_stream(
+        self,
+        messages: list[ModelMessage],
+        model_settings: Any,
+        model_request_parameters: ModelRequestParameters,
+        run_context: RunContext[Any] | None = None,
+    ) -> AsyncIterator[StreamedResponse]:
+        reply = await self._decide(messages, model_settings, model_request_parameters, streaming=True)
+        yield CompletedStreamedResponse(
+            reply, model_request_parameters=model_request_parameters, replay_events=True
+        )
+
+    async def _decide(
+        self,
+        messages: list[ModelMessage],
+        settings: Any,
+        parameters: ModelRequestParameters,
+        *,
+        streaming: bool,
+    ) -> ModelResponse:
+        replies: list[ModelResponse] = []
+
+        async def sample(call: deciding.Call[ModelMessage]) -> deciding.Sample:
+            own, asked = settings, parameters
+            if call.kind != "step":
+                own = {name: value for name, value in (settings or {}).items() if name != "tool_choice"}
+                asked = _for_text(parameters, with_tools=call.kind == "question")
+            if call.kind == "review":
+                asked = replace(asked, instruction_parts=[InstructionPart(REVIEWER)], native_tools=[])
+            reply = await _send(self.wrapped, _joined(call.messages), own, asked, streaming=streaming)
+            replies.append(reply)
+            return deciding.Sample(reply, _reply(reply), _counted(reply))
+
+        # Later capabilities may have changed the messages since they were compacted.
+        sent = _one_part_each(messages)
+        prompt = replace(self._prompt, messages=sent, turns=[*map(self._compaction.form.read, sent[-1:])])
+        system = "\n\n".join(part.content for part in parameters.instruction_parts or ())
+        decision = await deciding.adecide(self._compaction, prompt, sample, system)
+        self._prompt.memory = prompt.memory
+        kept: ModelResponse = decision.response
+        for reply in replies:
+            if reply is not kept:
+                self._run.usage.incr(reply.usage)
+        return kept if decision.stands else replace(kept, parts=[TextPart("")], finish_reason="stop")
+
+
+def _for_text(parameters: ModelRequestParameters, *, with_tools: bool) -> ModelRequestParameters:
+    """The output tools open the cached prefix with the others, so they stay, and text is allowed."""
+    output_tools = parameters.output_tools if with_tools else []
+    return replace(
+        parameters,
+        function_tools=parameters.function_tools if with_tools else [],
+        output_mode="tool" if output_tools else "text",
+        output_object=None,
+        output_tools=output_tools,
+        allow_text_output=True,
+    )
+
+
+async def _send(
+    model: Model,
+    messages: list[ModelMessage],
+    settings: Any,
+    parameters: ModelRequestParameters,
+    *,
+    streaming: bool,
+) -> ModelResponse:
+    if not streaming:
+        return await model.request(messages, settings, parameters)
+    async with model.request_stream(messages, settings, parameters) as stream:  # Some endpoints need it.
+        async for _ in stream:
+            pass
+    return stream.get()
+
+
+def _reply(response: ModelResponse) -> Reply:
+    finish, flags = note_ending(
+        response.finish_reason, (response.provider_details or {}).get("finish_reason")
+    )
+    return Reply(
+        text=wire.without_reasoning(response.text or ""),
+        usage=_usage(response),
+        finish=finish,
+        flags=flags,
+        tool_calls=_calls(response),
+    )
+
+
+def _calls(response: ModelResponse) -> tuple[ToolCall, ...]:
+    return tuple(
+        ToolCall(made.tool_call_id, made.tool_name, made.args_as_json_str()) for made in response.tool_calls
+    )
+
+
+def _counted(response: ModelResponse) -> Usage:
+    """A server that runs tools itself reports the sum of several prompts."""
+    is_a_sum = any(part.part_kind == "builtin-tool-call" for part in response.parts)
+    return Usage() if is_a_sum else _usage(response)
 
 
 class _PydanticMessages:
@@ -158,6 +270,19 @@ class _PydanticMessages:
         if message.role == "assistant":
             return ModelResponse([TextPart(message.content)])
         return ModelRequest([UserPromptPart(message.content)])
+
+    def as_messages(self, messages: Sequence[ModelMessage]) -> Sequence[Message]:
+        return [self._as_message(each) for each in _one_part_each(messages)]
+
+    def _as_message(self, message: ModelMessage) -> Message:
+        if isinstance(message, ModelResponse):
+            return Message("assistant", message.text or "", _calls(message))
+        part = message.parts[0]
+        is_result = isinstance(part, ToolReturnPart)
+        content = (
+            part.model_response_str() if isinstance(part, ToolReturnPart) else getattr(part, "content", "")
+        )
+        return Message("tool" if is_result else self.read(message).role, text_of(content))
 
     def edit_result(self, message: ModelMessage, edit: Callable[[str], str]) -> ModelMessage:
         part: Any = message.parts[0]

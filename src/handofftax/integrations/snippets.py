@@ -5,7 +5,7 @@ from textwrap import wrap
 from handofftax.core.errors import BadInput
 from handofftax.core.handoff import note_request
 from handofftax.core.policy import Policy
-from handofftax.integrations.policies import left_out, unapplied
+from handofftax.integrations.policies import beyond_compaction, left_out, unapplied
 
 __all__ = ["FRAMEWORKS", "snippet"]
 
@@ -27,12 +27,14 @@ def write_note(messages, max_tokens, tools):
 handoff = Compactor(policy, write_note@)
 
 
-def next_reply(messages, **request):
-    reply = client.chat.completions.create(
-        model=model, messages=handoff.compact(messages, tools=request.get("tools")), **request
-    )
-    handoff.record(reply)
-    return reply""",
+def next_reply(messages, tools=None, **request):
+    def ask(messages, tools, checking):
+        for_steps = ("tool_choice", "parallel_tool_calls", "response_format")
+        given = {key: value for key, value in request.items() if not (checking and key in for_steps)}
+        given |= {"tools": tools} if tools else {}
+        return client.chat.completions.create(model=model, messages=messages, **given)
+
+    return handoff.decide(messages, ask, tools=tools)""",
     ),
     "langchain": (
         "langchain",
@@ -72,6 +74,38 @@ def call_model(state):
         "handoff = Handoff(policy@)\nagent = react(tools=tools, model=handoff.model())",
     ),
 }
+
+_RUN_LANGCHAIN = 'return agent.invoke({"messages": messages})["messages"]'
+# The imports, and the lines that run the agent from a list of messages and return its whole conversation.
+_BRANCH_AGENTS = {
+    "python": ("", "return run_loop(messages)  # Your own loop around next_reply."),
+    "langchain": ("", _RUN_LANGCHAIN),
+    "deepagents": ("", _RUN_LANGCHAIN),
+    "langgraph": (
+        "",
+        'return graph.invoke({"messages": messages})["messages"]  # Your graph, with call_model.',
+    ),
+    "openai-agents": (
+        "from agents import Runner",
+        "return (await Runner.run(agent, messages)).to_input_list()",
+    ),
+    "pydantic-ai": ("", "return (await agent.run(message_history=messages)).all_messages()"),
+    "inspect": (
+        "from inspect_ai.agent import run",
+        "turns = [each for each in messages if each.role != 'system']  # The agent adds its own.\n"
+        "    return (await run(agent, turns)).messages",
+    ),
+}
+_SOLVE = '''
+
+
+{kind}def run_agent(messages):
+    {run}
+
+
+{kind}def solve(branches, merge):
+    """`branches` has the request for each branch by its name, and `merge` is the request that joins them."""
+    return {call}(branches, run_agent, merge)'''
 
 FRAMEWORKS = (*_ADAPTERS, "anthropic")
 
@@ -113,14 +147,15 @@ def snippet(framework: str, policy: Policy, window: int | None = None) -> str:
     if framework not in FRAMEWORKS:
         raise BadInput(f"Unknown framework {framework!r}. Choose from: {', '.join(FRAMEWORKS)}.")
     left_out(policy)  # It refuses a strategy that needs a task.
-    if lost := unapplied(policy) + (["options"] if policy.options else []):
+    lost = beyond_compaction(policy) if framework == "anthropic" else unapplied(policy)
+    if lost := lost + (["options"] if policy.options else []):
         raise BadInput(
-            f"The code for {framework} only compacts, and cannot apply this policy's {', '.join(lost)}, "
+            f"The code for {framework} cannot apply this policy's {', '.join(lost)}, "
             "so the forecast would not hold. Export it --to policy, and apply it in your own code or with "
             "`handofftax run`.",
             "not_applicable",
         )
-    remarks = [_in_words(policy, window)]
+    remarks = [_in_words(policy, window), *_other_parts(policy)]
     more, code = _anthropic(policy) if framework == "anthropic" else _adapter(framework, policy)
     comments = [f"# {line}" for remark in (*remarks, *more) if remark for line in wrap(remark, 100)]
     return "\n".join([*comments, code, ""])
@@ -128,7 +163,7 @@ def snippet(framework: str, policy: Policy, window: int | None = None) -> str:
 
 def _in_words(policy: Policy, window: int | None) -> str:
     if not policy.hands_off:
-        return "One agent throughout: no compaction."
+        return "No compaction." if policy.branches else "One agent throughout: no compaction."
     what = {
         "note": f"Hand off with a note of {policy.note_tokens:,} tokens",
         "mask": "Blank old tool results",
@@ -144,6 +179,16 @@ def _in_words(policy: Policy, window: int | None) -> str:
     return f"{what.get(policy.handoff, 'Reset the context')} {when}."
 
 
+def _other_parts(policy: Policy) -> list[str]:
+    parts = {
+        f"Each step takes {policy.votes} samples, and keeps one before any tool runs.": policy.votes,
+        f"Each step samples until one answer leads by {policy.ahead_by}.": policy.ahead_by,
+        "Each reply is checked, and asked for once more if the check rejects it.": policy.verify,
+        "Each branch gets a context of its own: call solve(branches, merge).": policy.branches,
+    }
+    return [words for words, applies in parts.items() if applies]
+
+
 def _adapter(framework: str, policy: Policy) -> tuple[list[str], str]:
     extra, imports, use = _ADAPTERS[framework]
     remarks = [f"Needs handofftax's '{extra}' extra."] if extra else []
@@ -151,6 +196,13 @@ def _adapter(framework: str, policy: Policy) -> tuple[list[str], str]:
         remarks.append(
             "The first user message is kept as the task. If it is only the first step, pass keep_first=0."
         )
+    if policy.branches:
+        more, run = _BRANCH_AGENTS[framework]
+        imports += f"\n{more}" if more else ""
+        kind, call = (
+            ("async ", "await handoff.arun_branches") if "await" in run else ("", "handoff.run_branches")
+        )
+        use += _SOLVE.format(kind=kind, run=run, call=call)
     writers = ""
     if policy.note_model and policy.handoff == "note":
         writers = f", note_models={{{policy.note_model!r}: note_model}}"

@@ -8,6 +8,8 @@ import subprocess
 import sys
 import time
 
+APPLIED = ["compact_at_tokens", "note_tokens", "strategy", "note_prompt", "note_model"]
+
 
 def play(policy, luck, steps=30):
     """`policy` is a dict."""
@@ -18,7 +20,7 @@ def play(policy, luck, steps=30):
             load, handoffs, loss = 1500 + policy["note_tokens"], handoffs + 1, loss + 0.01
         loads.append(load)
         loss += 2e-5 * max(0, load - 7000)
-    return {"success": luck < math.exp(-loss), "loads": loads, "handoffs": handoffs}
+    return {"success": luck < math.exp(-loss), "loads": loads, "handoffs": handoffs, "applied": APPLIED}
 
 
 class Agent:

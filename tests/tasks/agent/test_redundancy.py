@@ -11,10 +11,10 @@ from handofftax.core.calls import Reply
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.policy import Policy
 from handofftax.core.usage import Usage
+from handofftax.core.verifier import VERIFIER_PROMPT
+from handofftax.core.votes import SAMPLES_PER_LEAD
 from handofftax.tasks.agent.chain import run_chain
 from handofftax.tasks.agent.conversation import Caller
-from handofftax.tasks.agent.verify import VERIFIER_PROMPT
-from handofftax.tasks.agent.votes import SAMPLES_PER_LEAD
 from handofftax.tasks.base import Episode, Step
 from handofftax.tasks.builtin.branches import branches
 from handofftax.tasks.builtin.hanoi import hanoi

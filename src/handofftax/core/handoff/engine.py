@@ -40,6 +40,8 @@ class Prompt(Generic[M]):
     """The note of the handoff that has just been made."""
     losses: list[str] = field(default_factory=list)
     """A sentence for each kind of content that this handoff had to clip or drop."""
+    step: int = 1
+    """The number of the step within its conversation, from 1. It seeds the lot that breaks a tied vote."""
 
     @property
     def memory_of_messages(self) -> Memory:

@@ -118,6 +118,11 @@ class TunedDetails(Details):
     def risks(self, advice: Advice) -> list[str]:
         own, cheaper, words = advice.against_baseline, advice.cheaper, []
         assert isinstance(own, Challenger)
+        if advice.policy.options and advice.choice != advice.baseline:
+            words.append(
+                "The choice is a design of your own. No adapter carries out its options, so deploy the code "
+                "that ran it here, with the policy from `export --to policy`."
+            )
         if self.margin is not None and advice.choice != advice.baseline:
             words.append(f"With 95% probability it loses {self._at_most(advice, own)}.")
         if isinstance(cheaper, Challenger) and cheaper.option != advice.choice:

@@ -31,6 +31,8 @@ def read_outcome(value: object, folder: str = "", policy: Policy = ONE_AGENT) ->
     """A relative `transcript` is in `folder`. Keys that the agent gives itself prevail over it."""
     if not isinstance(value, dict):
         raise Fault("its result is not an object with success, loads and handoffs")
+    if isinstance(refusal := value.get("policy_refused"), str):
+        raise BadInput(f"The agent cannot run a policy that it was given. {refusal}", "policy_ignored")
     if isinstance(success := value.get("success"), float) and 0 < success < 1:
         # As a fault it would leave only the runs that scored 0 or 1.
         raise BadInput(f"The agent reported a success of {success:g}. Report a graded result as `score`.")

@@ -1,6 +1,6 @@
 """Whether an agent does what its policy says. If it does not, every arm is the same arm."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import pairwise
 
 from handofftax.core.policy import Policy
@@ -9,6 +9,33 @@ from handofftax.routes.agent.estimate.runs import AgentOutcome, ObservedRun
 _ENOUGH = 3
 _SLACK = 1.25
 """Agents estimate a prompt before they send it, and count it in their own way."""
+_SET_ON_PURPOSE = (
+    *("note_prompt", "note_model", "votes", "vote_rule", "ahead_by", "ensemble"),
+    *("verify", "batch", "thinking", "branches"),
+)
+_OF_EVERY_HANDOFF = ("note_tokens", "strategy", "keep_recent")
+
+
+def fields_applied(results: Sequence[ObservedRun]) -> set[str]:
+    """Return the fields that the agent says it applies, in every run that says anything."""
+    said = [set(result.outcome.applied) for result in results if result.outcome.applied is not None]
+    return set.intersection(*said) if said else set()
+
+
+def unconfirmed(policy: Policy, outcome: AgentOutcome, compared: Collection[Policy]) -> list[str]:
+    """Return the fields that this run would be credited with, though the agent did not say it applied them.
+
+    The loads show when an agent hands off, so that needs no word from it. Every handoff has a note length, a
+    strategy and a tail, so those count only where the `compared` policies differ in them.
+    """
+    if outcome.overflow and outcome.applied is None:
+        return []
+    fields = [name for name in _SET_ON_PURPOSE if getattr(policy, name) not in (None, False)]
+    fields += ["thinking"] if policy.thinking == 0 else []
+    if policy.hands_off:
+        chains = [each for each in compared if each.hands_off]
+        fields += [name for name in _OF_EVERY_HANDOFF if len({getattr(each, name) for each in chains}) > 1]
+    return [name for name in fields if name not in (outcome.applied or ())]
 
 
 def disobedience(

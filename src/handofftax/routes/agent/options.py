@@ -59,7 +59,7 @@ class TuneOptions(SavingOptions, SpendOptions, _RunningOptions):
         Flag(_as_range, JOB, "The lowest and highest score. By default 0 to 1, 5, 10 or 100.", "LOW,HIGH"),
     ] = None
     policies: Annotated[
-        Any, Flag(kinds.as_file_or_list, DESIGNS, "Compare these, and no others.", "FILE")
+        Any, Flag(kinds.as_file_or_list, DESIGNS, "Compare these. Thresholds join named designs.", "FILE")
     ] = None
     baseline: Annotated[
         Any, Flag(kinds.as_policy, DESIGNS, "Today's policy. By default, one agent.", "POLICY")

@@ -1,6 +1,7 @@
 """Running open slots: several at once, within the limits, each stored as it ends."""
 
 import asyncio
+import json
 import signal
 import threading
 import time
@@ -8,15 +9,17 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from msgspec.structs import replace
+
 from handofftax.core.budget import Budget
 from handofftax.core.calls import Fault
 from handofftax.core.errors import BadInput, CannotFinish
-from handofftax.core.policy import ONE_AGENT
+from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.core.progress import Progress
 from handofftax.routes.agent.agents import Agent, Crash
 from handofftax.routes.agent.estimate.costs import AgentPrices, spent_on, usage_of
-from handofftax.routes.agent.estimate.runs import AgentRun, ObservedRun, results_of
-from handofftax.routes.agent.obedience import disobedience
+from handofftax.routes.agent.estimate.runs import AgentOutcome, AgentRun, ObservedRun, results_of
+from handofftax.routes.agent.obedience import disobedience, unconfirmed
 from handofftax.routes.agent.search import require_applicable
 from handofftax.routes.agent.store import Log, TuningSetup
 
@@ -130,6 +133,7 @@ class Runner:
         self._since_last_outcome = len(log.runs)
         self._fault: Fault | None = None
         self._updated = 0.0
+        self._compared: set[Policy] = set()
 
     @property
     def _runs_wanted(self) -> int:
@@ -146,6 +150,7 @@ class Runner:
         Runs are numbered for the agent from `first_number`. A slot's second try comes after the first tries,
         so that a passing fault has time to pass, unless it would then no longer fit under the limits.
         """
+        self._compared = {slot.policy for slots in self.log.rounds for slot in slots}
         failed_once = self.log.slots_to_retry()
         waiting = deque(slot for slot in self.log.open_slots() if slot not in failed_once)
         again = deque(failed_once)
@@ -206,6 +211,9 @@ class Runner:
             seconds=round(time.monotonic() - started, 3),
             retry=outcome is None and not second,
         )
+        if outcome and (fields := self._unconfirmed(slot.policy, outcome)):
+            self.log.add_run(replace(run, void=True))
+            raise BadInput(_not_applied(fields, outcome), "policy_ignored")
         self.log.add_run(run)
         self._allowance.add(run)
         if outcome:
@@ -215,6 +223,12 @@ class Runner:
             self.progress.advance(share, spent_on(self.log.runs, self.setup.tariff))
             self._updated = time.monotonic()
         return run
+
+    def _unconfirmed(self, policy: Policy, outcome: AgentOutcome) -> list[str]:
+        """What a coding agent can be set to do is known, so `require_applicable` checks that instead."""
+        if self.setup.search.agent or outcome.agent:
+            return []
+        return unconfirmed(policy, outcome, self._compared)
 
     def _check(self) -> None:
         runs = self.log.runs
@@ -285,6 +299,21 @@ class Runner:
                 "and run again once it is mended. If it must compact by itself, give that as --baseline.",
                 "policy_ignored",
             )
+
+
+def _not_applied(fields: list[str], outcome: AgentOutcome) -> str:
+    listed = json.dumps([*(outcome.applied or ()), *fields])
+    advice = f'If it does, add "applied": {listed} to its result.'
+    if outcome.applied is not None:
+        advice = (
+            f"If it does, add {json.dumps(fields)} to the `applied` of its result or its adapter's report."
+        )
+    if "branches" in fields:
+        advice += " An adapter applies branches in run_branches()."
+    return (
+        f"The agent does not say that it applied the policy's {', '.join(fields)}, so that run is set aside "
+        f"and the tuning stops. {advice} Otherwise leave that out of what is tried."
+    )
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from handofftax.advice.scores import ScoreRange
 from handofftax.core import prices
@@ -18,13 +18,16 @@ from handofftax.routes.agent.estimate.costs import AgentPrices
 from handofftax.routes.agent.estimate.runs import AgentRun, ObservedRun, results_by_slot, results_of
 from handofftax.routes.agent.estimate.scores import graded
 from handofftax.routes.agent.estimate.typical import TypicalRun
+from handofftax.routes.agent.obedience import fields_applied
 
 RUNS_FOR_PROMPTS = 200
 """With fewer in all, the default note prompts are not tried. Under a margin, half go to the baseline."""
 MOST_POLICIES = 100
 _THRESHOLDS = 12
 _THRESHOLDS_OF_MANY_SHAPES = 6
+_THRESHOLDS_BESIDE_DESIGNS = 4
 _LONG_NOTE = 3 * DEFAULT_NOTE_TOKENS
+_SHAPE_FIELDS = ("note_tokens", "strategy", "note_prompt")
 _FEWEST_STEPS = 4
 _USUAL_SHARE_OF_WINDOW = 0.85
 
@@ -35,7 +38,7 @@ class Search(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """In points. With one, the choice is the cheapest policy that is surely within it of the baseline."""
     objective: Literal["success", "cost-per-success", "score"] = "success"
     policies: tuple[Policy, ...] = ()
-    """The only ones to try, beside the baseline."""
+    """Those to try beside the baseline. If any is a design of the user's own, thresholds are searched too."""
     thresholds: tuple[int, ...] = ()
     chunks: tuple[int, ...] = ()
     note_tokens: tuple[int, ...] = ()
@@ -94,14 +97,27 @@ def require_applicable(search: Search, name: str) -> None:
 
 def policies_to_try(search: Search, runs: Sequence[AgentRun], runs_in_all: int = 0) -> tuple[Policy, ...]:
     """The baseline first. Thresholds that were tried stay, and more join them if runs prove longer."""
-    if search.policies:
-        return tuple(dict.fromkeys((search.baseline, *search.policies)))
     results = results_of(runs)
     tried, agent = {run.slot.policy for run in runs} - {search.baseline}, search.agent_of(results)
-    shapes = _shapes(search, agent)
+    applied = fields_applied(results)
+    if search.policies:
+        listed = tuple(dict.fromkeys((search.baseline, *search.policies)))
+        beside = (
+            _beside_designs(search, results, tried - set(listed)) if "compact_at_tokens" in applied else []
+        )
+        return tuple(dict.fromkeys((*listed, *beside)))[: max(len(listed), MOST_POLICIES)]
+    # A field is varied unasked only if the agent says that it applies it, or if those runs are already made.
+    chains = [policy for policy in tried if policy.hands_off]
+    applied |= {name for name in _SHAPE_FIELDS if len({getattr(each, name) for each in chains}) > 1}
+    shapes = _shapes(search, agent, applied)
+    count = _THRESHOLDS if len(shapes) <= 2 and not agent else _THRESHOLDS_OF_MANY_SHAPES
     given = [(None, tokens) for tokens in search.thresholds] + [(chunk, None) for chunk in search.chunks]
     workload = None if given else search.workload(results)
-    times = given if workload is None else [(None, size) for size in _spread(search, workload, tried, agent)]
+    times = (
+        given
+        if workload is None
+        else [(None, size) for size in _spread(search, workload, tried, agent, count)]
+    )
 
     def shaped(shapes: Sequence[dict[str, Any]]) -> list[Policy]:
         made = (
@@ -112,7 +128,8 @@ def policies_to_try(search: Search, runs: Sequence[AgentRun], runs_in_all: int =
         return [each for each in made if workload is None or each in tried or _has_room(each, workload)]
 
     found = shaped(shapes)
-    if search.note_prompt is None and shapes[0]["note_tokens"] and (not agent or AGENTS[agent].takes_prompt):
+    takes_prompt = AGENTS[agent].takes_prompt if agent else "note_prompt" in applied
+    if search.note_prompt is None and shapes[0]["note_tokens"] and takes_prompt:
         more = shaped([shapes[0] | {"note_prompt": prompt} for prompt in NOTE_PROMPTS.values()])
         least = RUNS_FOR_PROMPTS * (1 if search.margin is None else 2)
         affordable = runs_in_all >= least and len(found) + len(more) < MOST_POLICIES
@@ -120,9 +137,37 @@ def policies_to_try(search: Search, runs: Sequence[AgentRun], runs_in_all: int =
     return tuple(dict.fromkeys((search.baseline, *found)))
 
 
-def _shapes(search: Search, agent: str | None) -> list[dict[str, Any]]:
-    strategies = search.strategies or (("note",) if search.margin is None or agent else ("note", "mask"))
-    lengths = search.note_tokens or ((DEFAULT_NOTE_TOKENS,) if agent else (DEFAULT_NOTE_TOKENS, _LONG_NOTE))
+def _beside_designs(search: Search, results: Sequence[ObservedRun], tried: set[Policy]) -> list[Policy]:
+    """Return the baseline at a few thresholds, so that a design must also beat plain compaction.
+
+    They keep the baseline's name and options, since an agent may go by those.
+    """
+    baseline = search.baseline
+    own = [result for result in results if result.policy == baseline]
+    if not own or not any(policy.is_own_design for policy in search.policies):
+        return []
+    shape = baseline if baseline.hands_off else structs.replace(baseline, note_tokens=DEFAULT_NOTE_TOKENS)
+
+    def at(tokens: int | None) -> Policy:
+        return structs.replace(shape, chunk=None, compact_at_tokens=tokens)
+
+    workload = search.workload(own)
+    tried = {policy for policy in tried if policy == at(policy.compact_at_tokens)}
+    # Those that were tried stay, and no more join them: each takes runs from the designs.
+    sizes = sorted(filter(None, (policy.compact_at_tokens for policy in tried)))
+    if len(sizes) < _THRESHOLDS_BESIDE_DESIGNS:
+        sizes = _spread(search, workload, tried, None, _THRESHOLDS_BESIDE_DESIGNS)
+    return [each for each in map(at, sizes) if each in tried or _has_room(each, workload)]
+
+
+def _shapes(search: Search, agent: str | None, applied: set[str]) -> list[dict[str, Any]]:
+    masks = search.margin is not None and not agent and applied >= {"strategy", "note_tokens"}
+    strategies = search.strategies or (("note", "mask") if masks else ("note",))
+    varies_length = not agent and "note_tokens" in applied
+    usual = search.baseline.note_tokens if search.baseline.hands_off and not agent else 0
+    lengths = search.note_tokens or (
+        (DEFAULT_NOTE_TOKENS, _LONG_NOTE) if varies_length else (usual or DEFAULT_NOTE_TOKENS,)
+    )
     shapes: list[dict[str, Any]] = [
         {"note_tokens": length, "note_model": model, "note_prompt": prompt}
         for length in lengths
@@ -137,10 +182,11 @@ def _shapes(search: Search, agent: str | None) -> list[dict[str, Any]]:
     return shapes
 
 
-def _spread(search: Search, workload: TypicalRun, tried: set[Policy], agent: str | None) -> list[int]:
+def _spread(
+    search: Search, workload: TypicalRun, tried: set[Policy], agent: str | None, count: int
+) -> list[int]:
     """The thresholds that were tried, and those that fill the gaps between them."""
     thresholds = sorted({policy.compact_at_tokens for policy in tried if policy.compact_at_tokens})
-    count = _THRESHOLDS if len(_shapes(search, agent)) <= 2 and not agent else _THRESHOLDS_OF_MANY_SHAPES
     step = 1 + 1.7 / count  # Any closer to one that is there, and a threshold adds nothing.
     lowest, highest = AGENTS[agent].limits(search.window) if agent else (1, None)
     for tokens in _thresholds(search, workload, count, lowest):
@@ -203,6 +249,8 @@ def tariff_for(
     writers = {*search.note_models, *(policy.note_model for policy in policies if policy.note_model)}
     if model is not None and (usual := prices.lookup(model)) is None and stated is None:
         raise BadInput(f"No list price is known for {model!r}. Give it with --prices.")
+    if stated and usual:
+        stated = stated.with_cache_rates(usual)
     listed = {name: prices.lookup(name) for name in writers} if stated or usual else {}
     return AgentPrices(
         prices=stated, usual=usual, note_prices={name: found for name, found in listed.items() if found}

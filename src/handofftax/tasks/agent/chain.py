@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator
 
-from handofftax.core import handoff
+from handofftax.core.branches import results_turns
 from handofftax.core.calls import Checks, GradedCall, Miss, Reply, WindowReached
 from handofftax.core.handoff.splice import Memory
 from handofftax.core.policy import Policy
@@ -73,6 +73,7 @@ async def run_chain(
                     answer=answer,
                     checks=checks,
                     miss=None if all(checks.values()) else _miss(step, reply),
+                    agreement=reply.agreement,
                 )
             )
         agent.add(_LEFT_OUT if is_too_long(reply) else step, reply, wrong=checks.get(caller.check) is False)
@@ -84,9 +85,10 @@ async def checks_of(agent: Conversation, number: int, step: Step, reply: Reply) 
     """A reply that was cut off fails every check that scores it."""
     checks = grading.grade(step, said(reply))
     if agent.cut_off(step, reply):
-        return {name: None if passed is None else False for name, passed in checks.items()}
-    if is_judged(step) and said(reply).strip():
-        right = await judged(agent, number, step, said(reply), likely=bool(checks["answer"]))
+        is_unscored = not grading.is_undecided(checks)
+        return {name: None if passed is None and is_unscored else False for name, passed in checks.items()}
+    if is_judged(step) and grading.is_undecided(checks):
+        right = await judged(agent, number, step, said(reply), likely=False)
         return {"answer": right, "format": checks["format"], "strict": right and checks["format"]}
     return checks
 
@@ -125,9 +127,7 @@ class BranchAgents:
             return self._agents.get(step.branch) or trunk.successor(trunk.messages, 0, exact=True)
         if self._trunk is None:
             return last
-        results = "\n\n".join(
-            f"The last reply on {name}:\n{agent.messages[-1].content}" for name, agent in self._agents.items()
-        )
-        start = self._trunk.messages + handoff.note_turns(results, user_speaks_next=True)
+        results = {name: agent.messages[-1].content for name, agent in self._agents.items()}
+        start = self._trunk.messages + results_turns(results)
         self._agents, self._trunk = {}, None
         return last.successor(start, 0, exact=True)

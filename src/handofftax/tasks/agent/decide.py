@@ -7,7 +7,8 @@ from handofftax.core.messages import Message
 from handofftax.core.policy import Policy
 from handofftax.tasks.agent.conversation import Conversation
 from handofftax.tasks.agent.verify import verified
-from handofftax.tasks.agent.votes import Draw, race, samples_of, vote
+from handofftax.tasks.agent.votes import choose as choose
+from handofftax.tasks.agent.votes import samples_of
 from handofftax.tasks.base import Step
 
 Decider = Callable[[Conversation, Policy, int, Step], Awaitable[Reply]]
@@ -18,15 +19,6 @@ TOO_LONG = Reply(text="", finish="refused", flags=("too_long",))
 
 def is_too_long(reply: Reply) -> bool:
     return reply.flags == TOO_LONG.flags
-
-
-async def choose(agent: Conversation, policy: Policy, number: int, step: Step, draw: Draw) -> Reply:
-    """Return the sample that the policy's vote or race picks, or else the first."""
-    if policy.votes:
-        return await vote(agent, number, step, draw, policy.votes, policy.vote_rule)
-    if policy.ahead_by:
-        return await race(agent, number, step, draw, policy.ahead_by)
-    return await draw(0)
 
 
 async def decide(agent: Conversation, policy: Policy, number: int, step: Step) -> Reply:

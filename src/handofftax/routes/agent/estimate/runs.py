@@ -36,6 +36,8 @@ class AgentOutcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What those cost when they were made, each at its own model's list price."""
     agent: str | None = None
     """The coding agent that wrote its transcript."""
+    applied: tuple[str, ...] | None = None
+    """The fields of a policy that the agent says it applies. None if it says nothing."""
 
 
 class Slot(Struct, frozen=True):
