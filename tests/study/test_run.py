@@ -67,7 +67,7 @@ def test_answers_stand_beside_their_records_and_text_stays_text(out):
         "out.csv": {"=1+1": "'=1+1", "@home": "'@home"},
         "out.xlsx": {"é\x07": "é_x0007_"},
     }.get(out, {})
-    assert header == ["Order ID", "Question", "answer"]
+    assert header == ["Order ID", "Question", "answer", "correct"]
     assert [[row[0], row[2]] for row in rows] == [[shown.get(text, text)] * 2 for text in TEXTS]
 
 
@@ -83,7 +83,7 @@ def test_parquet_keeps_the_types_of_its_columns():
     frame = pl.DataFrame({"day": [datetime.date(2025, 1, 2)], "tags": [["a"]], "input": ["Echo x"]})
     frame.write_parquet("in.parquet")
     run("in.parquet", out="out.parquet")
-    assert pl.read_parquet("out.parquet").equals(frame.with_columns(answer=pl.lit("x")))
+    assert pl.read_parquet("out.parquet").drop("correct").equals(frame.with_columns(answer=pl.lit("x")))
 
 
 def test_a_spreadsheets_semicolons_are_kept_and_plain_text_gets_no_byte_order_mark():
@@ -97,10 +97,10 @@ def test_records_that_the_budget_did_not_reach_keep_their_rows():
     with pytest.raises(BudgetSpent):
         run(rows, out="out.csv", budget=2000)
     _, *partly = read_back("out.csv")
-    assert {answer in ("", text[5:]) for text, answer in partly} == {True} and len(partly) == 200
-    assert 0 < sum(bool(answer) for _, answer in partly) < 200
+    assert {answer in ("", text[5:]) for text, answer, _ in partly} == {True} and len(partly) == 200
+    assert 0 < sum(bool(answer) for _, answer, _ in partly) < 200
     run(rows, out="out.csv")
-    assert [answer for _, answer in read_back("out.csv")[1:]] == [str(n) for n in range(200)]
+    assert [answer for _, answer, _ in read_back("out.csv")[1:]] == [str(n) for n in range(200)]
 
 
 def test_any_other_name_gets_json_lines_and_episodes_a_row_a_step():

@@ -58,10 +58,9 @@ def name_of(field: str, names: Collection[str]) -> str:
 def written_by_run(names: Iterable[str], rows: Iterable[Mapping[str, Any]]) -> frozenset[str]:
     """Return the columns that `run --out` added to a sheet, whose answers are a model's and not the truth.
 
-    They are known by `answer` with a later `correct` that holds only true, false or nothing.
+    They are known by `answer` beside a `correct` that holds only true, false or nothing.
     """
-    order = list(names)
-    if "answer" not in order or "correct" not in order[order.index("answer") :]:
+    if not {"answer", "correct"} <= set(names):
         return frozenset()
     marks = ("true", "false", "wahr", "falsch", "vrai", "faux")
     cells = (row.get("correct") for row in rows)

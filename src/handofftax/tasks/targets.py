@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
-from handofftax.core.numbers import DecimalMark, ungrouped
+from handofftax.core.numbers import DecimalMark, plain, ungrouped
 from handofftax.data.files import field_name, parse_cell
 from handofftax.tasks.choices import WAYS, Choices
 from handofftax.tasks.grader import COMPARISONS, AnyOf, AnyOrAll, SetOf
@@ -99,7 +99,7 @@ def final_answer(solution: str) -> str | None:
 
 
 def _asks_for_a_set(text: str) -> bool:
-    return bool(_ASKS_FOR_ALL.search(text)) and not _ASKS_FOR_AN_ORDER.search(text)
+    return bool(_ASKS_FOR_ALL.search(text := plain(text))) and not _ASKS_FOR_AN_ORDER.search(text)
 
 
 def _are_aliases(items: list[Any]) -> bool:
@@ -383,7 +383,7 @@ class Survey:
         if needs_judge and counts["prose"] > _MOST_PROSE * counts["targets"]:
             where, text = self._first["prose"]
             message = (
-                f"{counts['prose']:,} of {counts['targets']:,} targets are prose, such as {text[:80]!r} "
+                f"{counts['prose']:,} of {counts['targets']:,} targets are prose, such as {text!r:.80} "
                 f"({where}). Only a judge can grade a reply that is worded differently."
             )
             found.append(Caveat("no_verdict", message))

@@ -134,10 +134,9 @@ def test_records_are_spoken_of_as_records(file):
 
 
 def test_a_judge_that_gives_no_verdict_is_named(file):
-    clerk = Clerk()
     with (
-        ChatServer(lambda call: "Hmm." if "<reference>" in call.last else clerk(call)) as server,
-        pytest.raises(CannotFinish, match="judge:openai/mute gave a verdict"),
+        ChatServer(lambda _: "Hmm.") as server,
+        pytest.raises(CannotFinish, match="judge:openai/mute given a verdict"),
     ):
         advise(server, file, grader="judge:openai/mute")
 

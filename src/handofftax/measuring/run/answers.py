@@ -28,7 +28,12 @@ def _lines(session: Session, assignments: Sequence[Assignment]) -> Iterator[Mapp
         name = None if task.independent else task.episode(assignment.episode, assignment.depth).id
         run = session.begin(assignment)
         for step, answer, correct in session.grades.answers(run, check):
-            line = {"episode": name or assignment.episode, "step": step, "answer": answer, "correct": correct}
+            line: dict[str, object] = {
+                "episode": name or assignment.episode,
+                "step": step,
+                "answer": answer,
+                "correct": correct,
+            }
             if _has_votes(assignments):
                 agreement = session.grades.agreement.get(run, {}).get(step)
                 line["agreement"] = None if agreement is None else round(agreement, 3)

@@ -242,6 +242,11 @@ class CombinationSearch:
             raise CannotFinish("None of the first records has a target.", "too_little_data")
         rule = combination_rule(policy, answers)
         undecided = sum(UNDECIDED in each.events for each in answers)
+        grader = self.session.setup.task.grader
+        if policy == ONE_RECORD and undecided == len(answers) and grader and grader.judge:
+            raise CannotFinish(
+                f"On none of the first records has {grader.name} given a verdict.", "too_little_data"
+            )
         if policy == ONE_RECORD and undecided / len(answers) > 1 - self.target:
             self.session.look.doubt(
                 f"The grader cannot tell whether {undecided} of the first {len(answers)} replies are right, "
@@ -275,11 +280,20 @@ def _visits(setup: Setup, laps: int) -> list[tuple[int, int]]:
     return list(every)[: math.ceil(_MOST_ANSWERS / setup.task.depth)]
 
 
-async def find_combination(session: Session, goal: Goal, levels: tuple[int | str, ...]) -> Probe:
-    """Stores what it tried as a probe, from which a plan is made as from any other."""
+async def find_combination(
+    session: Session, goal: Goal, levels: tuple[int | str, ...], *, only_replays: bool = False
+) -> Probe:
+    """Store what the search tried as a probe. One that `only_replays` needs all its calls to be stored."""
     search, configuration = CombinationSearch(session, goal, levels), session.configuration
     session.setup.progress.stage(f"Trying batches, votes and thinking on {configuration.settings.model.name}")
     await search.run()
+    if only_replays and search.walk.budget_reached:
+        raise CannotFinish(
+            "This search was finished by an earlier version, whose grader guessed at replies that cannot be "
+            "told. With today's grades it would need more calls, and none was made. `plan` still shows the "
+            "earlier result. To measure again, give another --study.",
+            "other_engine",
+        )
     if ONE_RECORD not in search.tried:
         raise BudgetSpent(
             f"The budget of {session.ceiling.budget} ran out before {_FIRST_ANSWERS} records had been asked "

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from handofftax.advice.evidence import Evidence, advice_from, goal_for
 from handofftax.advice.goal import Goal
+from handofftax.advice.probes import COMBINATIONS
 from handofftax.core import prices
 from handofftax.core.budget import Budget
 from handofftax.core.calls import Spent
@@ -30,6 +31,7 @@ from handofftax.study.store import Study
 _EPISODES = (5, 10, 20, 30, 50, 100)
 """Records. No batch is larger than an episode, and each of these has many divisors."""
 _FEWEST_EPISODES = 10
+_THREE_GRADES = "three grades"
 
 
 def is_for_a_search(options: RecordOptions) -> bool:
@@ -81,9 +83,15 @@ def search_records(options: RecordOptions) -> Measurement | DryRun:
             own = setup.configuration
             job = Goal(depth=setup.task.depth, objective="step-accuracy", prices=own.prices, independent=True)
             goal, levels = goal_for(job, choice), thinking_levels(None, setup)
-            search = partial(combinations.find_combination, goal=goal, levels=levels)
+            only_replays = _was_finished_with_two_grades(study, own.name, goal)
+            search = partial(
+                combinations.find_combination, goal=goal, levels=levels, only_replays=only_replays
+            )
             spent = [study.spent(each.configuration.name, combinations.JOB) for each in setups]
-            run_job(study, setup, combinations.JOB, _share(budget, spent, place), options.progress, search)
+            share = Budget(tokens=1) if only_replays else _share(budget, spent, place)
+            run_job(study, setup, combinations.JOB, share, options.progress, search)
+            if not only_replays:
+                study.put(_THREE_GRADES, own.name, True)
             keep_goal(study, own.name, options)
         names = [each.configuration.name for each in setups]
         keep_ranking(study, names)
@@ -92,6 +100,15 @@ def search_records(options: RecordOptions) -> Measurement | DryRun:
         keep_ranking(study, sorted(names, key=lambda name: name != best))
         first_spent, *others_spent = (study.spent(name, combinations.JOB) for name in names)
         return Measurement.of_study(study.folder, sum(others_spent, first_spent), budget)
+
+
+def _was_finished_with_two_grades(study: Study, config: str, goal: Goal) -> bool:
+    """Return whether a version that knew only right and wrong finished this very search."""
+    probe = study.get(f"{config}/probe", COMBINATIONS)
+    if probe is None or study.get(_THREE_GRADES, config):
+        return False
+    is_finished = all(each["code"] != "budget" for each in probe.get("warnings", ()))
+    return is_finished and probe["findings"].get("target") == goal.target
 
 
 def _on_model(first: Setup, name: str, options: RecordOptions) -> Setup:
@@ -105,7 +122,7 @@ def _on_model(first: Setup, name: str, options: RecordOptions) -> Setup:
         name=re.sub(r"[^\w.-]+", "-", "-".join(filter(None, (options.config, name)))),
         settings=structs.replace(settings, model=structs.replace(settings.model, name=name)),
         base_urls=base_urls,
-        prices=options.prices or prices.lookup(name, *base_urls[:1]),
+        prices=prices.stated_or_listed(options.prices, name, *base_urls[:1]),
     )
     return replace(first, configuration=own, connection=connection)
 
