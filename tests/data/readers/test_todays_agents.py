@@ -295,7 +295,7 @@ def test_a_replay_resumes_on_the_runs_that_it_began_with(tmp_path):
     first = replay()
     write("a", 14)
     (tmp_path / "in/b.jsonl").unlink()
-    assert replay(dry_run=True)["calls"] == 0
+    assert replay(dry_run=True)["calls"] == 0 < replay(dry_run=True, lookahead=6)["calls"]
     again = replay()
     assert (again["spent"], again["replay"]["handoffs"]) == (first["spent"], first["replay"]["handoffs"])
     assert any("runs that it began with" in each["message"] for each in again["warnings"])

@@ -33,6 +33,7 @@ from handofftax.data.readers.transcripts import (
     opencode,
     openhands,
     pi,
+    qwen_code,
 )
 
 _SUFFIXES = {
@@ -66,6 +67,7 @@ class Format(NamedTuple):
 
 
 TRANSCRIPTS = (
+    Format(qwen_code.FORMAT, qwen_code.matches, qwen_code.read),  # Its lines also look like Claude Code's.
     Format(claude_code.FORMAT, claude_code.matches, claude_code.read, claude_code.ClaudeEntry),
     Format(codex.FORMAT, codex.matches, codex.read, codex.CodexEntry),
     *(Format(own.FORMAT, own.matches, own.read) for own in (opencode, pi, gemini_cli, atif, openhands)),

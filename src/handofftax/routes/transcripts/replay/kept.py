@@ -12,10 +12,11 @@ from pathlib import Path
 import msgspec
 
 from handofftax.core.messages import Message, Role, Tool, ToolCall
+from handofftax.routes.transcripts.replay.design import ReplayDesign
 from handofftax.study.store import Study
 from handofftax.tasks.recorded.scripts import Script, Scripts
 
-_KIND = "replayed runs"
+_KIND, _FINISHED = "replayed runs", "finished replay"
 
 
 class _Kept(msgspec.Struct):
@@ -57,6 +58,20 @@ def kept(folder: Path, config: str, source: str, today: Scripts) -> Scripts | No
     return replace(
         today, each=each, rebuilt_tools=stored.rebuilt_tools, stand_in_systems=stored.stand_in_systems
     )
+
+
+def mark_finished(study: Study, config: str, design: ReplayDesign) -> None:
+    study.put(_FINISHED, config, _asked(design))
+
+
+def is_finished(folder: Path, config: str, design: ReplayDesign) -> bool:
+    """Return whether this design was replayed until it needed no more calls."""
+    with Study.open(folder) as study:
+        return bool(study.get(_FINISHED, config) == _asked(design))
+
+
+def _asked(design: ReplayDesign) -> str:
+    return source_of([], design.ways, design.lookahead, design.window)
 
 
 def _row(message: Message) -> tuple[object, ...]:

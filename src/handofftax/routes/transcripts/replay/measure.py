@@ -19,8 +19,8 @@ from handofftax.reporting.numbers import counted
 from handofftax.routes.transcripts.options import TranscriptOptions
 from handofftax.routes.transcripts.replay.design import LOOKAHEAD, ReplayDesign, ways_of
 from handofftax.routes.transcripts.replay.findings import ReplayFindings
-from handofftax.routes.transcripts.replay.kept import keep, kept, source_of
-from handofftax.routes.transcripts.replay.outlay import replay_outlay
+from handofftax.routes.transcripts.replay.kept import is_finished, keep, kept, mark_finished, source_of
+from handofftax.routes.transcripts.replay.outlay import nothing_to_buy, replay_outlay
 from handofftax.routes.transcripts.replay.rounds import JOB, run_replay
 from handofftax.study.configuration import RECORDED_RUNS
 from handofftax.study.dry_run import DryRun
@@ -57,6 +57,8 @@ def replay_into(folder: Path, paths: Sequence[str], options: TranscriptOptions) 
     if options.dry_run:
         setup.known_models(options.note_model)
         _refuse_other_runs(folder, setup)
+        if begun_with and is_finished(folder, config, design):
+            return nothing_to_buy(setup.configuration.prices)
         so_far = spent_so_far(folder, setup, JOB), _stored(folder, setup)
         outlay = run_sync(replay_outlay(design, setup.configuration.prices, budget, *so_far))
         said = [outlay.remark, *(each.message for each in warnings)]
@@ -67,7 +69,10 @@ def replay_into(folder: Path, paths: Sequence[str], options: TranscriptOptions) 
         fitted = _design(scripts, options, session.info.window or window)
         if begun_with is None:
             keep(session.study, config, source, scripts)
-        return await run_replay(session, fitted, warnings)
+        found = await run_replay(session, fitted, warnings)
+        if all(each.code != "budget" for each in found.warnings):
+            mark_finished(session.study, config, design)
+        return found
 
     console(stderr=True).print(text(_notice(scripts, setup, options, folder, "will")), soft_wrap=True)
     with Study.open(folder, write=True) as study:

@@ -144,5 +144,10 @@ async def replay_outlay(
     return replace(as_dry_run(_total(calls[:bought], prices, cached=room.cached)), remark=" ".join(said))
 
 
+def nothing_to_buy(prices: Prices | None) -> DryRun:
+    remark = "This replay is finished, so running it again buys nothing."
+    return replace(as_dry_run(_total([], prices, cached=False)), remark=remark)
+
+
 def _counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
