@@ -12,8 +12,13 @@ import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from random import Random
 from typing import Any
 
+import numpy as np
+
+from handofftax.core.policy import Policy
+from handofftax.measuring.probe.estimate import PLAIN, UNDECIDED, Outcome, Problem, combination_rule
 from handofftax.tasks.grading import grade
 from handofftax.tasks.loading import TaskRecipe, load_task
 
@@ -41,6 +46,27 @@ def our_grades(replies: list[Labelled]) -> list[bool | None]:
     return [grade(step, reply)["answer"] for step, (_, reply, _) in zip(steps, replies, strict=True)]
 
 
+def coverage(accuracy: float, studies: int = 500, records: int = 200, target: float = 0.95) -> str:
+    """Simulate the estimate of a search. 2% of right replies cannot be told, and 60% of wrong ones."""
+    rng, covered, claimed = Random(0), 0, 0
+    for _ in range(studies):
+        answers = []
+        for number in range(records):
+            is_right = rng.random() < accuracy
+            is_undecided = rng.random() < (0.02 if is_right else 0.6)
+            outcome = Outcome(is_undecided or not is_right, 1, 1, 1)
+            answers.append(
+                Problem(number, 1, {PLAIN: outcome}, frozenset([UNDECIDED] if is_undecided else []))
+            )
+        rates = 1 - np.array(combination_rule(Policy(chunk=1), answers).draws)
+        low, high = np.quantile(rates, [0.025, 0.975])
+        covered += bool(low <= accuracy <= high)
+        claimed += bool(np.mean(rates >= target) >= 0.95)
+    return (
+        f"accuracy {accuracy:.0%}: covered in {covered} of {studies}, and {target:.0%} claimed in {claimed}"
+    )
+
+
 def main(folder: Path) -> None:
     sets = {path: list(judged_by_chroma(path)) for path in sorted(folder.glob("context-rot/*.csv"))}
     sets |= {path: list(graded_by_mmlu_pro(path)) for path in sorted(folder.glob("mmlu-pro/*.jsonl.gz"))}
@@ -50,6 +76,8 @@ def main(folder: Path) -> None:
         pairs = zip(our_grades(replies), replies, strict=True)
         agreed = [ours == theirs for ours, (_, _, theirs) in pairs if ours is not None]
         print(f"{path.name}: graded {len(agreed)} of {len(replies)}, and agreed on {sum(agreed)}")
+    for accuracy in (0.85, 0.9, 0.94):
+        print(coverage(accuracy))
 
 
 if __name__ == "__main__":

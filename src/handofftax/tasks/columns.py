@@ -86,7 +86,8 @@ def rows_within(
     values = list(given.values())
     if from_bfcl.is_bfcl(given):
         yield from_bfcl.as_episode(given)
-    elif is_row(given):
+        return
+    if is_row(given):
         stem = next((value for own, value in given.items() if field_name(own) == "question"), None)
         if isinstance(stem, dict) and "stem" in stem:
             yield given | {"question": stem["stem"]} | {own: stem[own] for own in stem if own != "stem"}
