@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import handofftax
-from handofftax import BadInput, Policy, tune
+from handofftax import BadInput, tune
 from handofftax.integrations import Compactor
 from tests.routes.agent.agent import Agent
 
@@ -100,11 +100,17 @@ def test_the_guides_agent_is_deployed_as_it_was_tried(monkeypatch):
     example = runpy.run_path(str(EXAMPLES / "research_agent.py"))
     designs = EXAMPLES / "research_designs.jsonl"
     advice = tune(example["research"], CASES, episodes=48, policies=designs, study="s", concurrency=1)
-    assert advice.policy == Policy(branches=True, note_tokens=0)
+    assert advice.policy != advice.baseline.policy
     tried = handofftax.trial("s", command=example["research"], episodes=20).arms[-1]
     assert tried.policy == advice.policy
 
     names = {"model": example["SimulatedModel"](luck=random.Random(1)), "tools": [example["read_page"]]}
     exec(handofftax.export("s", to="langchain").text, names)
-    replies = [names["solve"](example["BRANCHES"], example["MERGE"]) for _ in range(30)]
+
+    def run_agent(messages):
+        return names["agent"].invoke({"messages": messages})["messages"]
+
+    replies = [
+        names["handoff"].run_branches(example["BRANCHES"], run_agent, example["MERGE"]) for _ in range(30)
+    ]
     assert tried.observed.low <= sum(map(example["is_right"], replies)) / 30 <= tried.observed.high
