@@ -192,7 +192,12 @@ LABELS = [{"input": f"Item {n}", "target": ["refund", "delivery"]} for n in rang
 
 
 @pytest.mark.parametrize(
-    "recipe", [{"system": "Give every intent that applies."}, {"options": {"lists": "set"}}]
+    "recipe",
+    [
+        {"system": "Give every intent that applies."},
+        {"options": {"lists": "set"}},
+        {"system": "Name all the intents.", "options": {"lists": "whole"}},
+    ],
 )
 def test_a_set_needs_all_its_items_and_no_others_in_any_order(recipe):
     step = steps_of(LABELS, **recipe)[0]

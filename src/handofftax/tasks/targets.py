@@ -283,12 +283,12 @@ class Survey:
 
     def _lists(self, column: str, exact: bool, instructions: str) -> ListReading:
         counts = self.counts
-        if "lists" in self.stated or not counts["lists"]:
-            stated: ListReading = self.stated.get("lists", "whole")
-            return stated
+        stated: ListReading | None = self.stated.get("lists")
+        if stated in ("any", "set") or not counts["lists"]:
+            return stated or "whole"
         if _asks_for_a_set(instructions) or 2 * counts["all asked for"] > counts["lists"]:
             return "set"
-        if not self._lists_may_be_accepted(column, exact, instructions):
+        if stated or not self._lists_may_be_accepted(column, exact, instructions):
             return "whole"
         return "unsettled" if column == "target" or (column not in _ALWAYS_ANY and self.labels()) else "any"
 

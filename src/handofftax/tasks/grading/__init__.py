@@ -8,6 +8,7 @@ import json
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+from handofftax.core.answers import calls_as_answer
 from handofftax.core.calls import Checks
 from handofftax.core.messages import ToolCall
 from handofftax.core.wire.content import encode_arguments
@@ -105,11 +106,7 @@ def answer_of(step: Step, reply: str) -> str | None:
     if step.answer is not None:
         return step.answer(reply)
     if (calls := getattr(reply, "tool_calls", ())) or step.call is not None:
-        shown = (
-            f"{call.name} {json.dumps(encode_arguments(call), sort_keys=True, ensure_ascii=False)}"
-            for call in calls
-        )
-        return "\n".join(sorted(shown)) or None
+        return calls_as_answer(calls) or None
     grader, target = step.grader, step.target
     is_strict = grader is None or grader.name == "exact"
     if is_structured(target):

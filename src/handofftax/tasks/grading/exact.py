@@ -1,35 +1,14 @@
 """Equality but for letter case, outer spaces and the way a number is spelled."""
 
-import re
 from collections.abc import Callable, Mapping
-from decimal import Decimal, InvalidOperation
-from functools import lru_cache
 
-from handofftax.tasks.grading.replies import as_text
-
-_NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:,\d{3})+|\d+|(?=\.\d))(?:\.\d*)?(?:e[-+]?\d{1,4})?", re.ASCII)
-
-
-@lru_cache(maxsize=8)
-def as_number(text: str) -> Decimal | None:
-    text = text.strip().lower().replace("−", "-")
-    if not _NUMBER.fullmatch(text):
-        return None
-    try:
-        return Decimal(text.replace(",", ""))
-    except InvalidOperation:
-        return None
+from handofftax.core.answers import as_number
+from handofftax.core.answers import comparable as comparable
 
 
 def as_integer(text: str) -> int | None:
     number = as_number(text)
     return int(number) if number is not None and abs(number) < 10**15 and number % 1 == 0 else None
-
-
-def comparable(value: object) -> Decimal | str:
-    text = as_text(value)
-    number = as_number(text)
-    return text.strip().casefold() if number is None else number
 
 
 def equal(given: object, target: object) -> bool:

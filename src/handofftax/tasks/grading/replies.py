@@ -5,17 +5,18 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
+from handofftax.core.answers import EMPHASIS, LABEL
+from handofftax.core.answers import after_label as after_label
+from handofftax.core.answers import as_text as as_text
+from handofftax.core.answers import whole_answer as whole_answer
 from handofftax.data.files import field_name, parse_cell
 
-_LABEL = re.compile(r"^[ \t>#*_`-]*answer[*_` \t]*:(?:[*_]+(?=\s))?|\bANSWER:", re.MULTILINE | re.IGNORECASE)
-_CAPITAL_LABEL = re.compile(r"\bANSWER[*_` \t]*+[:：](?:[*_]++(?=\s))?")
 _OTHER_LABEL = re.compile(
     r"(?:\banswer|答案)[*_` \t]*(?:[是为為](?!否)[:：]?|[:：])(?:[*_]+(?=\s))?", re.IGNORECASE
 )
 _NO_LABEL = re.compile(r"(?<=[a-z] the answer)(?<! is the answer):(?=[*_]*\s*\n.+\n)")
 _TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL | re.IGNORECASE)
 _FENCE = re.compile(r"```\w*+\s*+(.*?)```", re.DOTALL)
-_EMPHASIS = re.compile(r"(\*\*|`)(.+)\1")
 _BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*\{|\s+([^\s$]+))")
 _HASHES = re.compile(r"(?:^|\s)####([^\n#]++)\s*+\Z")
 _ANSWER_IS = re.compile(r"\b(?:answer|correct (?:option|choice)) (?:is|would be)\b[:\s]*(.+)", re.IGNORECASE)
@@ -26,7 +27,7 @@ _REMARK = re.compile(
 
 
 def _rest(reply: str) -> str | None:
-    labels = list(_LABEL.finditer(reply))
+    labels = list(LABEL.finditer(reply))
     return reply[labels[-1].end() :].strip() if labels else None
 
 
@@ -38,7 +39,7 @@ def answer_line(reply: str) -> str | None:
     if rest is None:
         return None
     line = rest.partition("\n")[0].strip()
-    if emphasised := _EMPHASIS.fullmatch(line):
+    if emphasised := EMPHASIS.fullmatch(line):
         return emphasised[2]
     # `**ANSWER: 3**` leaves its closing half behind.
     return line.removesuffix("**") if line.count("**") == 1 else line
@@ -49,38 +50,11 @@ def answer_in(reply: str) -> str:
     return reply.strip() if line is None else line
 
 
-def after_label(reply: str, *, any_case: bool) -> str | None:
-    """Return all that follows the last `ANSWER:`, over any number of lines, or None if there is no label.
-
-    Without `any_case`, an "Answer:" is part of the text, unless it is the only one and opens the reply.
-    """
-    labels = list(_LABEL.finditer(reply.replace("ANSWER：", "ANSWER:")))
-    if not any_case and (len(labels) != 1 or reply[: labels[0].start()].strip()):
-        labels = list(_CAPITAL_LABEL.finditer(reply))
-    if not labels:
-        return None
-    first, newline, rest = reply[labels[-1].end() :].rstrip().partition("\n")
-    if not first.strip() and "\n" in rest.strip():
-        return rest.lstrip("\r\n")  # The first line of a block keeps its indentation.
-    text = (first + newline + rest).strip()
-    if (emphasised := _EMPHASIS.fullmatch(text)) and emphasised[1] not in emphasised[2]:
-        return emphasised[2]
-    # `**ANSWER: 3**` leaves its closing half behind.
-    is_in_bold = reply[: labels[-1].end()].rpartition("\n")[2].count("**") % 2
-    return text.replace("**", "", 1).strip() if is_in_bold else text
-
-
-def whole_answer(reply: str, *, any_case: bool) -> str:
-    """Return all that follows the label, or else the whole reply."""
-    labelled = after_label(reply, any_case=any_case)
-    return reply.strip() if labelled is None else labelled
-
-
 def ends_with_conclusion(reply: str) -> bool:
     """Return whether the reply marks one answer, and does so on its last line."""
     marked = conclusion(reply)
     is_last = marked is not None and marked == conclusion(reply.rstrip().rpartition("\n")[2])
-    return is_last and len(_LABEL.findall(reply)) <= 1
+    return is_last and len(LABEL.findall(reply)) <= 1
 
 
 def relabelled(reply: str) -> str:
@@ -152,9 +126,3 @@ def conclusion(text: str) -> str | None:
         return hashes[1].strip()
     said = _ANSWER_IS.findall(text)
     return boxed(text) or (said[-1].strip() if said else None)
-
-
-def as_text(value: object, *, ascii: bool = True) -> str:
-    if value is None or isinstance(value, Mapping | list | tuple):
-        return json.dumps(value, default=str, ensure_ascii=ascii)
-    return str(value)
