@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 from msgspec.structs import replace
 
+from handofftax.integrations.policies import COMPACTING
 from handofftax.routes.agent.estimate.runs import AgentOutcome
 
 FIRST_LOAD, STEP_TOKENS = 600, 400
@@ -79,7 +80,10 @@ class Agent:
         alive, handoffs, _, loads = self.play(cases, policies, rng)
         return [
             AgentOutcome(
-                success=bool(won), loads=tuple(row[row > 0].astype(int).tolist()), handoffs=int(count)
+                success=bool(won),
+                loads=tuple(row[row > 0].astype(int).tolist()),
+                handoffs=int(count),
+                applied=COMPACTING,
             )
             for won, count, row in zip(alive, handoffs, loads, strict=True)
         ]
@@ -146,7 +150,7 @@ class Shaped:
     def outcomes(self, cases, policies, rng):
         shapes = map(loads_under, policies)
         return [
-            AgentOutcome(loads=loads, handoffs=handoffs, **self.grade(case, policy, rng))
+            AgentOutcome(loads=loads, handoffs=handoffs, applied=COMPACTING, **self.grade(case, policy, rng))
             for case, policy, (loads, handoffs) in zip(cases, policies, shapes, strict=True)
         ]
 

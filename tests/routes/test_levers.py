@@ -46,6 +46,8 @@ def test_the_better_cache_lifetime_is_found_sized_and_combined_with_the_threshol
     ) / true_bill(world)
     assert advice.combined.saving.value == pytest.approx(together, abs=0.02)
     assert json.loads(advice.setting.text)["promptCacheTtl"] == better
+    exported = json.loads(handofftax.export(advice.study, to="claude-code").text)
+    assert json.loads(advice.setting.text).items() <= exported.items()
     assert advice.total_usd == pytest.approx(true_bill(world), rel=0.01)
 
 

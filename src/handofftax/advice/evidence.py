@@ -183,6 +183,7 @@ def goal_for(goal: Goal, options: PlanOptions) -> Goal:
         if limit.seconds is not None:
             raise BadInput("--job-budget takes tokens or money. Time is not forecast.")
         goal = replace(goal, job_tokens=limit.tokens, job_usd=limit.usd)
+    stated = options.prices
     return replace(
         _with_rule(goal, options),
         depth=options.depth or goal.depth,
@@ -190,7 +191,7 @@ def goal_for(goal: Goal, options: PlanOptions) -> Goal:
         chunks=options.chunk if "chunk" in options.given else goal.chunks,
         note_tokens=options.note_tokens if "note_tokens" in options.given else goal.note_tokens,
         window=options.window or goal.window,
-        prices=options.prices or goal.prices,
+        prices=stated.with_cache_rates(goal.prices) if stated and goal.prices else stated or goal.prices,
         cache=goal.cache and not options.no_cache,
     )
 

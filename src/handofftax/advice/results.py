@@ -209,11 +209,12 @@ class Terms:
 
 
 class AgentPolicy(NamedTuple):
-    """What is advised for one coding agent, with what its setting depends on."""
+    """What is advised for one coding agent, with what its setting depends on, and its other advised keys."""
 
     policy: Policy
     window: int | None = None
     model: str | None = None
+    keys: dict[str, object] | None = None
 
 
 class Details:

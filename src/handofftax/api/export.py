@@ -26,7 +26,7 @@ from handofftax.core.prices import listed_window
 from handofftax.data import files
 from handofftax.data.files.writers import inert
 from handofftax.integrations.policies import is_for_records, load_policy
-from handofftax.integrations.settings import AGENTS, setting
+from handofftax.integrations.settings import AGENTS, setting, with_keys
 from handofftax.integrations.snippets import snippet
 from handofftax.options.kinds import as_path
 from handofftax.options.shared import PlanOptions
@@ -160,7 +160,11 @@ def _from_advice(options: ExportOptions, advice: Advice) -> tuple[str, tuple[Cav
 
 
 def _text(
-    options: ExportOptions, policy: Policy, window: int | None, model: str | None = None
+    options: ExportOptions,
+    policy: Policy,
+    window: int | None,
+    model: str | None = None,
+    keys: Mapping[str, object] | None = None,
 ) -> tuple[str, tuple[Caveat, ...]]:
     if options.to == "profile":
         raise BadInput("A profile holds a curve, and this source has none. Export it --to policy.")
@@ -171,12 +175,16 @@ def _text(
             "This policy is for independent records, and no setting applies it. Export it --to policy, "
             "and give that file to `handofftax run`."
         )
-    listed = (listed_window(name) for name in spellings(options.model or ""))
-    window = options.window or next(filter(None, listed), window)
+    listed = next(filter(None, map(listed_window, spellings(options.model or ""))), None)
+    if options.model and options.to in AGENTS:
+        listed = AGENTS[options.to].window_of(options.model, listed)
+        if options.to == "pi" and model not in (None, options.model):
+            window = None  # Its reserve would count down from another model's window.
+    window = options.window or listed or window
     if options.to not in AGENTS:
         return snippet(options.to, policy, window), ()
     made = setting(options.to, policy, window, options.model or model)
-    return made.text, made.warnings
+    return with_keys(made.text, keys) if keys else made.text, made.warnings
 
 
 export = public("export", export_with)

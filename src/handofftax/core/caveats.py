@@ -19,7 +19,6 @@ if TYPE_CHECKING:
         "cost_only",  # Only the bill was forecast. Quality was not measured.
         "default_depth",  # No depth was given, so a plan is for 50 steps. `export` refuses such a plan.
         "different_checks",  # The plans compared define failure differently.
-        "errors_as_failures",  # Rows that ended in an error count as failures.
         "estimated_usage",  # The server gave no believable token count.
         "extrapolated",  # The forecast reaches beyond what was measured.
         "failed_notes",  # Many notes failed, so handoffs came late.
@@ -46,7 +45,7 @@ if TYPE_CHECKING:
         "no_price",  # A model has no list price, or a run reported no cost.
         "no_tax",  # No handoff was measured, so a range of taxes is allowed.
         "no_thinking",  # The model's output did not grow with the thinking setting, or that was refused.
-        "no_verdict",  # The judge gave none on some replies, which are left unscored.
+        "no_verdict",  # Neither the grader nor a judge could tell whether some replies are right.
         "noisy_replay",  # Most replayed actions differ from the recording even with the full history.
         "not_applied",  # A coding agent writes its summary in its own way, or to its own length.
         "not_monotone",  # Failure falls with load in places.

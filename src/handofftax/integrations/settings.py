@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from handofftax.core.caveats import Caveat
@@ -86,6 +86,11 @@ class CodingAgent:
 class ConfigurationText:
     text: str
     warnings: tuple[Caveat, ...]
+
+
+def with_keys(text: str, keys: Mapping[str, object]) -> str:
+    """Return a JSON setting with these keys added."""
+    return _json(json.loads(text) | dict(keys)) + "\n"
 
 
 def setting(

@@ -12,6 +12,8 @@ from tests.data.readers import samples
 from tests.data.readers.samples import codes, write
 
 # Counts large enough to be exact: failure is 0.2% at no load, and rises by 0.5% a thousand tokens.
+NO_EXTRA_WORK = {"reread_tokens": 0, "note_tokens": 300}
+"""The theory counts a handoff's tax and its note, and nothing more."""
 CURVE = "load,n,failures\n" + "".join(
     f"{load},1000000,{2000 + 5 * load}\n" for load in range(0, 25_000, 2000)
 )
@@ -56,7 +58,12 @@ def test_with_no_tax_the_answer_is_a_function_of_it(table, traces):
     rule = next(rule for rule in found.guidance.rules if rule.max_tax > 0.05)
     assert fit(table, traces, tax=0.05).guidance.policy.compact_at_tokens == rule.compact_at_tokens
     # Theorem 4 gives sqrt(2h / (slope * step)) = 7 steps, which end at 4,500 tokens.
-    assert fit(table, traces, tax=0.05, thresholds="3300,4500,7300").guidance.policy.compact_at_tokens == 4500
+    assert (
+        fit(
+            table, traces, tax=0.05, thresholds="3300,4500,7300", **NO_EXTRA_WORK
+        ).guidance.policy.compact_at_tokens
+        == 4500
+    )
 
 
 def test_a_study_of_fits_plans_as_the_same_numbers_typed_do(tmp_path, table, traces):
@@ -64,7 +71,7 @@ def test_a_study_of_fits_plans_as_the_same_numbers_typed_do(tmp_path, table, tra
     fit(table, study=study)
     with pytest.raises(BadInput, match="no workload"):
         handofftax.plan(study)
-    fit(traces, study=study)
+    fit(traces, study=study, **NO_EXTRA_WORK)
     borrowed = handofftax.plan(study)
     assert (borrowed.verdict, borrowed.warns("borrowed"), borrowed.warns("no_tax")) == (
         "undecided",
@@ -122,7 +129,9 @@ def test_graded_steps_of_the_runs_themselves_borrow_nothing(tmp_path):
         for run in range(30)
         for step in range(1, 7)
     ]
-    found = fit(write(tmp_path, "t.csv", "\n".join(["episode,step,prompt_tokens,correct", *rows])))
+    found = fit(
+        write(tmp_path, "t.csv", "\n".join(["episode,step,prompt_tokens,correct", *rows])), **NO_EXTRA_WORK
+    )
     assert (found.workload.runs, found.workload.step_tokens, found.samples) == (30, 1000, None)
     assert found.guidance.rules
     assert "borrowed" not in codes(found)

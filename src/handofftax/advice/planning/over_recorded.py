@@ -128,6 +128,8 @@ def with_quality(
             shown=tuple(map(rated.__getitem__, advice.shown)),
             single=options[single],
             fitted=profile,
+            # No design was run whole on the recorded work, so a measured curve cannot bound the regret.
+            regret=advice.regret if profile.method == "exact" else None,
             curve=planner.curve_points(profile, goal),
             by_the_bill=choose(bills, bills.goal),
             warnings=tuple(each for each in advice.warnings if each.code != "cost_only"),

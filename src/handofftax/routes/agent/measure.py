@@ -57,6 +57,9 @@ def tune_agent(options: TuneOptions) -> Measurement | DryRun:
         timeout=float(options.timeout or DEFAULT_TIMEOUT),
         concurrency=options.concurrency or DEFAULT_CONCURRENCY,
     )
+    with shown_progress(options.progress) as progress:
+        for doubt in inputs.doubtful_rows(options.cases):
+            progress.tell(doubt)
     if setup.command:
         inputs.require_passable(setup.cases)
     if options.episodes is None and budget == Budget():

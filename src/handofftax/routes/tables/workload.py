@@ -18,9 +18,11 @@ _SHOWN_CALLS = 200
 
 def add_workload(fit: FitResult, workload: Workload) -> None:
     recorded, runs = bills_of(workload), workload.runs
-    first, *others = recorded.by_agent
+    first = recorded.by_agent[0]
     main, sizes = first.recording, first.bills.sizes
-    fit.workload = _summary(runs, Steps.of(runs) if others else main.steps, main.prices)
+    fit.workload = _summary(
+        runs, main.steps if len(main.runs.load) == len(runs.load) else Steps.of(runs), main.prices
+    )
     fit.restart, fit.note_tokens = main.tax.restart, main.tax.restart.note_tokens
     fit.warnings += recorded.warnings
     if len(sizes) > 1:

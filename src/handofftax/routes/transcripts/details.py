@@ -37,19 +37,18 @@ class TranscriptDetails(Details):
         replay: With a model: `cuts`, `noise`, `handoffs` and `loads`, as docs/replay.md describes.
         total_usd: The bill of all that was read, for every agent. None unless nearly all of it has a price.
         levers: Every agent's, the best first. Each has a `name`, its `agent`, the `value` to set, its
-        `saving`
-            as a share of that agent's bill and in `usd`, and whether it is `advised` and `changes_work`.
+            `saving` as a share of that agent's bill and in `usd`, and whether it is `advised` and
+            `changes_work`.
         combined: The `saving` of this agent's advised levers together, from one replay.
         subagents: Their `runs`, their `usd`, and `against_inline`: their cost as a multiple of the same work
-        in
-            the parent's context. `kinds` has the same for each `model`. None where there are none.
+            in the parent's context. `kinds` has the same for each `model`. None where there are none.
         change: The latest change of threshold, if any: its `date`, the setting `before` and `after`, and the
             `saving` that the later runs made against a replay of them under the earlier one.
         smaller_windows: The runs that compact below today's threshold. No higher threshold changes them.
         is_harmful: Whether a replay showed that a compaction clearly harms the work.
         setting: The `agent`, the `text` to paste, and its `place`. None where the agent is unknown.
         today: The runs under the latest setting, with unlogged summaries: `compact_at_tokens`, `compactions`,
-        `usd`.
+            `usd`.
         restart: What a compaction costs: `tokens` (the first load after it), `note_tokens`, the estimates
             `reread_tokens` and `regrowth_tokens` (all extra growth), `reread_steps`, `summary_hits_cache`,
             and the `compactions` observed.
@@ -199,7 +198,8 @@ class TranscriptDetails(Details):
         if (size := policy.compact_at_tokens) and not own[0].choice.changes:
             # An agent compacts once it has passed its limit, so today's threshold may lie just beyond that.
             policy = Policy(compact_at_tokens=min(size, own[0].highest))
-        return AgentPolicy(policy, own[0].window, next((each.model for each in own if each.model), None))
+        model = next((each.model for each in own if each.model), None)
+        return AgentPolicy(policy, own[0].window, model, more_settings(self.levers, agent))
 
 
 def _duration(seconds: float) -> str:
@@ -243,7 +243,7 @@ def next_steps(folder: Path, advice: Advice, options: PlanOptions) -> Iterator[N
     assert isinstance(details, TranscriptDetails)
     if advice.basis == "cost":
         yield NextStep("To measure quality", quality_command(details))
-    if details.choice.changes:
+    if details.choice.changes or more_settings(details.levers, details.agent):
         yield to_use_it(folder, advice, options, to=details.agent if details.setting else None)
 
 

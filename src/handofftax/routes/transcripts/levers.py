@@ -1,6 +1,5 @@
 """The levers of every agent in some transcripts: ranked, added to its setting, and put into words."""
 
-import json
 from collections.abc import Iterator, Sequence
 
 from msgspec import structs
@@ -10,7 +9,7 @@ from handofftax.advice.recorded.delegation import Delegations
 from handofftax.advice.recorded.levers import Lever, combined_saving, other_levers
 from handofftax.core.blocks import Block, Paragraph, ResultTable
 from handofftax.core.estimates import Estimate
-from handofftax.integrations.settings import AGENTS
+from handofftax.integrations.settings import AGENTS, with_keys
 from handofftax.reporting.numbers import counted, money, saving
 from handofftax.routes.transcripts.results import AgentAdvice
 
@@ -65,10 +64,8 @@ def more_settings(levers: Sequence[Lever], agent: str | None) -> dict[str, objec
 def with_levers(advice: AgentAdvice, levers: Sequence[Lever]) -> AgentAdvice:
     if advice.setting is None or not (more := more_settings(levers, advice.agent)):
         return advice
-    threshold = json.loads(advice.setting.text) if advice.choice.changes else {}
-    return structs.replace(
-        advice, setting=structs.replace(advice.setting, text=json.dumps(threshold | more, indent=2) + "\n")
-    )
+    text = with_keys(advice.setting.text if advice.choice.changes else "{}", more)
+    return structs.replace(advice, setting=structs.replace(advice.setting, text=text))
 
 
 def lever_blocks(levers: Sequence[Lever], total_usd: float | None, together: Estimate) -> Iterator[Block]:
