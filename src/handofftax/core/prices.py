@@ -30,7 +30,7 @@ _YOURS = "your prices"
 _UNLISTED = ("local", "ollama", "sim")
 _USUAL_CACHE_RATES = {"cache_read": 0.1, "cache_write": 1.25}
 """As multiples of the input rate."""
-_STANDARD_SERVICE = ("default", "standard", "auto", "global", "not_available")
+_STANDARD_SERVICE = ("default", "standard", "auto")
 _SERVICE_WORD = r"[a-z][a-z_-]{0,19}"
 _WITH_SERVICE = re.compile(rf"(.*) \(({_SERVICE_WORD}(?:, {_SERVICE_WORD})*)\)", re.DOTALL)
 _SURCHARGES = {"us": (r"claude", 1.1), "fast": (r"claude-opus-4-[67]", 6.0)}

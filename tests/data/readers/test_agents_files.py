@@ -105,7 +105,7 @@ def test_a_job_of_harbor_counts_each_call_and_each_trial_once(tmp_path):
         write(tmp_path, f"{name}/verifier/tests.json", tests)
     write(tmp_path, "a__1/agent/sessions/s.jsonl", sessions.claude_code())
     data = dataset(tmp_path)
-    assert (by_run(data.runs), data.trials) == ([[1000, 1500], [1000, 1500], [1000, 1500, 700]], None)
+    assert (by_run(data.runs), len(data.trials)) == ([[1000, 1500], [1000, 1500], [1000, 1500, 700]], 3)
     assert data.left_out == {"files that repeat another": 1, "unusable files in a folder": 3}
     assert sorted(each.agent for each in read_recordings([tmp_path])) == ["", "", *["claude-code"] * 2]
     found = fit(tmp_path, score="reward")

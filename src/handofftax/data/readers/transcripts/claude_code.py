@@ -235,7 +235,9 @@ class _Session(Thread):
         hour = counts.cache_creation.ephemeral_1h_input_tokens if counts.cache_creation else None
         if counts.speed or counts.service_tier or counts.inference_geo:
             model = split_service(call.model)[0]
-            call.model = with_service(model, counts.speed, counts.service_tier, counts.inference_geo)
+            # A region has a code of two letters. Other values say that none was chosen.
+            region = counts.inference_geo if len(as_text(counts.inference_geo)) == 2 else None
+            call.model = with_service(model, counts.speed, counts.service_tier, region)
         if (load := _load(counts)) and (output := counts.output_tokens or 0) >= call.usage.output_tokens:
             call.usage = Usage(load, output, read, written, None, hour and min(hour, written or 0))
         if counts.iterations and len(counts.iterations) > 1:
