@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,8 @@ class Tariff:
     @classmethod
     def of(cls, prices: Prices | None, cache: PromptCache = NO_CACHE, writer: Prices | None = None) -> Tariff:
         """The `writer` of notes is another model, which has nothing of the conversation in its cache."""
+        if prices and prices.shortest_cached > cache.shortest:
+            cache = replace(cache, shortest=prices.shortest_cached)
         return cls([prices], cache, for_notes=cls([writer]) if writer else None) if prices else cls()
 
     @property

@@ -35,6 +35,8 @@ _SERVICE_WORD = r"[a-z][a-z_-]{0,19}"
 _WITH_SERVICE = re.compile(rf"(.*) \(({_SERVICE_WORD}(?:, {_SERVICE_WORD})*)\)", re.DOTALL)
 _SURCHARGES = {"us": (r"claude", 1.1), "fast": (r"claude-opus-4-[67]", 6.0)}
 """Anthropic's surcharges that genai-prices does not list: the models, and the multiple of every rate."""
+_SHORTEST_CACHED = {r"claude-(haiku-4-5|opus-4-[56])": 4096, r"claude-(3(-5)?-haiku|sonnet-4-6)": 2048}
+"""The models whose cache needs a longer prompt than is usual. genai-prices does not list that either."""
 _FORM = (
     "Give dollars per million tokens, as '3,15' or 'input=3,output=15,cache_read=0.3,cache_write=3.75'. "
     "A long-context tier follows a semicolon: ';above=200k,input=6,output=22.5'."
@@ -78,6 +80,8 @@ class Prices(Rates, frozen=True, kw_only=True):
     tiers: tuple[Tier, ...] = ()
     per_call: float = 0.0
     """Dollars, whatever the call's size."""
+    shortest_cached: int = 0
+    """The shortest prompt that the model's cache holds, where that is longer than is usual."""
     source: str = _YOURS
 
     def __post_init__(self) -> None:
@@ -116,7 +120,8 @@ class Prices(Rates, frozen=True, kw_only=True):
         def missing(rates: Rates) -> dict[str, float]:
             return {name: rates.input * by for name, by in shares.items() if getattr(rates, name) is None}
 
-        return replace(self, **missing(self), tiers=tuple(replace(t, **missing(t)) for t in self.tiers))
+        tiers = tuple(replace(tier, **missing(tier)) for tier in self.tiers)
+        return replace(self, **missing(self), tiers=tiers, shortest_cached=(listed or self).shortest_cached)
 
     @property
     def cache_caveats(self) -> list[Caveat]:
@@ -234,6 +239,7 @@ def lookup(model_name: str, base_url: str | None = None, service: Sequence[str] 
         **above(0),
         tiers=tuple(Tier(above=start, **above(start)) for start in starts if start),
         per_call=(_rate(price.requests_kcount, 0) or 0.0) / 1000,
+        shortest_cached=next((n for names, n in _SHORTEST_CACHED.items() if re.search(names, model.id)), 0),
         source=f"{provider.name}'s list price for {with_service(model.id, *service)}",
     )
 

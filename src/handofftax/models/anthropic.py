@@ -1,5 +1,8 @@
 """Anthropic's messages protocol."""
 
+from dataclasses import dataclass, field
+from itertools import accumulate
+
 from msgspec.structs import replace
 
 from handofftax.core.calls import Reply, Request, WindowReached
@@ -12,9 +15,15 @@ from handofftax.models.faults import BrokenOff, Rejected
 
 SMALLEST_THINKING_BUDGET = 1024
 _WAY_OFF = "thinking.type"
+_LOOK_BACK = 9
+"""Claude finds a cached prompt up to about 20 blocks back. A message is a block or two."""
 
 
+@dataclass
 class AnthropicApi(ModelApi):
+    _answered: set[int] = field(default_factory=set)
+    """The hash of each prompt that was answered. The server's cache has an entry where each one ended."""
+
     path = "/v1/messages"
     optional = ("temperature", "cache_control")
     thinking_fields = ("output_config", "thinking")
@@ -37,6 +46,8 @@ class AnthropicApi(ModelApi):
             body["tools"] = codec.encode_tools(request.tools)
         if self.settings.temperature is not None:
             body["temperature"] = self.settings.temperature
+        if "cache_control" not in (*self.settled, *self.settings.extra_body):
+            self._mark_earlier_prompt(request, body["messages"])
         body |= self._thinking_fields(request)
         for name in self.settled:
             body.pop(name, None)
@@ -51,6 +62,7 @@ class AnthropicApi(ModelApi):
         ):
             raise BrokenOff("a reply that broke off")
         reply = codec.decode_reply(payload)
+        self._answered.add(_prefixes(request)[-1])
         fresh = as_count(part(payload, "usage").get("input_tokens")) or 0
         if self._counts_twice(fresh, reply.usage.prompt_tokens - fresh, request.estimated_load):
             usage = replace(reply.usage, prompt_tokens=fresh)
@@ -71,6 +83,16 @@ class AnthropicApi(ModelApi):
         if is_off and rejected.names("thinking"):
             return _WAY_OFF, "refused as disabled, so sent as between_tools, which also turns thinking off"
         return super().concede(rejected, body, request)
+
+    def _mark_earlier_prompt(self, request: Request, turns: list[Json]) -> None:
+        """Point the cache to the longest earlier prompt that this one extends, if it lies too far back."""
+        ends = (n for n, prefix in enumerate(_prefixes(request)) if prefix in self._answered)
+        if 0 < (end := max(ends, default=0)) < len(request.messages) - _LOOK_BACK:
+            earlier = codec.encode_messages(request.messages[:end])
+            turn, blocks = turns[len(earlier) - 1], earlier[-1]["content"]
+            if isinstance(blocks, str):
+                blocks = turn["content"] = [{"type": "text", "text": blocks}]
+            turn["content"][len(blocks) - 1]["cache_control"] = {"type": "ephemeral"}
 
     def _counts_twice(self, fresh: int, cached: int, estimate: int) -> bool:
         """Some imitations count cached tokens in `input_tokens` too. The text's size tells which is meant."""
@@ -96,3 +118,8 @@ class AnthropicApi(ModelApi):
                 "bad_thinking",
             )
         return {"thinking": {"type": "enabled", "budget_tokens": thinking}}
+
+
+def _prefixes(request: Request) -> list[int]:
+    """Return a hash of the prompt's first messages, for each number of them from none to all."""
+    return list(accumulate(request.messages, lambda start, last: hash((start, last.digest)), initial=0))

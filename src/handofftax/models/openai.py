@@ -32,6 +32,7 @@ _WANTS_RESPONSES = re.compile(r"v1/responses|responses api|not a chat model", re
 _ORDER, _SIGNATURE = "messages.role", "thought_signature"
 _REASONING = "reasoning_content"
 _UNSIGNED = {"extra_content": {"google": {_SIGNATURE: "skip_thought_signature_validator"}}}
+_PHASE = "phase"
 _LEAST_RESPONSES_CAP = 16
 _OURS_IN_RESPONSES = ("input", "max_output_tokens", "previous_response_id", "conversation", "background")
 
@@ -181,9 +182,10 @@ class ResponsesApi(ChatCompletionsApi):
 
     def body(self, request: Request) -> Json:
         api.refuse_in_extra_body(self.settings, *_OURS_IN_RESPONSES)
+        phases = bool(request.tools) and _PHASE not in self.settled
         body: Json = {
             "model": api.model_name(self.settings),
-            "input": responses.encode_messages(api.turns(request)),
+            "input": responses.encode_messages(api.turns(request), phases=phases),
             "max_output_tokens": max(request.max_output_tokens, _LEAST_RESPONSES_CAP),
             "store": False,
             "truncation": "disabled",
@@ -204,6 +206,11 @@ class ResponsesApi(ChatCompletionsApi):
         if WINDOW_FULL in reply.flags:
             raise WindowReached(reply.usage.tokens, reply)
         return reply
+
+    def mend(self, rejected: Rejected) -> tuple[str, str] | None:
+        if rejected.names(_PHASE):
+            return _PHASE, "refused by the server, so left out of earlier turns"
+        return super().mend(rejected)
 
     def _rename_cap(self, cap: str, why: str) -> None:
         """The cap has one name here."""

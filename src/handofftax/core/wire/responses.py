@@ -9,7 +9,8 @@ from handofftax.core.wire.content import Json, objects, string
 from handofftax.core.wire.usage import decode_usage
 
 
-def encode_messages(messages: Iterable[Message]) -> list[Json]:
+def encode_messages(messages: Iterable[Message], *, phases: bool = False) -> list[Json]:
+    """With `phases`, words beside a tool call are marked, so that they are not taken for a final answer."""
     items: list[Json] = []
     for message in messages:
         if message.role == "tool":
@@ -18,6 +19,8 @@ def encode_messages(messages: Iterable[Message]) -> list[Json]:
             )
         elif message.content or not message.tool_calls:
             items.append({"role": message.role, "content": message.content})
+            if phases and message.role == "assistant":
+                items[-1]["phase"] = "commentary" if message.tool_calls else "final_answer"
         for call in message.tool_calls:
             items.append(
                 {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
