@@ -165,7 +165,7 @@ PROFILE = {
     ("source", "flags", "cause"),
     [
         (PROFILE, [], "--depth"),
-        (PROFILE, ["--depth", "50", "--to", "claude-code"], "cannot compact earlier than 67,000"),
+        (PROFILE, ["--depth", "50", "--to", "claude-code"], "cannot make it compact earlier than 67,000"),
         ({"compact_at_tokens": 80_000, "strategy": "mask"}, ["--to", "claude-code"], "strategy"),
         ({"chunk": 4, "thinking": 2000}, ["--to", "langchain"], "thinking"),
         ({"name": "orchestrator", "options": {"workers": 8}}, ["--to", "langchain"], "options"),

@@ -59,7 +59,7 @@ def test_a_study_of_transcripts_says_what_it_cannot_do_and_explains_its_setting(
     turn = [{"role": "user", "content": "word " * 4000}, {"role": "assistant", "content": "Done."}]
     file = write_lines("runs.jsonl", [{"messages": turn * (50 + n)} for n in range(5)])
     words = said("advise", file, "--agent", "claude-code", "--prices", "3,15", "--study", "seen")
-    assert "(it compacts about 33,000 tokens below this number):" in words
+    assert "(it compacts about 33,000 tokens below this number, unless" in words
     assert "handofftax tune --study seen" in said("trial", "seen", status=2)
     said("measure", "ledger", "--depth", "6", *SIMULATED)
     assert "seen holds only what transcripts cost, so it has no" in said(

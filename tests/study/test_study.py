@@ -83,7 +83,7 @@ def test_grades_are_read_under_any_check(tmp_path):
         grades.end(run, "done")
         assert study.observations(check="a").steps.failed.tolist() == [0, -1, 1]
         assert study.observations(check="b").steps.failed.tolist() == [1, 0, 0]
-        assert grades.outcome(run, "a") == ("done", 3, 2, 1, 0)
+        assert grades.outcome(run, "a") == ("done", 3, 2, 1, 0, 0)
 
 
 def test_a_second_writer_is_refused_and_a_reader_is_not(tmp_path):

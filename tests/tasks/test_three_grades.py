@@ -132,7 +132,13 @@ def test_a_right_reply_never_fails(question, target, reply):
 
 
 @pytest.mark.parametrize(
-    ("target", "reply"), [("42", "There are 41 seats."), ("42", "I don't know."), ("bug", "ANSWER: billing")]
+    ("target", "reply"),
+    [
+        ("42", "There are 41 seats."),
+        ("42", "ANSWER: none"),
+        ("42", "I don't know."),
+        ("bug", "ANSWER: billing"),
+    ],
 )
 def test_a_plainly_wrong_reply_fails(target, reply):
     assert verdict("How many seats are there?", target, reply) is False

@@ -13,6 +13,7 @@ from handofftax.advice.recorded import savings
 from handofftax.advice.recorded.rereading import excess_after_cuts
 from handofftax.advice.recorded.steps import Steps
 from handofftax.data.readers.dataset import ReadOptions, read_dataset
+from handofftax.data.readers.records import Call
 from tests.data.readers.samples import DATA, codes, needs_data, write
 from tests.data.readers.sessions import claude_reply, claude_user, codex_count, codex_line, codex_says
 
@@ -85,7 +86,8 @@ def test_nothing_is_found_at_fake_cuts(tmp_path):
 
 
 @needs_data
-def test_public_runs_read_again_after_real_cuts_and_not_after_fake_ones():
+def test_public_runs_read_again_after_real_cuts_and_not_after_fake_ones(monkeypatch):
+    monkeypatch.setattr(Call, "undercounts_output", False)  # ccusage takes the output as it is logged.
     path = DATA / "transcripts" / "claude-code-cli"
     found = fit(path, thresholds="32k,48k,112k")
     assert found.workload.usd == approx(1242.43, abs=0.01)  # As ccusage bills them.
@@ -120,9 +122,9 @@ def test_no_saving_is_claimed_under_the_restart(tmp_path):
     assert "too low" in str(found)
 
 
-def test_prices_with_no_cache_rate_and_a_model_with_no_price_are_named(tmp_path):
+def test_prices_get_the_models_cache_rate_and_a_model_with_no_price_is_named(tmp_path):
     path = write(tmp_path, "s.jsonl", list(claude_run([20_000, 40_000])))
-    assert "no cache rate" in " ".join(warning.message for warning in fit(path, prices="5,25").warnings)
+    assert fit(path, prices="5,25").workload.usd == approx((40_000 * 5 + 20_000 * 0.5 + 20 * 25) / 1e6)
     write(tmp_path, "t.jsonl", list(claude_run([20_000], "t", "claude-unheard-of")))
     found = fit(tmp_path)
     assert found.workload.usd == approx((40_000 * 5 + 20_000 * 0.5 + 20 * 25) / 1e6)

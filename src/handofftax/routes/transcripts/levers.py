@@ -15,7 +15,10 @@ from handofftax.routes.transcripts.results import AgentAdvice
 
 _SHOWN = 5
 _NOTHING = Estimate(0.0, 0.0, 0.0)
-_SHRINKING = {"claude-code": "claudeMdExcludes, skillListingBudgetFraction", "codex": "project_doc_max_bytes"}
+_SHRINKING = {
+    "claude-code": "claudeMdExcludes or skillListingBudgetFraction",
+    "codex": "project_doc_max_bytes",
+}
 
 
 def levers_of(recorded: RecordedBills, agents: Sequence[AgentAdvice]) -> list[Lever]:
@@ -81,14 +84,13 @@ def lever_blocks(levers: Sequence[Lever], total_usd: float | None, together: Est
         )
         rows = [
             (
-                _lever_name(each),
-                "advised" if each.advised else "a what-if",
+                f"{_lever_name(each)} ({'advised' if each.advised else 'a what-if'})",
                 money(each.usd) if each.usd else "",
                 saving(each.saving),
             )
             for each in shown
         ]
-        yield ResultTable(("Change", "", "Saves", "Share"), rows, word_columns=2)
+        yield ResultTable(("Change", "Saves", "Share"), rows)
 
 
 def _lever_name(lever: Lever) -> str:
@@ -99,7 +101,7 @@ def _lever_name(lever: Lever) -> str:
         return f"{agent}: keep the cache for {'an hour' if lever.value == '1h' else 'five minutes'}"
     if lever.name == "subagent_model":
         return f"{agent}: run sub-agents on {lever.value}"
-    how = f" ({_SHRINKING[lever.agent]})" if lever.agent in _SHRINKING else ""
+    how = f", by {_SHRINKING[lever.agent]}" if lever.agent in _SHRINKING else ""
     return f"{agent}: {lever.value:,} fewer tokens of first prompt{how}"
 
 

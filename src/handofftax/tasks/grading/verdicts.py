@@ -208,6 +208,8 @@ def _on_amount(
         is_scaled = stated[-1].isalpha() and abs(goal) in seen and abs(value) != abs(goal)
         is_converted = stated != text and len(text) < 40 and doubts.may_be_converted(text, wanted)
         return None if is_scaled or is_converted or doubts.is_nearly(value, goal) else False
+    if text == "none" and goal:
+        return False
     shares = {abs(goal), abs(goal) * 100, abs(goal) / 100}
     if shares & seen or any(doubts.is_nearly(each, Fraction(abs(goal))) for each in seen):
         return None
