@@ -93,7 +93,11 @@ def joined(out):
     else:
         import polars
 
-        frame = polars.read_parquet(out) if out.endswith(".parquet") else polars.read_excel(out)
+        frame = (
+            polars.read_parquet(out)
+            if out.endswith(".parquet")
+            else polars.read_excel(out, engine="openpyxl")
+        )
         right = [
             found == amount(int(name)) for name, found in frame.select("id", "answer.amount").iter_rows()
         ]

@@ -12,6 +12,7 @@ import tempfile
 import time
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -75,7 +76,8 @@ def tables():
     write_workbook("rows.xlsx")
     for name in ("rows.parquet", "rows.jsonl.zst", "rows.xlsx"):
         command("fit", name, "--study", f"{name}.study")
-    for name, read in (("answers.parquet", polars.read_parquet), ("answers.xlsx", polars.read_excel)):
+    read_excel = partial(polars.read_excel, engine="openpyxl")
+    for name, read in (("answers.parquet", polars.read_parquet), ("answers.xlsx", read_excel)):
         answer_records(name)
         assert len(read(name)) == 8
     for name in ("out.parquet", "out.xlsx"):
