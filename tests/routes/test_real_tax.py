@@ -122,6 +122,22 @@ def test_a_tail_that_a_large_window_keeps_is_not_billed_to_low_thresholds(folder
     assert [row.saving for row in advice.thresholds[:2]] == pytest.approx(truth, abs=0.03)
 
 
+def test_steps_that_the_recorded_compactions_added_are_not_charged_a_second_time(folder):
+    for run in range(4):
+        session(folder, f"s{run}", 120_000, steps=600)
+    advice = advise(folder, thresholds="80k,120k")
+    earlier, same = advice.thresholds[:2]
+    assert advice.restart.reread_steps > 2 and same.saving == pytest.approx(0, abs=0.01)
+    assert earlier.saving < advise(folder, thresholds="80k", reread_tokens=0).thresholds[0].saving - 0.03
+
+
+def test_traces_with_no_cache_counts_are_billed_as_cached_where_the_provider_caches_unasked(folder):
+    rows = "".join(f"a,{step},gpt-5,{2000 * step}\n" for step in range(1, 21))
+    (folder / "calls.csv").write_text("session_id,step,model,prompt_tokens\n" + rows)
+    fresh, cached = 40_000, 2000 * sum(range(20))
+    assert handofftax.fit(folder).workload.usd == pytest.approx((fresh * 1.25 + cached * 0.125) / 1e6)
+
+
 def test_dollars_for_a_part_of_the_runs_do_not_pass_for_the_bill(folder):
     for run in range(4):
         session(folder, f"s{run}", 167_000)

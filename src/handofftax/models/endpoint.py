@@ -22,7 +22,11 @@ from handofftax.models.retry import OnFault, Retrying, gave_up
 from handofftax.models.transport import Transport, encode
 from handofftax.models.window import WindowWatch
 
-_APIS = {"openai": ChatCompletionsApi, "anthropic": AnthropicApi, "ollama": OllamaApi}
+_APIS: dict[str, type[ModelApi]] = {
+    "openai": ChatCompletionsApi,
+    "anthropic": AnthropicApi,
+    "ollama": OllamaApi,
+}
 _PROTOCOL = "protocol"
 """Settled once a server has asked for Responses."""
 DEFAULT_CONCURRENCY = 64

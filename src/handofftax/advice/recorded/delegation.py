@@ -1,8 +1,7 @@
 """Whether sub-agents pay: each delegation against the same steps done in its parent's context.
 
 The comparison assumes that the parent would have taken the same steps, on its own model and with a warm
-cache. It
-then carries what they added, and compacts under today's threshold whenever that forces it to.
+cache. It then carries what they added, and compacts under today's threshold whenever that forces it to.
 """
 
 from dataclasses import replace
@@ -76,9 +75,7 @@ def _places_in_parents(recording: AgentRuns, delegated: Flags) -> Ints:
 
 
 def _inline_cost(recording: AgentRuns, places: Ints, inlined: Flags) -> Floats:
-    """Return each parent's cost with the steps of the `inlined` runs put in after the step that delegated
-    them.
-    """
+    """Return each parent's cost with the `inlined` runs' steps put in where they were delegated."""
     steps, whole, size = recording.steps, recording.uncompacted, recording.history.threshold
     if not (places >= 0).any():
         return np.zeros(len(places))

@@ -98,8 +98,7 @@ def _last_change(group: Ints, is_known: Flags, began: Floats) -> tuple[float, in
     """Return when the latest setting came into force, and the group of the one before, if there was a change.
 
     Settings whose runs alternate in time are those of different windows. So a change needs two runs on each
-    side,
-    all of one setting since, and none of that setting just before.
+    side, all of one setting since, and none of that setting just before.
     """
     dated = np.flatnonzero(is_known & ~np.isnan(began))
     order = dated[np.argsort(began[dated], kind="stable")]

@@ -1,6 +1,4 @@
-"""What else would lower the bill of recorded runs, beside a threshold: the cache, the first prompt and sub-
-agents.
-"""
+"""What lowers the bill of recorded runs beside a threshold: the cache, the first prompt and sub-agents."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -297,9 +297,7 @@ def _mean(sizes: Floats) -> Estimate:
 def _extra_work(
     steps: Steps, habits: Habits, scale: float, lean: float, usual_steps: Effect
 ) -> tuple[Estimate, Estimate, float, Estimate]:
-    """Return what is fetched again, all extra growth, the steps clearly seen to be added, and those to
-    expect.
-    """
+    """Return what is fetched again, all extra growth, the steps seen to be added, and those to expect."""
     fetched, grown, idle = excess_after_cuts(steps)
     seen = round(idle.mean, 1) if idle and idle.mean - Z * idle.variance**0.5 > _CHANCE_STEPS else 0.0
     if grown:  # Added steps push as many steps of work out of those watched.

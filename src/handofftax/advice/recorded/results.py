@@ -51,9 +51,7 @@ class Restart(Struct, frozen=True, kw_only=True):
 
 
 class Today(Struct, frozen=True, kw_only=True):
-    """The runs under today's setting as they were recorded, with the summary calls that the agent does not
-    log.
-    """
+    """The runs under today's setting as recorded, with the summary calls that the agent does not log."""
 
     compact_at_tokens: int | None
     compactions: int

@@ -17,6 +17,7 @@ from handofftax.advice.recorded.results import Threshold
 from handofftax.advice.recorded.steps import Steps
 from handofftax.advice.recorded.tariffs import PriceList, cache_luck
 from handofftax.advice.replay import REREAD_STEPS, Replay, RunSizes
+from handofftax.core.estimates import Estimate
 from handofftax.core.policy import Policy
 from handofftax.data.readers.runs import Runs
 
@@ -189,6 +190,24 @@ class AgentRuns:
         kept = (np.cumsum(self.runs.starts) - 1) % every == 0
         return replace(self, runs=self.runs.take(kept), known_tax=self.tax), slice(None, None, every)
 
+    @cached_property
+    def _already_in_the_runs(self) -> Floats:
+        """What the recorded compactions' added steps cost, at the low, usual and high end of their number.
+
+        Where such steps cannot be told from the rest, a replay still holds them, and adds its own as well.
+        """
+        runs, tax, costs = self.steps.runs, self.tax, np.zeros((3, 5, 1))
+        recorded = np.add.reduceat(runs.compacted & ~self._kept_cuts, self.steps.firsts, dtype=float)
+        size = self.history.threshold
+        if size and recorded.any() and tax.added_steps.value and not tax.steps_taken_out:
+            sample = self._sample[0]
+            without = replace(sample, known_tax=replace(tax, added_steps=Estimate(0.0, 0.0, 0.0)))
+            for cost, end in zip(costs, ("low", "value", "high"), strict=True):
+                whole = sample.bill_of(sample.replay(size, end), tax.steps_at(size, end)).sum(axis=1)
+                extra = whole - without.bill_of(without.replay(size, end), 0.0).sum(axis=1)
+                cost[:HANDOFFS, 0] = extra[:HANDOFFS] / max(whole[HANDOFFS], 1)
+        return costs * recorded
+
     def under(self, sizes: Sequence[int | None]) -> Bills:
         sample, sampled = self._sample
 
@@ -206,8 +225,8 @@ class AgentRuns:
             usual = self.bill_of(self.replay(size), self.tax.steps_at(size or 0))
             # A run whose window is smaller than the threshold goes on as it was recorded.
             capped = np.isfinite(self.history.caps) & (self.history.caps <= (size or np.inf))
-            every = at_end(size, "low", usual), usual, at_end(size, "high", usual)
-            return [np.where(capped, self.today, totals) for totals in every]
+            every = np.array([at_end(size, "low", usual), usual, at_end(size, "high", usual)])
+            return list(np.where(capped, self.today, every - self._already_in_the_runs))
 
         cheap, usual, expensive = np.array([ends(size) for size in sizes]).transpose(1, 2, 0, 3)
         return Bills(

@@ -5,7 +5,7 @@ import numpy as np
 from handofftax.advice.recorded.bills import bills_of
 from handofftax.advice.recorded.savings import Bills
 from handofftax.advice.recorded.steps import Steps
-from handofftax.advice.recorded.tariffs import PriceList
+from handofftax.advice.recorded.tariffs import PriceList, with_assumed_cache
 from handofftax.advice.workload import Workload
 from handofftax.core.caveats import Caveat
 from handofftax.data.files.table import Column
@@ -52,7 +52,7 @@ def _summary(runs: Runs, steps: Steps, prices: PriceList) -> WorkloadSummary:
         if np.isnan(runs.cached).all()
         else round(np.nansum(runs.cached) + np.nansum(runs.extra.cached)),
         output_tokens=round(runs.output.sum() + runs.extra.output.sum()),
-        usd=prices.usd(runs),
+        usd=prices.usd(with_assumed_cache(runs)[0]),
         prices=prices.sources,
         models=_commonest(runs.model),
         agents=_commonest(runs.agent),

@@ -49,9 +49,7 @@ class ActionTax:
 
     @property
     def is_clearly_harmful(self) -> bool:
-        """Whether a handoff surely changes a whole action or more, beyond those that only fetch something
-        again.
-        """
+        """Whether a handoff surely changes an action or more, beyond those that only fetch again."""
         return (self.effect.changed.low or 0) - max(self.effect.reread.value, 0) >= 1
 
     @property
