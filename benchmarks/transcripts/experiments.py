@@ -70,7 +70,7 @@ def loads_of(row):
 
 
 def complexity_trap(path):
-    """Yield each setting's name, its saving as forecast with it left out of the defaults, and the real one."""
+    """Yield each setting's name, its forecast saving when left out of the defaults, and the real one."""
     arms = defaultdict(dict)
     with Path(path).open(encoding="utf-8") as file:
         for row in csv.DictReader(file):

@@ -83,7 +83,7 @@ class Candidates:
         return np.asarray((self.rate >= self.rate[:, [baseline]] - points / 100 - 1e-12).mean(axis=0) >= SURE)
 
     def cheapest_within(self, points: float, baseline: int, among: Flags, choice: int) -> int | None:
-        """Return the cheapest that is surely within the margin of the baseline, and on average of `choice`."""
+        """Return the cheapest one surely within the margin of the baseline, and on average of `choice`."""
         mean = self.rate.mean(axis=0)
         safe = among & self.surely_within(points, baseline) & (mean >= mean[choice] - points / 100 - 1e-12)
         return self.cheapest(safe) if safe.any() else None
