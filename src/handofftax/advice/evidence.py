@@ -23,6 +23,7 @@ from handofftax.advice.results import Advice, Observed, Option
 from handofftax.core.calls import Spent
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
+from handofftax.core.prices import stated_or_known
 from handofftax.options.shared import PlanOptions
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ _WITHOUT_A_CURVE = ("target", "margin", "prices", "window", "objective")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Curve:
+class CurveEvidence:
     """How quality falls with load and with handoffs, and the job that this was measured for."""
 
     profile: Profile
@@ -62,15 +63,15 @@ class Evidence:
     """The cost of each threshold on the recorded runs."""
     handoff: Policy | None = None
     """The way of handing off that a replay found least harmful."""
-    curve: Curve | None = None
-    other_models: tuple[Curve, ...] = ()
+    curve: CurveEvidence | None = None
+    other_models: tuple[CurveEvidence, ...] = ()
     """Other models that were measured on the same records."""
     outcomes: Forecast | None = None
     """From whole runs that were made to compare designs."""
     lacking: BadInput | None = None
     """Why there is no forecast, where the study holds only part of what one needs."""
 
-    def curve_for_the_job(self) -> Curve | None:
+    def curve_for_the_job(self) -> CurveEvidence | None:
         """Return the curve, set against the recorded runs if there are any."""
         curve, recorded = self.curve, self.recorded
         if curve is None or recorded is None or not (runs := recorded.sample()):
@@ -85,7 +86,7 @@ class Evidence:
             template=curve.goal.template,
         )
         label = f"your runs, with {curve.label}" if curve.config else curve.label
-        return Curve(profile=profile, goal=goal, spent=curve.spent, label=label)
+        return CurveEvidence(profile=profile, goal=goal, spent=curve.spent, label=label)
 
     def is_for_recorded_runs(self, options: PlanOptions) -> bool:
         """Return whether the answer is about the recorded runs, and not about a job of another size."""
@@ -114,7 +115,7 @@ def advice_from(evidence: Evidence, options: PlanOptions, *, brief: bool = False
     return replace(best, other_models=tuple(plan for plan in plans if plan is not best))
 
 
-def _with_observed(advice: Advice, curve: Curve) -> Advice:
+def _with_observed(advice: Advice, curve: CurveEvidence) -> Advice:
     """The whole runs in a study speak only of the job that was measured."""
     sizes = [(each.base_tokens, each.step_tokens) for each in (advice.profile, curve.profile)]
     if not curve.observed or advice.goal.depth != curve.goal.depth or sizes[0] != sizes[1]:
@@ -183,7 +184,6 @@ def goal_for(goal: Goal, options: PlanOptions) -> Goal:
         if limit.seconds is not None:
             raise BadInput("--job-budget takes tokens or money. Time is not forecast.")
         goal = replace(goal, job_tokens=limit.tokens, job_usd=limit.usd)
-    stated = options.prices
     return replace(
         _with_rule(goal, options),
         depth=options.depth or goal.depth,
@@ -191,7 +191,7 @@ def goal_for(goal: Goal, options: PlanOptions) -> Goal:
         chunks=options.chunk if "chunk" in options.given else goal.chunks,
         note_tokens=options.note_tokens if "note_tokens" in options.given else goal.note_tokens,
         window=options.window or goal.window,
-        prices=stated.with_cache_rates(goal.prices) if stated and goal.prices else stated or goal.prices,
+        prices=stated_or_known(options.prices, goal.prices),
         cache=goal.cache and not options.no_cache,
     )
 

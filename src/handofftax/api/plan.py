@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast, overload
 import msgspec
 
 from handofftax.advice import profile_file
-from handofftax.advice.evidence import Curve, Evidence, advice_from
+from handofftax.advice.evidence import CurveEvidence, Evidence, advice_from
 from handofftax.advice.goal import Goal
 from handofftax.advice.profile import Profile
 from handofftax.advice.ranking import PlanRanking, rank
@@ -173,7 +173,8 @@ def _plan_saved(saved: profile_file.SavedProfile, name: str, options: PlanOption
     except msgspec.ValidationError as error:
         raise BadInput(f"{name}: job: {error}") from None
     return advice_from(
-        Evidence(curve=Curve(profile=profile, goal=goal, spent=saved.spent, label=saved.label)), options
+        Evidence(curve=CurveEvidence(profile=profile, goal=goal, spent=saved.spent, label=saved.label)),
+        options,
     )
 
 

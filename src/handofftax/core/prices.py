@@ -249,8 +249,12 @@ def stated_or_listed(stated: Prices | None, model_name: str, base_url: str | Non
 
     For an unlisted model no discount is guessed, since these prices hold a budget.
     """
-    listed = lookup(model_name, base_url)
-    return stated.with_cache_rates(listed) if stated and listed else stated or listed
+    return stated_or_known(stated, lookup(model_name, base_url))
+
+
+def stated_or_known(stated: Prices | None, known: Prices | None) -> Prices | None:
+    """Return the stated prices with their cache rates completed from the known ones, or else those."""
+    return stated.with_cache_rates(known) if stated and known else stated or known
 
 
 def listed_window(model_name: str, base_url: str | None = None) -> int | None:

@@ -28,7 +28,7 @@ from handofftax.core.votes import together
 from handofftax.core.wire.content import MALFORMED, WINDOW_FULL
 from handofftax.core.wire.errors import raised_as, says_cap_used, says_malformed
 from handofftax.integrations import overflow
-from handofftax.integrations.memories import Context, Memories, borrowed_terms
+from handofftax.integrations.memories import Memories, RequestContext, borrowed_terms
 from handofftax.integrations.plain import NO_FINISH_REASON
 from handofftax.integrations.policies import (
     COMPACTING,
@@ -95,7 +95,7 @@ class Compaction(Generic[M]):
             warnings.warn(words, PolicyWarning, stacklevel=2)
 
     def prepare(
-        self, history: Sequence[M], write: Callable[[NoteCall[M]], Reply], context: Context
+        self, history: Sequence[M], write: Callable[[NoteCall[M]], Reply], context: RequestContext
     ) -> Prompt[M]:
         def attempt(call: NoteCall[M]) -> Reply | Exception:
             handled = sys.exception()
@@ -109,7 +109,7 @@ class Compaction(Generic[M]):
         return self._noted(drive(self._preparing(history, context), attempt))
 
     async def aprepare(
-        self, history: Sequence[M], write: Callable[[NoteCall[M]], Awaitable[Reply]], context: Context
+        self, history: Sequence[M], write: Callable[[NoteCall[M]], Awaitable[Reply]], context: RequestContext
     ) -> Prompt[M]:
         async def attempt(call: NoteCall[M]) -> Reply | Exception:
             handled = sys.exception()
@@ -139,7 +139,7 @@ class Compaction(Generic[M]):
             if usage.prompt_tokens:
                 self.step_usage += usage
 
-    def _preparing(self, history: Sequence[M], context: Context) -> Preparing[M]:
+    def _preparing(self, history: Sequence[M], context: RequestContext) -> Preparing[M]:
         reading = self._reader.take(history)
         turns = reading.turns
         memory, length, stem = self.memories.recall(reading, context)

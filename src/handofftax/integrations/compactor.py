@@ -16,7 +16,7 @@ from handofftax.core.usage import Usage
 from handofftax.core.verifier import REVIEWER
 from handofftax.integrations import deciding
 from handofftax.integrations.compaction import Adapter
-from handofftax.integrations.memories import Context
+from handofftax.integrations.memories import RequestContext
 from handofftax.integrations.plain import PlainMessages, read_note, read_usage
 from handofftax.integrations.policies import DECIDING, PolicySource
 
@@ -76,7 +76,7 @@ class Compactor(Adapter[Any]):
                 raise BadInput("This note-writer is async: use `await compactor.acompact(messages)`.")
             return read_note(reply)
 
-        return self._compaction.prepare(messages, write, Context((tools, system)))
+        return self._compaction.prepare(messages, write, RequestContext((tools, system)))
 
     async def acompact(
         self, messages: Sequence[Any], *, tools: object = None, system: object = None
@@ -90,7 +90,7 @@ class Compactor(Adapter[Any]):
             reply = self._send(call, tools)
             return read_note(await reply if inspect.isawaitable(reply) else reply)
 
-        return await self._compaction.aprepare(messages, write, Context((tools, system)))
+        return await self._compaction.aprepare(messages, write, RequestContext((tools, system)))
 
     def decide(
         self, messages: Sequence[Any], ask: Callable[..., Any], *, tools: object = None, system: object = None
@@ -107,7 +107,7 @@ class Compactor(Adapter[Any]):
         """
         put = _caller(ask, tools, system)
 
-        def send(call: deciding.Call[Any]) -> deciding.Sample:
+        def send(call: deciding.PendingCall[Any]) -> deciding.SampledReply:
             if inspect.isawaitable(response := put(call)):
                 getattr(response, "close", lambda: None)()
                 raise BadInput("This `ask` is async: use `await compactor.adecide(messages, ask)`.")
@@ -122,18 +122,18 @@ class Compactor(Adapter[Any]):
         """`decide`, for an async `ask` or note-writer."""
         put = _caller(ask, tools, system)
 
-        async def send(call: deciding.Call[Any]) -> deciding.Sample:
+        async def send(call: deciding.PendingCall[Any]) -> deciding.SampledReply:
             response = put(call)
             return self._sample(await response if inspect.isawaitable(response) else response)
 
         prompt = await self._aprepare(messages, tools, system)
         return self._decided(prompt, await deciding.adecide(self._compaction, prompt, send, text_of(system)))
 
-    def _sample(self, response: Any) -> deciding.Sample:
+    def _sample(self, response: Any) -> deciding.SampledReply:
         """Without a vote or a verifier nothing reads the reply, so it may be of any kind."""
         counted, billed = read_usage(response)
         reply = read_note(response, "`ask`") if self._compaction.decides else Reply(text="")
-        return deciding.Sample(response, replace(reply, usage=billed), counted)
+        return deciding.SampledReply(response, replace(reply, usage=billed), counted)
 
     def _decided(self, prompt: Prompt[Any], decision: deciding.Decision) -> Any:
         self._last, self._memories = None, [prompt.memory]
@@ -183,7 +183,9 @@ def _tools_argument(writer: NoteWriter, tools: object) -> dict[str, object]:
     return {"tools": tools} if "tools" in inspect.signature(writer).parameters else {}
 
 
-def _caller(ask: Callable[..., Any], tools: object, system: object) -> Callable[[deciding.Call[Any]], Any]:
+def _caller(
+    ask: Callable[..., Any], tools: object, system: object
+) -> Callable[[deciding.PendingCall[Any]], Any]:
     """Return a function that puts a call to `ask`, with the tools and the system prompt that it needs."""
     require(callable(ask), "ask", "a function", ask)
     parameters = inspect.signature(ask).parameters
@@ -191,7 +193,7 @@ def _caller(ask: Callable[..., Any], tools: object, system: object) -> Callable[
         if value and name not in parameters:
             raise BadInput(f"`ask` needs a parameter `{name}`, since a verifier's call has other {name}.")
 
-    def put(call: deciding.Call[Any]) -> Any:
+    def put(call: deciding.PendingCall[Any]) -> Any:
         given = {"tools": tools, "system": system, "checking": call.kind != "step"}
         if call.kind == "review":
             given |= {"tools": None, "system": REVIEWER}

@@ -24,7 +24,7 @@ from handofftax.integrations.compaction import Compaction
 _MOST_THREADS = 16
 
 
-class Call(NamedTuple, Generic[M]):
+class PendingCall(NamedTuple, Generic[M]):
     """One request that an adapter must send.
 
     A `step` has all of the agent's own settings. A `question` keeps its system prompt and tools, for the
@@ -35,7 +35,7 @@ class Call(NamedTuple, Generic[M]):
     messages: list[M]
 
 
-class Sample(NamedTuple):
+class SampledReply(NamedTuple):
     """What one call gave."""
 
     response: Any
@@ -54,16 +54,19 @@ class Decision(NamedTuple):
 
 
 def decide(
-    compaction: Compaction[M], prompt: Prompt[M], send: Callable[[Call[M]], Sample], system: str | None = None
+    compaction: Compaction[M],
+    prompt: Prompt[M],
+    send: Callable[[PendingCall[M]], SampledReply],
+    system: str | None = None,
 ) -> Decision:
     """Decide a step with a blocking `send`. `system` is a system prompt that is not among the messages."""
 
-    def billed(call: Call[M]) -> Sample:
+    def billed(call: PendingCall[M]) -> SampledReply:
         sample = send(call)
         compaction.bill(sample.reply.usage)
         return sample
 
-    async def send_all(calls: list[Call[M]]) -> list[Sample]:
+    async def send_all(calls: list[PendingCall[M]]) -> list[SampledReply]:
         if len(calls) == 1:
             return [billed(calls[0])]
         with ThreadPoolExecutor(min(len(calls), _MOST_THREADS)) as pool:
@@ -82,17 +85,17 @@ def decide(
 async def adecide(
     compaction: Compaction[M],
     prompt: Prompt[M],
-    send: Callable[[Call[M]], Awaitable[Sample]],
+    send: Callable[[PendingCall[M]], Awaitable[SampledReply]],
     system: str | None = None,
 ) -> Decision:
     """`decide`, for an async `send`."""
 
-    async def billed(call: Call[M]) -> Sample:
+    async def billed(call: PendingCall[M]) -> SampledReply:
         sample = await send(call)
         compaction.bill(sample.reply.usage)
         return sample
 
-    async def send_all(calls: list[Call[M]]) -> list[Sample]:
+    async def send_all(calls: list[PendingCall[M]]) -> list[SampledReply]:
         return [await billed(calls[0])] if len(calls) == 1 else await votes.together(map(billed, calls))
 
     return await _Step(compaction, prompt, send_all, system).decide()
@@ -103,11 +106,11 @@ class _Step(Generic[M]):
         self,
         compaction: Compaction[M],
         prompt: Prompt[M],
-        send_all: Callable[[list[Call[M]]], Awaitable[list[Sample]]],
+        send_all: Callable[[list[PendingCall[M]]], Awaitable[list[SampledReply]]],
         system: str | None,
     ) -> None:
         self._compaction, self._prompt, self._send_all, self._system = compaction, prompt, send_all, system
-        self._samples: list[Sample] = []
+        self._samples: list[SampledReply] = []
         last = prompt.turns[-1] if prompt.turns else None
         is_text = last is not None and last.role == "user" and not last.has_media
         said = compaction.form.as_messages(prompt.messages[-1:]) if is_text else []
@@ -132,7 +135,7 @@ class _Step(Generic[M]):
     async def _cast(self, numbers: range, earlier: Sequence[votes.Ballot]) -> list[votes.Ballot]:
         ballots = list(earlier)
         for wave in votes.waves(numbers):
-            samples = await self._send_all([Call("step", list(self._prompt.messages)) for _ in wave])
+            samples = await self._send_all([PendingCall("step", list(self._prompt.messages)) for _ in wave])
             self._samples += samples
             ballots += [votes.Ballot(sample.reply, _answer(sample.reply)) for sample in samples]
         return ballots
@@ -151,7 +154,9 @@ class _Step(Generic[M]):
     async def _ask(
         self, kind: Literal["step", "question", "review"], before: Sequence[M], *added: Message
     ) -> Reply:
-        (sample,) = await self._send_all([Call(kind, [*before, *map(self._compaction.form.write, added)])])
+        (sample,) = await self._send_all(
+            [PendingCall(kind, [*before, *map(self._compaction.form.write, added)])]
+        )
         self._samples.append(sample)
         return sample.reply
 

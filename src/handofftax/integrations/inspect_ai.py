@@ -13,7 +13,7 @@ from handofftax.core.usage import Usage
 from handofftax.core.verifier import REVIEWER
 from handofftax.integrations import deciding
 from handofftax.integrations.compaction import METADATA_KEY, Adapter, to_carry
-from handofftax.integrations.memories import Context
+from handofftax.integrations.memories import RequestContext
 from handofftax.integrations.plain import note_ending
 from handofftax.integrations.policies import PolicySource
 
@@ -71,18 +71,20 @@ class Handoff(Adapter[ChatMessage]):
                 output = await writer.generate(call.messages, tools if call.with_tools else [], config=config)
                 return _reply(output)
 
-            async def sample(call: deciding.Call[ChatMessage]) -> deciding.Sample:
+            async def sample(call: deciding.PendingCall[ChatMessage]) -> deciding.SampledReply:
                 if call.kind == "review":
                     output = await get_model(model).generate(
                         [ChatMessageSystem(content=REVIEWER), *call.messages]
                     )
                 else:
                     output = await get_model(model).generate(call.messages, tools)
-                return deciding.Sample(output, _reply(output), _counted(output))
+                return deciding.SampledReply(output, _reply(output), _counted(output))
 
             beside = [(tool.name, tool.description, tool.parameters) for tool in map(ToolDef, tools)]
             carried = ((each.metadata or {}).get(METADATA_KEY) for each in reversed(state.messages))
-            call = await self._compaction.aprepare(state.messages, write, Context(beside, carried=carried))
+            call = await self._compaction.aprepare(
+                state.messages, write, RequestContext(beside, carried=carried)
+            )
             if self._compaction.decides:
                 output, stands = await deciding.adecide(self._compaction, call, sample)
                 state.output = output if stands else ModelOutput.from_content(output.model, "")

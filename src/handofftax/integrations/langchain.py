@@ -11,7 +11,7 @@ from handofftax.core.handoff.notes import NoteCall
 from handofftax.core.verifier import REVIEWER
 from handofftax.integrations import deciding
 from handofftax.integrations.compaction import Adapter
-from handofftax.integrations.memories import Context
+from handofftax.integrations.memories import RequestContext
 from handofftax.integrations.policies import PolicySource
 
 try:
@@ -57,7 +57,7 @@ class HandoffMiddleware(AgentMiddleware[Any, Any, Any], Adapter[BaseMessage]):
 
             return _read_note(RunnableLambda(send).invoke(None, shared.unheard()))
 
-        def sample(call: deciding.Call[BaseMessage]) -> deciding.Sample:
+        def sample(call: deciding.PendingCall[BaseMessage]) -> deciding.SampledReply:
             def send(_: None) -> ModelResponse[Any]:
                 return handler(_sample_request(request, call))
 
@@ -80,7 +80,7 @@ class HandoffMiddleware(AgentMiddleware[Any, Any, Any], Adapter[BaseMessage]):
 
             return _read_note(await RunnableLambda(send).ainvoke(None, shared.unheard()))
 
-        async def sample(call: deciding.Call[BaseMessage]) -> deciding.Sample:
+        async def sample(call: deciding.PendingCall[BaseMessage]) -> deciding.SampledReply:
             async def send(_: None) -> ModelResponse[Any]:
                 return await handler(_sample_request(request, call))
 
@@ -103,7 +103,7 @@ def _kept(decision: deciding.Decision, call: Prompt[BaseMessage]) -> ModelRespon
     return response if decision.stands else ModelResponse([reply])
 
 
-def _sample_request(request: ModelRequest[Any], call: deciding.Call[BaseMessage]) -> ModelRequest[Any]:
+def _sample_request(request: ModelRequest[Any], call: deciding.PendingCall[BaseMessage]) -> ModelRequest[Any]:
     step = _with_messages(request, call.messages).override(model=shared.capped(request.model, None))
     if call.kind == "step":
         return step
@@ -123,7 +123,7 @@ def _read_note(response: ModelResponse[Any]) -> Reply:
     return shared.read_note(reply)
 
 
-def _context(request: ModelRequest[Any]) -> Context:
+def _context(request: ModelRequest[Any]) -> RequestContext:
     instructions = request.system_prompt, shared.describe_tools(request.tools)
     return shared.context_of(request.messages, instructions, None, getattr(request.runtime, "context", None))
 

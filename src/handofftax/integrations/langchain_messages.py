@@ -27,8 +27,8 @@ from handofftax.core.messages import Message, ToolCall
 from handofftax.core.usage import Usage
 from handofftax.core.wire.content import ROLES, SIGNED_THINKING, objects, part
 from handofftax.integrations.compaction import METADATA_KEY, Compaction, to_carry
-from handofftax.integrations.deciding import Decision, Sample
-from handofftax.integrations.memories import Context
+from handofftax.integrations.deciding import Decision, SampledReply
+from handofftax.integrations.memories import RequestContext
 from handofftax.integrations.plain import FINISH_KEYS, has_hosted_calls, note_ending, without_thinking_blocks
 
 _CLAUDES_THINKING = (*SIGNED_THINKING, "reasoning", "reasoning_content")
@@ -115,7 +115,7 @@ def context_of(
     instructions: object,
     config: RunnableConfig | None,
     settings: object = None,
-) -> Context:
+) -> RequestContext:
     """Describe a request. Its messages may carry a memory that another process wrote into a checkpoint."""
     given = ensure_config(config).get("configurable", {})
     own = {
@@ -124,7 +124,9 @@ def context_of(
         if isinstance(value, str | int | UUID) and not name.startswith(("__", "checkpoint_"))
     }
     carried = (message.response_metadata.get(METADATA_KEY) for message in reversed(history))
-    return Context(instructions, (own.get("thread_id"), own.get("session_id")), (own, settings), carried)
+    return RequestContext(
+        instructions, (own.get("thread_id"), own.get("session_id")), (own, settings), carried
+    )
 
 
 def record(compaction: Compaction[BaseMessage], call: Prompt[BaseMessage], reply: BaseMessage) -> None:
@@ -133,8 +135,8 @@ def record(compaction: Compaction[BaseMessage], call: Prompt[BaseMessage], reply
     reply.response_metadata[METADATA_KEY] = to_carry(call)
 
 
-def sample_of(response: object, reply: BaseMessage) -> Sample:
-    return Sample(response, read_note(reply), _counted(reply))
+def sample_of(response: object, reply: BaseMessage) -> SampledReply:
+    return SampledReply(response, read_note(reply), _counted(reply))
 
 
 def kept(decision: Decision, call: Prompt[BaseMessage], reply: BaseMessage) -> BaseMessage:

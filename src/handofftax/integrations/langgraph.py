@@ -65,7 +65,7 @@ class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessag
         def write(call: NoteCall[BaseMessage]) -> Reply:
             return shared.read_note(self._writer(call, kwargs).invoke(call.messages, shared.unheard(config)))
 
-        def sample(call: deciding.Call[BaseMessage]) -> deciding.Sample:
+        def sample(call: deciding.PendingCall[BaseMessage]) -> deciding.SampledReply:
             model = _unbound(_changed(self._model, kwargs, _LEFT_OUT[call.kind]))
             reply = model.invoke(_to_send(call), shared.unheard(config, f"handoff_{call.kind}"))
             return shared.sample_of(reply, reply)
@@ -89,7 +89,7 @@ class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessag
                 await self._writer(call, kwargs).ainvoke(call.messages, shared.unheard(config))
             )
 
-        async def sample(call: deciding.Call[BaseMessage]) -> deciding.Sample:
+        async def sample(call: deciding.PendingCall[BaseMessage]) -> deciding.SampledReply:
             model = _unbound(_changed(self._model, kwargs, _LEFT_OUT[call.kind]))
             reply = await model.ainvoke(_to_send(call), shared.unheard(config, f"handoff_{call.kind}"))
             return shared.sample_of(reply, reply)
@@ -117,7 +117,7 @@ def _unbound(model: Any) -> Any:
     return RunnableLambda(model.invoke, model.ainvoke)
 
 
-def _to_send(call: deciding.Call[BaseMessage]) -> list[BaseMessage]:
+def _to_send(call: deciding.PendingCall[BaseMessage]) -> list[BaseMessage]:
     return [SystemMessage(REVIEWER), *call.messages] if call.kind == "review" else call.messages
 
 

@@ -27,7 +27,7 @@ _MOST_MEMORIES = 20_000
 """Up to two for each call."""
 
 
-class Context(NamedTuple):
+class RequestContext(NamedTuple):
     """What an adapter knows of a request beside its messages."""
 
     instructions: object = None
@@ -49,7 +49,9 @@ class Memories:
         self._without_key: dict[str, Memory] = {}
         self._lock = threading.Lock()
 
-    def recall(self, reading: HistoryReading[Any], context: Context) -> tuple[Memory, int, Stem | None]:
+    def recall(
+        self, reading: HistoryReading[Any], context: RequestContext
+    ) -> tuple[Memory, int, Stem | None]:
         """Return this request's memory, how many of its messages were seen before, and its stem."""
         turns, digests = reading.turns, reading.digests.hashes
         hashes = reading.fingerprints.hashes if self._holds_notes else digests
@@ -120,7 +122,7 @@ class Memories:
             return [memory for memory in (*self._without_key.values(), *current) if memory.alters]
 
 
-def borrowed_terms(note: str, turns: Sequence[Turn], since: int, context: Context) -> tuple[str, ...]:
+def borrowed_terms(note: str, turns: Sequence[Turn], since: int, context: RequestContext) -> tuple[str, ...]:
     """Return the words of a new note that are in the instructions, and in no message from `since` on."""
     turns = turns[: _note_end(turns)]
     shown = make_turn("system", context.instructions)

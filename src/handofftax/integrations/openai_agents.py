@@ -14,7 +14,7 @@ from handofftax.core.usage import Usage
 from handofftax.core.verifier import REVIEWER
 from handofftax.integrations import deciding
 from handofftax.integrations.compaction import Adapter, writers_of
-from handofftax.integrations.memories import Context
+from handofftax.integrations.memories import RequestContext
 from handofftax.integrations.plain import (
     NO_FINISH_REASON,
     PlainMessages,
@@ -95,9 +95,9 @@ class HandoffModel(Adapter[Any], Model):
         self,
         request: dict[str, Any],
         prompt: Prompt[Any],
-        send: Callable[[Model, dict[str, Any]], Awaitable[deciding.Sample]],
+        send: Callable[[Model, dict[str, Any]], Awaitable[deciding.SampledReply]],
     ) -> deciding.Decision:
-        async def sample(call: deciding.Call[Any]) -> deciding.Sample:
+        async def sample(call: deciding.PendingCall[Any]) -> deciding.SampledReply:
             settings = request["model_settings"]
             changes: dict[str, Any] = {"input": call.messages}
             if call.kind != "step":
@@ -141,7 +141,7 @@ class HandoffModel(Adapter[Any], Model):
         ]
         history = ItemHelpers.input_to_new_input_list(request["input"])
         handoffs = [(each.tool_name, each.tool_description) for each in request["handoffs"]]
-        context = Context(
+        context = RequestContext(
             (request["system_instructions"], tools),
             thread=getattr(get_current_trace(), "group_id", None),
             settings=(request.get("prompt"), handoffs),
@@ -170,20 +170,24 @@ class HandoffModel(Adapter[Any], Model):
         return getattr(self._model, name)
 
 
-async def _sample(model: Model, request: dict[str, Any]) -> deciding.Sample:
+async def _sample(model: Model, request: dict[str, Any]) -> deciding.SampledReply:
     response = await model.get_response(**request)
     reply = structs.replace(read_note({"output": response.to_input_items()}), usage=_usage(response))
-    return deciding.Sample(response, reply, Usage() if has_hosted_calls(response.output) else reply.usage)
+    return deciding.SampledReply(
+        response, reply, Usage() if has_hosted_calls(response.output) else reply.usage
+    )
 
 
-async def _streamed_sample(model: Model, request: dict[str, Any]) -> deciding.Sample:
+async def _streamed_sample(model: Model, request: dict[str, Any]) -> deciding.SampledReply:
     """Some endpoints answer in no other way. The events are held back, as the sample's response."""
     events: list[Any] = [event async for event in model.stream_response(**request)]
     for event in reversed(events):
         if event.type in ("response.completed", "response.incomplete"):
             counted, billed = read_usage(event.response)
-            return deciding.Sample(events, structs.replace(read_note(event.response), usage=billed), counted)
-    return deciding.Sample(events, Reply(text="", finish="capped"), Usage())
+            return deciding.SampledReply(
+                events, structs.replace(read_note(event.response), usage=billed), counted
+            )
+    return deciding.SampledReply(events, Reply(text="", finish="capped"), Usage())
 
 
 def _empty_message() -> ResponseOutputMessage:

@@ -20,7 +20,7 @@ from handofftax.core.verifier import REVIEWER
 from handofftax.core.wire.anthropic import NOTHING_SAID
 from handofftax.integrations import deciding
 from handofftax.integrations.compaction import METADATA_KEY, Adapter, Compaction, to_carry, writers_of
-from handofftax.integrations.memories import Context
+from handofftax.integrations.memories import RequestContext
 from handofftax.integrations.plain import note_ending
 from handofftax.integrations.policies import PolicySource
 
@@ -101,7 +101,7 @@ class HandoffCapability(AbstractCapability[Any], Adapter[ModelMessage]):
             [(tool.name, tool.description, tool.parameters_json_schema) for tool in tools],
         )
         carried = ((each.metadata or {}).get(METADATA_KEY) for each in reversed(request_context.messages))
-        context = Context(beside, thread=ctx.conversation_id, carried=carried)
+        context = RequestContext(beside, thread=ctx.conversation_id, carried=carried)
         self._prompt = await self._compaction.aprepare(
             _one_part_each(request_context.messages), write, context
         )
@@ -164,7 +164,7 @@ class _DecidingModel(WrapperModel):
     ) -> ModelResponse:
         replies: list[ModelResponse] = []
 
-        async def sample(call: deciding.Call[ModelMessage]) -> deciding.Sample:
+        async def sample(call: deciding.PendingCall[ModelMessage]) -> deciding.SampledReply:
             own, asked = settings, parameters
             if call.kind != "step":
                 own = {name: value for name, value in (settings or {}).items() if name != "tool_choice"}
@@ -173,7 +173,7 @@ class _DecidingModel(WrapperModel):
                 asked = replace(asked, instruction_parts=[InstructionPart(REVIEWER)], native_tools=[])
             reply = await _send(self.wrapped, _joined(call.messages), own, asked, streaming=streaming)
             replies.append(reply)
-            return deciding.Sample(reply, _reply(reply), _counted(reply))
+            return deciding.SampledReply(reply, _reply(reply), _counted(reply))
 
         # Later capabilities may have changed the messages since they were compacted.
         sent = _one_part_each(messages)

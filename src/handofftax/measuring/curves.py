@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from handofftax.advice.evidence import Curve, goal_for
+from handofftax.advice.evidence import CurveEvidence, goal_for
 from handofftax.advice.goal import Goal
 from handofftax.advice.planning.joint import profile_of_probes
 from handofftax.advice.probes import COMBINATIONS, Probe
@@ -33,7 +33,7 @@ def keep_goal(study: Study, config: str, options: Options) -> None:
 
 def stored_curve(
     study: Study, configuration: Configuration, profile: Profile, goal: Goal, spent: Spent
-) -> Curve:
+) -> CurveEvidence:
     """Return the curve of one of the study's configurations, for the goal that the study keeps."""
     kept = study.get(f"{configuration.name}/advice", "goal") or {}
     # The budget may not have reached every length of note that was asked for.
@@ -45,7 +45,7 @@ def stored_curve(
         goal = replace(goal, cache=False)
     settings = configuration.settings
     named = "" if configuration.name == DEFAULT_CONFIG else f" ({configuration.name})"
-    return Curve(
+    return CurveEvidence(
         profile=profile,
         goal=goal,
         spent=spent,
@@ -55,7 +55,7 @@ def stored_curve(
     )
 
 
-def curve_of_probes(study: Study, configuration: Configuration, check: str | None) -> Curve:
+def curve_of_probes(study: Study, configuration: Configuration, check: str | None) -> CurveEvidence:
     """Return the curve of a configuration that has no calibration.
 
     Its job is the one that the latest probe was for.

@@ -83,11 +83,6 @@ def stored_configurations(study: Study) -> dict[str, Configuration]:
     return {name: msgspec.convert(body, Configuration) for name, body in study.all(_KIND).items()}
 
 
-def has_measured_task(study: Study) -> bool:
-    """Transcripts that were replayed are none: they have no known answers."""
-    return any(each.settings.task != RECORDED_RUNS for each in stored_configurations(study).values())
-
-
 def load_configuration(study: Study, name: str | None = None) -> Configuration:
     """The one of that name; with no name, the only one, the one that `advise` chose, or the default."""
     stored = stored_configurations(study)

@@ -21,7 +21,7 @@ from handofftax.core.calls import Fault
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import ONE_AGENT
 from handofftax.data.files import read_records
-from handofftax.routes.agent.agents import Command
+from handofftax.routes.agent.agents import CommandAgent
 from handofftax.routes.agent.inputs import read_cases, read_policies
 from tests.integrations.server import ToolLoopServer
 
@@ -118,7 +118,7 @@ def test_it_resumes_and_runs_again_only_what_was_in_flight(ending):
 
 
 def run_once(code):
-    return asyncio.run(Command([sys.executable, "-S", "-c", code])("case", ONE_AGENT, 0))
+    return asyncio.run(CommandAgent([sys.executable, "-S", "-c", code])("case", ONE_AGENT, 0))
 
 
 @pytest.mark.parametrize(
@@ -215,7 +215,7 @@ def test_the_example_of_one_agent_against_workers_and_a_vote():
 def test_the_example_on_an_endpoint(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "unused")
     with ToolLoopServer() as server:
-        command = Command(
+        command = CommandAgent(
             [sys.executable, EXAMPLES / "ledger_agent.py", "--base-url", server.url, "--model", "m"]
         )
         outcome = asyncio.run(command({"id": "a", "pages": 2, "item": "nuts"}, ONE_AGENT, 0))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from handofftax.advice.bill import Bill, Calls, PromptCache, Tariff, bill
+from handofftax.advice.bill import USUAL_CACHE, Bill, Calls, PromptCache, Tariff, bill
 from handofftax.advice.profile import Flags, Floats, Ints
 from handofftax.advice.recorded.steps import Steps
 from handofftax.core import prices as price_list
@@ -24,7 +24,6 @@ _OWN_MACHINE = re.compile(
 """A server that users run themselves, or a name with Ollama's tag for a size. Neither has a list price."""
 _BEDROCK = re.compile(r"(amazon-)?bedrock|(.*/)?([a-z-]{2,6}\.)?anthropic\.")
 _MOST_MODELS = 50
-_SHORTEST_CACHED = 1024
 _PAUSES = (60, 300, 3600)
 """In seconds. Caches last five minutes or an hour."""
 _STAND_IN = Prices(input=3, output=15, cache_read=0.3, cache_write=3.75)
@@ -123,7 +122,7 @@ def with_assumed_cache(runs: Runs) -> tuple[Runs, list[Caveat]]:
     if len(runs.model.values) > _MOST_MODELS or not (caches := runs.model.holds(caches_unasked)).any():
         return runs, []
     before = np.roll(runs.load, 1)
-    follows = ~runs.starts & ~runs.compacted & (before >= _SHORTEST_CACHED) & (before <= runs.load)
+    follows = ~runs.starts & ~runs.compacted & (before >= USUAL_CACHE.shortest) & (before <= runs.load)
     message = (
         "The traces do not say what was cached. This provider caches unasked, so each prompt was taken to "
         "read the one before it from the cache. With no cache, the bill and the savings would be larger."

@@ -13,7 +13,7 @@ from itertools import groupby
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from handofftax.core.secrets.labels import Label, label_of, labelled_secrets, secret_in
+from handofftax.core.secrets.labels import SecretHint, label_of, labelled_secrets, secret_in
 from handofftax.core.secrets.shapes import Span, looks_random, shaped_secrets
 
 HIDDEN = "[hidden"
@@ -47,7 +47,7 @@ class Secrets:
         self._lengths: defaultdict[str, set[int]] = defaultdict(set)
         """The lengths of the forms, by their first characters."""
         self._starts: re.Pattern[str] | None = None
-        self._local: dict[tuple[str, Label], list[Span]] = {}
+        self._local: dict[tuple[str, SecretHint], list[Span]] = {}
         """The texts that have a secret which is hidden only in its own place."""
         self._placeholders: dict[str, str] = {}
         for secret in known:
@@ -176,7 +176,7 @@ def tokens_in_path(url: str) -> list[str]:
         for before, part in zip(["", *parts], parts, strict=False)
         if HIDDEN not in part
         and (
-            (label_of(before.removesuffix("s")) and secret_in(part, Label.LIKELY))
+            (label_of(before.removesuffix("s")) and secret_in(part, SecretHint.LIKELY))
             or (_is_token(part) and not (_ID.fullmatch(part) and _PRECEDES_AN_ID.fullmatch(before)))
         )
     ]
@@ -188,7 +188,7 @@ def _is_token(word: str) -> bool:
     return is_uuid or (len(word) >= 16 and len(longest) >= 12 and looks_random(word))
 
 
-def _find(text: str, label: Label) -> Iterator[Span]:
+def _find(text: str, label: SecretHint) -> Iterator[Span]:
     if secret := secret_in(text, label):
         yield text.rfind(secret), text.rfind(secret) + len(secret)
     # In JSON that is quoted inside other text, a line ends with `\n`. Every character keeps its place.
@@ -199,7 +199,7 @@ def _find(text: str, label: Label) -> Iterator[Span]:
 
 def _as_text(value: Any, name: str) -> str:
     """A number can be a password too."""
-    if type(value) is int and label_of(name) == Label.SURE:
+    if type(value) is int and label_of(name) == SecretHint.SURE:
         return str(value)
     return value if isinstance(value, str) else ""
 
@@ -210,7 +210,7 @@ def _items(value: dict[Any, Any] | list[Any] | tuple[Any, ...], name: str) -> It
         named = next((value[key] for key in ("name", "key") if isinstance(value.get(key), str)), name)
         for key, item in value.items():
             # Any field of an object such as `api_keys` may hold a key.
-            own = "key" if label_of(name) > Label.WEAK and not label_of(str(key)) else str(key)
+            own = "key" if label_of(name) > SecretHint.WEAK and not label_of(str(key)) else str(key)
             yield (named if key in _GIVES_THE_VALUE else own), item
         return
     for before, item in zip([None, *value], value, strict=False):

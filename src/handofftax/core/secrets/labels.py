@@ -8,7 +8,7 @@ from functools import lru_cache
 from handofftax.core.secrets.shapes import Span, looks_random
 
 
-class Label(IntEnum):
+class SecretHint(IntEnum):
     """How strongly a name says that its value is a secret."""
 
     NONE = 0
@@ -96,42 +96,44 @@ _ELSEWHERE = [
 
 
 @lru_cache(maxsize=4096)
-def label_of(name: str) -> Label:
+def label_of(name: str) -> SecretHint:
     words = [word.lower() for word in _WORD_OF_NAME.findall(name[-120:])]
     words = [word for word in words if word not in ("data", "value", "base", "string")]
     for count in range(len(words), max(0, len(words) - 3), -1):
         start = " ".join(words[:count])
-        label = Label(3 if _SURE.search(start) else 2 if _LIKELY.search(start) else bool(_WEAK.search(start)))
+        label = SecretHint(
+            3 if _SURE.search(start) else 2 if _LIKELY.search(start) else bool(_WEAK.search(start))
+        )
         if not label:
             continue
-        if _DESCRIBES.search(" ".join(words[count:] if label == Label.SURE else words)):
-            return Label.NONE
+        if _DESCRIBES.search(" ".join(words[count:] if label == SecretHint.SURE else words)):
+            return SecretHint.NONE
         if count < len(words):
             # In a name such as TOKEN_PROD or password_hint, a later word may change the meaning.
-            return Label(label - 1)
+            return SecretHint(label - 1)
         is_variable = name.isupper() and count > 1
         is_flag = name.startswith("--")
-        return Label(min(label + (is_variable or is_flag), Label.SURE))
-    return Label.NONE
+        return SecretHint(min(label + (is_variable or is_flag), SecretHint.SURE))
+    return SecretHint.NONE
 
 
-def secret_in(value: str, label: Label) -> str:
+def secret_in(value: str, label: SecretHint) -> str:
     """The secret in a value that has such a label, without a scheme such as `Bearer`. It may be empty."""
     if label and (scheme := _SCHEME.match(value)):
-        value, label = value[scheme.end() :], max(label, Label.LIKELY)
+        value, label = value[scheme.end() :], max(label, SecretHint.LIKELY)
     value = value.strip()
     if not label or len(value) < 4 or "\n" in value or _STAND_IN.fullmatch(value):
         return ""
-    is_random = looks_random(value) or (label > Label.WEAK and _is_generated(value))
+    is_random = looks_random(value) or (label > SecretHint.WEAK and _is_generated(value))
     if _LOCATION.fullmatch(value) and (not is_random or not value.startswith("/") or "." in value):
         return ""
-    if label == Label.SURE:
+    if label == SecretHint.SURE:
         is_sentence = " " in value and (value[0].isupper() or value.count(" ") > 5) and not is_random
         is_name = _NAMES_A_SECRET.fullmatch(value) and not is_random
         return "" if is_sentence or is_name or _is_path(value, is_random) else value
     if " " in value:
         return ""
-    if label == Label.LIKELY:
+    if label == SecretHint.LIKELY:
         is_mixed = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
         return value if len(value) >= 7 and (is_random or is_mixed) and not _is_path(value, is_random) else ""
     return value if len(value) >= 20 and is_random else ""
@@ -182,8 +184,8 @@ def _value_after(name: str, assignment: re.Match[str]) -> Span | None:
     if (assignment["loose"] and not is_shell) or (assignment["next_line"] or "").isspace():
         # Prose and lists of arguments put ordinary words after such a name.
         is_sql = is_quoted and name == "PASSWORD" and assignment["loose"] == " "
-        label = label if is_sql else Label(label - 1 or name.lower() == "key")
-        label = Label.LIKELY if name == "Bearer" else label
+        label = label if is_sql else SecretHint(label - 1 or name.lower() == "key")
+        label = SecretHint.LIKELY if name == "Bearer" else label
     if not is_quoted:
         value = _bare_value(found, assignment, is_shell)
     secret = secret_in(value, label)

@@ -18,6 +18,7 @@ from handofftax.core.errors import BadInput, BudgetSpent, CannotFinish
 from handofftax.core.estimates import Objective, as_json
 from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.core.threads import in_background
+from handofftax.core.votes import SAMPLES_PER_LEAD
 from handofftax.measuring.episodes import calibration_episodes, calibration_size
 from handofftax.measuring.notices import call_notices
 from handofftax.measuring.probe import asking, estimate
@@ -33,7 +34,6 @@ from handofftax.study.dry_run import (
 )
 from handofftax.study.session import Session, Setup
 from handofftax.study.store import Study
-from handofftax.tasks.agent.votes import SAMPLES_PER_LEAD
 from handofftax.tasks.base import Step, Task
 
 _FEWEST_PROBLEMS = 2

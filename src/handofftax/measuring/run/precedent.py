@@ -9,6 +9,7 @@ from statistics import fmean
 from handofftax.core.calls import Reply
 from handofftax.core.messages import Message, estimate_tokens
 from handofftax.core.policy import Policy
+from handofftax.core.verifier import verdict_in
 from handofftax.measuring.run.samples import StoredSample
 from handofftax.study.calls import CallKind
 from handofftax.study.store import Study
@@ -17,7 +18,6 @@ from handofftax.tasks.agent.batches import records_in, split_reply
 from handofftax.tasks.agent.caps import RAISED
 from handofftax.tasks.agent.conversation import ALONE
 from handofftax.tasks.agent.judge import JUDGE_KIND
-from handofftax.tasks.agent.verify import verdict_in
 from handofftax.tasks.base import Step
 from handofftax.tasks.tools import said
 

@@ -59,10 +59,10 @@ class Agent(Protocol):
 
 
 def make_agent(source: AgentSource) -> Agent:
-    return Function(source) if callable(source) else Command(source)
+    return Function(source) if callable(source) else CommandAgent(source)
 
 
-class Command:
+class CommandAgent:
     def __init__(self, command: str | Sequence[str], folder: str | None = None) -> None:
         try:
             self.words = shlex.split(command) if isinstance(command, str) else [*map(os.fspath, command)]

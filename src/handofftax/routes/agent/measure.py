@@ -25,7 +25,7 @@ from handofftax.options.shared import PlanOptions
 from handofftax.reporting.progress import shown_progress
 from handofftax.routes.agent import inputs, rerun, store, tuner
 from handofftax.routes.agent import trial as trials
-from handofftax.routes.agent.agents import Agent, Command, make_agent
+from handofftax.routes.agent.agents import Agent, CommandAgent, make_agent
 from handofftax.routes.agent.estimate.costs import spent_on
 from handofftax.routes.agent.options import AgentTrialOptions, TuneOptions
 from handofftax.routes.agent.runner import Runner
@@ -47,7 +47,7 @@ def tune_agent(options: TuneOptions) -> Measurement | DryRun:
     search = _search(options, start)
     setup = store.TuningSetup(
         agent=agent.name,
-        command=isinstance(agent, Command),
+        command=isinstance(agent, CommandAgent),
         folder="",
         files=agent.fingerprint.digests,
         cases=inputs.read_cases(options.cases),

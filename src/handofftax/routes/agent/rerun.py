@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from handofftax.core.errors import BadInput
 from handofftax.core.secrets import hide_json
-from handofftax.routes.agent.agents import PLACEHOLDER, Agent, AgentSource, Command, make_agent
+from handofftax.routes.agent.agents import PLACEHOLDER, Agent, AgentSource, CommandAgent, make_agent
 from handofftax.routes.agent.fingerprint import fingerprint_of_command
 from handofftax.routes.agent.inputs import FilePath, read_cases, require_passable
 from handofftax.routes.agent.store import TuningSetup, load_setup, save_setup
@@ -47,7 +47,7 @@ def agent_to_run(study: Study, setup: TuningSetup, named: AgentSource | None, co
     stored = load_setup(study)
     if named is not None:
         agent = make_agent(named)
-        if isinstance(agent, Command) and stored.command and agent.is_named(stored.agent):
+        if isinstance(agent, CommandAgent) and stored.command and agent.is_named(stored.agent):
             stored = replace(stored, agent=agent.name, folder=_from_study(study, Path.cwd()))
             save_setup(study, stored)
             trust(study.folder, _what_runs(load_setup(study)))
@@ -68,7 +68,7 @@ def agent_to_run(study: Study, setup: TuningSetup, named: AgentSource | None, co
     elif not folder.is_dir() or _is_another_checkout(setup, folder):
         why = f"This study's agent was tuned in {folder}. To test the one in the current folder, run:"
     else:
-        return Command(setup.agent, str(folder))
+        return CommandAgent(setup.agent, str(folder))
     to_type = f"{command_line} --command {shlex.quote(setup.agent)}"
     raise BadInput(f"{_printable(why)}\n  {_printable(to_type)}", "untrusted")
 
@@ -89,7 +89,7 @@ def cases_to_run(study: Study, setup: TuningSetup, agent: Agent) -> list[Any]:
             "Run the same `tune` again, which reuses its stored runs, and then the trial. If the cases are a "
             "Python list, call both in one program."
         )
-    if isinstance(agent, Command):
+    if isinstance(agent, CommandAgent):
         require_passable(cases)
     return cases
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from handofftax.study.store import Study
 
 
-class Steps(Route):
+class TaskWithSteps(Route):
     name = "steps"
     subject = "a task with known answers"
     options: ClassVar = {"advise": AdviseOptions, "measure": MeasureOptions, "trial": TaskTrialOptions}
@@ -55,4 +55,4 @@ class Steps(Route):
         return after_measuring(study, advice, options)
 
 
-ROUTE = Steps()
+ROUTE = TaskWithSteps()

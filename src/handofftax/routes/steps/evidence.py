@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import cast
 
-from handofftax.advice.evidence import Curve, Evidence
+from handofftax.advice.evidence import CurveEvidence, Evidence
 from handofftax.advice.goal import Goal
 from handofftax.advice.profile import Profile
 from handofftax.advice.results import Observed
@@ -29,7 +29,7 @@ def add_curve(study: Study, options: PlanOptions, earlier: Evidence) -> Evidence
     return replace(earlier, curve=curve_of(study, options))
 
 
-def curve_of(study: Study, options: PlanOptions) -> Curve:
+def curve_of(study: Study, options: PlanOptions) -> CurveEvidence:
     """Return the curve of the configuration that the options name, or else of the study's usual one."""
     configuration = load_configuration(study, options.config)
     if (aim := configuration.aim) is None:

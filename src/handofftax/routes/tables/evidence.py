@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from handofftax.advice.evidence import Curve, Evidence, advice_from
+from handofftax.advice.evidence import CurveEvidence, Evidence, advice_from
 from handofftax.advice.goal import Goal
 from handofftax.advice.planning.over_recorded import borrowed, on_runs, with_unknown_tax
 from handofftax.advice.planning.thresholds import replayed, rules_by_tax
@@ -51,7 +51,7 @@ def add_fits(study: Study, options: PlanOptions, earlier: Evidence) -> Evidence:
         )
         goal = Goal(depth=len(stated_runs[0]), prices=parts.prices or goal.prices, template=goal.template)
     # It names no configuration, because the forecast is no longer of the task that was measured.
-    curve = Curve(
+    curve = CurveEvidence(
         profile=profile,
         goal=goal,
         spent=measured.spent if measured else Spent(),
@@ -61,7 +61,7 @@ def add_fits(study: Study, options: PlanOptions, earlier: Evidence) -> Evidence:
     return replace(earlier, curve=curve, other_models=())
 
 
-def _profile(parts: FitParts, measured: Curve | None) -> Profile:
+def _profile(parts: FitParts, measured: CurveEvidence | None) -> Profile:
     blank = Profile(
         curve=np.zeros_like, base_tokens=0, step_tokens=0, handoffs=(), difficulty_variance=np.zeros(_DRAWS)
     )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from handofftax.options.declaring import Options
 from handofftax.routes.protocol import Route
-from handofftax.routes.transcripts.options import MeasureOptions, TranscriptOptions
+from handofftax.routes.transcripts.options import ReplayOptions, TranscriptOptions
 
 if TYPE_CHECKING:
     from handofftax.advice.evidence import Evidence
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class Transcripts(Route):
     name = "transcripts"
     subject = "transcripts"
-    options: ClassVar = {"advise": TranscriptOptions, "measure": MeasureOptions}
+    options: ClassVar = {"advise": TranscriptOptions, "measure": ReplayOptions}
 
     def takes(self, options: Options) -> bool:
         """A task is never a folder, nor several files."""

@@ -15,7 +15,7 @@ from handofftax.data.readers.runs import Runs
 from handofftax.measuring.results import Measurement
 from handofftax.options.shared import RecordedOptions
 from handofftax.routes.transcripts.forecast import REPLAY
-from handofftax.routes.transcripts.options import MeasureOptions, TranscriptOptions
+from handofftax.routes.transcripts.options import ReplayOptions, TranscriptOptions
 from handofftax.routes.transcripts.replay.measure import replay_into
 from handofftax.routes.transcripts.replay.words import ReplayAnalysis
 from handofftax.study.dry_run import DryRun
@@ -32,7 +32,7 @@ def measure_transcripts(options: TranscriptOptions) -> Measurement | DryRun:
     paths = [str(options.task), *options.more]
     folder, note = options.study or _usual_folder(paths), None
     if not options.model:
-        if isinstance(options, MeasureOptions):
+        if isinstance(options, ReplayOptions):
             raise BadInput("Transcripts are measured by replaying them to a --model. `advise` needs none.")
         options.refuse(
             [name for name in options.given if name not in _WITHOUT_A_MODEL],

@@ -48,5 +48,5 @@ class TranscriptOptions(SourceOptions, RecordedOptions, ModelOptions, NoteOption
     ] = None
 
 
-class MeasureOptions(TranscriptOptions):
+class ReplayOptions(TranscriptOptions):
     """`measure` replays transcripts, so it needs a model."""

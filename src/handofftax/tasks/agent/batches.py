@@ -13,9 +13,9 @@ from handofftax.core.messages import Message
 from handofftax.core.policy import Policy
 from handofftax.tasks import grading
 from handofftax.tasks.agent.conversation import Conversation
-from handofftax.tasks.agent.decide import choose, decide_alone
+from handofftax.tasks.agent.decide import decide_alone
 from handofftax.tasks.agent.verify import verified
-from handofftax.tasks.agent.votes import samples_of
+from handofftax.tasks.agent.votes import choose, samples_of
 from handofftax.tasks.base import Episode, Step
 
 _REQUEST = (

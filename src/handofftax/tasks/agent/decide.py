@@ -7,8 +7,7 @@ from handofftax.core.messages import Message
 from handofftax.core.policy import Policy
 from handofftax.tasks.agent.conversation import Conversation
 from handofftax.tasks.agent.verify import verified
-from handofftax.tasks.agent.votes import choose as choose
-from handofftax.tasks.agent.votes import samples_of
+from handofftax.tasks.agent.votes import choose, samples_of
 from handofftax.tasks.base import Step
 
 Decider = Callable[[Conversation, Policy, int, Step], Awaitable[Reply]]

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from handofftax.core.calls import CallKey, Request, Tag, WindowReached
 from handofftax.core.messages import Message
+from handofftax.core.verifier import verdict_in
 from handofftax.tasks.agent.caps import completed
 from handofftax.tasks.agent.conversation import Conversation
-from handofftax.tasks.agent.verify import verdict_in
 from handofftax.tasks.base import Step
 from handofftax.tasks.grader import AnyOf
 from handofftax.tasks.grading import as_text

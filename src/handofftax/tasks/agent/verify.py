@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from handofftax.core import verifier
 from handofftax.core.calls import Reply, WindowReached
 from handofftax.core.messages import Message
-from handofftax.core.verifier import verdict_in as verdict_in
+from handofftax.core.verifier import verdict_in
 from handofftax.tasks.agent.conversation import Conversation, ask_about
 from handofftax.tasks.agent.votes import billed
 from handofftax.tasks.base import Step

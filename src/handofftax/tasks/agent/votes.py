@@ -9,7 +9,6 @@ from handofftax.core.calls import Reply, Request
 from handofftax.core.messages import Message
 from handofftax.core.policy import Policy
 from handofftax.core.usage import Usage
-from handofftax.core.votes import SAMPLES_PER_LEAD as SAMPLES_PER_LEAD
 from handofftax.core.votes import Ballot
 from handofftax.tasks import grading
 from handofftax.tasks.agent.conversation import Conversation, ask_about

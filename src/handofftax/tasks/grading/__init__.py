@@ -8,20 +8,18 @@ import json
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from handofftax.core.answers import calls_as_answer
+from handofftax.core.answers import after_label, as_text, calls_as_answer, comparable, whole_answer
 from handofftax.core.calls import Checks
 from handofftax.core.messages import ToolCall
 from handofftax.core.wire.content import encode_arguments
 from handofftax.tasks.base import Step
 from handofftax.tasks.grader import COMPARISONS, AnyOf, Grader, SetOf
 from handofftax.tasks.grading import lenient
-from handofftax.tasks.grading.exact import as_integer, comparable, matches
+from handofftax.tasks.grading.exact import as_integer, matches
 from handofftax.tasks.grading.options import option_chosen
 from handofftax.tasks.grading.replies import (
-    after_label,
     answer_in,
     answer_line,
-    as_text,
     boxed,
     conclusion,
     ends_with_conclusion,
@@ -29,7 +27,6 @@ from handofftax.tasks.grading.replies import (
     relabelled,
     structure_in,
     structure_near,
-    whole_answer,
     without_remarks,
 )
 from handofftax.tasks.grading.values import (

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from handofftax.core.answers import as_number
-from handofftax.core.answers import comparable as comparable
+from handofftax.core.answers import as_number, comparable
 
 
 def as_integer(text: str) -> int | None:

@@ -6,9 +6,6 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from handofftax.core.answers import EMPHASIS, LABEL
-from handofftax.core.answers import after_label as after_label
-from handofftax.core.answers import as_text as as_text
-from handofftax.core.answers import whole_answer as whole_answer
 from handofftax.data.files import field_name, parse_cell
 
 _OTHER_LABEL = re.compile(

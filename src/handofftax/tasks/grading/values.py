@@ -5,17 +5,12 @@ from collections.abc import Hashable, Mapping, Sequence
 from fractions import Fraction
 from functools import partial
 
+from handofftax.core.answers import as_text
 from handofftax.tasks.grader import AnyOf, Grader
 from handofftax.tasks.grading import dates, fuzzy, lenient
 from handofftax.tasks.grading.doubts import is_identifier
 from handofftax.tasks.grading.exact import equal
-from handofftax.tasks.grading.replies import (
-    as_text,
-    conclusion,
-    structure_in,
-    structure_near,
-    without_remarks,
-)
+from handofftax.tasks.grading.replies import conclusion, structure_in, structure_near, without_remarks
 
 _AS_A_FLAG = {"1": "yes", "0": "no"}
 FULL_PRECISION = re.compile(r"[.,]\d{12}")

@@ -6,20 +6,14 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 
+from handofftax.core.answers import as_text, whole_answer
 from handofftax.data.files import parse_cell
 from handofftax.tasks.base import Step
 from handofftax.tasks.grader import AnyOf, AnyOrAll, Grader, SetOf
 from handofftax.tasks.grading import dates, doubts, lenient, units
 from handofftax.tasks.grading.exact import equal, matches
 from handofftax.tasks.grading.options import option_chosen
-from handofftax.tasks.grading.replies import (
-    answer_in,
-    as_text,
-    boxed,
-    structure_in,
-    structure_near,
-    whole_answer,
-)
+from handofftax.tasks.grading.replies import answer_in, boxed, structure_in, structure_near
 from handofftax.tasks.grading.values import (
     has_lines,
     is_structured,

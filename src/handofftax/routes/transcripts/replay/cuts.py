@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from handofftax.advice.bill import USUAL_CACHE
 from handofftax.core.calls import CallKey, Model, Reply, Request, Tag, WindowReached
 from handofftax.core.handoff.engine import Engine, Prompt, drive_async
 from handofftax.core.handoff.notes import NoteCall, as_note
@@ -23,7 +24,6 @@ from handofftax.study.runner import design_name
 from handofftax.tasks.recorded.actions import agrees, fetches_again, literals
 
 _RECORDED = "recorded"
-_SHORTEST_CACHED = 1024
 _SIMULATED_MISTAKE = "CALL: a_simulated_mistake {}"
 
 
@@ -69,7 +69,7 @@ class _Cut:
 
     async def compare(self, ways: Sequence[Policy]) -> ReplayedCut:
         script = self._script
-        if script.loads[len(self._history)] >= _SHORTEST_CACHED:
+        if script.loads[len(self._history)] >= USUAL_CACHE.shortest:
             # Notes and actions all extend this prompt, and some providers cache only where a prompt ended.
             await self._ask(_RECORDED, self.cut - 1, script.messages[: script.actions[self.cut - 1]])
         replayed = ReplayedCut(script.run, await self._continue(_RECORDED, self._history))

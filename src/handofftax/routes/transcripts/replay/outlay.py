@@ -17,6 +17,7 @@ from handofftax.core.messages import estimate_tokens
 from handofftax.core.policy import Policy
 from handofftax.core.prices import Prices
 from handofftax.core.usage import Usage
+from handofftax.reporting.numbers import counted
 from handofftax.routes.transcripts.replay.cuts import Replayer
 from handofftax.routes.transcripts.replay.design import FEWEST_RUNS, Piece, ReplayDesign
 from handofftax.study.dry_run import DryRun, as_dry_run
@@ -114,7 +115,7 @@ async def replay_outlay(
 
     def reach(count: int) -> str:
         cut = [piece.number for piece in pieces[:count] if not piece.padded]
-        return f"{_counted(len(cut), 'cut')} of {_counted(len(set(cut)), 'run')}"
+        return f"{counted(len(cut), 'cut')} of {counted(len(set(cut)), 'run')}"
 
     def budget_for(count: int) -> Budget:
         """Rounded up to two figures."""
@@ -122,7 +123,7 @@ async def replay_outlay(
         rounded = float(Context(prec=2, rounding=ROUND_UP).create_decimal(float(need)))
         return Budget(usd=rounded) if room.prices else Budget(tokens=int(rounded))
 
-    bought, every, ways = room.holds(calls), len(pieces), _counted(len(design.ways), "way")
+    bought, every, ways = room.holds(calls), len(pieces), counted(len(design.ways), "way")
     said = [f"The whole replay is {reach(every)}, each handed off in {ways}."]
     if spent.calls:
         said.append(f"The study's {spent.calls:,} calls count against the budget, and are not bought again.")
@@ -147,7 +148,3 @@ async def replay_outlay(
 def nothing_to_buy(prices: Prices | None) -> DryRun:
     remark = "This replay is finished, so running it again buys nothing."
     return replace(as_dry_run(_total([], prices, cached=False)), remark=remark)
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
