@@ -151,6 +151,7 @@ class Designs:
                 prompt_tokens=round(self.bill.prompt_tokens[n]),
                 output_tokens=round(self.bill.output_tokens[n]),
                 handoffs=int(self.handoffs[n]),
+                longest_path=int(self.layout.depth[n]),
                 peak_load=round(self.peak_load[n]),
                 usd=None if usd is None else float(usd[n]),
                 usd_uncached=None if uncached is None else float(uncached[n]),

@@ -41,7 +41,7 @@ def log_success(
 ) -> Floats:
     """The log of the chance that every step is right. It still ranks designs where success underflows."""
     difficulty = (profile.before_errors or profile).difficulty_variance
-    logs = _log_right(loss(profile, depth, chunks, handoff, first), difficulty)
+    logs = log_right(loss(profile, depth, chunks, handoff, first), difficulty)
     if (runs := profile.whole_runs) is None:
         return logs
     layout = _layout(depth, chunks, handoff, first)
@@ -109,7 +109,7 @@ def step_accuracy(
 
     def right(added_tokens: float) -> Callable[[Floats], Floats]:
         losses = _step_losses(profile, added_tokens)
-        return lambda steps: np.exp(_log_right(losses(steps), variance))
+        return lambda steps: np.exp(log_right(losses(steps), variance))
 
     total = _running_total(profile, right(0.0), layout.first)
     if handoff is not None:
@@ -119,13 +119,13 @@ def step_accuracy(
     accuracy = total / layout.depth
     if profile.by_step is not None:
         # Which loads meet which step numbers differs between designs only in the second order.
-        by_step, typical = profile.by_step, _loss_at(accuracy.mean(axis=1, keepdims=True), variance)
+        by_step, typical = profile.by_step, loss_at(accuracy.mean(axis=1, keepdims=True), variance)
         shifted = _running_total(
-            profile, lambda steps: np.exp(_log_right(typical + by_step(steps), variance)), layout.depth
+            profile, lambda steps: np.exp(log_right(typical + by_step(steps), variance)), layout.depth
         )
-        accuracy = accuracy * shifted / layout.depth / np.exp(_log_right(typical, variance))
+        accuracy = accuracy * shifted / layout.depth / np.exp(log_right(typical, variance))
     for losses, steps in _in_stretches(profile, handoff, layout):
-        wrong = -np.expm1(_log_right(losses, variance)) @ steps.T
+        wrong = -np.expm1(log_right(losses, variance)) @ steps.T
         accuracy = accuracy * (1 - wrong / (profile.scored_share * layout.depth))
     runs = profile.whole_runs
     return np.asarray(
@@ -142,13 +142,13 @@ def over_runs(
     """
     calls, clean, matching = _Calls(replay), *_before_errors(profile, handoff)
     parts, taxes = calls.parts(clean, matching), calls.taxes(matching, chunk)
-    logs = _log_right(sum(losses @ steps.T for losses, steps in parts) + taxes, clean.difficulty_variance)
+    logs = log_right(sum(losses @ steps.T for losses, steps in parts) + taxes, clean.difficulty_variance)
     if clean is not profile:
         parts, taxes = calls.parts(profile, handoff), calls.taxes(handoff, chunk)
     scored, handoffs = profile.scored_share * len(replay.loads), max(replay.handoffs.sum(), 1)
     right = np.mean(replay.loads <= window) + np.expm1(-taxes.sum(axis=1) / handoffs) * handoffs / scored
     for losses, steps in parts:
-        eased = np.exp(_log_right(losses, profile.difficulty_variance)) - np.minimum(losses, 0.0)
+        eased = np.exp(log_right(losses, profile.difficulty_variance)) - np.minimum(losses, 0.0)
         right = right * (1 - (1 - eased) @ steps.sum(axis=0) / scored)
     right = np.clip(right, 0.0, 1.0)
     if (runs := profile.whole_runs) is not None:
@@ -269,13 +269,14 @@ def _before_errors(profile: Profile, handoff: HandoffCost | None) -> tuple[Profi
     return clean, next((own for own in clean.handoffs if own.note_tokens == handoff.note_tokens), handoff)
 
 
-def _log_right(losses: Floats, variance: Floats) -> Floats:
+def log_right(losses: Floats, variance: Floats) -> Floats:
     """`ln E[exp(-z·loss)]` over the gamma difficulty z."""
     spread = np.maximum(variance, 1e-100)[:, None]
     return np.asarray(-np.log1p(spread * np.maximum(losses, 0.0)) / spread)
 
 
-def _loss_at(right: Floats, variance: Floats) -> Floats:
+def loss_at(right: Floats, variance: Floats) -> Floats:
+    """Return the loss at which `log_right` gives this share."""
     spread = np.maximum(variance, 1e-100)[:, None]
     return np.asarray(np.expm1(-spread * np.log(np.clip(right, 1e-12, 1.0))) / spread)
 
@@ -325,7 +326,7 @@ def _right_after_note(
     per_step = handoff.tax[:, None] / profile.scored_share
     if shape is None:
         first = right(np.ones(1))
-        taxed = np.exp(_log_right(_loss_at(first, variance) + per_step, variance))
+        taxed = np.exp(log_right(loss_at(first, variance) + per_step, variance))
         return np.asarray(_running_total(profile, right, steps) + (steps > 0) * (taxed - first))
     handoffs = np.maximum(layout.handoffs, 1)
     per_step = per_step * shape.share(layout.chunk) * shape.chunk_growth(layout.chunk)
@@ -335,6 +336,6 @@ def _right_after_note(
     untaxed = np.diff(ends.reshape(len(ends), len(BAND_STARTS), -1), axis=1, prepend=0.0)
     total = np.zeros((profile.draws, len(steps)))
     for band, count in enumerate(counts):
-        typical = _loss_at(untaxed[:, band] / np.maximum(count, 1), variance)
-        total += count * np.exp(_log_right(typical + per_step * shape.weights[:, band, None], variance))
+        typical = loss_at(untaxed[:, band] / np.maximum(count, 1), variance)
+        total += count * np.exp(log_right(typical + per_step * shape.weights[:, band, None], variance))
     return total
