@@ -157,13 +157,10 @@ def test_the_servers_summary_is_read_from_its_usage_record(tmp_path):
 def test_counts_in_a_record_of_an_unknown_kind_are_reported(tmp_path):
     usage = {"input_tokens": 77, "output_tokens": 7}
     save(tmp_path / "r.jsonl", codex("a", *codex_steps("a", [900]), entry("review", usage=usage)))
-    progress = {"agentId": "a1", "message": {"message": {"id": "m", "usage": usage}}}
+    progress = {"agentId": "a1", "message": {"type": "advisor", "message": {"id": "m", "usage": usage}}}
     more = [{"type": "advisor", "message": {"usage": usage}}, {"type": "progress", "data": progress}]
     save(tmp_path / "s.jsonl", [*claude(), *({"sessionId": "s"} | line for line in more)])
-    assert read(tmp_path).left_out == {
-        "records of an unknown kind that hold token counts": 2,
-        "calls of sub-agents whose own files are missing": 1,
-    }
+    assert read(tmp_path).left_out == {"records of an unknown kind that hold token counts": 3}
 
 
 def test_a_compaction_in_a_long_pause_is_no_thresholds(tmp_path):

@@ -401,6 +401,9 @@ def test_damage_is_counted_and_named_and_stops_nothing_and_no_text_is_shown(tmp_
 )
 def test_public_runs_against_values_counted_independently(name, totals, medians):
     runs = dataset(DATA / "transcripts" / name).runs
+    if name == "claude-code-cli":  # The values are of the main threads.
+        assert runs.side.sum() == 1606
+        runs = runs.take(~runs.side)
     cuts = np.flatnonzero(runs.compacted)
     found = (runs.starts.sum(), len(runs.load), runs.load.sum(), runs.load.max(), len(cuts))
     assert tuple(None if right is None else own for own, right in zip(found, totals, strict=True)) == totals

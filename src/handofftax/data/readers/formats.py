@@ -163,7 +163,11 @@ def expand(paths: Sequence[PathLike]) -> Iterator[tuple[str, bool]]:
 
 
 def _is_read_with_another(file: Path) -> bool:
-    return openhands.is_part_of_conversation(file) or conversations.is_attempt(file)
+    return (
+        claude_code.is_description(file.name)
+        or openhands.is_part_of_conversation(file)
+        or conversations.is_attempt(file)
+    )
 
 
 # Parsed files hold no cycles, and looking for some takes a third of the time.

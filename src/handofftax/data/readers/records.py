@@ -26,6 +26,8 @@ class Result(Struct, frozen=True, gc=False):
     """A hash of the file that the tool named, or else of the whole call."""
     reads: bool
     """It fetched something, or may have, where an edit, a test run or a plan does not."""
+    tool: str
+    """A built-in tool's name, or the group of any other."""
 
 
 class LoggedCompaction(Struct, gc=False):
@@ -58,6 +60,10 @@ class Call(Struct, kw_only=True, gc=False):
     """The one that came just before it."""
     program: str = ""
     """The coding agent that wrote the transcript."""
+    project: str = ""
+    """The name of the folder in which its run began."""
+    parent: str = ""
+    """The conversation that delegated this one, where a sub-agent has a conversation of its own."""
     summary: bool = False
     """It wrote a compaction's summary, and is no step of the work."""
     after_user: bool = False
@@ -67,6 +73,8 @@ class Call(Struct, kw_only=True, gc=False):
     extends_to_summarise: bool = False
     """The agent is opencode 2, which asks for a summary at the end of the conversation itself."""
     side: bool = False
+    relayed: bool = False
+    """Its parent's file logged it, with less than its own file has."""
     forked: bool = False
     """Its history began as a copy of another run's."""
     estimated: bool = False
@@ -138,6 +146,8 @@ class Reading:
     """Whether a transcript's messages are wanted, in `contexts`."""
     contexts: list[Context] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
+    agent_types: dict[tuple[str, str], str] = field(default_factory=dict)
+    """The type of each sub-agent, by its conversation and its `agent`. Its calls may be in another file."""
     spans: list[Span] = field(default_factory=list)
     """Turned into calls once every file is read, since a trace can be spread over several."""
     outcomes: list[Record] = field(default_factory=list)

@@ -37,12 +37,15 @@ class Results:
     """A hash of the file that the tool named, whichever tool and lines, or else of the whole tool call."""
     reads: Flags
     """It fetched something, or may have, where an edit, a test run or a plan does not."""
+    tool: Column
+    """A built-in tool's name, or `MCP tools` or `other tools`."""
 
     @classmethod
     def of_calls(cls, calls: Sequence[Call]) -> Results:
         rows = [(n, r.tokens, r.of, r.reads) for n, call in enumerate(calls) for r in call.results]
         call, tokens, of, reads = np.array(rows, dtype=np.int64).reshape(-1, 4).T
-        return cls(call, tokens.astype(np.float64), of, reads.astype(np.bool_))
+        tool = Column.of(result.tool for each in calls for result in each.results)
+        return cls(call, tokens.astype(np.float64), of, reads.astype(np.bool_), tool)
 
 
 @dataclass(frozen=True)
@@ -114,6 +117,11 @@ class Runs:
     program: Column
     """The coding agent that wrote the transcript, such as `claude-code`, or empty."""
     session: Column
+    """A sub-agent has that of the run that delegated to it."""
+    project: Column
+    """The name of the folder in which the session began, or empty."""
+    agent_type: Column
+    """A built-in type of sub-agent or `custom`. It is empty for a main run, and where no file says."""
     results: Results
     extra: Extra
 
@@ -142,6 +150,10 @@ class Runs:
                 for part, first in zip(parts, firsts, strict=False)
             ]
         )
+
+    def began(self) -> Floats:
+        """Return the time of each run's first call, or NaN if it has no times."""
+        return np.asarray(np.fmin.reduceat(self.time, np.flatnonzero(self.starts)))
 
     def take(self, rows: Flags) -> Runs:
         """These calls, with their results and extras. A run starts at the first of its calls that is kept."""
@@ -274,7 +286,9 @@ def from_calls(calls: Iterable[Call]) -> Runs:
         model=Column.of(call.model for call in ordered),
         agent=Column.of(call.agent for call in ordered),
         program=program,
-        session=Column.of(call.conversation for call in ordered),
+        session=Column.of(call.parent or call.conversation for call in ordered),
+        project=Column.of(call.project for call in ordered),
+        agent_type=Column.constant("", len(ordered)),
         results=Results.of_calls(ordered),
         extra=Extra.of_calls(ordered),
         **counts,

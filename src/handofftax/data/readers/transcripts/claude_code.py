@@ -1,6 +1,7 @@
 """Claude Code's transcripts, and what it prints with `--output-format stream-json`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,14 @@ from handofftax.core.prices import split_service, with_service
 from handofftax.core.usage import Count, Usage
 from handofftax.core.wire.content import THINKING, Json, shown_in
 from handofftax.core.wire.usage import as_count, decode_extra, decode_usage
-from handofftax.data.files.streams import unpacked
+from handofftax.data.files.streams import json_object, json_objects, unpacked
 from handofftax.data.readers.fields import as_object, as_text, as_time, at, first
 from handofftax.data.readers.records import LoggedCompaction, Reading
 from handofftax.data.readers.transcripts.thread import NOTHING, Thread
 
 FORMAT = "Claude Code"
+_DESCRIPTION = ".meta.json"
+_BRACE = ord("{")
 
 
 class _Block(Struct, gc=False):
@@ -54,6 +57,12 @@ class _Message(Struct, gc=False):
     content: list[_Block] | str | None = None
 
 
+class _Progress(Struct, gc=False, rename="camel"):
+    agent_id: Any = None
+    message: Raw = NOTHING
+    """A sub-agent's own entry."""
+
+
 class ClaudeEntry(Struct, gc=False, rename="camel"):
     """A line. Gigabytes of them are read, so all else is skipped, and so is text until it is wanted."""
 
@@ -72,7 +81,9 @@ class ClaudeEntry(Struct, gc=False, rename="camel"):
     is_compact_summary: bool | None = None
     compact_metadata: Any = None
     attachment: Raw = NOTHING
-    data: Raw = NOTHING
+    data: _Progress | list[Raw] | str | float | None = None
+    tool_use_result: Raw = NOTHING
+    delegation_id: Any = field(default=None, name="parentToolUseID")
     usage: Any = None
     printed_session_id: str | None = field(default=None, name="session_id")
     printed_agent_id: str | None = field(default=None, name="parent_tool_use_id")
@@ -88,14 +99,14 @@ def matches(value: Json) -> bool:
 
 
 def read(entries: Iterable[ClaudeEntry], into: Reading) -> None:
-    threads: dict[tuple[str, str], _Session] = {}
+    threads: dict[tuple[str, str, bool], _Session] = {}
     # Older transcripts give a subagent no id: it is known by the first entry of its side chain.
     roots: dict[str | None, str] = {}
-    for entry in entries:
+    for entry, relayed in _with_relayed(entries, into):
         agent = entry.agent_id or entry.printed_agent_id or ""
         if entry.is_sidechain and not agent:
             agent = roots[entry.uuid or ""] = roots.get(entry.parent_uuid, entry.uuid or "subagent")
-        name = (entry.session_id or entry.printed_session_id or into.name, agent)
+        name = (entry.session_id or entry.printed_session_id or into.name, agent, relayed)
         if (thread := threads.get(name)) is None:
             thread = threads[name] = _Session(into, *name)
         if isinstance(message := entry.message, _Message):
@@ -108,7 +119,7 @@ def read(entries: Iterable[ClaudeEntry], into: Reading) -> None:
         elif entry.type == "attachment":
             thread.read_attachment(entry.attachment)
         elif entry.type == "progress":
-            thread.read_progress(entry.data)
+            thread.read_progress(entry)
         elif entry.subtype == "compact_boundary":
             how = as_object(entry.compact_metadata or entry.printed_compact_metadata)
             load = as_count(first(how, "preTokens", "pre_tokens"))
@@ -118,17 +129,44 @@ def read(entries: Iterable[ClaudeEntry], into: Reading) -> None:
             thread.pass_over_counts()
         if into.content and entry.uuid:
             thread.calls_before[entry.uuid] = len(thread.calls)
-    for (session, _), thread in threads.items():
-        for agent, calls in thread.delegated.items():
-            if (session, agent) not in threads and not _has_own_file(into.name, agent):
-                into.left_out["calls of sub-agents whose own files are missing"] += len(calls)
+    for (_, agent, relayed), thread in threads.items():
+        if agent and not relayed:
+            thread.name_type(agent, _type_beside(Path(into.name).expanduser(), agent))
         thread.finish()
 
 
-def _has_own_file(parent: str, agent: str) -> bool:
-    folder = Path(parent).expanduser().parent
-    places = (folder, folder / Path(parent).name.partition(".jsonl")[0] / "subagents")
-    return agent.isalnum() and any(any(place.glob(f"agent-{agent[:99]}.jsonl*")) for place in places)
+def is_description(name: str) -> bool:
+    """Return whether a file of this name only describes a sub-agent, and is read with its transcript."""
+    return name.startswith("agent-") and name.endswith(_DESCRIPTION)
+
+
+def _type_beside(transcript: Path, agent: str) -> str:
+    if transcript.name.startswith(f"agent-{agent}.jsonl"):
+        with suppress(OSError), transcript.with_name(f"agent-{agent}{_DESCRIPTION}").open("rb") as file:
+            return as_text(at(json_object(file.read(1 << 16)), "agentType"))
+    return ""
+
+
+def _with_relayed(entries: Iterable[ClaudeEntry], into: Reading) -> Iterator[tuple[ClaudeEntry, bool]]:
+    """Each entry, and after a report of progress, the sub-agent's entry that it relays.
+
+    The reports leave out replies that call no tool, so they are billed and are not replayed to a model.
+    """
+    for entry in entries:
+        yield entry, False
+        if entry.type == "progress" and (agent := _reporter(entry)) and not into.content:
+            assert isinstance(entry.data, _Progress)
+            for own in json_objects([bytes(entry.data.message) + b"\n"], ClaudeEntry, into.left_out):
+                own.session_id, own.agent_id = entry.session_id or entry.printed_session_id, agent
+                own.cwd, own.timestamp = entry.cwd, own.timestamp or entry.timestamp
+                yield own, True
+
+
+def _reporter(entry: ClaudeEntry) -> str:
+    """Return the sub-agent whose entry a report of progress holds, if it holds one."""
+    if isinstance(report := entry.data, _Progress) and memoryview(report.message)[0] == _BRACE:
+        return as_text(report.agent_id or entry.delegation_id) or "subagent"
+    return ""
 
 
 def _load(counts: _Counts | None) -> int:
@@ -139,11 +177,12 @@ def _load(counts: _Counts | None) -> int:
 
 
 class _Session(Thread):
-    def __init__(self, into: Reading, conversation: str, agent: str) -> None:
-        super().__init__(into, conversation, agent=agent, side=bool(agent), program="claude-code")
+    def __init__(self, into: Reading, conversation: str, agent: str, relayed: bool) -> None:
+        facts = {"agent": agent, "side": bool(agent), "relayed": relayed}
+        super().__init__(into, conversation, program="claude-code", **facts)
         self.calls_before: dict[str | None, int] = {}
-        self.delegated: dict[str, set[str]] = {}
-        """The calls of each sub-agent that reported its progress."""
+        self._delegations: dict[str, str] = {}
+        """The type of sub-agent that each tool call asked for."""
         self._key = self._request = ""
         self._answered = False
         self._reused: set[str] = set()
@@ -171,6 +210,8 @@ class _Session(Thread):
         for block in message.content or ():
             if block.type == "tool_use":
                 self.ask(block.id, block.name, block.input)
+                if block.name in ("Task", "Agent"):
+                    self._delegations[block.id] = as_text(at(block.input, "subagent_type"))
             elif block.type in THINKING:
                 self.think(len(block.thinking))
             else:
@@ -183,12 +224,9 @@ class _Session(Thread):
             if queued.get("type") == "queued_command":
                 self.say("user", queued.get("prompt"), typed=queued.get("commandMode") in ("prompt", None))
 
-    def read_progress(self, data: Raw) -> None:
-        if b'"usage"' in bytes(data):
-            report = unpacked(data)
-            if at(reply := at(report, "message", "message"), "usage"):
-                agent = as_text(at(report, "agentId"))
-                self.delegated.setdefault(agent, set()).add(as_text(reply.get("id")))
+    def read_progress(self, entry: ClaudeEntry) -> None:
+        if self._delegations and (agent := _reporter(entry)):
+            self.name_type(agent, self._delegations.get(as_text(entry.delegation_id), ""))
 
     def finish(self, *, estimate: bool = False) -> None:
         for number, call in enumerate(self.calls):
@@ -211,6 +249,9 @@ class _Session(Thread):
         for block in () if isinstance(content, str) else content:
             if block.type == "tool_result":
                 self.answer(block.tool_use_id, block.content, is_error=bool(block.is_error))
+                if asked := self._delegations.get(block.tool_use_id):
+                    agent = as_text(at(unpacked(entry.tool_use_result), "agentId"))
+                    self.name_type(agent or block.tool_use_id, asked)
             else:
                 said.append({"type": block.type, "text": unpacked(block.text)})
         if not said:

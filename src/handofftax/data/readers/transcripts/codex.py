@@ -11,7 +11,7 @@ from handofftax.core.prices import with_service
 from handofftax.core.usage import Count, Usage
 from handofftax.core.wire import responses
 from handofftax.core.wire.content import ROLES, Json, objects, string
-from handofftax.data.readers.fields import as_text, as_time, at
+from handofftax.data.readers.fields import as_object, as_text, as_time, at
 from handofftax.data.readers.records import Call, LoggedCompaction, Reading
 from handofftax.data.readers.transcripts.thread import NOTHING, Thread
 
@@ -134,6 +134,9 @@ class _Session(Thread):
         if not self.family_ids:
             side = at(meta.source, "subagent") is not None
             self.facts |= {"conversation": own or self._family, "side": side, "agent": "subagent" * side}
+            spawn = as_object(at(meta.source, "subagent", "thread_spawn"))
+            self.facts["parent"], self.folder = as_text(spawn.get("parent_thread_id")), string(meta.cwd)
+            self.name_type("subagent", string(spawn.get("agent_role") or at(meta.source, "subagent")))
             self.facts["server_compacts"] = meta.model_provider == "openai"
             self._provider = f"{meta.model_provider}/" * (meta.model_provider in _OWN_SERVERS)
             self.say("system", at(meta.base_instructions, "text") or string(meta.instructions))

@@ -132,6 +132,7 @@ def _read_session(session: Json, messages: Iterable[Json], into: Reading) -> Non
     name = as_text(session.get("id")) or into.name
     thread = Thread(into, name, program="opencode", side=side, agent="subagent" * side)
     thread.facts["extends_to_summarise"] = "second_version" in session
+    thread.facts["parent"] = as_text(session.get("parentID"))
     thread.folder = string(session.get("directory"))
     places: dict[str, int] = {}
     request: Json = {}

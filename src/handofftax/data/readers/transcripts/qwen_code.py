@@ -21,6 +21,7 @@ def read(values: Iterable[Json], into: Reading) -> None:
         session = as_text(value.get("sessionId")) or into.name
         if (thread := threads.get(session)) is None:
             thread = threads[session] = Thread(into, session)
+        thread.folder = string(value.get("cwd"))
         parts = objects(at(value, "message", "parts"))
         said = [part["text"] for part in parts if "text" in part and not part.get("thought")]
         if value.get("subtype") == "chat_compression":

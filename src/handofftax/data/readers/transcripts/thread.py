@@ -37,6 +37,7 @@ from handofftax.data.readers.records import (
     Result,
 )
 from handofftax.data.readers.transcripts.fetches import fetched
+from handofftax.data.readers.transcripts.vocabulary import OTHER_TOOLS, agent_type, project_name, tool_name
 
 _UNKNOWN = Usage()
 _QUOTE = ord('"')
@@ -59,7 +60,7 @@ class Thread:
         self._into = into
         self._after_user = False
         self._tools: tuple[Tool, ...] = ()
-        self._asked: dict[str, tuple[int, bool]] = {}
+        self._asked: dict[str, tuple[int, bool, str]] = {}
         self._results: tuple[Result, ...] = ()
         self._size = self._opening = 0
         self._estimates: list[int] = []
@@ -85,6 +86,8 @@ class Thread:
 
     def call(self, usage: Usage = _UNKNOWN, **own: Any) -> Call:
         """Opens the model's turn, which `reply` and `ask` then fill."""
+        if self.folder and "project" not in self.facts:
+            self.facts["project"] = project_name(self.folder)
         call = Call(usage=usage, compaction=self.compaction, results=self._results, **self.facts | own)
         call.after_user, self._after_user = self._after_user, False
         if self._into.content:
@@ -111,7 +114,7 @@ class Thread:
         given = (
             arguments if isinstance(arguments, dict) else json_object(str(arguments).encode(errors="replace"))
         )
-        self._asked[id] = fetched(name, given or {"input": arguments}, self.folder)
+        self._asked[id] = (*fetched(name, given or {"input": arguments}, self.folder), tool_name(name))
         size = (
             len(arguments) if isinstance(arguments, str) else sum(map(len, map(str, (given or {}).values())))
         )
@@ -123,14 +126,19 @@ class Thread:
         """A result that names no call answers the first that is open."""
         id, (text, size) = id or next(iter(self._asked), ""), self._read(content)
         self._size += size
-        self._results += (Result(size, *self._asked.pop(id, (0, False))),)
+        self._results += (Result(size, *self._asked.pop(id, (0, False, OTHER_TOOLS))),)
         if self._into.content:
             self._add(Message("tool", text, tool_call_id=id, is_error=is_error))
 
     def ran(self, command: str, output: object) -> None:
         """For agents that write commands in their text, and get the output as a user's message."""
         size = estimate_tokens(shown_in(output))
-        self._results += (Result(size, *fetched("", {"command": command}, self.folder)),)
+        self._results += (Result(size, *fetched("", {"command": command}, self.folder), "shell"),)
+
+    def name_type(self, agent: str, name: str) -> None:
+        """Note which type of sub-agent `agent` is, in this conversation."""
+        if name:
+            self._into.agent_types[self.facts["conversation"], agent] = agent_type(name)
 
     def pass_over(self, messages: int = 1) -> None:
         if messages:
