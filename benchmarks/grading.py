@@ -11,6 +11,7 @@ import gzip
 import json
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -18,7 +19,8 @@ from typing import Any
 import numpy as np
 
 from handofftax.core.policy import Policy
-from handofftax.measuring.probe.estimate import PLAIN, UNDECIDED, Outcome, Problem, combination_rule
+from handofftax.measuring.probe.estimate import PLAIN, Outcome, Problem, combination_rule
+from handofftax.measuring.probe.undecided import rule_with_undecided
 from handofftax.tasks.grading import grade
 from handofftax.tasks.loading import TaskRecipe, load_task
 
@@ -46,19 +48,18 @@ def our_grades(replies: list[Labelled]) -> list[bool | None]:
     return [grade(step, reply)["answer"] for step, (_, reply, _) in zip(steps, replies, strict=True)]
 
 
-def coverage(accuracy: float, studies: int = 500, records: int = 200, target: float = 0.95) -> str:
-    """Simulate the estimate of a search. 2% of right replies cannot be told, and 60% of wrong ones."""
+def coverage(
+    accuracy: float, hidden: tuple[float, float], studies: int = 500, records: int = 200, target: float = 0.95
+) -> str:
+    """Simulate the estimate of a search. `hidden` are the shares of wrong and of right replies undecided."""
     rng, covered, claimed = Random(0), 0, 0
     for _ in range(studies):
         answers = []
         for number in range(records):
             is_right = rng.random() < accuracy
-            is_undecided = rng.random() < (0.02 if is_right else 0.6)
-            outcome = Outcome(is_undecided or not is_right, 1, 1, 1)
-            answers.append(
-                Problem(number, 1, {PLAIN: outcome}, frozenset([UNDECIDED] if is_undecided else []))
-            )
-        rates = 1 - np.array(combination_rule(Policy(chunk=1), answers).draws)
+            passed = None if rng.random() < hidden[is_right] else is_right
+            answers.append(Problem(number, 1, {PLAIN: Outcome(0, 1, 1, 1).graded([passed])}))
+        rates = 1 - np.array(rule_with_undecided(partial(combination_rule, Policy(chunk=1)), answers).draws)
         low, high = np.quantile(rates, [0.025, 0.975])
         covered += bool(low <= accuracy <= high)
         claimed += bool(np.mean(rates >= target) >= 0.95)
@@ -76,8 +77,10 @@ def main(folder: Path) -> None:
         pairs = zip(our_grades(replies), replies, strict=True)
         agreed = [ours == theirs for ours, (_, _, theirs) in pairs if ours is not None]
         print(f"{path.name}: graded {len(agreed)} of {len(replies)}, and agreed on {sum(agreed)}")
-    for accuracy in (0.85, 0.9, 0.94):
-        print(coverage(accuracy))
+    for hidden in ((0.6, 0.02), (0.0, 0.08)):
+        print("{:.0%} of wrong replies and {:.0%} of right ones are undecided".format(*hidden))
+        for accuracy in (0.85, 0.9, 0.94):
+            print(coverage(accuracy, hidden))
 
 
 if __name__ == "__main__":

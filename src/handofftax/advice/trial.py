@@ -96,6 +96,17 @@ class ArmRun(NamedTuple):
     met_window: bool = False
     score: float = 0.0
     """As a share of the range, in a trial of scores."""
+    undecided: int = 0
+    """The steps on which the grader could not tell. `succeeded`, `right` and `scored` leave them out."""
+
+    def decided(self, *, as_right: bool) -> ArmRun:
+        """Return the run as it would be if all its undecided steps were right, or all wrong."""
+        return self._replace(
+            succeeded=self.succeeded and (as_right or not self.undecided),
+            right=self.right + self.undecided * as_right,
+            scored=self.scored + self.undecided,
+            undecided=0,
+        )
 
 
 def rates_of_success(success: Estimate, depth: int) -> ArmRates:
@@ -114,8 +125,64 @@ def summarise(
     """`episodes` holds, for each, its run on every arm. Episodes of one case are one cluster.
 
     Scores stay shares of their range, as the gate needs them. `in_scores` then gives them their units.
+    Undecided steps count as wrong, and each interval is widened to hold however they fell.
     """
-    won, right, scored, met_window, score = np.array(episodes, dtype=float).T
+
+    def counting_right(*places: int) -> TrialResult:
+        runs = [[run.decided(as_right=n in places) for n, run in enumerate(arms)] for arms in episodes]
+        return _compared(frozen, runs, spent, cases)
+
+    result = structs.replace(counting_right(), warnings=(*frozen.warnings, *warnings))
+    if not any(run.undecided for arms in episodes for run in arms):
+        return result
+    return _widened(result, counting_right(0), counting_right(*range(1, len(frozen.policies))))
+
+
+def _widened(result: TrialResult, for_baseline: TrialResult, for_others: TrialResult) -> TrialResult:
+    """Widen a result by the two in which the undecided steps of one side alone are right."""
+
+    def spanning(value: Estimate, least: Estimate, most: Estimate) -> Estimate:
+        spanned = [end for each in (value, least, most) for end in (each.low, each.high) if end is not None]
+        return Estimate(value.value, min(spanned), max(spanned))
+
+    def rates(own: ArmRates, best: ArmRates) -> ArmRates:
+        return ArmRates(*map(spanning, *map(structs.astuple, (own, own, best))))
+
+    arms = (
+        structs.replace(
+            arm,
+            observed=spanning(arm.observed, arm.observed, best.observed),
+            observations=arm.observations and rates(arm.observations, best.observations or arm.observations),
+        )
+        for arm, best in zip(result.arms, (for_baseline.arms[0], *for_others.arms[1:]), strict=True)
+    )
+
+    def comparison(own: ArmComparison, least: ArmComparison, most: ArmComparison) -> ArmComparison:
+        agree = least.gain.value * most.gain.value > 0
+        own = structs.replace(
+            own,
+            gain=spanning(own.gain, least.gain, most.gain),
+            p_value=max(least.p_value, most.p_value) if agree else 1.0,
+            most_lost=least.most_lost,
+        )
+        if own.success_gain is None or least.success_gain is None or most.success_gain is None:
+            return own
+        agree = least.success_gain.value * most.success_gain.value > 0
+        return structs.replace(
+            own,
+            success_gain=spanning(own.success_gain, least.success_gain, most.success_gain),
+            mcnemar_p_value=max(least.mcnemar_p_value or 0.0, most.mcnemar_p_value or 0.0) if agree else 1.0,
+        )
+
+    comparisons = map(comparison, result.comparisons, for_baseline.comparisons, for_others.comparisons)
+    return structs.replace(result, arms=tuple(arms), comparisons=tuple(comparisons))
+
+
+def _compared(
+    frozen: StoredForecast, episodes: Sequence[Sequence[ArmRun]], spent: Spent, cases: Sequence[int] | None
+) -> TrialResult:
+    """Compare arms whose runs have no undecided step."""
+    won, right, scored, met_window, score, _ = np.array(episodes, dtype=float).T
     cluster = np.unique(range(len(episodes)) if cases is None else cases, return_inverse=True)[1]
     by_case, repeats = partial(np.bincount, cluster), np.bincount(cluster)
 
@@ -181,7 +248,7 @@ def summarise(
         arms=tuple(map(arm, places)),
         comparisons=tuple(map(against_baseline, places[1:])),
         spent=spent,
-        warnings=(*frozen.warnings, *warnings),
+        warnings=(),
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -277,7 +277,7 @@ async def run_trial(session: Session, frozen: StoredForecast, episodes: int | No
             ]
             for n in whole
         ]
-        if any(run.scored for arms in opening for run in arms):
+        if any(run.scored + run.undecided for arms in opening for run in arms):
             early.append(summarise(part, opening, ceiling.spent, ()))
     ended = [[_arm_run(outcome, lengths[n]) for outcome in outcomes[n]] for n in whole]
     result = structs.replace(summarise(frozen, ended, ceiling.spent, warnings), early=tuple(early))
@@ -286,50 +286,8 @@ async def run_trial(session: Session, frozen: StoredForecast, episodes: int | No
     if frozen.gate:
         evidence = _gate_evidence(session, frozen, result, [runs[n] for n in whole], ended, len(wanted))
         result = structs.replace(result, gate=gate.judge_gate(result, evidence))
-    if any(outcome.undecided for n in whole for outcome in outcomes[n]):
-        result = _widened(frozen, result, ended, [outcomes[n] for n in whole])
     session.study.put(_kind(setup, "result"), str(frozen.number + 1), result)
     return result
-
-
-def _widened(
-    frozen: StoredForecast, result: TrialResult, ended: list[list[ArmRun]], outcomes: list[list[RunGrades]]
-) -> TrialResult:
-    """Count the replies that cannot be told as wrong, and widen each interval to hold however they fell."""
-
-    def counting_right(*places: int) -> TrialResult:
-        runs = [
-            [
-                run._replace(
-                    succeeded=run.succeeded and (place in places or not own.undecided),
-                    right=run.right + (own.undecided if place in places else 0),
-                    scored=run.scored + own.undecided,
-                )
-                for place, (run, own) in enumerate(zip(arms, grades, strict=True))
-            ]
-            for arms, grades in zip(ended, outcomes, strict=True)
-        ]
-        return summarise(frozen, runs, result.spent, ())
-
-    others = range(1, len(frozen.policies))
-    worst, for_first, for_others = counting_right(), counting_right(0), counting_right(*others)
-    best = (for_first.arms[0], *for_others.arms[1:])
-    arms = (
-        structs.replace(arm, observed=structs.replace(arm.observed, high=most.observed.high))
-        for arm, most in zip(worst.arms, best, strict=True)
-    )
-    comparisons = (
-        structs.replace(
-            each,
-            gain=structs.replace(each.gain, low=least.gain.low, high=most.gain.high),
-            p_value=max(least.p_value, most.p_value) if least.gain.value * most.gain.value > 0 else 1.0,
-            most_lost=least.most_lost,
-        )
-        for each, least, most in zip(
-            worst.comparisons, for_first.comparisons, for_others.comparisons, strict=True
-        )
-    )
-    return structs.replace(result, arms=tuple(arms), comparisons=tuple(comparisons))
 
 
 def _gate_evidence(
@@ -344,7 +302,6 @@ def _gate_evidence(
     counts = np.array([[session.grades.verdict_counts(frozen.check, run) for run in arms] for arms in runs])
     graded, ungraded = counts[..., 0], counts[..., 1]
     total, missing = int(counts.sum()), int(ungraded.sum())
-    worst = result
     if usual := _share_unscored_on_purpose(session, frozen.check):
         # Only what goes well beyond the share in calibration is a lost grade.
         missing = max(0, round(missing - usual * total - 3 * math.sqrt(total * usual * (1 - usual))))
@@ -355,17 +312,18 @@ def _gate_evidence(
         # An episode's success is unknown if a step has no grade and none has failed.
         unknown = (ungraded > 0) & [[run.succeeded for run in arms] for arms in ended]
         share_graded = 1 - unknown.mean(axis=0).max()
-    if missing and not usual:
-        failed = [
-            [
-                run._replace(succeeded=run.succeeded and not lost, scored=run.scored + lost)
-                for run, lost in zip(arms, row, strict=True)
-            ]
-            for arms, row in zip(ended, ungraded.tolist(), strict=True)
+    failed = [
+        [
+            run._replace(undecided=run.undecided if usual else lost).decided(as_right=False)
+            for run, lost in zip(arms, row, strict=True)
         ]
-        worst = summarise(frozen, failed, result.spent, ())
-        if result.records is not None:
-            worst = _by_record(session, frozen, worst, runs, failed, ungraded_is_wrong=True)
+        for arms, row in zip(ended, ungraded.tolist(), strict=True)
+    ]
+    worst = summarise(frozen, failed, result.spent, ())
+    if result.records is not None:
+        worst = _by_record(
+            session, frozen, worst, runs, failed, ungraded=None if usual else ArmRun(False, 0, 1)
+        )
     return gate.GateEvidence(
         episodes_asked=episodes_asked,
         episodes_ended=len(ended),
@@ -394,19 +352,29 @@ def _by_record(
     runs: list[list[int]],
     ended: list[list[ArmRun]],
     *,
-    ungraded_is_wrong: bool = False,
+    ungraded: ArmRun | None = None,
 ) -> TrialResult:
-    """Each record is a trial of its own, unless an episode's were seen to fail together."""
-    _, right, scored, met_window, _ = np.array(ended, dtype=float).T
+    """Each record is a trial of its own, unless an episode's were seen to fail together.
+
+    `ungraded` stands for each reply without a grade. By default the undecided ones stay so, and a record
+    with any other such reply is left out.
+    """
+    at_worst = [[run.decided(as_right=False) for run in arms] for arms in ended]
+    _, right, scored, met_window, *_ = np.array(at_worst, dtype=float).T
     result = structs.replace(result, records=int(scored[0].sum()))
     if met_window.any() or any(map(fail_together, right, scored)):
         return result
-    answers = (
-        zip(*(session.grades.answers(run, frozen.check) for run in arms), strict=True) for arms in runs
-    )
-    passed = ([each for _, _, each in record] for episode in answers for record in episode)
-    counted = (own for own in passed if ungraded_is_wrong or None not in own)
-    records = [[ArmRun(bool(each), bool(each), 1) for each in own] for own in counted]
+
+    def by_record(run: int) -> Iterator[ArmRun | None]:
+        undecided = session.grades.undecided_steps(run, frozen.check)
+        for step, _, passed in session.grades.answers(run, frozen.check):
+            if passed is not None:
+                yield ArmRun(passed, passed, 1)
+            else:
+                yield ungraded or (ArmRun(True, undecided=1) if step in undecided else None)
+
+    every = (record for arms in runs for record in zip(*map(by_record, arms), strict=True))
+    records = [list(filter(None, record)) for record in every if None not in record]
     if not records:
         return result
     own = summarise(frozen, records, result.spent, ())
@@ -444,4 +412,5 @@ def _arm_run(outcome: RunGrades, length: int) -> ArmRun:
     """The steps that the window made impossible count as wrong."""
     met_window = outcome.ending == "window"
     unreached = (length - outcome.steps) * met_window
-    return ArmRun(outcome.succeeded, outcome.scored - outcome.failed, outcome.scored + unreached, met_window)
+    right, scored = outcome.scored - outcome.failed, outcome.scored + unreached
+    return ArmRun(outcome.succeeded, right, scored, met_window, undecided=outcome.undecided)

@@ -139,6 +139,11 @@ class GradeLog:
         )
         return int(self._db.execute(query, (self._job,)).fetchone()[0])
 
+    def undecided_steps(self, run: int, check: str) -> set[int]:
+        """Return the numbers of a run's steps on which the grader could not tell."""
+        query = f"SELECT step FROM grades WHERE run = ? AND {self._undecided(check)}"
+        return {step for (step,) in self._db.execute(query, (run,))}
+
     def _undecided(self, check: str) -> str:
         """Return SQL that is true of a step on which the grader could not tell."""
         verdicts = self._verdicts().items()
@@ -147,9 +152,9 @@ class GradeLog:
         )
         return f"checks IN ({', '.join(map(str, numbers))})"
 
-    def _failed_or_undecided(self, check: str) -> str:
-        """Return the SQL of `_failed` for estimators, which a reply that may be wrong must never flatter."""
-        return f"CASE WHEN {self._undecided(check)} THEN 1 ELSE {self._failed(check)} END"
+    def _failed_or_undecided(self, check: str, *, undecided_fails: bool = True) -> str:
+        """Return the SQL of `_failed` for estimators, to which every undecided step is wrong, or right."""
+        return f"CASE WHEN {self._undecided(check)} THEN {undecided_fails:d} ELSE {self._failed(check)} END"
 
     def _failed(self, check: str) -> str:
         """SQL for 1, 0 or UNSCORED."""
@@ -160,10 +165,10 @@ class GradeLog:
         )
         return f"CASE WHEN checks IN ({passed}) THEN 0 WHEN checks IN ({failed}) THEN 1 ELSE {UNSCORED} END"
 
-    def columns(self, kind: str, check: str) -> Columns:
+    def columns(self, kind: str, check: str, *, undecided_fails: bool = True) -> Columns:
         rows = self._db.execute(
             f"""SELECT episode, run, forked, step, position, generation, chunk, note_tokens, load,
-                output_tokens, capped, {self._failed_or_undecided(check)}
+                output_tokens, capped, {self._failed_or_undecided(check, undecided_fails=undecided_fails)}
             FROM runs CROSS JOIN grades ON run = id WHERE +job = ? AND kind = ? ORDER BY id, step""",
             (self._job, kind),
         )

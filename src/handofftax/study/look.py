@@ -15,7 +15,10 @@ from handofftax.tasks.grading import is_undecided
 REPLIES = 30
 MOST_RIGHT = 1
 MOST_UNDECIDED = 3
-"""Of the first replies. More than this would leave a doubt of over ten points in every rate."""
+"""So few undecided replies never stop a job."""
+_LONGEST_LOOK = 300
+"""Replies. A few undecided steps in a hundred already decide whether a long job succeeds."""
+_MOST_DOUBT = 0.1
 _FEWEST_TO_WARN = 4
 _STEPS_OF_A_JOB = 10
 """A job's later steps may all fail for one early error, so they are not looked at."""
@@ -60,6 +63,10 @@ class Look:
         self._doubt = ""
         own = stored_configurations(study).get(config)
         self._model = own.settings.model.name if own else "MODEL"
+        aim = own.aim if own else None
+        self._steps_that_must_pass = aim.depth if aim and aim.objective != "step-accuracy" else 1
+        self._graded = self._not_right = 0
+        self._most_doubt = _MOST_DOUBT
         has_judge = own is not None and (own.recipe.grader or "").startswith(JUDGE)
         self._asks_for_a_judge = self._open and not has_judge
         if self._asks_for_a_judge and own and check != "format":
@@ -69,9 +76,18 @@ class Look:
         passed = call.checks.get(self._check or next(iter(call.checks), ""))
         is_early = self._independent or call.step <= _STEPS_OF_A_JOB
         cannot_tell = passed is None and is_undecided(call.checks)
-        if cannot_tell and call.miss and len(self._undecided) < REPLIES:
+        if cannot_tell and call.miss and len(self._undecided) < _LONGEST_LOOK:
             self._undecided.append(call.miss)
-        if not self._open or call.kind != "step" or (passed is None and not cannot_tell) or not is_early:
+        if call.kind != "step" or (passed is None and not cannot_tell):
+            return
+        self._graded += 1
+        self._not_right += not passed
+        if REPLIES <= self._graded <= _LONGEST_LOOK and self._undecided_decide():
+            self.doubt(
+                f"The grader cannot tell whether {len(self._undecided)} of the first {self._graded} replies "
+                "are right."
+            )
+        if not self._open or not is_early:
             return
         self._seen += 1
         self._right += passed is not False
@@ -81,11 +97,19 @@ class Look:
         if self._seen == REPLIES:
             self._open, self._failing = False, self._right <= MOST_RIGHT
             self._study.put(_KIND, self._config, "over")
-            if len(self._undecided) > MOST_UNDECIDED:
-                self.doubt(
-                    f"The grader cannot tell whether {len(self._undecided)} of the first {REPLIES} replies "
-                    "are right."
-                )
+
+    def aim_at(self, target: float | None) -> None:
+        """Allow no more doubt than the share of failures that this target allows."""
+        self._most_doubt = min(_MOST_DOUBT, 1 - (target or 0))
+
+    def _undecided_decide(self) -> bool:
+        """Return whether the undecided replies so far leave the job's rate too far open."""
+        count = len(self._undecided)
+        if count <= MOST_UNDECIDED:
+            return False
+        share = count / self._graded
+        is_few = count < _MOST_DOUBT * self._not_right and share <= _MOST_DOUBT
+        return not is_few and 1 - (1 - share) ** self._steps_that_must_pass > self._most_doubt + 1e-9
 
     def doubt(self, finding: str) -> None:
         """Stop before the next call and ask for a judge, unless the user has one or was already asked."""

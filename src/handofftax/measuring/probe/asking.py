@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from handofftax.core.calls import GradedCall, Reply, Request, WindowReached
 from handofftax.core.policy import Policy
 from handofftax.core.usage import Usage
-from handofftax.measuring.probe.estimate import PLAIN, SELECTOR_VOTES, Outcome, Problem
+from handofftax.measuring.probe.estimate import PLAIN, SELECTOR_VOTES, Outcome, Problem, Sample
 from handofftax.measuring.probe.walk import Moment, Walk
 from handofftax.tasks.agent import verify, votes
 from handofftax.tasks.agent.chain import run_chain
@@ -19,15 +19,15 @@ from handofftax.tasks.agent.judge import is_judges
 from handofftax.tasks.agent.votes import ballots_of, draw_many, samples_of
 
 
-def _outcome(failed: bool, calls: Sequence[Reply]) -> Outcome:
+def _outcome(passed: bool | None, calls: Sequence[Reply]) -> Outcome:
     used = sum((call.usage for call in calls), Usage())
-    return Outcome(failed, len(calls), used.prompt_tokens, used.output_tokens)
+    return Outcome(0, len(calls), used.prompt_tokens, used.output_tokens).graded([passed])
 
 
-def _each(failed: Sequence[bool], replies: Sequence[Reply]) -> Outcome:
+def _each(passed: Sequence[bool | None], replies: Sequence[Reply]) -> Outcome:
     prompt = fmean(each.usage.prompt_tokens for each in replies)
     output = fmean(each.usage.output_tokens for each in replies)
-    return Outcome(sum(failed), 1, prompt, output, tries=len(replies))
+    return Outcome(0, 1, prompt, output).graded(passed)
 
 
 async def ask_samples(count: int, ensemble: tuple[str, ...], moment: Moment) -> Problem:
@@ -36,31 +36,31 @@ async def ask_samples(count: int, ensemble: tuple[str, ...], moment: Moment) -> 
         agent, Policy(votes=count, ensemble=ensemble or None), step, agent.request(number, step)
     )
     replies = [moment.reply, *await draw_many(agent, draw, range(1, count))]
-    ballots, failed = ballots_of(agent, step, replies), [await moment.failed(reply) for reply in replies]
+    ballots, passed = ballots_of(agent, step, replies), [await moment.passed(reply) for reply in replies]
     turn = len(ensemble) or 1
     outcomes: dict[object, Outcome] = {
-        PLAIN: _each(failed[::turn], replies[::turn]),
-        "sample": _each(failed, replies),
+        PLAIN: _each(passed[::turn], replies[::turn]),
+        "sample": _each(passed, replies),
     }
     if count >= SELECTOR_VOTES:
         picked, calls = await votes.select(agent, number, step, ballots[:SELECTOR_VOTES])
-        outcomes["selector"] = _outcome(await moment.failed(picked), replies[:SELECTOR_VOTES] + calls)
+        outcomes["selector"] = _outcome(await moment.passed(picked), replies[:SELECTOR_VOTES] + calls)
     numbers: dict[Hashable, int] = {}
     answers = [
         None if cast.answer is None else numbers.setdefault(cast.answer, len(numbers)) for cast in ballots
     ]
-    samples = tuple(zip(failed, answers, strict=True))
+    samples = tuple(map(Sample, passed, answers, (reply.usage.output_tokens for reply in replies)))
     return Problem(agent.caller.episode, moment.reply.usage.prompt_tokens, outcomes, samples=samples)
 
 
 async def ask_thinking(levels: Sequence[int | str], moment: Moment) -> Problem:
     agent, step = moment.agent, moment.step
-    outcomes: dict[object, Outcome] = {PLAIN: _outcome(await moment.failed(moment.reply), [moment.reply])}
+    outcomes: dict[object, Outcome] = {PLAIN: _outcome(await moment.passed(moment.reply), [moment.reply])}
     events: set[object] = set()
     for level in levels:
         request = agent.request(moment.number, step, kind=f"thinking {level}", thinking=level)
         reply = await agent.ask(step, request)
-        outcomes[level] = _outcome(await moment.failed(reply), [reply])
+        outcomes[level] = _outcome(await moment.passed(reply), [reply])
         if agent.cut_off(step, reply):
             events.add(("cut off", level))
     return Problem(agent.caller.episode, moment.reply.usage.prompt_tokens, outcomes, frozenset(events))
@@ -69,13 +69,13 @@ async def ask_thinking(levels: Sequence[int | str], moment: Moment) -> Problem:
 async def ask_verifiers(moment: Moment) -> Problem:
     """Where both verifiers reject a reply, they share its retry."""
     agent, number, step, reply = moment.agent, moment.number, moment.step, moment.reply
-    outcomes: dict[object, Outcome] = {PLAIN: _outcome(await moment.failed(reply), [reply])}
+    outcomes: dict[object, Outcome] = {PLAIN: _outcome(await moment.passed(reply), [reply])}
     events: set[object] = set()
     for position in verify.POSITIONS:
         review = await verify.review(agent, number, step, reply, position)
         retries = [await verify.retry(agent, number, step, reply)] if review.rejects else []
         outcomes[position] = _outcome(
-            await moment.failed([reply, *retries][-1]), [reply, review.call, *retries]
+            await moment.passed([reply, *retries][-1]), [reply, review.call, *retries]
         )
         happened = {"rejects": review.rejects, "unreadable": not review.readable}
         events |= {(name, position) for name, did in happened.items() if did}
@@ -98,7 +98,7 @@ async def ask_batches(walk: Walk, policies: Sequence[Policy], index: int) -> Non
         events: set[object] = set()
         for label, (graded, cost, _, asked_again) in runs.items():
             answered = place < len(graded)
-            outcomes[label] = cost._replace(failures=not (answered and walk.passed(graded[place].checks)))
+            outcomes[label] = cost.graded([answered and graded[place].checks.get(walk.check)])
             if not answered or not graded[place].answer or place + 1 in asked_again:
                 events.add(("left out", label))
         walk.add(Problem(index, alone.load, outcomes, frozenset(events)))
@@ -148,5 +148,5 @@ async def run_metered(walk: Walk, policy: Policy, index: int, design: str | None
 
 
 def _mean_cost(replies: Sequence[Reply], records: int) -> Outcome:
-    _, calls, prompt, output, _ = _outcome(False, replies)
+    calls, prompt, output = _outcome(True, replies)[1:4]
     return Outcome(0, calls / records, prompt / records, output / records)

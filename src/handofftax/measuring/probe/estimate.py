@@ -28,9 +28,6 @@ from handofftax.core.policy import Policy
 from handofftax.measuring.probe.races import Race
 
 PLAIN = "plain"
-UNDECIDED = "undecided"
-"""The event that the grader could not tell whether a record's reply is right."""
-_BEST_CASE_SHARE = 0.06
 _NEARLY_ALWAYS = 1 - 1e-9
 _NEAR_BEST = 3.841
 _SLOWEST_SCALE = 2.0
@@ -51,6 +48,20 @@ class Outcome(NamedTuple):
     prompt_tokens: float
     output_tokens: float
     tries: int = 1
+    undecided: int = 0
+    """Those of the failures on which the grader could not tell."""
+
+    def graded(self, passed: Sequence[bool | None]) -> "Outcome":
+        """Return this cost with the grades of its tries."""
+        failures = sum(not each for each in passed)
+        return self._replace(failures=failures, tries=len(passed), undecided=passed.count(None))
+
+
+class Sample(NamedTuple):
+    passed: bool | None
+    answer: int | None
+    """Which of the step's answers it gave, or None if it gave none."""
+    output_tokens: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,8 +73,7 @@ class Problem:
     outcomes: Mapping[object, Outcome]
     events: frozenset[object] = frozenset()
     """What else happened, such as a verifier's rejection."""
-    samples: tuple[tuple[bool, int | None], ...] = ()
-    """For each, whether it failed, and which of the step's answers it gave; None if it gave none."""
+    samples: tuple[Sample, ...] = ()
 
 
 class Findings(NamedTuple):
@@ -119,8 +129,8 @@ class ProbedSteps:
             calls=calls,
             prompt_tokens=prompt,
             output_tokens=output,
-            draws=_short((own + wrong) / (steps + wrong + right)),
-            loss_kept=_short(np.ones(DRAWS) if label == PLAIN else kept),
+            draws=rounded_draws((own + wrong) / (steps + wrong + right)),
+            loss_kept=rounded_draws(np.ones(DRAWS) if label == PLAIN else kept),
             asked=len(outcomes) if tries == 1 else None,
             failed=round(sum(each.failures for each in outcomes)),
         )
@@ -131,7 +141,7 @@ def _loss_ratio(failure: Floats, plain: Floats) -> Floats:
     return np.asarray(own / usual)
 
 
-def _short(draws: Floats) -> tuple[float, ...]:
+def rounded_draws(draws: Floats) -> tuple[float, ...]:
     return tuple(float(f"{draw:.5g}") for draw in draws.tolist())
 
 
@@ -158,12 +168,6 @@ def combination_rule(policy: Policy, answers: Sequence[Problem]) -> Rule:
     # Even quantiles, so that being 95% sure does not turn on the luck of the draws.
     levels = (np.random.default_rng(list(repr(policy).encode())).permutation(DRAWS) + 0.5) / DRAWS
     draws = scipy.special.betaincinv(worth * failure.value + 0.5, worth * (1 - failure.value) + 0.5, levels)
-    if undecided := sum(UNDECIDED in each.events for each in answers):
-        # These count as failures everywhere but at the interval's hopeful end, where they all count as right.
-        least = max(0.0, failure.value - undecided / (len(answers) + unseen))
-        best = scipy.special.betaincinv(worth * least + 0.5, worth * (1 - least) + 0.5, levels)
-        draws = np.where(levels < _BEST_CASE_SHARE, best, draws)
-        failure = replace(failure, low=float(best.min()) if least else 0.0)
     families: dict[Family, object] = {
         "verifier": policy.verify,
         "thinking": policy.thinking,
@@ -178,7 +182,7 @@ def combination_rule(policy: Policy, answers: Sequence[Problem]) -> Rule:
         calls=made,
         prompt_tokens=prompt,
         output_tokens=output,
-        draws=_short(draws),
+        draws=rounded_draws(draws),
         loss_kept=(),
         asked=len(failed),
         failed=round(failed.sum()),
@@ -286,10 +290,14 @@ def sample_rules(
     tally = ProbedSteps(problems, seed)
     plain = tally.rule(PLAIN, "plain", base)
     voting = replace(base, ensemble=ensemble or None, votes=1)
-    failed = np.array([[wrong for wrong, _ in problem.samples] for problem in problems])
-    formed = np.array([[answer is not None for _, answer in problem.samples] for problem in problems])
+    failed = np.array([[not each.passed for each in problem.samples] for problem in problems])
+    formed = np.array([[each.answer is not None for each in problem.samples] for problem in problems])
     wrong_answers = [
-        list(Counter(answer for wrong, answer in problem.samples if wrong and answer is not None).values())
+        list(
+            Counter(
+                answer for passed, answer, _ in problem.samples if not passed and answer is not None
+            ).values()
+        )
         for problem in problems
     ]
     size = failed.shape[1]
@@ -316,9 +324,9 @@ def sample_rules(
             calls=calls,
             prompt_tokens=calls * each[0],
             output_tokens=calls * each[1],
-            draws=_short(draws),
-            loss_kept=_short(_loss_ratio(draws, usual)),
-            if_independent=None if alone is None else _short(alone),
+            draws=rounded_draws(draws),
+            loss_kept=rounded_draws(_loss_ratio(draws, usual)),
+            if_independent=None if alone is None else rounded_draws(alone),
         )
 
     scattered = not formed.all() or any(len(answers) > 1 for answers in wrong_answers)

@@ -22,6 +22,7 @@ from handofftax.core.votes import SAMPLES_PER_LEAD
 from handofftax.measuring.episodes import calibration_episodes, calibration_size
 from handofftax.measuring.notices import call_notices
 from handofftax.measuring.probe import asking, estimate
+from handofftax.measuring.probe.undecided import findings_with_undecided
 from handofftax.measuring.probe.walk import Walk, steps_asked
 from handofftax.study.budget import tokens_left
 from handofftax.study.dry_run import (
@@ -108,7 +109,8 @@ async def run_probe(session: Session, design: Design) -> tuple[Probe, bool]:
     walk = await walk_through(session, design, map(index_of, range(size) if size else itertools.count()))
     setup.progress.stage("Estimating")
     problems = estimate.unclustered(walk.problems) if setup.task.independent else walk.problems
-    rules, estimates = await in_background(_findings, design, problems, config.recipe.seed)
+    find = partial(_findings, design, seed=config.recipe.seed)
+    rules, estimates = await in_background(findings_with_undecided, find, problems)
     loads = [problem.load for problem in walk.problems]
     sizes = guess_sizes(setup.task)
     probe = Probe(
@@ -160,6 +162,15 @@ def _warnings(session: Session, probe: Probe, walk: Walk) -> Iterator[Caveat]:
     if (failures := round(probe.rules[0].failure.value * probe.problems)) < _FEW_FAILURES:
         message = f"About {failures} of the {probe.problems:,} steps probed failed: too few to compare rules."
         yield Caveat("few_failures", f"{message} A larger --budget or --problems adds more.")
+    outcomes = [each for problem in walk.problems for each in problem.outcomes.values()]
+    grader = session.setup.task.grader
+    if not (grader and grader.judge) and (undecided := sum(each.undecided for each in outcomes)):
+        share = undecided / sum(each.tries for each in outcomes)
+        yield Caveat(
+            "no_verdict",
+            f"The grader cannot tell whether {share:.1%} of the replies are right. They count as wrong, and "
+            "the intervals allow for their being right. --grader judge:MODEL would settle them.",
+        )
     if walk.met_window:
         yield Caveat("window", f"{walk.met_window:,} of the probe's episodes met the model's window.")
     points = probe.findings.get("thinking", ())

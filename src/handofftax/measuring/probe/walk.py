@@ -29,9 +29,9 @@ class Moment:
     reply: Reply
     check: str
 
-    async def failed(self, reply: Reply) -> bool:
-        """Return whether the reply failed. One that the grader cannot tell does not count as right."""
-        return not (await checks_of(self.agent, self.number, self.step, reply)).get(self.check)
+    async def passed(self, reply: Reply) -> bool | None:
+        """Return whether the reply is right, or None if the grader cannot tell."""
+        return (await checks_of(self.agent, self.number, self.step, reply)).get(self.check)
 
 
 Ask = Callable[[Moment], Awaitable[Problem]]

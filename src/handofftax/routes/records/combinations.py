@@ -8,6 +8,7 @@ only in their number of samples share them.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -26,8 +27,9 @@ from handofftax.core.policy import Policy
 from handofftax.measuring.episodes import calibration_episodes, calibration_size
 from handofftax.measuring.notices import call_notices
 from handofftax.measuring.probe import asking
-from handofftax.measuring.probe.estimate import PLAIN, UNDECIDED, Outcome, Problem, combination_rule
+from handofftax.measuring.probe.estimate import PLAIN, Outcome, Problem, combination_rule
 from handofftax.measuring.probe.probing import ONE_RECORD
+from handofftax.measuring.probe.undecided import rule_with_undecided
 from handofftax.measuring.probe.walk import Walk
 from handofftax.study.budget import tokens_left
 from handofftax.study.dry_run import DryRun, as_dry_run, guess_sizes, run_calls, total_of
@@ -227,21 +229,20 @@ class CombinationSearch:
         graded, cost, first_cost, _ = await asking.run_metered(self.walk, policy, index, design)
         problems = []
         for place, call in enumerate(graded):
-            if (passed := self.walk.passed(call.checks)) is not None:
+            if self.walk.passed(call.checks) is not None:
                 outcome: dict[object, Outcome] = {
-                    PLAIN: cost._replace(failures=not passed),
+                    PLAIN: cost.graded([call.checks[self.walk.check]]),
                     _FIRST: first_cost,
                 }
-                events = frozenset([UNDECIDED] if call.checks[self.walk.check] is None else [])
-                problems.append(Problem(index * self.goal.depth + place, call.load, outcome, events))
+                problems.append(Problem(index * self.goal.depth + place, call.load, outcome))
         self.session.advance(len(problems))
         return problems
 
     def _keep(self, policy: Policy, visits: int, answers: Sequence[Problem]) -> None:
         if not answers:
             raise CannotFinish("None of the first records has a target.", "too_little_data")
-        rule = combination_rule(policy, answers)
-        undecided = sum(UNDECIDED in each.events for each in answers)
+        rule = rule_with_undecided(partial(combination_rule, policy), answers)
+        undecided = sum(each.outcomes[PLAIN].undecided for each in answers)
         grader = self.session.setup.task.grader
         if policy == ONE_RECORD and undecided == len(answers) and grader and grader.judge:
             raise CannotFinish(
@@ -338,7 +339,7 @@ def _warnings(search: CombinationSearch) -> Iterator[Caveat]:
         )
     answers = [each for tried in search.tried.values() for each in tried.answers]
     has_judge = (grader := search.session.setup.task.grader) and grader.judge
-    if not has_judge and (undecided := sum(UNDECIDED in each.events for each in answers)):
+    if not has_judge and (undecided := sum(each.outcomes[PLAIN].undecided for each in answers)):
         yield Caveat(
             "no_verdict",
             f"The grader cannot tell whether {undecided:,} of {len(answers):,} replies are right. They count "
