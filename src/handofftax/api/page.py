@@ -66,7 +66,8 @@ def page_of_advice(
         sections[-1] = replace(sections[-1], blocks=[*sections[-1].blocks, again])
     if advice.next_steps:
         commands = [
-            Code(step.purpose, short_command(hide_command(step.command))) for step in advice.next_steps
+            Code(step.purpose, short_command(hide_command(step.command), to_run=True))
+            for step in advice.next_steps
         ]
         sections.append(Section(name="next", title="Next steps", blocks=commands))
     is_of_any_job = (

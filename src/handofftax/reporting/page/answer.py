@@ -13,6 +13,7 @@ from itertools import product
 from handofftax.advice.goal import MAX_DEPTH
 from handofftax.advice.planning.joint import on_records
 from handofftax.advice.results import Advice, Option
+from handofftax.core.blocks import Prose, ResultTable
 from handofftax.core.caveats import Caveat
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import ONE_AGENT
@@ -60,6 +61,8 @@ class Answer:
     verdict: str = "none"
     verdict_words: str = ""
     sentences: Sequence[str] = ()
+    table: ResultTable | None = None
+    """The changes to make, where there are several. The settings then stand beside it."""
     measure: str = ""
     cost_title: str = "Cost of one job"
     rivals: Sequence[ComparisonRow] = ()
@@ -72,7 +75,8 @@ class Answer:
 
 def answer(plan: Advice, command: str) -> Answer:
     """`command` is the one that prints this plan."""
-    headline, *sentences = (block.words for block in plan_words.opening(plan))
+    opening = plan_words.opening(plan)
+    headline, *sentences = (block.words for block in opening if isinstance(block, Prose))
     rivals, verdict = list(_rivals(plan)) if plan.measures_quality else [], _verdict(plan)
     top_cost = max((option.cost for _, option in rivals), default=0) or 1.0
     policy = ("The policy file", json.dumps(plan.policy.to_dict(), ensure_ascii=False))
@@ -82,6 +86,7 @@ def answer(plan: Advice, command: str) -> Answer:
         verdict=verdict,
         verdict_words=_VERDICTS[verdict],
         sentences=[*sentences, *reasons(plan), *(each.message for each in plan.findings)],
+        table=next((block for block in opening if isinstance(block, ResultTable)), None),
         measure=measure_words(plan),
         rivals=[_row(plan, role, option, top_cost) for role, option in rivals],
         cost_title=f"Cost {'of ' if plan.terms.job.startswith('a ') else ''}{plan.terms.job}",

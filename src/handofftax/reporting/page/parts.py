@@ -95,9 +95,16 @@ def without_paths(text: str) -> str:
     return _IN_PROSE.sub(r"\g<before>\g<last>", text)
 
 
-def short_command(command: str) -> str:
+def _with_placeholder(value: str) -> str:
+    if found := _VALUE.fullmatch(value):
+        return f"{found['before']}PATH/TO/{found['last']}"
+    return _UPWARDS.sub("PATH/TO/", value) if value.startswith("..") else value
+
+
+def short_command(command: str, *, to_run: bool = False) -> str:
+    """In a command that the reader is to run, a placeholder stands for what was cut from each path."""
     try:
-        return shlex.join(map(last_part, shlex.split(command)))
+        return shlex.join(map(_with_placeholder if to_run else last_part, shlex.split(command)))
     except ValueError:
         return without_paths(command)
 
