@@ -16,7 +16,7 @@ from handofftax.advice.choose import Forecast, choose
 from handofftax.advice.goal import Goal
 from handofftax.advice.planning import joint
 from handofftax.advice.planning.over_recorded import on_runs, with_quality
-from handofftax.advice.planning.what_if import what_if
+from handofftax.advice.planning.what_if import what_if, widened
 from handofftax.advice.profile import Profile
 from handofftax.advice.ranking import rank
 from handofftax.advice.results import Advice, Observed, Option
@@ -29,7 +29,7 @@ from handofftax.options.shared import PlanOptions
 if TYPE_CHECKING:
     from handofftax.advice.recorded.bills import RecordedBills
 
-_RESIZING = ("depth", "step_tokens", "base_tokens", "chunk", "note_tokens", "job_budget", "no_cache")
+_RESIZING = ("depth", "width", "step_tokens", "base_tokens", "chunk", "note_tokens", "job_budget", "no_cache")
 _WITHOUT_A_CURVE = ("target", "margin", "prices", "window", "objective")
 
 
@@ -120,6 +120,8 @@ def _with_observed(advice: Advice, curve: CurveEvidence) -> Advice:
     sizes = [(each.base_tokens, each.step_tokens) for each in (advice.profile, curve.profile)]
     if not curve.observed or advice.goal.depth != curve.goal.depth or sizes[0] != sizes[1]:
         return advice
+    if advice.goal.width is not None:
+        return advice
     observed = curve.observed
 
     def seen(option: Option) -> Option:
@@ -131,6 +133,7 @@ def _with_observed(advice: Advice, curve: CurveEvidence) -> Advice:
         baseline=seen(advice.baseline),
         single=seen(advice.single),
         best_chain=advice.best_chain and seen(advice.best_chain),
+        branches=advice.branches and structs.replace(advice.branches, option=seen(advice.branches.option)),
         options=tuple(map(seen, advice.options)),
     )
 
@@ -146,6 +149,8 @@ def forecast_from(evidence: Evidence, options: PlanOptions, *, brief: bool = Fal
             base_tokens=options.base_tokens,
             step_tokens=options.step_tokens,
         )
+        if options.width is not None:
+            profile, goal = widened(profile, goal, options.width, options.depth)
         if bills and evidence.recorded and evidence.is_for_recorded_runs(options):
             return with_quality(bills, evidence.recorded, profile, goal, curve.spent, curve.label)
         forecast = joint.forecast_of(profile, goal, curve.spent, curve.label, brief=brief)

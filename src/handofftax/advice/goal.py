@@ -17,6 +17,8 @@ MAX_TOKENS = 10**12
 @dataclass(frozen=True, kw_only=True)
 class Goal:
     depth: int
+    width: int | None = None
+    """For a what-if: the job is this many equal branches and one step that merges them, `depth` in all."""
     objective: Objective = "success"
     chunks: tuple[int, ...] | None = None
     """The only chunk sizes to consider. One agent is always considered."""
@@ -42,6 +44,8 @@ class Goal:
 
     def __post_init__(self) -> None:
         require_count("depth", self.depth, 1, MAX_DEPTH)
+        if self.width is not None:
+            require_count("width", self.width, 1, self.depth - 1)
         if self.objective not in get_args(Objective):
             names = ", ".join(get_args(Objective))
             raise BadInput(f"objective must be one of {names}, not {self.objective!r}.")

@@ -197,6 +197,40 @@ class WholeRuns:
     """Against `agents`: the log of what the nats lost are to be multiplied by."""
 
 
+@dataclass(frozen=True, eq=False)
+class Departure:
+    """How far some steps lose more or less than the curve says. Arrays have one entry a draw."""
+
+    scale: Floats
+    added: Floats
+
+    def of(self, losses: Floats, times: float) -> Floats:
+        """Return these losses, which are draws by designs, scaled and with the added loss paid `times`."""
+        return np.asarray(self.scale[:, None] * losses + times * self.added[:, None])
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class MeasuredBranches:
+    """A job's branches, and what was lost in the runs that gave each of them an agent.
+
+    Each pair of departures is for success, and then for the share of steps right.
+    """
+
+    depth: int
+    layouts: tuple[tuple[int, ...], ...]
+    """For some episodes, the branch of each step: a number from 1, or 0 for none."""
+    result_tokens: float
+    """What each branch's result adds to the merge's prompt."""
+    scored_shares: tuple[float, ...]
+    """Of the branches' steps, and of the merge's."""
+    plain: tuple[Departure, ...]
+    chained: tuple[Departure, ...]
+    """Of the branches' steps, with one agent for each branch and with chains inside the branches."""
+    merge: tuple[Departure, ...]
+    runs: tuple[int, ...] = (0, 0)
+    """The runs that ended, without chains inside the branches and with them."""
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Profile:
     curve: CurveDraws | Callable[[Floats], Floats]
@@ -228,6 +262,7 @@ class Profile:
     """The curve is of another task than the workload, so a plan is a what-if and gives no verdict."""
     stretches: tuple[Stretch, ...] = ()
     whole_runs: WholeRuns | None = None
+    branches: MeasuredBranches | None = None
 
     @property
     def draws(self) -> int:

@@ -59,6 +59,8 @@ class Option(Struct, frozen=True, kw_only=True):
     output_tokens: int
     handoffs: int
     peak_load: int
+    longest_path: int | None = None
+    """The steps that must run one after another. It is below the depth where branches run side by side."""
     usd: float | None = None
     """None when the price is unknown."""
     usd_uncached: float | None = None
@@ -160,6 +162,26 @@ class Joint(Struct, frozen=True, kw_only=True):
         return {**msgspec.to_builtins(self), "rivals": rivals}
 
 
+class BranchAdvice(Struct, frozen=True, kw_only=True):
+    """The best design that gives each of a job's branches an agent of its own."""
+
+    width: int
+    depth: int
+    """The steps in the longest branch."""
+    option: Option
+    gain: Estimate
+    """Its lead over one agent."""
+    probability: float
+    """That it leads."""
+    lost_at_merge: Estimate
+    """Of the jobs whose branches are all right, the share that fail at the merge."""
+    measured: bool
+    """False if no merge was measured, and its loss is assumed."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**msgspec.to_builtins(self), "option": self.option.to_dict()}
+
+
 class NextStep(Struct, frozen=True):
     """A command to type next, and the reason for it."""
 
@@ -258,7 +280,8 @@ class Advice(Displayable):
 
     Attributes:
         basis: The evidence that it rests on: `cost`, `replay`, `steps` or `outcomes`.
-        verdict: Whether splitting the work beats one agent: `chain`, `single` or `undecided`.
+        verdict: Whether splitting the work beats one agent: `chain` if a chain or an agent for each branch
+            does, `single` or `undecided`.
         choice: The design to use, with its forecast, its cost and its `saving`. `policy` is its policy.
         baseline: Today's design, or else one agent. Savings are against it.
         against_baseline: The choice's `gain` over the baseline, and its `saving`. None where quality was not
@@ -271,6 +294,8 @@ class Advice(Displayable):
         best_chain: None if no chain is possible.
         gain: The best chain's lead over one agent.
         chain_probability: That it leads.
+        branches: Where the job has branches, their `width` and `depth`, the best `option` with an agent for
+            each, its `gain` over one agent with its `probability`, and the share of jobs `lost_at_merge`.
         crossover: The first depth at which some chain beats one agent. None for never.
         tax: The nats that the best chain loses at a handoff.
         curve: The failure of a step at each load.
@@ -311,6 +336,7 @@ class Advice(Displayable):
     best_chain: Option | None = None
     gain: Estimate | None = None
     chain_probability: float | None = None
+    branches: BranchAdvice | None = None
     crossover: Estimate | None = None
     tax: Estimate | None = None
     curve: tuple[CurvePoint, ...] = ()

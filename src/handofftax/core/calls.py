@@ -41,6 +41,10 @@ class Tag(Struct, frozen=True, kw_only=True, gc=False):
     """For a note, the allowance asked for. For a step, that of the note its agent began from."""
     errors: int = 0
     """Wrong steps in this agent's context."""
+    unseen_branches: int = 0
+    """The earlier branches whose steps this agent has not seen."""
+    merges: bool = False
+    """Whether this step is the first to see only the results of those branches."""
     facts: Mapping[str, object] | None = None
     """Whatever else a kind of call needs, such as whether the answer under review is right."""
 
@@ -215,6 +219,8 @@ class GradedCall(Struct, frozen=True, kw_only=True, gc=False):
     """Where a check was not passed. It is not stored."""
     agreement: float | None = None
     """Under a vote or a race, the share of the samples that gave the answer."""
+    branch: str | None = None
+    """The independent branch that the step belongs to."""
 
 
 class Spent(Struct, frozen=True, kw_only=True):

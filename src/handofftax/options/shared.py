@@ -151,6 +151,12 @@ class PlanOptions(ChoiceOptions, GoalOptions, PriceOptions):
             "score",
         ),
     ] = None
+    width: Annotated[
+        int | None,
+        kinds.whole(
+            JOB, "Plan for this many independent branches of --depth steps, and a step that merges them."
+        ),
+    ] = None
     window: Annotated[int | None, kinds.size(MODEL, "Plan for this context window.")] = None
     step_tokens: Annotated[int | None, kinds.size(JOB, "Plan for steps of this size.")] = None
     base_tokens: Annotated[int | None, kinds.size(JOB, "Plan for instructions of this size.", least=0)] = None

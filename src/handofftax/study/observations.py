@@ -7,6 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from handofftax.core.policy import Policy
+
 Ints = NDArray[np.int64]
 UNSCORED = -1
 
@@ -57,6 +59,18 @@ class Outline(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
+class BranchRuns:
+    """The runs that gave each of a job's branches an agent of its own."""
+
+    steps: Columns
+    notes: Columns
+    runs: Mapping[int, tuple[Policy, str | None]]
+    """Each run's policy and ending, by its number."""
+    layouts: Mapping[int, tuple[int, ...]]
+    """By episode, the branch of each step that any design has reached: a number from 1, or 0 for none."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Observations:
     steps: Columns
     notes: Columns
@@ -77,6 +91,22 @@ class Observations:
     compares_cuts: bool = True
     """False if every round was chosen by a schedule that did not compare thresholds with fixed steps. Such a
     study is fitted as it was when it was measured, so that its choice stays the same."""
+    branches: BranchRuns | None = None
+    """None if the job has no branches. These runs are in neither `steps` nor `notes`, because branches that
+    need each other would spoil the curve."""
+
+    def with_branch_runs_apart(
+        self, runs: Mapping[int, tuple[Policy, str | None]], layouts: Mapping[int, tuple[int, ...]]
+    ) -> Self:
+        of_steps, of_notes = (np.isin(calls.run, list(runs)) for calls in (self.steps, self.notes))
+        current = {run: each for run, each in runs.items() if run > (self.last_stale_run or 0)}
+        steps, notes = (calls.where(np.isin(calls.run, list(current))) for calls in (self.steps, self.notes))
+        return replace(
+            self,
+            steps=self.steps.where(~of_steps),
+            notes=self.notes.where(~of_notes),
+            branches=BranchRuns(steps=steps, notes=notes, runs=current, layouts=layouts),
+        )
 
     def of_the_latest_model(self) -> Self:
         """Return these observations without the runs from before the served model last changed."""

@@ -206,6 +206,7 @@ class Session:
     async def _run_one(self, run: Run, number: int) -> bool:
         # Written in bulk, which is cheaper. Were they lost, replaying the stored calls would give them again.
         graded: list[GradedCall] = []
+        branches: list[str | None] = []
 
         def write() -> None:
             for call in graded:
@@ -214,6 +215,8 @@ class Session:
 
         def record(call: GradedCall) -> None:
             graded.append(call)
+            if call.kind == "step":
+                branches.append(call.branch)
             if len(graded) == _GRADES_PER_WRITE:
                 write()
             self.look.see(call)
@@ -225,6 +228,8 @@ class Session:
         finally:
             write()
         self.grades.end(number, ending)
+        if self.job == CALIBRATION and run.trunk is None:
+            self.study.put_branches(self.configuration.name, run.episode, branches)
         return ending is not None
 
     def advance(self, steps: int = 1) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from handofftax.advice.bill import USUAL_CACHE
 from handofftax.advice.workload import Stated, Workload, decode_runs, encode_runs
 from handofftax.core.calls import CallKey, Reply, Spent
 from handofftax.core.messages import Message, Tool
+from handofftax.core.policy import Policy
 from handofftax.study.calls import (
     CallKind,
     CallLog,
@@ -223,6 +224,12 @@ class Study:
             names.setdefault(job, set()).add(name)
         return names
 
+    def put_branches(self, config: str, episode: int, names: Sequence[str | None]) -> None:
+        """Keep the branch of each of an episode's first steps, as a number from 1, or 0 if it has none."""
+        numbers = {name: number for number, name in enumerate(dict.fromkeys([None, *names]))}
+        if len(numbers) > 1 and len(names) > len(self.get(f"{config}/branches", str(episode)) or ()):
+            self.put(f"{config}/branches", str(episode), [numbers[name] for name in names])
+
     def observations(
         self, config: str = DEFAULT_CONFIG, check: str = "answer", job: str = CALIBRATION
     ) -> Observations:
@@ -232,13 +239,23 @@ class Study:
             GROUP BY served_by ORDER BY min(id)""",
             (number,),
         )
-        return Observations(
+        observations = Observations(
             steps=grades.columns("step", check),
             notes=grades.columns("note", check),
             check=check,
             window=self._window_met(number),
             served_by=dict(served_by.fetchall()),
             last_stale_run=self._last_stale_run(number),
+        )
+        if job != CALIBRATION or not (layouts := self.all(f"{config}/branches")):
+            return observations
+        runs = self._db.execute(
+            "SELECT id, policy, ending FROM runs WHERE job = ? AND json_extract(policy, '$.branches')",
+            (number,),
+        )
+        return observations.with_branch_runs_apart(
+            {run: (msgspec.json.decode(policy, type=Policy), ending) for run, policy, ending in runs},
+            {int(episode): tuple(layout) for episode, layout in layouts.items()},
         )
 
     def _last_stale_run(self, job: int) -> int | None:

@@ -8,8 +8,9 @@ from numbers import Real
 import numpy as np
 from msgspec import structs
 
-from handofftax.advice.goal import MAX_TOKENS, Goal
+from handofftax.advice.goal import MAX_DEPTH, MAX_TOKENS, Goal
 from handofftax.advice.planning import thresholds
+from handofftax.advice.planning.branches import BranchJob, branch_designs, job_of
 from handofftax.advice.planning.designs import Designs, considered_handoffs, equal_steps, steps_within
 from handofftax.advice.profile import HandoffCost, Profile
 from handofftax.advice.results import Option
@@ -52,6 +53,27 @@ def what_if(
     return profile if profile.method == "exact" else replace(profile, caveats=(*profile.caveats, *caveats))
 
 
+def widened(profile: Profile, goal: Goal, width: int, depth: int | None) -> tuple[Profile, Goal]:
+    """Return both for a job of `width` branches of `depth` steps, and one step that merges them.
+
+    With no `depth`, the branches are as long as those measured, or else as the whole job was. If that gives
+    the very job that was measured, nothing changes.
+    """
+    measured = job_of(profile, replace(goal, depth=profile.branches.depth)) if profile.branches else None
+    depth = depth or (measured.longest.steps if measured else goal.depth)
+    if (steps := width * depth + 1) > MAX_DEPTH:
+        raise BadInput(f"{width:,} branches of {depth:,} steps come to more than {MAX_DEPTH:,} steps.")
+    if measured == BranchJob.uniform(width, depth):
+        return profile, replace(goal, depth=steps)
+    # A last step that is hard, or that misses what notes have dropped, is still the last step.
+    stretches = tuple(
+        replace(each, depth=steps) if each.counted == "from the end" else each for each in profile.stretches
+    )
+    inner = profile.before_errors and widened(profile.before_errors, goal, width, depth)[0]
+    changed = replace(profile, stretches=stretches, recorded=None, before_errors=inner)
+    return changed, replace(goal, depth=steps, width=width)
+
+
 def _amount(name: str, value: float, least: float) -> float:
     if not (isinstance(value, Real) and least <= value <= MAX_TOKENS):
         bound = "" if least < 0 else " above 0" if least else " of at least 0"
@@ -63,15 +85,14 @@ def designs_for(profile: Profile, policy: Policy, goal: Goal) -> Designs:
     """With the policy's own chunk or threshold, and the nearest note length that has a tax."""
     limit, recorded = policy.compact_at_tokens, thresholds.applies(profile, goal, by_chunk=bool(policy.chunk))
     first = policy.chunk or (max(1, steps_within(profile, limit)) if limit else goal.depth)
+    if policy.branches and (job := job_of(profile, goal)):
+        handoff = _nearest_handoff(profile, policy, goal) if first < job.longest.steps else None
+        return branch_designs(profile, goal, job, first, handoff)
     if recorded and (not policy.hands_off or (policy.chunk or 0) >= goal.depth):
         return thresholds.replayed(profile, goal)
     if first >= goal.depth and not recorded:
         return Designs.single(profile, goal)
-    handoffs = considered_handoffs(profile, replace(goal, note_tokens=None))
-    if not handoffs:
-        raise CannotFinish("No handoff has been measured, so a chain cannot be forecast.", "too_little_data")
-    wanted = _allowance(policy)
-    handoff = min(handoffs, key=lambda known: abs(math.log1p(known.note_tokens) - math.log1p(wanted)))
+    handoff = _nearest_handoff(profile, policy, goal)
     if recorded:
         return thresholds.replayed(
             profile, goal, handoff, [policy.chunk or limit], counts_steps=bool(policy.chunk)
@@ -87,6 +108,14 @@ def designs_for(profile: Profile, policy: Policy, goal: Goal) -> Designs:
     if first >= goal.depth:
         return Designs.single(profile, goal)
     return Designs(profile, goal, np.array([second - first]), handoff, first=first)
+
+
+def _nearest_handoff(profile: Profile, policy: Policy, goal: Goal) -> HandoffCost:
+    handoffs = considered_handoffs(profile, replace(goal, note_tokens=None))
+    if not handoffs:
+        raise CannotFinish("No handoff has been measured, so a chain cannot be forecast.", "too_little_data")
+    wanted = _allowance(policy)
+    return min(handoffs, key=lambda known: abs(math.log1p(known.note_tokens) - math.log1p(wanted)))
 
 
 def forecast_nearest(profile: Profile, policy: Policy, goal: Goal) -> Option:

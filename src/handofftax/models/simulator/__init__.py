@@ -56,7 +56,7 @@ class Simulator:
                 chunk=tag.chunk,
                 note_tokens=tag.note_tokens,
                 errors=tag.errors,
-            ).item()
+            ).item() + self.world.loss_apart(tag.unseen_branches, merges=tag.merges)
         return loss * difficulty(self.seed, request.key.episode, self.world.difficulty_variance)
 
     def reply(self, request: Request, load: int, *, right: bool) -> Reply:

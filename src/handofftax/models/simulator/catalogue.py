@@ -61,6 +61,9 @@ WORLDS: dict[str, World] = {
     "falling": World(_falling, _notes(0.02)),
     "cascade": World(_RISING, _notes(0.08), cascade=0.3),
     "drift": World(Flat(0.003), _notes(0.05), drift=0.0005),
+    # An agent for each branch would win here, but for what the merge loses or the branches need.
+    "lossy-merge": World(_RISING, _notes(0.02), merge_loss=0.25),
+    "tangled": World(_RISING, _notes(0.02), dependence=0.06),
     # No step needs an earlier one, so a plain reset costs nothing.
     "independent": World(Linear(0.01, 5e-6), _notes(0.0), reset_tax=0.0),
 }

@@ -59,6 +59,14 @@ class World:
     """Nats that each step loses more than the one before, whatever its load."""
     cascade: float = 0.0
     """Nats that a step loses more once its context holds an error."""
+    merge_loss: float = 0.0
+    """Nats that a merge loses for each branch of which it sees only the result."""
+    dependence: float = 0.0
+    """Nats that a branch's step loses if its agent has not seen the branches before it."""
+
+    def loss_apart(self, unseen_branches: int, *, merges: bool) -> float:
+        """Return the nats that a step loses because other agents worked on earlier branches."""
+        return self.merge_loss * unseen_branches if merges else self.dependence * (unseen_branches > 0)
 
     def note(self, allowance: int = DEFAULT_NOTE_TOKENS) -> NoteLength:
         if allowance == 0:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from handofftax.advice.candidates import SURE
 from handofftax.advice.planning.joint import on_records
-from handofftax.advice.results import Advice, Option, Target
+from handofftax.advice.results import Advice, BranchAdvice, Option, Target
 from handofftax.core.blocks import Aside, Block, Command, Headline, Paragraph, Verbatim, cautions, spaced
 from handofftax.reporting.numbers import (
     amount,
@@ -80,6 +80,9 @@ def _what_to_do(plan: Advice) -> str:
     if plan.verdict == "undecided":
         lead = "A safe choice" if plan.safe_to_stop else "The best bet so far"
         return f"{'It is a tie. ' if plan.gain and _is_within_doubt(plan) else ''}{lead}: {design}."
+    if plan.policy.branches:
+        lead = "Split the work" if plan.verdict == "chain" else "One agent will do. The best on average"
+        return f"{lead}: {design}."
     if not plan.choice.handoffs:
         return "Keep one agent." if plan.verdict == "single" else f"The best on average: {design}."
     if plan.verdict == "single":
@@ -91,13 +94,16 @@ def _design(plan: Advice) -> str:
     choice = plan.choice
     if plan.terms.names or plan.fitted is None or (plan.joint and plan.joint.changed):
         return (f"{model_of(plan)}, " if plan.other_models else "") + name_of(plan, choice)
+    if choice.policy.branches:
+        within = f", and within a branch {_instruction(choice)}" if choice.handoffs else ""
+        return f"give each branch an agent of its own{within}"
     return _instruction(choice) if choice.handoffs else "one agent throughout"
 
 
 def _instruction(option: Option) -> str:
     policy = option.policy
     every = "after every step" if option.chunk == 1 else f"every {option.chunk:,} steps"
-    when = f"once, after step {option.chunk:,}" if option.handoffs == 1 else every
+    when = f"once, after step {option.chunk:,}" if option.handoffs == 1 and not policy.branches else every
     tokens = f"{policy.compact_at_tokens:,} tokens"
     when = f"{when} (at about {tokens})" if policy.chunk else f"at {tokens} (typically {every})"
     if policy.handoff == "note":
@@ -137,8 +143,9 @@ def _is_a_tie(plan: Advice) -> bool:
 
 
 def _is_within_doubt(plan: Advice) -> bool:
-    """Return whether neither one agent nor the best chain is surely ahead."""
-    return plan.chain_probability is not None and 1 - SURE < plan.chain_probability < SURE
+    """Return whether neither one agent nor the best way of splitting the work is surely ahead."""
+    ahead = plan.branches.probability if plan.branches and plan.policy.branches else plan.chain_probability
+    return ahead is not None and 1 - SURE < ahead < SURE
 
 
 def _what_it_saves(plan: Advice) -> Iterator[str]:
@@ -157,11 +164,23 @@ def _what_it_saves(plan: Advice) -> Iterator[str]:
             f"It {_achieves(plan)}, against {_rate(plan, baseline)} for {terms.baseline}, and "
             f"{_saving(plan)}."
         )
+    if plan.branches and plan.measures_quality:
+        yield from _about_branches(plan, plan.branches)
     if plan.goal.objective == "cost-per-success" and plan.best_chain and plan.single.fits:
         by_chain, by_one = per_success(plan, plan.best_chain), per_success(plan, plan.single)
         yield f"A success costs {by_chain} by the best chain, and {by_one} by one agent."
     if on_records(plan) and terms.jobs < 1:
         yield f"All {plan.goal.depth:,} come to {cost(choice)}."
+
+
+def _about_branches(plan: Advice, branches: BranchAdvice) -> Iterator[str]:
+    if not plan.policy.branches:
+        yield f"An agent for each branch would get {_rate(plan, branches.option)}."
+        return
+    if plan.best_chain:
+        yield f"The best chain gets {_rate(plan, plan.best_chain)}."
+    if path := plan.choice.longest_path:
+        yield f"Its longest path has {counted(path, 'step')}, in place of {plan.goal.depth:,}."
 
 
 def _by_steps(plan: Advice) -> bool:
@@ -204,18 +223,21 @@ def _what_it_risks(plan: Advice) -> Iterator[str]:
     if own := plan.details.risks(plan):
         yield from own
     elif plan.fitted and plan.fitted.draws == 1:
-        yield from () if plan.joint and plan.joint.changed else turning_points(plan)
+        is_of_chains = not (plan.policy.branches or (plan.joint and plan.joint.changed))
+        yield from turning_points(plan) if is_of_chains else ()
     elif not target and plan.basis != "outcomes":
         yield from () if plan.joint and plan.joint.changed else _certainty(plan)
         yield from _regret(plan)
 
 
 def _certainty(plan: Advice) -> Iterator[str]:
-    gain, ahead = plan.gain, plan.chain_probability
+    split, gain, ahead = "The best chain", plan.gain, plan.chain_probability
+    if plan.branches and (gain is None or plan.policy.branches or plan.branches.gain.value > gain.value):
+        split, gain, ahead = "An agent for each branch", plan.branches.gain, plan.branches.probability
     if gain is None or ahead is None or not plan.single.fits:
         return
     by = "" if plan.goal.objective == "cost-per-success" else f": its gain is {points(gain)}"
-    yield f"The best chain is ahead of one agent with {probability(ahead)} probability{by}."
+    yield f"{split} is ahead of one agent with {probability(ahead)} probability{by}."
     if plan.tokens_to_settle and not (plan.warns("too_weak") or plan.safe_to_stop):
         yield f"About {amount(plan.tokens_to_settle)} more tokens would settle it."
 
@@ -264,9 +286,10 @@ def _the_job(plan: Advice) -> str:
         least, most = min(runs.depths), max(runs.depths)
         steps = counted(most, "step") if least == most else f"{least:,} to {most:,} steps"
         return f"This is for {counted(len(runs.depths), 'episode')} of {steps}, each at its own sizes."
+    within = f" in {plan.branches.width:,} branches and a merge" if plan.branches else ""
     return (
-        f"The job has {counted(depth, 'step')}, and each adds about {profile.step_tokens:,.0f} tokens to "
-        f"instructions of {profile.base_tokens:,.0f}."
+        f"The job has {counted(depth, 'step')}{within}, and each adds about {profile.step_tokens:,.0f} tokens "
+        f"to instructions of {profile.base_tokens:,.0f}."
     )
 
 

@@ -23,7 +23,7 @@ def describe(policy: Policy) -> str:
         if policy.handoff == "note":
             parts.append(f"{policy.note_tokens}-token note")
     extras = {
-        "an agent a branch": policy.branches,
+        "an agent for each branch": policy.branches,
         f"best of {policy.votes} by a selector": policy.vote_rule == "selector",
         f"a majority of {policy.votes}": policy.vote_rule == "majority",
         f"{policy.votes} votes": policy.votes and policy.vote_rule in (None, "plurality"),

@@ -6,7 +6,15 @@ from collections.abc import Iterator
 from handofftax.advice.planning.planner import USUAL_MARGIN
 from handofftax.advice.results import Advice
 from handofftax.core.policy import Policy
-from handofftax.reporting.numbers import crossover_words, nats, points, probability, saved, small_rate
+from handofftax.reporting.numbers import (
+    crossover_words,
+    nats,
+    points,
+    probability,
+    rate_words,
+    saved,
+    small_rate,
+)
 from handofftax.reporting.words.policy import describe, rule_name
 
 _NOTICEABLE = 0.0005
@@ -28,7 +36,7 @@ def reasons(plan: Advice) -> list[str]:
         return []
     is_exact = plan.profile.draws == 1
     of_chains = (_alternatives,) if is_exact else (_alternatives, _crossover, _tax)
-    parts = (*(() if plan.joint and plan.joint.changed else of_chains), _rivals, _floors)
+    parts = (*(() if plan.joint and plan.joint.changed else of_chains), _merge, _rivals, _floors)
     return [words for part in parts if (words := " ".join(part(plan)))]
 
 
@@ -57,6 +65,12 @@ def _tax(plan: Advice) -> Iterator[str]:
         yield f"A handoff costs {nats(tax, ' nats')}{like if tax.value > _NOTICEABLE else ''}."
 
 
+def _merge(plan: Advice) -> Iterator[str]:
+    if plan.branches is not None:
+        lost = rate_words(plan.branches.lost_at_merge)
+        yield f"With an agent for each branch, {lost} of the jobs whose branches are right fail at the merge."
+
+
 def _break_even(plan: Advice) -> Iterator[str]:
     if plan.regime is None or plan.tax is None:
         return
@@ -75,7 +89,7 @@ def _alternatives(plan: Advice) -> Iterator[str]:
     if cheaper is not None and plan.verdict != "chain" and not plan.profile.borrowed:
         most = USUAL_MARGIN if plan.goal.margin is None else plan.goal.margin
         margin = f"{most:g} point{'' if most == 1 else 's'}"
-        design = "this chain" if cheaper.option.policy == plan.policy else describe(cheaper.option.policy)
+        design = "this design" if cheaper.option.policy == plan.policy else describe(cheaper.option.policy)
         yield f"No worse than one agent, to within {margin}, and {saved(cheaper.saving)} cheaper: {design}."
     if usual is not None and plan.choice.handoffs and usual.gain.value <= -0.0005:
         never = "" if usual.option.handoffs else " would never hand off here, and"

@@ -62,6 +62,8 @@ def _cells(plan: Advice, option: Option) -> dict[str, str]:
         cells["Observed"] = f"{seen.succeeded:,} of {seen.runs:,}" if seen else ""
         if plan.fitted and not (terms.is_todays or plan.goal.counts_steps):
             cells["Steps right"] = rate_words(option.step_accuracy, brief=True)
+    if plan.branches and option.longest_path:
+        cells["Longest path"] = f"{option.longest_path:,}"
     cells |= plan.details.cells(option)
     if option.usd is None or not terms.is_todays:
         cells["Tokens"] = amount(terms.jobs * (option.prompt_tokens + option.output_tokens))
@@ -92,12 +94,13 @@ def _worth_showing(plan: Advice) -> list[Option]:
     if plan.fitted is None:
         return _nearest_in_cost(plan) if plan.measures_quality else list(plan.options)
     chain = plan.best_chain
-    shown = [plan.choice, plan.single, chain]
+    shown = [plan.choice, plan.single, chain, plan.branches.option if plan.branches else None]
     if plan.joint is not None:
         shown += [rival.option for rival in plan.joint.rivals]
         return list({option.policy: option for option in shown if option and not option.approximate}.values())
     shown += [other.option for other in (plan.cheaper, plan.usual) if other and other.option.handoffs]
-    chains = [option for option in plan.options if option.handoffs]
+    shown += [option for option in plan.options if option.policy.branches]
+    chains = [option for option in plan.options if option.handoffs and not option.policy.branches]
     for size in sorted({option.policy.note_tokens for option in chains}):
         own = [option for option in chains if option.policy.note_tokens == size]
         if chain and size != chain.policy.note_tokens:
@@ -107,7 +110,11 @@ def _worth_showing(plan: Advice) -> list[Option]:
         for chunk in (chain.chunk / 2, chain.chunk * 2):
             shown.append(min(own, key=lambda option: abs(math.log(option.chunk / chunk))))
     first, *rest = list({option.policy: option for option in shown if option}.values())[: _MOST_ROWS - 1]
-    return [first, *sorted(rest, key=lambda option: (option.chunk, option.policy.note_tokens))]
+    return [first, *sorted(rest, key=_by_size)]
+
+
+def _by_size(option: Option) -> tuple[bool, int, int]:
+    return not option.policy.branches, option.chunk, option.policy.note_tokens
 
 
 def models_table(plans: Sequence[Advice], marked: int | None) -> ResultTable:

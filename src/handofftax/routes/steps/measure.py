@@ -30,6 +30,7 @@ from handofftax.measuring.setup import (
     study_folder,
 )
 from handofftax.options.shared import PlanOptions
+from handofftax.routes.steps.branch_rounds import with_branch_runs
 from handofftax.routes.steps.calibrate.rounds import calibrate, dry_run, fixed_schedule, observe, schedule_for
 from handofftax.routes.steps.evidence import curve_of
 from handofftax.routes.steps.options import CalibrationOptions, MeasureOptions
@@ -81,6 +82,8 @@ def calibrate_task(
     aim = _aim(setup, options, preset)
     setup = replace(setup, configuration=structs.replace(setup.configuration, aim=aim))
     schedule = fixed_schedule(protocol.assignments) if protocol else schedule_for(aim)
+    if not protocol and aim.method == "posterior":
+        schedule = with_branch_runs(schedule)
     folder, budget = study_folder(setup, options, preset), options.budget or Budget()
     if budget == Budget() and not protocol:
         budget = default_budget(setup, dry_run=options.dry_run)

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator
 from handofftax.core.branches import results_turns
 from handofftax.core.calls import Checks, GradedCall, Miss, Reply, WindowReached
 from handofftax.core.handoff.splice import Memory
+from handofftax.core.messages import Message
 from handofftax.core.policy import Policy
 from handofftax.tasks import grading
 from handofftax.tasks.agent.batches import decide_batch, records_of
@@ -74,6 +75,7 @@ async def run_chain(
                     checks=checks,
                     miss=None if all(checks.values()) else _miss(step, reply),
                     agreement=reply.agreement,
+                    branch=step.branch,
                 )
             )
         agent.add(_LEFT_OUT if is_too_long(reply) else step, reply, wrong=checks.get(caller.check) is False)
@@ -124,10 +126,15 @@ class BranchAgents:
         self._current = step.branch
         if step.branch is not None:
             self._trunk = trunk = self._trunk or last
-            return self._agents.get(step.branch) or trunk.successor(trunk.messages, 0, exact=True)
+            return self._agents.get(step.branch) or self._fresh(trunk, trunk.messages, merges=False)
         if self._trunk is None:
             return last
         results = {name: agent.messages[-1].content for name, agent in self._agents.items()}
-        start = self._trunk.messages + results_turns(results)
+        merging = self._fresh(last, self._trunk.messages + results_turns(results), merges=True)
         self._agents, self._trunk = {}, None
-        return last.successor(start, 0, exact=True)
+        return merging
+
+    def _fresh(self, before: Conversation, messages: tuple[Message, ...], *, merges: bool) -> Conversation:
+        agent = before.successor(messages, 0, exact=True)
+        agent.unseen_branches, agent.merges = len(self._agents), merges
+        return agent

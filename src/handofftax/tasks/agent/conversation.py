@@ -69,6 +69,10 @@ class Conversation:
     note_tokens: int = 0
     exact: bool = False
     """It began from explicit state or quoted results, so its handoff lost nothing."""
+    unseen_branches: int = 0
+    """The earlier branches whose steps it has not seen."""
+    merges: bool = False
+    """It began from the results of those branches."""
     steps: int = 0
     """Done by this agent."""
     errors: int = 0
@@ -120,6 +124,8 @@ class Conversation:
             chunk=0 if self.exact else self.chunk,
             note_tokens=self.note_tokens,
             errors=self.errors,
+            unseen_branches=self.unseen_branches,
+            merges=self.merges and not self.steps,
             facts=facts,
         )
 
@@ -197,6 +203,7 @@ class Conversation:
             chunk=self.steps,
             note_tokens=note_tokens,
             exact=exact,
+            unseen_branches=0 if self.merges else self.unseen_branches,
             revised=self.revised and len(messages) > 1,
         )
 

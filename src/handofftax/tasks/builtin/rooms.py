@@ -2,10 +2,14 @@
 
 Each step puts someone in a room, and asks for the room of the person named two steps before. Names
 recur, and a small model's failures rise more with stale facts about the same person than with length.
+
+With a `width`, the job has that many houses, which are independent branches. Its last step merges them: it
+asks again for the last answer on one of the houses.
 """
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from random import Random
 
@@ -25,6 +29,7 @@ PEOPLE = tuple(
 )
 BARE_STEP_TOKENS = 30
 _GAP = 3
+_USUAL_LENGTH = 4
 # The same in every conversation, so that servers keep them cached.
 _WORKED: tuple[Fact, ...] = (("Zoe", "31"), ("Max", "74"), ("Lily", "58"), ("Hugo", "26"), ("Nina", "93"))
 SYSTEM = "Keep track of who is in which room. Zoe is in room 31. Max is in room 74."
@@ -78,9 +83,9 @@ def _grade(room: str, reply: str) -> Checks:
 
 
 class _House:
-    def __init__(self, seed: str, people: int, step_tokens: int) -> None:
+    def __init__(self, seed: str, people: Sequence[str], step_tokens: int) -> None:
         self._rng, self._prose = Random(seed), Random(f"{seed}/filler")
-        self._people, self._padding = PEOPLE[:people], step_tokens - BARE_STEP_TOKENS
+        self._people, self._padding = people, step_tokens - BARE_STEP_TOKENS
         self.facts: list[Fact] = []
         self._move()
         self._move()
@@ -94,32 +99,75 @@ class _House:
     def steps(self) -> Iterator[Step]:
         while True:
             self._move()
-            aside = filler(self._prose, self._padding)
-            yield _ask(self.facts[-3], f"{aside} {_sentence(self.facts[-1])}. ".lstrip())
+            yield self.step(len(self.facts) - 3, self.facts[-1:])
+
+    def step(self, asked: int, stated: Sequence[Fact]) -> Step:
+        aside = filler(self._prose, self._padding)
+        facts = "".join(f"{_sentence(fact)}. " for fact in stated)
+        return _ask(self.facts[asked], f"{aside} {facts}".lstrip())
+
+    def branch(self, name: str, length: int, last_asked: str) -> list[Step]:
+        """Return steps that need no other house. The first states three facts, and the others one each."""
+        for _ in range(length):
+            self._move()
+        self.facts[length - 1] = (last_asked, self.facts[length - 1][1])
+        stated = [self.facts[:3], *([fact] for fact in self.facts[3:])]
+        return [replace(self.step(number, facts), branch=name) for number, facts in enumerate(stated)]
 
     def note_form(self, steps_done: int) -> NoteForm:
-        # Asked freely, a small model drops most facts. So we name the two people, and it fills in the rooms.
-        pending = self.facts[steps_done : steps_done + 2]
-
-        def place(note: str) -> tuple[Message, ...]:
-            lines = zip(pending, note.split("\n"), strict=True)
-            noted = [(person, room_in(line) or "unknown") for (person, _), line in lines]
-            return (Message("system", SYSTEM), *_worked_steps(noted))
-
-        return NoteForm(questions=tuple(map(_ask, pending)), place=place)
+        return _note_form(self.facts[steps_done : steps_done + 2])
 
 
-def rooms(*, seed: int = 0, step_tokens: int = BARE_STEP_TOKENS, people: int = 20) -> Task:
-    """With fewer `people`, names recur sooner."""
+def _note_form(pending: Sequence[Fact]) -> NoteForm:
+    """Asked freely, a small model drops most facts. So we name the people, and it fills in the rooms."""
+
+    def place(note: str) -> tuple[Message, ...]:
+        lines = zip(pending, note.split("\n"), strict=True)
+        noted = [(person, room_in(line) or "unknown") for (person, _), line in lines]
+        return (Message("system", SYSTEM), *_worked_steps(noted))
+
+    return NoteForm(questions=tuple(map(_ask, pending)), place=place)
+
+
+def _street(seed: str, people: int, step_tokens: int, width: int, length: int) -> Episode:
+    """The same names recur in every house, except that the last person asked about lives in only one."""
+    rng = Random(f"{seed}/merge")
+    houses = [_House(f"{seed}/{number}", PEOPLE[:people], step_tokens) for number in range(width)]
+    steps = [
+        step
+        for number, last_asked in enumerate(rng.sample(PEOPLE[people:], width))
+        for step in houses[number].branch(f"house {number + 1}", length, last_asked)
+    ]
+    results = [house.facts[length - 1] for house in houses]
+
+    def note_form(steps_done: int) -> NoteForm:
+        finished, done = divmod(steps_done, length)
+        pending = houses[finished].facts[done : min(done + 2, length)] if done else []
+        return _note_form([*results[:finished], *pending])
+
+    return Episode(
+        SYSTEM, [*steps, _ask(rng.choice(results))], examples=_worked_steps(()), note_form=note_form
+    )
+
+
+def rooms(
+    *,
+    seed: int = 0,
+    step_tokens: int = BARE_STEP_TOKENS,
+    people: int = 20,
+    width: int | None = None,
+    length: int | None = None,
+) -> Task:
+    """With fewer `people`, names recur sooner. A `width` gives that many branches of `length` steps each."""
     check_step_tokens(step_tokens, least=BARE_STEP_TOKENS)
     if not _GAP < people <= len(PEOPLE):
         raise BadInput(f"people must be between {_GAP + 1} and {len(PEOPLE)}, not {people}.")
 
     def episode(index: int, depth: int) -> Episode:
-        house = _House(f"rooms/{seed}/{index}", people, step_tokens)
+        house = _House(f"rooms/{seed}/{index}", PEOPLE[:people], step_tokens)
         return Episode(SYSTEM, house.steps(), examples=_worked_steps(house.facts), note_form=house.note_form)
 
-    return Task(
+    task = Task(
         name="rooms",
         episode=episode,
         depth=24,
@@ -127,4 +175,18 @@ def rooms(*, seed: int = 0, step_tokens: int = BARE_STEP_TOKENS, people: int = 2
         objective="step-accuracy",
         note_tokens=(16,),
         temperature=0.0,
+    )
+    if width is None:
+        if length is not None:
+            raise BadInput("length is the number of steps in each branch, so it needs a width.")
+        return task
+    steps = _USUAL_LENGTH if length is None else length
+    if min(width, steps) < 1 or people + width > len(PEOPLE):
+        raise BadInput(f"width and length must be at least 1, and people plus width at most {len(PEOPLE)}.")
+    return replace(
+        task,
+        episode=lambda index, _: _street(f"rooms/{seed}/{index}", people, step_tokens, width, steps),
+        depth=width * steps + 1,
+        lengths=(width * steps + 1,),
+        settings={**task.settings, "width": width, "length": steps},
     )

@@ -10,13 +10,14 @@ from msgspec import structs
 from handofftax.advice.candidates import Candidates, log_mean
 from handofftax.advice.choose import Forecast, choose, pick
 from handofftax.advice.goal import Goal
-from handofftax.advice.planning import planner, search
+from handofftax.advice.planning import branches, planner, search
 from handofftax.advice.planning.caveats import HOPELESS_SUCCESS, caveats
 from handofftax.advice.planning.designs import Designs
 from handofftax.advice.planning.joint import candidates as forecasts
 from handofftax.advice.planning.joint import floors
 from handofftax.advice.planning.joint.candidates import RULE_FIELDS, JointOption
 from handofftax.advice.planning.what_if import designs_for, forecast_nearest
+from handofftax.advice.planning.width import with_branches
 from handofftax.advice.probes import COMBINATIONS, Probe, ProbeName
 from handofftax.advice.profile import CurveDraws, Flags, Profile
 from handofftax.advice.results import Advice, CurvePoint, Joint, Option, Rival, Terms, estimates
@@ -54,7 +55,7 @@ def forecast_of(profile: Profile, goal: Goal, spent: Spent, label: str, *, brief
     """
     if profile.method == PROBES_ONLY:
         return _with_rules(bare_plan(profile, goal, spent, label), brief=brief)
-    plain = planner.forecast_of(profile, goal, spent, label, brief=brief)
+    plain = _without_rules(profile, goal, spent, label, brief=brief)
     if profile.probes or goal.job_tokens or goal.job_usd:
         return _with_rules(choose(plain, goal), brief=brief)
 
@@ -63,6 +64,12 @@ def forecast_of(profile: Profile, goal: Goal, spent: Spent, label: str, *, brief
         return replace(plain.explain(plan, place), unmeasured=unmeasured(profile, goal))
 
     return replace(plain, explain=explain)
+
+
+def _without_rules(profile: Profile, goal: Goal, spent: Spent, label: str, *, brief: bool) -> Forecast:
+    """Forecast one agent, the chains and, where the job has branches, an agent for each."""
+    plain = planner.forecast_of(profile, goal, spent, label, brief=brief)
+    return with_branches(plain, others) if (others := branches.families(profile, goal)) else plain
 
 
 def _with_rules(plain: Advice, *, brief: bool) -> Forecast:
@@ -155,12 +162,15 @@ def _candidates(plan: Advice) -> list[JointOption]:
     found: dict[Policy, JointOption] = {}
     if profile.method != PROBES_ONLY:
         budgeted = goal.job_tokens or goal.job_usd
-        families = [search.single(profile, goal), *search.chains(profile, goal)] if budgeted else []
+        families: list[Designs] = []
+        if budgeted:
+            families = [search.single(profile, goal), *search.chains(profile, goal)]
+            families += branches.families(profile, goal)
         plain = [each for own in families for each in forecasts.plain_candidates(_cheap_and_good(own))]
         (best,) = forecasts.plain_candidates(designs_for(profile, plan.policy, goal))
         if goal.margin is not None:
             # The margin counts from the best design, which it may already have passed over.
-            unbounded = planner.forecast_of(profile, replace(goal, margin=None), plan.spent, "", brief=True)
+            unbounded = _without_rules(profile, replace(goal, margin=None), plan.spent, "", brief=True)
             policy = unbounded.option(pick(unbounded, unbounded.goal)).policy
             plain += forecasts.plain_candidates(designs_for(profile, policy, goal))
         found = {each.option.policy: each for each in (*plain, replace(best, option=plan.choice))}
@@ -290,7 +300,7 @@ def forecast_policy(profile: Profile, policy: Policy, goal: Goal) -> Option:
     option = forecast_nearest(profile, policy, goal)
     if profile.method == PROBES_ONLY:
         return structs.replace(option, approximate="This policy was neither probed nor calibrated.")
-    if policy.branches and option.approximate is None:
+    if policy.branches and option.approximate is None and not branches.job_of(profile, goal):
         return structs.replace(
             option, approximate="No branches were measured, so this is the forecast for one agent."
         )
