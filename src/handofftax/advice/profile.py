@@ -229,6 +229,8 @@ class MeasuredBranches:
     merge: tuple[Departure, ...]
     runs: tuple[int, ...] = (0, 0)
     """The runs that ended, without chains inside the branches and with them."""
+    at_best: MeasuredBranches | None = None
+    """The same with every step right that the grader could not tell. Here such steps are wrong."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -245,6 +245,10 @@ class Details:
     def to_dict(self) -> dict[str, Any]:
         return {}
 
+    def overview(self, advice: Advice) -> list[Block]:
+        """Return the headline and what the choice saves, if the route words them itself."""
+        return []
+
     def risks(self, advice: Advice) -> list[str]:
         """Return the sentences on what the choice risks, if the route words that itself."""
         return []

@@ -108,6 +108,13 @@ class Observations:
             branches=BranchRuns(steps=steps, notes=notes, runs=current, layouts=layouts),
         )
 
+    def regraded(self, steps: Columns) -> Self:
+        """Return these observations with other grades, given as the steps of all the job's runs."""
+        own = steps.where(np.isin(steps.run, self.steps.run))
+        seen = self.branches
+        branches = seen and replace(seen, steps=steps.where(np.isin(steps.run, seen.steps.run)))
+        return replace(self, steps=own, branches=branches)
+
     def of_the_latest_model(self) -> Self:
         """Return these observations without the runs from before the served model last changed."""
         if (last := self.last_stale_run) is None:

@@ -18,11 +18,12 @@ import numpy as np
 from msgspec import structs
 
 from handofftax.advice.bill import Bill, Tariff
-from handofftax.advice.candidates import NEVER
+from handofftax.advice.candidates import NEVER, log_of
 from handofftax.advice.goal import Goal
 from handofftax.advice.planning import success as forecast
 from handofftax.advice.planning.designs import Designs, considered_handoffs
 from handofftax.advice.profile import Departure, Flags, Floats, HandoffCost, Ints, Profile
+from handofftax.advice.rates.undecided import FOR_ITS_RIVALS, widened_draws
 from handofftax.advice.results import Option
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
@@ -189,7 +190,16 @@ class BranchDesigns(Designs):
     @cached_property
     def log_success(self) -> Floats:
         branches, merge = self.losses
-        return np.where(self.fits, self._log_right(branches.in_all + merge.in_all), NEVER)
+        logs = self._log_right(branches.in_all + merge.in_all)
+        if self._at_best is not None:
+            logs = log_of(_widened(np.exp(logs), np.exp(self._at_best.log_success)))
+        return np.where(self.fits, logs, NEVER)
+
+    @cached_property
+    def _at_best(self) -> BranchDesigns | None:
+        """The same designs, if every step was right that the grader could not tell."""
+        hopeful = self.profile.branches and self.profile.branches.at_best
+        return hopeful and replace(self, profile=replace(self.profile, branches=hopeful))
 
     @property
     def lost_at_merge(self) -> Floats:
@@ -202,7 +212,8 @@ class BranchDesigns(Designs):
         scored = [self.job.steps(merging=each) * self.scored_share(merging=each) for each in (False, True)]
         variance = self.profile.difficulty_variance
         right = [np.exp(forecast.log_right(losses.each_step, variance)) for losses in self.losses]
-        return np.asarray(np.average(right, axis=0, weights=scored if any(scored) else None))
+        accuracy = np.asarray(np.average(right, axis=0, weights=scored if any(scored) else None))
+        return accuracy if self._at_best is None else _widened(accuracy, self._at_best.step_accuracy)
 
     @property
     def handoffs(self) -> Ints:
@@ -233,6 +244,11 @@ class BranchDesigns(Designs):
     def options(self) -> list[Option]:
         path = round(self.job.longest_path)
         return [structs.replace(option, longest_path=path) for option in super().options]
+
+
+def _widened(if_wrong: Floats, if_right: Floats) -> Floats:
+    pairs = zip(if_wrong.T, if_right.T, strict=True)
+    return np.column_stack([widened_draws(*pair, FOR_ITS_RIVALS) for pair in pairs])
 
 
 def branch_designs(

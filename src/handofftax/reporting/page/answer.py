@@ -25,6 +25,7 @@ from handofftax.reporting.words.tables import name_of
 
 _VERDICTS = {
     "chain": "A chain wins",
+    "branches": "An agent for each branch wins",
     "single": "One agent is enough",
     "undecided": "No verdict yet",
     "safe": "Safe to stop",
@@ -117,6 +118,8 @@ def _verdict(plan: Advice) -> str:
         return "none"
     if on_records(plan) or not is_plain(plan.choice):
         return "probed"
+    if plan.verdict == "chain" and plan.policy.branches:
+        return "branches"
     return "safe" if plan.verdict == "undecided" and plan.safe_to_stop else plan.verdict
 
 
@@ -128,10 +131,18 @@ def _rivals(plan: Advice) -> Iterator[tuple[str, Option]]:
     if (
         plan.best_chain
         and plan.best_chain not in (plan.choice, plan.baseline)
-        and not (is_plain(plan.choice) and plan.choice.handoffs)
+        and not (is_plain(plan.choice) and plan.choice.handoffs and not plan.policy.branches)
     ):
         yield "Best chain" if is_plain(plan.choice) else "Best plain chain", plan.best_chain
-    if plan.cheaper and plan.verdict != "chain" and plan.cheaper.option not in (plan.choice, plan.best_chain):
+    branches = plan.branches.option if plan.branches else None
+    if branches and not plan.policy.branches:
+        yield "With branches", branches
+    shown = (plan.choice, plan.best_chain, branches)
+    if (
+        plan.cheaper
+        and plan.verdict != "chain"
+        and plan.cheaper.option.policy not in [each.policy for each in shown if each]
+    ):
         yield "Cheaper, and no worse", plan.cheaper.option
     if plan.usual and plan.usual.option.handoffs:
         yield "Usual default", plan.usual.option
@@ -154,7 +165,13 @@ def _row(plan: Advice, role: str, option: Option, top_cost: float) -> Comparison
     return ComparisonRow(
         role=role,
         design=design,
-        tone="orange" if alone else "grey" if role == "Usual default" else "blue",
+        tone="orange"
+        if alone
+        else "grey"
+        if role == "Usual default"
+        else "teal"
+        if option.policy.branches
+        else "blue",
         rate=rate,
         rate_words=share(rate.value) if option.fits or rate.value else "0%",
         interval_words=interval_words(rate) + seen if option.fits else "over the window",
@@ -183,11 +200,13 @@ class Controls:
     step_tokens: Control
     answers: dict[tuple[int, int], Answer]
     """By depth and tokens per step."""
+    depth_title: str
 
 
 def controls(plan: Advice, own: Answer, answer_for: Callable[[dict[str, int]], Answer]) -> Controls:
     """`own` is the plan's answer, and `answer_for` gives the one under other options."""
-    own_depth, own_step = plan.goal.depth, round(plan.profile.step_tokens)
+    own_depth = plan.branches.depth if plan.branches else plan.goal.depth
+    own_step = round(plan.profile.step_tokens)
     fewer = bool(plan.profile.probes)  # each of their plans takes several times as long
     depths = Control.around(own_depth, 3 - fewer, least=2, most=MAX_DEPTH)
     steps = Control.around(own_step, 2 - fewer, least=1, most=_ROUND[-1])
@@ -195,5 +214,6 @@ def controls(plan: Advice, own: Answer, answer_for: Callable[[dict[str, int]], A
     for depth, step in product(depths.stops, steps.stops):
         # The measured step is no whole number, so its own stop leaves it alone.
         changes = {"depth": depth} if step == own_step else {"depth": depth, "step_tokens": step}
+        changes |= {"width": plan.branches.width} if plan.branches else {}
         answers[depth, step] = own if (depth, step) == (own_depth, own_step) else answer_for(changes)
-    return Controls(depths, steps, answers)
+    return Controls(depths, steps, answers, "Branches of" if plan.branches else "A job of")

@@ -24,7 +24,11 @@ def chunk_section(plan: Advice) -> Section | None:
     best = plan.best_chain
     if best is None:
         return None
-    chains = [option for option in plan.options if option.handoffs and is_plain(option)]
+    chains = [
+        option
+        for option in plan.options
+        if option.handoffs and is_plain(option) and not option.policy.branches
+    ]
     chains += [best] * (best not in chains)
     sizes = sorted({option.policy.note_tokens for option in chains} - {best.policy.note_tokens})
     families = [

@@ -11,6 +11,7 @@ from handofftax.reporting.page.depth import depth_section
 from handofftax.reporting.page.parts import Section
 from handofftax.reporting.page.regime import regime_section
 from handofftax.reporting.page.votes import votes_section
+from handofftax.reporting.page.width import width_section
 
 
 def plan_sections(advice: Advice, graded: Graded) -> Iterator[Section]:
@@ -18,7 +19,12 @@ def plan_sections(advice: Advice, graded: Graded) -> Iterator[Section]:
     # The other charts are of equal steps, whose bill is not that of recorded runs.
     if advice.by_the_bill is None:
         if profile.method != PROBES_ONLY:
-            sections += [depth_section(advice), chunk_section(advice), tax_section(advice)]
+            sections += [
+                width_section(advice),
+                depth_section(advice),
+                chunk_section(advice),
+                tax_section(advice),
+            ]
         sections.append(votes_section([probe for probe in profile.probes if probe.name != COMBINATIONS]))
         sections.append(regime_section(advice))
     return filter(None, sections)

@@ -32,7 +32,8 @@ def blocks(plan: Advice) -> list[Block]:
         [Paragraph(f"{place}:"), Verbatim(text)] if text else [Paragraph(f"{place}.")]
         for place, text in plan.details.to_paste(plan)
     ]
-    unsaid = [each for each in plan.warnings if not any(each.message in block.words for block in said)]
+    prose = " ".join(block.words for block in said if isinstance(block, Paragraph))
+    unsaid = [each for each in plan.warnings if each.message not in prose]
     return spaced(
         said,
         *to_paste,
@@ -43,10 +44,13 @@ def blocks(plan: Advice) -> list[Block]:
     )
 
 
-def opening(plan: Advice) -> list[Headline | Paragraph]:
+def opening(plan: Advice) -> list[Block]:
     headline = Headline(("Simulated. " if plan.warns("simulated") else "") + _what_to_do(plan))
-    paragraphs = (" ".join(_what_it_saves(plan)), " ".join(_what_it_risks(plan)))
-    return [headline, *map(Paragraph, filter(None, paragraphs))]
+    saves, risks = (
+        [Paragraph(" ".join(words))] if words else []
+        for words in (list(_what_it_saves(plan)), list(_what_it_risks(plan)))
+    )
+    return [*(plan.details.overview(plan) or [headline, *saves]), *risks]
 
 
 def _what_to_do(plan: Advice) -> str:
@@ -288,8 +292,8 @@ def _the_job(plan: Advice) -> str:
         return f"This is for {counted(len(runs.depths), 'episode')} of {steps}, each at its own sizes."
     within = f" in {plan.branches.width:,} branches and a merge" if plan.branches else ""
     return (
-        f"The job has {counted(depth, 'step')}{within}, and each adds about {profile.step_tokens:,.0f} tokens "
-        f"to instructions of {profile.base_tokens:,.0f}."
+        f"The job has {counted(depth, 'step')}{within}, and each adds about {profile.step_tokens:,.0f} "
+        f"tokens to instructions of {profile.base_tokens:,.0f}."
     )
 
 

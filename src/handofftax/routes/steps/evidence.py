@@ -18,7 +18,7 @@ from handofftax.measuring.probe.probing import stored_probes
 from handofftax.options.shared import PlanOptions
 from handofftax.routes.steps import estimate as estimation
 from handofftax.routes.steps.calibrate.rounds import observe, require_one_model
-from handofftax.routes.steps.estimate.merge import with_merge
+from handofftax.routes.steps.undecided import estimate_with_undecided
 from handofftax.study.configuration import load_configuration
 from handofftax.study.runner import design_name
 from handofftax.study.store import Study
@@ -38,9 +38,8 @@ def curve_of(study: Study, options: PlanOptions) -> CurveEvidence:
     observations = observe(study, configuration, options.check or aim.check)
     require_one_model(observations)
     method = cast("estimation.Method", options.method or aim.method)
-    profile = estimation.estimate(observations, method=method, seed=configuration.recipe.seed)
-    if method == "posterior":
-        profile = with_merge(profile, observations, configuration.recipe.seed)
+    grades = study.grades(configuration.name)
+    profile = estimate_with_undecided(observations, grades, method, configuration.recipe.seed)
     notices = calibration_notices(study, configuration, observations)
     probes, left_out = probes_under(profile.check, stored_probes(study, configuration.name))
     profile = replace(profile, probes=probes, caveats=(*notices, *profile.caveats, *left_out))

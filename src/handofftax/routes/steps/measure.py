@@ -29,14 +29,21 @@ from handofftax.measuring.setup import (
     spent_so_far,
     study_folder,
 )
-from handofftax.options.shared import PlanOptions
+from handofftax.options.shared import ChoiceOptions, PlanOptions
 from handofftax.routes.steps.branch_rounds import with_branch_runs
-from handofftax.routes.steps.calibrate.rounds import calibrate, dry_run, fixed_schedule, observe, schedule_for
+from handofftax.routes.steps.calibrate.rounds import (
+    Calibration,
+    calibrate,
+    dry_run,
+    fixed_schedule,
+    observe,
+    schedule_for,
+)
 from handofftax.routes.steps.evidence import curve_of
 from handofftax.routes.steps.options import CalibrationOptions, MeasureOptions
 from handofftax.study.configuration import Aim
 from handofftax.study.dry_run import DryRun
-from handofftax.study.session import Setup
+from handofftax.study.session import Session, Setup
 from handofftax.study.store import CALIBRATION, Study
 from handofftax.tasks.base import Task
 
@@ -93,12 +100,14 @@ def calibrate_task(
         what = f"It would measure {setup.configuration.settings.model.name} on the task {setup.task.name!r}."
         return replace(outlay, remark=f"{what} {outlay.remark}".rstrip())
 
+    async def looking_first(session: Session) -> Calibration:
+        session.look.aim_at(options.target if isinstance(options, ChoiceOptions) else None)
+        return await calibrate(session, aim, schedule)
+
     setup.require_ready(budget, [aim.template.note_model])
     with Study.open(folder, write=True) as study:
         study.add_evidence("steps")
-        session, calibration = run_job(
-            study, setup, CALIBRATION, budget, options.progress, lambda own: calibrate(own, aim, schedule)
-        )
+        session, calibration = run_job(study, setup, CALIBRATION, budget, options.progress, looking_first)
         measured = session.configuration
         keep_goal(study, measured.name, options)
         return Measurement(

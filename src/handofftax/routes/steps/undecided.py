@@ -8,6 +8,8 @@ import numpy as np
 from handofftax.advice.planning import success as forecast
 from handofftax.advice.profile import CurveDraws, Floats, HandoffCost, Ints, Profile
 from handofftax.advice.rates.undecided import FOR_ITS_RIVALS, FOR_THE_BASELINE, widened_draws
+from handofftax.routes.steps.estimate import Method, estimate
+from handofftax.routes.steps.estimate.merge import with_merge
 from handofftax.study.grades import GradeLog
 from handofftax.study.observations import Observations
 
@@ -18,17 +20,21 @@ _Rate = Callable[[Profile, int, Ints, HandoffCost | None], Floats]
 
 
 def estimate_with_undecided(
-    estimate: Callable[[Observations], Profile], observations: Observations, grades: GradeLog
+    observations: Observations, grades: GradeLog, method: Method, seed: int
 ) -> Profile:
     """Estimate with undecided steps wrong, as `observations` has them, and widen by a fit with them right.
 
     The widening is kept with each design's departure from the fit, which every forecast of the job applies.
     """
-    profile = estimate(observations)
+    profile = with_merge(estimate(observations, method=method, seed=seed), observations, seed)
     if (runs := profile.whole_runs) is None or not grades.undecided(observations.check):
         return profile
     steps = grades.columns("step", observations.check, undecided_fails=False)
-    at_best = estimate(replace(observations, steps=steps).of_the_latest_model())
+    hopeful = observations.regraded(steps)
+    at_best = estimate(hopeful, method=method, seed=seed)
+    if profile.branches is not None:
+        if_right = with_merge(profile, hopeful, seed).branches
+        profile = replace(profile, branches=replace(profile.branches, at_best=if_right))
 
     def widened(departure: CurveDraws, rate: _Rate) -> CurveDraws:
         agents = np.union1d(departure.knots, np.geomspace(_JUST_A_CHAIN, max(runs.depth, 2), _KNOTS))

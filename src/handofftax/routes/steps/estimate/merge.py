@@ -55,7 +55,7 @@ class _Tally:
 def with_merge(profile: Profile, observations: Observations, seed: int = 0) -> Profile:
     """Return the profile with what its job's branch runs showed, or as it is if none has ended."""
     seen, depth = observations.branches, observations.steps_in_job
-    if seen is None or not (layouts := _whole_layouts(observations, seen)):
+    if seen is None or profile.method != "posterior" or not (layouts := _whole_layouts(observations, seen)):
         return profile
     if (tally := _tally(seen, profile, depth)) is None:
         return profile
