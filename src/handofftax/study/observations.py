@@ -88,6 +88,8 @@ class Observations:
     """By episode, run or not."""
     last_stale_run: int | None = None
     """The last run in which a model other than the latest one answered, if the served model changed."""
+    threshold_runs: Sequence[int] = ()
+    """The runs whose handoffs fell due at a threshold in tokens, and not after a number of steps."""
     compares_cuts: bool = True
     """False if every round was chosen by a schedule that did not compare thresholds with fixed steps. Such a
     study is fitted as it was when it was measured, so that its choice stays the same."""

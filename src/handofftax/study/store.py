@@ -239,6 +239,11 @@ class Study:
             GROUP BY served_by ORDER BY min(id)""",
             (number,),
         )
+        by_threshold = self._db.execute(
+            """SELECT id FROM runs WHERE job = ? AND json_extract(policy, '$.compact_at_tokens')
+            AND json_extract(policy, '$.chunk') IS NULL""",
+            (number,),
+        )
         observations = Observations(
             steps=grades.columns("step", check),
             notes=grades.columns("note", check),
@@ -246,6 +251,7 @@ class Study:
             window=self._window_met(number),
             served_by=dict(served_by.fetchall()),
             last_stale_run=self._last_stale_run(number),
+            threshold_runs=[run for (run,) in by_threshold],
         )
         if job != CALIBRATION or not (layouts := self.all(f"{config}/branches")):
             return observations
