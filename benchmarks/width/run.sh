@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# SmolLM2-135M on `rooms` with branches: run.sh forecast|trial WIDTH. Each stage resumes if it is run again.
+# SmolLM2-135M on `rooms` with branches: run.sh forecast|trial 2|4. Each stage resumes if it is run again.
 # Studies go in the current folder. Forecasts and results go beside this file.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
-width=${2:?Usage: run.sh forecast|trial WIDTH}
+width=${2:?Usage: run.sh forecast|trial 2|4}
 study=width-$width
 mkdir -p "$here/forecasts" "$here/results"
 
@@ -12,6 +12,7 @@ case "$1" in
     handofftax measure rooms --model local/HuggingFaceTB/SmolLM2-135M-Instruct --set people=6 --set length=3 \
       --set "width=$width" --budget "$((100 * width))k" --study "$study"
     python "$here/forecast.py" "$study" >"$here/forecasts/$study.json"
+    python "$here/forecast.py" "$study" "$((8 / width))" >"$here/forecasts/$study-at-$((8 / width)).json"
     ;;
   trial)
     policy() { python -c "import json; print(json.dumps(json.load(open('$here/forecasts/$study.json'))['$1']['policy']))"; }

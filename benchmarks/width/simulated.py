@@ -8,6 +8,7 @@ import json
 import math
 import tempfile
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from random import Random
 
@@ -125,7 +126,7 @@ def table(outcomes):
     columns = [name for name in next(iter(outcomes.values()))[0] if name not in ("regret", "tokens")]
     lines = ["| Jobs | Runs | Regret | " + " | ".join(map(str.capitalize, columns)) + " |"]
     lines.append("|---" * (len(columns) + 3) + "|")
-    for family, own in {**outcomes, "all": [each for own in outcomes.values() for each in own]}.items():
+    for family, own in {**outcomes, "all": list(chain(*outcomes.values()))}.items():
         shares = [np.mean([each[name] for each in own if each[name] is not None]) for name in columns]
         cells = [family.capitalize(), len(own), f"{np.mean([each['regret'] for each in own]):.2f}"]
         lines.append("| " + " | ".join(map(str, [*cells, *(f"{share:.0%}" for share in shares)])) + " |")

@@ -36,6 +36,11 @@ class TrialArm(Struct, frozen=True, kw_only=True):
     met_window: int = 0
 
     @property
+    def has_forecast(self) -> bool:
+        """Whether the study could forecast this design. If not, its interval runs from 0 to 1."""
+        return self.forecasts is None or (self.forecast.low, self.forecast.high) != (0, 1)
+
+    @property
     def refuted(self) -> bool:
         """The miss is larger than the two intervals together allow, at 98%."""
         low, high = sorted((self.forecast, self.observed), key=lambda rate: rate.value)

@@ -85,7 +85,7 @@ def _on_task(
             by_steps = options.changed(objective="step-accuracy").words()
             yield NextStep("To count steps", on_study("plan", study, None, *by_steps))
         return
-    is_open = advice.verdict == "undecided" and not advice.safe_to_stop
+    is_open = advice.verdict == "undecided" and not advice.safe_to_stop and advice.goal.width is None
     if is_open and configuration.recipe.source and configuration.aim:
         yield NextStep("To measure more", _measure_more(advice, configuration))
     elif (

@@ -198,8 +198,8 @@ class BranchDesigns(Designs):
     @cached_property
     def _at_best(self) -> BranchDesigns | None:
         """The same designs, if every step was right that the grader could not tell."""
-        hopeful = self.profile.branches and self.profile.branches.at_best
-        return hopeful and replace(self, profile=replace(self.profile, branches=hopeful))
+        hopeful = self.profile.branches.at_best if self.profile.branches else None
+        return replace(self, profile=replace(self.profile, branches=hopeful)) if hopeful else None
 
     @property
     def lost_at_merge(self) -> Floats:

@@ -14,7 +14,7 @@ from handofftax.advice.planning.whole_runs import LEAST_PAIRS
 from handofftax.advice.results import Advice, Alternative, BranchAdvice, Option, Verdict, estimates
 from handofftax.core.caveats import Caveat
 
-_OF_THE_CHOICE = ("choice", "against_baseline", "target", "quality_draws", "regret")
+_OF_THE_CHOICE = ("choice", "against_baseline", "target", "quality_draws", "regret", "config")
 _RESTATED = ("too_weak", "target_missed")
 _AGAINST_A_VERDICT = ("not_run_whole", "runs_disagree")
 _UNMEASURED = Caveat(

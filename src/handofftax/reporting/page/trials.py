@@ -41,7 +41,11 @@ def _chart(trial: TrialResult, name: str) -> Chart:
             measure = "Mean score, as a share of its range"
             shares = [(scale.share(forecast), scale.share(observed)) for forecast, observed in shares]
     x = share_axis(measure, extent([rate for pair in shares for rate in pair]), near_one=True)
-    forecasts = [Dot.level(rate, row + 0.5, rate_words(rate)) for row, (rate, _) in enumerate(shares)]
+    forecasts = [
+        Dot.level(rate, row + 0.5, rate_words(rate))
+        for row, (rate, _) in enumerate(shares)
+        if trial.arms[row].has_forecast
+    ]
     outcomes = [Dot.level(rate, row + 0.76, rate_words(rate)) for row, (_, rate) in enumerate(shares)]
     names = [arm_name(trial, arm) for arm in trial.arms]
     return Chart(

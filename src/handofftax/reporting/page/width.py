@@ -1,5 +1,6 @@
 """Which design wins on jobs of other depths and widths."""
 
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
@@ -14,7 +15,8 @@ from handofftax.reporting.charts import Axis, Chart, Dot, Dots
 from handofftax.reporting.numbers import counted, share
 from handofftax.reporting.page.parts import Section
 
-_TONES = {"One agent": "orange", "A chain": "blue", "An agent for each branch": "teal"}
+_BRANCHES = "An agent for each branch"
+_TONES = {"One agent": "orange", "A chain": "blue", _BRANCHES: "teal"}
 _FACTORS = (0.25, 0.5, 1, 2, 4)
 _DRAWS = 100
 _CHUNKS = 12
@@ -45,11 +47,12 @@ def width_section(plan: Advice) -> Section | None:
         for (name, is_sure), own in sorted(marks.items())
     ]
     x, y = _axis("Steps in each branch", depths), _axis("Branches", widths)
-    count = sum(len(own) for (name, _), own in marks.items() if _TONES[name] == "teal")
+    count = sum(len(own) for (name, _), own in marks.items() if name == _BRANCHES)
+    total = sum(map(len, marks.values()))
     return Section(
         name="width",
         title="Depth and width",
-        finding=f"An agent for each branch is ahead on {count} of these {sum(map(len, marks.values()))} jobs.",
+        finding=f"An agent for each branch is ahead on {count} of these {total} jobs.",
         explanation=[
             "Each dot is a job of independent branches and one step that merges them. Its colour is that of "
             "the best design, and it is filled where that design is 95% sure to beat the other two.",
@@ -67,7 +70,7 @@ def _best_of_each(plan: Advice, profile: Profile, depth: int, width: int) -> dic
     ladder = np.geomspace(1, goal.depth - 1, _CHUNKS).round()
     chunks = np.unique([each for each in goal.chunks or ladder if each < goal.depth]).astype(np.int64)
     handoffs = considered_handoffs(profile, goal) if len(chunks) else []
-    kinds = (
+    kinds: tuple[Sequence[Designs], ...] = (
         [search.single(profile, goal)],
         [Designs(profile, goal, chunks, handoff) for handoff in handoffs],
         branches.families(profile, goal),

@@ -110,9 +110,9 @@ def _arms_table(trial: TrialResult) -> ResultTable:
     rows = [
         [
             arm_name(trial, arm),
-            _rate(trial, arm.forecast),
+            _rate(trial, arm.forecast) if arm.has_forecast else "none",
             _rate(trial, arm.observed),
-            f"{_points(trial, arm.observed.value - arm.forecast.value):+.1f}",
+            f"{_points(trial, arm.observed.value - arm.forecast.value):+.1f}" if arm.has_forecast else "",
         ]
         for arm in trial.arms
     ]

@@ -23,7 +23,6 @@ def describe(policy: Policy) -> str:
         if policy.handoff == "note":
             parts.append(f"{policy.note_tokens}-token note")
     extras = {
-        "an agent for each branch": policy.branches,
         f"best of {policy.votes} by a selector": policy.vote_rule == "selector",
         f"a majority of {policy.votes}": policy.vote_rule == "majority",
         f"{policy.votes} votes": policy.votes and policy.vote_rule in (None, "plurality"),
@@ -34,7 +33,8 @@ def describe(policy: Policy) -> str:
         f"thinking {policy.thinking}": policy.thinking,
     }
     own = policy.name or _options_words(policy)
-    return ", ".join([*[own] * bool(own), *parts, *(words for words, given in extras.items() if given)])
+    first = (own, "an agent for each branch" if policy.branches else "")
+    return ", ".join([*filter(None, first), *parts, *(words for words, given in extras.items() if given)])
 
 
 def _options_words(policy: Policy) -> str:

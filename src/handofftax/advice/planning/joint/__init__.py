@@ -24,6 +24,7 @@ from handofftax.advice.results import Advice, CurvePoint, Joint, Option, Rival, 
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput, CannotFinish
+from handofftax.core.estimates import Estimate
 from handofftax.core.policy import Policy
 
 _FRONT = 40
@@ -300,10 +301,10 @@ def forecast_policy(profile: Profile, policy: Policy, goal: Goal) -> Option:
     option = forecast_nearest(profile, policy, goal)
     if profile.method == PROBES_ONLY:
         return structs.replace(option, approximate="This policy was neither probed nor calibrated.")
-    if policy.branches and option.approximate is None and not branches.job_of(profile, goal):
-        return structs.replace(
-            option, approximate="No branches were measured, so this is the forecast for one agent."
-        )
+    if policy.branches and not branches.job_of(profile, goal):
+        unknown = Estimate(0.5, 0.0, 1.0)
+        reason = "This study measured no branches, so it has no forecast for an agent on each."
+        return structs.replace(option, success=unknown, step_accuracy=unknown, approximate=reason)
     return option
 
 
