@@ -65,7 +65,7 @@ def test_an_exported_profile_keeps_the_merge_and_the_page_maps_depth_against_wid
     assert handofftax.plan(tmp_path / "profile.json").choice.success == handofftax.plan(study).choice.success
     handofftax.report(study, out=tmp_path / "page.html")
     assert "Width 8, 12 steps in each branch" in (tmp_path / "page.html").read_text()
-    assert "run_branches" in handofftax.export(study, to="langchain")
+    assert "run_branches" in str(handofftax.export(study, to="langchain"))
 
 
 def test_a_budget_for_the_job_may_choose_the_branches(study):
