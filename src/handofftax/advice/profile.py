@@ -146,11 +146,8 @@ class SizeEffects:
     """What the step after loses."""
     after_handoff: CurveDraws
     """Times the `freshness` of its agent: a large step may need what a note has just lost."""
-    at_cut: CurveDraws | None = None
-    """The same, but only within a few steps of the handoff."""
-    after_cut: CurveDraws | None = None
-    """What a step loses within a few steps of a handoff, by the size of the step before it. A note that has
-    just replaced a large step may have dropped more."""
+    near_cut: tuple[CurveDraws, ...] = ()
+    """What a step loses just after a handoff, by each of the sizes that `Neighbours.near_cuts` gives."""
 
 
 def freshness(position: Ints, generation: Ints, half_life: int = REFERENCE_CHUNK) -> Floats:
@@ -195,6 +192,8 @@ class WholeRuns:
     on_steps: CurveDraws
     on_success: CurveDraws
     """Against `agents`: the log of what the nats lost are to be multiplied by."""
+    by_threshold: Flags | None = None
+    """Whether a threshold made each run's cuts. With None, every run speaks for both kinds of design."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -281,8 +280,8 @@ class Profile:
             )
             for place in range(len(self.stretches))
         )
-        effects = (by_size.after_handoff, by_size.at_cut, by_size.after_cut) if by_size else ()
-        at_large_steps = np.any([effect.loss[:, -1] > 0 for effect in effects if effect], axis=0)
+        effects = (by_size.after_handoff, *by_size.near_cut) if by_size else ()
+        at_large_steps = np.any([effect.loss[:, -1] > 0 for effect in effects], axis=0)
         return np.array([*in_stretches, np.mean(at_large_steps)])
 
     def on_episodes(self, wanted: Sequence[int]) -> Profile:

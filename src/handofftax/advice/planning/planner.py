@@ -71,9 +71,9 @@ def forecast_of(profile: Profile, goal: Goal, spent: Spent, label: str, *, brief
     def has_run_whole(chosen: int) -> bool:
         if (runs := evidence.of_this_job(profile, goal)) is None:
             return False
-        longest = np.concatenate([designs.longest_agent for designs in (single, *chains)])[fitting]
+        families = [single, *chains] if single.fits[0] else chains
         worth = candidates.worth(chosen).mean(axis=0)[fitting]
-        return not evidence.missing_runs(runs, longest, worth, int(fitting[:chosen].sum()))
+        return not evidence.missing_runs(runs, families, worth, int(fitting[:chosen].sum()))
 
     def explain(plan: Advice, chosen: int) -> Advice:
         choice, cheaper = design(chosen), None
@@ -150,7 +150,7 @@ def _judged(plan: Advice, best: Designs, lead: Lead) -> Advice:
     if flawless and plan.single.fits and not profile.borrowed:
         verdict = "single" if (plan.rate(plan.single).low or 0) >= _NEARLY_ALWAYS else "undecided"
     elif plan.single.fits:
-        objection = evidence.objection(profile, goal, verdict, int(best.chunks[0]))
+        objection = evidence.objection(profile, goal, verdict, best)
     unsettled = verdict == "undecided" and not (profile.borrowed or flawless)
     if _is_far_beyond_the_table(plan, best):
         verdict, objection = "undecided", None

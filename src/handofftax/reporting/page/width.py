@@ -66,13 +66,17 @@ def width_section(plan: Advice) -> Section | None:
 
 def _best_of_each(plan: Advice, profile: Profile, depth: int, width: int) -> dict[str, Designs]:
     """Return the best design of each kind that fits the window, on a job of this shape."""
-    profile, goal = widened(profile, plan.goal, width, depth)
+    assert plan.branches is not None
+    is_own = (depth, width) == (plan.branches.depth, plan.branches.width)
+    profile, goal = (plan.profile, plan.goal) if is_own else widened(profile, plan.goal, width, depth)
     ladder = np.geomspace(1, goal.depth - 1, _CHUNKS).round()
     chunks = np.unique([each for each in goal.chunks or ladder if each < goal.depth]).astype(np.int64)
     handoffs = considered_handoffs(profile, goal) if len(chunks) else []
     kinds: tuple[Sequence[Designs], ...] = (
         [search.single(profile, goal)],
-        [Designs(profile, goal, chunks, handoff) for handoff in handoffs],
+        search.chains(profile, goal)
+        if is_own
+        else [Designs(profile, goal, chunks, each) for each in handoffs],
         branches.families(profile, goal),
     )
     best = {}

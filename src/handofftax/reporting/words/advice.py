@@ -181,10 +181,10 @@ def _about_branches(plan: Advice, branches: BranchAdvice) -> Iterator[str]:
     if not plan.policy.branches:
         yield f"An agent for each branch would get {_rate(plan, branches.option)}."
         return
-    if plan.best_chain:
-        yield f"The best chain gets {_rate(plan, plan.best_chain)}."
     if path := plan.choice.longest_path:
         yield f"Its longest path has {counted(path, 'step')}, in place of {plan.goal.depth:,}."
+    if plan.best_chain:
+        yield f"The best chain gets {_rate(plan, plan.best_chain)}."
 
 
 def _by_steps(plan: Advice) -> bool:
