@@ -38,7 +38,14 @@ class Study:
         steps, notes = (
             np.concatenate([np.zeros((0, 12), np.int64), *rows]) for rows in (self.steps, self.notes)
         )
-        return Observations(steps=Columns.from_table(steps), notes=Columns.from_table(notes), **self._known())
+        return Observations(
+            steps=Columns.from_table(steps),
+            notes=Columns.from_table(notes),
+            threshold_runs=[
+                run for run, used in enumerate(self._policies) if used.hands_off and not used.chunk
+            ],
+            **self._known(),
+        )
 
     def run(self, assignments: Sequence[Assignment], budget: float = np.inf) -> bool:
         """False if the budget ran out. The run that would pass it is not made."""

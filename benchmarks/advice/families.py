@@ -27,12 +27,16 @@ def repeatable(seed: int) -> RoughJob:
     )
 
 
-def around_large_steps(name: str, offset: int, seed: int) -> RoughJob:
-    """Draw a job in which the step `offset` after each large one needs a fact from a few steps earlier."""
+def around_large_steps(name: str, offset: int | None, seed: int) -> RoughJob:
+    """Draw a job in which the step `offset` after each large one needs a fact from a few steps earlier.
+
+    With no `offset`, the fact is in the large step itself, and is needed a few steps later.
+    """
     rng = np.random.default_rng([seed, *name.encode()])
     step = np.arange(rng.integers(40, 70))
     large = rng.random((rng.integers(25, 60), len(step))) < rng.uniform(0.07, 0.14)
-    needs = np.where(np.roll(large, offset, axis=1), step - rng.integers(1, 5), -1)
+    back = rng.integers(1, 5)
+    needs = np.where(np.roll(large, back if offset is None else offset, axis=1), step - back, -1)
     return RoughJob(
         name=name,
         sizes=np.where(large, float(rng.integers(1000, 2000)), 80.0),
@@ -43,7 +47,7 @@ def around_large_steps(name: str, offset: int, seed: int) -> RoughJob:
     )
 
 
-_OFFSETS = {"before-large": -1, "at-large": 0, "after-large": 1}
+_OFFSETS = {"before-large": -1, "at-large": 0, "after-large": 1, "from-large": None}
 FAMILIES = {
     "repeatable": repeatable,
     **{name: partial(around_large_steps, name, offset) for name, offset in _OFFSETS.items()},

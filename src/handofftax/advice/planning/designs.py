@@ -78,6 +78,11 @@ class Designs:
         return np.where(self.handoffs > 0, np.maximum(self.layout.first, self.layout.chunk), np.inf)
 
     @property
+    def by_threshold(self) -> Flags:
+        """Whether each design cuts a task's uneven steps at a threshold, and not after a number of them."""
+        return np.zeros(len(self.chunks), dtype=bool)
+
+    @property
     def peak_load(self) -> Floats:
         return self.replay.peak_load
 

@@ -5,11 +5,13 @@ above its depth is one agent. The `first` agent may take more steps, as it does 
 """
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from handofftax.advice.candidates import NEVER
+from handofftax.advice.cuts import Neighbours
 from handofftax.advice.profile import (
     BAND_STARTS,
     GENERATIONS,
@@ -23,7 +25,7 @@ from handofftax.advice.profile import (
     steps_by_band,
     stretch_of,
 )
-from handofftax.advice.replay import Layout, Replay, knot_weights
+from handofftax.advice.replay import Layout, Replay, RunSizes, knot_weights
 
 _CERTAIN_FAILURE = 800.0  # exp(-800) is 0, and a finite loss keeps differences of sums finite
 _EXACT_TERMS = 2_000_000
@@ -165,7 +167,7 @@ class _Calls:
         self._replay, workload, rows = replay, replay.workload, np.arange(len(replay.loads))
         self._run, self._runs, self._first = workload.run, len(workload.firsts), workload.firsts[workload.run]
         so_far = np.cumsum(replay.handoffs, dtype=np.int64)
-        self._step, self._generation = rows - self._first + 1, so_far - so_far[self._first]
+        self._generation = so_far - so_far[self._first]
         self.position = rows + 1 - np.maximum.accumulate(rows * (replay.handoffs | workload.starts))
         self.agents = workload.depths / np.maximum.reduceat(self.position, workload.firsts)
 
@@ -173,28 +175,18 @@ class _Calls:
         """Each is draws by knots, of loss; and runs by knots, of scored steps."""
         recorded, workload = profile.recorded, self._replay.workload
         assert recorded is not None
-        sizes = np.diff(workload.loads, prepend=0.0)
-        sizes[workload.firsts] = workload.loads[workload.firsts] - (
-            0 if recorded.bases is None else recorded.bases
-        )
+        sizes, held, under_any_design = _fixed_parts(profile, workload)
         curves: list[tuple[CurveDraws, Floats, Floats | float]] = [(recorded.curve, self._replay.loads, 1.0)]
-        if profile.by_step is not None:
-            curves.append((profile.by_step, self._step.astype(float), 1.0))
         if (by_size := recorded.by_size) is not None:
-            before = np.roll(sizes, 1) * ~workload.starts
-            curves += [
-                (by_size.own, sizes, 1.0),
-                (by_size.on_next, before, 1.0),
-                (by_size.after_handoff, sizes, freshness(self.position, self._generation)),
-            ]
-            if by_size.at_cut and by_size.after_cut:
-                near = freshness(self.position, self._generation, NEAR_A_CUT)
-                curves += [(by_size.at_cut, sizes, near), (by_size.after_cut, before, near)]
+            curves.append((by_size.after_handoff, sizes.own, freshness(self.position, self._generation)))
+            near = freshness(self.position, self._generation, NEAR_A_CUT)
+            around = zip(by_size.near_cut, sizes.near_cuts(self.position), strict=False)
+            curves += [(effect, size, near) for effect, size in around]
         parts = [
             (curve.loss, knot_weights(curve.knots, at, self._run, self._runs, profile.scored_share * share))
             for curve, at, share in curves
         ]
-        held = stretch_of(profile.stretches, self._step, workload.depths[self._run])
+        parts += under_any_design
         for place, stretch in enumerate(profile.stretches):
             steps = knot_weights(
                 GENERATIONS, self._generation[held == place], self._run[held == place], self._runs
@@ -227,6 +219,26 @@ class _Calls:
             handoffs.astype(np.int64)
         )
         return np.asarray(paid * shape.chunk_growth(usual))
+
+
+@lru_cache(maxsize=2)
+def _fixed_parts(
+    profile: Profile, workload: RunSizes
+) -> tuple[Neighbours, Ints, list[tuple[Floats, Floats]]]:
+    """Return what no design changes: the steps' sizes, their stretches, and their own difficulty."""
+    recorded, firsts, run = profile.recorded, workload.firsts, workload.run
+    assert recorded is not None
+    growth, step = np.diff(workload.loads, prepend=0.0), np.arange(len(run)) - firsts[run] + 1
+    growth[firsts] = workload.loads[firsts] - (0 if recorded.bases is None else recorded.bases)
+    sizes = Neighbours(growth, workload.starts)
+    curves = [] if profile.by_step is None else [(profile.by_step, step.astype(float))]
+    if (by_size := recorded.by_size) is not None:
+        curves += [(by_size.own, sizes.own), (by_size.on_next, sizes.previous)]
+    parts = [
+        (curve.loss, knot_weights(curve.knots, at, run, len(firsts), profile.scored_share))
+        for curve, at in curves
+    ]
+    return sizes, stretch_of(profile.stretches, step, workload.depths[run]), parts
 
 
 def _stretch_loss(profile: Profile, handoff: HandoffCost | None, place: int) -> Floats:

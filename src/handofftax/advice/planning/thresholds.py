@@ -72,6 +72,10 @@ class ThresholdDesigns(Designs):
             longest.append(np.median(chained) if len(chained) else np.inf)
         return np.array(longest, dtype=float)
 
+    @property
+    def by_threshold(self) -> Flags:
+        return np.full(len(self.chunks), self.handoff is not None and not self.counts_steps)
+
     @cached_property
     def peak_load(self) -> Floats:
         """The median run's."""
@@ -125,7 +129,7 @@ def is_uneven_task(profile: Profile, goal: Goal) -> bool:
     """
     recorded = profile.recorded
     by_size = recorded.by_size if recorded else None
-    return bool(by_size and by_size.at_cut and applies(profile, goal) and not goal.chunks)
+    return bool(by_size and by_size.near_cut and applies(profile, goal) and not goal.chunks)
 
 
 def replayed(

@@ -116,6 +116,21 @@ def find_cascade(residuals: Residuals) -> Cascade | None:
     return Cascade(in_run if crosses else in_context, crosses_handoffs=crosses)
 
 
+def after_a_lost_fact(residuals: Residuals) -> Flags:
+    """Return the steps that follow a run's first failure after a handoff, if they fail unusually often.
+
+    Several steps may need the one fact that a note lost. They fail together, and lose the job only once.
+    """
+    steps = residuals.steps
+    later = steps.generation > 0
+    follows = _so_far(steps.failed * later, np.append(True, np.diff(steps.run) != 0)) > 0
+    failures, expected = steps.failed[later].sum(), residuals.expected[later].sum()
+    if failures < _LEAST_FAILURES or not 0 < (share := residuals.expected[follows].sum() / expected) < 1:
+        return np.zeros_like(follows)
+    excess = (steps.failed[follows].sum() - share * failures) / np.sqrt(failures * share * (1 - share))
+    return follows if excess > _CROSSING_ERRORS else np.zeros_like(follows)
+
+
 def caveats(
     profile: Profile,
     observations: Observations,

@@ -110,6 +110,9 @@ def whole_runs(
         failures=failures,
         on_steps=CurveDraws(knots, on_steps),
         on_success=counted or on_success,
+        by_threshold=np.isin(numbers[whole], observations.threshold_runs)
+        if observations.compares_cuts
+        else None,
     )
     return runs, 1.0 if counted else max(float(np.mean(each.any(axis=1))) for each in (carried, further))
 

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from handofftax.advice.candidates import tokens_to_settle
-from handofftax.advice.planning.whole_runs import LEAST_CHAINS, LEAST_PAIRS, missing_runs
+from handofftax.advice.planning.whole_runs import LEAST_CHAINS, LEAST_PAIRS, chains_like, missing_runs
 from handofftax.advice.profile import WholeRuns
 from handofftax.core.policy import Assignment
 from handofftax.routes.steps.calibrate.adaptive.market import CandidateRun, Market
@@ -43,6 +43,7 @@ _IN_THE_RUNNING = 0.03
 _OUTSIDER_SHARE, _OUTSIDER_RUNS = 0.15, 12
 """Once it is not, it is still run so many times, within this share of the spend."""
 _APART = 1.5
+_LEAST_BY_A_RULE = 0.25
 _BRANCHING_SHARE = 0.2
 """A chain branches from one agent's run if that spares it this share of its steps. It has to wait for it."""
 _USUAL_STEPS = 150
@@ -82,7 +83,7 @@ def _paired(bought: Counter[CandidateRun], market: Market) -> list[Assignment]:
     taken: dict[object, int] = {}
     trunks, left = set(), market.left
     for run in sorted(bought, key=lambda run: (run.hands_off, -run.depth, -run.chunk, run)):
-        design, share = run.hands_off and (run.chunk, run.note_tokens), bought[run] * market.cost(run)
+        design, share = market.assignment(run, 0).policy, bought[run] * market.cost(run)
         episode = taken.get(design, market.state.next_episode)
         for count in range(_MOST_GROWTH_IN_RUNS * bought[run]):
             cost = market.cost(run, episode)
@@ -129,7 +130,26 @@ def _informed(observations: Observations, market: Market, rng: np.random.Generat
     committed = sum(count * market.cost(run) for run, count in bought.items())
     runs = _candidates(stakes, market, tokens / 2)
     tokens = min(max(tokens, market.cost(runs[0])), market.left)
-    return bought + allocate(profile, stakes, runs, market, tokens - committed)
+    return bought + _by_either_rule(
+        allocate(profile, stakes, runs, market, tokens - committed), stakes, market, rng
+    )
+
+
+def _by_either_rule(
+    bought: Counter[CandidateRun], stakes: Stakes, market: Market, rng: np.random.Generator
+) -> Counter[CandidateRun]:
+    """Share chains between thresholds and numbers of steps, by each rule's chance of being the better."""
+    by_threshold = stakes.by_threshold[stakes.is_chain]
+    if not by_threshold.any():
+        return bought
+    chance = by_threshold[stakes.worth[:, stakes.is_chain].argmax(axis=1)].mean()
+    share = 1.0 if by_threshold.all() else np.clip(chance, _LEAST_BY_A_RULE, 1 - _LEAST_BY_A_RULE)
+    shared = Counter(bought)
+    for run, count in bought.items():
+        if run.hands_off:
+            moved = int(count * share + rng.random())
+            shared.update({run: -moved, market.by_threshold(run): moved})
+    return +shared
 
 
 def _still_wanted(stakes: Stakes, market: Market) -> float:
@@ -150,18 +170,19 @@ def _still_wanted(stakes: Stakes, market: Market) -> float:
     return max(for_choice, for_forecast, needed / state.tokens_spent if needed and in_reach else 0.0)
 
 
-def _whole(stakes: Stakes, market: Market, option: int) -> CandidateRun | None:
+def _run_of(stakes: Stakes, market: Market, option: int, most: float = math.inf) -> CandidateRun | None:
+    """Return the option as it would be deployed, to the end of the job or as far as `most` pays for."""
     chunk, note = stakes.options[option]
-    run = market.single(math.inf) if note is None else market.chain(chunk, note, math.inf)
-    return run and replace(run, by_steps=bool(stakes.by_steps[option]))
+    run = market.single(most) if note is None else market.chain(chunk, note, most)
+    return run and replace(run, threshold=stakes.thresholds[option] or 0)
 
 
 def _for_the_bound(stakes: Stakes, market: Market, seen: WholeRuns, most: float) -> Counter[CandidateRun]:
     """Return the whole runs that a bound on regret still needs, if `most` pays for all of them."""
-    missing = missing_runs(seen, stakes.longest_agent, stakes.worth.mean(axis=0), stakes.choice)
+    missing = missing_runs(seen, stakes.families, stakes.worth.mean(axis=0), stakes.choice)
     wanted: Counter[CandidateRun] = Counter()
     for option, count in missing.items():
-        if (run := _whole(stakes, market, option)) is not None and run.depth == market.longest_run:
+        if (run := _run_of(stakes, market, option)) is not None and run.depth == market.longest_run:
             wanted[run] = count
     return wanted if sum(count * market.cost(run) for run, count in wanted.items()) <= most else Counter()
 
@@ -177,7 +198,7 @@ def _finalists(
     best, latest = stakes.headlines()[-1], int(chunks.argmax())
     bought: Counter[CandidateRun] = Counter()
     share, left = _FINALISTS_SHARE * tokens, tokens
-    if (longest := _whole(stakes, market, latest)) is not None:
+    if (longest := _run_of(stakes, market, latest)) is not None:
         cost, like_it = market.cost(longest), chunks > chunks[latest] / _APART
         if stakes.open_gain is not None or chances[like_it].sum() >= _IN_THE_RUNNING:
             count = max(int(_LONGEST_SHARE * share / cost), cost <= _LONGEST_SHARE * tokens)
@@ -192,11 +213,11 @@ def _finalists(
     apart = (np.abs(np.log(chunks[:, None] / chunks[[best, latest]])) >= np.log(_APART)).all(axis=1)
     halfway = np.abs(np.log(chunks**2 / chunks[best] / chunks[latest]))
     # Where steps are uneven, a chain whose cuts fall by the other rule is a rival at any length.
-    apart |= (stakes.by_steps != stakes.by_steps[best]) & np.isfinite(stakes.longest_agent)
+    apart |= (stakes.by_threshold != stakes.by_threshold[best]) & stakes.is_chain
     odds = apart * (chances + _IN_THE_RUNNING * (halfway == halfway.min()))
     rivals = [int(rng.choice(len(odds), p=odds / odds.sum()))] if odds.any() else []
     for option, part in zip([best, *rivals], (0.6, 0.4) if rivals else (1.0,), strict=True):
-        if (run := _whole(stakes, market, option)) is not None and market.cost(run) <= left / 2:
+        if (run := _run_of(stakes, market, option)) is not None and market.cost(run) <= left / 2:
             bought[run] += (count := max(int(part * share / market.cost(run)), option == best))
             left -= count * market.cost(run)
     return +bought
@@ -208,8 +229,8 @@ def _unproven(stakes: Stakes, market: Market, seen: WholeRuns) -> Counter[Candid
     # Where every run fails, or none does, the answer is one agent, so that has to be seen.
     singles = 1 if seen.failures.any() else LEAST_PAIRS
     for option in stakes.headlines():
-        if (run := _whole(stakes, market, option)) is not None and run.depth == market.longest_run:
-            done = np.count_nonzero((seen.agents > 1) == run.hands_off)
+        if (run := _run_of(stakes, market, option)) is not None and run.depth == market.longest_run:
+            done = np.sum(chains_like(seen, bool(run.threshold)) if run.hands_off else seen.agents == 1)
             matters = run.hands_off or option == stakes.choice or stakes.hopeless or singles > 1
             worth = _PATIENCE if matters else _OUTSIDER_SHARE
             count = int((LEAST_CHAINS if run.hands_off else singles) - done)
@@ -247,8 +268,7 @@ def _sharpen(
     tokens = min(most, market.spent * max(total, _LEAST_SHARPENING))
     bought: Counter[CandidateRun] = Counter()
     for option, over in excess.items():
-        chunk, note = stakes.options[option]
-        run = market.single(most) if note is None else market.chain(chunk, note, most)
+        run = _run_of(stakes, market, option, most)
         if run and (cost := market.cost(run)) <= most:
             bought[run] += max(int(tokens * over / total / cost), 1)
     return bought

@@ -29,8 +29,8 @@ class CandidateRun:
     chunk: int
     depth: int
     note_tokens: int = 0
-    by_steps: bool = False
-    """Whether it hands off after a fixed number of steps even where steps are uneven."""
+    threshold: int = 0
+    """The load at which it hands off, with `chunk` as its usual steps. With 0 it counts steps."""
 
     @property
     def hands_off(self) -> bool:
@@ -49,7 +49,7 @@ class Market:
         self.added = {allowance: float(allowance) for allowance in state.note_tokens}
         self.written = dict(self.added)
         self.longest_run = min(state.depth, state.max_depth or state.depth)
-        self._observations, self._by_threshold = observations, False
+        self._observations = observations
         lengths = observations.lengths(np.fromiter(observations.outlines, np.int64)).clip(
             max=self.longest_run
         )
@@ -72,9 +72,6 @@ class Market:
     def _learn(self, observations: Observations) -> None:
         workload, steps, notes = measure_sizes(observations), observations.steps, observations.notes
         self.base, self.step, self.output = workload.base_tokens, workload.step_tokens, workload.output_tokens
-        self._by_threshold = bool(
-            workload.episodes and workload.own_sizes is not None and not self.state.chunks
-        )
         self._tariff = self.state.tariff or self._tariff
         for allowance, size in workload.notes.items():
             self.added[allowance], self.written[allowance] = size.added, size.produced
@@ -111,25 +108,23 @@ class Market:
         return float(np.minimum(self._lengths, run.depth) @ self.shares)
 
     def assignment(self, run: CandidateRun, episode: int) -> Assignment:
-        """As it would be deployed: where steps are uneven, at the load that its chunk has on average."""
         if not run.hands_off:
             return Assignment(episode=episode, depth=run.depth)
         note, policy = run.note_tokens, self.state.template
         if policy.strategy == "note" and not note:
             policy = replace(policy, strategy=None)
-        if self._by_threshold and not run.by_steps:
-            threshold = round(self.base + self.added[note] + self.step * (run.chunk + 0.5))
-            return Assignment(
-                episode=episode,
-                depth=run.depth,
-                policy=replace(policy, compact_at_tokens=threshold, note_tokens=note),
-            )
+        trigger = {"compact_at_tokens": run.threshold} if run.threshold else {"chunk": run.chunk}
         return Assignment(
-            episode=episode, depth=run.depth, policy=replace(policy, chunk=run.chunk, note_tokens=note)
+            episode=episode, depth=run.depth, policy=replace(policy, note_tokens=note, **trigger)
         )
 
+    def by_threshold(self, run: CandidateRun) -> CandidateRun:
+        """Return the same chain, handing off at the load that its chunk has on average."""
+        load = self.base + self.added[run.note_tokens] + self.step * (run.chunk + 0.5)
+        return dataclasses.replace(run, threshold=max(round(load), 1))
+
     def chunk_at(self, threshold: int, note_tokens: int) -> int:
-        """The chunk that `assignment` turns into about this threshold."""
+        """The chunk that `by_threshold` turns into about this threshold."""
         steps = (threshold - self.base - self.added[note_tokens]) / self.step
         return int(np.clip(steps, 1, max(self.longest_chunk(note_tokens), 1)))
 

@@ -17,7 +17,7 @@ from handofftax.advice.goal import Goal
 from handofftax.advice.planning import search
 from handofftax.advice.planning import success as forecast
 from handofftax.advice.planning.designs import Designs
-from handofftax.advice.planning.thresholds import ThresholdDesigns, is_uneven_task
+from handofftax.advice.planning.thresholds import ThresholdDesigns
 from handofftax.advice.profile import Flags, Floats, Ints, Profile
 from handofftax.routes.steps.calibrate.adaptive.market import CandidateRun, Market
 
@@ -34,9 +34,10 @@ _VERDICT_WEIGHT = 0.1
 class Stakes:
     options: list[tuple[int, int | None]]
     """Chunk and note length; one agent has no note."""
-    by_steps: Flags
-    """Which options count steps, on a job where the others are thresholds."""
-    longest_agent: Floats
+    thresholds: list[int | None]
+    """For each option, its threshold in tokens if it has one."""
+    families: list[Designs]
+    """The same options, as they were forecast."""
     worth: Floats
     """Draws by options, in shares of jobs or steps."""
     half_widths: Floats
@@ -75,15 +76,16 @@ class Stakes:
                 open_gain = gain
         low, high = np.quantile(rates, (0.025, 0.975), axis=0)
         hopeless = float(np.quantile(rates.max(axis=1), SURE)) < 2 * _HOPELESS
-        uneven = is_uneven_task(profile, goal)
-        by_steps = np.concatenate(
-            [
-                np.full(len(each.chunks), uneven and isinstance(each, ThresholdDesigns) and each.counts_steps)
-                for each in families
-            ]
-        )
-        longest = np.concatenate([designs.longest_agent for designs in families])
-        return cls(options, by_steps, longest, worth, (high - low) / 2, hopeless, open_gain)
+        thresholds = [size for designs in families for size in _thresholds(designs)]
+        return cls(options, thresholds, families, worth, (high - low) / 2, hopeless, open_gain)
+
+    @property
+    def by_threshold(self) -> Flags:
+        return np.array([size is not None for size in self.thresholds])
+
+    @property
+    def is_chain(self) -> Flags:
+        return np.array([note is not None for _, note in self.options])
 
     @property
     def choice(self) -> int:
@@ -114,6 +116,12 @@ def _options(designs: Designs, market: Market) -> list[tuple[int, int | None]]:
     if isinstance(designs, ThresholdDesigns):
         return [(size or 0, note) for size in designs.thresholds]
     return [(chunk, note) for chunk in designs.chunks.tolist()]
+
+
+def _thresholds(designs: Designs) -> list[int | None]:
+    if isinstance(designs, ThresholdDesigns) and not designs.counts_steps:
+        return list(designs.thresholds)
+    return [None] * len(designs.chunks)
 
 
 def allocate(

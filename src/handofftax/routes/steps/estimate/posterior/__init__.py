@@ -52,7 +52,10 @@ def estimate(observations: Observations, *, seed: int = 0, effort: Effort = FULL
         profile = as_run.profile
         residuals = checks.Residuals.of(steps, as_run.step_losses, float(profile.difficulty_variance.mean()))
         cascade = checks.find_cascade(residuals)
-        clean = cascade and fit(observations, workload, effort, rng, cascade.tainted)
+        tainted = cascade.tainted if cascade else np.zeros(len(steps), dtype=bool)
+        if observations.compares_cuts and profile.late_losses.max() > 0.5:
+            tainted = tainted | checks.after_a_lost_fact(residuals)
+        clean = fit(observations, workload, effort, rng, tainted) if cascade or tainted.any() else None
         rough = bool(cascade or profile.stretches or profile.recorded)
         runs, departs = whole_runs(
             observations, as_run.runs, clean.runs if clean else None, rough=rough, rng=rng
@@ -125,7 +128,9 @@ def fit(
         effects = [CurveDraws(cells.size_knots, _by_draw(part * scale)) for part in parts.by_size]
         shares = knot_weights(cells.size_knots, sizes, 0 * sizes.astype(int), 1).T / len(sizes)
         on_average = np.sum([effect.loss for effect in effects], axis=0) @ shares
-        recorded = recorded and replace(recorded, by_size=SizeEffects(*effects), counts_steps=False)
+        own, on_next, after_handoff, *near_cut = effects
+        by_size = SizeEffects(own, on_next, after_handoff, tuple(near_cut))
+        recorded = recorded and replace(recorded, by_size=by_size, counts_steps=False)
     stretches = zip(cells.stretches, parts.own * scale, strict=True)
     profile = Profile(
         curve=CurveDraws(knots, curve.loss + on_average),

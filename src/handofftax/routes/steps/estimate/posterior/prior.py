@@ -56,8 +56,7 @@ _BY_SIZE = (
     Size(0.5, 2.0, tail=1.0),
     Size(0.2, 2.0, tail=1.0),
     Size(0.15, 2.0, tail=1.0),
-    Size(0.15, 4.0, tail=1.0),
-    Size(0.15, 4.0, tail=1.0),
+    *[Size(0.12, 4.0, tail=1.0)] * 4,
 )
 """As in `SizeEffects`."""
 # A stretch's loss in all, against a fresh agent's over the whole job. What falls due is after 4 handoffs.
