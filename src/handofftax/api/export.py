@@ -177,10 +177,9 @@ def _text(
         )
     listed = next(filter(None, map(listed_window, spellings(options.model or ""))), None)
     if options.model and options.to in AGENTS:
-        listed = AGENTS[options.to].window_of(options.model, listed)
-        if options.to == "pi" and model not in (None, options.model):
-            window = None  # Its reserve would count down from another model's window.
-    window = options.window or listed or window
+        window = options.window or AGENTS[options.to].window_for(options.model, listed, window, model)
+    else:
+        window = options.window or listed or window
     if options.to not in AGENTS:
         return snippet(options.to, policy, window), ()
     made = setting(options.to, policy, window, options.model or model)

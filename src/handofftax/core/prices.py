@@ -35,7 +35,10 @@ _SERVICE_WORD = r"[a-z][a-z_-]{0,19}"
 _WITH_SERVICE = re.compile(rf"(.*) \(({_SERVICE_WORD}(?:, {_SERVICE_WORD})*)\)", re.DOTALL)
 _SURCHARGES = {"us": (r"claude", 1.1), "fast": (r"claude-opus-4-[67]", 6.0)}
 """Anthropic's surcharges that genai-prices does not list: the models, and the multiple of every rate."""
-_SHORTEST_CACHED = {r"claude-(haiku-4-5|opus-4-[56])": 4096, r"claude-(3(-5)?-haiku|sonnet-4-6)": 2048}
+_SHORTEST_CACHED = {
+    r"claude-(haiku-4-5|opus-4-[56])|gemini-(3-pro|3\.[1-9]|4)": 4096,
+    r"claude-(3(-5)?-haiku|sonnet-4-6)|gemini-2\.5": 2048,
+}
 """The models whose cache needs a longer prompt than is usual. genai-prices does not list that either."""
 _FORM = (
     "Give dollars per million tokens, as '3,15' or 'input=3,output=15,cache_read=0.3,cache_write=3.75'. "

@@ -57,7 +57,23 @@ class CodingAgent:
     highest: Callable[[int], float] = float
     """The highest threshold that it allows in a window."""
     remark: str = ""
-    """Where it does not compact as its setting's number would lead a reader to expect."""
+    """Where it does not compact as its setting's number would lead a reader to expect. `{size}` is the
+    threshold.
+    """
+    counts_from_window: bool = False
+    """Its setting counts down from the window, so another model's window must never stand in."""
+    lifetime_keys: tuple[str, ...] = ()
+    """The keys that set how long its cache lasts: for its main runs, and for sub-agents."""
+    first_prompt_settings: str = ""
+    """What would shrink its first prompt."""
+    cheaper_model: str = ""
+    subagent_model_setting: str = ""
+    """A small model of its maker's, and the setting that gives its sub-agents a model."""
+
+    def window_for(self, model: str, listed: int | None, measured: int | None, on: str | None) -> int | None:
+        """Return a model's window, given the price list's and the one that was measured `on` some model."""
+        may_borrow = not self.counts_from_window or on in (None, model)
+        return self.window_of(model, listed) or (measured if may_borrow else None)
 
     def limits(self, window: int | None) -> tuple[int, int | None]:
         """The lowest threshold and the highest, which is unknown without a window."""
@@ -90,7 +106,7 @@ class ConfigurationText:
 
 def with_keys(text: str, keys: Mapping[str, object]) -> str:
     """Return a JSON setting with these keys added."""
-    return _json(json.loads(text) | dict(keys)) + "\n"
+    return _line_for_each_key(json.loads(text) | dict(keys)) + "\n"
 
 
 def setting(
@@ -154,13 +170,19 @@ def _json(content: object) -> str:
     return json.dumps(content, indent=2, ensure_ascii=False)
 
 
+def _line_for_each_key(content: Mapping[str, object]) -> str:
+    """Return JSON that is short enough to be seen whole beside the advice."""
+    lines = (f"  {json.dumps({key: value}, ensure_ascii=False)[1:-1]}" for key, value in content.items())
+    return "{\n" + ",\n".join(lines) + "\n}" if content else "{}"
+
+
 def _claude_code(wanted: _Wanted) -> str:
     if not wanted.threshold:
         return _json({})
     entry = {"autoCompactWindow": wanted.threshold + CLAUDE_CODE_OFFSET}
     # Its /autocompact command saves an entry for one model, which overrides the general one.
     model = (wanted.model or "").rpartition("/")[2]
-    return _json({**entry, "modelSettings": {model: entry}} if "claude" in model else entry)
+    return _line_for_each_key({**entry, "modelSettings": {model: entry}} if "claude" in model else entry)
 
 
 def _codex(wanted: _Wanted) -> str:
@@ -236,12 +258,16 @@ AGENTS = {
         place="~/.claude/settings.json",
         write=_claude_code,
         remark=(
-            f"it compacts about {CLAUDE_CODE_OFFSET:,} tokens below this number, unless "
+            f"it compacts {CLAUDE_CODE_OFFSET:,} tokens below this number, at about {{size:,}}, unless "
             "CLAUDE_CODE_AUTO_COMPACT_WINDOW or a project's settings give another"
         ),
         usual_window=1_000_000,
         lowest=100_000 - CLAUDE_CODE_OFFSET,
         highest=lambda window: min(window, 1_000_000) - CLAUDE_CODE_OFFSET,
+        lifetime_keys=("promptCacheTtl", "subagentPromptCacheTtl"),
+        first_prompt_settings="a shorter CLAUDE.md, claudeMdExcludes or skillListingBudgetFraction",
+        cheaper_model="claude-haiku-4-5",
+        subagent_model_setting="CLAUDE_CODE_SUBAGENT_MODEL, or the model in a sub-agent's own file",
     ),
     "codex": CodingAgent(
         title="Codex",
@@ -249,6 +275,9 @@ AGENTS = {
         write=_codex,
         takes_prompt=True,
         highest=lambda window: window * 9 // 10,
+        first_prompt_settings="a shorter AGENTS.md, or project_doc_max_bytes",
+        cheaper_model="gpt-5.6-luna",
+        subagent_model_setting="default_subagent_model, under [agents]",
     ),
     "opencode": CodingAgent(
         title="opencode",
@@ -273,11 +302,13 @@ AGENTS = {
     "pi": CodingAgent(
         title="pi",
         place="~/.pi/agent/settings.json",  # A project's own are ignored until it is trusted.
-        remark="it compacts this many tokens below its own window for the model",
+        remark="it compacts this many tokens below its own window for the model, at about {size:,}",
         write=_pi,
         needs_window=True,
         needs_model=True,
         window_of=_pi_window,
+        counts_from_window=True,
+        first_prompt_settings="a shorter AGENTS.md, --no-context-files or --no-skills",
         lowest=20_001,  # It keeps the last 20,000 tokens.
         highest=lambda window: window - 16_384,
     ),

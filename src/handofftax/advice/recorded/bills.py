@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import cache, partial
 
 import numpy as np
 
-from handofftax.advice.bill import Calls, PromptCache, bill
 from handofftax.advice.planning.thresholds import round_thresholds
 from handofftax.advice.profile import Flags, Floats
 from handofftax.advice.recorded.restart import ENOUGH_COMPACTIONS, StatedTax
-from handofftax.advice.recorded.results import Change, LoadHistory, Restart, Threshold, Today
+from handofftax.advice.recorded.results import LoadHistory, Restart, Threshold, Today
 from handofftax.advice.recorded.savings import (
     COST,
     HANDOFFS,
@@ -24,11 +22,11 @@ from handofftax.advice.recorded.savings import (
     AgentRuns,
     Bills,
 )
+from handofftax.advice.recorded.spending import spending_of
 from handofftax.advice.recorded.tariffs import price_list_for, spellings, with_assumed_cache
 from handofftax.advice.replay import Replay, RunSizes
 from handofftax.advice.workload import Workload
 from handofftax.core.caveats import Caveat
-from handofftax.core.estimates import Estimate
 from handofftax.core.prices import Prices, listed_window
 from handofftax.data.readers.runs import Runs
 from handofftax.integrations.settings import AGENTS
@@ -68,15 +66,16 @@ class AgentBill:
     """The waiting that one compaction adds, for its summary and for its extra steps."""
     smaller_windows: int = 0
     """The runs that compact below today's threshold."""
-    change: Change | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RecordedBills:
     agents: list[AgentBill]
-    """The first is for all runs of the agent that spent most. The fields below are of that agent too."""
+    """The first is for all runs of the agent that spent most."""
     spending: dict[str, float]
+    """The shares of the whole bill, by what they pay for."""
     typical_run: Callable[[int | None], LoadHistory]
+    """This and the next four are of the agent that spent most."""
     replay: Callable[[int | None], Replay]
     """Gives a sample of the runs under a threshold."""
     sample: Callable[[], list[list[int]]]
@@ -103,6 +102,8 @@ class ThresholdBills:
     """Of the thresholds that its agent can be set to, and that fit the window."""
     bills: Bills
     stated_window: int | None
+    whole: AgentRuns
+    """All the agent's runs, with those that were made before the last change of threshold."""
 
 
 def bills_of(workload: Workload) -> RecordedBills:
@@ -112,11 +113,11 @@ def bills_of(workload: Workload) -> RecordedBills:
     tax = StatedTax(stated.restart_tokens, stated.reread_tokens, stated.note_tokens)
     recordings = [AgentRuns(agent, own, prices, tax) for agent, own in _by_agent(runs, stated.agent)]
     by_agent = [
-        under_thresholds(each.since_the_last_change(), stated.thresholds, stated.window)
+        replace(under_thresholds(each.since_the_last_change(), stated.thresholds, stated.window), whole=each)
         for each in recordings
     ]
     cost, usd = np.sum([each.today[[COST, USD]].sum(axis=1) for each in recordings], axis=0)
-    by_agent.sort(key=lambda each: -each.recording.today[COST].sum())
+    by_agent.sort(key=lambda each: -each.whole.today[COST].sum())
     if len(by_agent[0].bills.sizes) > 1:
         caveats += [
             *(caveat for each in by_agent for caveat in tax_caveats(each)),
@@ -132,7 +133,7 @@ def gathered(
     main = by_agent[0].recording
     return RecordedBills(
         agents=[each for own in by_agent for each in _by_model(own, seed)],
-        spending=_spending(main),
+        spending=spending_of([each.whole for each in by_agent]),
         typical_run=partial(_typical_run, main),
         replay=cache(lambda size: _sample_of(main).replay(size)),
         sample=cache(lambda: _as_lists(main.uncompacted)),
@@ -151,9 +152,7 @@ def _sample_of(recording: AgentRuns) -> AgentRuns:
     every = int(max(np.ceil(runs.starts.sum() / _MOST_RUNS), len(runs.load) // _MOST_CALLS))
     if every < 2:
         return recording
-    return replace(
-        recording, runs=runs.take((np.cumsum(runs.starts) - 1) % every == 0), known_tax=recording.tax
-    )
+    return recording.of_runs(np.arange(len(recording.steps.firsts)) % every == 0)
 
 
 def _as_lists(workload: RunSizes) -> list[list[int]]:
@@ -189,7 +188,8 @@ def under_thresholds(
         sizes = [size for size in sizes if not recording.too_low(size)]
     elif not sizes:
         sizes = round_thresholds(recording.uncompacted, recording.tax.added.value)
-    return ThresholdBills(recording, window, limits, recording.under([*sorted(set(sizes)), None]), stated)
+    bills = recording.under([*sorted(set(sizes)), None])
+    return ThresholdBills(recording, window, limits, bills, stated, whole=recording)
 
 
 def _by_model(forecast: ThresholdBills, seed: int) -> Iterator[AgentBill]:
@@ -236,7 +236,6 @@ def _agent_bill(own: ThresholdBills, runs: Flags, model: str | None, seed: int) 
         with_note=with_note,
         seconds=recording.tax.seconds + recording.tax.restart.reread_steps * recording.steps.seconds_a_step,
         smaller_windows=int(np.isfinite(recording.history.caps[runs]).sum()),
-        change=_change(recording, seed) if runs.all() else None,
     )
 
 
@@ -270,43 +269,6 @@ def _today(recording: AgentRuns, bills: Bills, runs: Flags) -> Today:
     )
 
 
-def _change(recording: AgentRuns, seed: int) -> Change | None:
-    """Bills before and after differ by luck, so the later runs are replayed under the earlier threshold."""
-    if (change := recording.history.change) is None:
-        return None
-    (row,) = recording.under([change.before]).thresholds(seed)
-    return Change(
-        date=datetime.fromtimestamp(change.time, UTC).date().isoformat(),
-        before=change.before,
-        after=recording.history.threshold,
-        saving=Estimate(
-            *(1 - 1 / max(1 - end, 1e-9) for end in (row.saving, row.saving_high, row.saving_low))
-        ),
-    )
-
-
-def _spending(recording: AgentRuns) -> dict[str, float]:
-    """Shares of today's bill."""
-    runs, prices = recording.steps.runs, recording.prices
-    cached = np.nan_to_num(runs.cached)
-    whole, prompts = prices.as_logged(runs).usd, prices.as_logged(runs, output=False).usd
-    read = bill([Calls(cached, 0.0)], prices.tariff(runs.model, PromptCache(warm=cached))).usd
-    assert whole is not None
-    assert prompts is not None
-    assert read is not None
-    sent = np.where(recording.steps.plain, np.minimum(np.roll(runs.load, 1), runs.load), 0)
-    missed = np.maximum(sent - cached, 0) / np.maximum(runs.load - cached, 1)
-    fresh, total = prompts - read, recording.today[COST].sum()
-    parts = {
-        "cached_history": read.sum(),
-        "uncached_history": (fresh * missed).sum(),
-        "new_input": (fresh * (1 - missed)).sum(),
-        "output": (whole - prompts).sum(),
-        "summaries": max(total - whole.sum(), 0),
-    }
-    return {name: round(float(part / total), 6) for name, part in parts.items()} if total else {}
-
-
 def _typical_run(recording: AgentRuns, size: int | None) -> LoadHistory:
     """The run at which half of the bill is reached, from the cheapest up. Most runs cost little."""
     steps, costs = recording.steps, recording.today[COST] * recording.steps.typical
@@ -326,10 +288,11 @@ def tax_caveats(forecast: ThresholdBills) -> Iterator[Caveat]:
     given = stated.restart_tokens is not None and stated.reread_tokens is not None
     if restart.compactions < ENOUGH_COMPACTIONS and not given:
         seen = {0: "No compaction was", 1: "Only one compaction was"}.get(restart.compactions)
-        usual = f"real experiments and what is known of {agent.title}" if agent else "real experiments"
+        whose = f" in {agent.title}'s runs" if agent else ""
+        usual = "real experiments and what is known of that agent" if agent else "real experiments"
         message = (
-            f"{seen or f'Only {restart.compactions} compactions were'} seen, so what one costs leans on "
-            f"{usual}, and the intervals are wider. If you know better, "
+            f"{seen or f'Only {restart.compactions} compactions were'} seen{whose}, so what one costs leans "
+            f"on {usual}, and the intervals are wider. If you know better, "
             "give --restart-tokens and --reread-tokens."
         )
         yield Caveat("few_compactions", message)

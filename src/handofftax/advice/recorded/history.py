@@ -1,19 +1,23 @@
 """The thresholds under which an agent's runs were made: today's, any earlier one, and smaller windows."""
 
-from dataclasses import dataclass
-from itertools import pairwise
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from handofftax.advice.profile import Flags, Floats, Ints
 from handofftax.advice.recorded.steps import Steps
 
-_APART = 1.15
-"""Compactions at loads that differ by more than this ratio, and by a few steps, are under different settings.
-"""
+_APART = 1.1
+"""Thresholds that differ by more than this ratio, and by a few steps, are different settings."""
+_FAR_APART = 1.15
+"""A single run has a setting of its own only if it went this far past every other."""
 _STEPS_APART = 3
 _LATEST_CUTS = 15
 """Today's threshold is the median of so many, because an agent's own default moves between its versions."""
+_ODDS_AGAINST_CHANCE = 200
 
 
 @dataclass(frozen=True)
@@ -37,31 +41,34 @@ class SettingHistory:
     """
     change: SettingChange | None = None
 
+    def of_runs(self, kept: Flags) -> SettingHistory:
+        return replace(self, current=self.current[kept], caps=self.caps[kept])
+
+    @property
+    def in_force(self) -> Floats:
+        """The threshold under which each run was made, or infinity."""
+        before = self.change and self.change.before
+        return np.minimum(self.caps, np.where(self.current, self.threshold or np.inf, before or np.inf))
+
 
 def setting_history(steps: Steps, *, late: bool) -> SettingHistory:
     """`late` says that the agent compacts after a call has passed its threshold, and not before one would."""
     runs, count = steps.runs, len(steps.firsts)
     cuts = steps.cuts[~runs.manual[steps.cuts]]
-    fired = np.fmin(runs.fired_at[cuts], runs.load[cuts - 1] + (0 if late else steps.mean_growth / 4))
-    # A large step brings a compaction early, so a run's setting is told by its highest one.
-    own = np.full(count, np.nan)
-    np.fmax.at(own, steps.run[cuts], np.fmax(runs.fired_at[cuts], runs.load[cuts - 1]))
     stated = np.fmax.reduceat(np.where(runs.threshold > 0, runs.threshold, np.nan), steps.firsts)
-    own, peaks = np.where(stated > 0, stated, own), np.maximum.reduceat(runs.load, steps.firsts)
-    if np.isnan(own).all():
+    if not len(cuts) and np.isnan(stated).all():
         return SettingHistory(None, np.ones(count, bool), np.full(count, np.inf))
-    tops = _tops(own, np.bincount(steps.run[cuts], minlength=count) + 2 * (stated > 0), steps.mean_growth)
-    # A run that went far past every threshold has a higher one of its own, which is the last group.
-    reach = np.maximum(_APART * tops, tops + _STEPS_APART * steps.mean_growth)
-    group = np.where(np.isnan(own), np.searchsorted(reach, peaks), np.searchsorted(tops, np.nan_to_num(own)))
-    is_known = ~np.isnan(own) | (group == len(tops))
-    began = np.fmin.reduceat(runs.time, steps.firsts)
-    since, earlier = _last_change(group, is_known & ~runs.side[steps.firsts], began)
-    current = ~(began < since)
+    began, evidence = runs.began(), np.bincount(steps.run[cuts], minlength=count) + 2 * (stated > 0)
+    group, is_known, unreached = _by_setting(steps, cuts, stated, evidence)
+    dated = np.flatnonzero(is_known & ~runs.side[steps.firsts] & ~np.isnan(began))
+    order = dated[np.argsort(began[dated], kind="stable")]
+    first, earlier = _change_of_threshold(order, group, evidence, runs.window[steps.firsts])
+    current = np.ones(count, bool) if first is None else ~(began < began[first])
+    fired = np.fmin(runs.fired_at[cuts], runs.load[cuts - 1] + (0 if late else steps.mean_growth / 4))
 
     def threshold(number: int, among: Flags) -> int | None:
         among = among & is_known & (group == number)
-        if number == len(tops):
+        if number == unreached:
             return None
         sizes = stated[among & (stated > 0)]
         if not len(sizes):
@@ -75,38 +82,121 @@ def setting_history(steps: Steps, *, late: bool) -> SettingHistory:
     highest, caps = int(group[current & is_known].max()), np.full(count, np.inf)
     for number in np.unique(group[current & is_known & (group < highest)]):
         caps[is_known & (group == number)] = threshold(number, current)
-    change = None if earlier is None else SettingChange(since, threshold(earlier, ~current))
+    change = None if first is None else SettingChange(float(began[first]), threshold(earlier, ~current))
     return SettingHistory(threshold(highest, current), current, caps, change)
 
 
-def _tops(own: Floats, evidence: Ints, growth: float) -> Floats:
-    """Return the highest load at which each setting was seen to fire.
+def _by_setting(steps: Steps, cuts: Ints, stated: Floats, evidence: Ints) -> tuple[Ints, Flags, int]:
+    """Number the settings from the lowest. Return each run's, whether the run shows it, and the last number.
 
-    One lone early compaction is no setting.
+    The last number is for the runs that went far past every threshold without compacting.
     """
-    order = np.argsort(own)[: np.count_nonzero(~np.isnan(own))]
-    tops, seen = [], 0
-    for run, following in pairwise(order):
-        seen += evidence[run]
-        if own[following] > max(_APART * own[run], own[run] + _STEPS_APART * growth) and seen > 1:
-            tops.append(own[run])
-            seen = 0
-    return np.array([*tops, own[order[-1]]])
+    runs, growth = steps.runs, steps.mean_growth
+    # A run's threshold lies between the last load that it sent and the load at which it compacted.
+    low, high = np.full((2, len(stated)), np.nan)
+    np.fmax.at(low, steps.run[cuts], runs.load[cuts - 1])
+    np.fmin.at(high, steps.run[cuts], runs.fired_at[cuts])
+    is_bounded = (high > 0) | (evidence > 1)
+    high = np.where(high > 0, np.maximum(high, low), low + growth)
+    low, high = (np.where(stated > 0, stated, end) for end in (low, high))
+    shown = np.flatnonzero(evidence)
+    shown = shown[np.argsort(runs.began()[shown], kind="stable")]
+    levels = _levels(low[shown], high[shown], evidence[shown], is_bounded[shown], growth)
+    gaps = np.maximum(np.maximum(low[shown, None] - levels, levels - high[shown, None]), 0)
+    nearest = gaps.argmin(axis=1)
+    fits = _may_be_at(levels[nearest], low[shown], high[shown], _margin(levels[nearest], growth))
+    # A very large step can span two settings, and then the run says nothing of which was in force.
+    fits &= ((gaps == 0).sum(axis=1) < 2) | (low[shown] == levels[nearest])
+    tops = levels.copy()
+    np.maximum.at(tops, nearest[fits], high[shown][fits])
+    reach = np.maximum.accumulate(np.maximum(_FAR_APART * tops, tops + _STEPS_APART * growth))
+    group = np.searchsorted(reach, np.maximum.reduceat(runs.load, steps.firsts))
+    is_known = group == len(levels)
+    group[shown], is_known[shown] = nearest, fits
+    return group, is_known, len(levels)
 
 
-def _last_change(group: Ints, is_known: Flags, began: Floats) -> tuple[float, int | None]:
-    """Return when the latest setting came into force, and the group of the one before, if there was a change.
+def _margin(level: Floats, growth: float) -> Floats:
+    return np.maximum(level - level / _APART, _STEPS_APART * growth)
 
-    Settings whose runs alternate in time are those of different windows. So a change needs two runs on each
-    side, all of one setting since, and none of that setting just before.
+
+def _may_be_at(level: Floats, low: Floats, high: Floats, margin: Floats) -> Flags:
+    return (high >= level - margin) & (low <= level + margin)
+
+
+def _levels(low: Floats, high: Floats, evidence: Ints, is_bounded: Flags, growth: float) -> Floats:
+    """Return the thresholds that explain the compactions of these runs, which are in order of time.
+
+    The threshold that explains most is taken first, and then the same for the runs that are left. One lone
+    early compaction is no setting, because a large step may have caused it.
     """
-    dated = np.flatnonzero(is_known & ~np.isnan(began))
-    order = dated[np.argsort(began[dated], kind="stable")]
-    others = np.flatnonzero(group[order] != group[order[-1]]) if len(order) else order
+    levels: list[float] = []
+    left = np.ones(len(low), bool)
+    while left.any():
+        has_neighbour = np.append(left[1:], False) | np.append(False, left[:-1])
+        voting = left & (is_bounded | has_neighbour) if levels else left
+        if voting.any():
+            level = _commonest_level(low[voting], high[voting], evidence[voting], growth)
+            explained = _may_be_at(level, low, high, _margin(level, growth))
+        if levels and not (voting.any() and evidence[voting & explained].sum() > 1):
+            level, top = low[left].max(), high[~left].max()
+            if level <= max(_FAR_APART * top, top + _STEPS_APART * growth):
+                break
+            explained = _may_be_at(level, low, high, _margin(level, growth))
+        levels.append(float(level))
+        left &= ~explained
+    return np.sort(levels)
+
+
+def _commonest_level(low: Floats, high: Floats, evidence: Ints, growth: float) -> Floats:
+    """Of equals, the highest is returned."""
+    by_low, by_high = np.argsort(low), np.argsort(high)
+    levels = low[by_low]
+    near = _margin(levels, growth) / 3
+    begun = np.append(0, np.cumsum(evidence[by_low]))[np.searchsorted(levels, levels + near, side="right")]
+    ended = np.append(0, np.cumsum(evidence[by_high]))[np.searchsorted(high[by_high], levels - near)]
+    return np.asarray(levels[::-1][(begun - ended)[::-1].argmax()])
+
+
+def _change_of_threshold(order: Ints, group: Ints, evidence: Ints, windows: Floats) -> tuple[int | None, int]:
+    """Return the first run under the latest threshold, and the group of the one before, if it has changed.
+
+    `order` holds the runs that show their threshold, by time. Runs in a smaller window may go on as they were
+    while the threshold of the others changes, so they are then left out.
+    """
+    for lowest in np.unique(group[order]):
+        own = order[group[order] >= lowest]
+        # Where the transcripts state one window throughout, no smaller window can explain a single run.
+        is_plain = (windows[own] == windows[own[-1]]).all() and evidence[own[-1]] > 1
+        since, before = last_change(group[own], fewest=1 if is_plain else 2)
+        later = order[np.flatnonzero(order == own[since])[0] :]
+        if since and (len(own) == len(order) or (group[later] < lowest).any()):
+            return int(own[since]), before
+    return None, 0
+
+
+def last_change(settings: Ints, fewest: int = 2) -> tuple[int, int]:
+    """Return the place of the latest change among settings in order of time, and the setting before it.
+
+    The place is 0 if there was no change.
+    """
+    since = _start_of_new_setting(settings, fewest)
+    earlier = settings[_start_of_new_setting(settings[:since], fewest) : since]
+    before = int(np.bincount(earlier).argmax()) if since else 0
+    return (since, before) if since and before != settings[-1] else (0, 0)
+
+
+def _start_of_new_setting(settings: Ints, fewest: int) -> int:
+    """Return where the latest setting began, or 0 if it may only be taking turns with others.
+
+    Settings take turns where people or windows differ. So one that was in use before must have returned for
+    longer than chance would explain. A new one needs only `fewest` runs on each side.
+    """
+    others = np.flatnonzero(settings != settings[-1:])
     if not len(others):
-        return -np.inf, None
-    last, later = others[-1], order[others[-1] + 1 :]
-    before = group[order[max(last - max(len(later), 4), 0) : last + 1]]
-    if len(later) < 2 or len(before) < 2 or group[later[0]] in before:
-        return -np.inf, None
-    return float(began[later[0]]), int(group[order[last]])
+        return 0
+    since = int(others[-1]) + 1
+    later, same = len(settings) - since, np.flatnonzero(settings[:since] == settings[-1])
+    between = since - (int(same[-1]) + 1 if len(same) else 0)
+    is_unlikely = not len(same) or math.comb(later + between, later) >= _ODDS_AGAINST_CHANCE
+    return since if is_unlikely and min(later, between) >= fewest else 0

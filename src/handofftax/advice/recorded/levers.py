@@ -1,165 +1,168 @@
 """What lowers the bill of recorded runs beside a threshold: the cache, the first prompt and sub-agents."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import structs
 
-from handofftax.advice.bill import Tariff
-from handofftax.advice.profile import Floats
-from handofftax.advice.recorded.savings import AgentRuns, Bills
-from handofftax.advice.recorded.tariffs import cache_luck, list_price
+from handofftax.advice.profile import Flags, Floats
+from handofftax.advice.recorded.experiments import SPOILED_SHARE
+from handofftax.advice.recorded.lifetimes import (
+    LIFETIMES,
+    Lifetime,
+    lifetime_change,
+    shows_lifetimes,
+    with_lifetimes,
+)
+from handofftax.advice.recorded.results import Combined, Lever, LeverName
+from handofftax.advice.recorded.savings import COST, AgentRuns, Bills
+from handofftax.advice.recorded.tariffs import list_price
 from handofftax.core.estimates import Estimate
-from handofftax.data.readers.runs import Runs
+from handofftax.integrations.settings import AGENTS
 
-LeverName = Literal["threshold", "cache_lifetime", "first_prompt", "subagent_model"]
-
-LIFETIMES = {"5m": 300, "1h": 3600}
-"""The lifetimes that Claude Code's cache can be given, in seconds."""
 FIRST_PROMPT_CUT = 10_000
-CHEAPER_MODEL = "claude-haiku-4-5"
+_LEAST_PROMPT = 1000
 _WORTHWHILE = 0.01
-
-
-class Lever(Struct, frozen=True, kw_only=True):
-    """One change to an agent.
-
-    Its saving is a share of that agent's bill, and holds if it is the only change.
-    """
-
-    name: LeverName
-    agent: str | None
-    value: int | str | None
-    """The threshold, the lifetime, the tokens taken out of the first prompt, or the model."""
-    saving: Estimate
-    usd: float | None
-    advised: bool
-    changes_work: bool = True
-    """False only if the model sees and does exactly the same."""
+"""A change is advised only if it adds at least this share of the bill to the saving."""
 
 
 @dataclass(frozen=True, eq=False)
-class _UnderLifetime(AgentRuns):
-    """The same runs with another cache.
+class AgentLevers:
+    """The levers of one agent, on its runs under today's threshold."""
 
-    Only the steps after a pause between the two lifetimes fare otherwise.
-    """
+    recording: AgentRuns
+    seed: int
 
-    lifetime: str = "5m"
+    def thresholds_not_worth_it(self, sizes: Sequence[int | None]) -> list[int | None]:
+        """Return the sizes whose saving is mostly had anyway from the advised cache lifetime.
+
+        A threshold changes the work and a lifetime does not, so the lifetime comes first.
+        """
+        if not (sizes and self._lifetime and self._lifetime.advised):
+            return []
+        on_top = self._with_better_cache.under(sizes, with_doubt=False)
+        gains = on_top.saving - SPOILED_SHARE * on_top.exposure
+        return [size for size, gain in zip(sizes, gains, strict=True) if gain < _WORTHWHILE]
+
+    def beside(self, threshold: Lever) -> tuple[list[Lever], Combined]:
+        """Return all the agent's levers, and what the advised ones save together."""
+        lifetime, alone = self._lifetime, (threshold if threshold.advised else None)
+        together = alone
+        if lifetime and lifetime.advised:
+            together = self._both(threshold.value) if alone else lifetime
+            if alone and together.saving.value <= alone.saving.value:
+                # With shorter prompts, an expired cache may no longer cost enough to pay for the change.
+                lifetime, together = structs.replace(lifetime, advised=False), alone
+        levers = (threshold, lifetime, self._first_prompt(), self._subagent_model())
+        nothing = Combined(Estimate(0.0, 0.0, 0.0), 0.0 if threshold.usd is not None else None)
+        return [*filter(None, levers)], Combined(together.saving, together.usd) if together else nothing
+
+    def _both(self, size: int | str | None) -> Lever:
+        assert not isinstance(size, str)
+        return self._lever(
+            "threshold", size, replace(self._with_better_cache.under([size]), today=self.recording.today)
+        )
+
+    def _lever(self, name: LeverName, value: int | str | None, bills: Bills) -> Lever:
+        return Lever(
+            name=name,
+            agent=self.recording.agent or None,
+            value=value,
+            saving=bills.thresholds(self.seed)[0].estimate,
+            usd=bills.usd_saved(0),
+            advised=False,
+        )
+
+    def _cached_for(self, main: Lifetime | None, side: Lifetime | None) -> AgentRuns:
+        return self.recording.altered(with_lifetimes(self.recording.runs, main, side))
 
     @cached_property
-    def _tariff(self) -> Tariff:
-        steps, luck = self.steps, cache_luck(self.steps)
-        pause = np.nan_to_num(np.diff(steps.runs.time, prepend=np.nan)) * steps.plain
-        between = (pause > LIFETIMES["5m"]) & (pause <= LIFETIMES["1h"])
-        reuse, warm = np.asarray(luck.reuse), np.asarray(luck.warm)
-        if self.lifetime == "1h":
-            reuse, warm = np.where(between, 1.0, reuse), np.where(between, 0.0, warm)
-        else:
-            # What other runs keep warm is seen at each run's start, and after any longer pause.
-            shared = float(
-                np.median(
-                    np.minimum(warm, steps.openings[steps.run])[steps.runs.starts | (pause > LIFETIMES["1h"])]
-                )
-            )
-            reuse, warm = np.where(between, 0.0, reuse), np.where(between & (reuse > 0), shared, warm)
-        cache = replace(
-            luck, reuse=reuse, warm=warm, for_an_hour=np.full(len(warm), float(self.lifetime == "1h"))
+    def _under_lifetimes(self) -> dict[Lifetime, Floats]:
+        return {lifetime: self._cached_for(lifetime, lifetime).today for lifetime in LIFETIMES}
+
+    @cached_property
+    def _main_and_side(self) -> tuple[Flags, Flags]:
+        side = self.recording.steps.runs.side[self.recording.steps.firsts]
+        return ~side, side
+
+    @cached_property
+    def _better_lifetimes(self) -> list[Lifetime | None]:
+        """For the main runs and for sub-agents, which have a setting each. None where today's is no worse."""
+        today, found = self.recording.today[COST], []
+        for own in self._main_and_side:
+            costs = {name: totals[COST, own].sum() for name, totals in self._under_lifetimes.items()}
+            best, changed = min(costs, key=costs.__getitem__), lifetime_change(self.recording.runs, own)
+            is_in_force = changed is not None and changed.after == best
+            is_better = costs[best] < (1 - _WORTHWHILE / 2) * today[own].sum()
+            found.append(best if is_better and not is_in_force else None)
+        return found
+
+    @cached_property
+    def _with_better_cache(self) -> AgentRuns:
+        return self._cached_for(*self._better_lifetimes)
+
+    @cached_property
+    def _lifetime(self) -> Lever | None:
+        recording, agent = self.recording, AGENTS.get(self.recording.agent)
+        if not (agent and agent.lifetime_keys and shows_lifetimes(recording.runs)):
+            return None
+        totals, better = recording.today, self._better_lifetimes
+        for own, lifetime in zip(self._main_and_side, better, strict=True):
+            totals = np.where(own, self._under_lifetimes[lifetime], totals) if lifetime else totals
+        bills = Bills.of_one(recording.today, totals)
+        lever = self._lever("cache_lifetime", better[0] or better[1], bills)
+        return structs.replace(
+            lever,
+            advised=(lever.saving.low or 0) > 0 and lever.saving.value >= _WORTHWHILE,
+            changes_work=False,
+            settings={key: own for key, own in zip(agent.lifetime_keys, better, strict=True) if own},
         )
-        return self.prices.tariff(steps.runs.model, cache)
+
+    def _first_prompt(self) -> Lever | None:
+        """With a smaller first prompt, a run also reaches its threshold later."""
+        whole = self.recording
+        if whole.steps.usual_opening < FIRST_PROMPT_CUT + _LEAST_PROMPT:
+            return None
+        sample, size = whole.sample, whole.history.threshold
+        now, then = sample.under([size]), _with_smaller_opening(sample).under([size])
+        ends = (whole.today + whole.spread(end[:, 0]) for end in then.ends() - now.ends())
+        return self._lever("first_prompt", FIRST_PROMPT_CUT, Bills.of_one(whole.today, *ends))
+
+    def _subagent_model(self) -> Lever | None:
+        """A sub-agent that is already no dearer stays as it is."""
+        recording, agent = self.recording, AGENTS.get(self.recording.agent)
+        if not (agent and recording.steps.delegated.any() and (cheaper := list_price(agent.cheaper_model))):
+            return None
+        by_model = dict.fromkeys(recording.prices.by_model, cheaper)
+        on_it = recording.altered(prices=replace(recording.prices, by_model=by_model)).today
+        moved = recording.steps.delegated & (on_it[COST] < recording.today[COST])
+        if not moved.any():
+            return None
+        bills = Bills.of_one(recording.today, np.where(moved, on_it, recording.today))
+        return self._lever("subagent_model", agent.cheaper_model, bills)
 
 
-def other_levers(recording: AgentRuns, seed: int) -> list[Lever]:
-    """Return the levers beside the threshold. Only one that cannot change the work is ever advised."""
-    found = (
-        _cache_lifetime(recording, seed),
-        _first_prompt(recording, seed),
-        _subagent_model(recording, seed),
-    )
-    return [lever for lever in found if lever]
+def _with_smaller_opening(recording: AgentRuns) -> AgentRuns:
+    """Take the tokens from the end of each main run's first prompt.
 
-
-def combined_saving(recording: AgentRuns, threshold: int, lifetime: str, seed: int) -> Estimate:
-    """Return the saving of a threshold and a lifetime together, from one replay."""
-    bills = _under(recording, lifetime).under([threshold])
-    return replace(bills, today=recording.today).thresholds(seed)[0].estimate
-
-
-def _under(recording: AgentRuns, lifetime: str) -> _UnderLifetime:
-    own = recording
-    return _UnderLifetime(own.agent, own.runs, own.prices, own.stated, own.tax, own.history, lifetime)
-
-
-def _lever(name: LeverName, value: int | str, recording: AgentRuns, change: Floats, seed: int) -> Lever:
-    """`change` is what the lever adds to each run's totals."""
-    totals = (recording.today + change)[:, None]
-    bills = Bills([None], np.array([False]), recording.today, totals, totals, totals)
-    (row,) = bills.thresholds(seed)
-    saved = None if row.usd is None else row.usd / (1 - row.saving) - row.usd
-    return Lever(
-        name=name, agent=recording.agent or None, value=value, saving=row.estimate, usd=saved, advised=False
-    )
-
-
-def _cache_lifetime(recording: AgentRuns, seed: int) -> Lever | None:
-    runs = recording.runs
-    if recording.agent != "claude-code" or np.isnan(runs.time).any() or not runs.cache_written.any():
-        return None
-    replay = recording.replay(recording.history.threshold)
-    now = recording.bill_of(replay, 0.0)
-    levers = (
-        _lever("cache_lifetime", name, recording, _under(recording, name).bill_of(replay, 0.0) - now, seed)
-        for name in LIFETIMES
-    )
-    best = max(levers, key=lambda lever: lever.saving.value)
-    is_advised = (best.saving.low or 0) > 0 and best.saving.value >= _WORTHWHILE
-    return structs.replace(best, advised=is_advised, changes_work=False)
-
-
-def _first_prompt(recording: AgentRuns, seed: int) -> Lever | None:
-    """The tokens come off the start of every prompt, so they were cached if anything was."""
-    runs, steps = recording.runs, recording.steps
-    if steps.usual_opening < 1.5 * FIRST_PROMPT_CUT:
-        return None
-    cut = FIRST_PROMPT_CUT * (~runs.side & (runs.load > 1.5 * FIRST_PROMPT_CUT))
-    cached = np.maximum(runs.cached - cut, 0)
-    fresh = (runs.load - cut - np.nan_to_num(cached)) / np.maximum(runs.load - np.nan_to_num(runs.cached), 1)
+    That is where a project's own instructions stand, after the part that all sessions share in the cache.
+    """
+    runs, tax = recording.runs, recording.tax
+    opening = recording.steps.openings[np.cumsum(runs.starts) - 1]
+    cut = np.clip(np.minimum(opening, runs.load) - _LEAST_PROMPT, 0, FIRST_PROMPT_CUT) * ~runs.side
+    cached = runs.cached - np.clip(runs.cached - (opening - cut), 0, cut)
+    fresh = np.maximum(runs.load - cut - np.nan_to_num(cached), 0)
+    fresh /= np.maximum(runs.load - np.nan_to_num(runs.cached), 1)
     smaller = replace(
         runs,
         load=runs.load - cut,
+        fired_at=runs.fired_at - cut,
         cached=cached,
         cache_written=fresh * runs.cache_written,
         cache_written_1h=fresh * runs.cache_written_1h,
     )
-    return _lever(
-        "first_prompt",
-        FIRST_PROMPT_CUT,
-        recording,
-        _logged(recording, smaller) - _logged(recording, runs),
-        seed,
-    )
-
-
-def _subagent_model(recording: AgentRuns, seed: int) -> Lever | None:
-    runs, prices, cheaper = recording.runs, recording.prices, list_price(CHEAPER_MODEL)
-    if (
-        recording.agent != "claude-code"
-        or cheaper is None
-        or not (runs.side & prices.priced(runs.model)).any()
-    ):
-        return None
-    on_it = replace(
-        prices,
-        by_model={
-            model: min(own, cheaper, key=lambda each: each.input) for model, own in prices.by_model.items()
-        },
-    )
-    change = replace(recording, prices=on_it).logged(runs.side) - recording.logged(runs.side)
-    lever = _lever("subagent_model", CHEAPER_MODEL, recording, change, seed)
-    return lever if lever.saving.value > 0 else None
-
-
-def _logged(recording: AgentRuns, runs: Runs) -> Floats:
-    return replace(recording, runs=runs).logged(np.ones(len(runs.load), bool))
+    shorter = max(tax.opening - FIRST_PROMPT_CUT, _LEAST_PROMPT)
+    handoff = replace(tax.handoff, opening_cached=min(tax.handoff.opening_cached * tax.opening / shorter, 1))
+    return recording.altered(smaller, tax=replace(tax, opening=shorter, handoff=handoff))

@@ -1,8 +1,16 @@
 """What the bill of recorded runs is made of, as results show it."""
 
-from msgspec import Struct
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Generic, Literal, TypeVar
+
+from msgspec import Struct, structs
 
 from handofftax.core.estimates import Estimate
+
+T = TypeVar("T")
+LeverName = Literal["threshold", "cache_lifetime", "first_prompt", "subagent_model"]
 
 
 class Threshold(Struct, frozen=True, kw_only=True):
@@ -60,14 +68,88 @@ class Today(Struct, frozen=True, kw_only=True):
     usd: float | None
 
 
-class Change(Struct, frozen=True, kw_only=True):
-    """The latest change of threshold."""
+class Lever(Struct, frozen=True, kw_only=True):
+    """One change to an agent. Its saving is a share of that agent's bill, if it is the only change."""
 
-    date: str
-    before: int | None
-    after: int | None
+    name: LeverName
+    agent: str | None
+    value: int | str | None
+    """The threshold, the lifetime, the tokens taken out of the first prompt, or the model."""
     saving: Estimate
-    """What the later runs saved, against a replay of them under the earlier threshold."""
+    usd: float | None
+    advised: bool
+    changes_work: bool = True
+    """False only if the model sees and does exactly the same."""
+    settings: dict[str, str] = {}
+    """For the cache's lifetime, the keys to set. Main runs and sub-agents have one each."""
+
+
+class Combined(Struct, frozen=True):
+    """What one agent's advised levers save together."""
+
+    saving: Estimate
+    usd: float | None
+
+
+class Delegations(Struct, frozen=True, kw_only=True):
+    """The runs of sub-agents: all of them, or those of one agent, type and model."""
+
+    agent: str | None = None
+    type: str | None = None
+    model: str | None = None
+    runs: int
+    usd: float | None
+    share: float
+    """Of the whole bill."""
+    against_inline: Estimate | None
+    """Their cost as a multiple of the same work in the parent's context. None if no parent was found."""
+    compactions_spared: int | None
+    """Those that the parents would have needed in addition, with the work in their own contexts."""
+    kinds: list[Delegations] = []
+
+    def of_kind(self, agent: str | None, type: str | None, model: str | None) -> Delegations:
+        return structs.replace(self, agent=agent, type=type, model=model)
+
+    def with_kinds(self, kinds: Iterable[Delegations]) -> Delegations:
+        return structs.replace(self, kinds=list(kinds))
+
+
+class ForecastAndSeen(Struct, Generic[T], frozen=True):
+    forecast: T
+    seen: T | None
+    """None where the runs do not show it."""
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    """The latest change of an agent's threshold or cache lifetime, and what came of it."""
+
+    name: LeverName
+    agent: str | None
+    date: str
+    before: int | str | None = None
+    after: int | str | None = None
+    runs: int
+    usd: float | None
+    """Both are of the runs that were made since."""
+    usd_before: float | None
+    """What those runs would have cost under the earlier setting."""
+    saving: Estimate
+    forecast: Estimate
+    """The saving that the earlier runs promised."""
+    keep: bool | None
+    """Whether a finished job surely costs less than before. None if it is too early to tell."""
+    compactions: ForecastAndSeen[int] | None = None
+    restart_tokens: ForecastAndSeen[int] | None = None
+    reread_tokens: ForecastAndSeen[Estimate] | None = None
+
+
+class BillShare(Struct, frozen=True, kw_only=True):
+    """The part of the whole bill that falls to one agent, project or week, with its sub-agents."""
+
+    name: str
+    sessions: int
+    usd: float | None
+    share: float
 
 
 class LoadHistory(Struct, frozen=True, kw_only=True):

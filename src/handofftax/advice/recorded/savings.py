@@ -14,6 +14,7 @@ from handofftax.advice.rates.proportions import Z
 from handofftax.advice.recorded.history import SettingHistory, setting_history
 from handofftax.advice.recorded.restart import StatedTax, TokenTax, measure_tax, without_rereading
 from handofftax.advice.recorded.results import Threshold
+from handofftax.advice.recorded.sampling import RunSample
 from handofftax.advice.recorded.steps import Steps
 from handofftax.advice.recorded.tariffs import PriceList, cache_luck
 from handofftax.advice.replay import REREAD_STEPS, Replay, RunSizes
@@ -29,8 +30,9 @@ _DRAWS = 1000
 _ROOM_STEPS = 2
 _REPLAY_ERROR = 0.01
 """A standard error for what the replay leaves out, as a share of the bill of the runs that it changes."""
-_MOST_CLUSTERS = 2000
-_ENOUGH_CALLS, _ENOUGH_RUNS = 40_000, 500
+_MOST_CLUSTERS = 500
+_ENOUGH_FOR_BILLS, _ENOUGH_FOR_DOUBT = (60_000, 400), (15_000, 80)
+"""The calls that a sample aims for, and the fewest runs that it may have."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,7 @@ class AgentRuns:
     stated: StatedTax
     known_tax: TokenTax | None = None
     known_history: SettingHistory | None = None
+    is_sample: bool = False
 
     @cached_property
     def steps(self) -> Steps:
@@ -58,11 +61,24 @@ class AgentRuns:
 
     def since_the_last_change(self) -> AgentRuns:
         """Return the runs under today's setting. What a compaction costs is still measured on all of them."""
-        if (history := self.history).current.all():
-            return self
-        kept = history.current[np.cumsum(self.runs.starts) - 1]
-        own = replace(history, current=history.current[history.current], caps=history.caps[history.current])
-        return replace(self, runs=self.runs.take(kept), known_tax=self.tax, known_history=own)
+        return self if self.history.current.all() else self.of_runs(self.history.current)
+
+    def of_runs(self, kept: Flags) -> AgentRuns:
+        """Return some of the runs, with the settings and the cost of a compaction that all of them show."""
+        runs = self.runs.take(kept[np.cumsum(self.runs.starts) - 1])
+        return replace(self, runs=runs, known_tax=self.tax, known_history=self.history.of_runs(kept))
+
+    def altered(
+        self, runs: Runs | None = None, *, tax: TokenTax | None = None, prices: PriceList | None = None
+    ) -> AgentRuns:
+        """Return the same runs with other counts, prices or tax. Nothing is measured again."""
+        return replace(
+            self,
+            runs=runs or self.runs,
+            prices=prices or self.prices,
+            known_tax=tax or self.tax,
+            known_history=self.history,
+        )
 
     @cached_property
     def _kept_cuts(self) -> Flags:
@@ -98,7 +114,7 @@ class AgentRuns:
         return np.asarray(runs.manual[latest])
 
     @cached_property
-    def _tariff(self) -> Tariff:
+    def tariff(self) -> Tariff:
         return self.prices.tariff(self.steps.runs.model, cache_luck(self.steps))
 
     @cached_property
@@ -133,7 +149,7 @@ class AgentRuns:
         shown = foreign.opening_shown * opening + foreign.history_shown * history
         unlogged = cuts & ~np.isin(np.arange(len(cuts)) - 1, steps.summaries.before) & (carryover.asking > 0)
         calls = Calls(shown + carryover.asking, carryover.written, foreign.note_hits * before, 1.0 * unlogged)
-        return self._by_run(bill([calls], self._tariff), cuts)
+        return self._by_run(bill([calls], self.tariff), cuts)
 
     @cached_property
     def today(self) -> Floats:
@@ -158,7 +174,7 @@ class AgentRuns:
 
     def bill_of(self, replay: Replay, added_steps: float) -> Floats:
         """Return each run's totals under a replay in which each compaction adds so many steps."""
-        totals = self._by_run(bill(replay.calls(), self._tariff), replay.handoffs) + self._unchanged
+        totals = self._by_run(bill(replay.calls(), self.tariff), replay.handoffs) + self._unchanged
         if not (added_steps or self.tax.steps_taken_out):
             return totals
         runs, places = self.steps.runs, np.arange(len(replay.loads))
@@ -170,25 +186,51 @@ class AgentRuns:
         added = added_steps * share_after(replay.handoffs)
         count = added - self.tax.steps_taken_out * share_after(runs.compacted & ~self._kept_cuts)
         # What they fetch is billed as growth already, and they follow no pause.
-        cache = replace(self._tariff.cache, reuse=float(np.median(self._tariff.cache.reuse)), warm=0.0)
+        cache = replace(self.tariff.cache, reuse=float(np.median(self.tariff.cache.reuse)), warm=0.0)
         loads = replay.loads
         if added_steps < 0:  # A run that ends sooner loses steps of any size, and not only its smallest.
             loads = (np.add.reduceat(loads, self.steps.firsts) / self.steps.depths)[self.steps.run]
         calls = Calls(loads, runs.output, loads, count)
-        return totals + self._by_run(bill([calls], replace(self._tariff, cache=cache)), places < 0)
+        return totals + self._by_run(bill([calls], replace(self.tariff, cache=cache)), places < 0)
 
     def too_low(self, size: int | None) -> bool:
         room = self.tax.regrowth_at(size or 0) + _ROOM_STEPS * self.steps.mean_growth
         return size is not None and size < self.tax.restart_at(size) + room
 
+    def _sampled(self, most_calls: int, fewest_runs: int) -> RunSample | None:
+        """Return a sample of about so many calls, or None if that would save little."""
+        steps, sizes = self.steps, self.today[PROMPT]
+        weights = sizes / np.sqrt(steps.depths)
+        count = max(round(most_calls / np.average(steps.depths, weights=weights)), fewest_runs)
+        if len(steps.run) < 1.5 * most_calls or len(sizes) < 1.5 * count:
+            return None
+        models, is_capped = steps.runs.model.codes[steps.firsts], np.isfinite(self.history.caps)
+        kinds = 4 * models + 2 * steps.runs.side[steps.firsts] + is_capped
+        return RunSample.of(kinds, np.maximum.reduceat(self.uncompacted.loads, steps.firsts), weights, count)
+
     @cached_property
-    def _sample(self) -> tuple[AgentRuns, slice]:
-        """Enough of very many runs to show what doubt in the tax does to their bill."""
-        every = min(len(self.runs.load) // _ENOUGH_CALLS, len(self.steps.firsts) // _ENOUGH_RUNS)
-        if every < 2:
-            return self, slice(None)
-        kept = (np.cumsum(self.runs.starts) - 1) % every == 0
-        return replace(self, runs=self.runs.take(kept), known_tax=self.tax), slice(None, None, every)
+    def _for_bills(self) -> RunSample | None:
+        return None if self.is_sample else self._sampled(*_ENOUGH_FOR_BILLS)
+
+    @cached_property
+    def sample(self) -> AgentRuns:
+        """The runs that are replayed. Of very many, they are a sample."""
+        return replace(self.of_runs(self._for_bills.kept), is_sample=True) if self._for_bills else self
+
+    def spread(self, totals: Floats) -> Floats:
+        """Return totals for every run, from those of the `sample`."""
+        return self._for_bills.spread(totals, self._sizes) if self._for_bills else totals
+
+    @cached_property
+    def _sizes(self) -> Floats:
+        """What each total grows with. A run's compactions follow its prompt tokens."""
+        return self.today[[COST, USD, PROMPT, OUTPUT, PROMPT]]
+
+    @cached_property
+    def _for_doubt(self) -> tuple[AgentRuns, RunSample] | None:
+        """Far fewer runs show what the doubt in a compaction's cost does to the bill."""
+        chosen = self._sampled(*_ENOUGH_FOR_DOUBT)
+        return chosen and (self.of_runs(chosen.kept), chosen)
 
     @cached_property
     def _already_in_the_runs(self) -> Floats:
@@ -200,7 +242,7 @@ class AgentRuns:
         recorded = np.add.reduceat(runs.compacted & ~self._kept_cuts, self.steps.firsts, dtype=float)
         size = self.history.threshold
         if size and recorded.any() and tax.added_steps.value and not tax.steps_taken_out:
-            sample = self._sample[0]
+            sample = self._for_doubt[0] if self._for_doubt else self
             without = replace(sample, known_tax=replace(tax, added_steps=Estimate(0.0, 0.0, 0.0)))
             for cost, end in zip(costs, ("low", "value", "high"), strict=True):
                 whole = sample.bill_of(sample.replay(size, end), tax.steps_at(size, end)).sum(axis=1)
@@ -208,30 +250,28 @@ class AgentRuns:
                 cost[:HANDOFFS, 0] = extra[:HANDOFFS] / max(whole[HANDOFFS], 1)
         return costs * recorded
 
-    def under(self, sizes: Sequence[int | None]) -> Bills:
-        sample, sampled = self._sample
+    def under(self, sizes: Sequence[int | None], *, with_doubt: bool = True) -> Bills:
+        """Without `with_doubt`, a compaction's cost is taken as known, which is quicker."""
+        every = np.array([self.sample._ends(size, with_doubt=with_doubt) for size in sizes])
+        cheap, usual, expensive = self.spread(every).transpose(1, 2, 0, 3)
+        # A run whose window is smaller than the threshold goes on as it was recorded.
+        caps = self.history.caps
+        capped = np.isfinite(caps) & (caps <= np.array([[size or np.inf] for size in sizes]))
+        ends = (np.where(capped, self.today[:, None], each) for each in (usual, cheap, expensive))
+        return Bills(sizes, np.array([self.too_low(size) for size in sizes]), self.today, *ends)
 
-        def at_end(size: int | None, end: str, usual: Floats) -> Floats:
-            if not (size and self._differs(size, end)):
+    def _ends(self, size: int | None, *, with_doubt: bool) -> Floats:
+        """Return each run's totals with a compaction's cost at its low end, as usual, and at its high end."""
+        usual = self.bill_of(self.replay(size), self.tax.steps_at(size or 0))
+
+        def at_end(end: str) -> Floats:
+            if not (size and with_doubt and self._differs(size, end)):
                 return usual
-            own = sample.bill_of(sample.replay(size, end), self.tax.steps_at(size, end))
-            if sample is self:
-                return own
-            return np.asarray(
-                usual * (own.sum(axis=1) / np.maximum(usual[:, sampled].sum(axis=1), 1e-300))[:, None]
-            )
+            few, chosen = self._for_doubt or (self, None)
+            own = few.bill_of(few.replay(size, end), self.tax.steps_at(size, end))
+            return usual + chosen.spread(own - usual[:, chosen.kept], self._sizes) if chosen else own
 
-        def ends(size: int | None) -> list[Floats]:
-            usual = self.bill_of(self.replay(size), self.tax.steps_at(size or 0))
-            # A run whose window is smaller than the threshold goes on as it was recorded.
-            capped = np.isfinite(self.history.caps) & (self.history.caps <= (size or np.inf))
-            every = np.array([at_end(size, "low", usual), usual, at_end(size, "high", usual)])
-            return list(np.where(capped, self.today, every - self._already_in_the_runs))
-
-        cheap, usual, expensive = np.array([ends(size) for size in sizes]).transpose(1, 2, 0, 3)
-        return Bills(
-            sizes, np.array([self.too_low(size) for size in sizes]), self.today, usual, cheap, expensive
-        )
+        return np.asarray(np.array([at_end("low"), usual, at_end("high")]) - self._already_in_the_runs)
 
     def _differs(self, size: int, end: str) -> bool:
         tax = self.tax
@@ -251,6 +291,18 @@ class Bills:
     cheap: Floats
     expensive: Floats
     """These two are with a compaction's cost at the ends of its intervals."""
+
+    @classmethod
+    def of_one(cls, today: Floats, *ends: Floats) -> Bills:
+        """Of a single change, given its totals by runs, or the cheap, the usual and the expensive ones."""
+        cheap, usual, expensive = np.broadcast_to(ends, (3, *today.shape))[:, :, None]
+        return cls([None], np.array([False]), today, usual, cheap, expensive)
+
+    def ends(self) -> Floats:
+        return np.array([self.cheap, self.usual, self.expensive])
+
+    def usd_saved(self, place: int) -> float | None:
+        return float((self.today[USD] - self.usual[USD, place]).sum()) if self.in_dollars else None
 
     @classmethod
     def joined(cls, parts: Sequence[Bills]) -> Bills:
@@ -291,7 +343,8 @@ class Bills:
         rng, row = np.random.default_rng(seed % 2**64), self._measure
         edges = np.arange(0, self.today.shape[1], -(-self.today.shape[1] // _MOST_CLUSTERS))
         weights = rng.exponential(size=(_DRAWS, len(edges)))
-        changed = self.today[row] * (self.usual[HANDOFFS] + self.today[HANDOFFS] > 0)
+        compacts = self.usual[HANDOFFS] + self.today[HANDOFFS] > 0
+        changed = self.today[row] * compacts * (self.usual[row] != self.today[row])
         today, usual, cheap, expensive, affected = (
             weights @ np.add.reduceat(np.atleast_2d(part), edges, axis=1).T
             for part in (self.today[row], self.usual[row], self.cheap[row], self.expensive[row], changed)

@@ -90,6 +90,12 @@ class Steps:
         return next(runs for runs in (grown & main, grown, main | True) if runs.any())
 
     @cached_property
+    def delegated(self) -> Flags:
+        """The runs of sub-agents. A side run of one call and no type is only an aside, such as a title."""
+        is_work = (self.depths > 1) | self.runs.agent_type.holds(bool)[self.firsts]
+        return np.asarray(self.runs.side[self.firsts] & is_work)
+
+    @cached_property
     def usual_opening(self) -> float:
         fresh = self.typical & ~self.runs.forked[self.firsts]
         return float(np.median(self.runs.load[self.firsts[fresh if fresh.any() else self.typical]]))

@@ -59,14 +59,10 @@ class PriceList:
         cache = PromptCache(warm=cached, written=written, for_an_hour=hourly)
         return bill([Calls(calls.load, calls.output * output)], self.tariff(calls.model, cache))
 
-    def usd(self, runs: Runs) -> float | None:
+    def usd(self, runs: Runs) -> float:
         """Of the calls that have a price."""
         parts = ((self.as_logged(calls).usd, self.priced(calls.model)) for calls in (runs, runs.extra))
-        return (
-            sum(float(usd[priced].sum()) for usd, priced in parts if usd is not None)
-            if self.by_model
-            else None
-        )
+        return sum(float(usd[priced].sum()) for usd, priced in parts if usd is not None)
 
 
 def price_list_for(runs: Runs, given: Prices | None) -> tuple[PriceList, list[Caveat]]:
@@ -115,19 +111,24 @@ def with_assumed_cache(runs: Runs) -> tuple[Runs, list[Caveat]]:
     if not np.isnan(runs.cached).all():
         return runs, []
 
-    def caches_unasked(model: object) -> bool:
+    def shortest_cached(model: object) -> float:
         own = list_price(str(model))
-        return own is not None and own.cache_read is not None and "claude" not in str(model).lower()
+        if own is None or own.cache_read is None or "claude" in str(model).lower():
+            return np.inf
+        return max(own.shortest_cached, USUAL_CACHE.shortest)
 
-    if len(runs.model.values) > _MOST_MODELS or not (caches := runs.model.holds(caches_unasked)).any():
+    if (
+        len(runs.model.values) > _MOST_MODELS
+        or np.isinf(shortest := runs.model.floats(shortest_cached)).all()
+    ):
         return runs, []
     before = np.roll(runs.load, 1)
-    follows = ~runs.starts & ~runs.compacted & (before >= USUAL_CACHE.shortest) & (before <= runs.load)
+    follows = ~runs.starts & ~runs.compacted & (before >= shortest) & (before <= runs.load)
     message = (
         "The traces do not say what was cached. This provider caches unasked, so each prompt was taken to "
         "read the one before it from the cache. With no cache, the bill and the savings would be larger."
     )
-    return replace(runs, cached=np.where(caches & follows, before, 0.0)), [Caveat("no_cache_counts", message)]
+    return replace(runs, cached=np.where(follows, before, 0.0)), [Caveat("no_cache_counts", message)]
 
 
 def spellings(model: str) -> Sequence[str]:

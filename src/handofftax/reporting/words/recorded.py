@@ -5,16 +5,16 @@ from handofftax.core.estimates import Estimate
 from handofftax.reporting.numbers import amount, counted, saving
 
 
-def compaction(restart: Restart) -> str:
+def compaction(restart: Restart, agent: str = "a run") -> str:
     seen = restart.compactions
     source = f"Going by the {counted(seen, 'compaction')} seen" if seen else "By default"
     words = (
-        f"{source}, a run restarts at {amount(restart.tokens)} tokens, with a summary of about "
+        f"{source}, {agent} restarts at {amount(restart.tokens)} tokens, with a summary of about "
         f"{restart.note_tokens:,}."
     )
     reread, regrowth = restart.reread_tokens, restart.regrowth_tokens
     if regrowth.value or reread.value:
-        words += f" The agent then adds about {_tokens(regrowth)} extra tokens"
+        words += f" It then adds about {_tokens(regrowth)} extra tokens"
         words += "." if reread == regrowth else f", {_tokens(reread)} of them by reading things again."
     if restart.reread_steps:
         words += f" It takes about {restart.reread_steps:g} more steps."

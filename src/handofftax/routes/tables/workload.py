@@ -5,7 +5,7 @@ import numpy as np
 from handofftax.advice.recorded.bills import bills_of
 from handofftax.advice.recorded.savings import Bills
 from handofftax.advice.recorded.steps import Steps
-from handofftax.advice.recorded.tariffs import PriceList, with_assumed_cache
+from handofftax.advice.recorded.tariffs import PriceList
 from handofftax.advice.workload import Workload
 from handofftax.core.caveats import Caveat
 from handofftax.data.files.table import Column
@@ -20,9 +20,9 @@ def add_workload(fit: FitResult, workload: Workload) -> None:
     recorded, runs = bills_of(workload), workload.runs
     first = recorded.by_agent[0]
     main, sizes = first.recording, first.bills.sizes
-    fit.workload = _summary(
-        runs, main.steps if len(main.runs.load) == len(runs.load) else Steps.of(runs), main.prices
-    )
+    steps = main.steps if len(main.runs.load) == len(runs.load) else Steps.of(runs)
+    usd = sum(main.prices.usd(each.whole.runs) for each in recorded.by_agent)
+    fit.workload = _summary(runs, steps, main.prices, usd if main.prices.by_model else None)
     fit.restart, fit.note_tokens = main.tax.restart, main.tax.restart.note_tokens
     fit.warnings += recorded.warnings
     if len(sizes) > 1:
@@ -34,7 +34,7 @@ def add_workload(fit: FitResult, workload: Workload) -> None:
         fit.warnings.append(_cost_only(has_compacted=fit.workload.compactions > 0))
 
 
-def _summary(runs: Runs, steps: Steps, prices: PriceList) -> WorkloadSummary:
+def _summary(runs: Runs, steps: Steps, prices: PriceList, usd: float | None) -> WorkloadSummary:
     growth, firsts = steps.growth[steps.plain], steps.firsts
     quantiles = {"p10": 0.1, "median": 0.5, "p90": 0.9, "p99": 0.99, "max": 1.0} if len(growth) else {}
     return WorkloadSummary(
@@ -52,7 +52,7 @@ def _summary(runs: Runs, steps: Steps, prices: PriceList) -> WorkloadSummary:
         if np.isnan(runs.cached).all()
         else round(np.nansum(runs.cached) + np.nansum(runs.extra.cached)),
         output_tokens=round(runs.output.sum() + runs.extra.output.sum()),
-        usd=prices.usd(with_assumed_cache(runs)[0]),
+        usd=usd,
         prices=prices.sources,
         models=_commonest(runs.model),
         agents=_commonest(runs.agent),

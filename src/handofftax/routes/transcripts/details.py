@@ -6,11 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from handofftax.advice.recorded.delegation import Delegations
-from handofftax.advice.recorded.levers import Lever
-from handofftax.advice.recorded.results import Change, LoadHistory, Restart, Threshold, Today
+from handofftax.advice.recorded.results import (
+    BillShare,
+    Change,
+    Combined,
+    Delegations,
+    Lever,
+    LoadHistory,
+    Restart,
+    Threshold,
+    Today,
+)
 from handofftax.advice.results import Advice, AgentPolicy, Details, NextStep, Option
-from handofftax.core.blocks import Aside, Block, Paragraph, ResultTable, spaced
+from handofftax.core.blocks import GAP, Aside, Block, Headline, Paragraph, ResultTable, spaced
 from handofftax.core.estimates import as_json
 from handofftax.core.policy import Policy
 from handofftax.core.prices import split_service
@@ -18,13 +26,14 @@ from handofftax.integrations.settings import AGENTS
 from handofftax.measuring.next_steps import to_use_it
 from handofftax.models.address import PROVIDERS
 from handofftax.options.shared import PlanOptions
-from handofftax.reporting.numbers import cost, counted, saving
+from handofftax.reporting.numbers import cost, counted, money, saving
 from handofftax.reporting.words.recorded import compaction
-from handofftax.routes.transcripts.levers import delegation_words, lever_blocks, more_settings
+from handofftax.routes.transcripts import words
+from handofftax.routes.transcripts.levers import more_settings, whole_agents
 from handofftax.routes.transcripts.replay import words as replay_words
 from handofftax.routes.transcripts.replay.budget import budget_to_answer
 from handofftax.routes.transcripts.replay.findings import ReplayFindings
-from handofftax.routes.transcripts.results import AgentAdvice, AgentSetting, BilledOption, Combined
+from handofftax.routes.transcripts.results import AgentAdvice, AgentSetting, BilledOption
 
 _FAMILIES = {"claude": "anthropic", "gemini": "gemini"}
 
@@ -37,13 +46,21 @@ class TranscriptDetails(Details):
         replay: With a model: `cuts`, `noise`, `handoffs` and `loads`, as docs/replay.md describes.
         total_usd: The bill of all that was read, for every agent. None unless nearly all of it has a price.
         levers: Every agent's, the best first. Each has a `name`, its `agent`, the `value` to set, its
-            `saving` as a share of that agent's bill and in `usd`, and whether it is `advised` and
-            `changes_work`.
-        combined: The `saving` of this agent's advised levers together, from one replay.
-        subagents: Their `runs`, their `usd`, and `against_inline`: their cost as a multiple of the same work
-            in the parent's context. `kinds` has the same for each `model`. None where there are none.
-        change: The latest change of threshold, if any: its `date`, the setting `before` and `after`, and the
-            `saving` that the later runs made against a replay of them under the earlier one.
+            `saving` as a share of that agent's bill and in `usd`, whether it is `advised` and
+            `changes_work`, and any `settings` that it adds.
+        combined: The `saving` and the `usd` of this agent's advised levers together, from one replay.
+        subagents: Every agent's: their `runs`, `usd` and `share` of the bill, `against_inline` (their cost as
+            a multiple of the same work in the parent's context) and `compactions_spared`. `kinds` has the
+            same for each `agent`, `type` and `model`. None where there are none.
+        saved_in_subagents: The share of the advised thresholds' saving that falls in sub-agents' runs.
+        change: The latest change of any agent's threshold: its `agent` and `date`, the setting `before` and
+            `after`, the `runs` since, their `usd` and `usd_before`, the `saving` that came true, its
+            `forecast`, and whether to `keep` it (None if unclear). `compactions`, `restart_tokens` and
+            `reread_tokens` each have a `forecast` and what was `seen`.
+        changes: The same for each agent's threshold and cache lifetime, each with its `name`.
+        by_agent: The whole bill by agent. Each has a `name`, its `sessions`, its `usd` and its `share`.
+        by_project: The same by project, the largest first.
+        by_week: The same by week, each named by its Monday.
         smaller_windows: The runs that compact below today's threshold. No higher threshold changes them.
         is_harmful: Whether a replay showed that a compaction clearly harms the work.
         setting: The `agent`, the `text` to paste, and its `place`. None where the agent is unknown.
@@ -59,8 +76,10 @@ class TranscriptDetails(Details):
         calls: Their steps.
         window: The context window, if it is known.
         highest: The highest threshold that could be advised.
-        agents: The `choice` and the keys from `setting` to here, for each agent and for each of its models.
-        spending: The shares of today's bill, by what they pay for.
+        agents: The `choice`, `combined` and the keys from `setting` to here, for each agent and for each of
+            its models.
+        spending: The shares of the whole bill that pay for the `first_prompt`, each tool's results (as
+            `tool:NAME`), the model's `own_words`, `expired_caches`, `summaries`, `subagents` and `other`.
         typical_run: One run's loads at its `steps`, as `recorded` and as `advised`.
         prices: Where they came from.
         paths: What was read.
@@ -72,7 +91,12 @@ class TranscriptDetails(Details):
     levers: list[Lever]
     combined: Combined
     subagents: Delegations | None
+    saved_in_subagents: float | None
     change: Change | None
+    changes: list[Change]
+    by_agent: list[BillShare]
+    by_project: list[BillShare]
+    by_week: list[BillShare]
     smaller_windows: int
     is_harmful: bool
     setting: AgentSetting | None
@@ -102,42 +126,48 @@ class TranscriptDetails(Details):
             "replay": self.replay and self.replay.to_dict(),
         }
 
+    def overview(self, advice: Advice) -> list[Block]:
+        if advice.measures_quality or not self.by_agent:
+            return []
+        agents, (best, _) = whole_agents(self.agents), words.best_and_rest(self.levers)
+        total = words.total_words(self.by_agent, self.total_usd, self.subagents)
+        blocks: list[Block] = [
+            Headline(words.headline(agents, self.levers, advice.terms.names[advice.policy])),
+            Paragraph(f"{total} {words.saving_words(agents, self.changes)}".rstrip()),
+        ]
+        if best:
+            blocks += [GAP, words.lever_table(best, "What to do"), GAP]
+        return [*blocks, *(Paragraph(words.change_finding(each)) for each in self.changes)]
+
     def risks(self, advice: Advice) -> list[str]:
         if advice.measures_quality:
             return []
         choice = self.choice
-        if not choice.changes:
+        if choice.saving and choice.saving.value < 0 and choice.handoffs > self.today.compactions:
+            return ["Today's setting does not fit the window."]
+        if not (changed := [each for each in whole_agents(self.agents) if each.choice.changes]):
             if self.is_harmful:
                 return [
                     "The replay shows that a compaction clearly harms this work, so no earlier one is "
                     "advised."
                 ]
             return [
-                "Each added compaction is charged the extra steps and the lost success that real "
-                "experiments found."
+                "No other threshold is advised, once each added compaction is charged the extra steps and "
+                "the lost success that real experiments found."
             ]
-        if choice.saving and choice.saving.value < 0 and choice.handoffs > self.today.compactions:
-            return ["Today's setting does not fit the window."]
-        words = [
-            f"That takes {counted(choice.handoffs, 'compaction')} in place of {self.today.compactions:,}"
-        ]
-        if choice.added_seconds > 0:
-            words.append(f"adds about {_duration(choice.added_seconds / self.runs)} of waiting to a run")
-        if self.replay and choice.changed:
-            words.append(f"by the replay changes {replay_words.actions(choice.changed)} actions in a run")
-        sentences = [", and ".join(words) + "."]
-        if choice.break_even:
+        sentences = [_added_compactions(each, is_replayed=bool(self.replay)) for each in changed]
+        if shares := [each.choice.break_even for each in changed if each.choice.break_even]:
             sentences += [each.message for each in advice.warnings if each.code in ("cost_only", "proxy")][:1]
+            whose = "One threshold's saving" if len(shares) > 1 else "The threshold's saving"
             sentences.append(
-                f"It vanishes if {choice.break_even:.0%} of the added compactions spoil their run."
+                f"{whose} vanishes if {min(shares):.0%} of the added compactions spoil their run."
             )
         return sentences
 
     def to_paste(self, advice: Advice) -> list[tuple[str, str]]:
-        firsts = {each.agent: each for each in reversed(self.agents)}
         return [
             _to_paste(each, each.setting, has_more=bool(more_settings(self.levers, each.agent)))
-            for each in reversed(firsts.values())
+            for each in whole_agents(self.agents)
             if each.setting and (each.choice.changes or more_settings(self.levers, each.agent))
         ]
 
@@ -147,25 +177,27 @@ class TranscriptDetails(Details):
         return {"Compactions": f"{option.handoffs:,}", "Actions changed": changed}
 
     def blocks(self, advice: Advice) -> list[Block]:
+        best, rest = words.best_and_rest(self.levers)
+        rest = rest if self.overview(advice) else best + rest
         return spaced(
-            self.other_changes(),
+            [words.lever_table(rest, "Other changes")] if rest else (),
+            words.what_if_notes(best + rest),
+            [Paragraph(words.spending_words(self.spending))] if self.spending else (),
+            [Paragraph(words.subagent_finding(self.subagents))] if self.subagents else (),
+            words.subagent_blocks(self.subagents, self.saved_in_subagents) if self.subagents else (),
+            *([words.change_table(each)] for each in self.changes),
+            [Aside(words.CHANGE_METHOD)] if self.changes else (),
             replay_words.blocks(self.replay, advice.policy) if self.replay else (),
             self.by_model(),
-            [Aside(compaction(self.restart))],
+            [Aside(compaction(each.restart, words.title(each.agent))) for each in whole_agents(self.agents)],
         )
-
-    def other_changes(self) -> Iterator[Block]:
-        yield from lever_blocks(self.levers, self.total_usd, self.combined.saving)
-        if self.subagents:
-            yield Paragraph(delegation_words(self.subagents))
-        if self.change:
-            yield Paragraph(_came_true(self.change))
 
     def by_model(self) -> Iterator[Block]:
         rows = [
             (
                 f"{AGENTS[each.agent].title if each.agent else 'Any other agent'}, {_model(each)}",
                 f"{each.runs:,}",
+                money(each.today.usd) if each.today.usd else "",
                 _threshold(each.choice),
                 cost(each.choice),
                 saving(each.choice.saving) if each.choice.saving and each.choice.changes else "",
@@ -173,7 +205,7 @@ class TranscriptDetails(Details):
             for each in self.agents
         ]
         if len(rows) > 1:
-            yield ResultTable(("Agent and model", "Runs", "Best at", "Cost", "Saving"), rows)
+            yield ResultTable(("Agent and model", "Runs", "Today", "Best at", "Cost", "Saving"), rows)
 
     def basis(self, advice: Advice) -> str:
         priced = f", at {self.prices}" if self.prices else ""
@@ -185,9 +217,9 @@ class TranscriptDetails(Details):
             else ""
         )
         return (
-            f"Today's setting {today}. The bills are for {counted(self.calls, 'step')}{priced}, and "
-            "include the summaries' calls, logged or not. Of thresholds that are about equally cheap, "
-            "the highest is advised."
+            f"Today {words.title(self.agent)} {today}. Its bills are for {counted(self.calls, 'step')}"
+            f"{priced}, and include the summaries' calls, logged or not. Of thresholds that are about "
+            "equally cheap, the highest is advised."
         )
 
     def for_agent(self, agent: str) -> AgentPolicy | None:
@@ -206,26 +238,22 @@ def _duration(seconds: float) -> str:
     return counted(seconds / 60, "minute") if seconds >= 90 else counted(max(seconds, 1), "second")
 
 
-def _came_true(change: Change) -> str:
-    before, after = (
-        f"{size:,} tokens" if size else "one that was never reached" for size in (change.before, change.after)
-    )
-    outcome = (
-        f"saved {saving(change.saving)}"
-        if change.saving.value >= 0
-        else f"cost {-change.saving.value:.0%} more"
-    )
-    return (
-        f"On {change.date} the threshold changed from {before} to {after}. The runs since then {outcome}, "
-        "against a replay of them under the earlier one. The advice is for those runs alone."
-    )
+def _added_compactions(advice: AgentAdvice, *, is_replayed: bool) -> str:
+    choice = advice.choice
+    parts = [f"would make {counted(choice.handoffs, 'compaction')} in place of {advice.today.compactions:,}"]
+    if choice.added_seconds > 0:
+        parts.append(f"add about {_duration(choice.added_seconds / advice.runs)} of waiting to a run")
+    if is_replayed and choice.changed:
+        parts.append(f"by the replay change {replay_words.actions(choice.changed)} actions in a run")
+    return words.sentence_case(f"{words.title(advice.agent)} {', and '.join(parts)}.")
 
 
 def _to_paste(advice: AgentAdvice, setting: AgentSetting, *, has_more: bool) -> tuple[str, str]:
-    agent = AGENTS[setting.agent]
-    if advice.choice.changes and not advice.choice.policy.hands_off and not has_more:
-        return f"For {agent.title}, take any threshold out of {setting.place}", ""
-    remark = f" ({agent.remark})" if agent.remark and advice.choice.changes else ""
+    agent, size = AGENTS[setting.agent], advice.choice.policy.compact_at_tokens
+    if advice.choice.changes and not size:
+        removing = f"For {agent.title}, take any threshold out of {setting.place}"
+        return (f"{removing}, and put this in", setting.text.rstrip()) if has_more else (removing, "")
+    remark = f" ({agent.remark.format(size=size)})" if agent.remark and advice.choice.changes else ""
     return f"For {agent.title}, put this in {setting.place}{remark}", setting.text.rstrip()
 
 
@@ -243,8 +271,10 @@ def next_steps(folder: Path, advice: Advice, options: PlanOptions) -> Iterator[N
     assert isinstance(details, TranscriptDetails)
     if advice.basis == "cost":
         yield NextStep("To measure quality", quality_command(details))
-    if details.choice.changes or more_settings(details.levers, details.agent):
-        yield to_use_it(folder, advice, options, to=details.agent if details.setting else None)
+    for each in whole_agents(details.agents):
+        is_advised = each.choice.changes or more_settings(details.levers, each.agent)
+        if is_advised and (each.setting or each is details.agents[0]):
+            yield to_use_it(folder, advice, options, to=each.agent if each.setting else None)
 
 
 def quality_command(advice: TranscriptDetails) -> str:

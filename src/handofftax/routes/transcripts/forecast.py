@@ -1,5 +1,6 @@
 """The forecast from transcripts: each threshold's bill, less the steps that a replay says it would waste."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,10 +13,14 @@ from handofftax.advice.choose import Forecast, pick
 from handofftax.advice.evidence import Evidence
 from handofftax.advice.goal import Goal
 from handofftax.advice.profile import Floats
+from handofftax.advice.recorded import spending
 from handofftax.advice.recorded.bills import AgentBill, RecordedBills, bills_of
+from handofftax.advice.recorded.changes import changes_of
 from handofftax.advice.recorded.delegation import delegations_of
 from handofftax.advice.recorded.experiments import SPOILED_SHARE
-from handofftax.advice.recorded.results import Threshold
+from handofftax.advice.recorded.levers import AgentLevers
+from handofftax.advice.recorded.results import Combined, Threshold
+from handofftax.advice.recorded.savings import COST
 from handofftax.advice.results import Advice, Terms
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
@@ -26,11 +31,11 @@ from handofftax.integrations.settings import AGENTS, setting
 from handofftax.options.shared import PlanOptions
 from handofftax.reporting.numbers import counted
 from handofftax.routes.transcripts.details import TranscriptDetails
-from handofftax.routes.transcripts.levers import combined, levers_of, with_levers
+from handofftax.routes.transcripts.levers import whole_agents, with_levers
 from handofftax.routes.transcripts.replay.findings import ReplayFindings
 from handofftax.routes.transcripts.replay.quality import ActionTax
 from handofftax.routes.transcripts.replay.words import way_name
-from handofftax.routes.transcripts.results import AgentAdvice, AgentSetting, BilledOption, Combined
+from handofftax.routes.transcripts.results import AgentAdvice, AgentSetting, BilledOption
 from handofftax.study.store import Study
 from handofftax.study.upgrades.bills import earlier_bills, earlier_replay
 
@@ -92,30 +97,38 @@ def _within(bill: AgentBill, window: int) -> AgentBill:
 def forecast_of(recorded: RecordedBills, found: ReplayFindings | None) -> Forecast:
     """Return the forecast for the agent that spent most. The advice for the others is among its details."""
     main, *others = recorded.agents
-    forecast = _agent_forecast(main, found, recorded.seed)
+    seed, recordings = recorded.seed, [each.whole for each in recorded.by_agent]
+    of_agent = {each.recording.agent or None: AgentLevers(each.recording, seed) for each in recorded.by_agent}
+    needless = _needless_thresholds(recorded, of_agent)
+    forecast = _agent_forecast(main, found, seed, needless.get(main.agent, ()))
     options = [forecast.option(place) for place in range(len(forecast.allowed))]
 
     def explain(advice: Advice, place: int) -> Advice:
         agents = [_agent_advice(main, forecast, place)]
         for bill in others:
-            own = _agent_forecast(bill, found, recorded.seed)
+            own = _agent_forecast(bill, found, seed, needless.get(bill.agent, ()))
             agents.append(_agent_advice(bill, own, pick(own, own.goal)))
-        levers = levers_of(recorded, agents)
-        agents = [with_levers(each, levers) for each in agents]
+        agents, levers = with_levers(agents, of_agent)
+        threshold = next(each for each in levers if (each.name, each.agent) == ("threshold", main.agent))
+        together = agents[0].combined or Combined(threshold.saving, threshold.usd)
+        changes = [change for each in recorded.by_agent for change in changes_of(each, seed)]
+        changes.sort(key=lambda each: each.date, reverse=True)
         limits = [_COST_ONLY]
         if found and found.handoffs:
             applied = advice.policy.note_prompt is not None
             limits = list(ActionTax.of_own_summaries(found).caveats(main.agent, applied=applied))
         details = TranscriptDetails(
-            **structs.asdict(agents[0]),
+            **structs.asdict(agents[0]) | {"combined": together},
             replay=found,
             total_usd=recorded.total_usd,
             levers=levers,
-            combined=Combined(combined(recorded, levers)),
-            subagents=delegations_of(recorded.by_agent[0].recording, recorded.seed)
-            if recorded.by_agent
-            else None,
-            change=main.change,
+            subagents=delegations_of(recordings, seed),
+            saved_in_subagents=_saved_in_subagents(recorded, whole_agents(agents)),
+            change=next((each for each in changes if each.name == "threshold"), None),
+            changes=changes,
+            by_agent=spending.by_agent(recordings) if recordings else [],
+            by_project=spending.by_project(recordings) if recordings else [],
+            by_week=spending.by_week(recordings) if recordings else [],
             smaller_windows=main.smaller_windows,
             is_harmful=bool(
                 found and found.handoffs and ActionTax.of_own_summaries(found).is_clearly_harmful
@@ -147,8 +160,33 @@ def forecast_of(recorded: RecordedBills, found: ReplayFindings | None) -> Foreca
     return replace(forecast, explain=explain)
 
 
-def _agent_forecast(bill: AgentBill, found: ReplayFindings | None, seed: int) -> Forecast:
-    """Today's setting is the last candidate."""
+def _needless_thresholds(
+    recorded: RecordedBills, of_agent: Mapping[str | None, AgentLevers]
+) -> dict[str | None, list[int | None]]:
+    """Return, for each agent, the thresholds that save only what a better cache lifetime saves anyway."""
+    needless: dict[str | None, list[int | None]] = {}
+    for bill in recorded.agents:
+        if bill.agent in of_agent and bill.agent not in needless:
+            saving = [row.compact_at_tokens for row in bill.thresholds if row.saving > 0]
+            needless[bill.agent] = of_agent[bill.agent].thresholds_not_worth_it(saving)
+    return needless
+
+
+def _saved_in_subagents(recorded: RecordedBills, agents: Sequence[AgentAdvice]) -> float | None:
+    """Return the share of the advised thresholds' saving that falls in sub-agents' runs."""
+    saved = np.zeros(2)
+    for own, advice in zip(recorded.by_agent, agents, strict=False):
+        if advice.choice.changes:
+            place = own.bills.sizes.index(advice.choice.policy.compact_at_tokens)
+            by_run = own.bills.today[COST] - own.bills.usual[COST, place]
+            saved += by_run[own.recording.steps.delegated].sum(), by_run.sum()
+    return float(saved[0] / saved[1]) if saved[1] > 0 else None
+
+
+def _agent_forecast(
+    bill: AgentBill, found: ReplayFindings | None, seed: int, needless: Sequence[int | None]
+) -> Forecast:
+    """Today's setting is the last candidate. No `needless` threshold is advised for its saving."""
     own = ActionTax.of_own_summaries(found) if found and found.handoffs else None
     note = Policy(note_tokens=bill.restart_under(None).note_tokens)
     every = _thresholds(bill, note, own, own, seed)
@@ -186,7 +224,9 @@ def _agent_forecast(bill: AgentBill, found: ReplayFindings | None, seed: int) ->
         option=lambda place: every[place].option,
         allowed=allowed,
         baseline=len(every) - 1,
-        saving_draws=np.column_stack([each.saving_draws for each in every]),
+        saving_draws=np.column_stack(
+            [each.saving_draws * (each.option.policy.compact_at_tokens not in needless) for each in every]
+        ),
         terms=Terms(
             job=f"for your {counted(bill.runs, 'run')}",
             baseline="today's setting",

@@ -5,7 +5,7 @@ from typing import Any, Self
 from msgspec import Struct
 
 from handofftax.advice.recorded.bills import AgentBill
-from handofftax.advice.recorded.results import Restart, Threshold, Today
+from handofftax.advice.recorded.results import Combined, Restart, Threshold, Today
 from handofftax.advice.results import Option
 from handofftax.core.estimates import Estimate, as_json
 from handofftax.core.policy import Policy
@@ -70,12 +70,8 @@ class AgentAdvice(Struct, frozen=True, kw_only=True):
     restart: Restart
     thresholds: list[Threshold]
     setting: AgentSetting | None
+    combined: Combined | None = None
+    """None for the runs of one model among several."""
 
     def to_dict(self) -> dict[str, Any]:
         return {**as_json(self), "choice": self.choice.to_dict()}
-
-
-class Combined(Struct, frozen=True):
-    """The advised levers together."""
-
-    saving: Estimate
