@@ -36,8 +36,8 @@ from handofftax.integrations.policies import (
     PolicySource,
     PolicyWarning,
     decides,
-    left_out,
     load_policy,
+    require_adaptable,
 )
 from handofftax.integrations.reading import Fields, Reader, fields_of
 
@@ -91,8 +91,7 @@ class Compaction(Generic[M]):
         self.loads: deque[int] = deque(maxlen=_MOST_LOADS)
         self.handoffs = self.failed_notes = 0
         self.step_usage = self.note_usage = Usage()
-        if words := left_out(policy):
-            warnings.warn(words, PolicyWarning, stacklevel=2)
+        require_adaptable(policy)
 
     def prepare(
         self, history: Sequence[M], write: Callable[[NoteCall[M]], Reply], context: RequestContext

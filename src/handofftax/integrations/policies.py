@@ -67,23 +67,20 @@ def decides(policy: Policy) -> bool:
     return bool(policy.votes or policy.ahead_by or policy.verify)
 
 
-def left_out(policy: Policy) -> str | None:
-    """Words for the parts of a policy that an adapter leaves to the agent, if it has any."""
+def require_adaptable(policy: Policy) -> None:
+    """Raise an error that names the part of a policy which no adapter can carry out, if it has one."""
     if policy.handoff == "state":
         raise BadInput(
             "Strategy 'state' needs a task that can write its own state. "
             "An agent's messages can be compacted by 'note', 'reset' or 'mask'."
         )
     if policy.ensemble:
-        raise BadInput(
-            "An adapter takes every sample from the agent's own model, so it cannot apply this policy's "
-            "ensemble. `handofftax run` can.",
-            "not_applicable",
+        cause = (
+            "It takes every sample from the agent's own model. `handofftax run` applies all of the policy."
         )
-    if not (parts := unapplied(policy)):
-        return None
-    purpose = "This policy is for independent records, and `handofftax run` applies all of it. "
-    return (purpose if is_for_records(policy) else "") + (
-        f"An adapter does not apply this policy's {', '.join(parts)}. "
-        "Its forecast holds only if your agent does that itself."
-    )
+    elif policy.batch:
+        cause = "It sees one request at a time. `handofftax run` puts several records into a call."
+    else:
+        cause = "Set that on your agent's own model, and give the adapter the policy without it."
+    if parts := unapplied(policy):
+        raise BadInput(f"An adapter cannot apply this policy's {', '.join(parts)}. {cause}", "not_applicable")

@@ -5,7 +5,7 @@ from textwrap import wrap
 from handofftax.core.errors import BadInput
 from handofftax.core.handoff import note_request
 from handofftax.core.policy import Policy
-from handofftax.integrations.policies import beyond_compaction, left_out, unapplied
+from handofftax.integrations.policies import beyond_compaction, require_adaptable
 
 __all__ = ["FRAMEWORKS", "snippet"]
 
@@ -146,8 +146,8 @@ def snippet(framework: str, policy: Policy, window: int | None = None) -> str:
     """Python that applies `policy` in `framework`. A `window` shows the threshold as its share."""
     if framework not in FRAMEWORKS:
         raise BadInput(f"Unknown framework {framework!r}. Choose from: {', '.join(FRAMEWORKS)}.")
-    left_out(policy)  # It refuses a strategy that needs a task.
-    lost = beyond_compaction(policy) if framework == "anthropic" else unapplied(policy)
+    require_adaptable(policy)
+    lost = beyond_compaction(policy) if framework == "anthropic" else []
     if lost := lost + (["options"] if policy.options else []):
         raise BadInput(
             f"The code for {framework} cannot apply this policy's {', '.join(lost)}, "
