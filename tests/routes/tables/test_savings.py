@@ -60,8 +60,7 @@ def test_the_tax_is_measured_over_what_is_read_twice_anyway(tmp_path, reread):
 def test_a_sample_of_many_runs_gives_the_same_intervals(tmp_path, monkeypatch):
     folder = worlds.write(World(runs=90, steps=90, today=967_000), 0, tmp_path)
     whole = fit(folder, thresholds=SIZES).thresholds
-    monkeypatch.setattr(savings, "_ENOUGH_CALLS", 3000)
-    monkeypatch.setattr(savings, "_ENOUGH_RUNS", 30)
+    monkeypatch.setattr(savings, "_ENOUGH_FOR_DOUBT", (3000, 30))
     sampled = fit(folder, thresholds=SIZES).thresholds
     assert sampled != whole
     for row, own in zip(whole, sampled, strict=True):
