@@ -13,7 +13,7 @@ from handofftax import BadInput
 from handofftax.core.calls import Reply
 from handofftax.core.errors import CannotFinish
 from handofftax.core.messages import ToolCall
-from handofftax.routes.agent.inputs import doubtful_rows
+from handofftax.routes.agent.inputs import read_cases
 from handofftax.tasks.base import Step
 from handofftax.tasks.grader import Grader
 from handofftax.tasks.grading import grade
@@ -89,6 +89,13 @@ def sheet(name):
         ("How warm is it, in degrees?", "5", ["5 degrees below zero"]),
         ("How many shrubs in all?", "5", ["The notes only mention 5 roses; the total is unknown."]),
         ("Find all real roots.", "2", ["The roots are \\boxed{1} and \\boxed{2}."]),
+        ("How many seats?", "42", ["42%", "42 each", "The hall added 42 seats."]),
+        ("Area?", "12 m²", ["12 m", "12 m³", "12 cubic meters"]),
+        ("Price?", "$100", ["₹100"]),
+        ("Change?", "5%", ["5‰"]),
+        ("When does it open?", "7:00 AM", ["by 7:00 AM", "until 7:00 AM"]),
+        ("The capital of France?", "Paris", ["Paris is the second city.", "Paris was the former capital."]),
+        ("Is it safe?", "yes", ["Yes, it is not safe."]),
         ("Are they in one county?", "yes", ["Yes. Wait, that is wrong: they differ, so no."]),
     ],
 )
@@ -125,6 +132,17 @@ def test_a_wrong_reply_never_passes(question, target, replies, grader):
         ("Which city?", "New York City", "NYC"),
         ("Expand it.", "x+1", "1+x"),
         ("Dose?", "50 mcg", "50 micrograms"),
+        ("Dose?", "50 mg", "50,000 mcg"),
+        ("How many?", "1500000", "1.5M"),
+        ("Sales, in thousands of dollars?", "12", "$12,000"),
+        ("How many were late?", "0", "none"),
+        ("Which act?", "3", "III"),
+        ("When?", "12:00", "noon"),
+        ("Which country?", "United States", "the U.S.A."),
+        ("Is it safe?", "yes", "Absolutely."),
+        ("The ratio?", "3:4", "0.75"),
+        ("The angle?", "\\frac{\\pi}{2}", "90°"),
+        ("How warm?", "20 °C", "20 degrees Celsius"),
     ],
 )
 def test_a_right_reply_never_fails(question, target, reply):
@@ -142,6 +160,11 @@ def test_a_right_reply_never_fails(question, target, reply):
 )
 def test_a_plainly_wrong_reply_fails(target, reply):
     assert verdict("How many seats are there?", target, reply) is False
+
+
+def test_a_number_after_the_answer_line_may_take_it_back():
+    replies = ["ANSWER: 42\nSorry, 43.", "ANSWER: 42\nConfidence: 0.9", "ANSWER: 42\nThat is 6 rows of 7."]
+    assert [verdict("How many seats?", "42", reply) for reply in replies] == [None, True, None]
 
 
 def hedging(n):
@@ -314,7 +337,26 @@ def test_an_inspect_task_is_asked_with_its_own_instructions_or_refused():
         loaded(solver.generate(), solver.self_critique())
 
 
-def test_rows_of_units_and_totals_among_an_agents_cases_are_pointed_out():
-    Path("cases.csv").write_text("name,weight\n,kg\nbolt,1\nnut,2\nTotal,3\n")
-    units, totals = doubtful_rows("cases.csv")
-    assert "line 2 looks like a row of units" in units and "line 5 looks like a row of totals" in totals
+@pytest.mark.parametrize(
+    ("table", "left_out"),
+    [
+        (
+            "id,prompt,kg\n,,kg\n1,a,5\n2,b,6\nTotal,,11\n",
+            ["line 5 is a row of totals", "line 2 is a row of units"],
+        ),
+        ("Case,Details,Values\nid,prompt,kg\n1,a,5\n2,b,6\n", []),
+        ("id,prompt,kg,\n1,a,5,\n2,b,6,\n", []),
+    ],
+)
+def test_an_agents_cases_are_the_rows_of_its_table_and_nothing_else(table, left_out):
+    Path("cases.csv").write_text(table)
+    told = []
+    cases = list(map(json.loads, read_cases("cases.csv", told.append)))
+    assert cases == [{"id": "1", "prompt": "a", "kg": "5"}, {"id": "2", "prompt": "b", "kg": "6"}]
+    assert len(told) == len(left_out) and all(map(str.__contains__, told, left_out))
+
+
+def test_a_first_case_that_may_be_a_second_header_is_asked_about():
+    Path("cases.csv").write_text("Details,Values\nname,weight\nbolt,1\nnut,2\n")
+    with pytest.raises(BadInput, match="line 2 has words where all later rows have numbers"):
+        read_cases("cases.csv")

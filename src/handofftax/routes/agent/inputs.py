@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +16,23 @@ from handofftax.core.secrets import hide_json
 from handofftax.data import files
 from handofftax.data.files.cells import is_total
 from handofftax.integrations.policies import PolicySource, load_policy
+from handofftax.tasks.columns import USUAL_COLUMNS
 
 MOST_CASE_BYTES = 120_000
 """Linux refuses an environment variable of more than 128 KiB."""
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
+_FEWEST_FIGURES = 2
+_IN_PLACE_OF_A_NUMBER = re.compile(r"\d|^#|^\W*(?:n/?a|nan|null|none|inf|infinity)$", re.IGNORECASE)
 
 FilePath = str | os.PathLike[str]
 
 
-def read_cases(source: FilePath | Iterable[Any]) -> list[Any]:
-    """A file's lines as they are; the rows of a table or a JSON array as JSON; or Python values."""
+def read_cases(source: FilePath | Iterable[Any], tell: Callable[[str], object] = str) -> list[Any]:
+    """Return a file's lines as they are, the rows of a table or a JSON array as JSON, or Python values.
+
+    `tell` gets a sentence for each row of a table that is left out.
+    """
     if isinstance(source, Mapping):
         raise BadInput("The cases are a dict, of which only the keys would be used. Give a list.")
     if not isinstance(source, str | os.PathLike):
@@ -38,7 +44,7 @@ def read_cases(source: FilePath | Iterable[Any]) -> list[Any]:
         except (TypeError, ValueError) as error:
             raise BadInput(f"Cases are kept in the study, so each must be a JSON value: {error}.") from None
     elif Path(source).suffix.lower() in _TABLES:
-        cases = [case_text(row) for _, row in files.read_rows(Path(source))]
+        cases = [case_text(row) for row in _table_of_cases(Path(source), tell)]
     else:
         cases = _lines(files.read_text(Path(source)), Path(source))
     if not cases:
@@ -46,23 +52,37 @@ def read_cases(source: FilePath | Iterable[Any]) -> list[Any]:
     return cases
 
 
-def doubtful_rows(source: FilePath | Iterable[Any]) -> list[str]:
-    """Return a sentence for each row of a table that looks like its totals or its units, and not a case."""
-    if not isinstance(source, str | os.PathLike) or Path(source).suffix.lower() not in _TABLES:
-        return []
-    rows = files.read_rows(Path(source))
-    records, found = list(rows), []
-    if len(records) < 3:
-        return []
-    (first_line, first), (last_line, last) = records[0], records[-1]
-    figures = [
-        name for name in first if all(try_number(str(row.get(name))) is not None for _, row in records[1:])
-    ]
-    if any(first[name] and try_number(str(first[name])) is None for name in figures):
-        found.append(f"{rows.place(first_line)} looks like a row of units.")
-    if any(map(is_total, last.values())):
-        found.append(f"{rows.place(last_line)} looks like a row of totals.")
-    return [f"{each} It is run as a case, so delete it if it is not one." for each in found]
+def _table_of_cases(path: Path, tell: Callable[[str], object]) -> list[dict[str, Any]]:
+    """Read a table as a task file is read, without unnamed empty columns and rows of units or totals."""
+    rows = files.read_rows(path, USUAL_COLUMNS)
+    records = list(rows)
+    names = [name for name in rows.header if rows.header[name] or any(row[name] for _, row in records)]
+    while len(records) > 1 and _is_totals(records[-1][1], [row for _, row in records[:-1]]):
+        tell(f"{rows.place(records.pop()[0])} is a row of totals, so it is left out.")
+    if len(records) > _FEWEST_FIGURES:
+        (line, first), others = records[0], [row for _, row in records[1:]]
+        figures = {name for name in names if all(_is_number(row[name]) for row in others)}
+        filled = {name for name in names if first[name] not in ("", None)}
+        if filled & figures and not any(_IN_PLACE_OF_A_NUMBER.search(str(first[name])) for name in filled):
+            if not filled <= figures or filled == set(names):
+                raise BadInput(
+                    f"{rows.place(line)} has words where all later rows have numbers, like a second header "
+                    "or a row of units. Delete it, or if it is a case, move it further down."
+                )
+            tell(f"{rows.place(records.pop(0)[0])} is a row of units, so it is left out.")
+    return [{name: row[name] for name in names} for _, row in records]
+
+
+def _is_number(cell: object) -> bool:
+    return try_number(str(cell)) is not None
+
+
+def _is_totals(row: Mapping[str, Any], others: list[dict[str, Any]]) -> bool:
+    """Return whether the row holds only numbers and a label such as "Total", which no other row has."""
+    words = [name for name, cell in row.items() if cell not in ("", None) and not _is_number(cell)]
+    if len(words) != 1 or len(row) == 1 or not is_total(label := row[words[0]]):
+        return False
+    return all(other[words[0]] != label for other in others)
 
 
 def _lines(text: str, path: Path) -> list[str]:

@@ -45,12 +45,13 @@ def tune_agent(options: TuneOptions) -> Measurement | DryRun:
     agent = make_agent(options.command)
     start = StartingPoint.in_study(options.study, options.agent) if options.study else None
     search = _search(options, start)
+    left_out: list[str] = []
     setup = store.TuningSetup(
         agent=agent.name,
         command=isinstance(agent, CommandAgent),
         folder="",
         files=agent.fingerprint.digests,
-        cases=inputs.read_cases(options.cases),
+        cases=inputs.read_cases(options.cases, left_out.append),
         seed=options.seed or 0,
         search=search,
         tariff=tariff_for(search, options.prices, options.model, start.prices if start else None),
@@ -58,8 +59,8 @@ def tune_agent(options: TuneOptions) -> Measurement | DryRun:
         concurrency=options.concurrency or DEFAULT_CONCURRENCY,
     )
     with shown_progress(options.progress) as progress:
-        for doubt in inputs.doubtful_rows(options.cases):
-            progress.tell(doubt)
+        for sentence in left_out:
+            progress.tell(sentence)
     if setup.command:
         inputs.require_passable(setup.cases)
     if options.episodes is None and budget == Budget():

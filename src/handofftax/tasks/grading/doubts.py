@@ -1,7 +1,7 @@
 """Reasons for a comparison to say that it cannot tell. All texts here are `bare`, unless a name says raw."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 
 from handofftax.core.numbers import DecimalMark
@@ -14,7 +14,7 @@ _WORD = re.compile(r"[^\W\d_]+")
 _RETRACTS = re.compile(
     r"\b(?:wait|actually|correction|scratch that|on second thoughts?|i meant?|not sure|unsure|maybe|perhaps|"
     r"possibly|alternatively|my mistake|(?:that|this|which)(?: is|'s| was) (?:wrong|incorrect|not right))\b"
-    r"|\(or |\bno, "
+    r"|\(or |\bno, |\b(?:on reflection|take (?:that|it) back)\b"
 )
 _QUALIFIES = re.compile(
     r"\b(?:or|not|no|cannot|never|neither|unknown|unable|only|but|however|if|unless|except|might|may|could|"
@@ -24,15 +24,18 @@ _QUALIFIES = re.compile(
 _CONCLUDES = re.compile(r"\b(?:so|thus|hence|therefore|total|altogether|answer|result)\b|=|\*\*")
 _OTHER_AMOUNT = re.compile(
     r"\b(?:dozen|score|gross|pair|couple|half|halve|third|quarter|fourth|fifth|sixth|eighth|tenth|hundredth|"
-    r"thousandth|hundred|thousand|million|billion|trillion|lakh|crore|grand|once|twice|double|none|zero|"
+    r"thousandth|hundred|thousand|million|billion|trillion|lakh|crore|grand|once|twice|double|"
     r"plu|minu|negative|les|top|time|squared|cubed|exceed|exceeded|surpasse|surpassed|mn|bn|k|m|b)s?\b"
 )
 _MONTH = re.compile(r"\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]* \d")
+_IN_WORDS = lenient.IN_WORDS | dict.fromkeys(("none", "nil", "nought"), Fraction(0))
+_ROMAN = re.compile(r"(?=..)m{0,3}(?:c[md]|d?c{0,3})(?:x[cl]|l?x{0,3})(?:i[xv]|v?i{0,3})")
+_THOUSANDS = {Fraction(1000) ** power for power in (-4, -3, -2, -1, 1, 2, 3, 4)}
 _SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _LEADS = """is are was were be been has have had got get made make took take need paid pay spent spend sold
 bought left lost won cost ran ate read wrote went saw there it s you i we they he she a the total so thus
 hence therefore altogether exactly for in at on after answer"""
-_FOLLOWS = """in all total altogether overall exactly left remaining now ago old long each per a an the of for
+_FOLLOWS = """in all total altogether overall exactly left remaining now ago old long a an the of for
 on at to is are was were it them he she they you your his her their every respectively"""
 _BEGINS_A_PHRASE = ("a", "at", "every", "for", "on")
 _MEASURED = re.compile(
@@ -98,7 +101,7 @@ def amount_of(target: str, mark: DecimalMark) -> str | None:
 
 def in_digits(text: str) -> str:
     """Write small numbers in digits, so that `four stamps` reads as `4 stamps`."""
-    return re.sub(r"[a-z]+(?:-[a-z]+)?", lambda word: str(lenient.IN_WORDS.get(word[0], word[0])), text)
+    return re.sub(r"[a-z]+(?:-[a-z]+)?", lambda word: str(_IN_WORDS.get(word[0], word[0])), text)
 
 
 def numbers_in(text: str, mark: DecimalMark) -> Iterator[Fraction]:
@@ -128,8 +131,16 @@ def may_be_converted(text: str, target: str) -> bool:
     own, wanted = units.among(text), units.among(target)
     is_other_unit = bool(own and wanted and not own & wanted)
     return is_other_unit or bool(
-        _OTHER_AMOUNT.search(text.replace("times", "")) or re.search(r"[\\^+*×÷]", text)
+        _OTHER_AMOUNT.search(text.replace("times", ""))
+        or re.search(r"[\\^+*×÷]", text)
+        or _ROMAN.fullmatch(text)
     )
+
+
+def may_be_rescaled(text: str, numbers: Iterable[Fraction], wanted: Fraction, asked: str) -> bool:
+    """Return whether a unit, or the question, may make up for a number that is off by thousands."""
+    has_scale = re.search(r"\d ?[a-zμ]", text) or words_of(asked) & _SCALES.keys()
+    return bool(has_scale and wanted) and any(each / wanted in _THOUSANDS for each in numbers)
 
 
 def stands_alone(text: str, stated: str, asked: str, target: str, *, marked: bool) -> bool:
@@ -176,7 +187,8 @@ def _is_plain_lead(lead: str, known: set[str]) -> bool:
     if not last.isalpha() or _OTHER_AMOUNT.fullmatch(last):
         return False
     bounds = ("to", "than", "over", "under", "above", "below", "within", "from", "by", "of", "past", "beyond")
-    return last not in bounds and (words_of(last) <= _LEADING | known or last.endswith(("s", "ed")))
+    stems = {last.removesuffix(ending) for ending in ("s", "es", "d", "ed")}
+    return last not in bounds and bool((words_of(last) | stems) & (_LEADING | known))
 
 
 def _is_plain_trail(trail: str, known: set[str], asked: str, target: str) -> bool:
@@ -207,12 +219,17 @@ def may_mean_the_same(said: str, wanted: str) -> bool:
     own, other = (re.findall(r"\w+", text) for text in (said, wanted))
     short, long = sorted((own, other), key=len)
     is_part = bool(short) and len(short) < len(long) and set(short) <= set(long)
-    is_initials = len(long) > 1 and short == ["".join(word[0] for word in long)]
+    is_initials = _abbreviates(said, wanted) or _abbreviates(wanted, said)
     is_reordered = own != other and sorted(own) == sorted(other)
-    is_formula = bool(re.search(r"[\\^]", said) and re.search(r"[\\^]", wanted)) and set(own) == set(other)
+    # A formula may be written with other signs, worked out as a decimal, or given in degrees.
+    is_formula = re.search(r"[\\^]|\d:\d", wanted) and (
+        set(own) == set(other) or re.search(r"\d\.\d|°|\^\W?\d/", said)
+    )
     if is_part or is_initials or is_reordered or is_formula:
         return True
     digits, wanted_digits = (re.findall(r"\d+", in_digits(text)) for text in (said, wanted))
+    if digits == wanted_digits and said[:1].isdigit() and wanted[:1].isdigit() and own != other:
+        return True  # The same amount, with its unit written in another way.
     if (
         digits
         and (_OTHER_AMOUNT.search(wanted) or _MONTH.search(wanted))
@@ -221,3 +238,10 @@ def may_mean_the_same(said: str, wanted: str) -> bool:
         return True
     shared = {word for word in words_of(said) & words_of(wanted) - _FOLLOWING if len(word) > 2}
     return bool(shared) and digits == wanted_digits
+
+
+def _abbreviates(short: str, long: str) -> bool:
+    """Return whether a few letters begin with the initials of a name, as `the U.S.A.` does."""
+    letters = short.removeprefix("the ").replace(".", "")
+    initials = "".join(word[0] for word in re.findall(r"\w+", long.removeprefix("the ")))
+    return len(initials) > 1 and letters.startswith(initials) and len(letters) <= len(initials) + 1

@@ -10,7 +10,7 @@ from handofftax.core.answers import as_text, whole_answer
 from handofftax.data.files import parse_cell
 from handofftax.tasks.base import Step
 from handofftax.tasks.grader import AnyOf, AnyOrAll, Grader, SetOf
-from handofftax.tasks.grading import dates, doubts, lenient, units
+from handofftax.tasks.grading import dates, doubts, lenient, qualifiers, units
 from handofftax.tasks.grading.exact import equal, matches
 from handofftax.tasks.grading.options import option_chosen
 from handofftax.tasks.grading.replies import answer_in, boxed, structure_in, structure_near
@@ -67,7 +67,7 @@ def verdict_on(grader: Grader, reply: str, target: object, step: Step) -> bool |
     if amount and grader.name == "fuzzy":
         grader = replace(grader, name="lenient")  # One letter can change a unit.
     if same_value(grader, whole, target) and whole.count("\\boxed") < 2:
-        return None if doubts.spelling_matters(whole, as_text(target), step.input) else True
+        return None if _may_differ(whole, lenient.bare(whole), as_text(target), step.input) else True
     text, marked = stated_answer(reply)
     if _has_rival_boxes(whole):
         return None
@@ -80,12 +80,22 @@ def verdict_on(grader: Grader, reply: str, target: object, step: Step) -> bool |
         verdict = _on_amount(grader, text, target, amount, step.input, marked=marked)
     else:
         verdict = _on_text(grader, text, target, step.input, marked=marked)
-    if verdict and doubts.spelling_matters(answer_in(reply), as_text(target), step.input):
+    if verdict and not letter and _may_differ(answer_in(reply), text, as_text(target), step.input):
         return None
     # A working may change its mind before it concludes, but not afterwards.
     lowered = whole.casefold()
     after = lowered[max(0, lowered.rfind(text[:40])) :] if marked else lowered
+    if verdict and marked and amount and qualifiers.ends_in_another_number(after.partition("\n")[2], amount):
+        return None
     return None if doubts.retracts(after) and (verdict or not marked) else verdict
+
+
+def _may_differ(written: str, text: str, target: str, asked: str) -> bool:
+    """Return whether an answer that matches the target may still be another. `text` is its `bare` form."""
+    wanted = lenient.bare(target)
+    return doubts.spelling_matters(written, target, asked) or (
+        text != wanted and qualifiers.may_change_the_answer(text, wanted, asked)
+    )
 
 
 def _breaks_off(text: str) -> bool:
@@ -172,10 +182,8 @@ def _on_amount(
     is_renamed = re.match(r"[a-z] ?=", wanted) and re.match(r"[a-z] ?=", text) and text[0] != wanted[0]
     if is_renamed or lenient.units_differ(text, wanted, mark):
         return False
-    text, form = (
-        doubts.in_digits(text).rstrip("!") if " " in text else text,
-        target if amount == wanted else amount,
-    )
+    text, form = doubts.in_digits(text), target if amount == wanted else amount
+    text = text.rstrip("!") if " " in text else text
     if marked and text.endswith("!"):
         return None
     stated = (
@@ -201,13 +209,14 @@ def _on_amount(
             )
         is_scaled = stated[-1].isalpha() and abs(goal) in seen and abs(value) != abs(goal)
         is_converted = stated != text and len(text) < 40 and doubts.may_be_converted(text, wanted)
-        return None if is_scaled or is_converted or doubts.is_nearly(value, goal) else False
-    if text == "none" and goal:
-        return False
+        is_open = is_scaled or is_converted or doubts.may_be_rescaled(text, [value], goal, asked)
+        return None if is_open or doubts.is_nearly(value, goal) else False
     shares = {abs(goal), abs(goal) * 100, abs(goal) / 100}
     if shares & seen or any(doubts.is_nearly(each, Fraction(abs(goal))) for each in seen):
         return None
-    if doubts.may_be_converted(text, wanted) or (not goal and not seen):
+    if doubts.may_be_converted(text, wanted) or doubts.may_be_rescaled(text, seen, goal, asked):
+        return None
+    if not goal and not seen:
         return None
     if len(seen) > 1:
         return None  # The answer may be their sum.
@@ -227,14 +236,12 @@ def _on_text(grader: Grader, text: str, target: object, asked: str, *, marked: b
     if said in grader.labels or {said, meant} == {"yes", "no"}:
         return False
     if dates.moment(wanted) is not None:
-        return (
-            False
-            if type(said) is type(meant)
-            else _on_other_text(grader, text, wanted)
-            if not re.search(r"\d", text)
-            else None
-        )
-    if doubts.is_prose(wanted):
+        if type(said) is type(meant):
+            return False
+        names_a_time = re.search(r"\d|noon|midday|midnight", doubts.in_digits(text))
+        return None if names_a_time else _on_other_text(grader, text, wanted)
+    # A question of yes or no can be answered in any words.
+    if doubts.is_prose(wanted) or (meant in ("yes", "no") and not _DECLINES.match(text)):
         return None
     is_mentioned = doubts.words_of(wanted) and doubts.words_of(wanted) <= doubts.words_of(text)
     return _on_other_text(grader, text if is_mentioned else gist, wanted)
