@@ -1,5 +1,7 @@
 """CPU time of a call to the `Compactor`, given a whole history of 10,000 messages each time.
 
+Then that of the LangGraph adapter, as more conversations of 200 messages take turns.
+
 python -m benchmarks.compactor
 """
 
@@ -62,6 +64,26 @@ def measure(step, policy):
     return first, statistics.mean(later), max(later), milliseconds(json.dumps, history)
 
 
+def langgraph_call(conversations, rounds=5):
+    from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
+    from langchain_core.runnables import RunnableLambda
+
+    from handofftax.integrations.langgraph import HandoffModel
+
+    model = HandoffModel(RunnableLambda(lambda _: AIMessage("Noted.")), {"compact_at_tokens": 1_000_000})
+    histories = []
+    for own in range(conversations):
+        steps = (message for number in range(100) for message in chat_step(1000 * own + number))
+        histories.append([HumanMessage(f"Read book {own}."), *convert_to_messages(steps)])
+
+    def take_turns():
+        for history in histories:
+            history += [model.invoke(history), HumanMessage("Go on.")]
+
+    take_turns()
+    return min(milliseconds(take_turns) for _ in range(rounds)) / conversations
+
+
 def main():
     warnings.simplefilter("ignore")
     print(f"{'Milliseconds':<36}{'first':>8}{'mean':>8}{'most':>8}{'json.dumps':>12}")
@@ -70,6 +92,8 @@ def main():
             first, mean, most, encoding = measure(step, policy)
             label = f"{step.__name__.removesuffix('_step')}, {name}"
             print(f"{label:<36}{first:8.1f}{mean:8.1f}{most:8.1f}{encoding:12.1f}")
+    for conversations in (16, 64, 256):
+        print(f"LangGraph, {conversations} conversations: {langgraph_call(conversations):.2f} ms a call")
 
 
 if __name__ == "__main__":

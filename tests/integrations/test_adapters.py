@@ -7,6 +7,7 @@ import pytest
 
 from handofftax import Compactor
 from handofftax.core import handoff
+from handofftax.core.errors import BadInput
 from handofftax.integrations import PolicyWarning
 from handofftax.integrations.snippets import FRAMEWORKS
 from tests.integrations.frameworks import RUNS
@@ -127,6 +128,6 @@ def test_another_model_writes_the_notes(run, server):
     assert {step["model"].split("/")[-1] for step in server.steps} == {"agent"}
 
 
-def test_what_an_adapter_does_not_apply_is_said():
-    with pytest.warns(PolicyWarning, match="does not apply this policy's batch, thinking"):
+def test_what_an_adapter_cannot_apply_is_refused():
+    with pytest.raises(BadInput, match="cannot apply this policy's batch, thinking"):
         Compactor({"chunk": 3, "batch": 3, "thinking": "high"}, lambda messages, max_tokens: "")

@@ -9,7 +9,7 @@ import pytest
 from handofftax.core import handoff
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
-from handofftax.integrations import Compactor, PolicyWarning, load_policy
+from handofftax.integrations import Compactor, load_policy
 from handofftax.integrations.policies import COMPACTING, DECIDING
 from tests.integrations.server import SYSTEM, TASK, notes_in, page, pages_in, text, unpaired
 
@@ -284,8 +284,8 @@ def test_misuse_is_named(use, words):
 
 
 @pytest.mark.parametrize("part", [{"batch": 4}, {"thinking": 99}])
-def test_what_is_not_applied_is_said(part):
-    with pytest.warns(PolicyWarning, match=next(iter(part))):
+def test_what_cannot_be_applied_is_refused(part):
+    with pytest.raises(BadInput, match=next(iter(part))):
         Compactor(part)
 
 

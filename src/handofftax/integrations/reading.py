@@ -1,18 +1,21 @@
 """Reads only what has changed in a history, since an agent passes the whole of it before every call."""
 
 import threading
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from itertools import compress, count, repeat
+from itertools import compress, count, islice, repeat
 from operator import attrgetter, ne
 from typing import Any, Generic
 
 from handofftax.core.handoff.splice import Rewrites
 from handofftax.core.handoff.turns import M, MessageFormat, Turn
 
-_MOST_CONVERSATIONS = 32
+_RECENT_CONVERSATIONS = 32
+"""These are kept whatever their size, and are searched for a history that was edited or cut."""
+_MOST_CONVERSATIONS, _MOST_TOKENS = 4096, 10_000_000
+_MOST_NEW_MESSAGES = 32
 
 
 def digest_of(parts: Iterable[bytes]) -> str:
@@ -48,6 +51,12 @@ class HistoryReading(Generic[M]):
     digests: Prefixes = field(default_factory=lambda: Prefixes(attrgetter("digest")))
     fingerprints: Prefixes = field(default_factory=lambda: Prefixes(attrgetter("fingerprint")))
     rewrites: Rewrites[M] = field(default_factory=Rewrites)
+    tokens: int = 0
+
+    @property
+    def ending(self) -> tuple[int, bytes]:
+        """Its length and its last message, by which the history that continues it finds it."""
+        return len(self.turns), self.turns[-1].digest if self.turns else b""
 
 
 Fields = Callable[[Sequence[M]], list[object]]
@@ -61,16 +70,19 @@ def fields_of(messages: Sequence[Any]) -> list[object]:
 class Reader(Generic[M]):
     def __init__(self, form: MessageFormat[M], fields: Fields[M]) -> None:
         self._form, self._fields = form, fields
-        self._readings: deque[HistoryReading[M]] = deque(maxlen=_MOST_CONVERSATIONS)
+        self._readings: OrderedDict[HistoryReading[M], None] = OrderedDict()
+        self._by_ending: dict[tuple[int, bytes], list[HistoryReading[M]]] = {}
+        self._tokens = 0
         self._lock = threading.Lock()
 
     def take(self, history: Sequence[M]) -> HistoryReading[M]:
         """It is the caller's alone, until `keep` has it back."""
         values = self._fields(history)
-        reading = self._nearest(values)
+        reading = self._continued(history, values) or self._nearest(values)
         copies, turns = reading.copies, reading.turns
         for place in range(len(values), len(turns)):
             reading.rewrites.forget(place)
+            reading.tokens -= turns[place].tokens
         del copies[len(values) :], turns[len(values) :]
         same = len(turns)
         for place in [*compress(count(), map(ne, values, copies)), *range(same, len(values))]:
@@ -80,6 +92,7 @@ class Reader(Generic[M]):
                 turns[place].fingerprint,
             ):
                 same = place
+            reading.tokens += turn.tokens - (turns[place].tokens if place < len(turns) else 0)
             copies[place : place + 1], turns[place : place + 1] = [_copy(values[place])], [turn]
             reading.rewrites.forget(place)
         if same + 1 < len(reading.digests.hashes):
@@ -90,16 +103,44 @@ class Reader(Generic[M]):
 
     def keep(self, reading: HistoryReading[M]) -> None:
         with self._lock:
-            self._readings.appendleft(reading)
+            self._readings[reading] = None
+            self._by_ending.setdefault(reading.ending, []).append(reading)
+            self._tokens += reading.tokens
+            while len(self._readings) > (
+                _RECENT_CONVERSATIONS if self._tokens > _MOST_TOKENS else _MOST_CONVERSATIONS
+            ):
+                self._remove(next(iter(self._readings)))
+
+    def _remove(self, reading: HistoryReading[M]) -> HistoryReading[M]:
+        del self._readings[reading]
+        self._by_ending[reading.ending].remove(reading)
+        if not self._by_ending[reading.ending]:
+            del self._by_ending[reading.ending]
+        self._tokens -= reading.tokens
+        return reading
+
+    def _continued(self, history: Sequence[M], values: list[object]) -> HistoryReading[M] | None:
+        """Return the reading of the conversation that this history adds a few messages to, among many."""
+        if len(self._readings) < 2:
+            return None
+        for length in range(len(history), max(len(history) - _MOST_NEW_MESSAGES, 0), -1):
+            ending, middle = (length, self._form.read(history[length - 1]).digest), length // 2
+            with self._lock:
+                for reading in self._by_ending.get(ending, ()):
+                    if (
+                        reading.copies[middle] == values[middle]
+                        and reading.copies[:2] == values[: min(length, 2)]
+                    ):
+                        return self._remove(reading)
+        return None
 
     def _nearest(self, values: list[object]) -> HistoryReading[M]:
         """Any would give the right result, and the same conversation's gives it soonest."""
         with self._lock:
-            for reading in self._readings:
+            for reading in islice(reversed(self._readings), _RECENT_CONVERSATIONS):
                 places = (len(reading.copies) // 2, len(reading.copies) * 7 // 8)
                 if any(values[at : at + 1] == reading.copies[at : at + 1] for at in places):
-                    self._readings.remove(reading)
-                    return reading
+                    return self._remove(reading)
         return HistoryReading()
 
 
