@@ -27,6 +27,8 @@ class Stated(Struct, frozen=True, kw_only=True, omit_defaults=True):
     prices: Prices | None = None
     seed: int = 0
     paths: tuple[str, ...] = ()
+    has_traces: bool = False
+    """Some runs come from tables or spans, which the study does not keep file by file."""
     warnings: tuple[Caveat, ...] = ()
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -16,6 +16,7 @@ from handofftax.advice.workload import Stated, Workload, decode_runs, encode_run
 from handofftax.core.calls import CallKey, Reply, Spent
 from handofftax.core.messages import Message, Tool
 from handofftax.core.policy import Policy
+from handofftax.data.readers.packed import FileSummary
 from handofftax.study.calls import (
     CallKind,
     CallLog,
@@ -37,6 +38,12 @@ OVERBILLING = "overbilling"
 _NO_JOB = -1
 _NOT_JUDGED = f"instr(kind, '{JUDGE_KIND}') != 1"
 """How a judge's calls end says nothing of the model that is measured."""
+
+
+class KnownFile(NamedTuple):
+    stamp: bytes
+    """While the file has this stamp, it need not be read again."""
+    summary: FileSummary
 
 
 class Study:
@@ -91,6 +98,19 @@ class Study:
             "INSERT OR REPLACE INTO arrays VALUES ('workload', ?)", (encode_runs(workload.runs),)
         )
         self.put("workload", "stated", workload.stated)
+
+    def known_files(self) -> dict[bytes, KnownFile]:
+        """Return the transcripts that the study has read, by their places."""
+        decode = msgspec.msgpack.Decoder(FileSummary).decode
+        rows = self._db.execute("SELECT place, stamp, summary FROM transcripts")
+        return {place: KnownFile(stamp, decode(summary)) for place, stamp, summary in rows}
+
+    def change_files(self, changes: Mapping[bytes, KnownFile | None]) -> None:
+        """Store each file, or remove it if it is None. They reach the disk together, at the next commit."""
+        encode = msgspec.msgpack.Encoder().encode
+        self._db.executemany("DELETE FROM transcripts WHERE place = ?", [(place,) for place in changes])
+        rows = ((place, file.stamp, encode(file.summary)) for place, file in changes.items() if file)
+        self._db.executemany("INSERT INTO transcripts VALUES (?, ?, ?)", rows)
 
     def stated_of_workload(self) -> Stated | None:
         body = self.get("workload", "stated")

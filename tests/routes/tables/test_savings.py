@@ -13,7 +13,8 @@ from handofftax.advice.recorded import savings
 from handofftax.advice.recorded.rereading import excess_after_cuts
 from handofftax.advice.recorded.steps import Steps
 from handofftax.data.readers.dataset import ReadOptions, read_dataset
-from handofftax.data.readers.records import Call
+from handofftax.data.readers.distinct import DistinctCalls
+from handofftax.data.readers.transcripts import claude_code
 from tests.data.readers.samples import DATA, codes, needs_data, write
 from tests.data.readers.sessions import claude_reply, claude_user, codex_count, codex_line, codex_says
 
@@ -86,7 +87,9 @@ def test_nothing_is_found_at_fake_cuts(tmp_path):
 
 @needs_data
 def test_public_runs_read_again_after_real_cuts_and_not_after_fake_ones(monkeypatch):
-    monkeypatch.setattr(Call, "undercounts_output", False)  # ccusage takes the output as it is logged.
+    # ccusage takes the output as it is logged, and misses sub-agents that only report their progress.
+    monkeypatch.setattr(DistinctCalls, "undercounted", lambda _, rows: rows < 0)
+    monkeypatch.setattr(claude_code, "_reporter", lambda _: "")
     path = DATA / "transcripts" / "claude-code-cli"
     found = fit(path, thresholds="32k,48k,112k")
     assert found.workload.usd == approx(1242.43, abs=0.01)  # As ccusage bills them.

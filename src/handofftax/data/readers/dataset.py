@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -16,9 +16,12 @@ from handofftax.data.files import table as tables
 from handofftax.data.files.source import PathLike
 from handofftax.data.files.table import Table
 from handofftax.data.readers import columns, formats, harbor, names, runs, scores, spans
+from handofftax.data.readers.distinct import DistinctCalls
+from handofftax.data.readers.packed import FileSummary, packed
 from handofftax.data.readers.records import Call, Reading
-from handofftax.data.readers.runs import Runs
+from handofftax.data.readers.runs import Rows, Runs
 from handofftax.data.readers.selection import Condition, find_column, label, listed, named_column, rows_where
+from handofftax.data.readers.summaries import Found, read_whole
 from handofftax.data.readers.trials import Trials, read_trials, without_totals
 
 _OF_A_CALL = ("model", "agent", "conversation")
@@ -47,6 +50,12 @@ class Dataset:
     """No column was named or switched off for the arms, so that each file may be one."""
     guessed_load: str | None = None
     """A column that was taken for the load, though its name could as well mean the length of the reply."""
+    passed_over: set[str] = field(default_factory=set)
+    """The files beside transcripts that hold nothing usable."""
+    converted: set[str] = field(default_factory=set)
+    """The files that a harness made from an agent's own, which was read in their place."""
+    has_traces: bool = False
+    """Some runs come from tables or from spans, which are read together and not file by file."""
     left_out: Counter[str] = field(default_factory=Counter)
     warnings: list[Caveat] = field(default_factory=list)
 
@@ -60,7 +69,19 @@ class Dataset:
 
 @collected_after(10**9)
 def read_dataset(paths: Sequence[PathLike], request: ReadOptions) -> Dataset:
-    return _Gathering(request).read(paths)
+    files = list(formats.expand(paths))
+    strays = formats.large_strays(dict(files))
+    return _Gathering(request).read(files, lambda name: FileSummary() if name in strays else read_whole(name))
+
+
+def read_runs(
+    files: Sequence[tuple[str, bool]], found: Mapping[str, Found], history: Sequence[FileSummary]
+) -> Dataset:
+    """Return the runs of these files, which `expand` gave and were read already, and of files that are gone.
+
+    Transcripts come as summaries, so no score is joined to them.
+    """
+    return _Gathering(ReadOptions(), history).read(files, found.__getitem__)
 
 
 def _has_score(table: Table, name: str) -> bool:
@@ -82,7 +103,8 @@ def _no_outcome(table: Table) -> BadInput:
 
 
 class _Gathering:
-    def __init__(self, request: ReadOptions) -> None:
+    def __init__(self, request: ReadOptions, history: Sequence[FileSummary] = ()) -> None:
+        self.history = [summary.as_reading("a file that was read earlier") for summary in history]
         self.request, self.data = request, Dataset(may_compare_files="arm" not in request.columns)
         self.trials: list[Trials] = []
         self.runs: list[Runs] = []
@@ -93,15 +115,14 @@ class _Gathering:
         self.graded: set[str] = set()
         """The runs whose outcome has been read."""
 
-    def read(self, paths: Sequence[PathLike]) -> Dataset:
-        data, read = self.data, self._read_files(paths)
-        readings = [reading for reading, _ in read]
-        every_span = (span for reading in readings for span in reading.spans)
-        calls = [
-            *(c for reading in readings for c in reading.calls),
-            *spans.calls_of(every_span, data.left_out),
-        ]
-        calls = self._calls_where(runs.distinct(calls, data.left_out), read)
+    def read(self, files: Sequence[tuple[str, bool]], found: Callable[[str], Found]) -> Dataset:
+        data, read = self.data, self._read_files(files, found)
+        readings = [*(reading for reading, _ in read), *self.history]
+        for reading in readings:
+            data.formats[reading.name] = reading.format
+            data.left_out.update(reading.left_out)
+            data.warnings += reading.warnings
+        distinct, kept, calls = self._calls(readings, read)
         exported = [score for reading in readings for score in reading.scores]
         name = self.request.score
         named_once = scores.ids_of_one_run(calls) if any(len(table) for _, table in read) else set()
@@ -113,25 +134,26 @@ class _Gathering:
                 try:
                     self._add_table(self._graded_once(table, reading, named_once), reading)
                 except BadInput as error:
-                    if not calls:
+                    if not len(kept):
                         raise
                     self._skip_or_raise(table.name, error)
         if self.skipped and self.request.columns and not self.trials and not self.runs:
             raise next(iter(self.skipped.values()))
-        self._name_what_was_missed(readings, calls)
+        self._name_what_was_missed(readings, distinct, kept)
         if not name and not self.trials:
             name = harbor.usual_score(readings, calls)
         if name and (exported or not self.trials):
             rows = scores.joined(exported, name, calls, data.left_out)
             self._add_table(tables.from_records(rows, f"the {name} scores"), Reading("", "scores"))
-        elif exported:
+        elif exported and (calls or not len(kept)):
             found_names = listed(sorted({score.name for score in exported}))
             message = (
                 f"These scores were not taken for outcomes: {found_names}. If one is, name it with --score."
             )
             data.warnings.append(Caveat("left_out", message))
-        if calls:
-            self.runs.append(runs.from_calls(calls))
+        data.has_traces = bool(self.runs) or any(reading.spans for reading in readings)
+        if len(kept):
+            self.runs.append(distinct.runs(kept))
         data.trials = Trials.joined(self.trials) if self.trials else None
         data.runs = Runs.joined(self.runs) if self.runs else None
         data.left_out = +data.left_out
@@ -139,20 +161,39 @@ class _Gathering:
             raise self._nothing()
         return data
 
-    def _read_files(self, paths: Sequence[PathLike]) -> list[tuple[Reading, Table]]:
-        read, seen, files = [], set(), list(formats.expand(paths))
+    def _calls(
+        self, readings: list[Reading], read: list[tuple[Reading, Table]]
+    ) -> tuple[DistinctCalls, Rows, list[Call]]:
+        """Return the calls and the rows that are used. Unless they came packed, return their objects too."""
+        every_span = (span for reading in readings for span in reading.spans)
+        groups = [(reading.calls, reading.agent_types) for reading in readings if reading.calls]
+        groups.append((list(spans.calls_of(every_span, self.data.left_out)), {}))
+        # A file that is gone has no name to be sorted by, so no summary goes by its name.
+        summarised = sorted(
+            ((reading.packed, reading.digest) for reading in readings if reading.packed is not None),
+            key=lambda each: (each[0].began, each[1], each[0].detail),
+        )
+        parts = [*(part for part, _ in summarised), *(packed(*group) for group in groups)]
+        distinct = DistinctCalls(parts, self.data.left_out)
+        if summarised:
+            return distinct, distinct.kept, []
+        chosen = self._calls_where(distinct.chosen_of([call for calls, _ in groups for call in calls]), read)
+        return distinct, np.array(list(chosen), np.int64), list(chosen.values())
+
+    def _read_files(
+        self, files: Sequence[tuple[str, bool]], found: Callable[[str], Found]
+    ) -> list[tuple[Reading, Table]]:
+        read, seen, no_rows = [], set(), tables.from_records([], "")
         self.in_folders = {path for path, in_folder in files if in_folder}
         unread: dict[str, BadInput] = {}
-        strays = formats.large_strays(dict(files))
         for path, _ in files:
-            if path in strays:
-                unread[path] = BadInput(f"{path} is large, and is no transcript.", "too_large")
+            if isinstance(held := found(path), FileSummary):
+                unusable = BadInput(f"{path} is no transcript. Give it alone to see why.", "no_data")
+                held = (held.as_reading(path), no_rows) if held.format else unusable
+            if isinstance(held, BadInput):
+                unread[path] = held
                 continue
-            try:
-                reading, table = formats.read(path)
-            except BadInput as error:
-                unread[path] = error
-                continue
+            reading, table = held
             # The reports of two runs may read the same, and differ only in their paths.
             is_one_report = reading.format == "table" and len(table) == 1 and not any(scores.ids_in(table))
             content = (reading.digest, os.path.realpath(path) if is_one_report else "")
@@ -160,16 +201,14 @@ class _Gathering:
                 self.data.left_out["files that repeat another"] += 1
                 continue
             seen.add(content)
-            read.append((reading, replace(table, decimal_mark=self.request.decimal_mark)))
-        converted = harbor.converted({reading.name: reading.format for reading, _ in read if reading.calls})
+            mark = self.request.decimal_mark
+            read.append((reading, replace(table, decimal_mark=mark) if mark else table))
+        with_calls = {reading.name: reading.format for reading, _ in read if reading.calls or reading.packed}
+        converted = self.data.converted = harbor.converted(with_calls)
         others = harbor.join_trials([reading for reading, _ in read]) & self.in_folders
         self.data.left_out["files that repeat another"] += len(converted)
         self.data.left_out["unusable files in a folder"] += len(others)
         read = [each for each in read if each[0].name not in converted and each[0].name not in others]
-        for reading, _ in read:
-            self.data.formats[reading.name] = reading.format
-            self.data.left_out.update(reading.left_out)
-            self.data.warnings += reading.warnings
         # The shell turns `sessions/*` into many names, and a damaged or stray one among them stops nothing.
         if sum(reading.is_transcript for reading, _ in read) > 1:
             self.in_folders |= {
@@ -187,24 +226,28 @@ class _Gathering:
         self.skipped[name] = error
         self.data.left_out["unusable files in a folder"] += 1
 
-    def _name_what_was_missed(self, readings: list[Reading], calls: list[Call]) -> None:
+    def _name_what_was_missed(self, readings: list[Reading], distinct: DistinctCalls, kept: Rows) -> None:
         warnings = self.data.warnings
+        # A study of summaries may be shared, and a path says who works on what.
+        shown = os.path.basename if any(each.packed for each in readings) else str
         if self.skipped:
             # The reason may quote a file, and what lies beside transcripts may hold their text.
             private = any(reading.is_transcript for reading in readings)
+            self.data.passed_over = set(self.skipped) if private else set()
             reason = "Give one alone to see why." if private else next(iter(self.skipped.values())).message
-            warnings.insert(0, Caveat("left_out", f"Passed over: {listed(self.skipped, 5)}. {reason}"))
+            passed_over = listed(list(map(shown, self.skipped)), 5)
+            warnings.insert(0, Caveat("left_out", f"Passed over: {passed_over}. {reason}"))
         if damaged := [
-            r.name for r in readings if any(n and "damaged" in what for what, n in r.left_out.items())
+            shown(r.name) for r in readings if any(n and "damaged" in what for what, n in r.left_out.items())
         ]:
             warnings.append(Caveat("unreadable", f"Damaged, and read only in part: {listed(damaged, 5)}."))
-        if estimated := sum(call.estimated for call in calls):
+        if estimated := distinct.estimated(kept).sum():
             message = (
-                f"{estimated:,} of {len(calls):,} calls log no usage, so their tokens were estimated from "
+                f"{estimated:,} of {len(kept):,} calls log no usage, so their tokens were estimated from "
                 "their text, at four characters each. A prompt or tools that the file lacks are not counted."
             )
             warnings.append(Caveat("estimated_usage", message))
-        if short := sum(call.undercounts_output for call in calls):
+        if short := distinct.undercounted(kept).sum():
             message = (
                 f"Claude Code logged under half of the output of {short:,} replies, so it was estimated from "
                 "their text, at four characters a token."
@@ -223,13 +266,15 @@ class _Gathering:
         self.data.left_out["outcomes that repeat another"] += int(repeated.sum())
         return table.take(~repeated) if repeated.any() else table
 
-    def _calls_where(self, calls: list[Call], read: list[tuple[Reading, Table]]) -> list[Call]:
+    def _calls_where(self, calls: dict[int, Call], read: list[tuple[Reading, Table]]) -> dict[int, Call]:
         for condition in self.request.where if calls else ():
             if condition.column in _OF_A_CALL:
-                values = dict.fromkeys(getattr(call, condition.column) for call in calls)
+                values = dict.fromkeys(getattr(call, condition.column) for call in calls.values())
                 self.offered.setdefault(condition.column, {}).update(values)
                 accepted = set(filter(condition.accepts, values))
-                calls = [call for call in calls if getattr(call, condition.column) in accepted]
+                calls = {
+                    row: call for row, call in calls.items() if getattr(call, condition.column) in accepted
+                }
             elif not any(find_column(table, condition.column) for _, table in read):
                 raise BadInput(f"--where: traces have {listed(_OF_A_CALL)}, and no {condition.column}.")
         return calls

@@ -3,9 +3,11 @@
 import io
 import os
 import re
+import struct
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from hashlib import sha256
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -148,21 +150,37 @@ def _is_task(record: Json) -> bool:
 def expand(paths: Sequence[PathLike]) -> Iterator[tuple[str, bool]]:
     """Each file, and whether it was only found in a folder."""
     for path in paths:
-        folder = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises on an unknown user)
-        if not os.path.isdir(folder):  # noqa: PTH112 (Path's own raises on a name that is too long)
+        if not os.path.isdir(folder := as_folder(path)):  # noqa: PTH112 (Path's own raises on a long name)
             yield os.fspath(path), False
             continue
-        # Unlike Path.rglob, os.walk passes over a folder that an agent removes meanwhile.
-        every = (Path(within, name) for within, _, files in os.walk(folder) for name in files)
-        named = (file for file in every if file.suffix.lower() in _SUFFIXES)
         # As text, a session's file sorts before the folder of its subagents.
-        found = sorted(str(file) for file in named if file.is_file() and not _is_read_with_another(file))
+        found = sorted(_data_files(folder))
         if not found:
             raise BadInput(f"The folder {path} holds no table or trace ({', '.join(sorted(_SUFFIXES))}).")
         yield from ((file, True) for file in found)
 
 
-def _is_read_with_another(file: Path) -> bool:
+def as_folder(path: PathLike) -> str:
+    """Return a folder's path as the names of its files begin with it."""
+    return str(Path(os.path.expanduser(path)))  # noqa: PTH111 (Path's own raises on an unknown user)
+
+
+def _data_files(folder: str) -> Iterator[str]:
+    """Making a `Path` of each is slow. A folder that an agent removes meanwhile is passed over."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            name, suffix = entry.name if folder == os.curdir else entry.path, os.path.splitext(entry.name)[1]  # noqa: PTH122
+            with suppress(OSError):
+                if entry.is_dir(follow_symlinks=False):
+                    yield from _data_files(name)
+                elif suffix.lower() in _SUFFIXES and entry.is_file() and not _is_read_with_another(name):
+                    yield name
+
+
+def _is_read_with_another(name: str) -> bool:
+    if name.endswith(".jsonl"):
+        return False
+    file = Path(name)
     return (
         claude_code.is_description(file.name)
         or openhands.is_part_of_conversation(file)
@@ -177,13 +195,15 @@ def read(name: str, *, content: bool = False) -> tuple[Reading, Table]:
     reading, path = Reading(name, content=content), _regular_file(name)
     try:
         if path and _is_database(path):
-            reading.format, reading.is_transcript, reading.digest = opencode.FORMAT, True, path.resolve()
+            reading.format, reading.is_transcript = opencode.FORMAT, True
             opencode.read_database(path, reading)
+            reading.digest = _digest([], reading)
         elif not (path and _streamed(lines_of(path, reading.left_out), reading)):
             source = load(name)
-            return _read_whole(
-                source, Reading(name, content=content, digest=(len(source.data), hash(source.data)))
-            )
+            reading, table = _read_whole(source, Reading(name, content=content))
+            if not reading.digest:
+                reading.digest = _digest([source.data], reading)
+            return reading, table
         return reading, tables.from_records(reading.outcomes, name)
     except RecursionError:
         raise BadInput(f"{name} nests more than {MAX_NESTING} levels deep, the limit.", "too_large") from None
@@ -223,9 +243,27 @@ def _streamed(lines: Iterator[bytes], reading: Reading) -> bool:
         return False
     reading.format, reading.is_transcript = known.name, True
     known.read(json_objects(chain(head, lines), known.line, reading.left_out), reading)
-    calls = tuple((call.key, call.time, call.usage) for call in reading.calls)
-    reading.digest = (hash(tuple(head)), hash(calls), hash(repr(reading.outcomes)))
+    reading.digest = _digest(head, reading)
     return True
+
+
+def _digest(head: list[bytes], reading: Reading) -> bytes:
+    """Return a hash of a file's start and of its calls, which is the same on every machine."""
+    numbers = [
+        each
+        for call in reading.calls
+        for each in (
+            call.time,
+            call.usage.prompt_tokens,
+            call.usage.output_tokens,
+            call.usage.cached_tokens or 0,
+        )
+    ]
+    words = repr(reading.outcomes) + "\0".join([call.key for call in reading.calls])
+    digest = sha256(struct.pack(f"<{len(numbers)}d", *numbers) + words.encode(errors="replace"))
+    for part in head:
+        digest.update(part)
+    return digest.digest()[:16]
 
 
 def _read_whole(source: FileContent, reading: Reading) -> tuple[Reading, Table]:

@@ -1,9 +1,8 @@
 """What every reader gives."""
 
 from collections import Counter
-from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -11,6 +10,9 @@ from handofftax.core.caveats import Caveat
 from handofftax.core.messages import Message, Tool
 from handofftax.core.usage import Usage
 from handofftax.data.files.rows import Record
+
+if TYPE_CHECKING:
+    from handofftax.data.readers.packed import PackedCalls
 
 SHRUNK = 0.75
 """A prompt below this share of the one before it has lost its history. Less is thinking being dropped."""
@@ -92,11 +94,6 @@ class Call(Struct, kw_only=True, gc=False):
     def marks_compactions(self) -> bool:
         return self.program in MARK_COMPACTIONS and not self.converted
 
-    @property
-    def undercounts_output(self) -> bool:
-        """Claude Code often logs a reply's output as it stood when the reply began."""
-        return self.program == "claude-code" and 2 * self.usage.output_tokens < self.visible_output
-
 
 class Span(Struct, kw_only=True, gc=False):
     """A node of a trace, whichever tool exported it."""
@@ -140,12 +137,16 @@ class Reading:
     name: str
     format: str = ""
     is_transcript: bool = False
-    digest: Hashable = None
+    digest: bytes = b""
     """Equal for two copies of a file."""
     content: bool = False
     """Whether a transcript's messages are wanted, in `contexts`."""
     contexts: list[Context] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
+    packed: "PackedCalls | None" = None
+    """The calls in place of `calls`, where only their numbers are wanted."""
+    needs_others: bool = False
+    """Other files were read with it."""
     agent_types: dict[tuple[str, str], str] = field(default_factory=dict)
     """The type of each sub-agent, by its conversation and its `agent`. Its calls may be in another file."""
     spans: list[Span] = field(default_factory=list)

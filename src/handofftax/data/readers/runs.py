@@ -1,28 +1,21 @@
-"""Calls into runs. A run is one agent's growing context, from its first call to its last."""
+"""Runs as columns. A run is one agent's growing context, from its first call to its last."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from operator import attrgetter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from handofftax.core.usage import Usage
 from handofftax.data.files.table import Column, Flags, Floats, Table
-from handofftax.data.readers.records import SHRUNK, Call, LoggedCompaction
+from handofftax.data.readers.records import SHRUNK
 from handofftax.data.readers.selection import label
 from handofftax.data.readers.trials import read_loads
 
 T = TypeVar("T")
 Rows = NDArray[np.int64]
-_IDLE_SECONDS = 50 * 60
-"""Claude Code compacts an idle session shortly before its one-hour cache expires, or when it is resumed."""
-_SAME_THRESHOLD = 0.03
-_FLAGS = ("summary", "side", "forked", "estimated", "after_user", "server_compacts", "extends_to_summarise")
 
 
 @dataclass(frozen=True)
@@ -40,13 +33,6 @@ class Results:
     tool: Column
     """A built-in tool's name, or `MCP tools` or `other tools`."""
 
-    @classmethod
-    def of_calls(cls, calls: Sequence[Call]) -> Results:
-        rows = [(n, r.tokens, r.of, r.reads) for n, call in enumerate(calls) for r in call.results]
-        call, tokens, of, reads = np.array(rows, dtype=np.int64).reshape(-1, 4).T
-        tool = Column.of(result.tool for each in calls for result in each.results)
-        return cls(call, tokens.astype(np.float64), of, reads.astype(np.bool_), tool)
-
 
 @dataclass(frozen=True)
 class Extra:
@@ -59,15 +45,6 @@ class Extra:
     cache_written: Floats
     cache_written_1h: Floats
     model: Column
-
-    @classmethod
-    def of_calls(cls, calls: Sequence[Call]) -> Extra:
-        rows = [(n, model or c.model, usage) for n, c in enumerate(calls) for model, usage in c.extra]
-        return cls(
-            call=np.array([n for n, _, _ in rows], dtype=np.int64),
-            model=Column.of(model for _, model, _ in rows),
-            **_counts([usage for _, _, usage in rows]),
-        )
 
 
 @dataclass(frozen=True)
@@ -128,21 +105,17 @@ class Runs:
     @classmethod
     def of(cls, starts: Flags, load: Floats, **known: Any) -> Runs:
         """Every other column is false, empty or unknown, and the output and cache writes are 0."""
-        rows = len(load)
-        blank = {
-            "Flags": np.zeros(rows, np.bool_),
-            "Floats": np.full(rows, np.nan),
-            "Column": Column.constant("", rows),
-            "Results": Results.of_calls([]),
-            "Extra": Extra.of_calls([]),
-        }
-        columns: dict[str, Any] = {each.name: blank[str(each.type)] for each in fields(cls)}
-        columns |= dict.fromkeys(("output", "cache_written", "cache_written_1h", "visible_output"), 0 * load)
+        columns = vars(_blank(cls, len(load)))
+        columns = columns | dict.fromkeys(
+            ("output", "cache_written", "cache_written_1h", "visible_output"), 0 * load
+        )
         columns.update(starts=starts, load=load, **known)
         return cls(**columns)
 
     @classmethod
     def joined(cls, parts: Sequence[Runs]) -> Runs:
+        if len(parts) == 1:
+            return parts[0]
         firsts = np.cumsum([0, *(len(part.load) for part in parts)])
         return _joined(
             [
@@ -168,6 +141,18 @@ class Runs:
         )
 
 
+def _blank(table: type[T], rows: int) -> T:
+    blanks: dict[str, Callable[[], Any]] = {
+        "Rows": lambda: np.zeros(rows, np.int64),
+        "Flags": lambda: np.zeros(rows, np.bool_),
+        "Floats": lambda: np.full(rows, np.nan),
+        "Column": lambda: Column.constant("", rows) if rows else Column.of([]),
+        "Results": lambda: _blank(Results, 0),
+        "Extra": lambda: _blank(Extra, 0),
+    }
+    return table(**{name: blanks[kind]() for name, kind in table.__annotations__.items()})
+
+
 def _joined(parts: Sequence[T]) -> T:
     first: Any = parts[0]
     if isinstance(first, np.ndarray | Column):
@@ -185,129 +170,6 @@ def _taken(table: T, rows: Flags) -> T:
         return column.take(rows) if isinstance(column, Column) else column[rows]
 
     return type(table)(**{name: take(column) for name, column in vars(table).items()})
-
-
-def _counts(usages: Sequence[Usage]) -> dict[str, Any]:
-    rows = [
-        (
-            u.prompt_tokens,
-            u.output_tokens,
-            u.cached_tokens,
-            u.cache_write_tokens or 0,
-            u.cache_write_1h_tokens or 0,
-        )
-        for u in usages
-    ]
-    names = ("load", "output", "cached", "cache_written", "cache_written_1h")
-    return dict(zip(names, np.array(rows, dtype=np.float64).reshape(-1, len(names)).T, strict=True))
-
-
-def distinct(calls: Sequence[Call], left_out: Counter[str]) -> list[Call]:
-    """Each call with a known load, once. Of several reports the last has the whole reply counted.
-
-    A call that forks share belongs to the longest of them that is no side run.
-    """
-    _tell_apart(calls)
-    lengths = Counter((call.conversation, call.agent) for call in calls)
-
-    def claim(call: Call) -> tuple[bool, int]:
-        return not call.side, lengths[call.conversation, call.agent]
-
-    owners: dict[str, Call] = {}
-    for call in calls:
-        if call.key and (kept := owners.setdefault(call.key, call)) is not call:
-            if claim(call) > claim(kept):
-                owners[call.key] = call
-                kept.scored_as, call.scored_as = (), (*call.scored_as, *kept.scored_as, kept.conversation)
-            whole = (
-                call
-                if call.usage.prompt_tokens and call.usage.output_tokens >= kept.usage.output_tokens
-                else kept
-            )
-            # A copy may be stamped with the time of the fork.
-            owner, time = owners[call.key], min(call.time or kept.time, kept.time or call.time)
-            owner.usage, owner.extra, owner.time = whole.usage, whole.extra, time
-    known, forks = [], set()
-    for call in calls:
-        thread, owner = (call.conversation, call.agent), owners.get(call.key, call)
-        if (owner.conversation, owner.agent) != thread:
-            forks.add(thread)
-        elif owner is call and call.usage.prompt_tokens:
-            call.forked |= thread in forks
-            known.append(call)
-        elif owner is call:
-            left_out["calls with no token count"] += 1
-    return known
-
-
-def _tell_apart(calls: Sequence[Call]) -> None:
-    """Some relays give many replies one id. Two reports of a call may differ in load, but three do not."""
-    reports = Counter(call.key for call in calls if call.key)
-    loads = defaultdict(set)
-    for call in calls:
-        if reports[call.key] > 2 and call.usage.prompt_tokens:
-            loads[call.key].add(call.usage.prompt_tokens)
-    for call in calls if loads else ():
-        if len(loads.get(call.key, ())) > 2:
-            call.key = f"{call.key}/{call.time or call.conversation}/{call.usage.prompt_tokens}"
-
-
-def from_calls(calls: Iterable[Call]) -> Runs:
-    threads = defaultdict(list)
-    for call in calls:
-        threads[call.conversation, call.agent].append(call)
-    runs = [run for thread in threads.values() for run in _split(_in_order(thread))]
-    ordered = [call for run in runs for call in run]
-
-    def column(name: str, kind: type = np.float64, among: Sequence[object] = ordered) -> Any:
-        return np.array(list(map(attrgetter(name), among)), dtype=kind)
-
-    counts, time = _counts([call.usage for call in ordered]), column("time")
-    starts = np.array([not n for run in runs for n in range(len(run))])
-    marked = np.array([call.compaction is not None for call in ordered]) & ~starts
-    unmarked = LoggedCompaction()
-    cuts = [call.compaction or unmarked for call in ordered]
-    program = Column.of(call.program for call in ordered)
-    fell = _shrinks(counts["load"]) & ~starts & ~column("summary", np.bool_)
-    time, manual = np.where(time > 0, time, np.nan), column("manual", np.bool_, cuts)
-    may_be_idle = marked & ~manual & program.holds(lambda name: name == "claude-code")
-    counts["output"] = np.where(
-        column("undercounts_output", np.bool_), column("visible_output"), counts["output"]
-    )
-    return Runs(
-        starts=starts,
-        time=time,
-        compacted=marked | (fell & ~column("marks_compactions", np.bool_)),
-        marked=marked,
-        manual=manual | _while_idle(may_be_idle, time, counts["load"]),
-        precomputed=column("precomputed", np.bool_, cuts),
-        note_tokens=column("note_tokens", among=cuts),
-        fired_at=column("load", among=cuts),
-        model=Column.of(call.model for call in ordered),
-        agent=Column.of(call.agent for call in ordered),
-        program=program,
-        session=Column.of(call.parent or call.conversation for call in ordered),
-        project=Column.of(call.project for call in ordered),
-        agent_type=Column.constant("", len(ordered)),
-        results=Results.of_calls(ordered),
-        extra=Extra.of_calls(ordered),
-        **counts,
-        **{name: column(name) for name in ("visible_output", "window", "threshold")},
-        **{name: column(name, np.bool_) for name in _FLAGS},
-    )
-
-
-def _while_idle(automatic: Flags, time: Floats, load: Floats) -> Flags:
-    """Return the automatic compactions that a long pause caused, and no threshold.
-
-    One that came in a pause, but at a load at which others came without any, is the threshold's.
-    """
-    paused, before = np.diff(time, prepend=np.nan) >= _IDLE_SECONDS, np.roll(load, 1)
-    thresholds = before[automatic & ~paused]
-    idle = automatic & paused
-    for row in np.flatnonzero(idle):
-        idle[row] = not (abs(thresholds / before[row] - 1) < _SAME_THRESHOLD).any()
-    return idle
 
 
 def from_table(table: Table, chosen: Mapping[str, str]) -> Runs | None:
@@ -341,42 +203,12 @@ def from_table(table: Table, chosen: Mapping[str, str]) -> Runs | None:
         load,
         output=output,
         cached=cached,
-        compacted=_shrinks(load) & ~starts,
+        compacted=shrinks(load) & ~starts,
         model=labels("model").take(order),
         agent=agent.take(order),
         session=conversation.take(order),
     )
 
 
-def _in_order(thread: list[Call]) -> list[Call]:
-    return sorted(thread, key=lambda call: call.time) if all(call.time for call in thread) else thread
-
-
-def _split(thread: list[Call]) -> Iterator[list[Call]]:
-    """Not every smaller prompt is a compaction: it may be an aside, or the agent started afresh."""
-    if thread[0].marks_compactions:
-        yield thread
-        return
-    run = [thread[0]]
-    for call, following in zip(thread[1:], [*thread[2:], None], strict=False):
-        before, load = run[-1].usage.prompt_tokens, call.usage.prompt_tokens
-        if call.compaction or load >= SHRUNK * before:
-            fresh = call.invocation != run[-1].invocation and load <= before and not call.compaction
-        elif (
-            following
-            and following.usage.prompt_tokens >= before
-            and following.invocation == run[-1].invocation
-        ):
-            yield [call]
-            continue
-        else:
-            fresh = call.invocation != run[-1].invocation
-        if fresh and load <= 1.25 * run[0].usage.prompt_tokens:
-            yield run
-            run = []
-        run.append(call)
-    yield run
-
-
-def _shrinks(load: Floats) -> Flags:
+def shrinks(load: Floats) -> Flags:
     return np.concatenate([[False], load[1:] < SHRUNK * load[:-1]])

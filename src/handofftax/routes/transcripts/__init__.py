@@ -29,13 +29,16 @@ class Transcripts(Route):
     def takes(self, options: Options) -> bool:
         """A task is never a folder, nor several files."""
         from handofftax.data.readers.formats import is_transcripts
+        from handofftax.study.database import FILE_NAME
         from handofftax.tasks.loading import BUILT_IN
 
         first = options.given.get("task")
         if not isinstance(first, str | os.PathLike) or first in BUILT_IN:
             return False
         path = os.path.expanduser(first)  # noqa: PTH111 - Path.expanduser raises on an unknown ~name
-        return "more" in options.given or os.path.isdir(path) or is_transcripts(Path(path))  # noqa: PTH112
+        if "more" in options.given or os.path.isdir(path) or Path(path).name == FILE_NAME:  # noqa: PTH112
+            return True
+        return is_transcripts(Path(path))
 
     def measure(self, options: TranscriptOptions) -> Measurement | DryRun:
         from handofftax.routes.transcripts.measure import measure_transcripts

@@ -10,10 +10,11 @@ import numpy as np
 from handofftax.advice.workload import Stated, Workload
 from handofftax.core.calls import Spent
 from handofftax.core.errors import BadArgument, BadInput
-from handofftax.data.readers.dataset import ReadOptions, read_dataset
+from handofftax.data.readers.formats import is_transcripts
 from handofftax.data.readers.runs import Runs
 from handofftax.measuring.results import Measurement
 from handofftax.options.shared import RecordedOptions
+from handofftax.routes.transcripts.collection import collect
 from handofftax.routes.transcripts.forecast import REPLAY
 from handofftax.routes.transcripts.options import ReplayOptions, TranscriptOptions
 from handofftax.routes.transcripts.replay.measure import replay_into
@@ -42,8 +43,10 @@ def measure_transcripts(options: TranscriptOptions) -> Measurement | DryRun:
         note, *others = options.note_tokens or (None,)
         if others:
             raise BadArgument("Give one --note-tokens: the length of the summaries that the agent writes.")
-    data = read_dataset(paths, ReadOptions())
-    if data.runs is None:
+    elif pooled := [path for path in paths if Study.exists(path) and not is_transcripts(path)]:
+        raise BadInput(f"The study in {pooled[0]} holds no text to replay. With --model, name transcripts.")
+    collected = collect(paths, folder)
+    if (data := collected.data).runs is None:
         raise BadInput(
             f"There is no agent's run in {paths[0]}. For a table of outcomes, use `handofftax fit`.",
             "no_data",
@@ -62,9 +65,11 @@ def measure_transcripts(options: TranscriptOptions) -> Measurement | DryRun:
         prices=options.prices,
         seed=options.seed or 0,
         paths=tuple(paths),
+        has_traces=data.has_traces,
         warnings=data.warnings_of_reading(),
     )
     with Study.open(folder, write=True) as study:
+        study.change_files(collected.changes)
         study.put_workload(Workload(runs, stated))
         if found:
             study.put(*REPLAY, found)
@@ -86,8 +91,7 @@ def _begun_since(runs: Runs, options: TranscriptOptions) -> Runs:
         ["model"],
         "--since selects the runs for the bill, and not for a replay. With {}, name the files to replay.",
     )
-    began = np.fmin.reduceat(runs.time, np.flatnonzero(runs.starts))
-    if not (kept := began >= options.since).any():
+    if not (kept := runs.began() >= options.since).any():
         raise BadInput(f"No run that has a date began on or after {options.given['since']}.", "no_data")
     return runs.take(kept[np.cumsum(runs.starts) - 1])
 

@@ -66,4 +66,9 @@ MIGRATIONS: tuple[str, ...] = (
     -- The columns of a workload, as compressed numpy arrays.
     CREATE TABLE arrays (name TEXT PRIMARY KEY, body BLOB NOT NULL);
     """,
+    """
+    -- The numbers of each transcript that was read, as MessagePack. `place` is made of hashes of its path,
+    -- and `stamp` is a hash of its size, its times and the version of the readers.
+    CREATE TABLE transcripts (place BLOB PRIMARY KEY, stamp BLOB NOT NULL, summary BLOB NOT NULL);
+    """,
 )

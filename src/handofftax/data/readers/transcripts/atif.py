@@ -70,6 +70,7 @@ def _continued(trajectory: Json, into: Reading) -> Iterator[Json]:
 def _beside(name: str, into: Reading) -> Json:
     """Another file of the same run. It may be read on its own too, so its calls must have keys."""
     if name and Path(name).name == name:
+        into.needs_others = True
         with suppress(BadInput):
             found = as_object(files.read_json(Path(into.name).parent / name))
             if all(_key(step, found) for step in objects(found.get("steps")) if _is_call(step)):

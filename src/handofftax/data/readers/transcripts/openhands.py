@@ -76,6 +76,7 @@ def _is_event(value: Json) -> bool:
 
 
 def _saved_events(paths: Iterable[Path], into: Reading) -> Iterator[Json]:
+    into.needs_others = True
     for path in sorted(paths, key=lambda path: (len(path.name), path.name)):
         try:
             yield as_object(files.read_json(path))
