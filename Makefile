@@ -58,6 +58,9 @@ $(BIN)/uv:
 .tools/node/bin/node: | .tools/bin/llama-server
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/node" --channel conda-forge 'nodejs=24'
 
+.tools/ccusage: | .tools/node/bin/node
+	PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm install --silent --ignore-scripts --prefix $@ ccusage@20.0.24
+
 .tools/agents/node_modules/@opencode: | .tools/node/bin/node
 	PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm install --silent --ignore-scripts --prefix .tools/agents \
 		@openai/codex@0.177.3 opencode-ai@1.19.5 @earendil-works/pi-coding-agent@1.11.0 \

@@ -1,26 +1,41 @@
-"""Made-up transcripts through the command line, against a loop that only decodes each line with msgspec.
+"""`advise` on gigabytes of made-up transcripts, beside ccusage on the same files in the same run.
 
-    python -m benchmarks.transcripts.speed [MEGABYTES] [COMMAND]
+    make .tools/ccusage
+    python -m benchmarks.transcripts.speed [--gigabytes 4] [--folder KEPT] [--repeats 3] [--like REAL]
 
-Four files in five are Claude Code's and the rest Codex's, with lines of the kinds and sizes that public runs
-have. A tenth of the files is read first, and then all. Times are CPU seconds, and the command's include its
-start. It exits with 1 if it takes over three times the loop, 400 MB, or ten times the tenth's time.
+Four sessions in five are Claude Code's, some with sub-agents, and the rest are Codex's. With --like, they are
+copies of the real transcripts in a folder, each with new ids. Those hold more small objects, which slow
+ccusage more than they slow us.
+
+Each repeat times ccusage, a first read into a new study, and a later read with one new file. Times are
+medians of wall time, from a warm file cache. Memory is the highest sum over a command's processes, sampled
+in a run of its own. The exit status is 1 if a target is missed.
 """
 
+import argparse
+import gzip
 import json
 import os
 import random
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
+from statistics import median
 
 import msgspec
+import psutil
 
-from benchmarks.fit import elsewhere
-
+TOOLS = Path(__file__).parents[2] / ".tools"
+MOST_FIRST, MOST_LATER, MOST_MEGABYTES = 1.5, 0.5, 500
+ID = re.compile(rb'(?<="(?:msg|req)_)\w{8}|(?<=")[0-9a-f]{8}(?=-[0-9a-f]{4}-)')
+"""The part of an id that a copy replaces."""
 CODE = "".join(f'{n:6}\u2192\tif err := run(ctx, "step {n}", options); err != nil {{\n' for n in range(4000))
 PROSE = "The test fails because the lock is taken twice, so I will read the caller first. " * 400
 
@@ -29,10 +44,10 @@ def text(rng: random.Random, median: int, source: str = CODE) -> str:
     return source[: min(int(median * rng.lognormvariate(0, 1.2)) + 1, 50_000)]
 
 
-def steps(rng: random.Random):
+def steps(rng: random.Random, now: float, most: int = 180):
     """Each call's time, load, cached tokens, file and result, and whether a compaction came before it."""
-    now, load, cached = 1.78e9 + rng.random() * 1e7, 30_000, 0
-    for _ in range(rng.randint(20, 180)):
+    load, cached = 30_000, 0
+    for _ in range(rng.randint(most // 9, most)):
         if cut := load > 160_000:
             load, cached = 48_000, 20_000
         now, result = now + rng.expovariate(1 / 30), text(rng, 1500)
@@ -41,10 +56,12 @@ def steps(rng: random.Random):
         load, cached = load + 300 + len(result) // 3, load
 
 
-def claude_code(rng: random.Random, session: str):
-    for n, (stamp, load, cached, path, result, cut) in enumerate(steps(rng)):
-        common = {"parentUuid": f"{rng.getrandbits(128):x}", "isSidechain": False, "userType": "external"}
-        common |= {"cwd": "/srv/app", "sessionId": session, "version": "2.1.37", "gitBranch": "main"}
+def claude_code(rng: random.Random, session: str, began: float, project: str, agent: str = ""):
+    model = "claude-haiku-4-5-20251001" if agent else "claude-opus-4-6"
+    for n, (stamp, load, cached, path, result, cut) in enumerate(steps(rng, began, 24 if agent else 180)):
+        common = {"parentUuid": f"{rng.getrandbits(128):x}", "isSidechain": bool(agent)}
+        common |= {"userType": "external"} | ({"agentId": agent} if agent else {})
+        common |= {"cwd": f"/srv/{project}", "sessionId": session, "version": "2.1.37", "gitBranch": "main"}
         common |= {"uuid": f"{rng.getrandbits(128):x}", "timestamp": stamp}
         if cut:
             yield common | {
@@ -58,14 +75,15 @@ def claude_code(rng: random.Random, session: str):
         usage |= {
             "cache_creation": {"ephemeral_5m_input_tokens": load - cached - 3, "ephemeral_1h_input_tokens": 0}
         }
-        reply = {"model": "claude-opus-4-6", "id": f"msg_{session}_{n}", "role": "assistant", "usage": usage}
+        reply = {"model": model, "id": f"msg_{session}{agent}_{n}", "role": "assistant", "usage": usage}
         name, given = rng.choice([("Read", {"file_path": path}), ("Bash", {"command": f"go test {path}"})])
         blocks = [{"type": "thinking", "thinking": text(rng, 300, PROSE), "signature": "x" * 600}][
             : rng.randrange(2)
         ]
         blocks += [{"type": "text", "text": text(rng, 100, PROSE)}][: rng.randrange(2)]
         for block in [*blocks, {"type": "tool_use", "id": f"toolu_{n}", "name": name, "input": given}]:
-            yield common | {"type": "assistant", "message": reply | {"content": [block]}}
+            line = {"type": "assistant", "message": reply | {"content": [block]}}
+            yield common | line | {"requestId": f"req_{session}{agent}_{n}"}
         yield common | {"type": "progress", "data": {"type": "bash_progress", "output": text(rng, 1500)}}
         answer = {
             "role": "user",
@@ -74,11 +92,11 @@ def claude_code(rng: random.Random, session: str):
         yield common | {"type": "user", "message": answer, "toolUseResult": {"file": {"content": result}}}
 
 
-def codex(rng: random.Random, session: str):
+def codex(rng: random.Random, session: str, began: float, project: str):
     yield {"type": "session_meta", "payload": {"id": session, "base_instructions": {"text": PROSE[:14_000]}}}
-    yield {"type": "turn_context", "payload": {"model": "gpt-5.4", "cwd": "/srv/app"}}
+    yield {"type": "turn_context", "payload": {"model": "gpt-5.4", "cwd": f"/srv/{project}"}}
     total = 0
-    for n, (stamp, load, cached, path, result, cut) in enumerate(steps(rng)):
+    for n, (stamp, load, cached, path, result, cut) in enumerate(steps(rng, began)):
         total += load
         last = {"input_tokens": load, "cached_input_tokens": cached, "output_tokens": 200}
         info = {"total_token_usage": last | {"input_tokens": total}, "last_token_usage": last}
@@ -97,58 +115,120 @@ def codex(rng: random.Random, session: str):
         yield from ({"timestamp": stamp, "type": kind, "payload": payload} for kind, payload in lines)
 
 
-def make_files(folder: Path, megabytes: float) -> None:
-    """Every tenth goes into the subfolder `tenth`."""
-    rng, size, encode = random.Random(0), 0, msgspec.json.Encoder().encode_lines
-    (folder / "tenth").mkdir()
-    for n in range(10**9):
-        if size >= megabytes * 1e6 and n % 50 == 0:
-            break
-        lines = (codex if n // 10 % 5 == 4 else claude_code)(rng, f"s{n}")
-        size += (folder / ("" if n % 10 else "tenth") / f"s{n}.jsonl").write_bytes(encode(list(lines)))
+def write_session(folder: Path, number: int) -> list[Path]:
+    """One session's files, where its agent would put them."""
+    rng, session = random.Random(number), f"s{number:06}"
+    run = rng, session, 1.78e9 + rng.random() * 1e7, f"app{number % 7}"
+    if number % 5 == 4:
+        files = {folder / "codex/sessions/2026/06/01" / f"rollout-{session}.jsonl": codex(*run)}
+    else:
+        project = folder / "claude/projects" / f"-srv-{run[-1]}"
+        files = {project / f"{session}.jsonl": claude_code(*run)}
+        for agent in ("a1", "a2")[: max(rng.randrange(-1, 3), 0)]:
+            lines = claude_code(rng, session, run[2] + 300, run[3], agent)
+            files[project / session / "subagents" / f"agent-{agent}.jsonl"] = lines
+    for path, lines in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(msgspec.json.Encoder().encode_lines(list(lines)))
+    return list(files)
 
 
-def bare_loop(folder: Path) -> tuple[float, int]:
-    start, lines, decode = time.process_time(), 0, msgspec.json.Decoder().decode
-    for path in folder.rglob("*.jsonl"):
-        with path.open("rb", buffering=1 << 18) as file:
-            for line in file:
-                decode(line)
-                lines += 1
-    return time.process_time() - start, lines
+@cache
+def cut_at_ids(original: Path) -> list[bytes]:
+    content = original.read_bytes()
+    return ID.split(gzip.decompress(content) if original.suffix == ".gz" else content)
 
 
-def run(command: str, folder: Path, study: Path) -> tuple[float, float]:
-    """Seconds of CPU, and peak megabytes."""
-    arguments = [sys.executable, "-m", "handofftax", command, str(folder), "--study", str(study), "--json"]
-    with subprocess.Popen(arguments, stdout=subprocess.PIPE) as process:
-        output = json.load(process.stdout)
-        usage = os.wait4(process.pid, 0)[2]
-    assert output.get("thresholds"), output
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (
-        1e6 if sys.platform == "darwin" else 1e6 / 1024
-    )
+def write_copy(folder: Path, number: int, originals: list[Path]) -> list[Path]:
+    """The files of one round of copies have the same new ids, so forks stay forks."""
+    round, place = divmod(number, len(originals))
+    content = (b"%08x" % round).join(cut_at_ids(originals[place]))
+    within = "codex/sessions/2026/06/01" if b'"session_meta"' in content[:200] else "claude/projects/-srv-app"
+    (path := folder / within / f"rollout-{number:06}.jsonl").parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+    return [path]
+
+
+def make_files(folder: Path, gigabytes: float, originals: list[Path]) -> None:
+    """Files that are there already are kept, so a folder can be used again."""
+    size = sum(path.stat().st_size for path in folder.rglob("*.jsonl"))
+    number = len([*folder.glob("claude/projects/*/*.jsonl"), *folder.glob("codex/**/*.jsonl")])
+    while size < gigabytes * 1e9:
+        written = write_copy(folder, number, originals) if originals else write_session(folder, number)
+        size, number = size + sum(path.stat().st_size for path in written), number + 1
+    cut_at_ids.cache_clear()
+
+
+def timed(command: list, environment: dict) -> tuple[float, float, dict]:
+    """Return the wall time, the CPU time of all its processes, and the JSON that it printed."""
+    start, before = time.perf_counter(), os.times()
+    printed = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+    return time.perf_counter() - start, sum(os.times()[2:4]) - sum(before[2:4]), json.loads(printed)
+
+
+def peak_megabytes(command: list, environment: dict) -> float:
+    """Pages that processes share are counted in each of them."""
+    peak = 0
+    with psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(each.memory_info().rss for each in family))
+            time.sleep(0.005)
+    return peak / 1e6
+
+
+def compare(folder: Path, scratch: Path, repeats: int) -> bool:
+    """Print the table, and return whether every target is met."""
+    (home := scratch / "home").mkdir()
+    alone = {"HOME": home, "PATH": TOOLS / "node/bin"}
+    alone |= {"CLAUDE_CONFIG_DIR": folder / "claude", "CODEX_HOME": folder / "codex"}
+    ccusage = [TOOLS / "ccusage/node_modules/.bin/ccusage", "monthly", "--offline", "--json"]
+    advise = [sys.executable, "-m", "handofftax", "advise", folder, "--json", "--study", scratch / "study"]
+
+    # An installed package has its bytecode. The first run, which is not timed, writes it.
+    ours = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(scratch / "bytecode")}
+
+    def first_and_later(measure):
+        shutil.rmtree(scratch / "study", ignore_errors=True)
+        first, added = measure(advise, ours), write_session(folder, 999_999)
+        try:
+            return first, measure(advise, ours)
+        finally:
+            added[0].unlink()
+
+    memory = peak_megabytes(ccusage, alone), *first_and_later(peak_megabytes)
+    rounds = [(timed(ccusage, alone), *first_and_later(timed)) for _ in range(repeats)]
+    bills = rounds[0][0][2]["totals"]["totalCost"], *(each[2]["total_usd"] for each in rounds[0][1:])
+    assert bills[2] > bills[1], "The later read did not find the new file."
+    walls = [[each[0] for each in runs] for runs in zip(*rounds, strict=True)]
+    ratios = [median(each) / median(walls[0]) for each in walls]
+    sizes = [path.stat().st_size for path in folder.rglob("*.jsonl")]
+    print(f"{len(sizes):,} files, {sum(sizes) / 1e9:.2f} GB, {os.cpu_count()} cores, {repeats} repeats")
+    print(f"{'':12}{'wall s':>8}{'range':>14}{'ratio':>7}{'target':>8}{'CPU s':>7}{'peak MB':>9}{'bill':>11}")
+    for n, (name, target) in enumerate(
+        {"ccusage": "", "first read": MOST_FIRST, "later read": MOST_LATER}.items()
+    ):
+        spread, cpu = f"{min(walls[n]):.2f}-{max(walls[n]):.2f}", median(each[n][1] for each in rounds)
+        times = f"{median(walls[n]):8.2f}{spread:>14}{ratios[n]:7.2f}{target:>8}{cpu:7.1f}"
+        print(f"{name:12}{times}{memory[n]:9.0f}{bills[n]:11,.0f}")
+    return ratios[1] <= MOST_FIRST and ratios[2] <= MOST_LATER and max(memory[1:]) < MOST_MEGABYTES
 
 
 def main() -> None:
-    megabytes = float(sys.argv[1]) if len(sys.argv) > 1 else 1000
-    command = sys.argv[2] if len(sys.argv) > 2 else "advise"
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--gigabytes", type=float, default=4)
+    parser.add_argument("--folder", type=Path, help="Keep the transcripts here, and use them again.")
+    parser.add_argument("--repeats", type=int, default=3, help="With 0, only make the transcripts.")
+    parser.add_argument(
+        "--like", type=Path, nargs="+", default=[], help="Copy the transcripts in these folders."
+    )
+    asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        (folder := Path(scratch) / "sessions").mkdir()
-        elsewhere(make_files, folder, megabytes)
-        print(f"{'files':>6}{'MB':>7}{'lines':>9}{'loop':>7}{command:>8}{'ratio':>7}{'peak MB':>9}")
-        times = []
-        for part in (folder / "tenth", folder):
-            sizes = [path.stat().st_size for path in part.rglob("*.jsonl")]
-            (loop, lines), (cpu, peak) = (
-                bare_loop(part),
-                run(command, part, Path(scratch) / f"{part.name}.study"),
-            )
-            times.append(cpu)
-            read = f"{len(sizes):6}{sum(sizes) / 1e6:7.0f}{lines:9}"
-            print(f"{read}{loop:7.2f}{cpu:8.2f}{cpu / loop:7.1f}{peak:9.0f}")
-    print(f"Ten times the files took {times[1] / times[0]:.1f} times the time.")
-    sys.exit(cpu > 3 * loop or peak > 400 or times[1] > 10 * times[0])
+        folder = (asked.folder or Path(scratch) / "transcripts").absolute()
+        originals = sorted(path for each in asked.like for path in each.rglob("*.jsonl*"))
+        make_files(folder, asked.gigabytes, originals)
+        sys.exit(asked.repeats > 0 and not compare(folder, Path(scratch), asked.repeats))
 
 
 if __name__ == "__main__":

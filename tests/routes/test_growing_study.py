@@ -99,7 +99,9 @@ def same(first, second):
 
 def answer(*paths, **options):
     found = handofftax.advise(*paths, **options).to_dict()
-    return {key: found[key] for key in found.keys() - {"study", "report", "paths", "next_steps", "by_the_bill"}}
+    return {
+        key: found[key] for key in found.keys() - {"study", "report", "paths", "next_steps", "by_the_bill"}
+    }
 
 
 def change(files, rng, name):
@@ -280,6 +282,16 @@ def test_a_study_that_cannot_be_pooled_or_replayed_says_why(tmp_path):
     ]:
         with pytest.raises(handofftax.BadInput, match=words):
             handofftax.advise(*paths, study="team", **options)
+
+
+@pytest.mark.parametrize("column", ["transcripts SET summary", "arrays SET body"])
+def test_damaged_runs_are_called_that(tmp_path, column):
+    save(tmp_path / "runs/a.jsonl", session("a", 3))
+    read("runs", study="study")
+    with closing(sqlite3.connect("study/study.sqlite", isolation_level=None)) as database:
+        database.execute(f"UPDATE {column} = substr({column.split()[-1]}, 1, 99)")
+    with pytest.raises(handofftax.BadInput, match="is damaged"):
+        handofftax.plan("study") if "arrays" in column else handofftax.advise("study")
 
 
 def test_a_study_holds_the_projects_name_and_no_other_word(tmp_path):

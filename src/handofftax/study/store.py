@@ -7,7 +7,8 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+from zipfile import BadZipFile
 
 import msgspec
 
@@ -31,6 +32,8 @@ from handofftax.study.grades import GradeLog
 from handofftax.study.observations import Observations
 from handofftax.tasks.agent.judge import JUDGE_KIND, verdict_of
 
+T = TypeVar("T")
+
 DEFAULT_CONFIG = "default"
 CALIBRATION = "calibration"
 EVIDENCE = "evidence"
@@ -44,6 +47,15 @@ class KnownFile(NamedTuple):
     stamp: bytes
     """While the file has this stamp, it need not be read again."""
     summary: FileSummary
+
+
+@contextmanager
+def _explaining_damage() -> Iterator[None]:
+    """SQLite does not look inside a blob, so its decoder is the first to notice."""
+    try:
+        yield
+    except (msgspec.MsgspecError, BadZipFile, ValueError) as error:
+        raise sqlite3.DataError("Could not decode the recorded runs.") from error
 
 
 class Study:
@@ -86,6 +98,11 @@ class Study:
         rows = self._db.execute("SELECT name, body FROM documents WHERE kind = ? ORDER BY rowid", (kind,))
         return {name: json.loads(body) for name, body in rows}
 
+    def all_as(self, kind: str, struct: type[T]) -> list[T]:
+        """Documents in the same order. Plain JSON takes more memory, so one is held at a time."""
+        rows = self._db.execute("SELECT body FROM documents WHERE kind = ? ORDER BY rowid", (kind,))
+        return [msgspec.convert(json.loads(body), struct) for (body,) in rows]
+
     def evidence(self) -> set[str]:
         """Return the names of the routes whose evidence the study holds."""
         return set(self.all(EVIDENCE))
@@ -103,7 +120,8 @@ class Study:
         """Return the transcripts that the study has read, by their places."""
         decode = msgspec.msgpack.Decoder(FileSummary).decode
         rows = self._db.execute("SELECT place, stamp, summary FROM transcripts")
-        return {place: KnownFile(stamp, decode(summary)) for place, stamp, summary in rows}
+        with _explaining_damage():
+            return {place: KnownFile(stamp, decode(summary)) for place, stamp, summary in rows}
 
     def change_files(self, changes: Mapping[bytes, KnownFile | None]) -> None:
         """Store each file, or remove it if it is None. They reach the disk together, at the next commit."""
@@ -120,7 +138,8 @@ class Study:
         if (stated := self.stated_of_workload()) is None:
             return None
         (stored,) = self._db.execute("SELECT body FROM arrays WHERE name = 'workload'").fetchone()
-        return Workload(decode_runs(stored), stated)
+        with _explaining_damage():
+            return Workload(decode_runs(stored), stated)
 
     def _job(self, config: str, name: str) -> int:
         if self._writable:

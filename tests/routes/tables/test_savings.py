@@ -89,7 +89,7 @@ def test_nothing_is_found_at_fake_cuts(tmp_path):
 def test_public_runs_read_again_after_real_cuts_and_not_after_fake_ones(monkeypatch):
     # ccusage takes the output as it is logged, and misses sub-agents that only report their progress.
     monkeypatch.setattr(DistinctCalls, "undercounted", lambda _, rows: rows < 0)
-    monkeypatch.setattr(claude_code, "_reporter", lambda _: "")
+    monkeypatch.setattr(claude_code, "_relayed_by", lambda *_: None)
     path = DATA / "transcripts" / "claude-code-cli"
     found = fit(path, thresholds="32k,48k,112k")
     assert found.workload.usd == approx(1242.43, abs=0.01)  # As ccusage bills them.

@@ -150,8 +150,8 @@ class Log:
 
     def __init__(self, study: Study, setup: TuningSetup, job: str = "tune") -> None:
         self._study, self._kind = study, f"{KIND}{setup.attempt}/{job}"
-        self.rounds = msgspec.convert([*study.all(f"{self._kind}/round").values()], list[list[Slot]])
-        self.runs = msgspec.convert([*study.all(f"{self._kind}/run").values()], list[AgentRun])
+        self.rounds = study.all_as(f"{self._kind}/round", list[Slot])
+        self.runs = study.all_as(f"{self._kind}/run", AgentRun)
         self.runs = [replace(run, fault=hide(run.fault)) if run.fault else run for run in self.runs]
 
     @property

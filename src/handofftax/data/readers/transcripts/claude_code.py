@@ -1,6 +1,6 @@
 """Claude Code's transcripts, and what it prints with `--output-format stream-json`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -100,9 +100,23 @@ def matches(value: Json) -> bool:
 
 def read(entries: Iterable[ClaudeEntry], into: Reading) -> None:
     threads: dict[tuple[str, str, bool], _Session] = {}
+    _read_entries(entries, threads, into, relayed=False)
+    for (_, agent, relayed), thread in threads.items():
+        if agent and not relayed:
+            thread.name_type(agent, _type_beside(Path(into.name).expanduser(), agent))
+        thread.finish()
+
+
+def _read_entries(
+    entries: Iterable[ClaudeEntry],
+    threads: "dict[tuple[str, str, bool], _Session]",
+    into: Reading,
+    *,
+    relayed: bool,
+) -> None:
     # Older transcripts give a subagent no id: it is known by the first entry of its side chain.
     roots: dict[str | None, str] = {}
-    for entry, relayed in _with_relayed(entries, into):
+    for entry in entries:
         agent = entry.agent_id or entry.printed_agent_id or ""
         if entry.is_sidechain and not agent:
             agent = roots[entry.uuid or ""] = roots.get(entry.parent_uuid, entry.uuid or "subagent")
@@ -119,7 +133,10 @@ def read(entries: Iterable[ClaudeEntry], into: Reading) -> None:
         elif entry.type == "attachment":
             thread.read_attachment(entry.attachment)
         elif entry.type == "progress":
-            thread.read_progress(entry)
+            # The reports leave out replies that call no tool, so they are billed and not replayed to a model.
+            if not into.content and (own := _relayed_by(entry, into)):
+                thread.note_delegation(as_text(entry.delegation_id), own.agent_id)
+                _read_entries([own], threads, into, relayed=True)
         elif entry.subtype == "compact_boundary":
             how = as_object(entry.compact_metadata or entry.printed_compact_metadata)
             load = as_count(first(how, "preTokens", "pre_tokens"))
@@ -129,10 +146,6 @@ def read(entries: Iterable[ClaudeEntry], into: Reading) -> None:
             thread.pass_over_counts()
         if into.content and entry.uuid:
             thread.calls_before[entry.uuid] = len(thread.calls)
-    for (_, agent, relayed), thread in threads.items():
-        if agent and not relayed:
-            thread.name_type(agent, _type_beside(Path(into.name).expanduser(), agent))
-        thread.finish()
 
 
 def is_description(name: str) -> bool:
@@ -147,26 +160,21 @@ def _type_beside(transcript: Path, agent: str) -> str:
     return ""
 
 
-def _with_relayed(entries: Iterable[ClaudeEntry], into: Reading) -> Iterator[tuple[ClaudeEntry, bool]]:
-    """Each entry, and after a report of progress, the sub-agent's entry that it relays.
-
-    The reports leave out replies that call no tool, so they are billed and are not replayed to a model.
-    """
-    for entry in entries:
-        yield entry, False
-        if entry.type == "progress" and (agent := _reporter(entry)) and not into.content:
-            assert isinstance(entry.data, _Progress)
-            for own in json_objects([bytes(entry.data.message) + b"\n"], ClaudeEntry, into.left_out):
-                own.session_id, own.agent_id = entry.session_id or entry.printed_session_id, agent
-                own.cwd, own.timestamp = entry.cwd, own.timestamp or entry.timestamp
-                yield own, True
-
-
-def _reporter(entry: ClaudeEntry) -> str:
-    """Return the sub-agent whose entry a report of progress holds, if it holds one."""
-    if isinstance(report := entry.data, _Progress) and memoryview(report.message)[0] == _BRACE:
-        return as_text(report.agent_id or entry.delegation_id) or "subagent"
-    return ""
+def _relayed_by(entry: ClaudeEntry, into: Reading) -> ClaudeEntry | None:
+    """Return the sub-agent's entry that a report of progress holds, if it holds one."""
+    report = entry.data
+    if (
+        not isinstance(report, _Progress)
+        or report.message is NOTHING
+        or memoryview(report.message)[0] != _BRACE
+    ):
+        return None
+    own = next(json_objects([bytes(report.message) + b"\n"], ClaudeEntry, into.left_out), None)
+    if own:
+        own.agent_id = as_text(report.agent_id or entry.delegation_id) or "subagent"
+        own.session_id, own.cwd = entry.session_id or entry.printed_session_id, entry.cwd
+        own.timestamp = own.timestamp or entry.timestamp
+    return own
 
 
 def _load(counts: _Counts | None) -> int:
@@ -183,7 +191,8 @@ class _Session(Thread):
         self.calls_before: dict[str | None, int] = {}
         self._delegations: dict[str, str] = {}
         """The type of sub-agent that each tool call asked for."""
-        self._key = self._request = ""
+        self._key = self._request = self._billed_as = ""
+        self._service: tuple[object, ...] = ()
         self._answered = False
         self._reused: set[str] = set()
         """Ids that a relay gave to more than one reply."""
@@ -224,9 +233,9 @@ class _Session(Thread):
             if queued.get("type") == "queued_command":
                 self.say("user", queued.get("prompt"), typed=queued.get("commandMode") in ("prompt", None))
 
-    def read_progress(self, entry: ClaudeEntry) -> None:
-        if self._delegations and (agent := _reporter(entry)):
-            self.name_type(agent, self._delegations.get(as_text(entry.delegation_id), ""))
+    def note_delegation(self, tool_call: str, agent: object) -> None:
+        """In printed output, a sub-agent is known by the id of the tool call that started it."""
+        self.name_type(as_text(agent) or tool_call, self._delegations.get(tool_call, ""))
 
     def finish(self, *, estimate: bool = False) -> None:
         for number, call in enumerate(self.calls):
@@ -249,9 +258,8 @@ class _Session(Thread):
         for block in () if isinstance(content, str) else content:
             if block.type == "tool_result":
                 self.answer(block.tool_use_id, block.content, is_error=bool(block.is_error))
-                if asked := self._delegations.get(block.tool_use_id):
-                    agent = as_text(at(unpacked(entry.tool_use_result), "agentId"))
-                    self.name_type(agent or block.tool_use_id, asked)
+                if block.tool_use_id in self._delegations:
+                    self.note_delegation(block.tool_use_id, at(unpacked(entry.tool_use_result), "agentId"))
             else:
                 said.append({"type": block.type, "text": unpacked(block.text)})
         if not said:
@@ -275,10 +283,14 @@ class _Session(Thread):
         read, written = counts.cache_read_input_tokens, counts.cache_creation_input_tokens
         hour = counts.cache_creation.ephemeral_1h_input_tokens if counts.cache_creation else None
         if counts.speed or counts.service_tier or counts.inference_geo:
-            model = split_service(call.model)[0]
-            # A region has a code of two letters. Other values say that none was chosen.
-            region = counts.inference_geo if len(as_text(counts.inference_geo)) == 2 else None
-            call.model = with_service(model, counts.speed, counts.service_tier, region)
+            if (
+                service := (call.model, counts.speed, counts.service_tier, counts.inference_geo)
+            ) != self._service:
+                # A region has a code of two letters. Other values say that none was chosen.
+                region = counts.inference_geo if len(as_text(counts.inference_geo)) == 2 else None
+                self._service = service
+                self._billed_as = with_service(split_service(call.model)[0], *service[1:3], region)
+            call.model = self._billed_as
         if (load := _load(counts)) and (output := counts.output_tokens or 0) >= call.usage.output_tokens:
             call.usage = Usage(load, output, read, written, None, hour and min(hour, written or 0))
         if counts.iterations and len(counts.iterations) > 1:
