@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import handofftax
-from benchmarks.agents import tuning
+from benchmarks.agents import change, tuning
 from benchmarks.agents.model import NOTE_TOKENS, Job, serving
 from benchmarks.agents.programs import MODEL, PROGRAMS, SMALLER_MODEL, SMALLER_WINDOW, WINDOW, isolate
 
@@ -82,13 +82,13 @@ def main():
     parser.add_argument("--agent", choices=PROGRAMS, action="append")
     parser.add_argument("--seed", type=int, default=0, help="Of the steps' sizes.")
     parser.add_argument("--keep", type=Path, help="A new folder for the agents' homes and transcripts.")
-    parser.add_argument("--only", choices=("advise", "tune"))
+    parser.add_argument("--only", choices=("advise", "change", "tune"))
     options = parser.parse_args()
     isolate()
     agents, met = options.agent or PROGRAMS, []
     with tempfile.TemporaryDirectory() as scratch:
         folder = (options.keep or Path(scratch)).resolve()
-        if options.only != "tune":
+        if options.only in (None, "advise"):
             print(
                 "| Agent | Threshold | Longest prompt | Cuts: forecast, real |",
                 "Saving forecast | Real | No flag |",
@@ -96,7 +96,9 @@ def main():
             print("|---" * 7 + "|")
             met += [each for agent in agents for each in check(agent, folder, options.seed)]
             met += [spares_the_smaller_model(a, folder, options.seed) for a in agents if a != "codex"]
-        if options.only != "advise" and "codex" in agents:
+        if options.only in (None, "change") and "codex" in agents:
+            met += change.check(folder, dollars, PRICES)
+        if options.only in (None, "tune") and "codex" in agents:
             met += tuning.check(folder, dollars, PRICES)
     sys.exit(not all(met))
 

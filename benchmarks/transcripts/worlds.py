@@ -2,12 +2,13 @@
 
 import json
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 MODEL = "claude-sonnet-4-5"
 _RATES = {"read": 0.3, "write": 3.75, "hour": 6.0, "output": 15.0}
+_PRICE_RATIOS = {MODEL: 1.0, "claude-haiku-4-5": 1 / 3}
 _LONG = 200_000
 """Above this, input costs double and output half as much again."""
 _INSTRUCTIONS = 16_000
@@ -21,6 +22,8 @@ class World:
     runs: int = 80
     steps: int = 110
     """In the median run."""
+    opening: int = 30_000
+    model: str = MODEL
     summary: int = 3500
     attached: int = 6000
     reread: int = 9000
@@ -63,10 +66,13 @@ class Call:
     summary: bool = False
 
 
-def play(world: World, seed: str, threshold: int) -> list[Call]:
-    """One run. Its work and its pauses follow from the seed alone, whatever the threshold."""
+def play(world: World, seed: str, threshold: int, inline: dict[int, list[Call]] | None = None) -> list[Call]:
+    """One run. Its work and its pauses follow from the seed alone, whatever the threshold.
+
+    `inline` gives, for some steps, the calls of a sub-agent whose work it does itself before that step.
+    """
     work, luck = random.Random(seed), random.Random(f"{seed} {threshold}")
-    opening = round(work.gauss(30_000, 3000))
+    opening = round(work.gauss(world.opening, 3000))
     steps, pace = 3 + round(work.lognormvariate(0, 0.6) * world.steps), work.lognormvariate(6.6, 0.25)
     lasts = 3600 if world.hour_cache else 300
     calls, owed, seen = [], [], []
@@ -79,14 +85,8 @@ def play(world: World, seed: str, threshold: int) -> list[Call]:
         calls.append(Call(now, prompt, cached, output, tuple(fetched), summary))
         held, last_call = prompt, now
 
-    send(load, 200)
-    for step in range(1, steps):
-        now += work.uniform(360, 5400) if work.random() < world.pauses else work.uniform(3, 40)
-        size, output = min(round(pace * work.lognormvariate(0, 1.1)), 20_000), work.randint(60, 500)
-        # It reads some files twice with no compaction, which only a placebo tells from the tax.
-        revisit, which = work.random() < 0.15, work.random()
-        fetched = [(seen[int(which * len(seen))] if revisit and seen else step, size)]
-        seen.append(fetched[0][0])
+    def take_step(fetched, output):
+        nonlocal load, held, cuts, owed
         if owed and world.rereads_in_own_steps:
             load += owed[-1][1] + 60
             send(load, 60, [owed.pop()])
@@ -102,19 +102,35 @@ def play(world: World, seed: str, threshold: int) -> list[Call]:
                 world.reread * luck.uniform(0.3, 1.7) * ((load - opening) / 137_000) ** world.rereads_a_share
             )
             files = luck.randint(2, 8)
-            owed = [(luck.choice(seen), round(again / files)) for _ in range(files)] * bool(again)
+            owed = [(luck.choice(seen or [0]), round(again / files)) for _ in range(files)] * bool(again)
             load = opening + written + round(world.attached * luck.uniform(0.3, 1.7))
             held, cuts, fetched = _INSTRUCTIONS, cuts + 1, []
         send(load, output, fetched)
+
+    send(load, 200)
+    for step in range(1, steps):
+        for call in (inline or {}).get(step, ()):
+            take_step(list(call.fetched), call.output)
+        now += work.uniform(360, 5400) if work.random() < world.pauses else work.uniform(3, 40)
+        size, output = min(round(pace * work.lognormvariate(0, 1.1)), 20_000), work.randint(60, 500)
+        # It reads some files twice with no compaction, which only a placebo tells from the tax.
+        revisit, which = work.random() < 0.15, work.random()
+        seen.append(seen[int(which * len(seen))] if revisit and seen else step)
+        take_step([(seen[-1], size)], output)
     return calls
 
 
 def dollars(world: World, calls: list[Call]) -> float:
     write = _RATES["hour" if world.hour_cache else "write"]
-    return 1e-6 * sum(
-        (call.cached * _RATES["read"] + (call.load - call.cached) * write) * (2 if call.load > _LONG else 1)
-        + call.output * _RATES["output"] * (1.5 if call.load > _LONG else 1)
-        for call in calls
+    return (
+        1e-6
+        * _PRICE_RATIOS[world.model]
+        * sum(
+            (call.cached * _RATES["read"] + (call.load - call.cached) * write)
+            * (2 if call.load > _LONG else 1)
+            + call.output * _RATES["output"] * (1.5 if call.load > _LONG else 1)
+            for call in calls
+        )
     )
 
 
@@ -134,9 +150,16 @@ def write(world: World, seed: object, folder: Path, filler: str = "x") -> Path:
     """As Claude Code would, with no usage for the summaries' calls."""
     folder.mkdir(parents=True, exist_ok=True)
     for run in range(world.runs):
-        entries = _entries(world, f"s{run}", play(world, f"{seed} {run}", world.today), filler)
-        (folder / f"{run}.jsonl").write_text("".join(json.dumps(entry) + "\n" for entry in entries))
+        write_run(
+            folder / f"{run}.jsonl", world, f"s{run}", play(world, f"{seed} {run}", world.today), filler
+        )
     return folder
+
+
+def write_run(path: Path, world: World, name: str, calls: list[Call], filler="x", began=0.0, **fields):
+    """`began` delays the run by so many seconds, and the `fields` are added to each of its lines."""
+    entries = _entries(world, name, [replace(call, time=call.time + began) for call in calls], filler)
+    path.write_text("".join(json.dumps(entry | fields) + "\n" for entry in entries))
 
 
 def _entries(world: World, session: str, calls: list[Call], filler: str):
@@ -174,7 +197,7 @@ def _entries(world: World, session: str, calls: list[Call], filler: str):
         reply = entry(
             "assistant", uses, timestamp=datetime.fromtimestamp(1.79e9 + call.time, UTC).isoformat()
         )
-        reply["message"] |= {"id": f"{session}-{number}", "model": MODEL, "usage": usage}
+        reply["message"] |= {"id": f"{session}-{number}", "model": world.model, "usage": usage}
         yield reply
         for key, (_, tokens) in reads.items():
             yield entry("user", [{"type": "tool_result", "tool_use_id": key, "content": text(tokens)}])

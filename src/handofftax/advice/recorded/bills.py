@@ -271,13 +271,13 @@ def _today(recording: AgentRuns, bills: Bills, runs: Flags) -> Today:
 
 def _typical_run(recording: AgentRuns, size: int | None) -> LoadHistory:
     """The run at which half of the bill is reached, from the cheapest up. Most runs cost little."""
-    steps, costs = recording.steps, recording.today[COST] * recording.steps.typical
+    steps, costs = recording.sample.steps, recording.today[COST] * recording.steps.typical
     order = np.argsort(costs)
-    run = order[np.searchsorted(np.cumsum(costs[order]), costs.sum() / 2)]
+    run = recording.stand_in(order[np.searchsorted(np.cumsum(costs[order]), costs.sum() / 2)])
     shown = np.unique(np.linspace(0, steps.depths[run] - 1, _MOST_POINTS).round().astype(int))
     recorded, advised = (
         loads[steps.firsts[run] + shown].round().astype(int).tolist()
-        for loads in (steps.runs.load, recording.replay(size).loads)
+        for loads in (steps.runs.load, recording.sample.replay(size).loads)
     )
     return LoadHistory(steps=(shown + 1).tolist(), recorded=recorded, advised=advised)
 

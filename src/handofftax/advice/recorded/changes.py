@@ -87,9 +87,16 @@ def _replayed(later: AgentRuns, size: int | None, end: str) -> Floats:
 def _of_lifetime(whole: AgentRuns, changed: LifetimeChange, seed: int) -> Change:
     is_earlier = whole.runs.began() < changed.time
     earlier, later = whole.of_runs(is_earlier), whole.of_runs(~is_earlier)
-    expected = earlier.altered(with_lifetimes(earlier.runs, changed.after, None)).today
+    both = earlier, earlier.altered(with_lifetimes(earlier.runs, changed.after, None))
+    # The later runs have today's threshold, so the forecast is for that one too.
+    was, expected = (
+        each.under([whole.history.threshold], with_doubt=False).usual[:, 0]
+        if whole.history.change
+        else each.today
+        for each in both
+    )
     otherwise = later.altered(with_lifetimes(later.runs, changed.before, None)).today
-    forecast = Bills.of_one(earlier.today, expected).thresholds(seed)[0].estimate
+    forecast = Bills.of_one(was, expected).thresholds(seed)[0].estimate
     found = _change(
         "cache_lifetime", later, changed.time, Bills.of_one(otherwise, later.today), forecast, seed
     )
@@ -99,9 +106,8 @@ def _of_lifetime(whole: AgentRuns, changed: LifetimeChange, seed: int) -> Change
 def _change(
     name: LeverName, later: AgentRuns, time: float, bills: Bills, forecast: Estimate, seed: int
 ) -> Change:
-    """`bills` sets the runs as recorded against their replay. As in the advice, spoiled runs count."""
+    """`bills` sets the runs as recorded against their replay under the earlier setting."""
     (row,) = bills.thresholds(seed)
-    pays = float((bills.draws(seed)[:, 0] > SPOILED_SHARE * row.exposure).mean())
     saved = bills.usd_saved(0)
     return Change(
         name=name,
@@ -112,5 +118,15 @@ def _change(
         usd_before=None if row.usd is None or saved is None else row.usd + saved,
         saving=row.estimate,
         forecast=forecast,
-        keep=True if pays >= SURE else False if pays <= 1 - SURE else None,
+        keep=_is_worth_keeping(bills.draws(seed)[:, 0], row.saving, SPOILED_SHARE * row.exposure),
     )
+
+
+def _is_worth_keeping(draws: Floats, saving: float, spoiled: float) -> bool | None:
+    """As in the advice, the bill must surely have moved, and a finished job's cost must move the same way.
+
+    `spoiled` is the expected cost of the runs that added compactions spoil, as a share of the bill.
+    """
+    if saving > spoiled:
+        return True if (draws > min(spoiled, 0)).mean() >= SURE else None
+    return False if (draws < max(spoiled, 0)).mean() >= SURE else None

@@ -62,28 +62,33 @@ def setting_history(steps: Steps, *, late: bool) -> SettingHistory:
     group, is_known, unreached = _by_setting(steps, cuts, stated, evidence)
     dated = np.flatnonzero(is_known & ~runs.side[steps.firsts] & ~np.isnan(began))
     order = dated[np.argsort(began[dated], kind="stable")]
-    first, earlier = _change_of_threshold(order, group, evidence, runs.window[steps.firsts])
+    first, earlier = _change_of_threshold(order, group, began, evidence, runs.window[steps.firsts])
     current = np.ones(count, bool) if first is None else ~(began < began[first])
-    fired = np.fmin(runs.fired_at[cuts], runs.load[cuts - 1] + (0 if late else steps.mean_growth / 4))
 
     def threshold(number: int, among: Flags) -> int | None:
-        among = among & is_known & (group == number)
         if number == unreached:
             return None
+        own = is_known & (group == number) & (evidence > 0)
+        among = among & own if (among & own).any() else own
         sizes = stated[among & (stated > 0)]
-        if not len(sizes):
-            within = among[steps.run[cuts]]
-            times = runs.time[cuts][within]
-            sizes = (
-                fired[within] if np.isnan(times).any() else fired[within][np.argsort(times)][-_LATEST_CUTS:]
-            )
-        return round(float(f"{np.median(sizes):.3g}"))
+        size = np.median(sizes) if len(sizes) else _fired_near(steps, cuts[among[steps.run[cuts]]], late=late)
+        return round(float(f"{size:.3g}"))
 
     highest, caps = int(group[current & is_known].max()), np.full(count, np.inf)
     for number in np.unique(group[current & is_known & (group < highest)]):
         caps[is_known & (group == number)] = threshold(number, current)
     change = None if first is None else SettingChange(float(began[first]), threshold(earlier, ~current))
     return SettingHistory(threshold(highest, current), current, caps, change)
+
+
+def _fired_near(steps: Steps, cuts: Ints, *, late: bool) -> float:
+    """Return the threshold of the latest of these compactions, which are all under one setting."""
+    times = steps.runs.time[cuts]
+    cuts = cuts if np.isnan(times).any() else cuts[np.argsort(times)][-_LATEST_CUTS:]
+    sent, fired = steps.runs.load[cuts - 1], steps.runs.fired_at[cuts]
+    usual = np.median(np.fmin(fired, sent + (0 if late else steps.mean_growth / 4)))
+    # If one threshold lies above every load that was sent and below every one that compacted, it is that.
+    return float(np.clip(usual, sent.max(), fired.min()) if sent.max() <= fired.min() else usual)
 
 
 def _by_setting(steps: Steps, cuts: Ints, stated: Floats, evidence: Ints) -> tuple[Ints, Flags, int]:
@@ -111,7 +116,8 @@ def _by_setting(steps: Steps, cuts: Ints, stated: Floats, evidence: Ints) -> tup
     np.maximum.at(tops, nearest[fits], high[shown][fits])
     reach = np.maximum.accumulate(np.maximum(_FAR_APART * tops, tops + _STEPS_APART * growth))
     group = np.searchsorted(reach, np.maximum.reduceat(runs.load, steps.firsts))
-    is_known = group == len(levels)
+    # A run that never compacted shows its setting if it passed every other one.
+    is_known = group >= max(len(levels) - 1, group.max(), 1)
     group[shown], is_known[shown] = nearest, fits
     return group, is_known, len(levels)
 
@@ -158,7 +164,9 @@ def _commonest_level(low: Floats, high: Floats, evidence: Ints, growth: float) -
     return np.asarray(levels[::-1][(begun - ended)[::-1].argmax()])
 
 
-def _change_of_threshold(order: Ints, group: Ints, evidence: Ints, windows: Floats) -> tuple[int | None, int]:
+def _change_of_threshold(
+    order: Ints, group: Ints, began: Floats, evidence: Ints, windows: Floats
+) -> tuple[int | None, int]:
     """Return the first run under the latest threshold, and the group of the one before, if it has changed.
 
     `order` holds the runs that show their threshold, by time. Runs in a smaller window may go on as they were
@@ -168,22 +176,23 @@ def _change_of_threshold(order: Ints, group: Ints, evidence: Ints, windows: Floa
         own = order[group[order] >= lowest]
         # Where the transcripts state one window throughout, no smaller window can explain a single run.
         is_plain = (windows[own] == windows[own[-1]]).all() and evidence[own[-1]] > 1
-        since, before = last_change(group[own], fewest=1 if is_plain else 2)
+        since, before = last_change(group[own], began[own], fewest=1 if is_plain else 2)
         later = order[np.flatnonzero(order == own[since])[0] :]
         if since and (len(own) == len(order) or (group[later] < lowest).any()):
             return int(own[since]), before
     return None, 0
 
 
-def last_change(settings: Ints, fewest: int = 2) -> tuple[int, int]:
+def last_change(settings: Ints, times: Floats, fewest: int = 2) -> tuple[int, int]:
     """Return the place of the latest change among settings in order of time, and the setting before it.
 
-    The place is 0 if there was no change.
+    The place is 0 if there was no change. Runs that began together have no order, so none lies among them.
     """
     since = _start_of_new_setting(settings, fewest)
     earlier = settings[_start_of_new_setting(settings[:since], fewest) : since]
     before = int(np.bincount(earlier).argmax()) if since else 0
-    return (since, before) if since and before != settings[-1] else (0, 0)
+    is_change = since and before != settings[-1] and times[since] > times[since - 1]
+    return (since, before) if is_change else (0, 0)
 
 
 def _start_of_new_setting(settings: Ints, fewest: int) -> int:

@@ -42,7 +42,7 @@ class AgentLevers:
         """
         if not (sizes and self._lifetime and self._lifetime.advised):
             return []
-        on_top = self._with_better_cache.under(sizes, with_doubt=False)
+        on_top = self._on_top_of_lifetime(sizes, with_doubt=False)
         gains = on_top.saving - SPOILED_SHARE * on_top.exposure
         return [size for size, gain in zip(sizes, gains, strict=True) if gain < _WORTHWHILE]
 
@@ -61,9 +61,16 @@ class AgentLevers:
 
     def _both(self, size: int | str | None) -> Lever:
         assert not isinstance(size, str)
-        return self._lever(
-            "threshold", size, replace(self._with_better_cache.under([size]), today=self.recording.today)
-        )
+        bills = self._on_top_of_lifetime([size], with_doubt=True)
+        return self._lever("threshold", size, replace(bills, today=self.recording.today))
+
+    def _on_top_of_lifetime(self, sizes: Sequence[int | None], *, with_doubt: bool) -> Bills:
+        """Return the bills under these thresholds, against the runs with the better cache lifetimes."""
+        sample, before = self._with_better_cache, self._under_better_lifetimes[:, None]
+        own = sample.under(sizes, with_doubt=with_doubt)
+        changes = (own.ends() - sample.today[:, None]).swapaxes(1, 2)
+        cheap, usual, expensive = before + self.recording.spread(changes).swapaxes(1, 2)
+        return Bills(sizes, own.too_low, before[:, 0], usual, cheap, expensive)
 
     def _lever(self, name: LeverName, value: int | str | None, bills: Bills) -> Lever:
         return Lever(
@@ -75,12 +82,19 @@ class AgentLevers:
             advised=False,
         )
 
-    def _cached_for(self, main: Lifetime | None, side: Lifetime | None) -> AgentRuns:
-        return self.recording.altered(with_lifetimes(self.recording.runs, main, side))
-
     @cached_property
     def _under_lifetimes(self) -> dict[Lifetime, Floats]:
-        return {lifetime: self._cached_for(lifetime, lifetime).today for lifetime in LIFETIMES}
+        recording, runs = self.recording, self.recording.runs
+        unchanged = {
+            "5m": not runs.cache_written_1h.any(),
+            "1h": (runs.cache_written_1h == runs.cache_written).all(),
+        }
+        return {
+            each: (
+                recording if unchanged[each] else recording.altered(with_lifetimes(runs, each, each))
+            ).today
+            for each in LIFETIMES
+        }
 
     @cached_property
     def _main_and_side(self) -> tuple[Flags, Flags]:
@@ -101,17 +115,22 @@ class AgentLevers:
 
     @cached_property
     def _with_better_cache(self) -> AgentRuns:
-        return self._cached_for(*self._better_lifetimes)
+        sample = self.recording.sample
+        return sample.altered(with_lifetimes(sample.runs, *self._better_lifetimes))
+
+    @cached_property
+    def _under_better_lifetimes(self) -> Floats:
+        totals = self.recording.today
+        for own, lifetime in zip(self._main_and_side, self._better_lifetimes, strict=True):
+            totals = np.where(own, self._under_lifetimes[lifetime], totals) if lifetime else totals
+        return totals
 
     @cached_property
     def _lifetime(self) -> Lever | None:
         recording, agent = self.recording, AGENTS.get(self.recording.agent)
         if not (agent and agent.lifetime_keys and shows_lifetimes(recording.runs)):
             return None
-        totals, better = recording.today, self._better_lifetimes
-        for own, lifetime in zip(self._main_and_side, better, strict=True):
-            totals = np.where(own, self._under_lifetimes[lifetime], totals) if lifetime else totals
-        bills = Bills.of_one(recording.today, totals)
+        better, bills = self._better_lifetimes, Bills.of_one(recording.today, self._under_better_lifetimes)
         lever = self._lever("cache_lifetime", better[0] or better[1], bills)
         return structs.replace(
             lever,
@@ -136,9 +155,11 @@ class AgentLevers:
         if not (agent and recording.steps.delegated.any() and (cheaper := list_price(agent.cheaper_model))):
             return None
         by_model = dict.fromkeys(recording.prices.by_model, cheaper)
-        on_it = recording.altered(prices=replace(recording.prices, by_model=by_model)).today
-        moved = recording.steps.delegated & (on_it[COST] < recording.today[COST])
-        if not moved.any():
+        own, on_it = recording.steps.delegated, recording.today.copy()
+        on_it[:, own] = replace(
+            recording.of_runs(own), prices=replace(recording.prices, by_model=by_model)
+        ).today
+        if not (moved := on_it[COST] < recording.today[COST]).any():
             return None
         bills = Bills.of_one(recording.today, np.where(moved, on_it, recording.today))
         return self._lever("subagent_model", agent.cheaper_model, bills)

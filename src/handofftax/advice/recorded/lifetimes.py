@@ -32,7 +32,7 @@ def lifetime_change(runs: Runs, among: Flags) -> LifetimeChange | None:
     written, hourly = (np.add.reduceat(each, firsts) for each in (runs.cache_written, runs.cache_written_1h))
     shown = np.flatnonzero(among & (written > 0) & ~np.isnan(began))
     order = shown[np.argsort(began[shown], kind="stable")]
-    since, before = last_change((2 * hourly > written)[order].astype(np.int64))
+    since, before = last_change((2 * hourly > written)[order].astype(np.int64), began[order])
     if not since:
         return None
     return LifetimeChange(float(began[order[since]]), LIFETIMES[before], LIFETIMES[1 - before])

@@ -14,6 +14,7 @@ from handofftax.advice.replay import REREAD_STEPS
 
 _PLACEBO_WEIGHT = 3
 """The spread of placebo cuts counts as that of so many real ones, so that one real cut has an error too."""
+_ENOUGH_CUTS = 500
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ def _excess(steps: Steps, watched: Floats) -> Excess | None:
     if not len(anywhere):
         return None
     usual, rows = rate[anywhere].mean(), []
-    for cut in steps.cuts[following[steps.cuts] > 0]:
+    cuts = steps.cuts[following[steps.cuts] > 0]
+    for cut in cuts[:: max(len(cuts) // _ENOUGH_CUTS, 1)]:
         first = steps.firsts[steps.run[cut]]
         own = slice(first, first + steps.depths[steps.run[cut]])
         placebos = rate[own][far[own] & (following[own] >= following[cut]) & (load[own] >= load[cut - 1] / 2)]

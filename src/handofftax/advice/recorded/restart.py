@@ -360,8 +360,15 @@ def _summary_call(
 
 
 def without_rereading(steps: Steps, tokens: float) -> Floats:
-    """Each step's growth, less its share of what the recorded compactions caused."""
-    after = steps.after_a_cut
+    """Return each step's growth, less its share of what the recorded compactions caused.
+
+    It comes first out of the steps into which a replay puts it back, and then out of the other watched ones.
+    """
     caused = tokens * np.minimum(steps.steps_after[steps.cuts] / REREAD_STEPS, 1).sum()
-    grown = np.maximum(steps.growth, 0) * after
-    return np.asarray(steps.growth - grown * min(caused / max(grown.sum(), 1), 1))
+    growth, places = steps.growth, np.arange(len(steps.growth))
+    is_soon = places - np.maximum.accumulate(np.where(steps.plain, 0, places)) <= REREAD_STEPS
+    for own in (is_soon, ~is_soon):
+        grown = np.maximum(steps.growth, 0) * (steps.after_a_cut & own)
+        taken = min(caused, grown.sum())
+        growth, caused = growth - grown * taken / max(grown.sum(), 1), caused - taken
+    return growth

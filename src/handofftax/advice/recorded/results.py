@@ -137,7 +137,7 @@ class Change(Struct, frozen=True, kw_only=True):
     forecast: Estimate
     """The saving that the earlier runs promised."""
     keep: bool | None
-    """Whether a finished job surely costs less than before. None if it is too early to tell."""
+    """Whether a finished job costs less than before. None if the runs cannot yet tell."""
     compactions: ForecastAndSeen[int] | None = None
     restart_tokens: ForecastAndSeen[int] | None = None
     reread_tokens: ForecastAndSeen[Estimate] | None = None

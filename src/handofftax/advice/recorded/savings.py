@@ -31,7 +31,7 @@ _ROOM_STEPS = 2
 _REPLAY_ERROR = 0.01
 """A standard error for what the replay leaves out, as a share of the bill of the runs that it changes."""
 _MOST_CLUSTERS = 500
-_ENOUGH_FOR_BILLS, _ENOUGH_FOR_DOUBT = (60_000, 400), (15_000, 80)
+_ENOUGH_FOR_BILLS, _ENOUGH_FOR_DOUBT = (40_000, 400), (10_000, 80)
 """The calls that a sample aims for, and the fewest runs that it may have."""
 
 
@@ -68,17 +68,9 @@ class AgentRuns:
         runs = self.runs.take(kept[np.cumsum(self.runs.starts) - 1])
         return replace(self, runs=runs, known_tax=self.tax, known_history=self.history.of_runs(kept))
 
-    def altered(
-        self, runs: Runs | None = None, *, tax: TokenTax | None = None, prices: PriceList | None = None
-    ) -> AgentRuns:
-        """Return the same runs with other counts, prices or tax. Nothing is measured again."""
-        return replace(
-            self,
-            runs=runs or self.runs,
-            prices=prices or self.prices,
-            known_tax=tax or self.tax,
-            known_history=self.history,
-        )
+    def altered(self, runs: Runs | None = None, *, tax: TokenTax | None = None) -> AgentRuns:
+        """Return the same runs with other counts or another tax. Nothing is measured again."""
+        return replace(self, runs=runs or self.runs, known_tax=tax or self.tax, known_history=self.history)
 
     @cached_property
     def _kept_cuts(self) -> Flags:
@@ -132,7 +124,7 @@ class AgentRuns:
         runs, totals = self.runs, np.zeros((5, len(self.steps.firsts)))
         run = np.cumsum(runs.starts) - 1
         for table, rows, counted in ((runs, run, calls), (runs.extra, run[runs.extra.call], True)):
-            if (usd := self.prices.as_logged(table).usd) is not None:
+            if len(rows) and np.any(counted) and (usd := self.prices.as_logged(table).usd) is not None:
                 for row, part in enumerate(
                     (usd, usd * self.prices.priced(table.model), table.load, table.output)
                 ):
@@ -142,6 +134,8 @@ class AgentRuns:
     def _summaries(self, cuts: Flags) -> Floats:
         """What the summary calls of these recorded compactions cost, where they were not logged."""
         steps, carryover = self.steps, self.tax.carryover(round(self.steps.peak))
+        if not cuts.any():
+            return np.zeros((5, len(steps.firsts)))
         before, foreign = np.roll(steps.runs.load, 1), carryover.foreign
         assert foreign is not None
         opening = steps.openings[steps.run]
@@ -217,6 +211,10 @@ class AgentRuns:
         """The runs that are replayed. Of very many, they are a sample."""
         return replace(self.of_runs(self._for_bills.kept), is_sample=True) if self._for_bills else self
 
+    def stand_in(self, run: int) -> int:
+        """Return the number, in the `sample`, of the run that stands for this one."""
+        return int(self._for_bills.stand_in[run]) if self._for_bills else run
+
     def spread(self, totals: Floats) -> Floats:
         """Return totals for every run, from those of the `sample`."""
         return self._for_bills.spread(totals, self._sizes) if self._for_bills else totals
@@ -230,7 +228,7 @@ class AgentRuns:
     def _for_doubt(self) -> tuple[AgentRuns, RunSample] | None:
         """Far fewer runs show what the doubt in a compaction's cost does to the bill."""
         chosen = self._sampled(*_ENOUGH_FOR_DOUBT)
-        return chosen and (self.of_runs(chosen.kept), chosen)
+        return (self.of_runs(chosen.kept), chosen) if chosen else None
 
     @cached_property
     def _already_in_the_runs(self) -> Floats:

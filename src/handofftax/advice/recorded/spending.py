@@ -18,6 +18,7 @@ from handofftax.data.files.table import Column
 
 TOOL = "tool:"
 """The start of the name of a part that pays for a tool's results."""
+_MOST_UNDERCOUNT = 2
 _DAY = 86_400
 _A_MONDAY = date(1970, 1, 5)
 _LAST_WEEK = (date.max - _A_MONDAY).days // 7
@@ -66,11 +67,9 @@ def _parts(recording: AgentRuns) -> Iterator[tuple[str, float]]:
 
     results = runs.results
     said, fetched = np.roll(runs.output, 1), np.bincount(results.call, results.tokens, len(own))
-    # Results are sized by their text, so unless the user wrote too, they get what the reply does not explain.
-    fills = (fetched > 0) & ~runs.after_user
-    in_results = np.where(
-        fills, np.maximum(added - said, fetched * added / np.maximum(fetched + said, 1)), fetched
-    )
+    # Results are sized by their text, which undercounts code. So unless the user wrote too, they also get
+    # some of the growth that nothing else explains.
+    in_results = np.clip((added - said) * ~runs.after_user, fetched, _MOST_UNDERCOUNT * fetched)
     by_token = steps.plain * history / np.maximum(np.maximum(added, in_results + said), 1)
     by_result = results.tokens * (by_token * in_results / np.maximum(fetched, 1))[results.call]
     by_tool = np.bincount(results.tool.codes, by_result, len(results.tool.values))

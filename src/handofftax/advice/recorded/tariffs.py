@@ -163,10 +163,9 @@ def cache_luck(steps: Steps) -> PromptCache:
     runs = steps.runs
     cached, before = np.nan_to_num(runs.cached), np.roll(runs.load, 1)
     # An expiry leaves the opening, which other runs keep warm. That does not grow with the load.
-    expired = runs.starts | steps.falls | (cached < before / 2)
-    warm = np.where(
-        runs.starts | steps.falls, cached, np.minimum(cached, steps.openings[steps.run]) * expired
-    )
+    opening = steps.openings[steps.run]
+    expired = (cached < before / 2) | ((cached <= opening) & (cached < 0.9 * before))
+    warm = np.where(runs.starts | steps.falls, cached, np.minimum(cached, opening) * expired)
     reuse, plain = (cached - warm) / before, steps.plain
     pause = np.digitize(np.nan_to_num(np.diff(runs.time, prepend=np.nan)), _PAUSES)
     for length in np.unique(pause[steps.cuts]):

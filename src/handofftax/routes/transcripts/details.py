@@ -137,7 +137,10 @@ class TranscriptDetails(Details):
         ]
         if best:
             blocks += [GAP, words.lever_table(best, "What to do"), GAP]
-        return [*blocks, *(Paragraph(words.change_finding(each)) for each in self.changes)]
+        for change in self.changes:
+            scope = " The advice is for those runs alone." if change.name == "threshold" else ""
+            blocks.append(Paragraph(words.change_finding(change) + scope))
+        return blocks
 
     def risks(self, advice: Advice) -> list[str]:
         if advice.measures_quality:
@@ -182,7 +185,7 @@ class TranscriptDetails(Details):
         return spaced(
             [words.lever_table(rest, "Other changes")] if rest else (),
             words.what_if_notes(best + rest),
-            [Paragraph(words.spending_words(self.spending))] if self.spending else (),
+            [Paragraph(words.spending_words(self.spending, most=6))] if self.spending else (),
             [Paragraph(words.subagent_finding(self.subagents))] if self.subagents else (),
             words.subagent_blocks(self.subagents, self.saved_in_subagents) if self.subagents else (),
             *([words.change_table(each)] for each in self.changes),

@@ -118,7 +118,7 @@ def forecast_of(recorded: RecordedBills, found: ReplayFindings | None) -> Foreca
             applied = advice.policy.note_prompt is not None
             limits = list(ActionTax.of_own_summaries(found).caveats(main.agent, applied=applied))
         details = TranscriptDetails(
-            **structs.asdict(agents[0]) | {"combined": together},
+            **structs.asdict(structs.replace(agents[0], combined=together)),
             replay=found,
             total_usd=recorded.total_usd,
             levers=levers,

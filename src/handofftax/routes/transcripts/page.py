@@ -164,12 +164,12 @@ def _spending(details: TranscriptDetails) -> Section:
     return Section(
         name="spending",
         title="Where the money goes",
-        finding=words.spending_words(details.spending),
+        finding=words.spending_words(details.spending, most=3),
         explanation=[
             "This is the bill of every agent. A token is paid for when it enters a prompt, and again in each "
             "later prompt until a compaction drops it. Each part is charged both.",
             "An expired cache makes the history be written again, mostly after a pause. What that adds is a "
-            "part of its own.",
+            "part of its own. Other input is your messages, and what the agent adds to them.",
         ],
         charts=charts,
         blocks=[by_week] if any(each.name for each in details.by_week) else [],

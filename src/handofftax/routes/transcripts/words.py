@@ -13,7 +13,6 @@ from handofftax.routes.transcripts.results import AgentAdvice
 _BEST = 3
 _WORTH_SHOWING = 0.005
 _MOST_KINDS = 8
-_MOST_PARTS = 6
 _LIFETIMES = {"5m": "five minutes", "1h": "an hour"}
 _PARTS = {
     "first_prompt": "the first prompt",
@@ -21,7 +20,7 @@ _PARTS = {
     "expired_caches": "expired caches",
     "summaries": "summaries",
     "subagents": "sub-agents",
-    "other": "your messages and other input",
+    "other": "other input",
     # These are the parts that earlier releases stored.
     "cached_history": "history from the cache",
     "uncached_history": "history that missed the cache",
@@ -36,7 +35,9 @@ def title(agent: str | None) -> str:
 
 def sentence_case(words: str) -> str:
     """Return the words with a capital, unless they begin with the name of an agent that has none."""
-    is_name = any(words.startswith((f"{each.title} ", f"{each.title}'")) for each in AGENTS.values())
+    is_name = any(
+        words.startswith((f"{each.title} ", f"{each.title}'", f"{each.title}:")) for each in AGENTS.values()
+    )
     return words if is_name else words[:1].upper() + words[1:]
 
 
@@ -113,7 +114,11 @@ def best_and_rest(levers: Sequence[Lever]) -> tuple[list[Lever], list[Lever]]:
 
 def lever_table(levers: Sequence[Lever], header: str) -> ResultTable:
     rows = [
-        (_lever_name(each), money(each.usd) if each.usd and each.usd > 0 else "", saving(each.saving))
+        (
+            sentence_case(_lever_name(each)),
+            money(each.usd) if each.usd and each.usd > 0 else "",
+            saving(each.saving),
+        )
         for each in levers
     ]
     if any(row[1] for row in rows):
@@ -128,8 +133,8 @@ def _lever_name(lever: Lever) -> str:
     if lever.name == "subagent_model":
         return f"What if {agent}'s sub-agents ran on {lever.value}"
     if not lever.advised:
-        return f"Not advised: have {agent} {_action(lever)}"
-    return f"Have {agent} {_action(lever)}{'' if lever.changes_work else ' (changes no work)'}"
+        return f"{agent}: {_action(lever)} (not advised)"
+    return f"{agent}: {_action(lever)}{'' if lever.changes_work else ' (changes no work)'}"
 
 
 def what_if_notes(levers: Sequence[Lever]) -> Iterator[Block]:
@@ -151,10 +156,10 @@ def part_name(name: str) -> str:
     return f"results of {name.removeprefix(TOOL)}" if name.startswith(TOOL) else _PARTS[name]
 
 
-def spending_words(spending: Mapping[str, float]) -> str:
+def spending_words(spending: Mapping[str, float], most: int) -> str:
     parts = sorted(spending.items(), key=lambda part: -part[1])
-    largest = [f"{part_name(name)} ({share:.0%})" for name, share in parts[:_MOST_PARTS] if share >= 0.005]
-    return f"Most of the bill pays for {_joined(largest)}."
+    largest = [f"{part_name(name)} ({share:.0%})" for name, share in parts[:most] if share >= 0.005]
+    return f"The largest parts of the bill are {_joined(largest)}."
 
 
 def subagent_finding(found: Delegations) -> str:
@@ -179,7 +184,9 @@ def subagent_blocks(found: Delegations, from_them: float | None) -> Iterator[Blo
     rows = [
         (
             ", ".join(
-                filter(None, (several and _owner(each.agent), each.type, each.model or "no model named"))
+                filter(
+                    None, (_owner(each.agent) if several else "", each.type, each.model or "no model named")
+                )
             ),
             f"{each.runs:,}",
             money(each.usd) if each.usd else "",
@@ -226,8 +233,9 @@ def change_finding(change: Change) -> str:
         bills = f", which cost {money(change.usd)} in place of {money(change.usd_before)}"
     verdict = {
         True: "Keep the change.",
-        False: "The earlier setting was better.",
-        None: "It is not yet clear whether a finished job costs less, so look again after more runs.",
+        False: "The earlier setting was better"
+        + (", because added compactions are expected to spoil some runs." if share.value > 0 else "."),
+        None: "It is close, so keep the change for now and look again after more runs.",
     }[change.keep]
     return (
         f"On {change.date}, {title(change.agent)}'s {what}. That {outcome} on the "
@@ -243,9 +251,8 @@ def change_table(change: Change) -> ResultTable:
         "Tokens read again after one": change.reread_tokens,
     }
     rows += [(name, _count(own.forecast), _count(own.seen)) for name, own in seen.items() if own]
-    return ResultTable(
-        (f"{sentence_case(title(change.agent))} since {change.date}", "Forecast", "Seen"), rows
-    )
+    name = f"{title(change.agent)}'s new {change.name.replace('_', ' ')}"
+    return ResultTable((sentence_case(name), "Forecast", "Seen"), rows)
 
 
 def _count(size: int | Estimate | None) -> str:
