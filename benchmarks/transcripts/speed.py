@@ -4,8 +4,7 @@
     python -m benchmarks.transcripts.speed [--gigabytes 4] [--folder KEPT] [--repeats 3] [--like REAL]
 
 Four sessions in five are Claude Code's, some with sub-agents, and the rest are Codex's. With --like, they are
-copies of the real transcripts in a folder, each with new ids. Those hold more small objects, which slow
-ccusage more than they slow us.
+copies of the real transcripts in some folders, each with new ids.
 
 Each repeat times ccusage, a first read into a new study, and a later read with one new file. Times are
 medians of wall time, from a warm file cache. Memory is the highest sum over a command's processes, sampled
@@ -57,39 +56,50 @@ def steps(rng: random.Random, now: float, most: int = 180):
 
 
 def claude_code(rng: random.Random, session: str, began: float, project: str, agent: str = ""):
+    """Public runs have 3.6 KB of replies for each call, 8.9 KB of results, and 3 KB in two other lines."""
     model = "claude-haiku-4-5-20251001" if agent else "claude-opus-4-6"
-    for n, (stamp, load, cached, path, result, cut) in enumerate(steps(rng, began, 24 if agent else 180)):
-        common = {"parentUuid": f"{rng.getrandbits(128):x}", "isSidechain": bool(agent)}
-        common |= {"userType": "external"} | ({"agentId": agent} if agent else {})
-        common |= {"cwd": f"/srv/{project}", "sessionId": session, "version": "2.1.37", "gitBranch": "main"}
-        common |= {"uuid": f"{rng.getrandbits(128):x}", "timestamp": stamp}
+    common = {"isSidechain": bool(agent), "userType": "external", "cwd": f"/home/dev/work/{project}"}
+    common |= {"sessionId": session, "version": "2.1.37", "gitBranch": "main", "slug": "quiet-morning-river"}
+    common |= {"agentId": agent} if agent else {}
+
+    def new_id(prefix: str = "") -> str:
+        return f"{prefix}{rng.getrandbits(96 if prefix else 144):x}"
+
+    def line(kind: str, **fields) -> dict:
+        return {
+            "parentUuid": new_id(),
+            **common,
+            "type": kind,
+            **fields,
+            "uuid": new_id(),
+            "timestamp": stamp,
+        }
+
+    for stamp, load, cached, path, result, cut in steps(rng, began, 24 if agent else 180):  # noqa: B007
         if cut:
-            yield common | {
-                "type": "system",
-                "subtype": "compact_boundary",
-                "compactMetadata": {"trigger": "auto"},
-            }
-            yield common | {"type": "user", "isCompactSummary": True, "message": {"content": PROSE[:12_000]}}
-        usage = {"input_tokens": 3, "cache_read_input_tokens": cached, "output_tokens": 200}
-        usage |= {"cache_creation_input_tokens": load - cached - 3, "service_tier": "standard"}
-        usage |= {
-            "cache_creation": {"ephemeral_5m_input_tokens": load - cached - 3, "ephemeral_1h_input_tokens": 0}
-        }
-        reply = {"model": model, "id": f"msg_{session}{agent}_{n}", "role": "assistant", "usage": usage}
-        name, given = rng.choice([("Read", {"file_path": path}), ("Bash", {"command": f"go test {path}"})])
-        blocks = [{"type": "thinking", "thinking": text(rng, 300, PROSE), "signature": "x" * 600}][
-            : rng.randrange(2)
-        ]
-        blocks += [{"type": "text", "text": text(rng, 100, PROSE)}][: rng.randrange(2)]
-        for block in [*blocks, {"type": "tool_use", "id": f"toolu_{n}", "name": name, "input": given}]:
-            line = {"type": "assistant", "message": reply | {"content": [block]}}
-            yield common | line | {"requestId": f"req_{session}{agent}_{n}"}
-        yield common | {"type": "progress", "data": {"type": "bash_progress", "output": text(rng, 1500)}}
-        answer = {
-            "role": "user",
-            "content": [{"type": "tool_result", "tool_use_id": f"toolu_{n}", "content": result}],
-        }
-        yield common | {"type": "user", "message": answer, "toolUseResult": {"file": {"content": result}}}
+            yield line("system", subtype="compact_boundary", compactMetadata={"trigger": "auto"})
+            yield line("user", isCompactSummary=True, message={"role": "user", "content": PROSE[:12_000]})
+        written = {"ephemeral_5m_input_tokens": load - cached - 3, "ephemeral_1h_input_tokens": 0}
+        usage = {"input_tokens": 3, "cache_creation_input_tokens": load - cached - 3}
+        usage |= {"cache_read_input_tokens": cached, "cache_creation": written, "output_tokens": 200}
+        usage |= {"service_tier": "standard", "inference_geo": "not_available"}
+        reply = {"model": model, "id": new_id("msg_"), "type": "message", "role": "assistant"}
+        ending, request = {"stop_reason": None, "stop_sequence": None, "usage": usage}, new_id("req_")
+        edit = {"file_path": path, "old_string": text(rng, 400), "new_string": text(rng, 600)}
+        run = {"command": f"go test {path}", "description": "Run the tests of this package"}
+        name, given = rng.choice([("Read", {"file_path": path}), ("Bash", run), ("Edit", edit)])
+        use = {"type": "tool_use", "id": new_id("toolu_"), "name": name, "input": given}
+        thought = {"type": "thinking", "thinking": text(rng, 300, PROSE), "signature": "x" * 600}
+        said = {"type": "text", "text": text(rng, 100, PROSE)}
+        for block in [*[thought] * rng.randrange(2), *[said] * rng.randrange(2), use]:
+            yield line("assistant", message=reply | {"content": [block]} | ending, requestId=request)
+        yield line("progress", data={"type": "bash_progress", "output": text(rng, 800)})
+        yield line(
+            "progress", data={"type": "hook_progress", "hookEvent": "PostToolUse", "command": "callback"}
+        )
+        answer = {"tool_use_id": use["id"], "type": "tool_result", "content": result}
+        whole = {"type": "text", "file": {"filePath": path, "content": result + text(rng, 700)}}
+        yield line("user", message={"role": "user", "content": [answer]}, toolUseResult=whole)
 
 
 def codex(rng: random.Random, session: str, began: float, project: str):

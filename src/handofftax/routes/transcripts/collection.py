@@ -43,7 +43,7 @@ def collect(paths: Sequence[str], study: Path) -> Collected:
     if Study.exists(study):
         with Study.open(study) as opened:
             known = opened.known_files()
-    collection = _Collection(known, _place(_real(study.parent if study.name == FILE_NAME else study)))
+    collection = _Collection(known, _place(_folder_of_study(_real(study))))
     for path in paths:
         collection.add(path)
     return collection.read()
@@ -58,25 +58,26 @@ class _Collection:
         """How the places start that the named paths select."""
 
     def add(self, path: str) -> None:
-        root = _real(path)
-        if is_study := os.path.isfile(os.path.join(root, FILE_NAME)) or _is_study_file(root):  # noqa: PTH113, PTH118
-            self._add_study(path, root.removesuffix(os.sep + FILE_NAME))
-            if _is_study_file(root):
-                return
-        self.selected.add(place := _place(root))
+        place = _place(root := _real(path))
+        if is_study := _is_study(root):
+            self._add_study(path, _folder_of_study(root))
+        self.selected.add(place)
         try:
             found = list(formats.expand([path]))
         except BadInput:
-            if is_study or any(each.startswith(place) for each in self.known):
+            if is_study or self._knows(place):
                 return
             raise
-        if not os.path.exists(root) and any(each.startswith(place) for each in self.known):  # noqa: PTH110
+        if _folder_of_study(root) != root or (not os.access(root, os.F_OK) and self._knows(place)):
             return
         self.files += found
         folder = formats.as_folder(path)
         for name, in_folder in found:
             within = name.removeprefix(folder).lstrip(os.sep) if folder != os.curdir else name
             self.places[name] = _place(root.rstrip(os.sep) + os.sep + within) if in_folder else place
+
+    def _knows(self, place: bytes) -> bool:
+        return any(each.startswith(place) for each in self.known)
 
     def _add_study(self, path: str, folder: str) -> None:
         """The other study has all that it ever read, so its files replace those copied from it before."""
@@ -159,8 +160,14 @@ def _real(path: str | Path) -> str:
     return os.path.realpath(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises on an unknown user)
 
 
-def _is_study_file(path: str) -> bool:
-    return path.endswith(os.sep + FILE_NAME)
+def _is_study(path: str) -> bool:
+    with suppress(OSError):  # Its name may be too long.
+        return Study.exists(path)
+    return False
+
+
+def _folder_of_study(path: str) -> str:
+    return path.removesuffix(os.sep + FILE_NAME)
 
 
 def _holds_files(folder: str) -> bool:

@@ -25,7 +25,9 @@ def _as_moment(name: str, value: object) -> float:
 
 
 class TranscriptOptions(SourceOptions, RecordedOptions, ModelOptions, NoteOptions):
-    more: Annotated[tuple[str, ...], Flag(kinds.as_paths, JOB, "More transcripts.", positional=True)] = ()
+    more: Annotated[
+        tuple[str, ...], Flag(kinds.as_paths, JOB, "More transcripts, or studies of them.", positional=True)
+    ] = ()
     since: Annotated[
         float | None,
         Flag(_as_moment, JOB, "Use only the runs that began on or after this date, or within 30d.", "DATE"),

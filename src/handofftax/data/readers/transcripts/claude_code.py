@@ -132,11 +132,10 @@ def _read_entries(
                 thread.pass_over_counts()
         elif entry.type == "attachment":
             thread.read_attachment(entry.attachment)
-        elif entry.type == "progress":
+        elif entry.data and not into.content and (own := _relayed_by(entry, into)):
             # The reports leave out replies that call no tool, so they are billed and not replayed to a model.
-            if not into.content and (own := _relayed_by(entry, into)):
-                thread.note_delegation(as_text(entry.delegation_id), own.agent_id)
-                _read_entries([own], threads, into, relayed=True)
+            thread.note_delegation(as_text(entry.delegation_id), own.agent_id)
+            _read_entries([own], threads, into, relayed=True)
         elif entry.subtype == "compact_boundary":
             how = as_object(entry.compact_metadata or entry.printed_compact_metadata)
             load = as_count(first(how, "preTokens", "pre_tokens"))
