@@ -30,6 +30,11 @@ def planned(folder, header, rows, **changes):
         ("is_error", "true", "false"),
         ("status_code", 503, 200),
         ("status", "timeout", "done"),
+        ("error.message", "upstream said no", ""),
+        ("response.status_code", 429, 200),
+        ("timed_out", 1, 0),
+        ("notes", "ThrottlingException", "checked"),
+        ("prediction", "Error code: 429", "42"),
     ],
 )
 def test_calls_that_ended_in_an_error_make_no_curve(tmp_path, column, bad, good):
@@ -42,6 +47,27 @@ def test_calls_that_ended_in_an_error_make_no_curve(tmp_path, column, bad, good)
     assert plan.verdict != "chain" and not plan.policy.hands_off
 
 
+def test_questions_that_only_mention_a_fault_are_kept(tmp_path):
+    rows = [(int(n % 4 > 0), "Why the timeout?" if n % 3 else "Why?") for n in range(120)]
+    found = handofftax.fit(written(tmp_path, "success,question", rows))
+    assert (found.observations, found.failures) == (120, 30)
+
+
+def test_errors_are_taken_out_of_rows_that_count_many_trials(tmp_path):
+    rows = [(load, 1000 + load // 100, 990, load // 100) for load in LOADS]
+    found = handofftax.fit(written(tmp_path, "prompt_tokens,n,successes,errors", rows))
+    assert [(point.observations, point.failures) for point in found.curve] == [(1000, 10)] * 4
+    rows = [(load, 1000, 10 + load // 100, load // 100) for load in LOADS]
+    with pytest.raises(handofftax.BadInput, match="may or may not include"):
+        handofftax.fit(written(tmp_path, "prompt_tokens,n,failures,errors", rows))
+
+
+def test_counted_rows_whose_status_is_a_fault_are_left_out(tmp_path):
+    rows = [row for load in LOADS for row in ((load, 200, 1000, 10), (load, 429, load // 100, load // 100))]
+    found = handofftax.fit(written(tmp_path, "prompt_tokens,status,n,failures", rows))
+    assert [(point.observations, point.failures) for point in found.curve] == [(1000, 10)] * 4
+
+
 def test_the_reasons_for_wrong_answers_are_not_taken_for_errors(tmp_path):
     rows = [(1, ""), (1, ""), (0, "KeyError: 3"), (0, "AssertionError"), (0, "429 Too Many Requests")]
     found = handofftax.fit(written(tmp_path, "success,error", rows))
@@ -50,7 +76,7 @@ def test_the_reasons_for_wrong_answers_are_not_taken_for_errors(tmp_path):
 
 @pytest.mark.parametrize(
     ("column", "weak", "strong"),
-    [("reasoning_effort", "low", "high"), ("temperature", 1, 0), ("arm", "a", "b")],
+    [("reasoning_effort", "low", "high"), ("temperature", 1, 0), ("arm", "a", "b"), ("quant", "q2", "q8")],
 )
 def test_loads_are_compared_within_one_setting(tmp_path, column, weak, strong):
     rows = [
@@ -68,6 +94,11 @@ def test_a_column_that_may_be_the_length_of_the_reply_has_to_be_named(tmp_path):
     with pytest.raises(handofftax.BadInput, match="--load tokens"):
         handofftax.fit(path)
     assert handofftax.fit(path, load="tokens").curve and not handofftax.fit(path, load="none").curve
+
+
+def test_a_count_of_the_tokens_in_the_reply_is_no_load(tmp_path):
+    rows = [(2000 + 50 * n, n % 2) for n in range(400)]
+    assert not handofftax.fit(written(tmp_path, "response.token_count,success", rows)).curve
 
 
 def test_there_is_no_verdict_far_beyond_the_loads_in_the_table(tmp_path):

@@ -117,7 +117,9 @@ def is_yes_or_no(column: Column) -> bool:
 
 def _load(table: Table, chosen: dict[str, str], warnings: list[Caveat]) -> dict[str, str]:
     def candidates(known: tuple[str, ...]) -> list[str]:
-        found = [name for name in _present(table, known) if name not in chosen.values()]
+        found = [
+            name for name in _present(table, known) if name not in chosen.values() and not _of_the_reply(name)
+        ]
         columns = (table.columns[name] for name in found)
         return [
             name
@@ -147,6 +149,11 @@ def _load(table: Table, chosen: dict[str, str], warnings: list[Caveat]) -> dict[
         warnings.append(Caveat("column_assumed", message))
         return {"load": name}
     return {}
+
+
+def _of_the_reply(name: str) -> bool:
+    *parents, last = name.split(".")
+    return last in (*names.MAYBE_LOAD, "token_count") and not set(parents[-1:]).isdisjoint(names.OF_THE_REPLY)
 
 
 def _varies_among_samples(table: Table, name: str, chosen: Mapping[str, str]) -> bool:

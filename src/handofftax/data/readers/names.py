@@ -30,6 +30,8 @@ LOAD = _names(
 )
 MAYBE_LOAD = _names("tokens n_tokens num_tokens length context")
 """A load only if it stays the same among the samples of one problem."""
+OF_THE_REPLY = _names("output completion response reply answer generation reasoning")
+"""Under one of these, as in `response.token_count`, a name that could be either is the reply's length."""
 OUTPUT = _names("reasoning_tokens thinking_tokens output_tokens completion_tokens generated_tokens")
 CACHED = _names("cached_tokens cached_input_tokens cache_read_input_tokens cache_read_tokens")
 THINKING = _names(
@@ -52,10 +54,17 @@ REPLY = ANSWER + _names("output response completion generation")
 MODEL = _names("model model_name model_id")
 ARM = _names("arm strategy condition variant treatment policy")
 SETTINGS = _names(
-    "temperature top_p provider quantization model_version prompt_version system_prompt_id served_by engine"
+    "temperature top_p provider quantization model_version prompt_version system_prompt_id served_by engine "
+    "top_k quant dtype deployment endpoint backend served_model response_model llm prompt_variant "
+    "prompt_template reasoning_mode reasoning_level thinking_level thinking_mode enable_thinking verbosity "
+    "config setting"
 )
 """Loads are compared only among rows that agree in these, as they must in model, arm and thinking."""
-ERROR = _names("error error_message error_msg error_type error_code err exception api_error is_error")
+ERROR = _names(
+    "error error_message error_msg error_type error_code err exception exception_type exception_message "
+    "api_error is_error has_error errored timed_out rate_limited"
+)
+ERROR_TALLIES = _names("errors n_errors num_errors error_count api_errors errored timeouts rate_limited")
 STATUS = _names("status status_code http_status finish_reason stop_reason exit_status")
 BASELINES = _names("raw baseline control full full_history none single default")
 COST = _names("cost cost_usd usd avg_cost mean_cost total_cost total_cost_usd")

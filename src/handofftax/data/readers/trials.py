@@ -16,20 +16,12 @@ from handofftax.core.usage import MOST_TOKENS
 from handofftax.data.files.table import Cell, Column, Flags, Floats, Table
 from handofftax.data.readers import names
 from handofftax.data.readers.columns import is_yes_or_no
+from handofftax.data.readers.faults import counted_errors, ended_in_error
 from handofftax.data.readers.selection import find_column, label
 
 MOST_TRIALS = 10**9 - 1
 NUMBERS = ("load", "output", "cost", "note_cost", "handoffs", "turns")
 LABELS = ("file", "problem", "sample", "step", "answer", "model", "arm", "thinking", "setting")
-_FAULT = re.compile(
-    r"^(408|413|429|5[02]\d)\b|(http|status|code|error)\W{0,3}(4\d\d|5[02]\d)\b|rate.?limit|"
-    r"time.?out|timed.out|overloaded|connection.?(error|reset|refused)|api.?error|server.?error|unavailable|"
-    r"too many requests|quota|bad gateway",
-    re.IGNORECASE,
-)
-_MISTAKE = re.compile(
-    r"assert|wrong|incorrect|mismatch|\bexpected|syntax|pars(e|ing)|test.*fail", re.IGNORECASE
-)
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|average|mean|overall):?")
 _SUM = re.compile(r"(^|[._])(total|sum)(_|$)")
 _SERVER_COUNT = re.compile(r"(prompt|input)_token")
@@ -107,10 +99,12 @@ def read_trials(
     if (unread := np.isnan(failures)).any():
         _report_unread(table, outcome, unread, "left out", warnings)
         left_out[f"rows with no readable {outcome}"] += int(unread.sum())
-    if "count" not in chosen:
-        errors = usable & _ended_in_error(table, chosen, usable & (failures > 0))
-        left_out["rows that ended in an error"] += int(errors.sum())
-        usable &= ~errors
+    if "count" in chosen and (counted := counted_errors(table, chosen, failures)).any():
+        failures, count = failures - counted, count - counted
+        left_out["trials that ended in an error"] += int(counted[usable].sum())
+    errors = usable & ended_in_error(table, chosen, usable & (failures > 0) & (failures == count), usable)
+    left_out["rows that ended in an error"] += int(errors.sum())
+    usable &= ~errors
     left_out["rows of no trials"] += int((usable & (count == 0)).sum())
     unknown, unnamed = np.broadcast_to(np.nan, len(table)), Column.constant("", len(table))
     numbers = {
@@ -243,29 +237,3 @@ def _report_unread(table: Table, name: str, rows: Flags, fate: str, warnings: li
         warnings.append(
             Caveat("unreadable", f"{table.place(row)}: {name} is {cell!r}. The row was {fate}{more}.")
         )
-
-
-def _ended_in_error(table: Table, chosen: Mapping[str, str], failed: Flags) -> Flags:
-    """Return the rows whose call did not complete. They are commonest at heavy loads, and are no grades.
-
-    A column that has an entry for every failed row gives the reasons for failing. There only the entries
-    that name a fault of the service count.
-    """
-    errors = np.zeros(len(table), np.bool_)
-    for name in (*names.ERROR, *names.STATUS):
-        if (found := find_column(table, name)) is None or found in chosen.values():
-            continue
-        column = table.columns[found]
-        errors |= column.holds(lambda cell: bool(_FAULT.search(label(cell))))
-        if name in names.STATUS:
-            errors |= failed & column.holds(lambda cell: plain(label(cell)) in ("error", "errored"))
-        else:
-            noted = column.holds(_is_error)
-            if (failed & ~noted).any():
-                errors |= failed & noted & ~column.holds(lambda cell: bool(_MISTAKE.search(label(cell))))
-    return errors
-
-
-def _is_error(cell: Cell) -> bool:
-    is_nothing = plain(label(cell)) in ("ok", "success", "no error", "200", "[]", "{}")
-    return not (is_missing(cell) or is_nothing or parse_flag(cell) is False) or plain(label(cell)) == "error"

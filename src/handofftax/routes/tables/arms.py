@@ -18,7 +18,8 @@ from handofftax.data.readers import names
 from handofftax.data.readers.selection import listed
 from handofftax.data.readers.trials import Trials
 from handofftax.routes.tables.outcomes import combined, problems_of
-from handofftax.routes.tables.results import Arm, FitResult
+from handofftax.routes.tables.results import FitResult
+from handofftax.routes.tables.summaries import Arm
 
 _MOST_ARMS = 200
 

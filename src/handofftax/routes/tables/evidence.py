@@ -16,8 +16,8 @@ from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import DEFAULT_NOTE_TOKENS
 from handofftax.options.shared import PlanOptions
-from handofftax.routes.tables.results import Guidance, ThresholdForecast
 from handofftax.routes.tables.saved import FitParts, latest, saved_parts
+from handofftax.routes.tables.summaries import Guidance, ThresholdForecast
 from handofftax.study.store import Study
 
 _DRAWS = 1000

@@ -16,7 +16,6 @@ from handofftax.reporting.numbers import rate_words
 from handofftax.reporting.page.curve import LOAD, Graded, dots
 from handofftax.reporting.page.parts import Section, extent, last_part, listing
 from handofftax.reporting.page.plan_sections import plan_sections
-from handofftax.routes.tables import words as fit_words
 from handofftax.routes.tables.results import FitResult
 from handofftax.routes.tables.saved import summaries
 from handofftax.study.store import Study
@@ -37,7 +36,7 @@ def table_sections(study: Study, evidence: Evidence, advice: Advice | None) -> I
 
 def _section(fit: FitResult, name: str) -> Section:
     files = [{**file, "name": last_part(file["name"])} for file in fit.files]
-    blocks = [each for each in fit_words.blocks(structs.replace(fit, study=None, files=files)) if each != GAP]
+    blocks = [each for each in structs.replace(fit, study=None, files=files).blocks() if each != GAP]
     # What was read and the first finding stand beside the charts. Later findings stay with their tables.
     lead = next((n for n, each in enumerate(blocks) if not isinstance(each, Aside)), len(blocks))
     lead += any(isinstance(each, Headline) for each in blocks[lead : lead + 1])

@@ -5,77 +5,15 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from handofftax.advice.planning.thresholds import ThresholdRule
 from handofftax.advice.rates.observed import ObservedComparison, Point, ThinkingPoint
 from handofftax.advice.rates.repeats import Repeats
 from handofftax.advice.recorded.results import Restart, Threshold
-from handofftax.core.blocks import Block
+from handofftax.core.blocks import Block, Paragraph, cautions, spaced
 from handofftax.core.caveats import Caveat
 from handofftax.core.display import Displayable
 from handofftax.core.estimates import Estimate
-from handofftax.core.policy import Policy
-
-
-class Arm(Struct, frozen=True, kw_only=True):
-    """The trials of one model under one treatment. Costs are means, in dollars."""
-
-    model: str
-    arm: str
-    observations: int
-    failures: int
-    success: Estimate
-    cost: float | None
-    note_cost: float | None
-    handed_off: int | None
-    """Trials with at least one handoff."""
-
-
-class ShownRun(Struct, frozen=True, kw_only=True):
-    agent: str
-    loads: list[int]
-
-
-class WorkloadSummary(Struct, frozen=True, kw_only=True):
-    runs: int
-    calls: int
-    base_tokens: int
-    """The median first prompt."""
-    step_tokens: float | None
-    """Mean growth from one call to the next. None if no run has two calls."""
-    depth: int
-    """The median calls in a run."""
-    max_load: int
-    max_depth: int
-    step_quantiles: dict[str, float]
-    compactions: int
-    prompt_tokens: int
-    cached_tokens: int | None
-    output_tokens: int
-    usd: float | None
-    prices: str | None
-    """Where they came from."""
-    models: dict[str, int]
-    agents: dict[str, int]
-    """Calls by each."""
-    first_runs: list[ShownRun]
-    """For checking that the traces were read as intended."""
-
-
-class ThresholdForecast(Struct, frozen=True):
-    compact_at_tokens: int | None
-    success: Estimate
-
-
-class Guidance(Struct, frozen=True, kw_only=True):
-    """A curve set against a workload."""
-
-    note_tokens: int
-    rules: list[ThresholdRule]
-    """By rising tax. Above the last, and if there is none, never hand off."""
-    tax: float | None = None
-    policy: Policy | None = None
-    forecasts: list[ThresholdForecast] = []
-    """These three are given only where a tax is known."""
+from handofftax.routes.tables import words
+from handofftax.routes.tables.summaries import Arm, Guidance, WorkloadSummary
 
 
 class FitResult(Struct, Displayable, kw_only=True):
@@ -125,9 +63,22 @@ class FitResult(Struct, Displayable, kw_only=True):
     study: str | None = None
 
     def blocks(self) -> list[Block]:
-        from handofftax.routes.tables.words import blocks
-
-        return blocks(self)
+        return spaced(
+            [
+                *words.sources(self.files, self.columns),
+                *words.total(self.failures, self.observations, self.failure),
+            ],
+            words.curve(self.curve),
+            words.thinking(self.thinking, self.cutoffs),
+            words.samples(self.samples),
+            words.arms(self.arms),
+            words.comparisons(self.comparisons),
+            words.workload(self.workload),
+            words.thresholds(self.thresholds, self.restart, self.note_tokens),
+            words.guidance(self.guidance),
+            cautions(self.warnings),
+            [Paragraph(f"Saved in {self.study}.")] if self.study else [],
+        )
 
     def warns(self, code: str) -> bool:
         return any(warning.code == code for warning in self.warnings)

@@ -1,45 +1,40 @@
-"""A fit in words."""
-
-from __future__ import annotations
+"""Each part of a fit in words."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from handofftax.advice.planning.thresholds import ThresholdRule
-from handofftax.core.blocks import GAP, Aside, Block, Headline, Paragraph, ResultTable, cautions, spaced
+from handofftax.advice.rates.observed import ObservedComparison, Point, ThinkingPoint
+from handofftax.advice.rates.repeats import Repeats
+from handofftax.advice.recorded.results import Restart, Threshold
+from handofftax.core.blocks import GAP, Aside, Block, Headline, Paragraph, ResultTable
+from handofftax.core.estimates import Estimate
 from handofftax.reporting.numbers import amount, counted, money, percent
 from handofftax.reporting.words.recorded import compaction, row_saving
-
-if TYPE_CHECKING:
-    from handofftax.advice.rates.observed import ThinkingPoint
-    from handofftax.core.estimates import Estimate
-    from handofftax.routes.tables.results import FitResult
+from handofftax.routes.tables.summaries import Arm, Guidance, WorkloadSummary
 
 _MOST_ROWS = 30
 _SIZES_SHOWN = (1, 2, 3, 4, 5, 8, 16, 32, 64)
 
 
-def blocks(fit: FitResult) -> list[Block]:
-    sections = (_read, _curve, _thinking, _samples, _arms, _comparisons, _workload, _thresholds, _guidance)
-    saved = [Paragraph(f"Saved in {fit.study}.")] if fit.study else []
-    return spaced(*(section(fit) for section in sections), cautions(fit.warnings), saved)
+def sources(files: Sequence[Mapping[str, Any]], columns: Mapping[str, str]) -> Iterator[Block]:
+    if len(files) == 1:
+        yield Aside(f"Read {files[0]['name']} ({files[0]['format']}).")
+    elif files:
+        kinds = Counter(file["format"] for file in files)
+        yield Aside(f"Read {len(files):,} files ({', '.join(kinds)}).")
+    if columns:
+        yield Aside(f"Columns: {', '.join(f'{part} = {name}' for part, name in columns.items())}.")
 
 
-def _read(fit: FitResult) -> Iterator[Block]:
-    if len(fit.files) == 1:
-        yield Aside(f"Read {fit.files[0]['name']} ({fit.files[0]['format']}).")
-    elif fit.files:
-        kinds = Counter(file["format"] for file in fit.files)
-        yield Aside(f"Read {len(fit.files):,} files ({', '.join(kinds)}).")
-    if fit.columns:
-        yield Aside(f"Columns: {', '.join(f'{part} = {name}' for part, name in fit.columns.items())}.")
-    if fit.failure:
-        yield Headline(f"{fit.failures:,} of {fit.observations:,} trials failed: {percent(fit.failure)}.")
+def total(failures: int, observations: int, failure: Estimate | None) -> Iterator[Block]:
+    if failure:
+        yield Headline(f"{failures:,} of {observations:,} trials failed: {percent(failure)}.")
 
 
-def _curve(fit: FitResult) -> Iterator[Block]:
-    if len(fit.curve) < 2:
+def curve(points: Sequence[Point]) -> Iterator[Block]:
+    if len(points) < 2:
         return
     rows = [
         (
@@ -48,12 +43,12 @@ def _curve(fit: FitResult) -> Iterator[Block]:
             f"{point.failures:,}",
             percent(point.failure),
         )
-        for point in fit.curve
+        for point in points
     ]
     yield ResultTable(("Load, in tokens", "Trials", "Failed", "Failure (95%)"), rows)
 
 
-def _thinking(fit: FitResult) -> Iterator[Block]:
+def thinking(budgets: Sequence[ThinkingPoint], cutoffs: Sequence[ThinkingPoint]) -> Iterator[Block]:
     def rows(points: Sequence[ThinkingPoint]) -> list[tuple[str, str, str]]:
         return [
             (
@@ -64,14 +59,14 @@ def _thinking(fit: FitResult) -> Iterator[Block]:
             for p in points
         ]
 
-    if fit.cutoffs:
-        yield ResultTable(("If cut off at", "Trials", "Failure (95%)"), rows(fit.cutoffs))
-    elif fit.thinking:
-        yield ResultTable(("Thinking", "Trials", "Failure (95%)"), rows(fit.thinking))
+    if cutoffs:
+        yield ResultTable(("If cut off at", "Trials", "Failure (95%)"), rows(cutoffs))
+    elif budgets:
+        yield ResultTable(("Thinking", "Trials", "Failure (95%)"), rows(budgets))
 
 
-def _samples(fit: FitResult) -> Iterator[Block]:
-    if not (samples := fit.samples):
+def samples(samples: Repeats | None) -> Iterator[Block]:
+    if not samples:
         return
     rho = samples.correlation
     yield Headline(
@@ -104,10 +99,10 @@ def _samples(fit: FitResult) -> Iterator[Block]:
     )
 
 
-def _arms(fit: FitResult) -> Iterator[Block]:
-    if not fit.arms:
+def arms(arms: Sequence[Arm]) -> Iterator[Block]:
+    if not arms:
         return
-    priced = any(arm.cost is not None for arm in fit.arms)
+    priced = any(arm.cost is not None for arm in arms)
     rows = [
         (
             _name(arm.model, arm.arm),
@@ -115,15 +110,15 @@ def _arms(fit: FitResult) -> Iterator[Block]:
             percent(arm.success),
             *(["" if arm.cost is None else money(arm.cost + (arm.note_cost or 0))] * priced),
         )
-        for arm in fit.arms
+        for arm in arms
     ]
     yield from _some(("", "Right", "Success (95%)", *(["Mean cost"] * priced)), rows)
 
 
-def _comparisons(fit: FitResult) -> Iterator[Block]:
-    if not fit.comparisons:
+def comparisons(comparisons: Sequence[ObservedComparison]) -> Iterator[Block]:
+    if not comparisons:
         return
-    priced = any(comparison.cost_change for comparison in fit.comparisons)
+    priced = any(comparison.cost_change for comparison in comparisons)
     rows = [
         (
             f"{_name(each.model, each.arm)} against {each.baseline}",
@@ -132,15 +127,15 @@ def _comparisons(fit: FitResult) -> Iterator[Block]:
             f"{each.p_value:.2g}",
             *([_signed(each.cost_change, 0) if each.cost_change else ""] * priced),
         )
-        for each in fit.comparisons
+        for each in comparisons
     ]
     yield from _some(
         ("On the same problems", "Pairs", "Gain, in points", "p", *(["Cost, in %"] * priced)), rows
     )
 
 
-def _workload(fit: FitResult) -> Iterator[Block]:
-    if not (work := fit.workload):
+def workload(work: WorkloadSummary | None) -> Iterator[Block]:
+    if not work:
         return
     yield Headline(f"{counted(work.runs, 'run')}, {counted(work.calls, 'call')}.")
     words = [f"A typical run starts at {work.base_tokens:,} tokens and takes {counted(work.depth, 'call')}."]
@@ -165,10 +160,10 @@ def _workload(fit: FitResult) -> Iterator[Block]:
     yield Paragraph(" ".join(words))
 
 
-def _thresholds(fit: FitResult) -> Iterator[Block]:
-    if not fit.thresholds:
+def thresholds(thresholds: Sequence[Threshold], restart: Restart | None, note_tokens: int) -> Iterator[Block]:
+    if not thresholds:
         return
-    priced = fit.thresholds[0].usd is not None
+    priced = thresholds[0].usd is not None
     rows = [
         (
             _size(each.compact_at_tokens),
@@ -178,19 +173,19 @@ def _thresholds(fit: FitResult) -> Iterator[Block]:
             *([money(each.usd or 0)] * priced),
             row_saving(each),
         )
-        for each in fit.thresholds
+        for each in thresholds
     ]
-    if fit.restart:
-        yield Paragraph(f"{compaction(fit.restart)} Had they compacted:")
+    if restart:
+        yield Paragraph(f"{compaction(restart)} Had they compacted:")
     else:
-        yield Paragraph(f"Had they compacted, with notes of {fit.note_tokens:,} tokens:")
+        yield Paragraph(f"Had they compacted, with notes of {note_tokens:,} tokens:")
     yield ResultTable(
         ("At", "Runs compacting", "Compactions", "Prompt tokens", *(["Bill"] * priced), "Saving"), rows
     )
 
 
-def _guidance(fit: FitResult) -> Iterator[Block]:
-    if not (guidance := fit.guidance):
+def guidance(guidance: Guidance | None) -> Iterator[Block]:
+    if not guidance:
         return
     yield (Paragraph if guidance.policy else Headline)(_rules(guidance.rules))
     if guidance.policy:

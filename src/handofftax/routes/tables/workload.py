@@ -10,7 +10,8 @@ from handofftax.advice.workload import Workload
 from handofftax.core.caveats import Caveat
 from handofftax.data.files.table import Column
 from handofftax.data.readers.runs import Runs
-from handofftax.routes.tables.results import FitResult, ShownRun, WorkloadSummary
+from handofftax.routes.tables.results import FitResult
+from handofftax.routes.tables.summaries import ShownRun, WorkloadSummary
 
 _SHOWN = 20
 _SHOWN_CALLS = 200
