@@ -128,8 +128,8 @@ class _Gathering:
         named_once = scores.ids_of_one_run(calls) if any(len(table) for _, table in read) else set()
         for reading, table in read:
             table = scores.with_id_from_path(table, named_once)
-            if name and calls and reading.format == "table" and (found := scores.from_table(table, name)):
-                exported += found
+            if name and calls and reading.format == "table" and (own := scores.from_table(table, name)):
+                exported += own
             elif len(table) and not (name and reading.is_transcript and not _has_score(table, name)):
                 try:
                     self._add_table(self._graded_once(table, reading, named_once), reading)

@@ -116,15 +116,15 @@ class DistinctCalls:
         marks = np.array([each.program in MARK_COMPACTIONS and not each.converted for each in self._facts])
         rows, starts = self._in_order(rows, marks)
         counted, time = self._counted[rows], np.where(self._time[rows] > 0, self._time[rows], np.nan)
-        known = {name: self._numbers[name][counted] for name in COUNTS}
+        known: dict[str, Any] = {name: self._numbers[name][counted] for name in COUNTS}
         known["visible_output"] = self._numbers["visible_output"][rows]
         known["output"] = np.where(self.undercounted(rows), known["visible_output"], known["output"])
         known |= {name: self._each(name, rows) for name in _FLAGS}
         known |= {name: self._each(name, rows, np.float64) for name in _SIZES}
-        named = {name: self._names(each, rows) for name, each in self._words().items()}
+        known |= {name: self._names(each, rows) for name, each in self._words().items()}
         marked, manual = self._each("marked", rows) & ~starts, self._each("manual", rows)
         fell = shrinks(known["load"]) & ~starts & ~known["summary"]
-        may_be_idle = marked & ~manual & named["program"].holds(lambda name: name == "claude-code")
+        may_be_idle = marked & ~manual & known["program"].holds(lambda name: name == "claude-code")
         return Runs(
             starts=starts,
             time=time,
@@ -135,7 +135,6 @@ class DistinctCalls:
             results=self._results(rows),
             extra=self._extra(counted),
             **known,
-            **named,
         )
 
     def _words(self) -> dict[str, list[str]]:

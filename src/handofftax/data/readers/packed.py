@@ -121,7 +121,8 @@ def packed(
             number(invocation) if invocation else 0,
         )
         names = "subagent" if anonymous and agent else agent, model, program, project
-        return CallFacts(*ids, *map(_encodable, names), *rest, *((True, *compaction) if compaction else ()))
+        values: list[Any] = [*ids, *map(_encodable, names), *rest]
+        return CallFacts(*values, *((True, *compaction) if compaction else ()))
 
     codes: dict[tuple[Any, Any], int] = {}
     numbers: list[float | None] = []

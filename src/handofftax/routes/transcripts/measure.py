@@ -91,7 +91,7 @@ def _begun_since(runs: Runs, options: TranscriptOptions) -> Runs:
         ["model"],
         "--since selects the runs for the bill, and not for a replay. With {}, name the files to replay.",
     )
-    if not (kept := runs.began() >= options.since).any():
+    if not (kept := runs.began() >= (options.since or 0)).any():
         raise BadInput(f"No run that has a date began on or after {options.given['since']}.", "no_data")
     return runs.take(kept[np.cumsum(runs.starts) - 1])
 
