@@ -171,7 +171,7 @@ def forecast_from(evidence: Evidence, options: PlanOptions, *, brief: bool = Fal
     )
     goal = replace(_with_rule(forecast.goal, options), window=options.window or forecast.goal.window)
     forecast = replace(forecast, goal=goal)
-    return _beside_bills(forecast, bills) if bills and forecast is not bills else forecast
+    return _beside_bills(forecast, bills) if bills and observed is not bills else forecast
 
 
 def _beside_bills(outcomes: Forecast, bills: Forecast) -> Forecast:
