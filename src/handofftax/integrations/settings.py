@@ -287,6 +287,7 @@ AGENTS = {
         needs_window=True,
         needs_model=True,
         highest=lambda window: window - min(_OPENCODE_RESERVE, window // 4),
+        first_prompt_settings="a shorter AGENTS.md, or fewer entries under instructions and mcp",
     ),
     "gemini-cli": CodingAgent(
         title="Gemini CLI",
@@ -295,6 +296,7 @@ AGENTS = {
         remark="it summarises only what came before your latest message, so a single long task saves nothing",
         needs_window=True,
         usual_window=_GEMINI_WINDOW,
+        first_prompt_settings="a shorter GEMINI.md",
     ),
     "goose": CodingAgent(
         title="Goose", place="~/.config/goose/config.yaml", write=_goose, highest=lambda window: 0.99 * window

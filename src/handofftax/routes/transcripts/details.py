@@ -34,6 +34,7 @@ from handofftax.routes.transcripts.replay import words as replay_words
 from handofftax.routes.transcripts.replay.budget import budget_to_answer
 from handofftax.routes.transcripts.replay.findings import ReplayFindings
 from handofftax.routes.transcripts.results import AgentAdvice, AgentSetting, BilledOption
+from handofftax.study.store import Study
 
 _FAMILIES = {"claude": "anthropic", "gemini": "gemini"}
 
@@ -287,5 +288,6 @@ def quality_command(advice: TranscriptDetails) -> str:
         name = model.rpartition("/")[2]
         model = f"{next((by for family, by in _FAMILIES.items() if family in name), 'openai')}/{name}"
     budget = budget_to_answer(model, advice.today.prompt_tokens / advice.calls)
-    paths = advice.paths or ["PATH"]
+    # A study that was pooled holds no text, so it cannot be replayed.
+    paths = [path for path in advice.paths if not Study.exists(path)] or ["PATH"]
     return shlex.join(["handofftax", "advise", *paths, "--model", model, "--budget", budget, "--dry-run"])
