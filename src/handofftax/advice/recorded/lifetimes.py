@@ -71,7 +71,7 @@ def with_lifetimes(runs: Runs, main: Lifetime | None, side: Lifetime | None) -> 
         left[own & follows] = _median(logged, own & follows & has_expired & (logged < sent / 2), starts)
 
     affected = between & (follows | runs.starts)
-    gains = affected & lengthened & ~was_long & (logged < kept / 2)
+    gains = affected & lengthened & ~was_long & (logged < 0.9 * kept)
     cached = np.where(gains, np.minimum(kept, runs.load), logged)
     cached = np.where(affected & shortened & was_long, np.minimum(logged, left), cached)
     written = np.clip(runs.cache_written + logged - cached, 0, runs.load - cached)

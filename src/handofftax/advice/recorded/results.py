@@ -148,6 +148,7 @@ class BillShare(Struct, frozen=True, kw_only=True):
 
     name: str
     sessions: int
+    tokens: int
     usd: float | None
     share: float
 

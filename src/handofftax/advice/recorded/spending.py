@@ -13,7 +13,7 @@ import numpy as np
 from handofftax.advice.bill import Calls, PromptCache, bill
 from handofftax.advice.profile import Flags, Floats
 from handofftax.advice.recorded.results import BillShare
-from handofftax.advice.recorded.savings import COST, NEARLY_ALL, USD, AgentRuns
+from handofftax.advice.recorded.savings import COST, NEARLY_ALL, OUTPUT, PROMPT, USD, AgentRuns
 from handofftax.data.files.table import Column
 
 TOOL = "tool:"
@@ -98,7 +98,7 @@ def by_project(recordings: Sequence[AgentRuns]) -> list[BillShare]:
 
 def _shares_of_runs(names: Column, recordings: Sequence[AgentRuns]) -> list[BillShare]:
     """The largest comes first."""
-    totals = np.concatenate([each.today for each in recordings], axis=1)
+    totals = np.concatenate([_totals(each) for each in recordings], axis=1)
     is_main = np.concatenate([~each.steps.runs.side[each.steps.firsts] for each in recordings])
     return sorted(_shares(names, totals, is_main), key=lambda each: -each.share)
 
@@ -110,7 +110,7 @@ def by_week(recordings: Sequence[AgentRuns]) -> list[BillShare]:
         steps, runs = each.steps, each.steps.runs
         times.append(runs.time)
         starts.append(runs.starts & ~runs.side)
-        per_token = each.today[: USD + 1] / np.bincount(steps.run, runs.load)
+        per_token = _totals(each) / np.bincount(steps.run, runs.load)
         totals.append(per_token[:, steps.run] * runs.load)
     weeks = np.floor((np.concatenate(times) / _DAY - (_A_MONDAY - date(1970, 1, 1)).days) / 7)
     weeks = np.where((weeks >= 0) & (weeks <= _LAST_WEEK), weeks, -1).astype(np.int32) + 1
@@ -123,18 +123,24 @@ def by_week(recordings: Sequence[AgentRuns]) -> list[BillShare]:
     return _shares(names, np.concatenate(totals, axis=1), np.concatenate(starts))
 
 
+def _totals(recording: AgentRuns) -> Floats:
+    """Return each run's cost, its dollars and its tokens."""
+    today = recording.today
+    return np.array([today[COST], today[USD], today[PROMPT] + today[OUTPUT]])
+
+
 def _shares(names: Column, totals: Floats, is_session: Flags) -> list[BillShare]:
-    costs, dollars, counts = (
-        np.bincount(names.codes, each, len(names.values)).tolist()
-        for each in (totals[COST], totals[USD], is_session)
+    costs, dollars, sizes, counts = (
+        np.bincount(names.codes, each, len(names.values)).tolist() for each in (*totals, is_session)
     )
     whole = sum(costs) or 1.0
     return [
         BillShare(
             name=str(name),
             sessions=round(count),
+            tokens=round(tokens),
             usd=usd if usd >= NEARLY_ALL * cost > 0 else None,
             share=cost / whole,
         )
-        for name, cost, usd, count in zip(names.values, costs, dollars, counts, strict=True)
+        for name, cost, usd, tokens, count in zip(names.values, costs, dollars, sizes, counts, strict=True)
     ]

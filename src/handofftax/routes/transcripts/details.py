@@ -59,7 +59,7 @@ class TranscriptDetails(Details):
             `forecast`, and whether to `keep` it (None if unclear). `compactions`, `restart_tokens` and
             `reread_tokens` each have a `forecast` and what was `seen`.
         changes: The same for each agent's threshold and cache lifetime, each with its `name`.
-        by_agent: The whole bill by agent. Each has a `name`, its `sessions`, its `usd` and its `share`.
+        by_agent: The whole bill by agent. Each has a `name`, `sessions`, `tokens`, `usd` and a `share`.
         by_project: The same by project, the largest first.
         by_week: The same by week, each named by its Monday.
         smaller_windows: The runs that compact below today's threshold. No higher threshold changes them.
@@ -155,9 +155,11 @@ class TranscriptDetails(Details):
                     "The replay shows that a compaction clearly harms this work, so no earlier one is "
                     "advised."
                 ]
+            kept = ["No other threshold is advised."] if any(each.advised for each in self.levers) else []
             return [
-                "No other threshold is advised, once each added compaction is charged the extra steps and "
-                "the lost success that real experiments found."
+                *kept,
+                "Each added compaction is charged the extra steps and the lost success that real "
+                "experiments found.",
             ]
         sentences = [_added_compactions(each, is_replayed=bool(self.replay)) for each in changed]
         if shares := [each.choice.break_even for each in changed if each.choice.break_even]:

@@ -144,6 +144,7 @@ def _spending(details: TranscriptDetails) -> Section:
         BillShare(
             name=words.sentence_case(words.part_name(name)),
             sessions=0,
+            tokens=0,
             usd=details.total_usd and share * details.total_usd,
             share=share,
         )
@@ -157,7 +158,7 @@ def _spending(details: TranscriptDetails) -> Section:
         charts.append(_bars("projects", "The whole bill, by project", _at_most(projects, _MOST_PROJECTS)))
     weeks = [structs.replace(each, name=each.name or "No date") for each in reversed(details.by_week)]
     cells = [
-        (each.name, f"{each.sessions:,}", money(each.usd) if each.usd else "", f"{each.share:.0%}")
+        (each.name, f"{each.sessions:,}", _cost(each), f"{each.share:.0%}")
         for each in _at_most(weeks, _MOST_WEEKS, "All earlier weeks")
     ]
     by_week = ResultTable(("Week beginning", "Sessions", "Cost", "Share"), cells)
@@ -176,6 +177,10 @@ def _spending(details: TranscriptDetails) -> Section:
     )
 
 
+def _cost(part: BillShare) -> str:
+    return money(part.usd) if part.usd else f"{amount(part.tokens)} tokens"
+
+
 def _at_most(parts: list[BillShare], count: int, rest_name: str = "All the rest") -> list[BillShare]:
     """Return the first parts, and the others as one, so that they still add up to the whole."""
     if len(parts) <= count:
@@ -185,6 +190,7 @@ def _at_most(parts: list[BillShare], count: int, rest_name: str = "All the rest"
     together = BillShare(
         name=rest_name,
         sessions=sum(each.sessions for each in rest),
+        tokens=sum(each.tokens for each in rest),
         usd=None if None in dollars else sum(filter(None, dollars)),
         share=sum(each.share for each in rest),
     )

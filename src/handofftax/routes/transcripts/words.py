@@ -7,7 +7,7 @@ from handofftax.advice.recorded.spending import TOOL
 from handofftax.core.blocks import Aside, Block, Paragraph, ResultTable
 from handofftax.core.estimates import Estimate
 from handofftax.integrations.settings import AGENTS
-from handofftax.reporting.numbers import counted, money, saving
+from handofftax.reporting.numbers import amount, counted, money, saving
 from handofftax.routes.transcripts.results import AgentAdvice
 
 _BEST = 3
@@ -82,7 +82,8 @@ def total_words(by_agent: Sequence[BillShare], total_usd: float | None, subagent
     each = [f"{money(own.usd)} in {_owner(own.name)}" for own in by_agent if own.usd]
     if total_usd is not None:
         return f"{read} cost {money(total_usd)}{f': {_joined(each)}' if len(by_agent) > 1 else ''}."
-    return f"{read} have no total in dollars" + (f", but cost {_joined(each)}." if each else ".")
+    tokens = amount(sum(own.tokens for own in by_agent))
+    return f"{read} took {tokens} tokens" + (f", and cost {_joined(each)}." if each else ".")
 
 
 def _owner(agent: str | None) -> str:
