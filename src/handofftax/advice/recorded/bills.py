@@ -178,7 +178,7 @@ def under_thresholds(
 ) -> ThresholdBills:
     """`largest_load` is the longest prompt that was really sent, where that is not the recording's."""
     largest_load = largest_load or recording.steps.peak
-    stated, window = window, window or _window(recording, largest_load)
+    stated, window = window, window or window_of(recording, largest_load)
     agent, peak = AGENTS.get(recording.agent), recording.uncompacted.loads.max()
     lowest, highest = agent.limits(window) if agent and window else (agent.lowest if agent else 1, window)
     limits = lowest, highest or round(largest_load)
@@ -239,7 +239,7 @@ def _agent_bill(own: ThresholdBills, runs: Flags, model: str | None, seed: int) 
     )
 
 
-def _window(recording: AgentRuns, largest_load: float) -> int | None:
+def window_of(recording: AgentRuns, largest_load: float) -> int | None:
     runs = recording.runs
     if len(logged := runs.window[runs.window >= runs.load]):
         return round(float(np.median(logged)))

@@ -13,7 +13,7 @@ from msgspec import structs
 from handofftax.advice.candidates import SURE
 from handofftax.advice.profile import Floats
 from handofftax.advice.rates.proportions import Z
-from handofftax.advice.recorded.bills import ThresholdBills
+from handofftax.advice.recorded.bills import ThresholdBills, window_of
 from handofftax.advice.recorded.experiments import SPOILED_SHARE
 from handofftax.advice.recorded.history import SettingChange
 from handofftax.advice.recorded.lifetimes import (
@@ -41,7 +41,8 @@ def changes_of(own: ThresholdBills, seed: int) -> Iterator[Change]:
 def _of_threshold(own: ThresholdBills, changed: SettingChange, seed: int) -> Change:
     whole, later, after = own.whole, own.recording, own.whole.history.threshold
     # A threshold that no run reached is still no higher than the window allows.
-    highest = max(own.limits[1], round(whole.steps.peak)) if own.window else None
+    agent, window = AGENTS.get(whole.agent), window_of(whole, whole.steps.peak)
+    highest = max(agent.limits(window)[1] or 0, round(whole.steps.peak)) if agent and window else None
     usual, low, high = (_replayed(later, changed.before or highest, end) for end in ("value", "low", "high"))
     bills = Bills.of_one(usual, later.today + usual - low, later.today, later.today + usual - high)
 
