@@ -8,6 +8,8 @@ is one wrong answer.
 
 For each model and set, a server on loopback replays the first samples of half the problems to the probe
 `samples`. Each rule is then run on all the problems, with samples that the probe could not have seen.
+The models of a set have the same problems, so one unusual half misleads all their forecasts together. Every
+pair is therefore probed twice: on the half that the default seed picks, and on a half of its own.
 """
 
 import asyncio
@@ -100,8 +102,11 @@ def rule_of(policy):
     return handofftax.Policy(**{name: policy.get(name) for name in ("votes", "vote_rule", "ahead_by")})
 
 
-def evaluate(problems, folder):
-    """Return each rule's forecast beside what fresh samples give, and the outcome of each choice."""
+def evaluate(problems, folder, seed, truth):
+    """Return each rule's forecast beside what fresh samples give, and the outcome of each choice.
+
+    `truth` keeps what fresh samples gave for each rule.
+    """
     task, study = folder / "problems.jsonl", folder / "study"
     task.write_text(
         "".join(json.dumps({"input": f"Problem {n}", "target": 0}) + "\n" for n in range(len(problems)))
@@ -109,18 +114,18 @@ def evaluate(problems, folder):
     with replaying(problems) as url:
         model = {"model": "openai/replayed", "base_url": url, "max_output_tokens": 100_000, "concurrency": 4}
         measured = handofftax.measure(
-            task, probe="samples", problems=len(problems) // 2, study=study, **model
+            task, probe="samples", problems=len(problems) // 2, study=study, seed=seed, **model
         )
     rules = {rule_of(rule["policy"]): rule for rule in measured.analysis.to_dict()["rules"]}
     fresh = [*map(ballots_of, problems)]
-    truth = {policy: asyncio.run(on_fresh_samples(policy, fresh)) for policy in rules}
+    truth |= {policy: asyncio.run(on_fresh_samples(policy, fresh)) for policy in rules if policy not in truth}
     choices = []
     for points in POINTS_BELOW_THE_BEST:
         target = max(right for right, _ in truth.values()) - points / 100
         advice = handofftax.plan(study, objective="step-accuracy", target=target)
         right, tokens = truth[rule_of(advice.policy.to_dict())]
         cheapest = min(cost for share, cost in truth.values() if share >= target)
-        choices.append((points, right >= target, tokens / cheapest))
+        choices.append((points, right >= target, advice.target.probability, tokens / cheapest))
     return [(policy, rule, *truth[policy]) for policy, rule in rules.items()], choices
 
 
@@ -129,10 +134,18 @@ def main(path):
     with gzip.open(path, "rt") as lines:
         for row in map(json.loads, lines):
             groups[row["set"], row["model"]].append(row)
+    truths = defaultdict(dict)
+    print("On the default half")
+    report(groups, [0] * len(groups), truths)
+    print("\nEach on a half of its own")
+    report(groups, range(1, len(groups) + 1), truths)
+
+
+def report(groups, seeds, truths):
     forecasts, choices = defaultdict(list), defaultdict(list)
-    for problems in groups.values():
+    for (name, problems), seed in zip(groups.items(), seeds, strict=True):
         with tempfile.TemporaryDirectory() as folder:
-            rules, chosen = evaluate(problems, Path(folder))
+            rules, chosen = evaluate(problems, Path(folder), seed, truths[name])
         for policy, rule, right, tokens in rules:
             if not policy.vote_rule:
                 held = rule["failure"]["low"] <= 1 - right <= rule["failure"]["high"]
@@ -151,10 +164,16 @@ def main(path):
             f"| {name} | {len(rows)} | {100 * mean(errors):+.1f} "
             f"| {100 * mean(map(abs, errors)):.1f} | {sum(held)} | {median(costs):.2f} |"
         )
-    print("\n| Points below the best rule | Met | Cost / the cheapest that meets it: median, most |")
+    print(
+        "\n| Points below the best rule | Met | Sum of stated chances | Cost / the cheapest: median, most |"
+    )
     for points, rows in choices.items():
-        met, costs = zip(*rows, strict=True)
-        print(f"| {points} | {sum(met)} of {len(rows)} | {median(costs):.2f}, {max(costs):.2f} |")
+        met, chances, costs = zip(*rows, strict=True)
+        print(
+            f"| {points} | {sum(met)} of {len(rows)} | {sum(chances):.1f} "
+            f"| {median(costs):.2f}, {max(costs):.2f} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

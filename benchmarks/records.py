@@ -2,7 +2,8 @@
 
 A made-up clerk on loopback extracts an amount from each invoice. `scaling` runs 50,000 in plain batches, and
 then ten times as many. `dry_runs` measures the clerk on 300 labelled invoices, forecasts two races on 50,000
-others, and runs them. FORMAT is csv, parquet or xlsx. It takes minutes, and half a gigabyte of disk.
+others, and runs them. `writing` buys 50,000 answers, and then writes them with a second command.
+FORMAT is csv, parquet or xlsx. It takes minutes, and half a gigabyte of disk.
 """
 
 import asyncio
@@ -70,6 +71,8 @@ def clerk():
             system,
             "--prices",
             "0.1,0.4",
+            "--budget",
+            "1000usd",
             "--json",
         ]
 
@@ -137,9 +140,19 @@ def scaling(records, out, model):
     print(f"Ten times the records: {cpu:.1f} times the CPU, {memory:.2f} times the memory", flush=True)
 
 
+def writing(records, out, model):
+    write_invoices("stored.csv", range(records))
+    words = run_words("stored.csv", BATCHES, "stored", model)
+    buying = loopback.measured("-c", MAIN, *words).cpu_seconds
+    written = loopback.measured("-c", MAIN, *words, "--out", out).cpu_seconds
+    print(
+        f"Buying takes {buying:.1f} s of CPU, and writing the stored answers {written / buying:.0%} of that"
+    )
+
+
 def main(records="50000", suffix="csv", only=None):
     with clerk() as model, tempfile.TemporaryDirectory() as folder, chdir(folder):
-        for part in (scaling, dry_runs):
+        for part in (scaling, dry_runs, writing):
             if only in (None, part.__name__):
                 part(int(records), f"out.{suffix}", model)
 

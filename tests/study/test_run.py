@@ -71,6 +71,16 @@ def test_answers_stand_beside_their_records_and_text_stays_text(out):
     assert [[row[0], row[2]] for row in rows] == [[shown.get(text, text)] * 2 for text in TEXTS]
 
 
+def test_stored_answers_are_written_again_and_graded_once_they_have_targets():
+    rows = [{"input": f"Echo {n}"} for n in range(30)]
+    with ChatServer(lambda call: call.last[5:]) as server:
+        options = {"policy": ALONE, "model": "openai/m", "base_url": server.url, "study": "s"}
+        first, again = (handofftax.run(rows, out=out, **options) for out in ("a.csv", "b.csv"))
+        graded = handofftax.run([row | {"target": n} for n, row in enumerate(rows)], **options)
+    assert read_back("a.csv") == read_back("b.csv") and (first.steps, again.steps) == (30, 30)
+    assert (graded.step_accuracy, len(server.calls)) == (1, 30)
+
+
 def test_a_json_answers_fields_get_columns_and_none_takes_an_inputs_name():
     rows = [{"id": n, "question": f'Echo {{"n": {n}, "tags": ["a"]}}', "answer": {"n": 1}} for n in (1, 2)]
     run(rows, out="out.parquet")

@@ -59,6 +59,25 @@ def fail_together(hits: ArrayLike, trials: ArrayLike) -> bool:
     return bool(chdtrc(len(size) - 1, ((hit - rate * size) ** 2 / (size * rate * (1 - rate))).sum()) < 0.01)
 
 
+def widening_for_clusters(shares: ArrayLike, cluster: ArrayLike) -> float:
+    """Return how many times wider an interval of the mean share must be than if rows were independent.
+
+    It is 1 unless the clusters differ by an F test at 5%. `cluster` numbers them from 0.
+    """
+    from scipy.special import fdtrc
+
+    share, member = np.asarray(shares, dtype=float), np.asarray(cluster)
+    totals, size = np.bincount(member, share), np.bincount(member).astype(float)
+    clusters, rows = len(size), len(share)
+    between = float(size @ (totals / size - share.mean()) ** 2)
+    within = max(rows * float(share.var()) - between, 1e-12)
+    if not 1 < clusters < rows or between < 1e-12:
+        return 1.0
+    if fdtrc(clusters - 1, rows - clusters, between / (clusters - 1) / (within / (rows - clusters))) >= 0.05:
+        return 1.0
+    return max(1.0, _t(clusters) * _standard_error(totals, size) / (Z * float(share.std()) / math.sqrt(rows)))
+
+
 class PairedGain(NamedTuple):
     gain: Estimate
     p_value: float

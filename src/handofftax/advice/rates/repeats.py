@@ -76,7 +76,7 @@ def estimate_repeats(
     free = ShapeFree(thinned)
     shaped = {"common_shock": fit_common_shock(thinned), "beta": fit_beta(thinned)}
     sizes = _sizes_to_report(tally)
-    ballots = None if wrong_answers is None else _ballots(wrong, drawn, wrong_answers)
+    ballots = None if wrong_answers is None else Counter(ballots_by_problem(wrong, drawn, wrong_answers))
     plurality = None
     if ballots is not None:
         plurality = {1: pass_at(tally, 1)} | {k: plurality_right(ballots, k, rng) for k in sizes[1:]}
@@ -129,11 +129,11 @@ def _thinned(wrong: NDArray[np.int64], drawn: NDArray[np.int64], rng: np.random.
     return SampleCounts.of(rng.hypergeometric(wrong, drawn - wrong, kept), kept)
 
 
-def _ballots(
+def ballots_by_problem(
     wrong: NDArray[np.int64], drawn: NDArray[np.int64], wrong_answers: Iterable[Sequence[int]]
-) -> Counter[Ballots]:
+) -> list[Ballots]:
     problems = zip(wrong.tolist(), drawn.tolist(), wrong_answers, strict=True)
-    return Counter((f - sum(given), n - f, *sorted(given, reverse=True)) for f, n, given in problems)
+    return [(f - sum(given), n - f, *sorted(given, reverse=True)) for f, n, given in problems]
 
 
 def _moments(tally: SampleCounts, rng: np.random.Generator) -> tuple[Estimate, Estimate, Estimate | None]:

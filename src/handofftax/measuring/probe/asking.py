@@ -49,7 +49,7 @@ async def ask_samples(count: int, ensemble: tuple[str, ...], moment: Moment) -> 
     answers = [
         None if cast.answer is None else numbers.setdefault(cast.answer, len(numbers)) for cast in ballots
     ]
-    samples = tuple(map(Sample, passed, answers, (reply.usage.output_tokens for reply in replies)))
+    samples = tuple(map(Sample, passed, answers))
     return Problem(agent.caller.episode, moment.reply.usage.prompt_tokens, outcomes, samples=samples)
 
 

@@ -21,11 +21,16 @@ from handofftax import theory
 from handofftax.advice.probes import DRAWS, Family, Rule
 from handofftax.advice.profile import Floats, Ints
 from handofftax.advice.rates import repeats_laws
-from handofftax.advice.rates.proportions import clustered_rate, fail_together, paired_comparison
-from handofftax.advice.rates.repeats import Repeats, estimate_repeats, law_draws
+from handofftax.advice.rates.proportions import (
+    clustered_rate,
+    fail_together,
+    paired_comparison,
+    widening_for_clusters,
+)
+from handofftax.advice.rates.repeats import Repeats, ballots_by_problem, estimate_repeats, law_draws
 from handofftax.core.estimates import Estimate
 from handofftax.core.policy import Policy
-from handofftax.measuring.probe.races import Race
+from handofftax.measuring.probe.races import Races
 
 PLAIN = "plain"
 _NEARLY_ALWAYS = 1 - 1e-9
@@ -61,7 +66,6 @@ class Sample(NamedTuple):
     passed: bool | None
     answer: int | None
     """Which of the step's answers it gave, or None if it gave none."""
-    output_tokens: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +103,10 @@ class ProbedSteps:
         """For each problem, the share of its tries that failed."""
         outcomes = (problem.outcomes[label] for problem in self.problems)
         return np.array([outcome.failures / outcome.tries for outcome in outcomes])
+
+    def widening(self) -> float:
+        """Return how much wider intervals must be because the steps of an episode fail together."""
+        return widening_for_clusters(self.failed("sample"), self._episode)
 
     def share_with(self, event: object) -> float:
         """The share of the steps on which this happened."""
@@ -149,6 +157,9 @@ def unclustered(problems: Sequence[Problem]) -> Sequence[Problem]:
     """Independent records, each a cluster of its own, unless under some rule an episode's fail together."""
     tally = ProbedSteps(problems, 0)
     sizes = tally.by_episode(1 for _ in problems)
+    # The share of a record's samples that fail varies less than one reply does, so it has its own test.
+    if problems[0].samples and tally.widening() > 1:
+        return problems
     if any(fail_together(tally.by_episode(tally.failed(label)), sizes) for label in problems[0].outcomes):
         return problems
     return [dataclasses.replace(problem, episode=place) for place, problem in enumerate(problems)]
@@ -295,7 +306,7 @@ def sample_rules(
     wrong_answers = [
         list(
             Counter(
-                answer for passed, answer, _ in problem.samples if not passed and answer is not None
+                answer for passed, answer in problem.samples if not passed and answer is not None
             ).values()
         )
         for problem in problems
@@ -307,13 +318,18 @@ def sample_rules(
     cast = formed.sum(axis=1)
     counts = np.where(cast > 0, (failed & formed).sum(axis=1), size), np.where(cast > 0, cast, size)
     of_formed = of_all if formed.all() or (counts[1] > 1).sum() < 2 else _Laws(*counts, seed)
-    each = np.mean([problem.outcomes["sample"][2:4] for problem in problems], axis=0).tolist()
+    tokens = np.array([problem.outcomes["sample"][2:4] for problem in problems])
     # An ensemble is set against its first model alone.
-    half = 0.5 / failed.size
+    half, widening = 0.5 / failed.size, tally.widening()
     usual = np.asarray(of_all.free.failure) * (plain.failure.value + half) / (failed.mean() + half)
 
-    def rule(policy: Policy, laws: _Laws, failure_of: _Formula, calls: float, kept: ArrayLike = 1.0) -> Rule:
-        draws = np.asarray(failure_of(laws.free)) * kept
+    def rule(
+        policy: Policy, laws: _Laws, failure_of: _Formula, calls: ArrayLike, kept: ArrayLike = 1.0
+    ) -> Rule:
+        """`calls` is one number, or one for each step."""
+        prompt, output = (np.reshape(calls, (-1, 1)) * tokens).mean(axis=0).tolist()
+        as_sampled = np.asarray(failure_of(laws.free)) * kept
+        draws = _spread_out(as_sampled, widening)
         low, high = np.quantile(draws, [0.025, 0.975]).tolist()
         value = float(draws.mean())
         alone = None if laws.independent is None else np.asarray(failure_of(laws.independent))
@@ -321,11 +337,11 @@ def sample_rules(
             family="votes",
             policy=policy,
             failure=Estimate(value, min(low, value), max(high, value)),
-            calls=calls,
-            prompt_tokens=calls * each[0],
-            output_tokens=calls * each[1],
+            calls=float(np.mean(np.asarray(calls))),
+            prompt_tokens=prompt,
+            output_tokens=output,
             draws=rounded_draws(draws),
-            loss_kept=rounded_draws(_loss_ratio(draws, usual)),
+            loss_kept=rounded_draws(_loss_ratio(as_sampled, usual)),
             if_independent=None if alone is None else rounded_draws(alone),
         )
 
@@ -336,13 +352,14 @@ def sample_rules(
         rules.append(
             rule(replace(voting, votes=votes), of_all, partial(theory.vote_failure, votes=votes), votes, kept)
         )
-    race = Race(Race.rivals_among(wrong_answers), LEADS[-1], samples_per_lead)
+    ballots = ballots_by_problem(failed.sum(axis=1), np.full(len(failed), size), wrong_answers)
+    races = Races(ballots, of_formed.free, samples_per_lead, LEADS)
     for lead in LEADS:
-        calls = race.samples(of_formed.free, lead) / max(float(formed.mean()), 0.01)
+        calls = races.samples(lead)
         racing = replace(voting, votes=None, ahead_by=lead)
         # A race that would often be stopped short is not the one that the formula describes.
-        if 2 * calls <= samples_per_lead * lead:
-            rules.append(rule(racing, of_formed, partial(race.failure, lead=lead), calls))
+        if 2 * calls.mean() <= samples_per_lead * lead:
+            rules.append(rule(racing, of_formed, partial(races.failure, lead=lead), calls))
     estimates: dict[str, object] = {
         "samples": repeats,
         "malformed": float(1 - formed.mean()),
@@ -358,6 +375,15 @@ def sample_rules(
     if ensemble:
         estimates |= _by_model(tally, failed, ensemble)
     return Findings(rules, estimates)
+
+
+def _spread_out(rates: Floats, factor: float) -> Floats:
+    """Return draws of a rate, `factor` times as far from their median on the arcsine scale."""
+    if factor == 1:
+        return rates
+    angles = np.arcsin(np.sqrt(rates.clip(0, 1)))
+    middle = np.median(angles)
+    return np.asarray(np.sin(np.clip(middle + factor * (angles - middle), 0, np.pi / 2)) ** 2)
 
 
 class _Laws:

@@ -15,6 +15,8 @@ from handofftax.tasks.base import Task
 
 DEFAULT_EPISODES = 10
 _EPISODES_AT_ONCE = 4096
+_ANSWERS_READ, _ANSWERS_VERSION = "answers read", 1
+"""Raise the version when an answer is taken from its reply in another way."""
 
 
 def job_name(policy: Policy, depth: int) -> str:
@@ -29,15 +31,34 @@ def assignments_of(task: Task, policy: Policy, depth: int | None, episodes: int 
 
 
 async def run_all(session: Session, assignments: Sequence[Assignment]) -> bool:
-    """Returns whether all finished."""
-    setup = session.setup
+    """Run or replay the assignments, and return whether all finished."""
+    setup, reading = session.setup, _reading_of_answers(session, assignments[0].policy)
+    document = (_ANSWERS_READ, f"{session.configuration.name}/{session.job}")
+    if reading is not None and session.study.get(*document) == reading:
+        ended = session.grades.ended(design_name(assignments[0].policy))
+        assignments = [each for each in assignments if each.episode not in ended]
+    else:
+        session.study.put(*document, "")
     session.steps_expected = sum(setup.task.steps_in(each.episode, each.depth) for each in assignments)
     setup.progress.stage("Running")
     # In slices, so that memory does not grow with the file.
     for start in range(0, len(assignments), _EPISODES_AT_ONCE):
         if not await session.run(assignments[start : start + _EPISODES_AT_ONCE]):
             return False
+    if reading is not None and len(assignments) == setup.task.size:
+        session.study.put(*document, reading)
     return True
+
+
+def _reading_of_answers(session: Session, policy: Policy) -> str | None:
+    """Return all that decides a stored reply's answer, or None if the replies must be replayed anyway.
+
+    A replay regrades against targets that may have been corrected, and works out a vote's agreement.
+    """
+    task = session.setup.task
+    if task.rows is None or task.labelled or task.grader is None or policy.votes or policy.ahead_by:
+        return None
+    return repr((_ANSWERS_VERSION, task.grader.name, task.grader.fields, task.grader.decimal_mark))
 
 
 def check_of(session: Session) -> str:
