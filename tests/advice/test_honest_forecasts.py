@@ -11,9 +11,11 @@ import pytest
 import handofftax
 from benchmarks.advice.awkward import AWKWARD
 from benchmarks.advice.bulk import RoughStudy
-from benchmarks.advice.families import repeatable
+from benchmarks.advice.families import FAMILIES, repeatable
 from benchmarks.advice.methods import plan_of, product, regret
 from benchmarks.advice.rough import RoughJob, linear
+from handofftax.advice.goal import Goal
+from handofftax.advice.planning.what_if import forecast_nearest
 from handofftax.advice.profile import CurveDraws
 from handofftax.core.policy import ONE_AGENT, Assignment, Policy
 from handofftax.routes.steps.calibrate import adaptive
@@ -90,6 +92,57 @@ def test_fixed_steps_win_where_a_threshold_cuts_just_before_the_steps_that_need_
     study.calibrate(adaptive.next_round, 10**7)
     plan = plan_of(job, study)
     assert plan.policy.chunk and regret(job, plan.policy) <= 100 * plan.regret.high
+
+
+def ran_uneven(job, chunks=(), thresholds=(), episodes=20):
+    study = ran(job, (None, *chunks), episodes)
+    policies = [Policy(compact_at_tokens=size, note_tokens=100) for size in thresholds]
+    study.run([Assignment(episode=n, depth=job.depth, policy=p) for n in range(episodes) for p in policies])
+    return study
+
+
+def forecast_errors(job, study, *policies):
+    profile, goal = plan_of(job, study).profile, Goal(depth=job.depth)
+    return [forecast_nearest(profile, each, goal).success.value - job.rate_of(each) for each in policies]
+
+
+def test_runs_under_thresholds_do_not_bound_the_regret_of_a_number_of_steps():
+    job = next(each for each in AWKWARD if each.name == "large-need-recent")
+    thresholds = (1000, 1500, 2500, 4000, 6000, 9000)
+    untried = plan_of(job, ran_uneven(job, (), thresholds))
+    assert untried.policy.chunk and untried.verdict == "undecided"
+    assert untried.regret is None and not untried.safe_to_stop
+    assert plan_of(job, ran_uneven(job, (8, 12, 18, 27, 40), thresholds)).regret is not None
+
+
+@pytest.mark.parametrize("family", ["before-large", "at-large", "after-large", "from-large"])
+def test_a_threshold_and_a_chunk_are_each_forecast_by_where_they_cut(family):
+    job = replace(FAMILIES[family](3), keep=0.5)
+    study = ran_uneven(job, (4, 12), (1500, 4000), episodes=40)
+    errors = forecast_errors(
+        job, study, Policy(chunk=10, note_tokens=100), Policy(compact_at_tokens=3000, note_tokens=100)
+    )
+    assert np.abs(errors).max() < 0.1
+
+
+def test_steps_that_need_one_lost_fact_lose_the_job_only_once():
+    job = next(each for each in AWKWARD if each.name == "large-need-first")
+    (error,) = forecast_errors(
+        job, ran_uneven(job, (2, 4, 8), episodes=40), Policy(chunk=12, note_tokens=100)
+    )
+    assert abs(error) < 0.1
+
+
+def test_a_study_of_uneven_steps_runs_both_kinds_of_cut_and_tells_them_apart(tmp_path):
+    rng = np.random.default_rng(0)
+    episodes = (
+        {"steps": [{"input": "pad " * rng.choice([20, 20, 20, 400]), "target": "1"} for _ in range(12)]}
+        for _ in range(30)
+    )
+    (task := tmp_path / "task.jsonl").write_text("\n".join(map(json.dumps, episodes)))
+    plan = handofftax.advise(task, model="sim/ledger", budget="500k", study=tmp_path / "s")
+    runs = plan.profile.whole_runs
+    assert set(runs.by_threshold[runs.agents > 1]) == {True, False}
 
 
 def test_a_model_that_is_replaced_in_mid_study_is_not_pooled_with_the_new_one(tmp_path):

@@ -15,7 +15,6 @@ from handofftax.advice.cuts import Neighbours
 from handofftax.advice.profile import (
     BAND_STARTS,
     GENERATIONS,
-    NEAR_A_CUT,
     CurveDraws,
     Floats,
     HandoffCost,
@@ -177,11 +176,12 @@ class _Calls:
         assert recorded is not None
         sizes, held, under_any_design = _fixed_parts(profile, workload)
         curves: list[tuple[CurveDraws, Floats, Floats | float]] = [(recorded.curve, self._replay.loads, 1.0)]
-        if (by_size := recorded.by_size) is not None:
+        if (by_size := recorded.by_size) is not None and by_size.near_cut:
+            effects = (by_size.after_handoff, *by_size.near_cut)
+            around = zip(effects, sizes.after_handoffs(self.position, self._generation), strict=True)
+            curves += [(effect, size, weight) for effect, (size, weight) in around]
+        elif by_size is not None:
             curves.append((by_size.after_handoff, sizes.own, freshness(self.position, self._generation)))
-            near = freshness(self.position, self._generation, NEAR_A_CUT)
-            around = zip(by_size.near_cut, sizes.near_cuts(self.position), strict=False)
-            curves += [(effect, size, near) for effect, size in around]
         parts = [
             (curve.loss, knot_weights(curve.knots, at, self._run, self._runs, profile.scored_share * share))
             for curve, at, share in curves

@@ -92,13 +92,16 @@ def missing_runs(runs: WholeRuns, families: Sequence[Designs], worth: Floats, ch
         apart = np.abs(np.log(runs.steps / runs.agents) - size[design])
         return np.where(chains_like(runs, by_threshold[design]), apart, np.inf)
 
-    from_choice = distance(choice)
+    # A chain that hands off only near the end is no rival to one agent.
+    size = np.where(is_chain, size, np.log(np.median(runs.steps)) if len(runs.steps) else np.inf)
+    from_choice = distance(choice) if is_chain[choice] else np.inf
     needed = {int(each): 1 - np.sum(runs.agents == 1) for each in np.flatnonzero(~is_chain)}
     if is_chain[choice]:
         needed[choice] = LEAST_CHAINS - np.sum(from_choice <= np.log(_APART))
     chains = np.flatnonzero(is_chain)
     differs = np.abs(size[chains] - size[choice]) >= np.log(_APART)
-    if len(rivals := chains[differs | (by_threshold[chains] != by_threshold[choice])]):
+    differs |= is_chain[choice] & (by_threshold[chains] != by_threshold[choice])
+    if len(rivals := chains[differs]):
         rival = int(rivals[worth[rivals].argmax()])
         needed[rival] = LEAST_CHAINS - np.sum(distance(rival) <= np.minimum(from_choice, np.log(_NEAR)))
     return {design: int(count) for design, count in needed.items() if count > 0}

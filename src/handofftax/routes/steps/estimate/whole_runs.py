@@ -17,8 +17,6 @@ from handofftax.study.observations import UNSCORED, Columns, Observations
 _SCALES = np.array([0.0, 0.15, 0.3, 0.6, 1.2])
 _SCALE_SHARES = np.array([0.4, 0.3, 0.2, 0.1])
 """A departure multiplies the nats lost. These are its possible standard deviations, in the log."""
-_USUAL_CHANCE, _ROUGH_CHANCE = 0.12, 0.4
-"""That there is any. A job that has broken one assumption is the likelier to break another."""
 _REACH = 1.5
 _MOST_KNOTS = 8
 _NEWTON_STEPS = 8
@@ -69,10 +67,13 @@ def whole_runs(
     as_run: Predicted,
     clean: Predicted | None,
     *,
-    rough: bool,
+    chance: float,
     rng: np.random.Generator,
 ) -> tuple[WholeRuns, float]:
-    """With the chance that they depart from the fit. `clean` is the fit to the steps before any error."""
+    """Return the whole runs, and the chance that they depart from the fit, of which `chance` is the prior.
+
+    `clean` is the fit to the steps before any error.
+    """
     steps, notes, depth = observations.steps, observations.notes, observations.steps_in_job
     numbers, firsts, run = np.unique(steps.run, return_index=True, return_inverse=True)
     episode, taken, scored = (
@@ -88,7 +89,7 @@ def whole_runs(
     episode, scored = np.unique(episode[whole], return_inverse=True)[1], scored[whole]
 
     knots = np.geomspace(1, max(depth, 2), min(int(np.log2(max(depth, 2))) + 1, _MOST_KNOTS))
-    design = _Design(knots, agents, episode, _ROUGH_CHANCE if rough else _USUAL_CHANCE, rng)
+    design = _Design(knots, agents, episode, chance, rng)
     losses = np.maximum(as_run.on_steps[:, whole], 1e-9)
     usual = -np.log1p(-np.clip(as_run.failures[whole] / scored, 1e-9, 1 - 1e-6))
     on_steps = design.departure(as_run, whole, wrong, scored, np.log(usual * losses / losses.mean(axis=0)))

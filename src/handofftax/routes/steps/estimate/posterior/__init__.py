@@ -39,6 +39,9 @@ _LEAST_LOSS = 1e-7
 _LOAD_RANGES = 8
 _RUN_AWAY_SHARE = 0.1
 _PRIOR_FAILURES = 0.5
+_USUAL_DOUBT, _ROUGH_DOUBT, _DOUBT_OF_LOST_FACTS = 0.12, 0.4, 0.7
+"""The prior chance that designs depart from the fit. A job that has broken one assumption is the likelier to
+break another, and the model has only a rough shape for the facts that notes lose."""
 
 
 def estimate(observations: Observations, *, seed: int = 0, effort: Effort = FULL) -> Profile:
@@ -53,12 +56,13 @@ def estimate(observations: Observations, *, seed: int = 0, effort: Effort = FULL
         residuals = checks.Residuals.of(steps, as_run.step_losses, float(profile.difficulty_variance.mean()))
         cascade = checks.find_cascade(residuals)
         tainted = cascade.tainted if cascade else np.zeros(len(steps), dtype=bool)
-        if observations.compares_cuts and profile.late_losses.max() > 0.5:
+        if loses_facts := bool(observations.compares_cuts and profile.late_losses.max() > 0.5):
             tainted = tainted | checks.after_a_lost_fact(residuals)
         clean = fit(observations, workload, effort, rng, tainted) if cascade or tainted.any() else None
-        rough = bool(cascade or profile.stretches or profile.recorded)
+        is_rough = bool(cascade or profile.stretches or profile.recorded)
+        doubt = _DOUBT_OF_LOST_FACTS if loses_facts else _ROUGH_DOUBT if is_rough else _USUAL_DOUBT
         runs, departs = whole_runs(
-            observations, as_run.runs, clean.runs if clean else None, rough=rough, rng=rng
+            observations, as_run.runs, clean.runs if clean else None, chance=doubt, rng=rng
         )
     profile = replace(profile, before_errors=clean.profile if clean else None, whole_runs=runs)
     departs = max(departs, (clean or as_run).refuted)

@@ -13,7 +13,6 @@ from handofftax.advice.cuts import Neighbours
 from handofftax.advice.profile import (
     BAND_STARTS,
     GENERATIONS,
-    NEAR_A_CUT,
     Flags,
     Floats,
     Ints,
@@ -111,15 +110,18 @@ def gather(observations: Observations, workload: MeasuredSizes, tainted: Flags |
     band = np.where(is_step, np.searchsorted(BAND_STARTS, position, side="right") - 1, NOTE_BAND)
     taxed, note = generation > 0, np.searchsorted(allowances, allowance) * (generation > 0)
     chunk, (size, last_size) = np.append(steps.chunk, notes.position), np.ones((2, len(step)))
-    near_cuts: list[Floats] = []
+    after_handoffs = [(size, is_step * freshness(position, generation))]
     if workload.own_sizes is not None:
         # Under a threshold the agents of one run take any number of steps. The design is their mean.
         begins, size[is_step] = taxed & (position == 1), workload.own_sizes[scored]
         around = Neighbours(workload.own_sizes, np.diff(observations.steps.run, prepend=-1) != 0)
         last_size[is_step] = around.previous[scored]
         if observations.compares_cuts:
-            by_step = around.near_cuts(observations.steps.position)
-            near_cuts = [np.append(sizes[scored], np.ones(len(notes))) for sizes in by_step]
+            by_step = around.after_handoffs(observations.steps.position, observations.steps.generation)
+            after_handoffs = [
+                (np.pad(sizes[scored], (0, len(notes))), np.pad(share[scored], (0, len(notes))))
+                for sizes, share in by_step
+            ]
         usual = np.bincount(run, chunk * begins) / np.maximum(np.bincount(run, begins), 1)
         chunk = np.where(usual[run] > 0, np.rint(usual[run]), chunk).astype(np.int64)
     classes, tax_class = _classes(note, chunk, band, taxed)
@@ -148,8 +150,7 @@ def gather(observations: Observations, workload: MeasuredSizes, tainted: Flags |
     stretch_bin = held * (1 + stretch * len(GENERATIONS) + np.rint(due_below + due_part).astype(np.int64))
 
     by_note, sized = max(len(allowances), 1) * len(GENERATIONS), workload.own_sizes is not None
-    cut_sizes = [_between(sizes, size_knots) for sizes in near_cuts]
-    near_a_cut = is_step * freshness(position, generation, NEAR_A_CUT)
+    by_size = [(*_between(sizes, size_knots), share) for sizes, share in after_handoffs]
     blocks = [
         _Block.between(len(load_knots), load_below, load_part, is_step),
         _Block.between(len(step_knots), *_between(step, step_knots), is_step),
@@ -159,8 +160,7 @@ def gather(observations: Observations, workload: MeasuredSizes, tainted: Flags |
         ),
         _Block.between(_SIZE_KNOTS * sized, size_below, size_part, is_step),
         _Block.between(_SIZE_KNOTS * sized, last_below, last_part, is_step),
-        _Block.between(_SIZE_KNOTS * sized, size_below, size_part, is_step * freshness(position, generation)),
-        *(_Block.between(_SIZE_KNOTS, below, part, near_a_cut) for below, part in cut_sizes),
+        *(_Block.between(_SIZE_KNOTS * sized, *placed) for placed in by_size),
         _Block.between(
             len(stretches) * by_note, stretch * by_note + note * len(GENERATIONS) + due_below, due_part, held
         ),
@@ -181,7 +181,9 @@ def gather(observations: Observations, workload: MeasuredSizes, tainted: Flags |
     events, exposure = (weight * part for part in as_events(failed, near))
     step_bin = np.where(step <= EASY_STEPS, 0, 1 + step * _STEP_BINS // (step.max() + 1))
     own_bins = (step_bin, size_bin // 2, last_bin // 2, stretch_bin)
-    cut_bins = (np.rint(below + part).astype(np.int64) // 2 * (near_a_cut > 0.1) for below, part in cut_sizes)
+    cut_bins = (
+        np.rint(below + part).astype(np.int64) // 2 * (share > 0.1) for below, part, share in by_size[1:]
+    )
     keys = (load_bin, (tax_class + 1) * taxed, generation == 1, *own_bins, *cut_bins)
     cell, cell_count = _number(*(key[wrong] for key in keys))
     cell_events = np.bincount(cell, events[wrong], cell_count)
@@ -194,7 +196,7 @@ def gather(observations: Observations, workload: MeasuredSizes, tainted: Flags |
         load_knots=load_knots,
         step_knots=step_knots,
         size_knots=size_knots[: _SIZE_KNOTS * sized],
-        size_effects=3 + len(near_cuts),
+        size_effects=2 + len(after_handoffs),
         size_shares=np.bincount(size_bin[is_step], minlength=_SIZE_KNOTS) / len(steps),
         stretches=[
             replace(each, scored_share=float(scored[every_step == n].mean()))

@@ -39,6 +39,8 @@ class Size:
 
 
 _SMOOTH_RISE = Size(0.55, 5.0)
+_UNEVEN_RISE = Size(0.55, 8.5, tail=0.8)
+"""Where steps are uneven, the longest episode goes well beyond the usual one, so a rise has further to go."""
 _KNEE_SLOPE = Size(0.45, 50.0, tail=0.8)
 _FAR_KNEE_SLOPE = Size(0.3, 15.0)
 _FALL = Size(0.12, 3.0)
@@ -101,6 +103,7 @@ class Prior:
     def __init__(self, cells: Cells, workload: MeasuredSizes, *, independent: bool = False) -> None:
         self.cells, self.independent, self.shares_relief = cells, independent, True
         self.effects = _BY_SIZE[: cells.size_effects]
+        self.rise = _UNEVEN_RISE if self.effects == _BY_SIZE else _SMOOTH_RISE
         self.lowest, highest = workload.measured_loads
         self.span = max(highest - self.lowest, workload.step_tokens * float(cells.step_knots[-1]))
         self.resets = np.array([allowance == 0 for allowance in workload.notes], dtype=bool)
@@ -144,7 +147,7 @@ class Prior:
         level, difficulty, ease, easy_steps, drift = points[:5]
         knots = self.cells.load_knots if loads is None else loads
         place = ((knots - self.lowest) / self.span).astype(np.float32)[:, None]
-        fresh, curve = _curve(points[5:_CURVE_COORDINATES], place)
+        fresh, curve = _curve(points[5:_CURVE_COORDINATES], place, self.rise)
         floor = curve[: len(self.cells.load_knots)].min(axis=0)
         steps = self.cells.step_knots.astype(np.float32)[:, None]
         easy = np.clip(1 + (EASY_STEPS - 1) * _uniform(easy_steps) ** 2 - (steps - 1), 0, 1)
@@ -226,11 +229,11 @@ class Prior:
         return np.concatenate([curve, parts.by_step, taxes, *grown, *parts.by_size, in_stretches])
 
 
-def _curve(points: Array, place: Array) -> tuple[Array, Array]:
+def _curve(points: Array, place: Array, smooth_rise: Size) -> tuple[Array, Array]:
     """A fresh agent's loss, and the curve: that, a smooth rise, two knees that may level off, and a fall."""
     level, rise, power, slope, knee, width, far_slope, far_knee, far_width, fall, reach = points
     fresh = np.exp(0.9 * level)
-    smooth = _SMOOTH_RISE(rise) * np.exp(np.log(place + 1e-9) * np.exp(0.3 * power))
+    smooth = smooth_rise(rise) * np.exp(np.log(place + 1e-9) * np.exp(0.3 * power))
     near = _KNEE_SLOPE(slope) * _ramp(place, 1.1 * _uniform(knee) ** 1.7, width)
     far = _FAR_KNEE_SLOPE(far_slope) * _ramp(place, np.exp(1.5 * far_knee + 0.3), far_width)
     falling = _FALL(fall) * fresh * np.exp(place * -np.exp(2.3 + 0.9 * reach))
