@@ -1,15 +1,16 @@
 """Regret, coverage and verdicts on simulated worlds. No figure here depends on the clock.
 
-python -m benchmarks.advice                       # ten worlds at 10M tokens, all three methods
-python -m benchmarks.advice --groups listed,rough --methods product,sweep
-python -m benchmarks.advice --methods sweep,paper --budgets 30M,100M,300M
+python -m benchmarks.advice --results advice.jsonl    # every family at 10M tokens; run it again to resume
+python -m benchmarks.advice --groups listed,rough:200 --methods product,sweep
+python -m benchmarks.advice --groups ten --methods sweep,paper --budgets 30M,100M,300M
 """
 
 from __future__ import annotations
 
 import argparse
 import json
-from collections import Counter
+import os
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -27,6 +28,7 @@ from handofftax.data.files import parse_number
 
 NAMED = {**GROUPS, "listed": LISTED, "awkward": AWKWARD}
 RANDOM = {"varied": varied, "rough": rough, **FAMILIES}
+USUAL_GROUPS = ",".join(["ten:20", "rough:250", "awkward:40", *(f"{name}:80" for name in FAMILIES)])
 _HONESTY = {"bound": "bound_given", "held": "bound_held", "absurd": "impossible", "belied": "refuted"}
 """Columns: a bound on regret was given; it held; a forecast was impossible; the study's counts refute one."""
 
@@ -36,7 +38,9 @@ class Results:
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
-        lines = path.read_text().splitlines() if path and path.exists() else []
+        *lines, cut_short = path.read_text().split("\n") if path and path.exists() else [""]
+        if path and cut_short:
+            os.truncate(path, path.stat().st_size - len(cut_short))
         self.known = {tuple(key): Outcome(**outcome) for key, outcome in map(json.loads, lines)}
 
     def get(self, method: str, case: Job, budget: float, seed: int) -> Outcome:
@@ -58,7 +62,7 @@ def summary(name: str, outcomes: Sequence[Outcome]) -> str:
     verdicts = [[each.verdict and each.verdict == said for each in outcomes] for said in ("chain", "single")]
     warned = Counter(code for outcome in outcomes for code in outcome.warnings)
     return (
-        f"{name:18}{regrets.mean():6.2f} ±{regrets.std() / len(regrets) ** 0.5:4.2f}"
+        f"{name:18}{len(outcomes):7}{regrets.mean():8.2f} ±{regrets.std() / len(regrets) ** 0.5:4.2f}"
         f"{np.median([outcome.tokens for outcome in outcomes]) / 1e6:9.1f}M"
         f"{share([outcome.rate_covered for outcome in outcomes])}"
         f"{share([outcome.tax_covered for outcome in outcomes])}{''.join(map(share, verdicts))}"
@@ -67,6 +71,11 @@ def summary(name: str, outcomes: Sequence[Outcome]) -> str:
         + "  "
         + ", ".join(f"{code} {count / len(outcomes):.0%}" for code, count in warned.most_common())
     )
+
+
+def heading(title: str) -> str:
+    shares = "".join(f"{name:>7}" for name in ("rate", "tax", "chain", "single", "false", *_HONESTY))
+    return f"\n{title} (simulated)\n{'':18}{'answers':9}{'regret':12}{'spent':>10}{shares}"
 
 
 def best_constant(cases: Sequence[Case]) -> str:
@@ -78,17 +87,20 @@ def best_constant(cases: Sequence[Case]) -> str:
     return f"With no measuring, the best constant chunk is {chunk}, and loses {regret[chunk]:.2f} points."
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--groups", default="ten,six", help=", ".join([*NAMED, *RANDOM]))
-    parser.add_argument("--methods", default=",".join(METHODS))
+    parser.add_argument(
+        "--groups", default=USUAL_GROUPS, help=f"NAME or NAME:SEEDS, of {', '.join([*NAMED, *RANDOM])}"
+    )
+    parser.add_argument("--methods", default="product", help=", ".join(METHODS))
     parser.add_argument("--budgets", default="10M")
-    parser.add_argument("--seeds", type=int, default=100)
+    parser.add_argument("--seeds", type=int, default=100, help="for each job of a group that names no number")
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     parser.add_argument("--results", type=Path, help="a file that keeps each outcome")
-    options = parser.parse_args()
-    results, seeds = Results(options.results), range(options.first_seed, options.first_seed + options.seeds)
-    for group in options.groups.split(","):
+    options = parser.parse_args(arguments)
+    results, overall = Results(options.results), defaultdict(list)
+    for group, _, count in (each.partition(":") for each in options.groups.split(",")):
+        seeds = range(options.first_seed, options.first_seed + int(count or options.seeds))
         if group in RANDOM:
             rows = {group: [RANDOM[group](seed) for seed in seeds]}
         else:
@@ -97,11 +109,7 @@ def main() -> None:
             print(f"\n{group}: {best_constant(GROUPS[group])}")
         for method in options.methods.split(","):
             for budget in options.budgets.split(","):
-                print(f"\n{group}, {method}, {budget} tokens, {len(seeds)} seeds (simulated)")
-                shares = "".join(
-                    f"{name:>7}" for name in ("rate", "tax", "chain", "single", "false", *_HONESTY)
-                )
-                print(f"{'':18}{'regret':12}{'spent':>10}{shares}")
+                print(heading(f"{group}, {method}, {budget} tokens"))
                 pooled = []
                 for name, cases in rows.items():
                     outcomes = [
@@ -110,7 +118,10 @@ def main() -> None:
                     ]
                     pooled += outcomes
                     print(summary(name, outcomes), flush=True)
-                print(summary("all", pooled))
+                if len(rows) > 1:
+                    print(summary("all", pooled))
+                overall[f"{method}, {budget}"] += pooled
+    print(heading("All the groups"), *(summary(*each) for each in overall.items()), sep="\n")
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ def product(case: Job, budget: float, seed: int, method: Method = "posterior") -
     try:
         plan = plan_of(case, study, method)
     except CannotFinish:
-        return Outcome(regret(case, ONE_AGENT), study.tokens)
+        return Outcome(regret(case, ONE_AGENT), study.tokens, bound_given=False)
     chain, tax_covered = plan.best_chain, None
     if isinstance(case, Case) and chain and plan.tax:
         tax_covered = _covers(plan.tax, case.world.tax(case.depth, chain.chunk, chain.policy.note_tokens))
@@ -71,10 +71,15 @@ def product(case: Job, budget: float, seed: int, method: Method = "posterior") -
         tax_covered=tax_covered,
         warnings=tuple(warning.code for warning in (*plan.warnings, *plan.findings)),
         bound_given=plan.regret is not None,
-        bound_held=plan.regret and regret(case, plan.policy) <= 100 * (plan.regret.high or 0) + _ROUNDING,
+        bound_held=bound_holds(case, plan),
         impossible=is_impossible(plan),
         refuted=is_refuted(plan, study),
     )
+
+
+def bound_holds(case: Job, plan: Advice) -> bool | None:
+    """Return whether the choice loses no more than the plan says, or None if it gives no bound."""
+    return plan.regret and bool(regret(case, plan.policy) <= 100 * (plan.regret.high or 0) + _ROUNDING)
 
 
 def is_impossible(plan: Advice) -> bool:

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import handofftax
+from benchmarks.advice.__main__ import main
 from benchmarks.advice.bulk import BulkStudy
 from benchmarks.advice.cases import SIX, TEN, Case
 from benchmarks.advice.methods import product, sweep
@@ -24,6 +25,16 @@ def test_ten_million_tokens_of_advice_beat_a_sweep_on_the_ten_worlds():
     verdicts = {case.name: {each.verdict for each in advice[2 * n : 2 * n + 2]} for n, case in enumerate(TEN)}
     assert verdicts["knee"] == verdicts["ledger-50"] == {"chain"}
     assert "chain" not in verdicts["flat"] | verdicts["flat-costly"]
+
+
+def test_the_benchmark_resumes_from_a_file_that_was_cut_short(tmp_path, capsys):
+    path = tmp_path / "results.jsonl"
+    arguments = ["--groups", "repeatable:3", "--budgets", "2M", "--first-seed", "0", "--results", str(path)]
+    main(arguments)
+    table, (first, second, third) = capsys.readouterr().out, path.read_text().splitlines(keepends=True)
+    path.write_text(first + second + third[:30])
+    main(arguments)
+    assert capsys.readouterr().out == table and path.read_text() == first + second + third
 
 
 class WithTheSimulatorsLuck(BulkStudy):
