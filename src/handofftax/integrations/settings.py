@@ -57,9 +57,7 @@ class CodingAgent:
     highest: Callable[[int], float] = float
     """The highest threshold that it allows in a window."""
     remark: str = ""
-    """Where it does not compact as its setting's number would lead a reader to expect. `{size}` is the
-    threshold.
-    """
+    """Where it does not compact as its setting's number would lead a reader to expect."""
     counts_from_window: bool = False
     """Its setting counts down from the window, so another model's window must never stand in."""
     lifetime_keys: tuple[str, ...] = ()
@@ -258,7 +256,7 @@ AGENTS = {
         place="~/.claude/settings.json",
         write=_claude_code,
         remark=(
-            f"it compacts {CLAUDE_CODE_OFFSET:,} tokens below this number, at about {{size:,}}, unless "
+            f"it compacts about {CLAUDE_CODE_OFFSET:,} tokens below this number, unless "
             "CLAUDE_CODE_AUTO_COMPACT_WINDOW or a project's settings give another"
         ),
         usual_window=1_000_000,
@@ -304,7 +302,7 @@ AGENTS = {
     "pi": CodingAgent(
         title="pi",
         place="~/.pi/agent/settings.json",  # A project's own are ignored until it is trusted.
-        remark="it compacts this many tokens below its own window for the model, at about {size:,}",
+        remark="it compacts this many tokens below its own window for the model",
         write=_pi,
         needs_window=True,
         needs_model=True,

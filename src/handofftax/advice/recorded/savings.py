@@ -79,14 +79,17 @@ class AgentRuns:
         return runs.starts | self.steps.falls | (runs.compacted & runs.manual)
 
     @cached_property
+    def _growth_at_cuts(self) -> Floats:
+        """The step at which a run compacted is taken to be a usual one, unless the agent states the load."""
+        stated = self.steps.runs.fired_at - np.roll(self.steps.runs.load, 1)
+        return np.where(stated > 0, stated, self.steps.mean_growth)
+
+    @cached_property
     def uncompacted(self) -> RunSizes:
         steps, runs, starts = self.steps, self.steps.runs, self._kept_cuts
         # What follows a compaction by hand stays as it was.
         growth = np.where(self._by_hand, steps.growth, without_rereading(steps, self.tax.taken_out))
-        # The step at which a run compacted has no known size, unless the agent states the load.
-        stated = runs.fired_at - np.roll(runs.load, 1)
-        unknown = np.where(stated > 0, stated, steps.mean_growth)
-        grown = np.cumsum(np.where(runs.compacted, unknown, growth))
+        grown = np.cumsum(np.where(runs.compacted, self._growth_at_cuts, growth))
         first = np.flatnonzero(starts)[np.cumsum(starts) - 1]
         made = RunSizes.of_loads(
             starts, np.maximum(runs.load[first] + grown - grown[first], 1.0), runs.output
@@ -139,7 +142,7 @@ class AgentRuns:
         before, foreign = np.roll(steps.runs.load, 1), carryover.foreign
         assert foreign is not None
         opening = steps.openings[steps.run]
-        history = np.maximum(before + steps.mean_growth - opening - foreign.tail, 0)
+        history = np.maximum(before + self._growth_at_cuts - opening - foreign.tail, 0)
         shown = foreign.opening_shown * opening + foreign.history_shown * history
         unlogged = cuts & ~np.isin(np.arange(len(cuts)) - 1, steps.summaries.before) & (carryover.asking > 0)
         calls = Calls(shown + carryover.asking, carryover.written, foreign.note_hits * before, 1.0 * unlogged)

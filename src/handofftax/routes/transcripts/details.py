@@ -259,7 +259,8 @@ def _to_paste(advice: AgentAdvice, setting: AgentSetting, *, has_more: bool) -> 
     if advice.choice.changes and not size:
         removing = f"For {agent.title}, take any threshold out of {setting.place}"
         return (f"{removing}, and put this in", setting.text.rstrip()) if has_more else (removing, "")
-    remark = f" ({agent.remark.format(size=size)})" if agent.remark and advice.choice.changes else ""
+    is_unexpected = agent.remark and advice.choice.changes
+    remark = f" to compact at about {size:,} ({agent.remark})" if is_unexpected else ""
     return f"For {agent.title}, put this in {setting.place}{remark}", setting.text.rstrip()
 
 
