@@ -67,7 +67,7 @@ def widening_for_clusters(shares: ArrayLike, cluster: ArrayLike) -> float:
     from scipy.special import fdtrc
 
     share, member = np.asarray(shares, dtype=float), np.asarray(cluster)
-    totals, size = np.bincount(member, share), np.bincount(member).astype(float)
+    totals, size = _counts(np.bincount(member, share), np.bincount(member))
     clusters, rows = len(size), len(share)
     between = float(size @ (totals / size - share.mean()) ** 2)
     within = max(rows * float(share.var()) - between, 1e-12)

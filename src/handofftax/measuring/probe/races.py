@@ -11,7 +11,7 @@ import numpy as np
 import scipy
 
 from handofftax import theory
-from handofftax.advice.profile import Floats
+from handofftax.advice.profile import Floats, Ints
 from handofftax.advice.rates.repeats import Ballots
 
 _RACES = 10_000
@@ -63,7 +63,7 @@ class Races:
             law.expect(lambda rates: expit(lead * logit(rates) + np.interp(rates, self._rates, shift)))
         )
 
-    def _draw_wrong_shares(self, wrong: Floats, steps: Floats, races: int) -> Floats:
+    def _draw_wrong_shares(self, wrong: Floats, steps: Ints, races: int) -> Floats:
         """Return patterns by races by answers: how a step's failures divide, under a Dirichlet process.
 
         Its concentration makes two wrong answers agree as often as those seen did. In doubt, they agree.
