@@ -23,6 +23,8 @@ SMALL_REGRET = 0.003
 
 _DEAR_USD, _MOST_EASING = 60.0, 5.0
 """Past this spend, that bar rises in proportion to the spend, up to so many times."""
+_DEAR_GROWTH = 1.35
+"""Past that spend rounds also grow more slowly, so that the last does not buy far more than was needed."""
 _SMALL_SHARE = 0.05
 _LEAST_GROWTH, _MOST_GROWTH = 1.5, 2.2
 _MOST_GROWTH_IN_RUNS = 10
@@ -123,6 +125,8 @@ def _informed(observations: Observations, market: Market, rng: np.random.Generat
         return _sharpen(final or stakes, market, tokens, aim=1.0)
     if len(scored) >= _LEAST_STEPS and state.within is None:
         tokens = min(tokens, market.spent * max(wanted, _LEAST_GROWTH - 1))
+        if state.tariff and market.spent > _DEAR_USD:
+            tokens = min(tokens, market.spent * (_DEAR_GROWTH - 1))
     bought = _sharpen(stakes, market, _SHARPENING_SHARE * tokens)
     rest = tokens - sum(count * market.cost(run) for run, count in bought.items())
     bought += _finalists(stakes, market, profile.whole_runs, rest, rng)
