@@ -94,6 +94,12 @@ def test_fixed_steps_win_where_a_threshold_cuts_just_before_the_steps_that_need_
     assert plan.policy.chunk and regret(job, plan.policy) <= 100 * plan.regret.high
 
 
+def test_one_agent_that_never_fails_is_kept_though_a_chain_has_failed():
+    study = ran(job := replace(STEEP, curve=linear(0.0), tax=0.004), (None, 2, 5), episodes=18)
+    plan = plan_of(job, study)
+    assert plan.profile.whole_runs.failures.any() and not plan.policy.hands_off
+
+
 def ran_uneven(job, chunks=(), thresholds=(), episodes=20):
     study = ran(job, (None, *chunks), episodes)
     policies = [Policy(compact_at_tokens=size, note_tokens=100) for size in thresholds]

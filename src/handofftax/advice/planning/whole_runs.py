@@ -14,6 +14,7 @@ LEAST_CHAINS = 2
 """Whole runs, before a chain may be called ahead."""
 LEAST_PAIRS = 4
 
+_FLAWLESS_RUNS = 15
 _NEAR = 2.0
 """Chains with up to this many times more agents, or fewer, speak for the one in question."""
 _APART = 1.5
@@ -126,6 +127,10 @@ def _paired_gains(runs: WholeRuns, chains: Flags, agents: Floats | float, *, by_
 
 
 def tells_nothing(profile: Profile, goal: Goal) -> bool:
-    """Whether every whole run succeeded, and several were one agent's. No chain can be shown to beat it."""
-    runs = of_this_job(profile, goal)
-    return runs is not None and not runs.failures.any() and int(np.sum(runs.agents == 1)) >= LEAST_PAIRS
+    """Return whether one agent never failed a whole run, so that no chain can be shown to beat it.
+
+    If a chain has failed, the job is not trivially easy, and one agent needs more runs to rule out luck.
+    """
+    if (runs := of_this_job(profile, goal)) is None or runs.failures[runs.agents == 1].any():
+        return False
+    return int(np.sum(runs.agents == 1)) >= (_FLAWLESS_RUNS if runs.failures.any() else LEAST_PAIRS)
