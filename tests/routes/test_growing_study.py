@@ -9,6 +9,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from itertools import islice
 
 import pytest
 
@@ -354,5 +355,8 @@ def test_other_processes_read_what_this_one_would(tmp_path, monkeypatch, opened,
     monkeypatch.setattr(summaries, "BYTES_A_PROCESS", 1)
     monkeypatch.setattr(summaries, "usable_cores", lambda: 2)
     monkeypatch.setattr(sys, "executable", python)
+    # This process would otherwise take all seven files before the other had started.
+    taken_from = summaries._taken_from
+    monkeypatch.setattr(summaries, "_taken_from", lambda *queue: islice(taken_from(*queue), 4))
     assert same(read("runs", study="together"), alone)
     assert len(opened) == (7 if python in ("/bin/false", "/absent") else 4)

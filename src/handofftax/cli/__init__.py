@@ -1,5 +1,6 @@
 """The command line: parse, call, print."""
 
+import gc
 import os
 import re
 import shlex
@@ -114,4 +115,5 @@ def main() -> NoReturn:
         # The study is closed by now. A model may still be busy in a thread, and is not waited for.
         sys.stderr.flush()
         os._exit(status)
+    gc.freeze()  # Python would otherwise look through every object for cycles as it exits.
     sys.exit(status)

@@ -4,8 +4,9 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
+from itertools import takewhile
 from tempfile import TemporaryFile
 from typing import IO
 
@@ -66,16 +67,15 @@ def summarise_all(sizes: Mapping[str, int]) -> dict[str, Found]:
     names = sorted(filter(sizes.get, sizes), key=sizes.__getitem__, reverse=True)
     count = max(min(usable_cores(), _MOST_PROCESSES, len(names), sum(sizes.values()) // BYTES_A_PROCESS), 1)
     found: dict[str, Found] = {}
-    with ExitStack() as stack:
-        others = []
-        for first in range(1, count):
-            with suppress(OSError):
-                others.append(_start(names[first::count], stack))
-        found |= {name: summarise(name) for name in names[::count]}
-        for process, output in others:
-            if process.wait() == 0:
-                output.seek(0)
-                found |= pickle.load(output)
+    with ExitStack() as stack, suppress(OSError):
+        if count > 1:
+            queue, width = _queue_of(names, stack)
+            others = [_start(queue, width, stack) for _ in range(count - 1)]
+            found |= {name: summarise(name) for name in _taken_from(queue.fileno(), width)}
+            for process, output in others:
+                if process.wait() == 0:
+                    output.seek(0)
+                    found |= pickle.load(output)
     # Whatever another process could not do is done here, where an error can be shown.
     return {name: found.get(name) or summarise(name) for name in sizes}
 
@@ -84,14 +84,29 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _start(names: list[str], stack: ExitStack) -> tuple["subprocess.Popen[bytes]", IO[bytes]]:
-    given, output = stack.enter_context(TemporaryFile()), stack.enter_context(TemporaryFile())  # noqa: SIM115
-    pickle.dump(names, given)
-    given.seek(0)
-    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
+def _queue_of(names: list[str], stack: ExitStack) -> tuple[IO[bytes], int]:
+    """Return a file of these names, and the width to which each is padded.
+
+    The processes share their position in the file, so each takes the next name when it is free.
+    """
+    encoded = [os.fsencode(name) for name in names]
+    queue, width = stack.enter_context(TemporaryFile()), max(map(len, encoded))  # noqa: SIM115
+    queue.writelines(name.ljust(width, b"\0") for name in encoded)
+    queue.seek(0)
+    return queue, width
+
+
+def _taken_from(queue: int, width: int) -> Iterator[str]:
+    while padded := os.read(queue, width):
+        yield os.fsdecode(padded.rstrip(b"\0"))
+
+
+def _start(queue: IO[bytes], width: int, stack: ExitStack) -> tuple["subprocess.Popen[bytes]", IO[bytes]]:
+    output = stack.enter_context(TemporaryFile())  # noqa: SIM115
+    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({width})"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
     process = subprocess.Popen(
-        command, stdin=given, stdout=output, stderr=subprocess.DEVNULL, env=environment
+        command, stdin=queue, stdout=output, stderr=subprocess.DEVNULL, env=environment
     )
     stack.enter_context(process)
     stack.callback(process.kill)
@@ -99,8 +114,10 @@ def _start(names: list[str], stack: ExitStack) -> tuple["subprocess.Popen[bytes]
 
 
 @collected_after(10**9)
-def serve() -> None:
-    """Summarise the files that standard input lists, for as long as the process that asked is alive."""
+def serve(width: int) -> None:
+    """Summarise files from the queue on standard input, for as long as the process that asked is alive."""
     parent = os.getppid()
-    found = {name: summarise(name) for name in pickle.load(sys.stdin.buffer) if os.getppid() == parent}
-    pickle.dump(found, sys.stdout.buffer)
+    names = takewhile(lambda _: os.getppid() == parent, _taken_from(sys.stdin.fileno(), width))
+    pickle.dump({name: summarise(name) for name in names}, sys.stdout.buffer)
+    sys.stdout.flush()
+    os._exit(0)  # The other process is waiting, and freeing all that was read would only delay it.
