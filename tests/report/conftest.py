@@ -43,6 +43,7 @@ def hostile(tmp_path_factory):
             base_url=server.url,
             study=folder / HOSTILE_NAME,
             budget="150k",
+            grader="exact",
         )
     return advice.report
 

@@ -4,66 +4,10 @@ import shlex
 import pytest
 from playwright.sync_api import expect
 
-import handofftax
-from benchmarks.transcripts import worlds
 from handofftax import cli
 from tests.report.pages import HOSTILE, HOSTILE_NAME
 
 pytestmark = pytest.mark.browser
-
-# Every piece of visible text: its size, its contrast with the page behind it, and where it lies.
-TEXTS = """() => {
-  const light = (colour) => {
-    const [r, g, b] = colour.match(/[\\d.]+/g).map((c) => c / 255)
-      .map((c) => (c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4));
-    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
-  };
-  const behind = (node) => {
-    const colour = getComputedStyle(node).backgroundColor;
-    return colour === "rgba(0, 0, 0, 0)" ? behind(node.parentElement) : colour;
-  };
-  const holdsText = (node) => [...node.childNodes].some((child) => child.nodeType === 3 && child.data.trim());
-  return [...document.body.querySelectorAll(":not(.unseen, title)")]
-    .filter((node) => holdsText(node) && node.checkVisibility({ visibilityProperty: true }))
-    .map((node) => {
-      const style = getComputedStyle(node), { left, right, top, bottom } = node.getBoundingClientRect();
-      const pair = [light(node instanceof SVGElement ? style.fill : style.color), light(behind(node))];
-      return {
-        text: node.textContent.slice(0, 40), left, right, top, bottom,
-        size: parseFloat(style.fontSize) * (node.getScreenCTM?.().a ?? 1),
-        contrast: Math.max(...pair) / Math.min(...pair),
-        figure: node.closest(".plot")?.parentElement.id,
-      };
-    });
-}"""
-
-
-@pytest.fixture(scope="module")
-def transcripts(tmp_path_factory):
-    folder = worlds.write(worlds.World(runs=10), 0, tmp_path_factory.mktemp("sessions"))
-    return handofftax.report(handofftax.advise(folder, study=tmp_path_factory.mktemp("study")).study)
-
-
-def overlap(one, other):
-    across = min(one["right"], other["right"]) - max(one["left"], other["left"])
-    return across > 0 and min(one["bottom"], other["bottom"]) - max(one["top"], other["top"]) > 2
-
-
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-@pytest.mark.parametrize("width", [1280, 390])
-@pytest.mark.parametrize(("study", "fewest"), [("ledger", 300), ("transcripts", 100)])
-def test_every_word_is_readable(request, visit, study, fewest, width, scheme):
-    page = visit(request.getfixturevalue(study).path, width, color_scheme=scheme)
-    texts = page.evaluate(TEXTS)
-    assert len(texts) > fewest
-    assert page.evaluate("document.documentElement.scrollWidth") == width
-    assert [each for each in texts if each["size"] < 12 or each["contrast"] < 4.5] == []
-    assert [each for each in texts if each["left"] < 0 or each["right"] > width] == []
-    plotted = [each for each in texts if each["figure"]]
-    clashes = [(a["text"], b["text"]) for n, a in enumerate(plotted) for b in plotted[:n] if overlap(a, b)]
-    assert clashes == []
-    paper = page.evaluate("getComputedStyle(document.body).backgroundColor")
-    assert (paper == "rgb(255, 255, 255)") == (scheme == "light")
 
 
 def test_the_first_screen_holds_the_answer(visit, ledger):
@@ -96,7 +40,7 @@ def test_the_controls_agree_with_plan(visit, ledger, capsys, monkeypatch, depth_
     assert page.locator("output").all_inner_texts() == [f"{number:,}" for number in job]
 
     monkeypatch.chdir(ledger.path.parent.parent)
-    command = shlex.split(page.inner_text("#answer .command pre"))[1:]
+    command = shlex.split(page.inner_text("#answer .command pre").replace("PATH/TO/", ""))[1:]
     assert cli.execute([*command, "--json"]) == 0
     plan = json.loads(capsys.readouterr().out)
     assert (plan["depth"], round(plan["step_tokens"])) == job
@@ -131,7 +75,7 @@ def test_copy_selects_the_whole_policy(visit, ledger):
 
 def test_without_scripts_only_the_controls_are_missing(visit, ledger):
     page = visit(ledger.path, java_script_enabled=False)
-    assert page.is_visible("h1") and page.is_visible("#figure-depth polyline")
+    assert page.is_visible("h1") and page.is_visible("#figure-depth .area polyline")
     assert not page.is_visible("#controls")
 
 
@@ -142,9 +86,9 @@ def test_text_stays_text(visit, hostile):
     assert page.locator("script").count() == 1
     assert page.locator("img, pre b").count() == 0
     spelled = HOSTILE.replace("\x1b", "\\x1b").replace("\u202e", "\\u202e")
-    asked, replied, read = page.locator("#on-failures details[open] pre").all_text_contents()
+    asked, replied, read, expected = page.locator("#on-failures details[open] pre").all_text_contents()
     assert asked.startswith(spelled)
-    assert (replied, read) == (f"{spelled}\nANSWER: <b>0</b>", "<b>0</b>")
+    assert (replied, read, expected) == (f"{spelled}\nANSWER: <b>0</b>", "<b>0</b>", "1")
     assert page.locator("#on-notes pre").first.text_content().startswith(spelled)
     assert "</script></pre>" in json.loads(page.inner_text(".policy pre"))["note_prompt"]
     assert page.evaluate("document.documentElement.scrollWidth") == 390

@@ -31,7 +31,7 @@ from tests.report.pages import HOSTILE, sections, words
 # Each kind of result, and something that it must say.
 KINDS = {
     "dry run": "A dry run: nothing was sent or stored.",
-    "measurement": "The study in",
+    "measurement": "and is stored in",
     "plan": "All steps right",
     "ranking": "Each is planned for",
     "trial": "The same runs, to step 3:",

@@ -18,7 +18,8 @@ from tests.report.pages import HOSTILE, HOSTILE_NAME, charts, sections, words
 
 def test_a_measured_study_has_every_section_that_it_has_data_for(ledger):
     assert sections(ledger.html) == [
-        *("curve", "depth", "chunks", "tax", "regime", "trial", "failures", "notes", "settings", "next")
+        *("designs", "curve", "depth", "chunks", "tax", "regime"),
+        *("trial", "failures", "notes", "settings", "next"),
     ]
     assert ledger.path.read_text(encoding="utf-8") == ledger.html
     shown = words(ledger.html)
@@ -125,7 +126,7 @@ def test_a_tuned_study_shows_its_own_plan(tmp_path):
 
     plan = handofftax.tune(agent, cases=[{"n": n} for n in range(12)], episodes=30, study=tmp_path)
     html = handofftax.report(tmp_path).html
-    assert sections(html) == ["policies", "curve", "settings", "next"]
+    assert sections(html) == ["designs", "curve", "settings", "next"]
     assert json.dumps(plan.policy.to_dict()) in words(html)
     assert f"{plan.choice.success.value:.1%}" in words(html)
     assert 'id="controls"' not in html
@@ -137,10 +138,10 @@ def test_probes_are_drawn_against_their_tokens(tmp_path):
     for probe in ("samples", "thinking"):
         handofftax.measure("hanoi", model="sim/low-correlation", study=tmp_path, probe=probe, problems=60)
     html = handofftax.report(tmp_path).html
-    assert sections(html) == ["votes", "settings", "next"]
+    assert sections(html) == ["designs", "votes", "settings", "next"]
     plan = handofftax.plan(tmp_path)
     assert json.dumps(plan.policy.to_dict(), ensure_ascii=False) in words(html)
-    (chart,) = votes_section(plan.profile.probes).charts
+    (chart,) = votes_section(plan.profile.probes, plan.policy).charts
     drawn = {dots.name: [dot.at for dot in dots.dots] for dots in chart.dots}
     thinking = next(probe for probe in plan.profile.probes if probe.name == "thinking")
     expected = [(rule.prompt_tokens + rule.output_tokens, rule.failure.value) for rule in thinking.rules[1:]]

@@ -19,7 +19,7 @@ from tests.routes.replay.desk import DROPS, KEEPS, Desk, recorded_runs, write_ru
 from tests.safety.formats import FORMATS, chat
 from tests.safety.made_up import BASE62, SHAPES, made_up
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "rooms-135m"
+EXAMPLE = Path(__file__).parents[1] / "release" / "rooms-135m"
 STEPS = 7
 QUICK = {"model": "openai/x", "budget": "50M", "lookahead": 2, "note_prompt": "facts", "progress": False}
 posix_only = pytest.mark.skipif(os.name != "posix", reason="Windows has no such file modes")

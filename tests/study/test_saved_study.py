@@ -1,4 +1,4 @@
-"""The example study was written in format 1 by a real run. It must open, whole, in every later release."""
+"""This study was written in format 1 by a real run. It must open, whole, in every later release."""
 
 import shutil
 from pathlib import Path
@@ -13,7 +13,7 @@ from handofftax.tasks.loading import load_task
 
 @pytest.fixture
 def saved(tmp_path):
-    return shutil.copytree(Path(__file__).parents[2] / "examples/rooms-135m", tmp_path / "study")
+    return shutil.copytree(Path(__file__).parents[1] / "release/rooms-135m", tmp_path / "study")
 
 
 @pytest.mark.parametrize("write", [False, True])

@@ -19,7 +19,7 @@ from handofftax.advice.planning.over_recorded import on_runs, with_quality
 from handofftax.advice.planning.what_if import what_if, widened
 from handofftax.advice.profile import Profile
 from handofftax.advice.ranking import rank
-from handofftax.advice.results import Advice, Observed, Option
+from handofftax.advice.results import Advice, NextStep, Observed, Option
 from handofftax.core.calls import Spent
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
@@ -27,6 +27,7 @@ from handofftax.core.prices import stated_or_known
 from handofftax.options.shared import PlanOptions
 
 if TYPE_CHECKING:
+    from handofftax.advice.rates.observed import Point
     from handofftax.advice.recorded.bills import RecordedBills
 
 _RESIZING = ("depth", "width", "step_tokens", "base_tokens", "chunk", "note_tokens", "job_budget", "no_cache")
@@ -48,6 +49,8 @@ class CurveEvidence:
     """Whether it is known, or was said, to be of the task that the recorded runs did."""
     observed: Callable[[Policy], Observed | None] | None = None
     """Gives the whole runs of that job under a policy."""
+    points: "tuple[Point, ...]" = ()
+    """The observed failures to which the curve was fitted, in ranges of load."""
     source: Any = None
     """What the route that made it needs for its sections of the page."""
 
@@ -70,6 +73,8 @@ class Evidence:
     """From whole runs that were made to compare designs."""
     lacking: BadInput | None = None
     """Why there is no forecast, where the study holds only part of what one needs."""
+    remedy: NextStep | None = None
+    """The command that would add the missing part."""
 
     def curve_for_the_job(self) -> CurveEvidence | None:
         """Return the curve, set against the recorded runs if there are any."""
@@ -99,6 +104,8 @@ def advice_from(evidence: Evidence, options: PlanOptions, *, brief: bool = False
     """Return the advice. A `brief` one is several times quicker, and has no options, curve or crossover."""
     forecast = forecast_from(evidence, options, brief=brief)
     advice = choose(forecast, forecast.goal)
+    if evidence.curve is not None and evidence.outcomes is None:
+        advice = replace(advice, observed_curve=evidence.curve.points)
     if evidence.curve is None or evidence.outcomes is not None or evidence.is_for_recorded_runs(options):
         return advice
     advice = _with_observed(advice, evidence.curve)

@@ -23,6 +23,9 @@ from handofftax.core.errors import BadInput
 from handofftax.core.estimates import Estimate, as_json
 from handofftax.core.policy import Policy
 
+if TYPE_CHECKING:
+    from handofftax.advice.rates.observed import Point
+
 Verdict = Literal["chain", "single", "undecided"]
 _SAFE = (0.01, 0.04)
 """A regret that is not worth measuring away: expected, and at worst."""
@@ -326,6 +329,7 @@ class Advice(Displayable):
         config: The study's configuration whose task and model it is for.
         quality_draws: Draws of the log of the choice's quality, for setting it beside another study's.
         shown: The few options for a table, if not all of them.
+        observed_curve: The failures that were observed in each range of load, to which `curve` was fitted.
     """
 
     basis: Basis = "steps"
@@ -368,6 +372,7 @@ class Advice(Displayable):
     config: str | None = None
     quality_draws: Floats | None = None
     shown: tuple[Option, ...] = ()
+    observed_curve: tuple[Point, ...] = ()
 
     if not TYPE_CHECKING:
 

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from tempfile import TemporaryDirectory
 
+from handofftax.advice.results import NextStep
 from handofftax.advice.workload import Stated, Workload
 from handofftax.api.public import public
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadArgument, BadInput, CannotFinish
 from handofftax.core.numbers import DecimalMark
 from handofftax.data.readers.dataset import Dataset, ReadOptions, read_dataset
+from handofftax.measuring.next_steps import on_study
 from handofftax.options.declaring import COLUMNS, Options
 from handofftax.options.shared import PlanOptions
 from handofftax.routes import evidence_in
@@ -43,7 +45,11 @@ def fit_with(given: Options) -> FitResult:
     if options.study is not None:
         with Study.open(options.study, write=True) as study:
             result.study = str(study.folder)
-            _add_to(study, name, result, parts, workload)
+            remedy = _add_to(study, name, result, parts, workload)
+        result.next_steps = [
+            remedy or NextStep("To plan", on_study("plan", study.folder)),
+            NextStep("To see the charts", on_study("report", study.folder)),
+        ]
     elif parts.curve and (parts.runs or workload):
         # A threshold is chosen in one way only, which is from a study's evidence.
         with TemporaryDirectory() as folder, Study.open(folder, write=True) as study:
@@ -57,8 +63,13 @@ def fit_with(given: Options) -> FitResult:
 fit = public("fit", fit_with)
 
 
-def _add_to(study: Study, name: str, result: FitResult, parts: FitParts, workload: Workload | None) -> None:
-    """Save the fit, and give it the guidance that follows from all that the study then holds."""
+def _add_to(
+    study: Study, name: str, result: FitResult, parts: FitParts, workload: Workload | None
+) -> NextStep | None:
+    """Save the fit, and give it the guidance that follows from all that the study then holds.
+
+    If the study still lacks something that a plan needs, return the command that adds it.
+    """
     if parts.runs and "transcripts" in study.evidence():
         raise BadInput(
             f"The study in {study.folder} holds recorded runs, which are its workload. To plan for another "
@@ -71,13 +82,17 @@ def _add_to(study: Study, name: str, result: FitResult, parts: FitParts, workloa
         study.add_evidence("tables")
     saved.save(study, name, parts, result)
     whole = saved.latest(saved.saved_parts(study))
+    if workload and not whole.curve:
+        return None
     try:
-        found = guidance_from(evidence_in(study, PlanOptions()), whole) if whole.curve else None
+        evidence = evidence_in(study, PlanOptions())
+        found = guidance_from(evidence, whole) if whole.curve else None
     except CannotFinish:
-        return  # The study's own measurement has too little data so far, and `plan` says so.
+        return None  # The study's own measurement has too little data so far, and `plan` says so.
     if found:
         result.guidance, result.warnings = found[0], result.warnings + found[1]
         saved.save(study, name, parts, result)
+    return evidence.remedy
 
 
 def _read(paths: Sequence[str], options: FitOptions) -> Dataset:

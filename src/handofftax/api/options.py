@@ -44,7 +44,13 @@ class PlanCall(PlanOptions):
     main = ("depth", "objective", "target", "prices")
     source: Annotated[Any, Flag(_as_source, JOB, "A study, or a profile.", positional=True)]
     more: Annotated[
-        tuple[Any, ...], Flag(kinds.each(_as_source), JOB, "Others, to set side by side.", positional=True)
+        tuple[Any, ...],
+        Flag(
+            kinds.each(_as_source),
+            JOB,
+            "Others, to set side by side. NAME=FOLDER gives one a name.",
+            positional=True,
+        ),
     ] = ()
 
 
@@ -52,7 +58,13 @@ class ReportOptions(PlanOptions):
     main = ("out", "figures", "depth")
     study: Annotated[tuple[Path, ...], Flag(_as_folders, JOB, "The study's folder.", positional=True)]
     more: Annotated[
-        tuple[Path, ...], Flag(kinds.each(kinds.as_path), JOB, "Others, for one page.", positional=True)
+        tuple[Path, ...],
+        Flag(
+            kinds.each(kinds.as_path),
+            JOB,
+            "Others, for one page. NAME=FOLDER gives one a name.",
+            positional=True,
+        ),
     ] = ()
     out: Annotated[Path | None, kinds.place(JOB, "The file to write. By default, in the study.", "FILE")] = (
         None

@@ -10,8 +10,10 @@ from handofftax.advice.planning.joint import on_records
 from handofftax.advice.ranking import PlanRanking
 from handofftax.advice.results import Advice
 from handofftax.api.plan import advice_in
+from handofftax.core.blocks import Caution
 from handofftax.core.errors import BadInput, CannotFinish
 from handofftax.core.secrets import hide_command
+from handofftax.measuring.next_steps import to_use_it
 from handofftax.options.shared import PlanOptions
 from handofftax.reporting.page import Page
 from handofftax.reporting.page.answer import Answer, answer, controls
@@ -31,16 +33,26 @@ def page_of_study(study: Study, options: PlanOptions, examples: int) -> Page:
     try:
         evidence, advice = advice_in(study, options)
     except BadInput as error:
-        if options.given or not (
-            sections := list(_sections(study, evidence_in(study, options), None, examples))
-        ):
+        if options.given or not (page := _page_without_advice(study, error)):
             raise
-        words = Answer(
-            headline="What your data show, short of a recommendation.",
-            sentences=[_shortened(study, error.message)],
-        )
-        return Page(subject="your data", answer=words, sections=sections)
+        return page
     return page_of_advice(study, evidence, advice, options, examples)
+
+
+def _page_without_advice(study: Study, why: BadInput) -> Page | None:
+    """Return the findings of a study that holds too little for a plan, and the command that adds the rest."""
+    evidence = evidence_in(study, PlanOptions())
+    if not (sections := list(_sections(study, evidence, None, 0))):
+        return None
+    words = Answer(
+        headline=sections[0].finding or "This study has no advice yet.",
+        sentences=[each.words for each in sections[0].blocks if isinstance(each, Caution)],
+    )
+    if remedy := evidence.remedy:
+        words = replace(words, purpose=remedy.purpose, command=_to_run(remedy.command, study.folder))
+    else:
+        words = replace(words, sentences=[*words.sentences, _shortened(study, why.message)])
+    return Page(subject="your data", answer=words, sections=sections)
 
 
 def page_of_advice(
@@ -61,15 +73,12 @@ def page_of_advice(
     sections = sorted(
         _sections(study, evidence, advice, examples), key=lambda section: section.name == "settings"
     )
+    added = [words for section in sections for words in section.for_the_first_screen]
+    own = replace(own, sentences=[*own.sentences[:1], *added, *own.sentences[1:]])
     if sections and sections[-1].name == "settings":
         again = Code("To write this page", _command("report", study, options))
         sections[-1] = replace(sections[-1], blocks=[*sections[-1].blocks, again])
-    if advice.next_steps:
-        commands = [
-            Code(step.purpose, short_command(hide_command(step.command), to_run=True))
-            for step in advice.next_steps
-        ]
-        sections.append(Section(name="next", title="Next steps", blocks=commands))
+    sections += _next_steps(advice)
     is_of_any_job = (
         advice.basis == "steps" and advice.fitted and not (on_records(advice) or advice.terms.is_todays)
     )
@@ -98,14 +107,32 @@ def page_of_ranking(ranking: PlanRanking, folders: Sequence[Path], options: Plan
         Section.of(f"study-{number}", plan.label, advice_words.blocks(plan))
         for number, plan in enumerate(ranking.plans, 1)
     ]
-    return Page(subject=f"{len(folders)} studies", answer=own, sections=[section, *each])
+    best = ranking.best
+    use = [to_use_it(best.study, best, options.changed(depth=best.goal.depth))] if best.study else []
+    to_use = _next_steps(replace(best, next_steps=tuple(use)))
+    return Page(subject=f"{len(folders)} studies", answer=own, sections=[section, *each, *to_use])
+
+
+def _next_steps(advice: Advice) -> list[Section]:
+    commands = [Code(step.purpose, _to_run(step.command, advice.study)) for step in advice.next_steps]
+    return [Section(name="next", title="Next steps", blocks=commands)] if commands else []
 
 
 def _command(name: str, on: Study | Sequence[Path], options: PlanOptions) -> str:
-    """Return a command to be run in the current folder, or else in the one that holds the study."""
-    folders, here = map(Path.resolve, [on.folder] if isinstance(on, Study) else on), Path.cwd().resolve()
-    named = (own.relative_to(here).as_posix() if own.is_relative_to(here) else own.name for own in folders)
-    return shlex.join(["handofftax", name, *named, *options.words()])
+    folders = [on.folder] if isinstance(on, Study) else on
+    return _to_run(shlex.join(["handofftax", name, *map(str, folders), *options.words()]), *folders)
+
+
+def _to_run(command: str, *folders: Path | None) -> str:
+    """Return a command for the current folder. A placeholder stands for the way to anything outside it."""
+    here = Path.cwd().resolve()
+    within = {
+        str(folder): folder.resolve().relative_to(here).as_posix()
+        for folder in folders
+        if folder and folder.resolve().is_relative_to(here)
+    }
+    words = [within.get(word, word) for word in shlex.split(hide_command(command))]
+    return short_command(shlex.join(words), to_run=True)
 
 
 def _shortened(study: Study, text: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import stat
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -9,7 +10,7 @@ from copy import deepcopy
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, cast, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast, overload
 
 import msgspec
 
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from handofftax.study.store import Study
 
 PlanSource = str | PathLike[str] | Mapping[str, Any] | Profile
+Source = TypeVar("Source", bound=PlanSource)
 
 DEFAULT_DEPTH = 50
 """For a typed profile, which has no task to take a depth from."""
@@ -47,7 +49,8 @@ class _Planner(Protocol):
 def plan_with(options: PlanCall) -> Advice | PlanRanking:
     """One agent or a chain, from a study folder, a profile file, or a profile as a dict or JSON.
 
-    Several sources are set side by side, each planned for the first one's depth and objective.
+    Several sources are set side by side, each planned for the first one's depth and objective. Write one as
+    `NAME=FOLDER` to choose its name in the comparison.
     """
     shaping = PlanOptions.of(options)
     if not options.more:
@@ -56,16 +59,26 @@ def plan_with(options: PlanCall) -> Advice | PlanRanking:
 
 
 def ranking_of(sources: Sequence[PlanSource], shaping: PlanOptions) -> PlanRanking:
+    names, sources = zip(*map(named_source, sources), strict=True)
     first = _comparable(sources[0], shaping)
     rule = {"target": first.goal.target, "margin": first.goal.margin}
     same_job = shaping.changed(depth=first.goal.depth, objective=first.goal.objective, **rule)
     plans = [first, *(_comparable(other, same_job) for other in sources[1:])]
-    labels = [each.label for each in plans]
+    labels = [name or each.label for name, each in zip(names, plans, strict=True)]
     plans = [
-        each if each.label and labels.count(each.label) == 1 else replace(each, label=_name(origin, number))
-        for number, (each, origin) in enumerate(zip(plans, sources, strict=True), 1)
+        replace(each, label=label if label and labels.count(label) == 1 else _name(origin, number))
+        for number, (each, label, origin) in enumerate(zip(plans, labels, sources, strict=True), 1)
     ]
     return rank(plans)
+
+
+def named_source(source: Source) -> tuple[str, Source | Path]:
+    """Split `NAME=FOLDER` into the name for a comparison and the source. Any other source has no name."""
+    if isinstance(source, str | Path) and not _is_json(source) and not os.path.exists(source):  # noqa: PTH110
+        name, _, path = str(source).rpartition("=")
+        if name and os.path.exists(os.path.expanduser(path)):  # noqa: PTH110, PTH111 (Path's own may raise)
+            return name, Path(path)
+    return "", source
 
 
 plan = cast("_Planner", public("plan", plan_with))

@@ -8,7 +8,7 @@ from typing import Any
 
 from handofftax.api.options import ReportOptions
 from handofftax.api.page import EXAMPLES, PAGE_NAME, page_of_ranking, page_of_study
-from handofftax.api.plan import ranking_of
+from handofftax.api.plan import named_source, ranking_of
 from handofftax.api.public import public
 from handofftax.api.writing import is_page, require_writable, write_figures, write_page
 from handofftax.core.blocks import Block, Verbatim
@@ -58,7 +58,7 @@ def report_with(options: ReportOptions) -> Report:
     """Write the page to `out`, or into the study, and each chart as SVG and PNG into the folder `figures`.
 
     `examples` is how many failed steps and notes it quotes. The other options are those of `plan`.
-    Several studies are set side by side on one page.
+    Several studies are set side by side on one page, where `NAME=FOLDER` gives one of them a name.
     """
     out, figures = options.out, options.figures
     quoted = EXAMPLES if options.examples is None else options.examples
@@ -67,7 +67,7 @@ def report_with(options: ReportOptions) -> Report:
         if figures.is_file():
             raise BadInput(f"{figures} is a file. Name a folder for the figures.")
     folders, shaping = [*options.study, *options.more], PlanOptions.of(options)
-    with Study.open(folders[0]) as opened:
+    with Study.open(named_source(folders[0])[1] if folders[1:] else folders[0]) as opened:
         target = require_writable(out or opened.folder / (_OF_SEVERAL if folders[1:] else PAGE_NAME), is_page)
         if folders[1:]:
             page = page_of_ranking(ranking_of(folders, shaping), folders, shaping)

@@ -144,15 +144,8 @@ def fit(options: Options) -> None:
     Langfuse, mini-swe-agent, lm-evaluation-harness, promptfoo, Claude Code, Codex CLI.
     """
     from handofftax.api.fit import fit_with
-    from handofftax.measuring.next_steps import on_study
 
-    output.show(result := fit_with(options))
-    if result.study and result.curve and not result.guidance:
-        output.show_commands(
-            [("To plan, add runs", on_study("fit", "TRACES", None, "--study", result.study))]
-        )
-    elif result.study:
-        output.show_commands([("Next", on_study("plan", result.study))])
+    output.show(fit_with(options))
 
 
 @_command

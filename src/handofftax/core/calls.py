@@ -216,7 +216,7 @@ class GradedCall(Struct, frozen=True, kw_only=True, gc=False):
     answer: str
     checks: Checks
     miss: Miss | None = None
-    """Where a check was not passed. It is not stored."""
+    """It is set if a check was not passed. Only its target is stored."""
     agreement: float | None = None
     """Under a vote or a race, the share of the samples that gave the answer."""
     branch: str | None = None

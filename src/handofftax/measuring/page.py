@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from handofftax.advice.planning.joint import on_records
 from handofftax.advice.results import Advice
 from handofftax.core.secrets import hide_command, hide_url
 from handofftax.measuring.trial import stored_trials
-from handofftax.reporting.numbers import spending
+from handofftax.reporting.numbers import counted, spending
 from handofftax.reporting.page.parts import Code, Section, last_part, short_command
 from handofftax.reporting.page.settings import settings_section
 from handofftax.reporting.page.trials import trial_sections
@@ -28,13 +29,13 @@ def measured_sections(
         yield settings_section(_planned(advice))
         return
     configuration = load_configuration(study, advice.config)
-    yield from trial_sections(stored_trials(study, configuration.name))
+    yield from trial_sections(stored_trials(study, configuration.name), advice)
     measured = list(_measured(configuration))
     if observations is not None:
         measured.append(("Served by", ", ".join(last_part(name) for name in observations.served_by if name)))
         measured.append(("Episodes", f"{len(set(observations.steps.episode.tolist())):,}"))
     again = configuration.aim.command if configuration.aim else ""
-    commands = [Code("To measure it again", short_command(hide_command(again)))] if again else []
+    commands = [Code("To measure it again", short_command(hide_command(again), to_run=True))] if again else []
     yield settings_section([*measured, *_planned(advice)], commands)
 
 
@@ -57,10 +58,9 @@ def _measured(configuration: Configuration) -> Iterator[tuple[str, object]]:
 
 def _planned(plan: Advice) -> Iterator[tuple[str, object]]:
     profile, goal = plan.profile, plan.goal
-    yield (
-        "Job",
-        f"{goal.depth:,} steps of {profile.step_tokens:,.0f} tokens, on a base of {profile.base_tokens:,.0f}",
-    )
+    if not on_records(plan):
+        yield "Job", f"{counted(goal.depth, 'step')}, each of about {profile.step_tokens:,.0f} tokens"
+        yield "Instructions", f"{profile.base_tokens:,.0f} tokens"
     yield "Objective", goal.objective
     yield "Check", profile.check
     yield "Estimator", _METHODS.get(profile.method, profile.method)

@@ -130,6 +130,6 @@ class Measurement(Displayable):
             if self.budget_reached
             else "The measurement is complete."
         )
-        yield Paragraph(f"{why} The study in {self.study} holds {spending(self.spent)}.")
+        yield Paragraph(f"{why} It took {spending(self.spent)}, and is stored in {self.study}.")
         said = getattr(self.analysis, "warnings", ())
         yield from cautions([each for each in self.warnings if each not in said])

@@ -7,7 +7,7 @@ import textwrap
 from typing import TYPE_CHECKING
 
 from handofftax.core.errors import import_extra
-from handofftax.reporting.charts import PALETTE, Chart, Dots
+from handofftax.reporting.charts import PALETTE, PATTERNS, RADII, Chart, Dots
 from handofftax.reporting.console import harmless
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 FORMATS = ("svg", "png")
 
 _ALIGN = {"start": "left", "middle": "center", "end": "right"}
-_DOT_SIZES = {"solid": 5.0, "hollow": 5.0, "cloud": 3.0, "large": 9.0}
+_LEGEND_CHARACTERS = 96
 _PAPER = {"facecolor": "white", "edgecolor": "none", "pad": 1.5}
 _STYLE = {
     "font.size": 10,
@@ -57,7 +57,7 @@ def images(chart: Chart, footnote: str) -> dict[str, bytes]:
             textwrap.fill(harmless(footnote), 110), x=0.017, ha="left", size=8, color=_colour("grey")
         )
         if names := axes.get_legend_handles_labels()[1]:
-            columns = 4 if max(map(len, names)) <= 16 else 3
+            columns = min(max(_LEGEND_CHARACTERS // (6 + max(map(len, names))), 1), 4)
             axes.legend(loc="lower left", bbox_to_anchor=(0, 1.07), ncols=columns, frameon=False, fontsize=9)
         made = {}
         for kind in FORMATS:
@@ -89,11 +89,11 @@ def _marks(axes: Axes, chart: Chart) -> None:
         colour = _colour(line.tone)
         if line.band:
             axes.fill(*zip(*chart.placed(line.band), strict=True), color=colour, alpha=0.16, linewidth=0)
-        pattern, width = ("--", 1.1) if line.dashed else ("-", 2.0)
+        width = 1.1 if line.dashed else 2.0
         points = zip(*chart.placed(line.points), strict=True)
         axes.plot(
             *points,
-            pattern,
+            linestyle=(0, [length / width for length in line.dashes]) if line.dashes else "-",
             color=colour,
             linewidth=width,
             zorder=2 - number / 100,
@@ -112,7 +112,7 @@ def _marks(axes: Axes, chart: Chart) -> None:
 
 
 def _dots(axes: Axes, chart: Chart, dots: Dots) -> None:
-    colour = _colour(dots.tone)
+    colour, corners = _colour(dots.tone), PATTERNS[dots.tone].corners
     for dot in dots.dots:
         if dot.whisker:
             axes.plot(
@@ -120,9 +120,10 @@ def _dots(axes: Axes, chart: Chart, dots: Dots) -> None:
             )
     axes.plot(
         *zip(*(chart.held(dot.at) for dot in dots.dots), strict=True),
-        "o",
+        linestyle="",
+        marker=[*corners, corners[0]],
         color=colour,
-        markersize=_DOT_SIZES[dots.style],
+        markersize=1.3 * RADII[dots.style] * max(abs(each) for corner in corners for each in corner),
         markerfacecolor="white" if dots.style == "hollow" else colour,
         markeredgewidth=0 if dots.style == "cloud" else 1.2,
         alpha=0.3 if dots.style == "cloud" else 1.0,

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Literal
 
 from handofftax.core.estimates import Estimate
@@ -72,7 +73,9 @@ def logarithmic(title: str, values: Iterable[float], words: Words = short) -> Ax
         ticks = [tick for tick in every if 0.999 * low <= tick <= 1.001 * high]
         if len(ticks) <= _MOST_TICKS + 1:
             break
-    ticks = ticks[:: math.ceil(len(ticks) / (_MOST_TICKS + 1))] if len(ticks) > 1 else [low, high]
+    if len(ticks) < 2:
+        return replace(round_ends := _spanning(title, low, high, words), log=round_ends.low > 0)
+    ticks = ticks[:: math.ceil(len(ticks) / (_MOST_TICKS + 1))]
     return Axis(title, low, high, tuple((tick, words(tick)) for tick in ticks), log=True)
 
 
@@ -107,11 +110,40 @@ PALETTE = {
 }
 """On a light page, and on a dark one. A chain is blue and one agent is orange throughout."""
 
+
+@dataclass(frozen=True)
+class Pattern:
+    """What tells one tone from the others in a figure that is printed in grey."""
+
+    dashes: tuple[float, ...]
+    """The lengths of a line's strokes and gaps. A solid line has none."""
+    corners: tuple[Point, ...]
+    """The outline of a dot, whose radius is about 1."""
+
+
+def _polygon(corners: int, turn: float = 0.0, radii: tuple[float, ...] = (1.0,)) -> tuple[Point, ...]:
+    angles = (math.tau * (corner + turn) / corners for corner in range(corners))
+    return tuple((r * math.sin(angle), r * math.cos(angle)) for angle, r in zip(angles, cycle(radii)))
+
+
+PATTERNS = {
+    "blue": Pattern((), _polygon(24)),
+    "teal": Pattern((9, 3, 2, 3), _polygon(3, radii=(1.4,))),
+    "purple": Pattern((2, 3), _polygon(4, radii=(1.3,))),
+    "pink": Pattern((12, 3), _polygon(3, 0.5, (1.4,))),
+    "olive": Pattern((8, 3, 2, 3, 2, 3), _polygon(10, radii=(1.5, 0.7))),
+    "orange": Pattern((6, 3), _polygon(4, 0.5, (1.25,))),
+    "grey": Pattern((4, 4), _polygon(8, 1, (1.5, 0.55))),
+    "ink": Pattern((), _polygon(24)),
+}
+RADII = {"solid": 4.0, "hollow": 4.0, "cloud": 2.2, "large": 6.5}
+"""The radius of each style of dot, in pixels."""
+
 _SERIES = ("blue", "teal", "purple", "pink", "olive")
 
 
 def tone(number: int) -> str:
-    """For the nth of several like series."""
+    """Return the colour for the series of this number, among several of one kind."""
     return _SERIES[number % len(_SERIES)]
 
 
@@ -123,8 +155,18 @@ class Line:
     band: Sequence[Point] = ()
     """The outline of its interval."""
     dashed: bool = False
+    """Whether it is only a thin line for reference."""
     tips: Sequence[str] = ()
-    """One a point, for a pointer that rests on it."""
+    """The value of each point in words, for the pointer and for the list below the chart."""
+
+    @property
+    def dashes(self) -> tuple[float, ...]:
+        return PATTERNS[self.tone].dashes or ((5, 4) if self.dashed else ())
+
+    @classmethod
+    def level(cls, name: str, tone: str, x: Axis, height: float, words: str) -> Line:
+        """Return a reference line across the whole chart. `words` give its height."""
+        return cls(name, tone, [(x.low, height), (x.high, height)], dashed=True, tips=[f"{name}: {words}"])
 
     @classmethod
     def through(
@@ -199,6 +241,18 @@ class Chart:
     def row_count(self) -> int:
         """Where the upright axis is a list of rows, how many. Else 0."""
         return 0 if self.y.ticks else int(self.y.low)
+
+    @property
+    def values(self) -> list[tuple[str, list[str]]]:
+        """Each series' name with its values in words, so that a reader needs no pointer to get them."""
+        series = [
+            *((line.name, line.tips) for line in self.lines),
+            *((dots.name, [dot.tip for dot in dots.dots]) for dots in self.dots),
+        ]
+        by_name: dict[str, dict[str, None]] = {}
+        for name, tips in series:
+            by_name.setdefault(name, {}).update(dict.fromkeys(filter(None, tips)))
+        return [(name, list(tips)) for name, tips in by_name.items() if tips]
 
     def placed(self, points: Sequence[Point]) -> list[Point]:
         """In the unit square, from the bottom left."""

@@ -82,10 +82,18 @@ def _table(table: ResultTable) -> Table:
             text(header), justify="left" if column < table.word_columns else "right", overflow="fold"
         )
     for number, row in enumerate(table.rows):
-        cells, marked = [*map(str, row)], number == table.marked
+        cells: list[RenderableType] = [text(cell, table.colours.get(str(cell), "")) for cell in row]
+        marked = number == table.marked
         if table.pointer:
-            cells[0] = ("> " if marked else "  ") + cells[0]
-        made.add_row(
-            *(text(cell, table.colours.get(cell, "")) for cell in cells), style="bold" if marked else None
-        )
+            cells[0] = _after(">" if marked else " ", cells[0])
+        made.add_row(*cells, style="bold" if marked else None)
     return made
+
+
+def _after(sign: str, cell: RenderableType) -> Table:
+    """Return the cell after a sign, so that any lines that it wraps to are indented too."""
+    both = Table.grid(padding=(0, 1))
+    both.add_column(width=1)
+    both.add_column(overflow="fold")
+    both.add_row(sign, cell)
+    return both

@@ -87,11 +87,12 @@ class GradeLog:
         if call.agreement is not None:
             self.agreement.setdefault(run, {})[call.step] = call.agreement
         self._db.execute(
-            "INSERT OR REPLACE INTO grades VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO grades VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 *(run, call.kind, call.step, call.position, call.generation, call.chunk, call.note_tokens),
                 *(call.load, call.output_tokens, call.capped, storable(call.answer)),
                 self._verdict_id(call.checks),
+                storable(call.miss.target) if call.miss else None,
             ),
         )
 
@@ -215,12 +216,12 @@ class GradeLog:
         for step, answer, failed in self._db.execute(f"{query} ORDER BY step", (run,)):
             yield step, answer, None if failed == UNSCORED else not failed
 
-    def call_at(self, run: int, kind: str, step: int) -> tuple[int | None, str]:
-        """For one row of `columns`: the first call behind it, and its answer or note."""
+    def call_at(self, run: int, kind: str, step: int) -> tuple[int | None, str, str | None]:
+        """Return the first call behind one row of `columns`, its answer or note, and any expected answer."""
         found = self._db.execute(
-            """SELECT calls.id, answer FROM runs JOIN grades ON run = runs.id
+            """SELECT calls.id, answer, expected FROM runs JOIN grades ON run = runs.id
             LEFT JOIN calls USING (job, design, episode, step, kind)
             WHERE run = ? AND grades.kind = ? AND grades.step = ? ORDER BY sample""",
             (run, kind, step),
         ).fetchone()
-        return found[0], found[1]
+        return found[0], found[1], found[2]

@@ -12,7 +12,7 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
-from handofftax.reporting.charts import PALETTE, Chart, Point
+from handofftax.reporting.charts import PALETTE, PATTERNS, RADII, Chart, Point
 from handofftax.reporting.console import harmless
 from handofftax.reporting.page.answer import Answer, Controls
 from handofftax.reporting.page.parts import Section, without_paths
@@ -34,6 +34,10 @@ class Page:
         return [chart for section in self.sections for chart in section.charts]
 
     @property
+    def kinds_of_dot(self) -> list[tuple[str, str]]:
+        return sorted({(dots.tone, dots.style) for chart in self.charts for dots in chart.dots})
+
+    @property
     def footnote(self) -> str:
         simulated = any(warning.code == "simulated" for warning in self.answer.warnings)
         return without_paths(self.subject) + (". Simulated." if simulated else "")
@@ -43,6 +47,8 @@ class Page:
         return _template().render(
             page=self,
             palette=PALETTE,
+            patterns=PATTERNS,
+            radii=RADII,
             style=_asset("page.css"),
             script=script,
             script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -21,7 +21,7 @@ from handofftax.reporting.numbers import amount, interval_words, money, share
 from handofftax.reporting.words import advice as plan_words
 from handofftax.reporting.words.policy import rule_name
 from handofftax.reporting.words.reasons import reasons
-from handofftax.reporting.words.tables import name_of
+from handofftax.reporting.words.tables import name_of, observed_words
 
 _VERDICTS = {
     "chain": "A chain wins",
@@ -51,7 +51,7 @@ class ComparisonRow:
     rate_words: str
     interval_words: str
     cost_share: float
-    """Of the most expensive row's."""
+    """Its cost as a share of that of the most expensive row."""
     cost_words: str
     cost_detail: str
 
@@ -72,6 +72,8 @@ class Answer:
     to_paste: Sequence[tuple[str, str]] = ()
     """Each setting's place, and its text."""
     command: str = ""
+    purpose: str = "The same answer in a terminal"
+    """What the command is for."""
 
 
 def answer(plan: Advice, command: str) -> Answer:
@@ -89,7 +91,7 @@ def answer(plan: Advice, command: str) -> Answer:
         sentences=[*sentences, *reasons(plan), *(each.message for each in plan.findings)],
         table=next((block for block in opening if isinstance(block, ResultTable)), None),
         measure=measure_words(plan),
-        rivals=[_row(plan, role, option, top_cost) for role, option in rivals],
+        rivals=[comparison_row(plan, role, option, top_cost) for role, option in rivals],
         cost_title=f"Cost {'of ' if plan.terms.job.startswith('a ') else ''}{plan.terms.job}",
         remark=plan.single.approximate or _without_a_window(plan) if is_of_a_curve else "",
         warnings=[each for each in plan.warnings if not any(each.message in words for words in sentences)],
@@ -154,12 +156,14 @@ def _without_a_window(plan: Advice) -> str:
     return "To compare the usual default too, which compacts at 85% of the window, give --window."
 
 
-def _row(plan: Advice, role: str, option: Option, top_cost: float) -> ComparisonRow:
+def comparison_row(plan: Advice, role: str, option: Option, top_cost: float) -> ComparisonRow:
     jobs, design, alone = plan.terms.jobs, name_of(plan, option), option.policy == plan.baseline.policy
     rate, tokens = plan.rate(option), amount(jobs * (option.prompt_tokens + option.output_tokens))
-    seen = f"; seen in {option.observed.succeeded:,} of {option.observed.runs:,}" if option.observed else ""
+    seen = observed_words(plan, option)
     if role == "One agent":
         design = f"its prompt grows to {amount(option.peak_load)} tokens" if option.peak_load else ""
+    if design == role.lower():
+        design = ""
     if alone and plan.usual and not plan.usual.option.handoffs:
         design += "; the usual default is the same here"
     return ComparisonRow(
@@ -174,7 +178,9 @@ def _row(plan: Advice, role: str, option: Option, top_cost: float) -> Comparison
         else "blue",
         rate=rate,
         rate_words=share(rate.value) if option.fits or rate.value else "0%",
-        interval_words=interval_words(rate) + seen if option.fits else "over the window",
+        interval_words="; ".join(filter(None, (interval_words(rate), seen)))
+        if option.fits
+        else "over the window",
         cost_share=option.cost / top_cost,
         cost_words=money(jobs * option.usd) if option.usd else tokens,
         cost_detail=f"{tokens} tokens" if option.usd else "tokens",

@@ -11,11 +11,12 @@ from handofftax.advice.results import Advice, Option, estimates
 from handofftax.core.estimates import Estimate
 from handofftax.reporting import charts
 from handofftax.reporting.charts import Axis, Chart, Dot, Dots, Line, Marker, linear, logarithmic, tone
-from handofftax.reporting.numbers import cost, counted, nats, rate_words, share
+from handofftax.reporting.numbers import cost, counted, nats, rate_words
 from handofftax.reporting.page.answer import is_plain, measure_words
+from handofftax.reporting.page.designs import observed_dot
 from handofftax.reporting.page.parts import Section, extent, listing
 from handofftax.reporting.words.policy import describe
-from handofftax.reporting.words.tables import options_table
+from handofftax.reporting.words.reasons import what_a_handoff_costs
 
 _AS_GOOD = 0.01
 
@@ -38,33 +39,38 @@ def chunk_section(plan: Advice) -> Section | None:
     x = logarithmic("Steps per agent", [1, max(plan.goal.depth, 2)])
     x = replace(x, ticks=tuple(tick for tick in x.ticks if float(tick[0]).is_integer()))
     options = [*chains, *[plan.single] * plan.single.fits]
+    observed = [dot for option in options for dot in observed_dot(plan, option.chunk, option)]
     rates = [
         *extent([plan.rate(option) for option in (plan.single, *families[0])]),
         *(plan.rate(option).value for option in chains),
+        *(dot.at[1] for dot in observed),
     ]
     rate_axis = charts.share_axis(measure_words(plan), rates, near_one=True)
 
     def bill(option: Option) -> Estimate:
         return Estimate(option.cost, None, None)
 
+    success = _chart(plan, "chunk-success", measure_words(plan), (x, rate_axis), families, plan.rate)
+    if observed:
+        success = replace(success, dots=[*success.dots, Dots("Observed", "ink", observed, "hollow")])
     return Section(
         name="chunks",
-        title="Chunk size",
+        title="How often to hand off",
         finding=_near_the_best(plan, families[0]),
         explanation=[
             "Short chunks pay for many handoffs, and long ones work in a crowded context. Each point is a "
             f"whole job of {counted(plan.goal.depth, 'step')}, its notes included.",
             "The lines are uneven where a size leaves a short last chunk.",
+            *(["These chains decide each step by one plain call."] if not is_plain(plan.choice) else []),
         ],
         charts=[
-            _chart(plan, "chunk-success", measure_words(plan), (x, rate_axis), families, plan.rate),
-            _chart(plan, "chunk-cost", "Cost of one job", (x, cost_axis(options)), families, bill),
+            success,
+            _chart(plan, "chunk-cost", "Cost of one job", (x, _cost_axis(options)), families, bill),
         ],
-        blocks=[options_table(plan)],
     )
 
 
-def cost_axis(options: Sequence[Option]) -> Axis:
+def _cost_axis(options: Sequence[Option]) -> Axis:
     costs = [option.cost for option in options]
     return linear("Dollars", costs, _dollars) if options[0].usd else linear("Tokens in and out", costs)
 
@@ -95,9 +101,9 @@ def _chart(
         lines.append(Line.through(note, tone(number), [o.chunk for o in family], heights, tips))
     if single.fits:
         level = height(single)
-        lines.append(Line("One agent", "orange", [(x.low, level.value), (x.high, level.value)], dashed=True))
-        dots.append(Dots("", "orange", [Dot.upright(single.chunk, level, tip(single))]))
-    dots.append(Dots("", "blue", [Dot((best.chunk, height(best).value), tip=tip(best))]))
+        lines.append(Line.level("One agent", "orange", x, level.value, tip(single).partition(": ")[2]))
+        dots.append(Dots("", "orange", [Dot.upright(single.chunk, level)]))
+    dots.append(Dots("", "blue", [Dot((best.chunk, height(best).value))]))
     rules = [Marker(best.chunk, f"best chain: {best.chunk:,}")]
     return Chart(
         name=name, title=f"{title}, against chunk size", x=x, y=y, lines=lines, dots=dots, rules=rules
@@ -135,29 +141,28 @@ def tax_section(plan: Advice) -> Section | None:
     entries = []
     for handoff, tax in zip(handoffs, taxes, strict=True):
         colour = tone(0 if handoff.note_tokens == best.policy.note_tokens else next(others))
-        entries.append((f"{_written(handoff)}: {nats(tax)}", colour, tax, nats(tax)))
+        entries.append((_written(handoff), colour, tax, nats(tax)))
     return Section(
         name="tax",
         title="Handoff tax",
-        finding=_what_it_costs(plan.tax),
+        finding=what_a_handoff_costs(plan.tax),
         explanation=[
             "The tax is what a fresh agent loses by starting from a note in place of the history, here "
-            f"after chunks of {counted(best.chunk, 'step')}. Nats add up along a job: 0.01 is about one "
-            "failure in a hundred.",
-            *["To compare other lengths, measure with --note-tokens 150,300,600."]
-            * (len(plan.profile.handoffs) == 1 and plan.spent.calls > 0),
+            f"after chunks of {counted(best.chunk, 'step')}. It is measured in nats, which add up along a "
+            "job. A loss of 0.01 nats is about one failure in a hundred, and a loss below zero is a gain.",
+            *_other_lengths(plan, best),
         ],
         charts=[listing("tax", "Handoff tax, against note length", x, entries)],
     )
 
 
-def _what_it_costs(tax: Estimate) -> str:
-    if (tax.high or 0) < 0:
-        return "A fresh agent does better from the note than from the history."
-    if (tax.low or 0) <= 0:
-        return "The cost of a handoff cannot be told from nothing."
-    failure = share(-math.expm1(-tax.value))
-    return f"A handoff is like one more step, which fails {failure} of the time."
+def _other_lengths(plan: Advice, best: Option) -> list[str]:
+    """Suggest measuring notes of half and twice the length, as far as a handoff would still shed anything."""
+    own, history = best.policy.note_tokens, best.chunk * plan.profile.step_tokens
+    lengths = [size for size in (own // 2, own, 2 * own) if size == own or 0 < size < history]
+    if len(plan.profile.handoffs) > 1 or not plan.spent.calls or len(lengths) < 2:
+        return []
+    return [f"To compare other lengths, measure with --note-tokens {','.join(map(str, lengths))}."]
 
 
 def _note_words(note_tokens: int) -> str:
@@ -167,7 +172,7 @@ def _note_words(note_tokens: int) -> str:
 def _written(handoff: HandoffCost) -> str:
     if not handoff.note_tokens:
         return "No note"
-    return f"{handoff.note_tokens:,} asked, {handoff.note_tokens_produced:,.0f} written"
+    return f"A note of up to {handoff.note_tokens:,} tokens, which took {handoff.note_tokens_produced:,.0f}"
 
 
 def _dollars(usd: float) -> str:

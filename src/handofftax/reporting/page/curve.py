@@ -9,35 +9,27 @@ from handofftax.core.blocks import Block, ResultTable
 from handofftax.reporting.charts import Chart, Dot, Dots, Line, linear, share_axis, tone
 from handofftax.reporting.numbers import rate_words, share
 from handofftax.reporting.page.parts import Section, extent
+from handofftax.reporting.words.checks import DEFINITIONS
 
 LOAD = "Load: tokens in the prompt"
-
-_DEFINITIONS = {
-    "answer": "the answer is right",
-    "format": "the reply has an answer line",
-    "strict": "it has the line, and is right",
-    "stationary": "the balance moves by the true amount, fees aside",
-    "increment": "the balance moves by the true amount",
-    "balance": "the balance itself is right",
-}
 
 
 @dataclass(frozen=True)
 class Graded:
     by_check: Mapping[str, Sequence[Point]] = field(default_factory=dict)
-    """The steps that no handoff came before, under each failure definition."""
+    """The steps that came before any handoff, under each failure definition."""
     after_handoff: Sequence[Point] = ()
-    """Under the plan's own."""
+    """The other steps, under the plan's own definition."""
 
 
 def curve_section(plan: Advice, graded: Graded) -> Section | None:
     if len(plan.curve) < 2:
         return None
     check = plan.profile.check
-    own, after = graded.by_check.get(check, ()), graded.after_handoff
+    own, after = graded.by_check.get(check, plan.observed_curve), graded.after_handoff
     loads, rates = [point.load for point in plan.curve], [point.failure for point in plan.curve]
     tips = [f"{load:,} tokens: {rate_words(rate)}" for load, rate in zip(loads, rates, strict=True)]
-    measured = [Dots("Measured", "ink", dots(own)), Dots("After a handoff", "blue", dots(after), "hollow")]
+    measured = [Dots("Observed", "ink", dots(own)), Dots("After a handoff", "blue", dots(after), "hollow")]
     chart = Chart(
         name="curve",
         title="Failure of one step, against load",
@@ -50,8 +42,8 @@ def curve_section(plan: Advice, graded: Graded) -> Section | None:
     explanation = ["This curve is what one agent pays for a growing context. Every forecast rests on it."]
     if own:
         explanation.append(
-            f"Dots are bins of steps graded under the check '{check}', with 95% intervals that allow for "
-            "hard episodes." + (" Steps after a handoff also carry its tax." if after else "")
+            "Each dot is the graded steps in one range of load, with a 95% interval."
+            + (" Steps after a handoff also lose what the note left out." if after else "")
         )
     blocks: list[Block] = [_definitions(graded.by_check, check)] if len(graded.by_check) > 1 else []
     return Section(
@@ -95,7 +87,7 @@ def _definitions(by_check: Mapping[str, Sequence[Point]], check: str) -> ResultT
     rows = []
     for name, points in by_check.items():
         steps, failed = sum(p.observations for p in points), sum(p.failures for p in points)
-        words = f"{name}: {_DEFINITIONS[name]}" if name in _DEFINITIONS else name
+        words = f"{name}: {DEFINITIONS[name]}" if name in DEFINITIONS else name
         rows.append([words, f"{steps:,}", f"{failed:,}", f"{failed / steps:.1%}"])
     marked = list(by_check).index(check) if check in by_check else None
     return ResultTable(["Check, on steps before any handoff", "Graded", "Failed", "Rate"], rows, marked)

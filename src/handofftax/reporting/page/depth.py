@@ -10,6 +10,7 @@ from handofftax.core.estimates import Estimate
 from handofftax.reporting.charts import Chart, Dot, Dots, Line, Marker, linear, logarithmic, share_axis
 from handofftax.reporting.numbers import counted, crossover_words, rate_words
 from handofftax.reporting.page.answer import measure_words
+from handofftax.reporting.page.designs import observed_dot
 from handofftax.reporting.page.parts import Section, extent
 
 _DEPTHS = 28
@@ -28,10 +29,10 @@ def depth_section(plan: Advice) -> Section:
     series = [("One agent", "orange", single, plan.single)]
     if plan.best_chain is not None:
         series.append(("Best chain", "blue", best_chains(plan, depths), plan.best_chain))
-    y = share_axis(
-        measure_words(plan), extent([rate for _, _, rates, _ in series for rate in rates]), near_one=True
-    )
-    lines, dots = [], []
+    observed = [dot for *_, option in series for dot in observed_dot(plan, own, option)]
+    heights = extent([rate for _, _, rates, _ in series for rate in rates])
+    y = share_axis(measure_words(plan), [*heights, *(dot.at[1] for dot in observed)], near_one=True)
+    lines, dots = [], [Dots("Observed", "ink", observed, "hollow")] if observed else []
     for name, tone, rates, option in series:
         at = depths[len(depths) - len(rates) :].tolist()
         tips = [
@@ -45,11 +46,11 @@ def depth_section(plan: Advice) -> Section:
     if crossover is not None and crossover.value <= x.high:
         rules.append(Marker(crossover.value, f"crossover: {counted(crossover.value, 'step')}"))
         spread = Estimate(crossover.value, crossover.low, crossover.high or x.high)
-        dots.append(Dots("", "ink", [Dot.level(spread, y.high, _finding(plan))], "hollow"))
+        dots.append(Dots("", "grey", [Dot.level(spread, y.high, _finding(plan))]))
     title = f"{measure_words(plan)}, against depth"
     return Section(
         name="depth",
-        title="Depth",
+        title="Longer and shorter jobs",
         finding=_finding(plan),
         explanation=[
             f"Forecasts for jobs of other lengths, at {plan.profile.step_tokens:,.0f} tokens a step. Dots "

@@ -54,6 +54,8 @@ class Section:
     explanation: Sequence[str] = ()
     charts: Sequence[Chart] = ()
     blocks: Sequence[Block | Example | Facts | Code] = ()
+    for_the_first_screen: Sequence[str] = ()
+    """Sentences that the reader must meet beside the answer."""
 
     @classmethod
     def of(cls, name: str, title: str, blocks: Iterable[Block]) -> Section:
@@ -77,7 +79,7 @@ def listing(name: str, title: str, x: Axis, entries: Sequence[tuple[str, str, Es
     """One row for each label, tone, estimate and tip."""
     dots, labels = [], []
     for row, (words, tone, estimate, tip) in enumerate(entries):
-        dots.append(Dots("", tone, [Dot.level(estimate, row + 0.68, tip)]))
+        dots.append(Dots("", tone, [Dot.level(estimate, row + 0.68, f"{words}: {tip}")]))
         labels.append(Label((x.low, row + 0.28), words))
     return Chart(name=name, title=title, x=x, y=rows(len(entries)), dots=dots, labels=labels)
 

@@ -3,26 +3,34 @@
 from collections.abc import Sequence
 
 from handofftax.advice.probes import Probe, Rule
+from handofftax.core.policy import Policy
 from handofftax.reporting.charts import Chart, Dot, Dots, Line, logarithmic, share_axis, tone
-from handofftax.reporting.numbers import amount, rate_words
+from handofftax.reporting.numbers import amount, small_rate
 from handofftax.reporting.page.parts import Section, extent
 from handofftax.reporting.words import probe as probe_words
 from handofftax.reporting.words.policy import rule_name
 
-_AS_GOOD = 1.1
+_VOTES = {
+    "plurality": "Votes",
+    "majority": "A majority of votes",
+    "selector": "The model picks a sample",
+    "race": "Votes until one answer leads",
+}
 
 
-def votes_section(probes: Sequence[Probe]) -> Section | None:
+def votes_section(probes: Sequence[Probe], chosen: Policy) -> Section | None:
     if not probes:
         return None
     families: dict[str, list[Rule]] = {}
     for probe in probes:
         for rule in probe.rules[1:]:
-            families.setdefault(_family(probe, rule), []).append(rule)
+            if rule.policy.ahead_by in (None, chosen.ahead_by, *probe_words.LEADS_SHOWN):
+                families.setdefault(_family(probe, rule), []).append(rule)
     plain = [probe.rules[0] for probe in probes]
     every = [*plain, *(rule for rules in families.values() for rule in rules)]
     ordered = {name: sorted(rules, key=_tokens) for name, rules in families.items()}
     tokens = [_tokens(rule) for rule in every]
+    used = [rule for rule in every if rule_name(rule.policy) == rule_name(chosen)][:1]
     chart = Chart(
         name="votes",
         title="Failure of one step, against the tokens spent on it",
@@ -35,15 +43,16 @@ def votes_section(probes: Sequence[Probe]) -> Section | None:
         dots=[
             *(Dots(name, tone(n), [*map(_dot, rules)]) for n, (name, rules) in enumerate(ordered.items())),
             Dots("One plain call", "ink", [*map(_dot, plain)], "hollow"),
+            *(Dots("The choice", "ink", [_dot(rule)], "large") for rule in used),
         ],
     )
-    least = min(rule.failure.value for rule in every)
-    best = min((rule for rule in every if rule.failure.value <= _AS_GOOD * least), key=_tokens)
+    finding = f"The choice decides each step by {rule_name(chosen)}."
+    if used:
+        finding += f" In the probe, that failed {small_rate(used[0].failure)} of steps."
     return Section(
         name="votes",
         title="Votes and thinking",
-        finding=f"{rule_name(best.policy).capitalize()} fails {rate_words(best.failure)} of steps. "
-        "Nothing more expensive did much better.",
+        finding=finding,
         explanation=[
             "Lower and further left is better. A line that levels off has met its floor: the steps that this "
             "model gets wrong however often it is asked.",
@@ -57,7 +66,7 @@ def votes_section(probes: Sequence[Probe]) -> Section | None:
 def _family(probe: Probe, rule: Rule) -> str:
     if rule.family != "votes":
         return {"thinking": "Thinking longer", "verifier": "A verifier"}.get(rule.family, "Batches")
-    way = "Ahead by k" if rule.policy.ahead_by else (rule.policy.vote_rule or "votes").capitalize()
+    way = _VOTES["race" if rule.policy.ahead_by else rule.policy.vote_rule or "plurality"]
     return f"{way}, {len(probe.ensemble)} models" if probe.ensemble else way
 
 
@@ -66,5 +75,5 @@ def _tokens(rule: Rule) -> float:
 
 
 def _dot(rule: Rule) -> Dot:
-    tip = f"{rule_name(rule.policy)}: {rate_words(rule.failure)}, {amount(_tokens(rule))} tokens"
+    tip = f"{rule_name(rule.policy)}: {small_rate(rule.failure)}, {amount(_tokens(rule))} tokens"
     return Dot.upright(_tokens(rule), rule.failure, tip)

@@ -54,7 +54,7 @@ def width_section(plan: Advice) -> Section | None:
         title="Depth and width",
         finding=f"An agent for each branch is ahead on {count} of these {total} jobs.",
         explanation=[
-            "Each dot is a job of independent branches and one step that merges them. Its colour is that of "
+            "Each dot is a job of independent branches and one step that merges them. Its shape is that of "
             "the best design, and it is filled where that design is 95% sure to beat the other two.",
             f"Your job has a width of {plan.branches.width:,}, with up to "
             f"{counted(plan.branches.depth, 'step')} in a branch. The other jobs are forecasts, which assume "

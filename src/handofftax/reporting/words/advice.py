@@ -19,11 +19,13 @@ from handofftax.reporting.numbers import (
     share,
     spending,
 )
+from handofftax.reporting.words.checks import what_passes
 from handofftax.reporting.words.policy import describe
 from handofftax.reporting.words.reasons import turning_points
 from handofftax.reporting.words.tables import cost_of, model_of, name_of, per_success, tables
 
 _SAME_COST = 0.03
+_LIKELY = 0.8
 
 
 def blocks(plan: Advice) -> list[Block]:
@@ -83,7 +85,7 @@ def _what_to_do(plan: Advice) -> str:
         return f"{lead}: {design}."
     if plan.verdict == "undecided":
         lead = "A safe choice" if plan.safe_to_stop else "The best bet so far"
-        return f"{'It is a tie. ' if plan.gain and _is_within_doubt(plan) else ''}{lead}: {design}."
+        return f"{_doubt(plan)}{lead}: {design}."
     if plan.policy.branches:
         lead = "Split the work" if plan.verdict == "chain" else "One agent will do. The best on average"
         return f"{lead}: {design}."
@@ -146,17 +148,19 @@ def _is_a_tie(plan: Advice) -> bool:
     return by_quality and lead is not None and (lead.gain.low or 0) <= 0
 
 
-def _is_within_doubt(plan: Advice) -> bool:
-    """Return whether neither one agent nor the best way of splitting the work is surely ahead."""
+def _doubt(plan: Advice) -> str:
+    """Return a sentence to say so if neither one agent nor the best split of the work is surely ahead."""
     ahead = plan.branches.probability if plan.branches and plan.policy.branches else plan.chain_probability
-    return ahead is not None and 1 - SURE < ahead < SURE
+    if plan.gain is None or ahead is None or not 1 - SURE < ahead < SURE:
+        return ""
+    return "It is a tie. " if 1 - _LIKELY < ahead < _LIKELY else "There is no verdict yet. "
 
 
 def _what_it_saves(plan: Advice) -> Iterator[str]:
     choice, baseline, terms = plan.choice, plan.baseline, plan.terms
     bill = f"{cost_of(plan, choice)} {terms.job}"
     if not plan.measures_quality:
-        yield f"It costs {bill}." if choice == baseline else f"It {_saving(plan)}."
+        yield f"It costs {bill}." if choice == baseline else _saving(plan)
     elif choice == baseline or choice.policy == baseline.policy:
         chain = None if terms.is_todays else plan.best_chain
         rival = f", against {_rate(plan, chain)} for the best chain" if chain else ""
@@ -164,10 +168,8 @@ def _what_it_saves(plan: Advice) -> Iterator[str]:
     elif not baseline.fits:
         yield f"It {_achieves(plan)}, and takes {bill}. One agent cannot finish within the window."
     else:
-        yield (
-            f"It {_achieves(plan)}, against {_rate(plan, baseline)} for {terms.baseline}, and "
-            f"{_saving(plan)}."
-        )
+        yield f"It {_achieves(plan)}, against {_rate(plan, baseline)} for {terms.baseline}."
+        yield _saving(plan)
     if plan.branches and plan.measures_quality:
         yield from _about_branches(plan, plan.branches)
     if plan.goal.objective == "cost-per-success" and plan.best_chain and plan.single.fits:
@@ -208,13 +210,13 @@ def _achieves(plan: Advice) -> str:
 def _saving(plan: Advice) -> str:
     choice, baseline = plan.choice, plan.baseline
     ratio = choice.cost / baseline.cost if baseline.cost else 1.0
-    bills = f"{cost_of(plan, choice)} {plan.terms.job}, in place of {cost_of(plan, baseline)}"
+    bills = f"It costs {cost_of(plan, choice)} {plan.terms.job} in place of {cost_of(plan, baseline)}"
     if ratio < 1 and choice.saving and choice.saving.low != choice.saving.high:
-        return f"saves {saving(choice.saving)}: {bills}"
+        return f"{bills}, which saves {saving(choice.saving)}."
     if abs(ratio - 1) < _SAME_COST:
-        return f"costs about the same: {bills}"
+        return f"{bills}, which is about the same."
     more = f"{ratio - 1:.0%} more" if ratio < 3 else f"{float(f'{ratio:.2g}'):,g} times as much"
-    return f"saves {saved(1 - ratio)}: {bills}" if ratio < 1 else f"costs {more}: {bills}"
+    return f"{bills}, which saves {saved(1 - ratio)}." if ratio < 1 else f"{bills}, which is {more}."
 
 
 def _what_it_risks(plan: Advice) -> Iterator[str]:
@@ -252,8 +254,8 @@ def _regret(plan: Advice) -> Iterator[str]:
     expected, most = (f"{100 * (each or 0):.1f}" for each in (plan.regret.value, plan.regret.high))
     enough = ", so it is safe to stop measuring" if plan.safe_to_stop else ""
     yield (
-        f"Against the best design, whichever that is, it loses about {expected} points, and at most "
-        f"{most}{enough}."
+        f"Another design may be better, but this one is expected to lose {expected} points to it, "
+        f"and at most {most}{enough}."
     )
 
 
@@ -272,11 +274,9 @@ def basis(plan: Advice) -> str:
     elif profile.method == "exact":
         words = [_the_job(plan), "The numbers given are taken as exact."]
     else:
-        method = "by the paper's method " if profile.method == "paper" else ""
-        words = [
-            _the_job(plan),
-            f"It was measured {method}under the check '{profile.check}'{spent}. Brackets hold 95% intervals.",
-        ]
+        method = " by the paper's method" if profile.method == "paper" else ""
+        measured = [f"Measuring{method} took {spending(plan.spent)}."] if plan.spent.calls else []
+        words = [_the_job(plan), *measured, *what_passes(profile.check), "Brackets hold 95% intervals."]
     if goal.prices is not None:
         caching = ", with prompt caching" if goal.cache and goal.prices.cache_read is not None else ""
         unit = "1,000 records" if on_records(plan) else "one job"
@@ -289,11 +289,11 @@ def _the_job(plan: Advice) -> str:
     if (runs := profile.recorded) is not None and runs.episodes and runs.depth == depth:
         least, most = min(runs.depths), max(runs.depths)
         steps = counted(most, "step") if least == most else f"{least:,} to {most:,} steps"
-        return f"This is for {counted(len(runs.depths), 'episode')} of {steps}, each at its own sizes."
+        return f"This is for {counted(len(runs.depths), 'episode')} of {steps}, as they were given."
     within = f" in {plan.branches.width:,} branches and a merge" if plan.branches else ""
     return (
         f"The job has {counted(depth, 'step')}{within}, and each adds about {profile.step_tokens:,.0f} "
-        f"tokens to instructions of {profile.base_tokens:,.0f}."
+        f"tokens. The instructions take {profile.base_tokens:,.0f}."
     )
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from handofftax.core.blocks import GAP, Aside, Block, Headline, Paragraph, ResultTable, cautions
 from handofftax.reporting.numbers import amount, counted, money, percent, score_words, spending
+from handofftax.reporting.words.checks import what_passes
 from handofftax.reporting.words.policy import prompt_texts, told_apart, way
 
 if TYPE_CHECKING:
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from handofftax.study.dry_run import DryRun
 
 _SIGNIFICANT = 0.05
+_LARGE_MISS = 10
+"""In points."""
 
 
 def trial_blocks(trial: TrialResult) -> Iterator[Block]:
@@ -22,13 +25,14 @@ def trial_blocks(trial: TrialResult) -> Iterator[Block]:
     measure, tuned = "score" if trial.score_range else measure, trial.of_agent
     reused = any(warning.code == "reused_cases" for warning in trial.warnings)
     episodes = counted(trial.arms[0].episodes, "paired episode" if trial.comparisons else "episode")
-    graded = f"{'' if trial.records else f' at depth {trial.depth}'} under the check '{trial.check}',"
-    method = (
-        f"{measure.capitalize()}{'' if tuned else graded} "
-        f"on {f'{trial.records:,} records' if trial.records else episodes}"
-        f"{'' if reused else ' that the forecast never saw'}. It was stored before they ran. "
-        f"Spent: {spending(trial.spent)}."
-    )
+    steps = "" if trial.records or tuned else f" of {counted(trial.depth, 'step')}"
+    size = f"{trial.records:,} records" if trial.records else episodes
+    method = [
+        f"The trial measured {measure} on {size}{steps}.",
+        f"The forecast was stored before they ran{'' if reused else ', and had not seen them'}.",
+        *([] if tuned else what_passes(trial.check)),
+        f"It took {spending(trial.spent)}.",
+    ]
     if gate := trial.gate:
         sees = f"It catches a fall of {100 * gate.detectable:.0f} points four times in five."
         yield Headline("The gate passed.", sees) if gate.passed else Headline("The gate failed.", gate.reason)
@@ -38,7 +42,7 @@ def trial_blocks(trial: TrialResult) -> Iterator[Block]:
     for part in reversed(trial.early):
         yield from (Paragraph(f"The same runs, to step {part.depth}:"), _arms_table(part), GAP)
     yield from map(Aside, prompt_texts(arm.policy for arm in trial.arms if tuned))
-    yield from (Aside(method), *cautions(trial.warnings))
+    yield from (Aside(" ".join(method)), *cautions(trial.warnings))
 
 
 def _points(trial: TrialResult, difference: float | None) -> float:
@@ -59,13 +63,31 @@ def _risk(trial: TrialResult, comparison: ArmComparison) -> str:
 def _finding(trial: TrialResult, comparison: ArmComparison, measure: str) -> str:
     gain, p_value = comparison.gain, comparison.p_value
     low, high = _points(trial, gain.low), _points(trial, gain.high)
-    outcome, evidence = "beat" if gain.value > 0 else "lost to", f"95%: {low:+.1f} to {high:+.1f}, "
+    outcome = "beat" if gain.value > 0 else "lost to"
     if p_value >= _SIGNIFICANT:
-        outcome = "tied with"
+        outcome = "could not be told from"
     return (
-        f"{_opening(trial, trial.arms[comparison.arm])}: {outcome} the baseline "
-        f"({arm_name(trial, trial.arms[0])}), with {_points(trial, gain.value):+.1f} points of {measure} "
-        f"({evidence}p = {p_value:.2g})."
+        f"{_opening(trial, trial.arms[comparison.arm])}: it {outcome} the baseline "
+        f"({arm_name(trial, trial.arms[0])}). The difference is {_points(trial, gain.value):+.1f} points of "
+        f"{measure} (95%: {low:+.1f} to {high:+.1f}, p = {p_value:.2g})."
+    )
+
+
+def against_the_forecast(trial: TrialResult, arm: TrialArm) -> str:
+    """Return how a design's runs compared with its forecast, and what that shows."""
+    runs = counted(trial.records, "record") if trial.records else counted(arm.episodes, "run")
+    seen = f'In a trial of {runs}, "{arm_name(trial, arm)}" got {_rate(trial, arm.observed)}'
+    if not arm.has_forecast:
+        return f"{seen}."
+    miss = _points(trial, arm.observed.value - arm.forecast.value)
+    forecast = f"its forecast of {_rate(trial, arm.forecast)}"
+    if arm.refuted:
+        return f"{seen}, which refutes {forecast}. Trust the trial."
+    if abs(miss) < _LARGE_MISS:
+        return f"{seen}, close to {forecast}."
+    return (
+        f"{seen}, which is {abs(miss):.0f} points {'above' if miss > 0 else 'below'} {forecast}. "
+        "The trial is too small to tell whether that is chance."
     )
 
 
@@ -98,6 +120,8 @@ def _surprises(trial: TrialResult) -> Iterator[str]:
                 f"The forecast failed for {arm_name(trial, arm)}: it said {_rate(trial, arm.forecast)}, and "
                 f"the runs gave {_rate(trial, arm.observed)}. Trust the runs."
             )
+        elif arm.has_forecast and abs(_points(trial, arm.observed.value - arm.forecast.value)) >= _LARGE_MISS:
+            yield against_the_forecast(trial, arm)
         if arm.met_window:
             yield (
                 f"{arm.met_window:,} of {arm.episodes:,} runs met the context window under "

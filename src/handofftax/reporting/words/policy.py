@@ -22,19 +22,25 @@ def describe(policy: Policy) -> str:
         parts = [f"{verb} {every}" if policy.chunk else f"{verb} at {policy.compact_at_tokens:,} tokens"]
         if policy.handoff == "note":
             parts.append(f"{policy.note_tokens}-token note")
-    extras = {
-        f"best of {policy.votes} by a selector": policy.vote_rule == "selector",
-        f"a majority of {policy.votes}": policy.vote_rule == "majority",
-        f"{policy.votes} votes": policy.votes and policy.vote_rule in (None, "plurality"),
-        f"ahead by {policy.ahead_by}": policy.ahead_by,
-        f"from {len(policy.ensemble or ())} models": policy.ensemble,
-        f"{policy.verify} verifier": policy.verify,
-        f"{policy.batch} records a call": policy.batch,
-        f"thinking {policy.thinking}": policy.thinking,
-    }
     own = policy.name or _options_words(policy)
     first = (own, "an agent for each branch" if policy.branches else "")
-    return ", ".join([*filter(None, first), *parts, *(words for words, given in extras.items() if given)])
+    return ", ".join([*filter(None, first), *parts, *_rule_parts(policy)])
+
+
+def _rule_parts(policy: Policy) -> list[str]:
+    """Return the words for each thing that the policy adds to one plain call."""
+    parts = {
+        f"{policy.batch} records a call": policy.batch,
+        f"{policy.thinking} thinking effort": isinstance(policy.thinking, str),
+        f"{policy.thinking} thinking tokens": isinstance(policy.thinking, int),
+        f"the model's pick of {policy.votes} samples": policy.vote_rule == "selector",
+        f"a majority of {policy.votes} votes": policy.vote_rule == "majority",
+        f"{policy.votes} votes": policy.votes and policy.vote_rule in (None, "plurality"),
+        f"votes until one answer leads by {policy.ahead_by}": policy.ahead_by,
+        f"from {len(policy.ensemble or ())} models": policy.ensemble,
+        VERIFIERS.get(policy.verify or "", ""): policy.verify,
+    }
+    return [words for words, given in parts.items() if given]
 
 
 def _options_words(policy: Policy) -> str:
@@ -46,7 +52,7 @@ def _options_words(policy: Policy) -> str:
 
 
 def prompt_names(policies: Iterable[Policy]) -> dict[str, str]:
-    """A short one for each note prompt among them: ours by name, and a user's by number."""
+    """Return a short name for each note prompt of these policies. A user's own prompts are numbered."""
     prompts = sorted(
         {p.note_prompt for p in policies if p.note_prompt and p.hands_off and p.handoff == "note"}
     )
@@ -58,14 +64,14 @@ def prompt_names(policies: Iterable[Policy]) -> dict[str, str]:
 
 
 def prompt_texts(policies: Iterable[Policy], *, ours: bool = False) -> Iterator[str]:
-    """The text behind each note prompt's name."""
+    """Yield the text of each of the user's note prompts after its name, and with `ours` the built-in ones."""
     for prompt, name in prompt_names(policies).items():
         if ours or prompt not in _NAME_OF_PROMPT:
             yield f"{name.capitalize()}: {prompt}"
 
 
 def told_apart(policies: Iterable[Policy], *, always: bool = True) -> dict[Policy, str]:
-    """Words for each that no other has. A note prompt is named `always`, or only where they differ in it."""
+    """Return a distinct name for each policy. Unless `always`, note prompts are named only if they differ."""
     every = list(dict.fromkeys(policies))
     chains = [policy for policy in every if policy.hands_off]
     prompts = (
@@ -103,18 +109,8 @@ def _what_differs(policy: Policy, alike: list[Policy]) -> str:
 
 
 def rule_name(policy: Policy) -> str:
-    """How a step is decided, whatever the handoffs."""
-    parts = {
-        f"best of {policy.votes} by a selector": policy.vote_rule == "selector",
-        f"{policy.votes} votes": policy.votes and policy.vote_rule != "selector",
-        f"first ahead by {policy.ahead_by}": policy.ahead_by,
-        f"from {len(policy.ensemble or ())} models": policy.ensemble,
-        f"{policy.batch} records a call": policy.batch,
-        f"{policy.thinking} effort": isinstance(policy.thinking, str),
-        f"thinking for {policy.thinking} tokens": isinstance(policy.thinking, int),
-        VERIFIERS.get(policy.verify or "", ""): policy.verify,
-    }
-    return " ".join(words for words, given in parts.items() if given) or "one plain call"
+    """Return the words for how the policy decides a step, whatever its handoffs are."""
+    return ", ".join(_rule_parts(policy)) or "one plain call"
 
 
 def way(policy: Policy) -> str:

@@ -6,17 +6,19 @@ from typing import Any
 from handofftax.advice.probes import Probe, Rule
 from handofftax.core.blocks import Aside, Block, Headline, Paragraph, ResultTable, spaced
 from handofftax.reporting.numbers import amount, small_rate
+from handofftax.reporting.words.checks import what_passes
 from handofftax.reporting.words.policy import VERIFIERS, describe, rule_name
 
-_LEADS_SHOWN = (2, 3, 4, 6)
+LEADS_SHOWN = (2, 3, 4, 6)
 
 
 def blocks(probe: Probe) -> list[Block]:
     least, most = probe.loads
     basis = (
-        f"From {probe.problems:,} steps of {probe.episodes:,} episodes ({describe(probe.setting.policy)}), "
-        f"at loads of {least:,} to {most:,}, under the check '{probe.check}'. Brackets hold 95% intervals."
+        f"The probe asked {probe.problems:,} steps of {probe.episodes:,} episodes, with prompts of "
+        f"{least:,} to {most:,} tokens, in this design: {describe(probe.setting.policy)}."
     )
+    basis = " ".join([basis, *what_passes(probe.check), "Brackets hold 95% intervals."])
     words = [Headline(_headline(probe)), *map(Paragraph, _sentences(probe))]
     return spaced(words, [_rules(probe)], [Aside(basis)])
 
@@ -66,23 +68,15 @@ def _sentences(probe: Probe) -> Iterator[str]:
 
 def _about_samples(found: Mapping[str, Any]) -> Iterator[str]:
     repeats = found["samples"]
-    correlation, bound = repeats["correlation"], repeats["floor_bound"]
+    correlation = repeats["correlation"]
     yield (
-        f"Two samples' failures have a correlation of {correlation['value']:.2f} "
-        f"({correlation['low']:.2f} to {correlation['high']:.2f})"
-        + (f", which by itself holds that floor under {small_rate(bound)}." if bound else ".")
+        f"The failures of two samples have a correlation of {correlation['value']:.2f} "
+        f"({correlation['low']:.2f} to {correlation['high']:.2f}). The lower it is, the more a vote helps."
     )
-    shapes = [
-        f"{small_rate(law['floor'])} as a {name.replace('_', ' ')}"
-        if law["fits"]
-        else f"not a {name.replace('_', ' ')}"
-        for name, law in repeats["laws"].items()
-    ]
-    yield f"That floor assumes no shape for the law of failure rates. With one: {'; '.join(shapes)}."
     most = max(repeats["majority"], key=int)
     yield (
-        f"Of {most} samples, most are right on {repeats['majority'][most]:.1%} of steps, and the commonest "
-        f"answer is right on {repeats['plurality'][most]:.1%}."
+        f"With {most} samples, a majority is right on {repeats['majority'][most]:.1%} of steps, and the "
+        f"commonest answer is right on {repeats['plurality'][most]:.1%}."
     )
     for member in found.get("models", ()):
         yield f"{member['model']} fails {small_rate(member['failure'])}."
@@ -97,5 +91,5 @@ def _rules(probe: Probe) -> ResultTable:
         tokens = amount(rule.prompt_tokens + rule.output_tokens)
         return [rule_name(rule.policy), small_rate(rule.failure), f"{rule.calls:.3g}", tokens]
 
-    shown = [rule for rule in probe.rules if rule.policy.ahead_by in (None, *_LEADS_SHOWN)]
+    shown = [rule for rule in probe.rules if rule.policy.ahead_by in (None, *LEADS_SHOWN)]
     return ResultTable(["A step decided by", "Fails", "Calls", "Tokens"], list(map(row, shown)))

@@ -11,19 +11,11 @@ from handofftax.reporting.words.tables import models_table
 
 def ranking_blocks(ranking: PlanRanking) -> list[Block]:
     """One row a plan: its choice, beside its one agent."""
-    headers = [
-        "Source",
-        "Verdict",
-        "Choice, note",
-        ranking.best.terms.measure.capitalize(),
-        "One agent",
-        "Cost",
-    ]
+    headers = ["Source", "Its best design", ranking.best.terms.measure.capitalize(), "One agent", "Cost"]
     rows = [
         [
             plan.label,
-            plan.verdict,
-            describe(plan.policy).removeprefix("hand off ").replace("-token note", ""),
+            describe(plan.policy).removeprefix("hand off "),
             rate_words(plan.rate(plan.choice), brief=True),
             share(plan.rate(plan.single).value),
             cost(plan.choice),
@@ -31,17 +23,17 @@ def ranking_blocks(ranking: PlanRanking) -> list[Block]:
         for plan in ranking.plans
     ]
     basis = f"Each is planned for {counted(ranking.best.goal.depth, 'step')}. Cost is for one job."
-    table = ResultTable(headers, rows, marked=ranking.plans.index(ranking.best), word_columns=3)
+    table = ResultTable(headers, rows, marked=ranking.plans.index(ranking.best), word_columns=2)
     if all(map(on_records, ranking.plans)):
         table, basis = models_table(ranking.plans, table.marked), "Each is at its own choice."
     return spaced(
-        [Headline(_ranking_headline(ranking))],
+        [_ranking_headline(ranking)],
         [table],
         [Aside(basis + " Brackets hold 95% intervals." * _measured(ranking)), *cautions(ranking.warnings)],
     )
 
 
-def _ranking_headline(ranking: PlanRanking) -> str:
+def _ranking_headline(ranking: PlanRanking) -> Headline:
     best, ahead = ranking.best, ranking.best_probability
     if best.target and best.target.reached:
         claim = f"is the cheapest way to {100 * best.target.rate:g}% {best.terms.measure}"
@@ -56,8 +48,10 @@ def _ranking_headline(ranking: PlanRanking) -> str:
     elif ahead == 0:
         claim += ", in a tie"
     simulated = "Simulated. " if any(plan.warns("simulated") for plan in ranking.plans) else ""
-    tie = "It is too close to call. So far " if ahead is not None and 0 < ahead < SURE else ""
-    return f"{simulated}{tie}{best.label} {claim}: {describe(best.policy)}."
+    leader = f"{best.label} {claim}: {describe(best.policy)}."
+    if ahead is not None and 0 < ahead < SURE:
+        return Headline(f"{simulated}It is too close to call.", f"So far {leader}")
+    return Headline(simulated + leader)
 
 
 def _measured(ranking: PlanRanking) -> bool:

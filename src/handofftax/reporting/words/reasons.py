@@ -5,20 +5,19 @@ from collections.abc import Iterator
 
 from handofftax.advice.planning.planner import USUAL_MARGIN
 from handofftax.advice.results import Advice
-from handofftax.core.policy import Policy
+from handofftax.core.estimates import Estimate
 from handofftax.reporting.numbers import (
     crossover_words,
-    nats,
     points,
-    probability,
     rate_words,
     saved,
+    share,
     small_rate,
 )
 from handofftax.reporting.words.policy import describe, rule_name
 
 _NOTICEABLE = 0.0005
-_AS_EXPENSIVE = 0.7
+_SAME_COST = 0.1
 _REGIMES = {
     "flat": "The curve is flat over this job's loads, so a handoff buys no attention back.",
     "falling": "The curve falls over this job's loads, so a fresh agent starts at a disadvantage.",
@@ -60,9 +59,18 @@ def _crossover(plan: Advice) -> Iterator[str]:
 
 
 def _tax(plan: Advice) -> Iterator[str]:
-    if (tax := plan.tax) is not None:
-        like = f", like one more step that fails {-math.expm1(-tax.value):.1%} of the time"
-        yield f"A handoff costs {nats(tax, ' nats')}{like if tax.value > _NOTICEABLE else ''}."
+    if plan.tax is not None:
+        yield what_a_handoff_costs(plan.tax)
+
+
+def what_a_handoff_costs(tax: Estimate) -> str:
+    if (tax.high or 0) < 0:
+        return "A fresh agent does better from the note than it would from the whole history."
+    if (tax.low or 0) <= 0:
+        return "The measurements show no clear loss from a handoff."
+    return (
+        f"Each handoff is as risky as one more step that fails {share(-math.expm1(-tax.value))} of the time."
+    )
 
 
 def _merge(plan: Advice) -> Iterator[str]:
@@ -89,8 +97,10 @@ def _alternatives(plan: Advice) -> Iterator[str]:
     if cheaper is not None and plan.verdict != "chain" and not plan.profile.borrowed:
         most = USUAL_MARGIN if plan.goal.margin is None else plan.goal.margin
         margin = f"{most:g} point{'' if most == 1 else 's'}"
-        design = "this design" if cheaper.option.policy == plan.policy else describe(cheaper.option.policy)
-        yield f"No worse than one agent, to within {margin}, and {saved(cheaper.saving)} cheaper: {design}."
+        design = "this design"
+        if cheaper.option.policy != plan.policy:
+            design += f": {describe(cheaper.option.policy)}"
+        yield f"To save {saved(cheaper.saving)} and stay within {margin} of one agent, use {design}."
     if usual is not None and plan.choice.handoffs and usual.gain.value <= -0.0005:
         never = "" if usual.option.handoffs else " would never hand off here, and"
         lost = points(usual.gain, sign=-1).lstrip("+")
@@ -98,19 +108,19 @@ def _alternatives(plan: Advice) -> Iterator[str]:
 
 
 def _rivals(plan: Advice) -> Iterator[str]:
-    """What each other family would do with the same outlay."""
+    """Say what the best design of each other kind, such as votes or longer thinking, would achieve."""
     for rival in plan.joint.rivals if plan.joint else ():
-        ours, theirs = _rule(plan.policy), _rule(rival.option.policy)
+        if abs(rival.lead.value) < _NOTICEABLE:
+            continue
         ratio = rival.option.cost / max(plan.choice.cost, 1e-12)
-        if rival.lead.value >= _NOTICEABLE and rival.within_budget and ratio > _AS_EXPENSIVE:
-            yield (
-                f"For {'this money' if rival.option.usd else 'these tokens'}, {ours} should beat {theirs}: "
-                f"{points(rival.lead)}, with {probability(rival.probability)} probability."
-            )
-        elif abs(rival.lead.value) >= _NOTICEABLE:
-            verb, sign = ("lose", 1) if rival.lead.value > 0 else ("add", -1)
-            change = points(rival.lead, sign=sign).lstrip("+")
-            yield f"At {float(f'{ratio:.2g}'):,g} times the cost, {theirs} would {verb} {change}."
+        cost = (
+            "about the same" if abs(ratio - 1) < _SAME_COST else f"{float(f'{ratio:.2g}'):,g} times as much"
+        )
+        verb, sign = ("lose", 1) if rival.lead.value > 0 else ("gain", -1)
+        yield (
+            f"With {rule_name(rival.option.policy)} instead, it would cost {cost} and {verb} "
+            f"{points(rival.lead, sign=sign).lstrip('+')}."
+        )
 
 
 def _floors(plan: Advice) -> Iterator[str]:
@@ -122,8 +132,7 @@ def _floors(plan: Advice) -> Iterator[str]:
         "undecided": "which is too close to say which wins at large budgets",
     }[known.winner]
     votes, thinking = small_rate(known.votes), small_rate(known.thinking)
-    yield f"Votes level off at {votes} of steps failed and thinking at {thinking}, {outcome}."
-
-
-def _rule(policy: Policy) -> str:
-    return rule_name(policy).replace("one plain call", "plain calls")
+    yield (
+        f"The largest votes would still fail {votes} of steps, and the longest thinking {thinking}, "
+        f"{outcome}."
+    )

@@ -31,7 +31,7 @@ def tables(plan: Advice) -> list[ResultTable]:
 
 def options_table(plan: Advice, options: Sequence[Option] = ()) -> ResultTable:
     """Return a row for each of the `options`, or for the few worth seeing. An empty column is left out."""
-    shown = options or plan.shown or (_nearest_in_cost if on_records(plan) else _worth_showing)(plan)
+    shown = options or worth_showing(plan)
     rows = [_cells(plan, option) for option in shown]
     headers = [
         header
@@ -42,6 +42,18 @@ def options_table(plan: Advice, options: Sequence[Option] = ()) -> ResultTable:
     return ResultTable(
         headers, [[row.get(header, "") for header in headers] for row in rows], marked, pointer=True
     )
+
+
+def worth_showing(plan: Advice) -> Sequence[Option]:
+    return plan.shown or (_nearest_in_cost if on_records(plan) else _near_the_choice)(plan)
+
+
+def observed_words(plan: Advice, option: Option) -> str:
+    """Return how a design's own runs went, or nothing if they count something other than the goal does."""
+    seen = option.observed
+    if seen is None or plan.terms.scores or (plan.goal.counts_steps and not on_records(plan)):
+        return ""
+    return f"{seen.succeeded:,} of {seen.runs:,} {'were right' if on_records(plan) else 'runs succeeded'}"
 
 
 def _cells(plan: Advice, option: Option) -> dict[str, str]:
@@ -89,7 +101,7 @@ def _nearest_in_cost(plan: Advice) -> list[Option]:
     return sorted(kept.values(), key=lambda each: each.cost)
 
 
-def _worth_showing(plan: Advice) -> list[Option]:
+def _near_the_choice(plan: Advice) -> list[Option]:
     """Return the choice, its rivals, each other note length at its best, and half and double the chunk."""
     if plan.fitted is None:
         return _nearest_in_cost(plan) if plan.measures_quality else list(plan.options)

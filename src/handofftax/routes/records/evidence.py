@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from handofftax.advice.evidence import Evidence
-from handofftax.advice.planning.joint import on_records
 from handofftax.advice.results import Advice
 from handofftax.measuring.curves import curve_of_probes
 from handofftax.measuring.page import measured_sections
@@ -13,7 +12,7 @@ from handofftax.reporting.page.curve import Graded
 from handofftax.reporting.page.models import models_section
 from handofftax.reporting.page.parts import Section
 from handofftax.reporting.page.plan_sections import plan_sections
-from handofftax.reporting.words.tables import tables
+from handofftax.reporting.words.tables import models_table
 from handofftax.study.configuration import load_configuration, ranking
 from handofftax.study.store import Study
 
@@ -32,9 +31,8 @@ def add_searches(study: Study, options: PlanOptions, earlier: Evidence) -> Evide
 
 
 def record_sections(study: Study, advice: Advice) -> Iterator[Section]:
-    if on_records(advice):
-        yield replace(
-            models_section([advice, *advice.other_models], tables(advice)), title="Right, against cost"
-        )
+    if advice.other_models:
+        plans = [advice, *advice.other_models]
+        yield models_section(plans, [models_table(plans, 0)])
     yield from plan_sections(advice, Graded())
     yield from measured_sections(study, advice)

@@ -17,6 +17,7 @@ from handofftax.measuring.notices import calibration_notices
 from handofftax.measuring.probe.probing import stored_probes
 from handofftax.options.shared import PlanOptions
 from handofftax.routes.steps import estimate as estimation
+from handofftax.routes.steps.bins import before_any_handoff, binned, starts_of_bins
 from handofftax.routes.steps.calibrate.rounds import observe, require_one_model
 from handofftax.routes.steps.undecided import estimate_with_undecided
 from handofftax.study.configuration import load_configuration
@@ -55,11 +56,11 @@ def curve_of(study: Study, options: PlanOptions) -> CurveEvidence:
         independent=aim.independent,
     )
     curve = stored_curve(study, configuration, profile, goal, study.spent(configuration.name))
+    first = before_any_handoff(observations.steps)
+    curve = replace(curve, source=observations, points=tuple(binned(first, starts_of_bins(first))))
     if observations.last_stale_run is not None:
-        return replace(curve, source=observations)
-    return replace(
-        curve, source=observations, observed=_whole_runs(study, configuration.name, profile, aim.depth)
-    )
+        return curve
+    return replace(curve, observed=_whole_runs(study, configuration.name, profile, aim.depth))
 
 
 def _whole_runs(

@@ -6,6 +6,7 @@ import numpy as np
 
 from handofftax.reporting.numbers import counted
 from handofftax.reporting.page.parts import Example, Section, clipped
+from handofftax.reporting.words.checks import what_passes
 from handofftax.study.observations import UNSCORED, Columns, Ints, Observations
 from handofftax.study.store import Study
 
@@ -19,10 +20,11 @@ def example_sections(study: Study, config: str, observations: Observations, coun
         yield Section(
             name="failures",
             title="Failed steps",
-            finding=f"{len(failed):,} of {scored:,} graded steps failed the check '{check}'.",
+            finding=f"{len(failed):,} of {scored:,} graded steps failed.",
             explanation=[
                 "These are spread from light loads to heavy ones. If a reply looks right to you, the grader "
-                "may be at fault, and the curve with it."
+                "may be at fault, and the curve with it.",
+                *what_passes(check),
             ],
             blocks=[_step(study, config, steps, row, unfolded=row == picked[0]) for row in picked],
         )
@@ -57,8 +59,8 @@ def _spread(rows: Ints, by: Ints, count: int) -> list[int]:
 
 
 def _step(study: Study, config: str, steps: Columns, row: int, *, unfolded: bool) -> Example:
-    call, answer = study.grades(config).call_at(int(steps.run[row]), "step", int(steps.step[row]))
-    texts = [("Its answer was read as", answer)]
+    call, answer, expected = study.grades(config).call_at(int(steps.run[row]), "step", int(steps.step[row]))
+    texts = [("Its answer was read as", answer), *([("Expected", expected)] if expected else [])]
     if call is not None:
         asked = next(message for message in reversed(study.prompt(call)) if message.role == "user")
         texts = [("Asked", asked.content), ("Replied", study.reply(call)), *texts]
@@ -72,7 +74,7 @@ def _step(study: Study, config: str, steps: Columns, row: int, *, unfolded: bool
 
 
 def _note(study: Study, config: str, notes: Columns, row: int, *, unfolded: bool) -> Example:
-    _, note = study.grades(config).call_at(int(notes.run[row]), "note", int(notes.step[row]))
+    _, note, _ = study.grades(config).call_at(int(notes.run[row]), "note", int(notes.step[row]))
     remark = f"{notes.output_tokens[row]:,} tokens of {notes.note_tokens[row]:,} allowed"
     if notes.capped[row]:
         remark += ", empty or cut off, and not used"

@@ -1,5 +1,6 @@
 """A curve, a tax and a workload from fits, in place of those that the study measured."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,10 +12,12 @@ from handofftax.advice.planning.over_recorded import borrowed, on_runs, with_unk
 from handofftax.advice.planning.thresholds import replayed, rules_by_tax
 from handofftax.advice.profile import HandoffCost, Profile
 from handofftax.advice.rates.observed import curve_draws
+from handofftax.advice.results import NextStep
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import DEFAULT_NOTE_TOKENS
+from handofftax.measuring.next_steps import on_study
 from handofftax.options.shared import PlanOptions
 from handofftax.routes.tables.saved import FitParts, latest, saved_parts
 from handofftax.routes.tables.summaries import Guidance, ThresholdForecast
@@ -32,17 +35,14 @@ def add_fits(study: Study, options: PlanOptions, earlier: Evidence) -> Evidence:
     if options.config or (measured and not lends) or (earlier.bills and not (measured or parts.curve)):
         return earlier
     if not (measured or parts.curve):
-        message = (
-            f"{folder} has no curve to plan on. Add a table of one model's outcomes, one step each, at "
-            f"several loads: handofftax fit TABLE --study {folder}"
-        )
-        return replace(earlier, lacking=BadInput(message, "no_curve"))
+        purpose = "To get advice, add a table of one model's outcomes, one step each, at several loads"
+        remedy = NextStep(purpose, on_study("fit", "TABLE", None, "--study", str(folder)))
+        return _lacking(earlier, f"{folder} has no curve to plan on.", "no_curve", remedy)
     if not (measured or is_recorded or stated_runs):
-        message = (
-            f"{folder} has a curve but no workload. Add traces, or state one: "
-            f"handofftax fit --study {folder} --base-tokens 2000 --step-tokens 500 --depth 40"
-        )
-        return replace(earlier, lacking=BadInput(message, "no_workload"))
+        sizes = ("--base-tokens", "2000", "--step-tokens", "500", "--depth", "40")
+        command = shlex.join(["handofftax", "fit", "--study", str(folder), *sizes])
+        remedy = NextStep("To get advice, add traces, or give the sizes of your job", command)
+        return _lacking(earlier, f"{folder} has a curve but no workload.", "no_workload", remedy)
 
     profile, goal = _profile(parts, measured), measured.goal if measured else Goal(depth=1)
     if stated_runs:
@@ -57,8 +57,14 @@ def add_fits(study: Study, options: PlanOptions, earlier: Evidence) -> Evidence:
         spent=measured.spent if measured else Spent(),
         label=f"your data, with {measured.label}" if measured else "your data",
         same_task=parts.same_task,
+        points=tuple(parts.curve) or (measured.points if measured else ()),
     )
     return replace(earlier, curve=curve, other_models=())
+
+
+def _lacking(earlier: Evidence, cause: str, code: str, remedy: NextStep) -> Evidence:
+    error = BadInput(f"{cause} {remedy.purpose}: {remedy.command}", code)
+    return replace(earlier, lacking=error, remedy=remedy)
 
 
 def _profile(parts: FitParts, measured: CurveEvidence | None) -> Profile:

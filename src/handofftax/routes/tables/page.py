@@ -12,7 +12,7 @@ from handofftax.core.blocks import GAP, Aside, Headline
 from handofftax.core.estimates import Estimate
 from handofftax.measuring.page import measured_sections
 from handofftax.reporting.charts import Chart, Dots, Line, linear, logarithmic, share_axis, tone
-from handofftax.reporting.numbers import rate_words
+from handofftax.reporting.numbers import rate_words, share
 from handofftax.reporting.page.curve import LOAD, Graded, dots
 from handofftax.reporting.page.parts import Section, extent, last_part, listing
 from handofftax.reporting.page.plan_sections import plan_sections
@@ -41,7 +41,15 @@ def _section(fit: FitResult, name: str) -> Section:
     lead = next((n for n, each in enumerate(blocks) if not isinstance(each, Aside)), len(blocks))
     lead += any(isinstance(each, Headline) for each in blocks[lead : lead + 1])
     charts = [chart for draw in (_curve, _votes, _thinking, _arms, _thresholds) for chart in draw(fit, name)]
-    return replace(Section.of(name, _title(fit), blocks[:lead]), charts=charts, blocks=blocks[lead:])
+    section = replace(Section.of(name, _title(fit), blocks[:lead]), charts=charts, blocks=blocks[lead:])
+    if len(fit.curve) < 2:
+        return section
+    first, last = fit.curve[0], fit.curve[-1]
+    finding = (
+        f"{share(first.failure.value)} of trials fail at about {first.load:,} tokens, and "
+        f"{share(last.failure.value)} at about {last.load:,}."
+    )
+    return replace(section, finding=finding, explanation=[section.finding, *section.explanation])
 
 
 def _title(fit: FitResult) -> str:
@@ -77,9 +85,12 @@ def _votes(fit: FitResult, name: str) -> Iterator[Chart]:
     lines = []
     for number, (rule, by_k) in enumerate(rules.items()):
         if points := [(k, 1 - right) for k, right in (by_k or {}).items()]:
-            lines.append(Line(rule, tone(number), points, tips=[f"{k}: {wrong:.1%}" for k, wrong in points]))
+            lines.append(
+                Line(rule, tone(number), points, tips=[f"{k} samples: {wrong:.1%}" for k, wrong in points])
+            )
     x = logarithmic("Samples of each problem", [1, max(2, *samples.pass_at)])
-    floor = Line.through("Floor of a majority", "grey", [x.low, x.high], [samples.vote_floor] * 2)
+    tips = [f"No majority fails less often than {rate_words(samples.vote_floor)}"]
+    floor = Line.through("Floor of a majority", "grey", [x.low, x.high], [samples.vote_floor] * 2, tips)
     heights = [height for line in (*lines, floor) for _, height in (*line.points, *line.band)]
     yield Chart(
         name=f"{name}-votes",

@@ -8,7 +8,8 @@ from msgspec import Struct
 from handofftax.advice.rates.observed import ObservedComparison, Point, ThinkingPoint
 from handofftax.advice.rates.repeats import Repeats
 from handofftax.advice.recorded.results import Restart, Threshold
-from handofftax.core.blocks import Block, Paragraph, cautions, spaced
+from handofftax.advice.results import NextStep
+from handofftax.core.blocks import Block, Command, Paragraph, cautions, spaced
 from handofftax.core.caveats import Caveat
 from handofftax.core.display import Displayable
 from handofftax.core.estimates import Estimate
@@ -40,6 +41,7 @@ class FitResult(Struct, Displayable, kw_only=True):
         left_out: The rows that were not used, by reason.
         warnings: Each has a `code` and a `message`.
         study: The folder where it was saved, if any.
+        next_steps: The commands to type next, each with its `purpose`.
     """
 
     observations: int = 0
@@ -61,6 +63,7 @@ class FitResult(Struct, Displayable, kw_only=True):
     left_out: dict[str, int] = {}
     warnings: list[Caveat] = []
     study: str | None = None
+    next_steps: list[NextStep] = []
 
     def blocks(self) -> list[Block]:
         return spaced(
@@ -78,6 +81,7 @@ class FitResult(Struct, Displayable, kw_only=True):
             words.guidance(self.guidance),
             cautions(self.warnings),
             [Paragraph(f"Saved in {self.study}.")] if self.study else [],
+            [Command(step.command, step.purpose) for step in self.next_steps],
         )
 
     def warns(self, code: str) -> bool:

@@ -1,6 +1,6 @@
 """A study of transcripts: the levers, the bill against the threshold, and where the money goes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from msgspec import structs
@@ -113,7 +113,7 @@ def _bill_chart(advice: AgentAdvice, shown: list[Threshold], name: str) -> Chart
         ),
         lines=[
             Line.through("Replayed", "blue", sizes, bills, tips),
-            Line("As recorded", "orange", [(x.low, whole), (x.high, whole)], dashed=True),
+            Line.level("As recorded", "orange", x, whole, unit.format(f"{whole:,.0f}")),
         ],
         dots=[Dots("Advised", "blue", marked, "large")] if marked and advice.choice.changes else [],
         rules=[Marker(advice.restart.tokens, "a run restarts here")] * (advice.restart.tokens < x.high),
@@ -122,9 +122,13 @@ def _bill_chart(advice: AgentAdvice, shown: list[Threshold], name: str) -> Chart
 
 def _typical_run(advice: TranscriptDetails) -> Section:
     run = advice.typical_run
-    lines = [Line("As recorded", "orange", list(zip(run.steps, run.recorded, strict=True)))]
-    if advice.choice.changes:
-        lines.insert(0, Line("As advised", "blue", list(zip(run.steps, run.advised, strict=True))))
+
+    def line(name: str, tone: str, loads: Sequence[float]) -> Line:
+        points = list(zip(run.steps, loads, strict=True))
+        return Line(name, tone, points, tips=[f"Step {step:,}: {load:,.0f} tokens" for step, load in points])
+
+    lines = [line("As advised", "blue", run.advised)] if advice.choice.changes else []
+    lines.append(line("As recorded", "orange", run.recorded))
     x, y = linear("Step", run.steps, whole=True), linear(LOAD, [*run.recorded, *run.advised])
     title = f"The load of a typical run of {words.title(advice.agent)}, step by step"
     return Section(
@@ -132,8 +136,8 @@ def _typical_run(advice: TranscriptDetails) -> Section:
         title="A typical run",
         finding=f"It takes {counted(run.steps[-1], 'step')}, and reaches {amount(max(run.recorded))} tokens.",
         explanation=[
-            "Half of the bill comes from runs that cost at least as much.",
-            "A call pays for its whole load.",
+            "Half of the bill comes from runs that cost at least as much as this one. Each call pays for its "
+            "whole prompt, so the cost follows the area under the line."
         ],
         charts=[Chart(name="load", title=title, x=x, y=y, lines=lines)],
     )
@@ -199,14 +203,12 @@ def _at_most(parts: list[BillShare], count: int, rest_name: str = "All the rest"
 
 def _bars(name: str, title: str, parts: list[BillShare]) -> Chart:
     """Each part is a line from zero to a dot, with its words above it."""
+    names = [f"{each.name}: {each.share:.0%}{f', {money(each.usd)}' if each.usd else ''}" for each in parts]
     bars = [
-        Dot((each.share, row + 0.72), [(0, row + 0.72), (each.share, row + 0.72)])
+        Dot((each.share, row + 0.72), [(0, row + 0.72), (each.share, row + 0.72)], names[row])
         for row, each in enumerate(parts)
     ]
-    labels = [
-        Label((0, row + 0.3), f"{each.share:.0%}{f', {money(each.usd)}' if each.usd else ''}: {each.name}")
-        for row, each in enumerate(parts)
-    ]
+    labels = [Label((0, row + 0.3), words) for row, words in enumerate(names)]
     x = share_axis("Share of the bill", [each.share for each in parts])
     return Chart(
         name=name, title=title, x=x, y=rows(len(parts)), dots=[Dots("", "blue", bars)], labels=labels

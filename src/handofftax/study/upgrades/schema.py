@@ -71,4 +71,8 @@ MIGRATIONS: tuple[str, ...] = (
     -- and `stamp` is a hash of its size, its times and the version of the readers.
     CREATE TABLE transcripts (place BLOB PRIMARY KEY, stamp BLOB NOT NULL, summary BLOB NOT NULL);
     """,
+    """
+    -- The start of the right answer, for a step that failed a check. The report shows it.
+    ALTER TABLE grades ADD COLUMN expected TEXT;
+    """,
 )

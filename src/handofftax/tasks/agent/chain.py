@@ -97,7 +97,8 @@ async def checks_of(agent: Conversation, number: int, step: Step, reply: Reply) 
 
 def _miss(step: Step, reply: Reply) -> Miss:
     target = step.call or step.target
-    wanted = "" if target is None else grading.as_text(target)
+    right_reply = step.samples[0] if step.samples else ""
+    wanted = right_reply if target is None else grading.as_text(target)
     return Miss(step.input[-_SHOWN:], said(reply)[-_SHOWN:], wanted[:_SHOWN])
 
 

@@ -15,7 +15,7 @@ function showStop() {
   answer.replaceChildren(document.getElementById(`at-${values.join("-")}`).content.cloneNode(true));
   const moved = sliders.some((slider) => slider.value !== slider.defaultValue);
   form.querySelector("button").disabled = !moved;
-  document.body.classList.toggle("moved", moved);
+  document.getElementById("notice").hidden = !moved;
   return answer.querySelector("h1").textContent;
 }
 
