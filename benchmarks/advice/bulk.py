@@ -30,7 +30,7 @@ class Study:
         self.steps: list[Ints] = []
         self.notes: list[Ints] = []
         self.runs = self.tokens = self._rounds = self._next_episode = 0
-        self._policies: list[Policy] = []
+        self._assignments: list[Assignment] = []
         self.charged = 0.0
         """In the budget's own terms."""
 
@@ -42,7 +42,9 @@ class Study:
             steps=Columns.from_table(steps),
             notes=Columns.from_table(notes),
             threshold_runs=[
-                run for run, used in enumerate(self._policies) if used.hands_off and not used.chunk
+                run
+                for run, each in enumerate(self._assignments)
+                if each.policy.hands_off and not each.policy.chunk
             ],
             **self._known(),
         )
@@ -56,7 +58,7 @@ class Study:
             count = int(min(len(batch), (budget - self.charged) / charge))
             self.steps.append(steps[:count].reshape(-1, 12))
             self.notes.append(notes[:count].reshape(-1, 12))
-            self._policies += [each.policy for each in batch[:count]]
+            self._assignments += batch[:count]
             self.runs += count
             self.tokens += count * tokens
             self.charged += count * charge
@@ -65,17 +67,25 @@ class Study:
         return True
 
     def whole_runs(self, policy: Policy) -> list[bool]:
-        """Return, for each episode, whether its first whole run under this policy succeeded."""
+        """Return, for each episode, whether its first whole run under this policy succeeded.
+
+        A run whose next prompt would not fit the window is a whole run that failed, as in the forecast.
+        """
         seen = rejoined(self.observations())
         steps, outcomes = seen.steps, dict[int, bool]()
-        for run, used in enumerate(self._policies):
+        for run, assignment in enumerate(self._assignments):
+            used = assignment.policy
             trigger = (used.chunk or used.compact_at_tokens, used.hands_off and used.note_tokens)
             if trigger != (policy.chunk or policy.compact_at_tokens, policy.hands_off and policy.note_tokens):
                 continue
             episode, failed = steps.episode[steps.run == run], steps.failed[steps.run == run]
-            if len(episode) and len(episode) == seen.lengths(episode[:1])[0]:
+            if not len(episode):
+                continue
+            if len(episode) == seen.lengths(episode[:1])[0]:
                 broken = (seen.notes.failed[seen.notes.run == run] == 1).any()
                 outcomes.setdefault(int(episode[0]), not (failed.any() or broken))
+            elif self._meets_window(used, int(episode[0]), len(episode)):
+                outcomes.setdefault(int(episode[0]), False)
         return list(outcomes.values())
 
     def rounds(self, schedule: Schedule, budget: float) -> Iterator[None]:
@@ -106,6 +116,10 @@ class Study:
     def _known(self) -> dict[str, Any]:
         """The observations' other fields."""
         raise NotImplementedError
+
+    def _meets_window(self, policy: Policy, episode: int, steps_done: int) -> bool:
+        """Return whether the next prompt would not fit. On equal steps, no run of such a design is whole."""
+        return False
 
     def _learnt(self) -> dict[str, Any]:
         """What the first round shows of the server."""
@@ -249,6 +263,9 @@ class RoughStudy(Study):
             for episode, length in enumerate(job.lengths.tolist())
         }
         return {"window": job.window, "depth": job.depth, "outlines": outlines}
+
+    def _meets_window(self, policy: Policy, episode: int, steps_done: int) -> bool:
+        return bool(self._paths[policy][0].load[episode, steps_done] > (self.job.window or np.inf))
 
     def _learnt(self) -> dict[str, Any]:
         return {"tariff": Tariff.of(self.job.prices, USUAL_CACHE)} if self.job.prices else {}

@@ -132,7 +132,11 @@ def _with_observed(advice: Advice, curve: CurveEvidence) -> Advice:
     observed = curve.observed
 
     def seen(option: Option) -> Option:
-        return structs.replace(option, observed=option.observed or observed(option.policy))
+        runs = option.observed or observed(option.policy)
+        if runs and runs.succeeded and not option.fits:
+            # Measuring stops short of the window, so only the episodes that fit were run to their end.
+            return option
+        return structs.replace(option, observed=runs)
 
     return replace(
         advice,

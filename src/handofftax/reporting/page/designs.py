@@ -13,6 +13,7 @@ from handofftax.reporting.words.tables import cost_of, name_of, observed_words, 
 
 _TONES = ("teal", "purple", "pink", "olive", "grey")
 """The choice is blue and the baseline is orange. As many other designs are named as there are tones."""
+_ABOUT_RINGS = "A ring shows what a design's own runs achieved, which says little where they are few."
 
 
 def designs_section(plan: Advice, options: Sequence[Option] = ()) -> Section:
@@ -23,8 +24,8 @@ def designs_section(plan: Advice, options: Sequence[Option] = ()) -> Section:
         title="The designs",
         finding=f"The choice is: {name_of(plan, plan.choice)}.",
         explanation=[
-            "Higher and further left is better. Each mark is a forecast, with its 95% interval. A ring shows "
-            "what that design's own runs achieved, which says little where they are few."
+            "Higher and further left is better. Each mark is a forecast, with its 95% interval.",
+            *([_ABOUT_RINGS] if any(observed_words(plan, option) for option in options) else []),
         ],
         charts=[_chart(plan, [option for option in options if option.fits])],
         blocks=[options_table(plan, options)],

@@ -33,7 +33,7 @@ def agent_sections(study: Study, plan: Advice) -> Iterator[Section]:
         explanation=[*designs.explanation, *prompt_texts(plan.terms.names, ours=True)],
         charts=[*designs.charts, *_by_threshold(plan)],
     )
-    if curve := curve_section(plan, Graded()):
+    if any(each.policy.hands_off for each in tried) and (curve := curve_section(plan, Graded())):
         inferred = "No step is graded: this curve is inferred from how whole runs ended under each policy."
         yield replace(curve, explanation=[inferred])
     yield from trial_sections(stored_trials(study), plan)
