@@ -17,6 +17,7 @@ from handofftax.core.estimates import as_json
 from handofftax.core.policy import Policy
 from handofftax.reporting.display import blocks_of
 from handofftax.reporting.numbers import spending
+from handofftax.reporting.words.checks import what_passes
 from handofftax.reporting.words.policy import describe, way
 
 
@@ -62,20 +63,21 @@ class RunResult(Struct, Displayable, frozen=True, kw_only=True):
             if self.independent
             else f"{self.episodes:,} episodes, {self.steps:,} steps in all"
         )
-        by = f"the check '{self.check}'" + (f" and the grader {self.grader}" if self.grader else "")
+        grading = [*what_passes(self.check), *([f"The grader is {self.grader}."] if self.grader else [])]
         share = f"{self.step_accuracy or 0:.1%}"
         if (most := self.step_accuracy_at_most) not in (None, self.step_accuracy):
             share = f"{share} to {most:.1%}"
         if self.step_accuracy is None:
             graded = "" if self.independent else " No step was graded."
         elif self.independent:
-            graded = f" {share} were right, under {by}."
+            graded = f" {share} were right."
         else:
-            graded = f" {self.succeeded:,} succeeded, and {share} of steps were right, under {by}."
+            graded = f" {self.succeeded:,} succeeded, and {share} of steps were right."
         written = f" The answers are in {self.out}." if self.out else ""
         spent = f"Spent: {spending(self.spent)}.{written} Every call is in {self.study}."
+        asides = [spent] if self.step_accuracy is None else [*grading, spent]
         how = way(self.policy) if self.independent else describe(self.policy)
-        return [Headline(f"Ran {work} ({how}).{graded}"), Aside(spent), *cautions(self.warnings)]
+        return [Headline(f"Ran {work} ({how}).{graded}"), Aside(" ".join(asides)), *cautions(self.warnings)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -120,7 +120,8 @@ def saving(saved: Estimate) -> str:
     """Return a share of a bill with its interval, as in 9% (6 to 13)."""
     low, high = (100 * (end or 0) for end in (saved.low, saved.high))
     digits = int(max(abs(low), abs(high)) < 10)
-    spread = "" if high - low < 0.05 else f" ({low:z.{digits}f} to {high:z.{digits}f})"
+    ends = f"{low:z.{digits}f}", f"{high:z.{digits}f}"
+    spread = "" if ends[0] == ends[1] else f" ({ends[0]} to {ends[1]})"
     return f"{100 * saved.value:z.{digits}f}%{spread}"
 
 

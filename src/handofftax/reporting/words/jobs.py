@@ -21,7 +21,7 @@ _LARGE_MISS = 10
 
 
 def trial_blocks(trial: TrialResult) -> Iterator[Block]:
-    measure = "records right" if trial.records else "step accuracy" if trial.counts_steps else "success"
+    measure = "accuracy" if trial.records else "step accuracy" if trial.counts_steps else "success"
     measure, tuned = "score" if trial.score_range else measure, trial.of_agent
     reused = any(warning.code == "reused_cases" for warning in trial.warnings)
     episodes = counted(trial.arms[0].episodes, "paired episode" if trial.comparisons else "episode")
@@ -110,8 +110,8 @@ def _surprises(trial: TrialResult) -> Iterator[str]:
             outcome = "meets" if (arm.observed.low or 0) >= target else "may meet"
             outcome = "misses" if arm.misses(target) else outcome
             yield (
-                f"{_opening(trial, arm)} {outcome} the target of "
-                f"{f'{target:g}' if trial.score_range else f'{100 * target:g}%'}: "
+                f"{_opening(trial, arm)}: it {outcome} the target of "
+                f"{f'{target:g}' if trial.score_range else f'{100 * target:g}%'}, with "
                 f"{_rate(trial, arm.observed)}."
             )
     for arm in trial.arms:

@@ -188,7 +188,7 @@ class TunedDetails(Details):
 
     def blocks(self, advice: Advice) -> list[Block]:
         words = list(prompt_texts(advice.terms.names))
-        if steps := self.extra_steps:
+        if (steps := self.extra_steps) and (steps.low, steps.high) != (0, 0):
             words.append(
                 f"Each handoff changes a run's length by {steps.value:+.1f} steps (95%: {steps.low:+.1f} "
                 f"to {steps.high:+.1f})."
@@ -198,7 +198,7 @@ class TunedDetails(Details):
     def basis(self, advice: Advice) -> str:
         words = [f"This rests on {counted(self.episodes, 'run')} on {counted(self.cases, 'case')}."]
         if advice.best_chain:
-            words.append("Each forecast pools all runs through a fitted curve and tax.")
+            words.append("Each forecast also draws on the runs at nearby thresholds.")
         if scale := self.score_range:
             words.append(f"A point is a hundredth of the scores' range, {scale.low:g} to {scale.high:g}.")
         return " ".join([*words, f"Spent: {spending(advice.spent)}."])

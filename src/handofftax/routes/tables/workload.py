@@ -73,7 +73,7 @@ def _commonest(column: Column) -> dict[str, int]:
 
 
 def _cost_only(*, has_compacted: bool) -> Caveat:
-    message = "The bills take each run to need the same steps after a handoff. Real ones often need more."
+    message = "These savings are of the bill alone, and hold only if the work does not suffer."
     if has_compacted:
         message += (
             " The runs had compacted, and were joined up again for the replay, so a higher threshold may "

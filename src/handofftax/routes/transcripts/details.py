@@ -44,7 +44,7 @@ class TranscriptDetails(Details):
     """The details of the advice for the agent that spent most.
 
     Attributes:
-        replay: With a model: `cuts`, `noise`, `handoffs` and `loads`, as docs/replay.md describes.
+        replay: With a model: `cuts`, `noise`, `handoffs` and `loads`, as docs/reference/replay.md describes.
         total_usd: The bill of all that was read, for every agent. None unless nearly all of it has a price.
         levers: Every agent's, the best first. Each has a `name`, its `agent`, the `value` to set, its
             `saving` as a share of that agent's bill and in `usd`, whether it is `advised` and

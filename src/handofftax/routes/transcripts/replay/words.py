@@ -23,13 +23,13 @@ def _prompt_names(found: ReplayFindings) -> dict[str, str]:
 
 
 def way_name(way: Policy, found: ReplayFindings) -> str:
-    """How a handoff is made, whenever it comes."""
+    """Return the words for how a policy hands off, leaving out when it does."""
     name = {"mask": "masking", "reset": "no note"}.get(way.handoff)
     if name is None:
         asked = _prompt_names(found).get(way.note_prompt or "")
         name = f"{way.note_tokens:,}-token note" + f" by {way.note_model}" * bool(way.note_model)
         name += f" ({asked})" * bool(asked)
-    return f"{name}, {way.keep_recent} kept" if way.keep_recent else name
+    return f"{name}, {counted(way.keep_recent, 'message')} kept" if way.keep_recent else name
 
 
 def actions(count: Estimate) -> str:
@@ -52,7 +52,13 @@ def blocks(found: ReplayFindings, chosen: Policy | None = None) -> Iterator[Bloc
             for each in found.handoffs
         ]
         ways = [each.policy for each in found.handoffs]
-        headers = ["Way", "Changed", "Over the first", "Refetch", "Shed"]
+        headers = [
+            "Way of compacting",
+            "Actions changed",
+            "More than the best",
+            "Fetch again",
+            "Tokens freed",
+        ]
         yield from (ResultTable(headers, rows, ways.index(chosen) if chosen in ways else None), GAP)
     for prompt, name in _prompt_names(found).items():
         if prompt not in NOTE_PROMPTS.values():
@@ -65,8 +71,8 @@ def blocks(found: ReplayFindings, chosen: Policy | None = None) -> Iterator[Bloc
     yield Aside(
         f"From {counted(found.cuts, 'cut')} in {counted(found.runs, 'run')}. With the full history "
         f"{percent(found.noise)} of actions differ from the recording, and these figures are net of that. "
-        "Refetch is the part that looks something up again, and Shed the tokens dropped. "
-        f"A loss that falls due more than {counted(found.lookahead, 'action')} after a cut is not seen. "
+        "'Fetch again' counts the changed actions that look something up a second time. "
+        f"A loss that appears more than {counted(found.lookahead, 'action')} after a cut is not seen. "
         f"A changed action need not be a worse one. Spent: {spending(found.spent)}."
     )
 

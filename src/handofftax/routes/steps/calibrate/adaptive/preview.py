@@ -53,7 +53,7 @@ def preview(
     else:
         least = detectable_difference(_USUAL_SUCCESS, _FIT_WORTH * pairs)
         what = f"success between a chain and {rival}, where about two jobs in three succeed"
-    remark = f"{cost}, so this is worth {pairs:,.0f} of those, each beside a chain."
+    remark = f"{cost}, so the budget equals {pairs:,.0f} such runs and as many runs of a chain."
     if least > _WIDE:
         remark += " Expect a choice and the most that it may lose, but a verdict only if the gain is large."
     return replace(outlay, detectable=least, detectable_in=what, remark=remark)
