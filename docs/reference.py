@@ -25,6 +25,22 @@ PAGE = """\
 [Flags](#flags) · [JSON keys](#json-keys) · [Warning codes](#warning-codes) · [File formats](#file-formats) ·
 [Limits](#limits)
 
+These pages have the exact rules, including those for unusual inputs:
+
+| Page | Covers |
+|---|---|
+| [Transcripts](reference/transcripts.md) | The levers, each agent's setting, the files that are read and what a study keeps of them |
+| [Replay](reference/replay.md) | Secrets, what is asked, and how actions are compared |
+| [Task files](reference/task-files.md) | Columns, targets, tools, tasks in Python and the built-in tasks |
+| [Grading](reference/grading.md) | The graders, judges, checks and early stops |
+| [Records](reference/records.md) | The search, the output file and batches |
+| [Probes](reference/probes.md) | What is asked, and how a vote is decided |
+| [Tables and traces](reference/tables.md) | Formats, column names and rows that are left out |
+| [Tuning](reference/tuning.md) | What an agent gets and returns, budgets and crashes |
+| [Adapters](reference/adapters.md) | What a handoff keeps, failed notes, votes and restarts |
+| [Models and servers](reference/models.md) | Keys, requests, faults, the window and pace |
+| [Studies, budgets and plans](reference/studies.md) | Resuming, prices, goals, typed profiles, trials and the gate |
+
 Each command is also a function of `handofftax`, with its flags as keywords: `--note-tokens` is `note_tokens`.
 A wrong argument raises `BadInput`, and a job that stops short raises `CannotFinish`.
 
@@ -164,7 +180,7 @@ DETAILS = {"TranscriptDetails": TranscriptDetails, "TunedDetails": TunedDetails}
 NOT_IN_TABLES = ("goal", "terms", "details", "fitted", "quality_draws", "shown", "spent", "warnings")
 
 PROFILE = {
-    "curve": "The loss of a step at each load: a `kind` and its numbers, as in [studies](studies.md).",
+    "curve": "The loss of a step at each load: a `kind` and its numbers, as in [plans](reference/studies.md#plans).",
     "base_tokens": "The instructions. Step t of one agent has the load `base_tokens + t·step_tokens`.",
     "step_tokens": "What each step adds.",
     "handoffs": "Each has `note_tokens`, a `tax` in nats, and `added_tokens` if that is not its size.",

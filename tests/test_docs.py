@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,19 +14,24 @@ from docs.reference import reference
 from handofftax.cli import execute, make_app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 
 
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
 def needs_a_real_model(words):
-    simulated = any(word.startswith("sim/") for word in words)
+    # Where `run` names no model, it takes that of its study, which an earlier example simulated.
+    simulated = any(word.startswith("sim/") for word in words) or (words[0] == "run" and "--model" not in words)
     return words[0] in ("advise", "measure", "run") and not simulated and "--dry-run" not in words
 
 
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if re.search("```(sh|python)", page.read_text())],
-    ids=lambda page: page.name,
+    ids=name_of,
 )
 def test_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -39,6 +45,8 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
             exec(compile(body, page.name, "exec"), namespace)
         elif language == "sh":
             for line in body.replace("\\\n", " ").splitlines():
+                if line.startswith("python "):
+                    subprocess.run(line, shell=True, check=True)
                 if not line.startswith("handofftax "):
                     continue
                 words = shlex.split(line, comments=True)[1:]
@@ -48,7 +56,7 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
                     assert execute(words) == 0, f"{line}\n{capsys.readouterr().err}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for file, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text())):
         target = page.parent / file if file else page
