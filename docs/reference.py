@@ -40,6 +40,7 @@ These pages have the exact rules, including those for unusual inputs:
 | [Adapters](reference/adapters.md) | What a handoff keeps, failed notes, votes and restarts |
 | [Models and servers](reference/models.md) | Keys, requests, faults, the window and pace |
 | [Studies, budgets and plans](reference/studies.md) | Resuming, prices, goals, typed profiles, trials and the gate |
+| [Trials on SmolLM2](reference/trials.md) | Each forecast that we committed, beside its trial |
 
 Each command is also a function of `handofftax`, with its flags as keywords: `--note-tokens` is `note_tokens`.
 A wrong argument raises `BadInput`, and a job that stops short raises `CannotFinish`.

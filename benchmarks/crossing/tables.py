@@ -1,4 +1,4 @@
-"""The tables of docs/evidence.md, from the trials' results: `python -m benchmarks.crossing.tables`."""
+"""Print the tables that the docs show, from the trials' results: `python -m benchmarks.crossing.tables`."""
 
 import json
 from pathlib import Path
