@@ -172,7 +172,7 @@ def _measured_records(options: RunOptions) -> Configuration | None:
         return None
     with Study.open(options.study) as study:
         compared = ranking(study)
-    usual = compared or [DEFAULT_CONFIG] * (options.config is None)
+    usual = compared or ([DEFAULT_CONFIG] if options.config is None else [])
     names = [name for name in compared if name == options.config] or usual
     found = [
         each
@@ -264,8 +264,10 @@ def _dry_run(setup: Setup, assignments: Sequence[Assignment], job: str, folder: 
     found = list(_precedents(setup, folder, policy, first))
     known = min(found, key=lambda each: len(each.unknown), default=None)
     outlay = run_sync(outlay_of(setup, left, known))
-    done = f"{task.units_in(ended, assignments[0].depth):,} {task.unit} are done, and left out. " * bool(
-        ended
+    done = (
+        f"{task.units_in(ended, assignments[0].depth):,} {task.unit} are done, and left out. "
+        if ended
+        else ""
     )
     return replace(outlay, remark=done + outlay.remark, warnings=task.warnings)
 

@@ -89,7 +89,7 @@ class CodingAgent:
         if policy.handoff == "note":
             applied |= {
                 "strategy",
-                *("note_prompt", "note_tokens") * bool(self.takes_prompt and policy.note_prompt),
+                *(("note_prompt", "note_tokens") if self.takes_prompt and policy.note_prompt else ()),
             }
         if not policy.hands_off or policy.note_tokens == DEFAULT_NOTE_TOKENS:
             applied.add("note_tokens")
@@ -184,7 +184,7 @@ def _claude_code(wanted: _Wanted) -> str:
 
 
 def _codex(wanted: _Wanted) -> str:
-    lines = [f"model_auto_compact_token_limit = {wanted.threshold}"] * bool(wanted.threshold)
+    lines = [f"model_auto_compact_token_limit = {wanted.threshold}"] if wanted.threshold else []
     if wanted.prompt:
         # TOML's strings are JSON's, except that it also wants DEL escaped.
         lines.append(f"compact_prompt = {_json(wanted.prompt)}".replace("\x7f", r"\u007f"))

@@ -117,7 +117,7 @@ class Options(BaseModel):
         words, flags = [], self.flags()
         for name, value in self.given.items():
             if flags[name].hint is bool:
-                words += [flag_of(name)] * bool(value)
+                words += [flag_of(name)] if value else []
             elif not flags[name].positional:
                 written = flags[name].name or flag_of(name)
                 words += [word for text in _typed(flags[name], value) for word in (written, text)]

@@ -72,7 +72,7 @@ def _html(block: Block) -> str:
 
 
 def _row(tag: str, cells: Sequence[object], table: ResultTable, marked: bool = False) -> str:
-    look = ";padding:.3em .6em" + ";font-weight:bold" * marked
+    look = ";padding:.3em .6em" + (";font-weight:bold" if marked else "")
     sides = ("left" if column < table.word_columns else "right" for column in range(len(cells)))
     shown = (_element(tag, cell, f"text-align:{side}{look}") for cell, side in zip(cells, sides, strict=True))
     return f"<tr>{''.join(shown)}</tr>\n"

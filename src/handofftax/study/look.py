@@ -154,8 +154,10 @@ class Look:
     def warnings(self) -> list[Caveat]:
         """For a job that ended before it could be stopped."""
         all_wrong = self._seen >= _FEWEST_TO_WARN and not self._right
-        return [Caveat("nearly_all_wrong", f"Check the grading: {self._finding()}")] * (
-            self._failing or all_wrong
+        return (
+            [Caveat("nearly_all_wrong", f"Check the grading: {self._finding()}")]
+            if self._failing or all_wrong
+            else []
         )
 
     def _finding(self) -> str:

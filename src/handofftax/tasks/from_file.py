@@ -188,13 +188,13 @@ def _records(rows: files.Rows, name: str, reader: RecordReader, recipe: RowsReci
         if step.call:
             wanted = '{"tools": [...], "steps": [...]}'
             raise BadInput(f'{rows.name}: a "call" needs an episode with its tools, as {wanted}.')
-        digest.update(f"{', ' * bool(number)}{json.dumps(step.input)}".encode())
+        digest.update(f"{', ' if number else ''}{json.dumps(step.input)}".encode())
         labelled = labelled or _is_graded(step)
     digest.update(b"]]")
     usual = min(RECORDS_PER_EPISODE, max(5, len(rows) // _FEWEST_EPISODES))
     per_episode = min(len(rows), recipe.depth or recipe.batch * max(1, usual // recipe.batch))
     full, rest = divmod(len(rows), per_episode)
-    lengths = (per_episode,) * full + (rest,) * bool(rest)
+    lengths = (per_episode,) * full + ((rest,) if rest else ())
 
     def episode(index: int, _: int) -> Episode:
         lap, number = divmod(index, len(lengths))

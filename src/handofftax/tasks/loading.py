@@ -163,7 +163,7 @@ def _from_inspect(source: Any, name: str, recipe: RowsRecipe) -> Task:
     with_solvers = recipe.system is None and recipe.prompt is None
     rows = files.rows_from(rows_of_samples(made, name, with_solvers=with_solvers), name)
     task = task_from_rows(rows, name, replace(recipe, options={"lists": "any"} | options))
-    return replace(task, warnings=(*[SCORER_NOT_RUN] * hasattr(made, "dataset"), *task.warnings))
+    return replace(task, warnings=(*([SCORER_NOT_RUN] if hasattr(made, "dataset") else []), *task.warnings))
 
 
 def _split(source: str) -> tuple[Path, str]:

@@ -110,7 +110,7 @@ class RecordReader:
             found = f" It has: {', '.join(row)}. Say which to ask with --prompt '{{COLUMN}}'."
             found += " Results and traces are for `handofftax fit`."
             raise BadInput(
-                f'"{layout.input}" is missing or empty.{found * (layout.input not in row and bool(row))}'
+                f'"{layout.input}" is missing or empty.{found if row and layout.input not in row else ""}'
             )
         if isinstance(text, dict | list):
             raise BadInput(f'"{layout.input}" must be text. --prompt can build it from its parts.')
@@ -158,7 +158,9 @@ class RecordReader:
             }
             right, options = ["".join(sorted(str(each).translate(relettered))) for each in right], shown
         elif self.template is None and shown != options:
-            question += f"\n\n{listed.listed}" + f"\n\n{_ASK_FOR_A_LETTER}" * (not (self.system or system))
+            question += f"\n\n{listed.listed}" + (
+                f"\n\n{_ASK_FOR_A_LETTER}" if not (self.system or system) else ""
+            )
         elif listed.right and shown != options and listed.listed not in question:
             # The letters of a shuffle that the prompt does not show would mean nothing.
             right, options = [options[LETTERS.index(letter)] for letter in listed.right], ()
@@ -250,11 +252,11 @@ class RecordReader:
         else:
             used |= {name for each in layouts for name in (each.input, *each.passages, *each.options)}
         unused = [spelled for name, spelled in header.items() if name not in used]
-        return ", ".join(unused[:_MOST_NAMED]) + ", ..." * (len(unused) > _MOST_NAMED)
+        return ", ".join(unused[:_MOST_NAMED]) + (", ..." if len(unused) > _MOST_NAMED else "")
 
 
 def _left_out(unused: str) -> list[str]:
-    return [f"That leaves out {unused.removesuffix('.')}."] * bool(unused)
+    return [f"That leaves out {unused.removesuffix('.')}."] if unused else []
 
 
 def _empty(records: Iterable[Placed], header: Collection[str]) -> frozenset[str]:

@@ -183,7 +183,7 @@ def under_thresholds(
     lowest, highest = agent.limits(window) if agent and window else (agent.lowest if agent else 1, window)
     limits = lowest, highest or round(largest_load)
     if not sizes and agent:
-        rounds = {*(1000 * size for size in _THOUSANDS), limits[1], *[lowest] * (lowest > 1)}
+        rounds = {*(1000 * size for size in _THOUSANDS), limits[1], *([lowest] if lowest > 1 else [])}
         sizes = [size for size in rounds if lowest <= size <= min(limits[1], peak - 1)]
         sizes = [size for size in sizes if not recording.too_low(size)]
     elif not sizes:
@@ -310,7 +310,7 @@ def tax_caveats(forecast: ThresholdBills) -> Iterator[Caveat]:
 def _of_the_runs(main: AgentRuns) -> Iterator[Caveat]:
     runs = main.runs
     if (count := int(runs.starts.sum())) < _FEW_RUNS:
-        yield Caveat("few_runs", f"These figures rest on only {count} run{'s' * (count > 1)}.")
+        yield Caveat("few_runs", f"These figures rest on only {count} run{'s' if count > 1 else ''}.")
     if np.isnan(runs.cached).all() and main.prices.by_model:
         message = (
             "The traces do not say what was cached, so nothing was priced as cached. That overstates savings."

@@ -82,7 +82,11 @@ def price_list_for(runs: Runs, given: Prices | None) -> tuple[PriceList, list[Ca
             if prices.by_model
             else "bills are in tokens"
         )
-        weighed = " Savings take a cached token for a tenth of an input, and an output for five." * any_cached
+        weighed = (
+            " Savings take a cached token for a tenth of an input, and an output for five."
+            if any_cached
+            else ""
+        )
         message = (
             f"No price is known for {listed(unpriced, 3)}, so {effect}.{weighed} Give one with --prices."
         )
@@ -138,7 +142,11 @@ def spellings(model: str) -> Sequence[str]:
         return ()
     name = model.rpartition("/")[2]
     as_given = model if "/" in model else model.replace(":", "/", 1)
-    return [*[f"aws/{name}"] * bool(_BEDROCK.match(model)), as_given, *(f"{by}/{name}" for by in _MAKERS)]
+    return [
+        *([f"aws/{name}"] if _BEDROCK.match(model) else []),
+        as_given,
+        *(f"{by}/{name}" for by in _MAKERS),
+    ]
 
 
 def list_price(model: str) -> Prices | None:

@@ -26,7 +26,7 @@ def parse_cell(text: str) -> list[Any] | dict[str, Any] | None:
 def _in_python(text: str) -> object:
     # numpy puts no commas between its items, and Python would join them into one.
     spelled = _ARRAY.sub(
-        lambda part: part[1] + "," * bool(part[2]) if part[1] else "(" * ("(" in part[0]), text
+        lambda part: part[1] + ("," if part[2] else "") if part[1] else ("(" if "(" in part[0] else ""), text
     )
     try:
         with warnings.catch_warnings(action="ignore"):

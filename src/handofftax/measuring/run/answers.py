@@ -79,7 +79,7 @@ def answer_sheet(session: Session, assignments: Sequence[Assignment]) -> Sheet:
 
     ours = [
         "answer",
-        *["answer.option"] * has_options,
+        *(["answer.option"] if has_options else []),
         *(f"answer.{name}" for name in fields),
         # It is there even with no targets, because it marks the answers as a model's when the file is read.
         "correct",

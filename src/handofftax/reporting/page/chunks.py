@@ -30,7 +30,7 @@ def chunk_section(plan: Advice) -> Section | None:
         for option in plan.options
         if option.handoffs and is_plain(option) and not option.policy.branches
     ]
-    chains += [best] * (best not in chains)
+    chains += [best] if best not in chains else []
     sizes = sorted({option.policy.note_tokens for option in chains} - {best.policy.note_tokens})
     families = [
         sorted((option for option in chains if option.policy.note_tokens == size), key=lambda own: own.chunk)
@@ -38,7 +38,7 @@ def chunk_section(plan: Advice) -> Section | None:
     ]
     x = logarithmic("Steps per agent", [1, max(plan.goal.depth, 2)])
     x = replace(x, ticks=tuple(tick for tick in x.ticks if float(tick[0]).is_integer()))
-    options = [*chains, *[plan.single] * plan.single.fits]
+    options = [*chains, *([plan.single] if plan.single.fits else [])]
     observed = [dot for option in options for dot in observed_dot(plan, option.chunk, option)]
     rates = [
         *extent([plan.rate(option) for option in (plan.single, *families[0])]),

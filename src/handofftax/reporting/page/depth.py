@@ -112,8 +112,10 @@ def _beyond(plan: Advice, deepest: int) -> list[str]:
     profile = plan.profile
     fits = steps_within(profile, plan.window) if plan.window else deepest
     measured = steps_within(profile, profile.measured_loads[1]) if profile.measured_loads else deepest
-    words = [f"Past step {measured:,}, one agent's load is above any measured."] * (
-        measured < min(fits, deepest)
+    words = (
+        [f"Past step {measured:,}, one agent's load is above any measured."]
+        if measured < min(fits, deepest)
+        else []
     )
-    words += [f"One agent meets the window after step {fits:,}."] * (fits < deepest)
+    words += [f"One agent meets the window after step {fits:,}."] if fits < deepest else []
     return [" ".join(words)] if words else []

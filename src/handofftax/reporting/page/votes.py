@@ -56,7 +56,7 @@ def votes_section(probes: Sequence[Probe], chosen: Policy) -> Section | None:
         explanation=[
             "Lower and further left is better. A line that levels off has met its floor: the steps that this "
             "model gets wrong however often it is asked.",
-            *["Each probe has its own plain call, on its own steps."] * (len(probes) > 1),
+            *(["Each probe has its own plain call, on its own steps."] if len(probes) > 1 else []),
         ],
         charts=[chart],
         blocks=[block for probe in probes for block in probe_words.blocks(probe)],

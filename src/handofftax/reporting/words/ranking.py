@@ -29,7 +29,10 @@ def ranking_blocks(ranking: PlanRanking) -> list[Block]:
     return spaced(
         [_ranking_headline(ranking)],
         [table],
-        [Aside(basis + " Brackets hold 95% intervals." * _measured(ranking)), *cautions(ranking.warnings)],
+        [
+            Aside(basis + (" Brackets hold 95% intervals." if _measured(ranking) else "")),
+            *cautions(ranking.warnings),
+        ],
     )
 
 

@@ -68,7 +68,7 @@ class PredictionResult(Struct, Displayable, frozen=True, kw_only=True):
         if self.claims:
             rows = [
                 (
-                    each.words + " (not a sure forecast)" * (not each.binding),
+                    each.words + (" (not a sure forecast)" if not each.binding else ""),
                     points(each.gain),
                     f"{each.episodes:,}",
                     each.verdict,

@@ -282,8 +282,11 @@ class Runner:
         raise CannotFinish(
             f"The agent gave no outcome in {count} {'run' if count == 1 else 'runs in a row'}. "
             f"The last time, {runs[-1].fault}. The same command runs them again."
-            + " If it cannot run without compacting, give today's policy as --baseline."
-            * only_alone,
+            + (
+                " If it cannot run without compacting, give today's policy as --baseline."
+                if only_alone
+                else ""
+            ),
             "faults",
         )
 

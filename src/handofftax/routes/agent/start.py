@@ -76,7 +76,7 @@ class StartingPoint:
         found = [Policy(compact_at_tokens=size, note_tokens=self._note_tokens(agent)) for size in sizes]
         if sizes and self.best_way:
             best = replace(self.best_way, chunk=None, compact_at_tokens=sizes[0])
-            found += [best] * (not agent or not AGENTS[agent].unapplied(best))
+            found += [best] if not agent or not AGENTS[agent].unapplied(best) else []
         return tuple(dict.fromkeys(found))
 
     def _note_tokens(self, agent: str | None) -> int:

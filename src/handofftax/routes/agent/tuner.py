@@ -168,7 +168,7 @@ def next_round(
         case = cases[int(uses[list(cases)].argmin())]
         room = (runs_left if paired else size) - len(slots)
         places = _block(owed, rng, _POLICIES_PER_CASE - paired)[: max(room - paired, 1)]
-        block = [*(rivals[place] for place in places), *[search.baseline] * paired][:room]
+        block = [*(rivals[place] for place in places), *([search.baseline] if paired else [])][:room]
         owed[places] -= len(block) / len(places)
         uses[case] += len(block)
         slots += [Slot(case, block[place]) for place in rng.permutation(len(block))]

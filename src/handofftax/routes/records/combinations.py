@@ -152,7 +152,7 @@ class CombinationSearch:
                 costs[each] = least
         waiting = sorted((each for each in costs if costs[each] <= to_beat), key=costs.__getitem__)
         if not waiting:
-            return [best] * self._can_grow(best, best=True)
+            return [best] if self._can_grow(best, best=True) else []
         wave: list[Policy] = []
         for each in (each for each in waiting if costs[each] <= _WAVE * costs[waiting[0]]):
             # What it costs at the least is not known until those that it adds to have been tried.
@@ -225,7 +225,7 @@ class CombinationSearch:
                 self._keep(policy, done[policy] + len(own), [*before, *new])
 
     async def _answer(self, policy: Policy, lap: int, index: int) -> list[Problem]:
-        design = design_name(_shared(policy)) + f" lap={lap}" * bool(lap)
+        design = design_name(_shared(policy)) + (f" lap={lap}" if lap else "")
         graded, cost, first_cost, _ = await asking.run_metered(self.walk, policy, index, design)
         problems = []
         for place, call in enumerate(graded):

@@ -54,7 +54,7 @@ def _of_one_setting(fit: FitResult, trials: Trials, bins: int | None, thinking_w
 
     If the mix changes with the load, a curve over all the rows would show the mix and not the load.
     """
-    parts = ["model", "setting", *["arm"] * ("arm" in fit.columns)]
+    parts = ["model", "setting", *(["arm"] if "arm" in fit.columns else [])]
     if not thinking_was_spent and len(trials.labels["thinking"].values) <= observed.MOST_LEVELS:
         parts.append("thinking")
     setting, loads = combined(*(trials.labels[part].codes for part in parts)), trials.numbers["load"]

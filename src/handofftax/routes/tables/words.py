@@ -108,11 +108,11 @@ def arms(arms: Sequence[Arm]) -> Iterator[Block]:
             _name(arm.model, arm.arm),
             f"{arm.observations - arm.failures:,} of {arm.observations:,}",
             percent(arm.success),
-            *(["" if arm.cost is None else money(arm.cost + (arm.note_cost or 0))] * priced),
+            *(["" if arm.cost is None else money(arm.cost + (arm.note_cost or 0))] if priced else []),
         )
         for arm in arms
     ]
-    yield from _some(("", "Right", "Success (95%)", *(["Mean cost"] * priced)), rows)
+    yield from _some(("", "Right", "Success (95%)", *(["Mean cost"] if priced else [])), rows)
 
 
 def comparisons(comparisons: Sequence[ObservedComparison]) -> Iterator[Block]:
@@ -125,12 +125,12 @@ def comparisons(comparisons: Sequence[ObservedComparison]) -> Iterator[Block]:
             f"{each.pairs:,}",
             _signed(each.gain, 1),
             f"{each.p_value:.2g}",
-            *([_signed(each.cost_change, 0) if each.cost_change else ""] * priced),
+            *([_signed(each.cost_change, 0) if each.cost_change else ""] if priced else []),
         )
         for each in comparisons
     ]
     yield from _some(
-        ("On the same problems", "Pairs", "Gain, in points", "p", *(["Cost, in %"] * priced)), rows
+        ("On the same problems", "Pairs", "Gain, in points", "p", *(["Cost, in %"] if priced else [])), rows
     )
 
 
@@ -170,7 +170,7 @@ def thresholds(thresholds: Sequence[Threshold], restart: Restart | None, note_to
             f"{each.share_compacting:.0%}",
             f"{each.handoffs:,}",
             amount(each.prompt_tokens),
-            *([money(each.usd or 0)] * priced),
+            *([money(each.usd or 0)] if priced else []),
             row_saving(each),
         )
         for each in thresholds
@@ -180,7 +180,8 @@ def thresholds(thresholds: Sequence[Threshold], restart: Restart | None, note_to
     else:
         yield Paragraph(f"Had they compacted, with notes of {note_tokens:,} tokens:")
     yield ResultTable(
-        ("At", "Runs compacting", "Compactions", "Prompt tokens", *(["Bill"] * priced), "Saving"), rows
+        ("At", "Runs compacting", "Compactions", "Prompt tokens", *(["Bill"] if priced else []), "Saving"),
+        rows,
     )
 
 

@@ -116,7 +116,9 @@ def _bill_chart(advice: AgentAdvice, shown: list[Threshold], name: str) -> Chart
             Line.level("As recorded", "orange", x, whole, unit.format(f"{whole:,.0f}")),
         ],
         dots=[Dots("Advised", "blue", marked, "large")] if marked and advice.choice.changes else [],
-        rules=[Marker(advice.restart.tokens, "a run restarts here")] * (advice.restart.tokens < x.high),
+        rules=(
+            [Marker(advice.restart.tokens, "a run restarts here")] if advice.restart.tokens < x.high else []
+        ),
     )
 
 

@@ -80,7 +80,7 @@ def _routes_of(kind: str, name: str, body: Any) -> set[str]:
         return (
             {"transcripts"}
             if is_only_traced and parts.get("advice")
-            else {"tables", *["transcripts"] * bool(is_traced)}
+            else {"tables", *(["transcripts"] if is_traced else [])}
         )
     if kind == "configuration":
         return {"steps"} if body.get("aim") else set()

@@ -21,7 +21,9 @@ def own_grader(name: str, function: Callable[..., Any]) -> Grader:
     except (TypeError, ValueError):
         raise BadInput(f"The grader {name} must be a function, as in: def grade(reply, target).") from None
     names = {each.name for each in parameters}
-    spare = ["reply"] * (not names & {"reply", "answer"}) + ["target"] * ("target" not in names)
+    spare = (["reply"] if not names & {"reply", "answer"} else []) + (
+        ["target"] if "target" not in names else []
+    )
     placed: list[str] = []
     named: list[str] = []
     for each in parameters:

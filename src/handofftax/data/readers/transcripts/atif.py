@@ -32,7 +32,7 @@ def read(values: Iterable[Json], into: Reading) -> None:
 
 def _read_trajectory(trajectory: Json, name: str, agent: str, into: Reading) -> None:
     about = as_object(at(trajectory, "agent", "extra"))
-    agent = agent or "subagent" * ("parent_session_id" in about)
+    agent = agent or ("subagent" if "parent_session_id" in about else "")
     written_by = _PROGRAMS.match(as_text(at(trajectory, "agent", "name")).lower().replace("_", "-"))
     program = written_by[1] if written_by else ""
     threads: dict[str, Thread] = {}

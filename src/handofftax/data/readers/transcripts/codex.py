@@ -133,12 +133,16 @@ class _Session(Thread):
         parent = parent or as_text(at(meta.source, "subagent", "thread_spawn", "parent_thread_id"))
         if not self.family_ids:
             side = at(meta.source, "subagent") is not None
-            self.facts |= {"conversation": own or self._family, "side": side, "agent": "subagent" * side}
+            self.facts |= {
+                "conversation": own or self._family,
+                "side": side,
+                "agent": "subagent" if side else "",
+            }
             spawn = as_object(at(meta.source, "subagent", "thread_spawn"))
             self.facts["parent"], self.folder = as_text(spawn.get("parent_thread_id")), string(meta.cwd)
             self.name_type("subagent", string(spawn.get("agent_role") or at(meta.source, "subagent")))
             self.facts["server_compacts"] = meta.model_provider == "openai"
-            self._provider = f"{meta.model_provider}/" * (meta.model_provider in _OWN_SERVERS)
+            self._provider = f"{meta.model_provider}/" if meta.model_provider in _OWN_SERVERS else ""
             self.say("system", at(meta.base_instructions, "text") or string(meta.instructions))
         if not self.calls:
             self._family = parent or own or self._family

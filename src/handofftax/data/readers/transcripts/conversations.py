@@ -88,7 +88,7 @@ def read_swe_agent(values: Iterable[Json], into: Reading) -> None:
     runs = ((value, *attempt) for value in values for attempt in enumerate(_attempts(value)))
     for number, (value, attempt, run) in enumerate(runs, 1):
         model = as_text(at(as_object(run.get("replay_config")), "agent", "model", "name"))
-        ids = (_instance(into),) * (attempt == (at(value, "info", "best_attempt_idx") or 0))
+        ids = (_instance(into),) if attempt == (at(value, "info", "best_attempt_idx") or 0) else ()
         thread = Thread(into, f"{into.name}#{number}", model=model, program="swe-agent", scored_as=ids)
         for message in (history := objects(run.get("history"))):
             message["tool_call_id"] = next(iter(as_list(message.get("tool_call_ids"))), "")
@@ -139,7 +139,7 @@ def read_tau2(values: Iterable[Json], into: Reading) -> None:
     runs = (
         (value, run)
         for value in values
-        for run in objects(value.get("simulations", [value] * ("messages" in value)))
+        for run in objects(value.get("simulations", ([value] if "messages" in value else [])))
     )
     for number, (results, run) in enumerate(runs, 1):
         model = as_text(at(results, "info", "agent_info", "llm"))

@@ -130,7 +130,7 @@ def _messages(database: sqlite3.Connection, session: str, into: Reading) -> Iter
 def _read_session(session: Json, messages: Iterable[Json], into: Reading) -> None:
     side = bool(session.get("parentID"))
     name = as_text(session.get("id")) or into.name
-    thread = Thread(into, name, program="opencode", side=side, agent="subagent" * side)
+    thread = Thread(into, name, program="opencode", side=side, agent="subagent" if side else "")
     thread.facts["extends_to_summarise"] = "second_version" in session
     thread.facts["parent"] = as_text(session.get("parentID"))
     thread.folder = string(session.get("directory"))

@@ -49,7 +49,7 @@ class Sample:
     def _draws(self, unseen: float) -> Floats:
         """Of the mean: one row takes runs as independent, and the other cases. The more cautious counts."""
         rng, case = np.random.default_rng(0), np.unique(self.cases, return_inverse=True)[1]
-        groupings = [np.arange(len(case))] + [case] * (len(set(case)) < len(case))
+        groupings = [np.arange(len(case))] + ([case] if len(set(case)) < len(case) else [])
         rows = []
         for group in groupings:
             sizes = np.bincount(group)

@@ -246,7 +246,8 @@ def _named(stretch: Stretch) -> str:
         return f"the steps from {(places[0] - 1) / PARTS:.0%} to {places[-1] / PARTS:.0%} of the way through"
     if stretch.counted == "from the end":
         return "the last step" if len(places) == 1 else f"the last {len(places)} steps"
-    return f"step{'s' * (len(places) > 1)} {', '.join(map(str, places[:8]))}{' and more' * (len(places) > 8)}"
+    listed = ", ".join(map(str, places[:8])) + (" and more" if len(places) > 8 else "")
+    return f"steps {listed}" if len(places) > 1 else f"step {listed}"
 
 
 def _departure(chance: float) -> Iterator[Caveat]:

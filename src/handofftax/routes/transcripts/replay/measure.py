@@ -46,7 +46,7 @@ def replay_into(folder: Path, paths: Sequence[str], options: TranscriptOptions) 
     source = source_of(paths, options.system, tools_text(tools), seed)
     begun_with = kept(folder, config, source, today)
     scripts, named = begun_with or today, options.changed(config=config)
-    warnings = [_FOLDER_CHANGED] * (scripts.each != today.each)
+    warnings = [_FOLDER_CHANGED] if scripts.each != today.each else []
     setup = setup_on(scripts.task(RECORDED_RUNS), TaskRecipe(source="", seed=seed), named)
     setup = replace(setup, guard=scripts.guard)
     warnings += _caveats(scripts, setup)

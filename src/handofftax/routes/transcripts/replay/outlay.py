@@ -139,7 +139,7 @@ async def replay_outlay(
     usd, cached = (float(_total(calls, prices, cached=each).usd or 0) for each in (room.cached, True))
     if cached < usd:
         more = replace(room, cached=True).holds(calls)
-        buys = f", and {budget} buys {reach(more)}" * (more > bought)
+        buys = f", and {budget} buys {reach(more)}" if more > bought else ""
         said.append(f"With a prompt cache the whole is about ${cached:,.2f}{buys}.")
     said.append("A replay stops sooner if its answer is sharp.")
     return replace(as_dry_run(_total(calls[:bought], prices, cached=room.cached)), remark=" ".join(said))

@@ -27,8 +27,8 @@ def way_name(way: Policy, found: ReplayFindings) -> str:
     name = {"mask": "masking", "reset": "no note"}.get(way.handoff)
     if name is None:
         asked = _prompt_names(found).get(way.note_prompt or "")
-        name = f"{way.note_tokens:,}-token note" + f" by {way.note_model}" * bool(way.note_model)
-        name += f" ({asked})" * bool(asked)
+        name = f"{way.note_tokens:,}-token note" + (f" by {way.note_model}" if way.note_model else "")
+        name += f" ({asked})" if asked else ""
     return f"{name}, {counted(way.keep_recent, 'message')} kept" if way.keep_recent else name
 
 
@@ -43,7 +43,7 @@ def blocks(found: ReplayFindings, chosen: Policy | None = None) -> Iterator[Bloc
         yield Paragraph(f"What one handoff changes, of the {counted(found.lookahead, 'action')} after it:")
         rows = [
             [
-                way_name(each.policy, found) + " (dropped early)" * each.dropped,
+                way_name(each.policy, found) + (" (dropped early)" if each.dropped else ""),
                 actions(each.changed),
                 actions(each.behind) if each.behind else "",
                 f"{each.reread.value:z.2f}",

@@ -53,7 +53,7 @@ class Stakes:
         measured = tuple(own.note_tokens for own in profile.handoffs if own.note_tokens in state.note_tokens)
         goal = Goal(depth=state.depth, objective=state.objective, chunks=state.chunks, note_tokens=measured)
         single = search.single(profile, goal)
-        families = [single] * bool(single.fits[0]) + (search.chains(profile, goal) if measured else [])
+        families = ([single] if single.fits[0] else []) + (search.chains(profile, goal) if measured else [])
         if not families:
             return None
         options = [option for designs in families for option in _options(designs, market)]
