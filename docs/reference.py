@@ -29,7 +29,7 @@ These pages have the exact rules, including those for unusual inputs:
 
 | Page | Covers |
 |---|---|
-| [Transcripts](reference/transcripts.md) | The levers, each agent's setting, the files that are read and what a study keeps of them |
+| [Transcripts](reference/transcripts.md) | Levers, settings, the files read and what a study keeps |
 | [Replay](reference/replay.md) | Secrets, what is asked, and how actions are compared |
 | [Task files](reference/task-files.md) | Columns, targets, tools, tasks in Python and the built-in tasks |
 | [Grading](reference/grading.md) | The graders, judges, checks and early stops |
@@ -39,7 +39,7 @@ These pages have the exact rules, including those for unusual inputs:
 | [Tuning](reference/tuning.md) | What an agent gets and returns, budgets and crashes |
 | [Adapters](reference/adapters.md) | What a handoff keeps, failed notes, votes and restarts |
 | [Models and servers](reference/models.md) | Keys, requests, faults, the window and pace |
-| [Studies, budgets and plans](reference/studies.md) | Resuming, prices, goals, typed profiles, trials and the gate |
+| [Studies, budgets and plans](reference/studies.md) | Resuming, prices, goals, trials and the gate |
 | [Trials on SmolLM2](reference/trials.md) | Each forecast that we committed, beside its trial |
 
 Each command is also a function of `handofftax`, with its flags as keywords: `--note-tokens` is `note_tokens`.
@@ -181,7 +181,8 @@ DETAILS = {"TranscriptDetails": TranscriptDetails, "TunedDetails": TunedDetails}
 NOT_IN_TABLES = ("goal", "terms", "details", "fitted", "quality_draws", "shown", "spent", "warnings")
 
 PROFILE = {
-    "curve": "The loss of a step at each load: a `kind` and its numbers, as in [plans](reference/studies.md#plans).",
+    "curve": "The loss of a step at each load: a `kind` and its numbers, as in "
+    "[plans](reference/studies.md#plans).",
     "base_tokens": "The instructions. Step t of one agent has the load `base_tokens + t·step_tokens`.",
     "step_tokens": "What each step adds.",
     "handoffs": "Each has `note_tokens`, a `tax` in nats, and `added_tokens` if that is not its size.",

@@ -24,7 +24,9 @@ def name_of(page):
 
 def needs_a_real_model(words):
     # Where `run` names no model, it takes that of its study, which an earlier example simulated.
-    simulated = any(word.startswith("sim/") for word in words) or (words[0] == "run" and "--model" not in words)
+    simulated = any(word.startswith("sim/") for word in words) or (
+        words[0] == "run" and "--model" not in words
+    )
     return words[0] in ("advise", "measure", "run") and not simulated and "--dry-run" not in words
 
 

@@ -23,8 +23,8 @@ from handofftax.core.wire import chat, decode_tools
 from handofftax.data.recordings import Recording
 from handofftax.routes.transcripts.replay.design import ReplayDesign
 from handofftax.routes.transcripts.replay.rounds import JOB, run_replay
-from handofftax.study.configuration import Configuration, Settings
-from handofftax.study.session import Setup, open_session
+from handofftax.study.configuration import Configuration, RequestSettings
+from handofftax.study.session import JobSetup, open_session
 from handofftax.study.store import Study
 from handofftax.tasks.agent.chain import run_chain
 from handofftax.tasks.agent.conversation import Caller
@@ -80,10 +80,10 @@ async def forecast():
         for n, run in enumerate(runs)
     )
     task = scripts.task("recorded")
-    settings = Settings(
+    settings = RequestSettings(
         task=task.name, task_settings=dict(task.settings), model=SETTINGS, max_output_tokens=CAP
     )
-    setup = Setup(configuration=Configuration(settings=settings, recipe=TaskRecipe(source="")), task=task)
+    setup = JobSetup(configuration=Configuration(settings=settings, recipe=TaskRecipe(source="")), task=task)
     ways = {replace(policy, chunk=None): name for name, policy in POLICIES.items() if policy.hands_off}
     design = ReplayDesign(scripts=scripts.each, ways=tuple(ways), lookahead=CHUNK)
     with Study.open(Path("studies/granite-replay"), write=True) as study:

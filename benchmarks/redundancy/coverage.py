@@ -16,7 +16,7 @@ from handofftax.advice.rates.repeats import estimate_repeats
 from handofftax.core.budget import Budget
 from handofftax.core.estimates import Estimate
 from handofftax.measuring.probe import estimate as probes
-from handofftax.measuring.probe.probing import Design, usual_setting, walk_through
+from handofftax.measuring.probe.probing import Design, sample_steps, usual_setting
 from handofftax.measuring.setup import make_setup
 from handofftax.models.simulator.catalogue import figure_3
 from handofftax.options.shared import SetupOptions
@@ -36,7 +36,7 @@ def probed(task: str, world: str, name: str, problems: int, seed: int) -> tuple[
 
     async def walk(study: Study) -> list[probes.Problem]:
         async with open_session(study, setup, design.job, Budget()) as session:
-            return (await walk_through(session, design, itertools.count())).problems
+            return (await sample_steps(session, design, itertools.count())).problems
 
     with tempfile.TemporaryDirectory() as folder, Study.open(folder, write=True) as study:
         return design, asyncio.run(walk(study))

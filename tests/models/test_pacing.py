@@ -5,7 +5,7 @@ from collections import defaultdict
 import pytest
 
 from handofftax.core.errors import CannotFinish
-from handofftax.models.replicas import Gate
+from handofftax.models.replicas import ConcurrencyLimit
 from tests.models.calls import connect, prose, request
 from tests.models.server import ChatServer, error, in_turn
 
@@ -40,7 +40,7 @@ async def test_concurrency_settles_at_what_the_server_takes():
 
 
 async def test_a_gate_recovers_from_a_burst_of_refusals():
-    gate = Gate(64, start_full=True)
+    gate = ConcurrencyLimit(64, start_full=True)
     for _ in range(64):
         await gate.enter()
     for _ in range(64):
@@ -53,7 +53,7 @@ async def test_a_gate_recovers_from_a_burst_of_refusals():
 
 
 async def test_a_cancelled_call_gives_its_place_back():
-    gate = Gate(1, start_full=True)
+    gate = ConcurrencyLimit(1, start_full=True)
     await gate.enter()
     waiting = [asyncio.create_task(gate.enter()) for _ in range(3)]
     await asyncio.sleep(0)

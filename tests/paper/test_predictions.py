@@ -20,7 +20,7 @@ from handofftax.measuring.setup import make_setup
 from handofftax.models.simulator.catalogue import REDUNDANT_WORLDS
 from handofftax.options.shared import SetupOptions
 from handofftax.reproduction.predictions.chains import (
-    Calibrated,
+    CalibratedModel,
     chunk_size,
     crossover,
     models_differ,
@@ -45,7 +45,7 @@ def known(world, config="default", depth=30):
     profile = Profile(
         curve=truth.curve, base_tokens=170, step_tokens=400, handoffs=notes, difficulty_variance=np.zeros(1)
     )
-    return Calibrated(
+    return CalibratedModel(
         make_setup("ledger", SetupOptions(model=f"sim/{world}", config=config)), profile, Goal(depth=depth)
     )
 

@@ -94,15 +94,15 @@ class Candidates:
         best = np.where(among, worth, 0.0).max(axis=1, keepdims=True)
         return estimates(np.maximum(best - worth[:, [choice]], 0.0))[0]
 
-    def lead(self, chain: int, single: int, others: Flags | bool = False) -> Lead:
+    def lead(self, chain: int, single: int, others: Flags | bool = False) -> ChainLead:
         """`others` are the chains that must not be much better, if one agent is to be called enough."""
         worth, ours, theirs = self.worth(single), self.log_worth[:, chain], self.log_worth[:, single]
         most = np.where(others, worth, 0.0).max(axis=1) - worth[:, single]
-        return Lead(worth[:, chain] - worth[:, single], float(beats(ours, theirs).mean()), most)
+        return ChainLead(worth[:, chain] - worth[:, single], float(beats(ours, theirs).mean()), most)
 
 
 @dataclass(frozen=True, eq=False)
-class Lead:
+class ChainLead:
     """A chain's, over one agent."""
 
     gain: Floats

@@ -8,7 +8,7 @@ import numpy as np
 from handofftax.advice.candidates import SURE, Candidates
 from handofftax.advice.goal import Goal
 from handofftax.advice.profile import Flags, Floats
-from handofftax.advice.results import Advice, Alternative, Basis, Option, Target, Terms, estimates
+from handofftax.advice.results import Advice, Alternative, Basis, Option, Target, WorkWording, estimates
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
@@ -35,7 +35,7 @@ class Forecast:
     """
     keeps_baseline: bool = False
     """Whether the evidence shows that no change gains enough to be worth making."""
-    terms: Terms = field(default_factory=Terms)
+    terms: WorkWording = field(default_factory=WorkWording)
     spent: Spent = field(default_factory=Spent)
     label: str = ""
     config: str | None = None

@@ -9,7 +9,7 @@ _REACH = 6 * REFERENCE_CHUNK
 """The steps after which a handoff no longer counts as recent."""
 
 
-class Neighbours:
+class NeighbouringSteps:
     """The sizes of some runs' steps, end to end, with those of the steps around each."""
 
     def __init__(self, sizes: Floats, starts: Flags) -> None:

@@ -18,7 +18,7 @@ COMBINATIONS: ProbeName = "combinations"
 Family = Literal["plain", "votes", "thinking", "verifier", "batch"]
 
 
-class Rule(Struct, frozen=True, kw_only=True):
+class DecisionRule(Struct, frozen=True, kw_only=True):
     """One way to decide a step. Calls and tokens are a step's, on average, and leave out notes."""
 
     family: Family
@@ -46,7 +46,7 @@ class Rule(Struct, frozen=True, kw_only=True):
         }
 
 
-class Setting(Struct, frozen=True, kw_only=True):
+class ProbeContext(Struct, frozen=True, kw_only=True):
     """Where the probed steps stood: in runs of `steps` steps under `policy`."""
 
     policy: Policy
@@ -65,7 +65,7 @@ class Probe(Struct, frozen=True, kw_only=True):
     version: int = PROBE_VERSION
     name: ProbeName
     ensemble: tuple[str, ...] = ()
-    setting: Setting
+    setting: ProbeContext
     check: str
     depth: int
     objective: Objective
@@ -80,7 +80,7 @@ class Probe(Struct, frozen=True, kw_only=True):
     """Both estimated from the task's text, for a study that has no calibration."""
     scored_share: float = 1.0
     notes: NoteCosts = NoteCosts()
-    rules: tuple[Rule, ...]
+    rules: tuple[DecisionRule, ...]
     """The first is one plain call."""
     findings: dict[str, Any]
     """The probe's own estimates, as JSON. docs/reference.md lists them."""

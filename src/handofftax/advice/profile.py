@@ -84,7 +84,7 @@ class TaxShape:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Stretch:
+class HardSteps:
     """Steps that lose more than their loads explain, known by their places in an episode."""
 
     counted: Counted
@@ -106,7 +106,7 @@ class Stretch:
         return np.isin(self.place(self.counted, step, length), self.places)
 
 
-def stretch_of(stretches: Sequence[Stretch], step: Ints, length: Ints | int) -> Ints:
+def stretch_of(stretches: Sequence[HardSteps], step: Ints, length: Ints | int) -> Ints:
     """For each step, the first that holds it, or their number if none does."""
     held = [*(stretch.holds(step, length) for stretch in stretches), np.ones(len(step), dtype=bool)]
     return np.asarray(np.argmax(held, axis=0))
@@ -147,7 +147,7 @@ class SizeEffects:
     after_handoff: CurveDraws
     """Times the `freshness` of its agent: a large step may need what a note has just lost."""
     near_cut: tuple[CurveDraws, ...] = ()
-    """What a step loses just after a handoff, by each of the sizes that `Neighbours.near_cuts` gives."""
+    """What a step loses just after a handoff, by each size in `NeighbouringSteps.near_cuts`."""
 
 
 def freshness(position: Ints, generation: Ints, half_life: int = REFERENCE_CHUNK) -> Floats:
@@ -197,7 +197,7 @@ class WholeRuns:
 
 
 @dataclass(frozen=True, eq=False)
-class Departure:
+class CurveDeviation:
     """How far some steps lose more or less than the curve says. Arrays have one entry a draw."""
 
     scale: Floats
@@ -222,10 +222,10 @@ class MeasuredBranches:
     """What each branch's result adds to the merge's prompt."""
     scored_shares: tuple[float, ...]
     """Of the branches' steps, and of the merge's."""
-    plain: tuple[Departure, ...]
-    chained: tuple[Departure, ...]
+    plain: tuple[CurveDeviation, ...]
+    chained: tuple[CurveDeviation, ...]
     """Of the branches' steps, with one agent for each branch and with chains inside the branches."""
-    merge: tuple[Departure, ...]
+    merge: tuple[CurveDeviation, ...]
     runs: tuple[int, ...] = (0, 0)
     """The runs that ended, without chains inside the branches and with them."""
     at_best: MeasuredBranches | None = None
@@ -261,7 +261,7 @@ class Profile:
     recorded: RecordedRuns | None = None
     borrowed: bool = False
     """The curve is of another task than the workload, so a plan is a what-if and gives no verdict."""
-    stretches: tuple[Stretch, ...] = ()
+    stretches: tuple[HardSteps, ...] = ()
     whole_runs: WholeRuns | None = None
     branches: MeasuredBranches | None = None
 

@@ -152,7 +152,7 @@ class Floors(Struct, frozen=True, kw_only=True):
     winner: Literal["votes", "thinking", "undecided"]
 
 
-class Joint(Struct, frozen=True, kw_only=True):
+class JointPlan(Struct, frozen=True, kw_only=True):
     family: Family
     """The choice's."""
     changed: bool
@@ -193,7 +193,7 @@ class NextStep(Struct, frozen=True):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Terms:
+class WorkWording:
     """The words in which an answer speaks of a route's work. The defaults are for a job of several steps."""
 
     measure: str = "success"
@@ -218,7 +218,7 @@ class Terms:
         return 100 * gain / (self.scores.width if self.scores else 1)
 
     @classmethod
-    def of(cls, goal: Goal, *, of_records: bool = False) -> Terms:
+    def of(cls, goal: Goal, *, of_records: bool = False) -> WorkWording:
         if of_records:
             return cls(
                 measure="records right",
@@ -352,7 +352,7 @@ class Advice(Displayable):
     cheaper: Alternative | None = None
     usual: Alternative | None = None
     regime: Regime | None = None
-    joint: Joint | None = None
+    joint: JointPlan | None = None
     unmeasured: tuple[ProbeName, ...] = ()
     by_the_bill: Advice | None = None
     model: str | None = None
@@ -366,7 +366,7 @@ class Advice(Displayable):
     report: Path | None = None
 
     goal: Goal
-    terms: Terms = field(default_factory=Terms)
+    terms: WorkWording = field(default_factory=WorkWording)
     details: Details = field(default_factory=Details)
     fitted: Profile | None = None
     config: str | None = None

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from handofftax.core.caveats import Caveat
 from handofftax.core.prices import Prices
 from handofftax.data.files.table import Column
-from handofftax.data.readers.runs import Extra, Results, Runs
+from handofftax.data.readers.runs import ExtraPrompts, Results, Runs
 
 
-class Stated(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class StatedFacts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What the user said of the runs, in place of what they show, and how they were read."""
 
     agent: str | None = None
@@ -37,7 +37,7 @@ class Workload:
     """It holds each call's numbers, with the names of models and agents, and no text of a conversation."""
 
     runs: Runs
-    stated: Stated
+    stated: StatedFacts
 
 
 def encode_runs(runs: Runs) -> bytes:
@@ -71,7 +71,7 @@ def _shortened(name: str, column: NDArray[Any]) -> dict[str, Any]:
 
 def decode_runs(stored: bytes) -> Runs:
     arrays = np.load(io.BytesIO(stored), allow_pickle=False)
-    tables: dict[str, Any] = {"runs": Runs, "runs.results": Results, "runs.extra": Extra}
+    tables: dict[str, Any] = {"runs": Runs, "runs.results": Results, "runs.extra": ExtraPrompts}
 
     def read(name: str) -> Any:
         if name in tables:

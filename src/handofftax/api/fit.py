@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from tempfile import TemporaryDirectory
 
 from handofftax.advice.results import NextStep
-from handofftax.advice.workload import Stated, Workload
+from handofftax.advice.workload import StatedFacts, Workload
 from handofftax.api.public import public
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadArgument, BadInput, CannotFinish
@@ -111,7 +111,7 @@ def _read(paths: Sequence[str], options: FitOptions) -> Dataset:
 def _workload(data: Dataset, paths: Sequence[str], options: FitOptions, parts: FitParts) -> Workload | None:
     if not data.runs:
         return None
-    stated = Stated(
+    stated = StatedFacts(
         agent=options.agent,
         restart_tokens=options.restart_tokens,
         reread_tokens=options.reread_tokens,

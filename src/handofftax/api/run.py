@@ -24,10 +24,10 @@ from handofftax.measuring.loop import run_job, run_sync
 from handofftax.measuring.results import RunResult
 from handofftax.measuring.run import work
 from handofftax.measuring.run.answers import answer_lines, answer_sheet, count_answers
-from handofftax.measuring.run.earlier import answers_in
+from handofftax.measuring.run.earlier_calls import EarlierCalls, earlier_calls_in
+from handofftax.measuring.run.earlier_output import answers_in
 from handofftax.measuring.run.options import RunOptions
 from handofftax.measuring.run.outlay import outlay_of
-from handofftax.measuring.run.precedent import Precedent, precedent_in
 from handofftax.measuring.setup import begun, make_setup, study_folder
 from handofftax.measuring.stored import stored_addresses, stored_body
 from handofftax.options.declaring import flag_of
@@ -38,7 +38,7 @@ from handofftax.study.configuration import Configuration, load_configuration, ra
 from handofftax.study.database import FILE_NAME
 from handofftax.study.dry_run import DryRun
 from handofftax.study.runner import design_name
-from handofftax.study.session import Session, Setup
+from handofftax.study.session import JobSetup, Session
 from handofftax.study.store import DEFAULT_CONFIG, Study
 from handofftax.tasks.base import Step
 from handofftax.tasks.grader import COMPARISONS
@@ -135,7 +135,7 @@ def _policy(options: RunOptions) -> Policy | None:
     return advice.policy
 
 
-def _setup(options: RunOptions, policy: Policy) -> Setup:
+def _setup(options: RunOptions, policy: Policy) -> JobSetup:
     """Other records may join the study that measured their like, in a configuration of their own."""
     like = TaskRecipe(source=locate(options.task), batch=policy.batch or 1)
     measured = None if like.source in BUILT_IN else _measured_records(options)
@@ -203,7 +203,7 @@ def _asked_alike(options: RunOptions, measured: Configuration) -> RunOptions:
     return options.changed(**{name: value for name, value in kept.items() if name not in options.given})
 
 
-def _files_of(setup: Setup, folder: Path) -> list[str | None]:
+def _files_of(setup: JobSetup, folder: Path) -> list[str | None]:
     """Return the tasks and graders of this run, and of all that its study has measured."""
     configurations = [setup.configuration]
     if Study.exists(folder):
@@ -244,7 +244,7 @@ def _write(out: Path, session: Session, assignments: Sequence[Assignment]) -> No
         writers.write_table(draft, suffix, answer_sheet(session, assignments))
 
 
-def _dry_run(setup: Setup, assignments: Sequence[Assignment], job: str, folder: Path) -> DryRun:
+def _dry_run(setup: JobSetup, assignments: Sequence[Assignment], job: str, folder: Path) -> DryRun:
     """Of the episodes that the study has not finished."""
     task, policy, own = setup.task, assignments[0].policy, setup.configuration
     ended: set[int] = set()
@@ -261,7 +261,7 @@ def _dry_run(setup: Setup, assignments: Sequence[Assignment], job: str, folder: 
     ):
         return planned
     first = next(iter(task.episode(0, task.depth).steps), Step(""))
-    found = list(_precedents(setup, folder, policy, first))
+    found = list(_earlier_calls(setup, folder, policy, first))
     known = min(found, key=lambda each: len(each.unknown), default=None)
     outlay = run_sync(outlay_of(setup, left, known))
     done = (
@@ -272,7 +272,7 @@ def _dry_run(setup: Setup, assignments: Sequence[Assignment], job: str, folder: 
     return replace(outlay, remark=done + outlay.remark, warnings=task.warnings)
 
 
-def _as_planned(setup: Setup, assignments: Sequence[Assignment], folder: Path) -> DryRun | None:
+def _as_planned(setup: JobSetup, assignments: Sequence[Assignment], folder: Path) -> DryRun | None:
     """Return the cost that `plan` forecasts, if the study calibrated this very task on this model."""
     own, task = setup.configuration, setup.task
     with Study.open(folder) as study:
@@ -297,7 +297,7 @@ def _as_planned(setup: Setup, assignments: Sequence[Assignment], folder: Path) -
     )
 
 
-def _precedents(setup: Setup, folder: Path, policy: Policy, step: Step) -> Iterator[Precedent]:
+def _earlier_calls(setup: JobSetup, folder: Path, policy: Policy, step: Step) -> Iterator[EarlierCalls]:
     """In the run's own study; then in those under ./studies and in this folder, from the newest."""
     nearby = [*Path().glob(f"*/{FILE_NAME}"), *Path("studies").glob(f"*/{FILE_NAME}")]
     nearby.sort(key=lambda file: file.stat().st_mtime, reverse=True)
@@ -308,7 +308,7 @@ def _precedents(setup: Setup, folder: Path, policy: Policy, step: Step) -> Itera
                     grader = step.grader and replace(
                         step.grader, fields=step.grader.fields or stored.recipe.fields
                     )
-                    if known := precedent_in(study, name, policy, replace(step, grader=grader)):
+                    if known := earlier_calls_in(study, name, policy, replace(step, grader=grader)):
                         yield known
                         if not known.unknown:
                             return

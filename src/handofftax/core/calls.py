@@ -186,7 +186,7 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     """What a server says, for free, of the model that it has loaded. Empty if it says nothing."""
 
 
-class Miss(Struct, frozen=True, gc=False):
+class FailedStep(Struct, frozen=True, gc=False):
     """Enough of a step that failed to show it to the user."""
 
     input: str
@@ -215,7 +215,7 @@ class GradedCall(Struct, frozen=True, kw_only=True, gc=False):
     """Cut off by its output budget. Such a step fails; such a note, or an empty one, is not used."""
     answer: str
     checks: Checks
-    miss: Miss | None = None
+    miss: FailedStep | None = None
     """It is set if a check was not passed. Only its target is stored."""
     agreement: float | None = None
     """Under a vote or a race, the share of the samples that gave the answer."""

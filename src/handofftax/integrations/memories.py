@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from handofftax.core.handoff.cut import group_start, note_end
 from handofftax.core.handoff.engine import Prompt
-from handofftax.core.handoff.splice import Memory, Stem
+from handofftax.core.handoff.splice import Memory, SettledHistory
 from handofftax.core.handoff.substance import terms
 from handofftax.core.handoff.turns import Turn, make_turn
 from handofftax.integrations.reading import HistoryReading, digest_of
@@ -51,7 +51,7 @@ class Memories:
 
     def recall(
         self, reading: HistoryReading[Any], context: RequestContext
-    ) -> tuple[Memory, int, Stem | None]:
+    ) -> tuple[Memory, int, SettledHistory | None]:
         """Return this request's memory, how many of its messages were seen before, and its stem."""
         turns, digests = reading.turns, reading.digests.hashes
         hashes = reading.fingerprints.hashes if self._holds_notes else digests
@@ -84,7 +84,7 @@ class Memories:
         end = next((n for n in range(len(turns), 0, -1) if turns[n - 1].role in ("assistant", "tool")), 0)
         end = end and max(end, _note_end(turns))
         stem = (
-            Stem(f"{scope}:{hashes[end]}", end, turns[end - 1].role == "tool")
+            SettledHistory(f"{scope}:{hashes[end]}", end, turns[end - 1].role == "tool")
             if 0 < end < len(turns)
             else None
         )

@@ -8,18 +8,23 @@ from typing import Any, TypeVar
 
 from handofftax.core.budget import Budget
 from handofftax.reporting.progress import shown_progress
-from handofftax.study.session import Session, Setup, open_session
+from handofftax.study.session import JobSetup, Session, open_session
 from handofftax.study.store import Study
 
 T = TypeVar("T")
 
 
 def run_job(
-    study: Study, setup: Setup, job: str, budget: Budget, show: bool, work: Callable[[Session], Awaitable[T]]
+    study: Study,
+    setup: JobSetup,
+    job: str,
+    budget: Budget,
+    show: bool,
+    work: Callable[[Session], Awaitable[T]],
 ) -> tuple[Session, T]:
     """Do `work` in a session, with progress if `show`. The session comes back closed, to be read."""
 
-    async def in_session(shown: Setup) -> tuple[Session, T]:
+    async def in_session(shown: JobSetup) -> tuple[Session, T]:
         async with open_session(study, shown, job, budget) as session:
             return session, await work(session)
 

@@ -16,9 +16,9 @@ from handofftax.measuring.stored import stored_addresses, stored_body, stored_gr
 from handofftax.options.shared import ConnectionOptions, ModelOptions, SetupOptions, TaskTrialOptions
 from handofftax.reporting.progress import shown_progress
 from handofftax.study.budget import DEFAULT_BUDGET, QUICK_BUDGET
-from handofftax.study.configuration import Configuration, Settings, stored_configurations
-from handofftax.study.look import was_stopped
-from handofftax.study.session import Setup, may_cost_money
+from handofftax.study.configuration import Configuration, RequestSettings, stored_configurations
+from handofftax.study.grading_check import was_stopped
+from handofftax.study.session import JobSetup, may_cost_money
 from handofftax.study.store import DEFAULT_CONFIG, Study
 from handofftax.tasks.base import Task
 from handofftax.tasks.grader import DEFAULT_GRADER
@@ -35,7 +35,7 @@ from handofftax.tasks.loading import (
 EMBEDDED_MODEL = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def make_setup(source: TaskSource | None, options: SetupOptions, like: TaskRecipe | None = None) -> Setup:
+def make_setup(source: TaskSource | None, options: SetupOptions, like: TaskRecipe | None = None) -> JobSetup:
     """With no task: the quick one for the smallest models, and the ledger for a user's own.
 
     A study that has begun keeps its grader and its grouping of records. A new one takes what `like` has.
@@ -90,7 +90,7 @@ def begun(folder: Path, config: str | None) -> Configuration | None:
         return stored_configurations(study).get(name) if is_begun else None
 
 
-def setup_on(task: Task, recipe: TaskRecipe, options: ModelOptions) -> Setup:
+def setup_on(task: Task, recipe: TaskRecipe, options: ModelOptions) -> JobSetup:
     of_a_task = SetupOptions.of(options)
     name, connection = model_names(options)[0], _connection(options)
     model = ModelSettings(
@@ -104,7 +104,7 @@ def setup_on(task: Task, recipe: TaskRecipe, options: ModelOptions) -> Setup:
     base_urls = _public_urls(connection)
     configuration = Configuration(
         name=options.config or DEFAULT_CONFIG,
-        settings=Settings(
+        settings=RequestSettings(
             task=task.name,
             task_settings=dict(task.settings),
             model=model,
@@ -117,17 +117,17 @@ def setup_on(task: Task, recipe: TaskRecipe, options: ModelOptions) -> Setup:
         warnings=task.warnings,
         prices=prices.stated_or_listed(options.prices, name, *base_urls[:1]),
     )
-    return Setup(
+    return JobSetup(
         configuration=configuration,
         task=task,
         connection=connection,
         check=_check(task, of_a_task.check),
         ray=of_a_task.ray,
-        look=task.grader is not None and not configuration.simulated,
+        checks_grading=task.grader is not None and not configuration.simulated,
     )
 
 
-def setup_to_measure(source: TaskSource | None, options: SetupOptions) -> Setup:
+def setup_to_measure(source: TaskSource | None, options: SetupOptions) -> JobSetup:
     setup = make_setup(source, options, TaskRecipe(source="", labelled_only=True))
     if not setup.task.labelled:
         rows = setup.task.rows
@@ -144,7 +144,7 @@ def setup_to_measure(source: TaskSource | None, options: SetupOptions) -> Setup:
     return setup
 
 
-def resume_setup(stored: Configuration, options: TaskTrialOptions, check: str | None) -> Setup:
+def resume_setup(stored: Configuration, options: TaskTrialOptions, check: str | None) -> JobSetup:
     """A study's own task and model, reached as the options say, or as they were before."""
     folder = options.study.parent if options.study.is_file() else options.study
     recipe = stored_recipe(folder, stored, options.task, options.grader)
@@ -160,7 +160,7 @@ def resume_setup(stored: Configuration, options: TaskTrialOptions, check: str | 
         base_urls=_public_urls(connection),
         prices=options.prices or stored.prices,
     )
-    return Setup(
+    return JobSetup(
         configuration=configuration,
         task=task,
         connection=connection,
@@ -170,7 +170,7 @@ def resume_setup(stored: Configuration, options: TaskTrialOptions, check: str | 
     )
 
 
-def default_budget(setup: Setup, *, dry_run: bool = False) -> Budget:
+def default_budget(setup: JobSetup, *, dry_run: bool = False) -> Budget:
     """There is none for a model that may cost money: nothing is sent to it without the user's own ceiling."""
     own = setup.configuration
     if not dry_run and may_cost_money(own.settings.model, setup.connection, own.prices):
@@ -216,7 +216,7 @@ def _public_urls(connection: Connection) -> tuple[str, ...]:
         raise BadInput("A --base-url is written like http://localhost:8000/v1.") from None
 
 
-def study_folder(setup: Setup, options: SetupOptions, preset: str | None = None) -> Path:
+def study_folder(setup: JobSetup, options: SetupOptions, preset: str | None = None) -> Path:
     return options.study or _usual_folder(setup.task.name, setup.configuration.settings.model.name, preset)
 
 
@@ -238,7 +238,7 @@ def task_options(options: SetupOptions) -> dict[str, Any]:
     return (options.set or {}) | sized
 
 
-def spent_so_far(folder: Path, setup: Setup, job: str) -> Spent:
+def spent_so_far(folder: Path, setup: JobSetup, job: str) -> Spent:
     if not Study.exists(folder):
         return Spent()
     with Study.open(folder) as study:

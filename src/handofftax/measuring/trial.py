@@ -39,7 +39,7 @@ from handofftax.study.configuration import load_configuration
 from handofftax.study.dry_run import DryRun, trial_outlay
 from handofftax.study.grades import RunGrades
 from handofftax.study.runner import design_name
-from handofftax.study.session import Session, Setup
+from handofftax.study.session import JobSetup, Session
 from handofftax.study.store import Study
 from handofftax.tasks.base import Task
 
@@ -92,7 +92,7 @@ def trial_of_task(study: Study, evidence: Evidence, options: TaskTrialOptions) -
 
 def freeze(
     study: Study,
-    setup: Setup,
+    setup: JobSetup,
     plan: Advice,
     policies: tuple[Policy, ...],
     early: Sequence[int] = (),
@@ -146,7 +146,7 @@ def _as_asked(policy: Policy, task: Task, measured: Policy) -> Policy:
 
 
 def _forecast(
-    setup: Setup, plan: Advice, policies: tuple[Policy, ...], profile: Profile, number: int, depth: int
+    setup: JobSetup, plan: Advice, policies: tuple[Policy, ...], profile: Profile, number: int, depth: int
 ) -> StoredForecast:
     goal = replace(plan.goal, depth=depth)
     episodes = trial_episodes(setup.task, setup.configuration.recipe.seed, number)[: setup.task.size or 1]
@@ -202,13 +202,13 @@ def _episode_cost(options: Sequence[Sequence[Option]], counts: Sequence[int]) ->
     )
 
 
-def store(study: Study, setup: Setup, frozen: StoredForecast) -> str:
+def store(study: Study, setup: JobSetup, frozen: StoredForecast) -> str:
     """Returns the name of the trial's job."""
     study.put(_kind(setup, "forecast"), str(frozen.number + 1), frozen)
     return f"trial-{frozen.number + 1}"
 
 
-def assignments_of(setup: Setup, frozen: StoredForecast, episodes: int | None) -> list[list[Assignment]]:
+def assignments_of(setup: JobSetup, frozen: StoredForecast, episodes: int | None) -> list[list[Assignment]]:
     """For each episode, one assignment an arm."""
     pool = trial_episodes(setup.task, setup.configuration.recipe.seed, frozen.number)
     if not pool:
@@ -393,7 +393,7 @@ def _by_record(
     return structs.replace(result, arms=tuple(arms), comparisons=tuple(comparisons))
 
 
-def _kind(setup: Setup, what: str) -> str:
+def _kind(setup: JobSetup, what: str) -> str:
     return f"{setup.configuration.name}/trial/{what}"
 
 

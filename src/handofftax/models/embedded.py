@@ -14,7 +14,7 @@ from handofftax.core.progress import Progress
 from handofftax.core.threads import in_background, threads_asked
 from handofftax.core.wire import chat, decode_usage
 from handofftax.models.api import Server, judged
-from handofftax.models.faults import Spoilt
+from handofftax.models.faults import UnusableReply
 from handofftax.models.openai import SAMPLE_TOOL, ChatCompletionsApi
 from handofftax.models.weights import resolve_gguf
 
@@ -45,7 +45,7 @@ async def open_embedded(
         try:
             # The file's path is this machine's business, not the study's.
             return api.read({**payload, "model": Path(name).name, "system_fingerprint": None}, request)
-        except Spoilt as spoilt:
+        except UnusableReply as spoilt:
             return judged(spoilt.as_reply(request.max_output_tokens), request)
 
     yield model, ModelInfo(prefill=True, window=window, concurrency=slots)

@@ -14,10 +14,10 @@ from handofftax.core.wire.content import Json
 from handofftax.models.address import BY_RESPONSES, PROVIDERS, Address, key_advice
 from handofftax.models.anthropic import AnthropicApi
 from handofftax.models.api import STILL_THINKING, ModelApi, Server, in_words, judged, model_name, thinking_of
-from handofftax.models.faults import Rejected, Spoilt, Unreachable
+from handofftax.models.faults import Rejected, Unreachable, UnusableReply
 from handofftax.models.ollama import OllamaApi
 from handofftax.models.openai import ChatCompletionsApi, ResponsesApi, wants_responses
-from handofftax.models.replicas import Gate, Replica, Replicas
+from handofftax.models.replicas import ConcurrencyLimit, Replica, Replicas
 from handofftax.models.retry import OnFault, Retrying, gave_up
 from handofftax.models.transport import Transport, encode
 from handofftax.models.window import WindowWatch
@@ -91,15 +91,15 @@ async def _discover(
     return found
 
 
-def _gate(server: Server, connection: Connection) -> Gate:
+def _gate(server: Server, connection: Connection) -> ConcurrencyLimit:
     known = connection.concurrency or server.slots
-    return Gate(known or DEFAULT_CONCURRENCY, start_full=known is not None)
+    return ConcurrencyLimit(known or DEFAULT_CONCURRENCY, start_full=known is not None)
 
 
 def _read(api: ModelApi, payload: Json, request: Request) -> Reply:
     try:
         reply = api.read(payload, request)
-    except (Fault, Spoilt) as error:
+    except (Fault, UnusableReply) as error:
         error.billed = decode_billed(payload)
         raise
     if reply.usage.reasoning_tokens and thinking_of(request, api.settings) == "none":
@@ -133,7 +133,7 @@ class Endpoint:
                 break
             except RecursionError:
                 raise Fault("a reply nested too deeply to read") from None
-            except Spoilt as spoilt:
+            except UnusableReply as spoilt:
                 return judged(spoilt.as_reply(request.max_output_tokens), request)
             except Rejected as rejected:
                 if len(api.settled) > settled:

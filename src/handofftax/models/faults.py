@@ -56,7 +56,7 @@ class Rejected(CannotFinish):
         return self.status == 402 or "insufficient_quota" in self.kind or said is not None
 
 
-class Spoilt(Rejected):
+class UnusableReply(Rejected):
     """The model's own failure, which arrived as an error. It is graded, and never asked for again."""
 
     billed = Usage()
@@ -65,12 +65,12 @@ class Spoilt(Rejected):
         raise NotImplementedError
 
 
-class Filtered(Spoilt):
+class Filtered(UnusableReply):
     def as_reply(self, cap: int) -> Reply:
         return Reply(text="", usage=self.billed, finish="refused")
 
 
-class CapUsed(Spoilt):
+class CapUsed(UnusableReply):
     """It was cut off before its first word."""
 
     def as_reply(self, cap: int) -> Reply:
@@ -78,7 +78,7 @@ class CapUsed(Spoilt):
         return Reply(text="", usage=spent, finish="capped", flags=(ANSWER_IN_REASONING,))
 
 
-class Malformed(Spoilt):
+class Malformed(UnusableReply):
     def __init__(self, status: int, words: str, written: str = "", flag: str = MALFORMED) -> None:
         super().__init__(status, words)
         self._written, self._flag = written, flag

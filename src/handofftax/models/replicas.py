@@ -20,7 +20,7 @@ _FAULTS_BEFORE_REST = 5
 @dataclass(eq=False)
 class Replica:
     transport: Transport
-    gate: Gate
+    gate: ConcurrencyLimit
     conversations: int = 0
     faults_in_a_row: int = 0
     resting_until: float = 0.0
@@ -30,8 +30,8 @@ class Replicas:
     def __init__(self, replicas: list[Replica], connection: Connection) -> None:
         self._replicas = replicas
         self._homes: PerConversation[Replica] = PerConversation()
-        self._requests = Rate(connection.requests_per_minute) if connection.requests_per_minute else None
-        self._tokens = Rate(connection.tokens_per_minute) if connection.tokens_per_minute else None
+        self._requests = RateLimit(connection.requests_per_minute) if connection.requests_per_minute else None
+        self._tokens = RateLimit(connection.tokens_per_minute) if connection.tokens_per_minute else None
 
     def home_of(self, request: Request) -> Replica:
         """The server that holds this conversation's cache, unless it is down."""
@@ -76,7 +76,7 @@ class Replicas:
             self._tokens.correct(reply.usage.tokens - request.estimated_load)
 
 
-class Gate:
+class ConcurrencyLimit:
     """A limit on calls in flight that follows the server.
 
     Each refusal takes one place away, so a burst of them leaves what the server did accept. The limit then
@@ -124,7 +124,7 @@ class Gate:
         self._careful_calls = 2 * self.limit + 16
 
 
-class Rate:
+class RateLimit:
     """Spreads requests or tokens evenly, since providers enforce a minute's allowance by the second."""
 
     def __init__(self, per_minute: float) -> None:

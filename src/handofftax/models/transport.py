@@ -17,7 +17,15 @@ from handofftax.core.secrets import Secrets
 from handofftax.core.wire import decode_billed
 from handofftax.core.wire.content import Json
 from handofftax.models.address import Address, origin_of
-from handofftax.models.faults import BrokenOff, Rejected, Spoilt, TimedOut, Unreachable, classify, is_error
+from handofftax.models.faults import (
+    BrokenOff,
+    Rejected,
+    TimedOut,
+    Unreachable,
+    UnusableReply,
+    classify,
+    is_error,
+)
 
 _CONNECT_SECONDS = 5.0
 _IDLE_SECONDS = 4.0
@@ -89,7 +97,7 @@ class Transport:
             # It may have been billed, and would be again.
             raise Rejected(status, "it streams its replies though not asked to. Turn that off on the server")
         error = classify(status, self._hide_in_error(payload), headers)
-        if isinstance(error, Fault | Spoilt) and isinstance(payload, dict):
+        if isinstance(error, Fault | UnusableReply) and isinstance(payload, dict):
             error.billed = decode_billed(payload)
         raise error
 

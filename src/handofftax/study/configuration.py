@@ -22,7 +22,7 @@ RECORDED_RUNS = "your recorded runs"
 """The name of a replay's task."""
 
 
-class Settings(Struct, frozen=True, kw_only=True):
+class RequestSettings(Struct, frozen=True, kw_only=True):
     """Everything that shapes a step's call."""
 
     task: str
@@ -31,7 +31,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     max_output_tokens: int
 
 
-class Aim(Struct, frozen=True, kw_only=True):
+class CalibrationRequest(Struct, frozen=True, kw_only=True):
     """What calibration was last asked for. `plan`, `trial` and `report` take their defaults from it."""
 
     depth: int
@@ -51,7 +51,7 @@ class Aim(Struct, frozen=True, kw_only=True):
 
 class Configuration(Struct, frozen=True, kw_only=True):
     name: str = DEFAULT_CONFIG
-    settings: Settings
+    settings: RequestSettings
     recipe: TaskRecipe
     base_urls: tuple[str, ...] = ()
     """As they were typed, without credentials."""
@@ -62,7 +62,7 @@ class Configuration(Struct, frozen=True, kw_only=True):
     prices: Prices | None = None
     raises_cap: bool = False
     """The user set no cap on replies, so one that is cut off is asked for again with a larger cap."""
-    aim: Aim | None = None
+    aim: CalibrationRequest | None = None
     info: ModelInfo | None = None
     episode_checks: tuple[str, ...] = ()
     warnings: tuple[Caveat, ...] = ()

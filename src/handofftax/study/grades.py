@@ -33,7 +33,7 @@ class RunGrades(NamedTuple):
         return self.ending == "done" and self.failed + self.failed_notes == 0
 
 
-class Blanks(NamedTuple):
+class UnansweredSteps(NamedTuple):
     """The steps that have no answer, by cause."""
 
     cut_off: int
@@ -77,11 +77,11 @@ class GradeLog:
         query = "SELECT episode FROM runs WHERE job = ? AND design = ? AND ending IS NOT NULL"
         return {episode for (episode,) in self._db.execute(query, (self._job, design))}
 
-    def blanks(self, runs: Iterable[int]) -> Blanks:
+    def blanks(self, runs: Iterable[int]) -> UnansweredSteps:
         """Count the steps of these runs that have no answer. One that was too long to ask has no load."""
         query = """SELECT total(capped), total(NOT capped AND load = 0), total(NOT capped AND load > 0)
             FROM grades WHERE run IN (SELECT value FROM json_each(?)) AND kind = 'step' AND answer = '' """
-        return Blanks(*map(int, self._db.execute(query, (json.dumps(list(runs)),)).fetchone()))
+        return UnansweredSteps(*map(int, self._db.execute(query, (json.dumps(list(runs)),)).fetchone()))
 
     def record(self, run: int, call: GradedCall) -> None:
         if call.agreement is not None:

@@ -36,7 +36,7 @@ from handofftax.study.budget import Ceiling, Overbilling
 from handofftax.study.configuration import Configuration, register, stored_configurations
 from handofftax.study.dry_run import expected_outlay, guess_sizes
 from handofftax.study.grades import GradeLog
-from handofftax.study.look import Look, make_way
+from handofftax.study.grading_check import GradingCheck, make_way
 from handofftax.study.memo import Memo
 from handofftax.study.runner import Executor, Run, in_sequence
 from handofftax.study.server import has_moved, require_same_model, require_same_weights, servers_of
@@ -64,7 +64,7 @@ def may_cost_money(settings: ModelSettings, connection: Connection, prices: Pric
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setup:
+class JobSetup:
     """What a job runs on."""
 
     configuration: Configuration
@@ -73,7 +73,7 @@ class Setup:
     check: str | None = None
     progress: Progress = SILENT
     ray: str | None = None
-    look: bool = False
+    checks_grading: bool = False
     """Whether to stop if the first replies nearly all fail."""
     any_server: bool = False
     """Whether to meet whatever model now stands behind the name, as a gate does."""
@@ -123,7 +123,7 @@ class Setup:
 @dataclass(kw_only=True)
 class Session:
     study: Study
-    setup: Setup
+    setup: JobSetup
     configuration: Configuration
     job: str
     model: Model
@@ -131,7 +131,7 @@ class Session:
     ceiling: Ceiling
     grades: GradeLog
     executor: Executor
-    look: Look
+    grading_check: GradingCheck
     cluster: Cluster | None = None
     steps_expected: int | None = None
     """Where a job knows its size, progress is by steps; otherwise it is by budget."""
@@ -219,7 +219,7 @@ class Session:
                 branches.append(call.branch)
             if len(graded) == _GRADES_PER_WRITE:
                 write()
-            self.look.see(call)
+            self.grading_check.see(call)
             self.advance(call.kind == "step")
 
         execute = partial(self.cluster.run, self.executor) if self.cluster else self.executor
@@ -242,7 +242,7 @@ class Session:
 
 
 @asynccontextmanager
-async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> AsyncIterator[Session]:
+async def open_session(study: Study, setup: JobSetup, job: str, budget: Budget) -> AsyncIterator[Session]:
     """`job` names a calibration, trial or run. Each has its own calls, and its own budget."""
     make_way(study, setup.configuration)
     _require_this_engine(study, setup.configuration.name, job)
@@ -260,7 +260,13 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
     configuration = register(study, replace(wanted, servers=kept.servers, base_urls=kept.base_urls))
     for named in (*filter(is_code, (wanted.recipe.source, wanted.recipe.grader or "")), *wanted.base_urls):
         trust(study.folder, named)
-    look = Look(study, configuration.name, setup.check, wanted=setup.look, independent=setup.task.independent)
+    grading_check = GradingCheck(
+        study,
+        configuration.name,
+        setup.check,
+        wanted=setup.checks_grading,
+        independent=setup.task.independent,
+    )
     settings = configuration.settings
     calls = study.calls(configuration.name, job)
 
@@ -297,7 +303,7 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
         ceiling = Ceiling(
             setup.guard(model), budget, spent, setup.prices_of, over, partial(study.put, *document)
         )
-        stack.enter_context(look.stopping())
+        stack.enter_context(grading_check.stopping())
         try:
             if moved:
                 await require_same_model(study, moved, ceiling.ask_without_storing)
@@ -321,14 +327,14 @@ async def open_session(study: Study, setup: Setup, job: str, budget: Budget) -> 
                 configuration=configuration,
                 job=job,
                 model=Memo(
-                    look.before(ceiling),
+                    grading_check.before(ceiling),
                     calls,
                     commit=study.commit,
                     cost=ceiling.cost,
                     free=configuration.simulated,
                 ),
                 info=info,
-                look=look,
+                grading_check=grading_check,
                 ceiling=ceiling,
                 cluster=cluster,
                 grades=study.grades(configuration.name, job),

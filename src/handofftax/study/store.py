@@ -13,7 +13,7 @@ from zipfile import BadZipFile
 import msgspec
 
 from handofftax.advice.bill import USUAL_CACHE
-from handofftax.advice.workload import Stated, Workload, decode_runs, encode_runs
+from handofftax.advice.workload import StatedFacts, Workload, decode_runs, encode_runs
 from handofftax.core.calls import CallKey, Reply, Spent
 from handofftax.core.messages import Message, Tool
 from handofftax.core.policy import Policy
@@ -130,9 +130,9 @@ class Study:
         rows = ((place, file.stamp, encode(file.summary)) for place, file in changes.items() if file)
         self._db.executemany("INSERT INTO transcripts VALUES (?, ?, ?)", rows)
 
-    def stated_of_workload(self) -> Stated | None:
+    def stated_of_workload(self) -> StatedFacts | None:
         body = self.get("workload", "stated")
-        return None if body is None else msgspec.convert(body, Stated)
+        return None if body is None else msgspec.convert(body, StatedFacts)
 
     def workload(self) -> Workload | None:
         if (stated := self.stated_of_workload()) is None:

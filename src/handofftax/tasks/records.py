@@ -16,7 +16,7 @@ from handofftax.tasks.base import Step
 from handofftax.tasks.grader import AnyOf, Grader
 from handofftax.tasks.grading import as_text
 from handofftax.tasks.grading.own import graded_by
-from handofftax.tasks.targets import Survey, TargetReading, is_blank
+from handofftax.tasks.targets import TargetCounts, TargetReading, is_blank
 
 Row = dict[str, Any]
 Placed = tuple[str, Row]
@@ -185,7 +185,7 @@ class RecordReader:
         if is_open and (empty := written | _empty(records(), header.keys() - written)):
             return replace(self, empty=empty).surveyed(records, header, separator, flat=flat)
         stated, count = dict(self.stated), 0
-        survey, layouts, system, question = Survey(stated), dict[RecordLayout, None](), "", ""
+        survey, layouts, system, question = TargetCounts(stated), dict[RecordLayout, None](), "", ""
         for where, row in records():
             with at(where):
                 layout, system, question, listed = self.parts(row, after_call=not flat)
@@ -224,7 +224,7 @@ class RecordReader:
             warnings.append(Caveat("column_assumed", f"The last row, {question}, is asked like any other."))
         return replace(self, grader=grader, reading=reading), sentences, warnings
 
-    def _misjudged(self, layout: RecordLayout, survey: Survey, records: int) -> tuple[str, str] | None:
+    def _misjudged(self, layout: RecordLayout, survey: TargetCounts, records: int) -> tuple[str, str] | None:
         """A column that was taken by its name, and whose cells say otherwise; as what `--set` would say."""
         counts, stated = survey.counts, dict(self.stated)
         if layout.options and "options" not in stated:

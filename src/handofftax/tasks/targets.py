@@ -152,7 +152,7 @@ class TargetReading:
 
 
 @dataclass
-class Survey:
+class TargetCounts:
     """Counts over all the records, from which one reading follows."""
 
     stated: Mapping[str, Any]

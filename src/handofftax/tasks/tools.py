@@ -12,14 +12,16 @@ from handofftax.core.wire.content import decode_arguments, decode_tools, encode_
 _ARGUMENTS = frozenset({"arguments", "args", "input", "parameters"})
 
 
-class Said(str):
+class ReplyWithCalls(str):
     """A reply as graders and a task's generator get it: its words, then a line for each of `tool_calls`."""
 
     tool_calls: tuple[ToolCall, ...] = ()
 
 
-def said(reply: Reply) -> Said:
-    words = Said(Message("assistant", reply.text, reply.tool_calls).shown if reply.tool_calls else reply.text)
+def said(reply: Reply) -> ReplyWithCalls:
+    words = ReplyWithCalls(
+        Message("assistant", reply.text, reply.tool_calls).shown if reply.tool_calls else reply.text
+    )
     if reply.tool_calls:
         words.tool_calls = reply.tool_calls
     return words

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from handofftax.advice.candidates import Lead, tokens_to_settle
+from handofftax.advice.candidates import ChainLead, tokens_to_settle
 from handofftax.advice.planning import success as forecast
 from handofftax.advice.profile import CurveDraws, HandoffCost, Profile, TaxShape
 from handofftax.models.simulator.catalogue import WORLDS
@@ -110,6 +110,9 @@ def test_the_tokens_that_would_settle_a_verdict_follow_the_square_law():
 
 def test_one_agent_is_not_called_enough_while_another_chain_may_gain_clearly():
     gain, rival = np.zeros(1000), np.random.default_rng(0).normal(-0.03, 0.07, 1000)
-    open_, closed = Lead(gain, 0.4, np.maximum(rival, 0)), Lead(gain, 0.4, np.maximum(rival / 10, 0))
+    open_, closed = (
+        ChainLead(gain, 0.4, np.maximum(rival, 0)),
+        ChainLead(gain, 0.4, np.maximum(rival / 10, 0)),
+    )
     assert (open_.verdict(), closed.verdict()) == ("undecided", "single")
     assert open_.tokens_to_settle(10**6) > 5 * 10**6

@@ -14,7 +14,7 @@ from handofftax.routes.steps.estimate import posterior
 from handofftax.routes.steps.estimate.posterior import Likelihood, log_likelihood
 from handofftax.routes.steps.estimate.posterior.cells import gather, repeat_weights
 from handofftax.routes.steps.estimate.posterior.prior import Prior
-from handofftax.routes.steps.estimate.posterior.sampler import Effort, sample
+from handofftax.routes.steps.estimate.posterior.sampler import SamplerEffort, sample
 from handofftax.routes.steps.estimate.sizes import measure_sizes
 from handofftax.study.observations import UNSCORED, Columns, Observations
 from handofftax.theory.curves import Flat, Linear
@@ -31,7 +31,9 @@ def test_the_sampler_matches_a_posterior_known_in_closed_form():
         near = [np.log(share) - ((points[0] - at) / 0.05) ** 2 / 2 for share, at in ((0.25, -1), (0.75, 1))]
         return np.logaddexp(*near) - ((points[1] + points[2] - 2) / 0.1) ** 2 / 2
 
-    draws = sample(two_narrow_modes, 6, Effort(particles=2000, moves=8, copies=2), np.random.default_rng(0))
+    draws = sample(
+        two_narrow_modes, 6, SamplerEffort(particles=2000, moves=8, copies=2), np.random.default_rng(0)
+    )
     assert (draws[0] > 0).mean() == pytest.approx(0.75, abs=0.05)
     assert (draws[1].mean(), draws[1].var()) == pytest.approx((2 / 2.01, 1 - 1 / 2.01), abs=0.06)
     assert (draws[1] + draws[2]).std() == pytest.approx(0.1, rel=0.1)

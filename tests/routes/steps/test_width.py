@@ -9,7 +9,7 @@ import pytest
 import handofftax
 from benchmarks.width.simulated import Job, outcome
 from handofftax import Episode, Policy, Step, theory
-from handofftax.advice.planning.branches import BranchJob, Part
+from handofftax.advice.planning.branches import BranchJob, ContextSteps
 from handofftax.core.errors import BadInput
 from handofftax.models.simulator.catalogue import WORLDS
 from handofftax.models.simulator.world import NoteLength, World
@@ -119,12 +119,12 @@ def test_a_layout_may_share_steps_interleave_branches_and_merge_twice():
     job = BranchJob.of([(0, 0, 1, 2, 1, 2, 2, 0, 3, 4, 0)])
     assert (job.width, job.longest_path) == (4, 2 + 3 + 1 + 1 + 1)
     assert job.parts == {
-        Part(2): 1,
-        Part(2, earlier_steps=2): 1,
-        Part(3, earlier_steps=2): 1,
-        Part(1, True, 2, 2): 1,
-        Part(1, False, 3, 2): 2,
-        Part(1, True, 3, 4): 1,
+        ContextSteps(2): 1,
+        ContextSteps(2, earlier_steps=2): 1,
+        ContextSteps(3, earlier_steps=2): 1,
+        ContextSteps(1, True, 2, 2): 1,
+        ContextSteps(1, False, 3, 2): 2,
+        ContextSteps(1, True, 3, 4): 1,
     }
 
 

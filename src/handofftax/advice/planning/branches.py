@@ -22,7 +22,7 @@ from handofftax.advice.candidates import NEVER, log_of
 from handofftax.advice.goal import Goal
 from handofftax.advice.planning import success as forecast
 from handofftax.advice.planning.designs import Designs, considered_handoffs
-from handofftax.advice.profile import Departure, Flags, Floats, HandoffCost, Ints, Profile
+from handofftax.advice.profile import CurveDeviation, Flags, Floats, HandoffCost, Ints, Profile
 from handofftax.advice.rates.undecided import FOR_ITS_RIVALS, widened_draws
 from handofftax.advice.results import Option
 from handofftax.core.errors import BadInput
@@ -32,7 +32,7 @@ _CHUNKS_TRIED = 24
 _EVEN_SPLITS = np.arange(2, 7)
 
 
-class Part(NamedTuple):
+class ContextSteps(NamedTuple):
     """The steps that one context takes, and what it starts from."""
 
     steps: int
@@ -45,7 +45,7 @@ class Part(NamedTuple):
 class BranchJob:
     """A job as its branches and merges. Where episodes differ, every number is their mean."""
 
-    parts: dict[Part, float]
+    parts: dict[ContextSteps, float]
     """How many there are of each."""
     width: float
     longest_path: float
@@ -53,18 +53,21 @@ class BranchJob:
     @classmethod
     def uniform(cls, width: int, depth: int) -> BranchJob:
         """Return `width` branches of `depth` steps, and one step that merges them."""
-        return cls({Part(depth): width, Part(1, merges=True, results=width): 1}, width, depth + 1)
+        return cls(
+            {ContextSteps(depth): width, ContextSteps(1, merges=True, results=width): 1}, width, depth + 1
+        )
 
     @classmethod
     def of(cls, layouts: Sequence[Sequence[int]]) -> BranchJob:
         """A layout gives the branch of each step of an episode, or 0 where a step has none."""
-        parts, width, path = Counter[Part](), 0, 0
+        parts, width, path = Counter[ContextSteps](), 0, 0
         for layout in layouts:
             earlier = results = 0
             for has_branch, labels in groupby(layout, bool):
                 lengths = Counter(labels).values()
                 parts.update(
-                    Part(steps, bool(results) and not has_branch, earlier, results) for steps in lengths
+                    ContextSteps(steps, bool(results) and not has_branch, earlier, results)
+                    for steps in lengths
                 )
                 path += max(lengths)
                 earlier += 0 if has_branch else sum(lengths)
@@ -74,7 +77,7 @@ class BranchJob:
         return cls({part: total / count for part, total in parts.items()}, width / count, path / count)
 
     @property
-    def longest(self) -> Part:
+    def longest(self) -> ContextSteps:
         return max(self.parts)
 
     def steps(self, *, merging: bool) -> float:
@@ -105,7 +108,7 @@ class BranchDesigns(Designs):
     job: BranchJob
 
     @cached_property
-    def _parts(self) -> dict[Part, Designs]:
+    def _parts(self) -> dict[ContextSteps, Designs]:
         profile, measured = self.profile, self.profile.branches
         result_tokens = measured.result_tokens if measured else self._handing_in.added_tokens
         # What was found at certain steps of one long context says nothing of where they fall in a branch.
@@ -164,12 +167,12 @@ class BranchDesigns(Designs):
         steps = self.job.steps(merging=merging)
         return self.job.width if merging and steps else steps
 
-    def _departure(self, *, merging: bool) -> tuple[Departure, ...]:
+    def _departure(self, *, merging: bool) -> tuple[CurveDeviation, ...]:
         """Return how success, and how the share of steps right, depart from the curve."""
         if (measured := self.profile.branches) is not None:
             return measured.merge if merging else measured.chained if self.handoff else measured.plain
         added = self._tax_of(self._handing_in) if merging else np.zeros(1)
-        return (Departure(np.ones(1), added),) * 2
+        return (CurveDeviation(np.ones(1), added),) * 2
 
     @cached_property
     def losses(self) -> list[CurveLoss]:

@@ -19,7 +19,7 @@ from handofftax.advice.planning.crossover import crossover
 from handofftax.advice.planning.thresholds import SLACK, averaged_over_steps, usual_steps
 from handofftax.advice.profile import CurveDraws, Flags, Floats, HandoffCost, Profile, RecordedRuns
 from handofftax.advice.replay import RunSizes
-from handofftax.advice.results import Advice, Option, Terms, estimates
+from handofftax.advice.results import Advice, Option, WorkWording, estimates
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
 from handofftax.core.policy import DEFAULT_NOTE_TOKENS
@@ -147,7 +147,7 @@ def with_quality(
         option=options.__getitem__,
         saving_draws=None,
         terms=replace(
-            Terms.of(goal),
+            WorkWording.of(goal),
             job=bills.terms.job,
             baseline=bills.terms.baseline,
             is_todays=True,

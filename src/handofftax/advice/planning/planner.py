@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from msgspec import structs
 
-from handofftax.advice.candidates import Candidates, Lead
+from handofftax.advice.candidates import Candidates, ChainLead
 from handofftax.advice.choose import Forecast
 from handofftax.advice.goal import Goal
 from handofftax.advice.planning import search
@@ -24,8 +24,8 @@ from handofftax.advice.results import (
     Alternative,
     CurvePoint,
     Option,
-    Terms,
     Verdict,
+    WorkWording,
     estimates,
 )
 from handofftax.core.calls import Spent
@@ -113,7 +113,7 @@ def forecast_of(profile: Profile, goal: Goal, spent: Spent, label: str, *, brief
         allowed=fitting,
         baseline=0,
         keeps_baseline=no_gain and not (goal.independent or candidates.per_cost),
-        terms=Terms.of(goal),
+        terms=WorkWording.of(goal),
         spent=spent,
         label=label,
         explain=explain,
@@ -141,7 +141,7 @@ def _candidates(families: Sequence[Designs]) -> Candidates:
     )
 
 
-def _judged(plan: Advice, best: Designs, lead: Lead) -> Advice:
+def _judged(plan: Advice, best: Designs, lead: ChainLead) -> Advice:
     """Add the verdict on the best chain, with what it rests on."""
     profile, goal = plan.profile, plan.goal
     assert best.handoff is not None

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from handofftax.advice.candidates import NEVER
-from handofftax.advice.cuts import Neighbours
+from handofftax.advice.cuts import NeighbouringSteps
 from handofftax.advice.profile import (
     BAND_STARTS,
     GENERATIONS,
@@ -224,13 +224,13 @@ class _Calls:
 @lru_cache(maxsize=2)
 def _fixed_parts(
     profile: Profile, workload: RunSizes
-) -> tuple[Neighbours, Ints, list[tuple[Floats, Floats]]]:
+) -> tuple[NeighbouringSteps, Ints, list[tuple[Floats, Floats]]]:
     """Return what no design changes: the steps' sizes, their stretches, and their own difficulty."""
     recorded, firsts, run = profile.recorded, workload.firsts, workload.run
     assert recorded is not None
     growth, step = np.diff(workload.loads, prepend=0.0), np.arange(len(run)) - firsts[run] + 1
     growth[firsts] = workload.loads[firsts] - (0 if recorded.bases is None else recorded.bases)
-    sizes = Neighbours(growth, workload.starts)
+    sizes = NeighbouringSteps(growth, workload.starts)
     curves = [] if profile.by_step is None else [(profile.by_step, step.astype(float))]
     if (by_size := recorded.by_size) is not None:
         curves += [(by_size.own, sizes.own), (by_size.on_next, sizes.previous)]

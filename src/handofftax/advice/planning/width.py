@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from handofftax.advice.candidates import Candidates, Lead
+from handofftax.advice.candidates import Candidates, ChainLead
 from handofftax.advice.choose import Forecast, choose
 from handofftax.advice.planning.branches import BranchDesigns
 from handofftax.advice.planning.caveats import caveats
@@ -123,7 +123,7 @@ def _has_run(designs: BranchDesigns) -> bool:
     return measured.runs[designs.handoff is not None] >= LEAST_PAIRS
 
 
-def _verdict(without: Advice, lead: Lead, *, is_proven: bool) -> Verdict:
+def _verdict(without: Advice, lead: ChainLead, *, is_proven: bool) -> Verdict:
     """Splitting wins if either way of splitting does, and one agent is enough only if neither does."""
     own = lead.verdict() if is_proven and not without.profile.borrowed else "undecided"
     if "chain" in (own, without.verdict):

@@ -38,7 +38,7 @@ class Point(Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Fall:
+class FallingFailure:
     """Failure is lower at a heavier load."""
 
     lighter: Point
@@ -119,7 +119,7 @@ def _designed_levels(levels: Floats, trials: Floats) -> Floats | None:
     return lows if tight.all() and enough.all() and len(firsts) <= MOST_LEVELS else None
 
 
-def largest_fall(points: Sequence[Point]) -> Fall | None:
+def largest_fall(points: Sequence[Point]) -> FallingFailure | None:
     """The clearest fall, if it is beyond chance or large enough to catch the eye."""
     rates, worth = _rates(points)
     angles = np.arcsin(np.sqrt(rates))
@@ -130,7 +130,7 @@ def largest_fall(points: Sequence[Point]) -> Fall | None:
     pair = int(z.argmax())
     beyond_chance = bool(scipy.special.ndtr(-z[pair]) * len(z) < 0.025)
     if beyond_chance or rates[lighter[pair]] - rates[heavier[pair]] >= _LARGE_FALL:
-        return Fall(points[lighter[pair]], points[heavier[pair]], beyond_chance)
+        return FallingFailure(points[lighter[pair]], points[heavier[pair]], beyond_chance)
     return None
 
 

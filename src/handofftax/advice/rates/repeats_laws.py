@@ -129,7 +129,7 @@ class ShapeFree:
 
 
 @dataclass(frozen=True)
-class Shaped:
+class FamilyFit:
     """The best law of a family that is given by its failure and its correlation."""
 
     failure: float
@@ -138,7 +138,7 @@ class Shaped:
     log_likelihood: float
 
 
-def fit_common_shock(tally: SampleCounts) -> Shaped:
+def fit_common_shock(tally: SampleCounts) -> FamilyFit:
     def log_chance(failure: Floats, correlation: Floats) -> Floats:
         shocked = np.outer(tally.failures == tally.samples, failure) + np.outer(
             tally.failures == 0, 1 - failure
@@ -152,7 +152,7 @@ def fit_common_shock(tally: SampleCounts) -> Shaped:
     return _fit_family(tally, log_chance, lambda failure, rho: rho * failure + (1 - rho) * (failure > 0.5))
 
 
-def fit_beta(tally: SampleCounts) -> Shaped:
+def fit_beta(tally: SampleCounts) -> FamilyFit:
     wrong, right = tally.failures[:, None], (tally.samples - tally.failures)[:, None]
 
     def shapes(failure: Floats, correlation: Floats) -> tuple[Floats, Floats]:
@@ -171,7 +171,7 @@ def _fit_family(
     tally: SampleCounts,
     log_chance: Callable[[Floats, Floats], Floats],
     floor_of: Callable[[Floats, Floats], Floats],
-) -> Shaped:
+) -> FamilyFit:
     """A grid over both parameters, drawn in around the laws that fit."""
     boxes = np.array([[1e-4, np.pi / 2 - 1e-4]] * 2)
     for size in (21, 21, 21, 41):
@@ -188,4 +188,4 @@ def _fit_family(
         boxes = boxes.clip(1e-4, np.pi / 2 - 1e-4)
     floors = floor_of(failure, correlation).round(7)
     floor = Estimate(float(floors[best]), float(floors[near].min()), float(floors[near].max()))
-    return Shaped(float(failure[best]), float(correlation[best]), floor, float(scores[best]))
+    return FamilyFit(float(failure[best]), float(correlation[best]), floor, float(scores[best]))

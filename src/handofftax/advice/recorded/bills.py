@@ -11,7 +11,7 @@ import numpy as np
 from handofftax.advice.planning.thresholds import round_thresholds
 from handofftax.advice.profile import Flags, Floats
 from handofftax.advice.recorded.restart import ENOUGH_COMPACTIONS, StatedTax
-from handofftax.advice.recorded.results import LoadHistory, Restart, Threshold, Today
+from handofftax.advice.recorded.results import CurrentSetting, LoadHistory, Restart, Threshold
 from handofftax.advice.recorded.savings import (
     COST,
     HANDOFFS,
@@ -52,7 +52,7 @@ class AgentBill:
     window: int | None
     highest: int
     """The highest threshold that the agent can be set to."""
-    today: Today
+    today: CurrentSetting
     today_fits: bool
     """Whether today's setting fits the window that the user stated."""
     thresholds: list[Threshold]
@@ -258,9 +258,9 @@ def _main_model(recording: AgentRuns) -> str:
     return str(recording.runs.model.values[int(np.bincount(recording.runs.model.codes).argmax())])
 
 
-def _today(recording: AgentRuns, bills: Bills, runs: Flags) -> Today:
+def _today(recording: AgentRuns, bills: Bills, runs: Flags) -> CurrentSetting:
     totals, caps = bills.today.sum(axis=1), recording.history.caps[runs]
-    return Today(
+    return CurrentSetting(
         compact_at_tokens=round(caps.max()) if np.isfinite(caps).all() else recording.history.threshold,
         compactions=round(totals[HANDOFFS]),
         prompt_tokens=round(totals[PROMPT]),

@@ -16,7 +16,7 @@ from handofftax.advice.recorded.lifetimes import (
     shows_lifetimes,
     with_lifetimes,
 )
-from handofftax.advice.recorded.results import Combined, Lever, LeverName
+from handofftax.advice.recorded.results import CombinedSaving, Lever, LeverName
 from handofftax.advice.recorded.savings import COST, AgentRuns, Bills
 from handofftax.advice.recorded.tariffs import list_price
 from handofftax.core.estimates import Estimate
@@ -46,7 +46,7 @@ class AgentLevers:
         gains = on_top.saving - SPOILED_SHARE * on_top.exposure
         return [size for size, gain in zip(sizes, gains, strict=True) if gain < _WORTHWHILE]
 
-    def beside(self, threshold: Lever) -> tuple[list[Lever], Combined]:
+    def beside(self, threshold: Lever) -> tuple[list[Lever], CombinedSaving]:
         """Return all the agent's levers, and what the advised ones save together."""
         lifetime, alone = self._lifetime, (threshold if threshold.advised else None)
         together = alone
@@ -56,8 +56,8 @@ class AgentLevers:
                 # With shorter prompts, an expired cache may no longer cost enough to pay for the change.
                 lifetime, together = structs.replace(lifetime, advised=False), alone
         levers = (threshold, lifetime, self._first_prompt(), self._subagent_model())
-        nothing = Combined(Estimate(0.0, 0.0, 0.0), 0.0 if threshold.usd is not None else None)
-        return [*filter(None, levers)], Combined(together.saving, together.usd) if together else nothing
+        nothing = CombinedSaving(Estimate(0.0, 0.0, 0.0), 0.0 if threshold.usd is not None else None)
+        return [*filter(None, levers)], CombinedSaving(together.saving, together.usd) if together else nothing
 
     def _both(self, size: int | str | None) -> Lever:
         assert not isinstance(size, str)

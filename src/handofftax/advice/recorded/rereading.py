@@ -18,7 +18,7 @@ _ENOUGH_CUTS = 500
 
 
 @dataclass(frozen=True)
-class Excess:
+class ExtraReading:
     """For one compaction."""
 
     mean: float
@@ -27,24 +27,24 @@ class Excess:
     cuts: int
 
 
-class Excesses(NamedTuple):
+class ExtraReadings(NamedTuple):
     """Each is None where no cut has a placebo."""
 
-    fetched: Excess | None = None
+    fetched: ExtraReading | None = None
     """Tokens fetched a second time."""
-    grown: Excess | None = None
+    grown: ExtraReading | None = None
     """Tokens of all growth."""
-    steps: Excess | None = None
+    steps: ExtraReading | None = None
     """Steps that did nothing but fetch again."""
 
 
-def excess_after_cuts(steps: Steps) -> Excesses:
+def excess_after_cuts(steps: Steps) -> ExtraReadings:
     if not len(steps.cuts):
-        return Excesses()
+        return ExtraReadings()
     grown, places = np.cumsum(steps.growth), np.arange(len(steps.run))
     tokens, idle = _fetched_again(steps)
     watched = (tokens, grown[places + steps.steps_after] - grown, idle)
-    return Excesses(*(_excess(steps, each) for each in watched))
+    return ExtraReadings(*(_excess(steps, each) for each in watched))
 
 
 def _fetched_again(steps: Steps) -> tuple[Floats, Floats]:
@@ -67,7 +67,7 @@ def _fetched_again(steps: Steps) -> tuple[Floats, Floats]:
     return watched(tokens), watched((repeats == np.bincount(results.call)[call]) / repeats)
 
 
-def _excess(steps: Steps, watched: Floats) -> Excess | None:
+def _excess(steps: Steps, watched: Floats) -> ExtraReading | None:
     """`watched` is, for a cut before each step, the total over the steps that follow it."""
     following, load = steps.steps_after, steps.runs.load
     rate = watched / np.maximum(following, 1)
@@ -92,4 +92,4 @@ def _excess(steps: Steps, watched: Floats) -> Excess | None:
     # A real cut and its placebos each bring an error.
     anyway = 2 * watched[anywhere].var() * count / len(by_run)
     spread = ((by_run**2).sum() + _PLACEBO_WEIGHT * anyway) / (len(by_run) - 1 + _PLACEBO_WEIGHT)
-    return Excess(float(mean), float(spread * len(by_run) / exposure.sum() ** 2), count)
+    return ExtraReading(float(mean), float(spread * len(by_run) / exposure.sum() ** 2), count)

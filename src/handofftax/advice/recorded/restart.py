@@ -11,7 +11,7 @@ from msgspec import structs
 from handofftax.advice.profile import Floats
 from handofftax.advice.rates.proportions import Z
 from handofftax.advice.recorded.experiments import ADDED_STEPS, Effect
-from handofftax.advice.recorded.rereading import Excess, excess_after_cuts
+from handofftax.advice.recorded.rereading import ExtraReading, excess_after_cuts
 from handofftax.advice.recorded.results import Restart
 from handofftax.advice.recorded.steps import Steps
 from handofftax.advice.replay import REREAD_STEPS, Carryover, ForeignHandoff
@@ -37,7 +37,7 @@ _TOKENS_A_SECOND = 50
 
 
 @dataclass(frozen=True, kw_only=True)
-class Habits:
+class CompactionDefaults:
     """How an agent compacts, from its source or from public runs. Sizes are in tokens."""
 
     note: float = 1000
@@ -62,9 +62,9 @@ class Habits:
 _OWN_REQUEST = ForeignHandoff(eager=True, opening_shown=0.0, note_hits=0.0)
 _OWN_AND_LATE = replace(_OWN_REQUEST, late=True)
 # Most agents ask for their summary in a request of its own, which misses the cache.
-_UNKNOWN = Habits(handoff=ForeignHandoff(note_hits=0.0))
+_UNKNOWN = CompactionDefaults(handoff=ForeignHandoff(note_hits=0.0))
 _HABITS = {
-    "claude-code": Habits(
+    "claude-code": CompactionDefaults(
         note=3800,
         note_varies=1.75,
         carried=6000,
@@ -72,7 +72,7 @@ _HABITS = {
         handoff=ForeignHandoff(eager=True, opening_cached=0.55),
     ),
     # With a provider other than OpenAI's, its summary's call drops the tools and so misses the cache.
-    "codex": Habits(
+    "codex": CompactionDefaults(
         carried=9500,
         reread=4200,
         regrowth=17_000,
@@ -80,16 +80,18 @@ _HABITS = {
         handoff=ForeignHandoff(eager=True, opening_cached=0.85, opening_shown=0.6, note_hits=0.0),
         prefix_shown=0.44,
     ),
-    "opencode": Habits(
+    "opencode": CompactionDefaults(
         recent=lambda size, _: min(max(size / 4, 2000), 15_000), result_shown=500, handoff=_OWN_AND_LATE
     ),
-    "pi": Habits(recent=lambda *_: 20_000, result_shown=500, handoff=_OWN_REQUEST),
-    "gemini-cli": Habits(recent=lambda size, opening: 0.3 * (size - opening), handoff=_OWN_REQUEST),
-    "openhands": Habits(
+    "pi": CompactionDefaults(recent=lambda *_: 20_000, result_shown=500, handoff=_OWN_REQUEST),
+    "gemini-cli": CompactionDefaults(
+        recent=lambda size, opening: 0.3 * (size - opening), handoff=_OWN_REQUEST
+    ),
+    "openhands": CompactionDefaults(
         recent=lambda size, opening: size / 2 - opening, result_shown=125, handoff=_OWN_REQUEST
     ),
-    "goose": Habits(handoff=_OWN_AND_LATE),
-    "openai": Habits(),
+    "goose": CompactionDefaults(handoff=_OWN_AND_LATE),
+    "openai": CompactionDefaults(),
 }
 
 
@@ -176,12 +178,12 @@ class TokenTax:
         return replace(usual, foreign=foreign)
 
 
-def _habits(agent: str, steps: Steps) -> Habits:
+def _habits(agent: str, steps: Steps) -> CompactionDefaults:
     runs = steps.runs
     if agent == "opencode" and runs.extends_to_summarise[np.nan_to_num(runs.time).argmax()]:
         # Version 2 keeps recent history only from a later message of the user's.
         has_later_messages = (runs.after_user & ~runs.starts).any()
-        return Habits(recent=lambda *_: 15_000 * float(has_later_messages))
+        return CompactionDefaults(recent=lambda *_: 15_000 * float(has_later_messages))
     return _HABITS.get(agent, _UNKNOWN)
 
 
@@ -295,7 +297,7 @@ def _mean(sizes: Floats) -> Estimate:
 
 
 def _extra_work(
-    steps: Steps, habits: Habits, scale: float, lean: float, usual_steps: Effect
+    steps: Steps, habits: CompactionDefaults, scale: float, lean: float, usual_steps: Effect
 ) -> tuple[Estimate, Estimate, float, Estimate]:
     """Return what is fetched again, all extra growth, the steps seen to be added, and those to expect."""
     fetched, grown, idle = excess_after_cuts(steps)
@@ -314,7 +316,7 @@ def _extra_work(
     return reread, regrowth, seen, _leaning(None, expected)
 
 
-def _leaning(own: Excess | None, usual: Effect) -> Estimate:
+def _leaning(own: ExtraReading | None, usual: Effect) -> Estimate:
     """Weigh the user's own figure and the usual one by their precision. Enough compactions stand alone."""
     mean, variance = usual.mean, usual.spread**2
     if own is not None:
@@ -329,7 +331,7 @@ def _in_tokens(size: Estimate) -> Estimate:
 
 
 def _summary_call(
-    steps: Steps, habits: Habits, agent: str, recent: Callable[[float], float]
+    steps: Steps, habits: CompactionDefaults, agent: str, recent: Callable[[float], float]
 ) -> tuple[ForeignHandoff, Estimate]:
     runs, cuts, summaries = steps.runs, steps.cuts, steps.summaries
     handoff = replace(habits.handoff, note_prefix=habits.prefix_shown * steps.usual_opening)

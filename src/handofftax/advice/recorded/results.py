@@ -58,7 +58,7 @@ class Restart(Struct, frozen=True, kw_only=True):
     """Those observed. With none, these are defaults."""
 
 
-class Today(Struct, frozen=True, kw_only=True):
+class CurrentSetting(Struct, frozen=True, kw_only=True):
     """The runs under today's setting as recorded, with the summary calls that the agent does not log."""
 
     compact_at_tokens: int | None
@@ -84,7 +84,7 @@ class Lever(Struct, frozen=True, kw_only=True):
     """For the cache's lifetime, the keys to set. Main runs and sub-agents have one each."""
 
 
-class Combined(Struct, frozen=True):
+class CombinedSaving(Struct, frozen=True):
     """What one agent's advised levers save together."""
 
     saving: Estimate

@@ -13,7 +13,7 @@ from handofftax.core import prices as price_list
 from handofftax.core.caveats import Caveat
 from handofftax.core.prices import Prices
 from handofftax.data.files.table import Column
-from handofftax.data.readers.runs import Extra, Runs
+from handofftax.data.readers.runs import ExtraPrompts, Runs
 from handofftax.data.readers.selection import listed
 
 _MAKERS = ("openai", "anthropic", "google", "deepseek", "mistral", "x-ai")
@@ -53,7 +53,7 @@ class PriceList:
         places: Ints = np.array([distinct.index(own) for own in each], dtype=np.int64)[models.codes]
         return Tariff(distinct, cache, places)
 
-    def as_logged(self, calls: Runs | Extra, *, output: bool = True) -> Bill:
+    def as_logged(self, calls: Runs | ExtraPrompts, *, output: bool = True) -> Bill:
         cached = np.nan_to_num(calls.cached)
         written, hourly = _writes(calls)
         cache = PromptCache(warm=cached, written=written, for_an_hour=hourly)
@@ -159,7 +159,7 @@ def _price_of_service(model: str) -> Prices | None:
     return next(filter(None, (price_list.lookup(name, service=service) for name in spellings(model))), None)
 
 
-def _writes(calls: Runs | Extra) -> tuple[Floats, Floats | None]:
+def _writes(calls: Runs | ExtraPrompts) -> tuple[Floats, Floats | None]:
     """The share of what missed the cache that was written to it, and the share of that kept for an hour."""
     written = np.minimum(calls.cache_written / np.maximum(calls.load - np.nan_to_num(calls.cached), 1), 1)
     hourly = calls.cache_written_1h / np.maximum(calls.cache_written, 1)

@@ -10,7 +10,7 @@ from handofftax.core.calls import Reply
 from handofftax.core.handoff import splice, trigger
 from handofftax.core.handoff.cut import Cut, count_steps, find_cut, fit_instructions, opening_length
 from handofftax.core.handoff.notes import NoteAsker, NoteCall, NoteFailed, NothingCarried
-from handofftax.core.handoff.splice import History, Memory, Rewrites, Shown, Stem
+from handofftax.core.handoff.splice import History, Memory, Rewrites, SettledHistory, ShownMessages
 from handofftax.core.handoff.turns import M, MessageFormat, Turn
 from handofftax.core.policy import Policy
 
@@ -35,7 +35,7 @@ class Prompt(Generic[M]):
     note_failure: str | None = None
     no_room: int | None = None
     """The tokens that a handoff keeps, where those alone reach the threshold."""
-    stem: Stem | None = None
+    stem: SettledHistory | None = None
     note: str | None = None
     """The note of the handoff that has just been made."""
     losses: list[str] = field(default_factory=list)
@@ -129,7 +129,7 @@ class Engine(Generic[M]):
         return fresh
 
     def _cut(
-        self, history: History[M], shown: Shown[M], prompt: Prompt[M], steps: int
+        self, history: History[M], shown: ShownMessages[M], prompt: Prompt[M], steps: int
     ) -> tuple[Cut, list[int], list[str]] | None:
         """Return where to hand off, what that sheds and what it loses, if now is the time."""
         policy, memory = self._policy, prompt.memory
@@ -197,5 +197,5 @@ async def drive_async(
         return prompt
 
 
-def _prompt(shown: Shown[M], memory: Memory, beside: int) -> Prompt[M]:
+def _prompt(shown: ShownMessages[M], memory: Memory, beside: int) -> Prompt[M]:
     return Prompt(shown.messages, shown.turns, memory, beside + sum([turn.tokens for turn in shown.turns]))

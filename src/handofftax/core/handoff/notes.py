@@ -10,7 +10,7 @@ from handofftax.core import handoff
 from handofftax.core.calls import Reply, WindowReached
 from handofftax.core.handoff import substance
 from handofftax.core.handoff.cut import Cut, group_start, note_end
-from handofftax.core.handoff.splice import Shown, lead_in
+from handofftax.core.handoff.splice import ShownMessages, lead_in
 from handofftax.core.handoff.turns import M, MessageFormat, Turn
 from handofftax.core.messages import Message, ToolCall
 from handofftax.core.policy import Policy
@@ -84,7 +84,7 @@ class NoteAsker(Generic[M]):
         self._after_a_word = False
 
     def ask(
-        self, shown: Shown[M], cut: Cut, untried: bool, closely: bool
+        self, shown: ShownMessages[M], cut: Cut, untried: bool, closely: bool
     ) -> Generator[NoteCall[M], Reply | Exception, tuple[str, int]]:
         """Return a note, and how many messages had to be clipped to get it, or raise `NoteFailed`.
 
@@ -156,7 +156,7 @@ class NoteAsker(Generic[M]):
         return (yield from self._attempt(messages, words, as_sent=as_sent))
 
     def _in_pieces(
-        self, shown: Shown[M], cut: Cut, words: str, reply: Reply | Exception
+        self, shown: ShownMessages[M], cut: Cut, words: str, reply: Reply | Exception
     ) -> Generator[NoteCall[M], Reply | Exception, tuple[str, int]]:
         """Each piece is read after the opening and the note so far. One that does not fit is halved."""
         messages, turns, last = shown.messages, shown.turns, note_end(shown.turns, cut.pending)

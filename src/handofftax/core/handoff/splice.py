@@ -77,7 +77,7 @@ class Memory(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return replace(self, anchor=(estimate, load), growth=growth)
 
 
-class Stem(NamedTuple):
+class SettledHistory(NamedTuple):
     """A history without the user and system messages at its end, which no note covers.
 
     An agent may send those once and not keep them, as with a reminder or retrieved context.
@@ -101,7 +101,7 @@ class Stem(NamedTuple):
         return replace(whole, key=self.key, since=since, kept=kept, masked=masked, unsigned=unsigned)
 
 
-class Shown(NamedTuple, Generic[M]):
+class ShownMessages(NamedTuple, Generic[M]):
     """The messages that the model receives."""
 
     sources: list[Origin]
@@ -115,7 +115,7 @@ class Rewrites(Generic[M]):
 
     made: dict[Origin, tuple[M, Turn]] = field(default_factory=dict)
     handoff: object = None
-    start: Shown[M] = field(default_factory=lambda: Shown([], [], []))
+    start: ShownMessages[M] = field(default_factory=lambda: ShownMessages([], [], []))
     """Of what was shown after that handoff."""
     untouched: list[tuple[int, int]] = field(default_factory=list)
     """The places in it of the history's own messages, and their places in the history."""
@@ -146,7 +146,7 @@ class History(Generic[M]):
             self.rewrites.made[source] = made
         return made
 
-    def show(self, memory: Memory) -> Shown[M]:
+    def show(self, memory: Memory) -> ShownMessages[M]:
         shown = self._since_handoff(memory)
         for source in range(memory.since, memory.unsigned):
             if self.turns[source].role == "assistant":
@@ -154,15 +154,15 @@ class History(Generic[M]):
                 shown.messages[place], shown.turns[place] = self.rewrite(source)
         return shown
 
-    def _since_handoff(self, memory: Memory) -> Shown[M]:
+    def _since_handoff(self, memory: Memory) -> ShownMessages[M]:
         since, kept = memory.since, self.rewrites
         if not since:
-            return Shown([*range(len(self.messages))], [*self.messages], [*self.turns])
+            return ShownMessages([*range(len(self.messages))], [*self.messages], [*self.turns])
         if kept.handoff != (handoff := (since, memory.masked, memory.kept)):
             sources = [*(range(since) if memory.kept is None else memory.kept)]
-            kept.handoff, kept.start, kept.untouched = handoff, Shown(sources, [], []), []
+            kept.handoff, kept.start, kept.untouched = handoff, ShownMessages(sources, [], []), []
             self._extend(kept.start, len(sources) - _LAST_MESSAGES, memory.masked, kept.untouched)
-        shown = Shown([*kept.start.sources], [*kept.start.messages], [*kept.start.turns])
+        shown = ShownMessages([*kept.start.sources], [*kept.start.messages], [*kept.start.turns])
         for place, source in kept.untouched:
             shown.messages[place], shown.turns[place] = self.messages[source], self.turns[source]
         self._extend(shown, len(shown.sources), memory.masked, [])
@@ -171,7 +171,9 @@ class History(Generic[M]):
         shown.turns.extend(self.turns[since:])
         return shown
 
-    def _extend(self, shown: Shown[M], end: int, masked: int, untouched: list[tuple[int, int]]) -> None:
+    def _extend(
+        self, shown: ShownMessages[M], end: int, masked: int, untouched: list[tuple[int, int]]
+    ) -> None:
         (sources, messages, turns), made = shown, self.rewrites.made.get
         for place in range(len(messages), end):
             if (
@@ -212,7 +214,7 @@ def lead_in(turns: Sequence[Turn], cut: Cut, note: str | None) -> list[int | Mes
     return pieces if note is None else [*pieces, *note_turns(note, user_speaks_next=user_speaks_next)]
 
 
-def splice(shown: Shown[M], cut: Cut, note: str | None) -> tuple[Origin, ...]:
+def splice(shown: ShownMessages[M], cut: Cut, note: str | None) -> tuple[Origin, ...]:
     """What stands for the history after a note, or after a reset."""
     lead = (
         shown.sources[piece] if isinstance(piece, int) else (piece.role, piece.content)
@@ -221,7 +223,7 @@ def splice(shown: Shown[M], cut: Cut, note: str | None) -> tuple[Origin, ...]:
     return (*lead, *shown.sources[cut.tail :])
 
 
-def to_mask(history: History[M], shown: Shown[M], cut: Cut, masked: int) -> list[int]:
+def to_mask(history: History[M], shown: ShownMessages[M], cut: Cut, masked: int) -> list[int]:
     """Old tool results, old pictures and repeated instructions. Without tools, the world answers in user
     turns, so all the old ones."""
     sources, turns, pinned = shown.sources, shown.turns, set(cut.pinned)
@@ -243,7 +245,7 @@ def to_mask(history: History[M], shown: Shown[M], cut: Cut, masked: int) -> list
     return [place for place in (*old, *range(fresh, cut.tail)) if place not in pinned and sheds(place)]
 
 
-def mask(shown: Shown[M], cut: Cut, places: list[int], memory: Memory) -> Memory:
+def mask(shown: ShownMessages[M], cut: Cut, places: list[int], memory: Memory) -> Memory:
     sources, turns = shown.sources, shown.turns
     masked = next(source for source in (*sources[cut.tail :], memory.since) if isinstance(source, int))
     others = [place for place in places if turns[place].role != "tool"]

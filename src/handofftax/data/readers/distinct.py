@@ -12,7 +12,7 @@ from handofftax.core.usage import Usage
 from handofftax.data.files.table import Column, Flags, Floats
 from handofftax.data.readers.packed import COUNTS, NUMBERS, RESULTS, PackedCalls
 from handofftax.data.readers.records import MARK_COMPACTIONS, SHRUNK, Call
-from handofftax.data.readers.runs import Extra, Results, Rows, Runs, shrinks
+from handofftax.data.readers.runs import ExtraPrompts, Results, Rows, Runs, shrinks
 
 _IDLE_SECONDS = 50 * 60
 """Claude Code compacts an idle session shortly before its one-hour cache expires, or when it is resumed."""
@@ -191,13 +191,13 @@ class DistinctCalls:
             tool=Column.of(name for part in parts for name in part.tools).take(tool[order]),
         )
 
-    def _extra(self, rows: Rows) -> Extra:
+    def _extra(self, rows: Rows) -> ExtraPrompts:
         firsts = zip(self._parts, self._firsts.tolist(), strict=True)
         billed = [(first + row, model, counts) for part, first in firsts for row, model, counts in part.extra]
         order, call = self._placed(np.array([row for row, _, _ in billed], np.int64), rows)
         counts = np.array([counts for _, _, counts in billed], np.float64).reshape(-1, len(COUNTS))[order]
         models = Column.of(model for _, model, _ in billed).take(order)
-        return Extra(call=call, model=models, **dict(zip(COUNTS, counts.T, strict=True)))
+        return ExtraPrompts(call=call, model=models, **dict(zip(COUNTS, counts.T, strict=True)))
 
 
 def _offsets(sizes: Sequence[int]) -> Rows:

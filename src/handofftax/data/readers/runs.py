@@ -35,7 +35,7 @@ class Results:
 
 
 @dataclass(frozen=True)
-class Extra:
+class ExtraPrompts:
     """One row for each prompt that was billed with a call and is not its load: a server's tool loop."""
 
     call: Rows
@@ -100,7 +100,7 @@ class Runs:
     agent_type: Column
     """A built-in type of sub-agent or `custom`. It is empty for a main run, and where no file says."""
     results: Results
-    extra: Extra
+    extra: ExtraPrompts
 
     @classmethod
     def of(cls, starts: Flags, load: Floats, **known: Any) -> Runs:
@@ -148,7 +148,7 @@ def _blank(table: type[T], rows: int) -> T:
         "Floats": lambda: np.full(rows, np.nan),
         "Column": lambda: Column.constant("", rows) if rows else Column.of([]),
         "Results": lambda: _blank(Results, 0),
-        "Extra": lambda: _blank(Extra, 0),
+        "ExtraPrompts": lambda: _blank(ExtraPrompts, 0),
     }
     return table(**{name: blanks[kind]() for name, kind in table.__annotations__.items()})
 
@@ -165,7 +165,7 @@ def _joined(parts: Sequence[T]) -> T:
 
 def _taken(table: T, rows: Flags) -> T:
     def take(column: Any) -> Any:
-        if isinstance(column, Results | Extra):
+        if isinstance(column, Results | ExtraPrompts):
             return _taken(column, column.call >= 0)
         return column.take(rows) if isinstance(column, Column) else column[rows]
 

@@ -11,7 +11,7 @@ from handofftax.core.calls import GradedCall, Reply, Request, WindowReached
 from handofftax.core.policy import Policy
 from handofftax.core.usage import Usage
 from handofftax.measuring.probe.estimate import PLAIN, SELECTOR_VOTES, Outcome, Problem, Sample
-from handofftax.measuring.probe.walk import Moment, Walk
+from handofftax.measuring.probe.sampler import StepSampler, StepSnapshot
 from handofftax.tasks.agent import verify, votes
 from handofftax.tasks.agent.chain import run_chain
 from handofftax.tasks.agent.conversation import ALONE
@@ -30,7 +30,7 @@ def _each(passed: Sequence[bool | None], replies: Sequence[Reply]) -> Outcome:
     return Outcome(0, 1, prompt, output).graded(passed)
 
 
-async def ask_samples(count: int, ensemble: tuple[str, ...], moment: Moment) -> Problem:
+async def ask_samples(count: int, ensemble: tuple[str, ...], moment: StepSnapshot) -> Problem:
     agent, number, step = moment.agent, moment.number, moment.step
     draw = samples_of(
         agent, Policy(votes=count, ensemble=ensemble or None), step, agent.request(number, step)
@@ -53,7 +53,7 @@ async def ask_samples(count: int, ensemble: tuple[str, ...], moment: Moment) -> 
     return Problem(agent.caller.episode, moment.reply.usage.prompt_tokens, outcomes, samples=samples)
 
 
-async def ask_thinking(levels: Sequence[int | str], moment: Moment) -> Problem:
+async def ask_thinking(levels: Sequence[int | str], moment: StepSnapshot) -> Problem:
     agent, step = moment.agent, moment.step
     outcomes: dict[object, Outcome] = {PLAIN: _outcome(await moment.passed(moment.reply), [moment.reply])}
     events: set[object] = set()
@@ -66,7 +66,7 @@ async def ask_thinking(levels: Sequence[int | str], moment: Moment) -> Problem:
     return Problem(agent.caller.episode, moment.reply.usage.prompt_tokens, outcomes, frozenset(events))
 
 
-async def ask_verifiers(moment: Moment) -> Problem:
+async def ask_verifiers(moment: StepSnapshot) -> Problem:
     """Where both verifiers reject a reply, they share its retry."""
     agent, number, step, reply = moment.agent, moment.number, moment.step, moment.reply
     outcomes: dict[object, Outcome] = {PLAIN: _outcome(await moment.passed(reply), [reply])}
@@ -87,21 +87,23 @@ def batch_policies(base: Policy, sizes: Iterable[int]) -> list[Policy]:
     return [base, *(replace(base, chunk=size, batch=size) for size in sizes if size > 1)]
 
 
-async def ask_batches(walk: Walk, policies: Sequence[Policy], index: int) -> None:
+async def ask_batches(sampler: StepSampler, policies: Sequence[Policy], index: int) -> None:
     """One episode's records at every batch size, with the cost of those that are asked again."""
-    runs = {policy.batch or PLAIN: await run_metered(walk, policy, index) for policy in policies}
+    runs = {policy.batch or PLAIN: await run_metered(sampler, policy, index) for policy in policies}
     for place, alone in enumerate(runs[PLAIN].graded):
         # A record that any run left unscored is left out of them all.
-        if any(walk.passed(each.checks) is None for run in runs.values() for each in run.graded[place:][:1]):
+        if any(
+            sampler.passed(each.checks) is None for run in runs.values() for each in run.graded[place:][:1]
+        ):
             continue
         outcomes: dict[object, Outcome] = {}
         events: set[object] = set()
         for label, (graded, cost, _, asked_again) in runs.items():
             answered = place < len(graded)
-            outcomes[label] = cost.graded([answered and graded[place].checks.get(walk.check)])
+            outcomes[label] = cost.graded([answered and graded[place].checks.get(sampler.check)])
             if not answered or not graded[place].answer or place + 1 in asked_again:
                 events.add(("left out", label))
-        walk.add(Problem(index, alone.load, outcomes, frozenset(events)))
+        sampler.add(Problem(index, alone.load, outcomes, frozenset(events)))
 
 
 class MeteredRun(NamedTuple):
@@ -114,7 +116,9 @@ class MeteredRun(NamedTuple):
     """The numbers of the records that were asked again alone."""
 
 
-async def run_metered(walk: Walk, policy: Policy, index: int, design: str | None = None) -> MeteredRun:
+async def run_metered(
+    sampler: StepSampler, policy: Policy, index: int, design: str | None = None
+) -> MeteredRun:
     """Run one episode as `run` would. Policies that run under one `design` share their calls."""
     graded: list[GradedCall] = []
     replies: list[Reply] = []
@@ -124,7 +128,7 @@ async def run_metered(walk: Walk, policy: Policy, index: int, design: str | None
     async def model(request: Request) -> Reply:
         if is_again := request.key.design.endswith(ALONE):
             asked_again.add(request.key.step)
-        reply = await walk.session.model(request)
+        reply = await sampler.session.model(request)
         if not is_judges(request):
             replies.append(reply)
             if not is_again:
@@ -133,13 +137,13 @@ async def run_metered(walk: Walk, policy: Policy, index: int, design: str | None
 
     def record(call: GradedCall) -> None:
         graded.append(call)
-        walk.session.look.see(call)
+        sampler.session.grading_check.see(call)
 
-    caller = walk.caller(index, policy)
+    caller = sampler.caller(index, policy)
     caller = dataclasses.replace(caller, model=model, design=design or caller.design)
-    episode = walk.session.setup.task.episode(index, walk.setting.steps)
+    episode = sampler.session.setup.task.episode(index, sampler.setting.steps)
     try:
-        await run_chain(episode, policy, walk.setting.steps, caller, record)
+        await run_chain(episode, policy, sampler.setting.steps, caller, record)
     except WindowReached:
         if policy.batch is None:
             raise

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from handofftax import theory
-from handofftax.advice.probes import DRAWS, Family, Rule
+from handofftax.advice.probes import DRAWS, DecisionRule, Family
 from handofftax.advice.profile import Floats, Ints
 from handofftax.advice.rates import repeats_laws
 from handofftax.advice.rates.proportions import (
@@ -81,7 +81,7 @@ class Problem:
 
 
 class Findings(NamedTuple):
-    rules: list[Rule]
+    rules: list[DecisionRule]
     estimates: dict[str, object]
 
 
@@ -117,7 +117,7 @@ class ProbedSteps:
         fewer = self.by_episode(self.failed(against) - self.failed(label))
         return paired_comparison(fewer, self.by_episode(1 for _ in self.problems)).gain
 
-    def rule(self, label: object, family: Family, policy: Policy) -> Rule:
+    def rule(self, label: object, family: Family, policy: Policy) -> DecisionRule:
         """Draws come from a Bayesian bootstrap over episodes, with half a failure and half a success more."""
         outcomes = [problem.outcomes[label] for problem in self.problems]
         failure = self.share((each.failures for each in outcomes), (each.tries for each in outcomes))
@@ -130,7 +130,7 @@ class ProbedSteps:
         shared = self.rng.exponential(size=DRAWS) / tries
         kept = _loss_ratio((own + shared + wrong) / (steps + 2), (plain + shared + rival) / (steps + 2))
         calls, prompt, output = np.mean([each[1:4] for each in outcomes], axis=0).tolist()
-        return Rule(
+        return DecisionRule(
             family=family,
             policy=policy,
             failure=failure,
@@ -165,7 +165,7 @@ def unclustered(problems: Sequence[Problem]) -> Sequence[Problem]:
     return [dataclasses.replace(problem, episode=place) for place, problem in enumerate(problems)]
 
 
-def combination_rule(policy: Policy, answers: Sequence[Problem]) -> Rule:
+def combination_rule(policy: Policy, answers: Sequence[Problem]) -> DecisionRule:
     """From a policy's own answers, in order. Each `episode` is a record's number, and may come up again."""
     outcomes, records = [each.outcomes[PLAIN] for each in answers], np.array([e.episode for e in answers])
     failed, batches = np.array([each.failures for each in outcomes]), records // (policy.batch or 1)
@@ -186,7 +186,7 @@ def combination_rule(policy: Policy, answers: Sequence[Problem]) -> Rule:
         "batch": policy.batch,
     }
     made, prompt, output = np.mean([each[1:4] for each in outcomes], axis=0).tolist()
-    return Rule(
+    return DecisionRule(
         family=next((name for name, used in families.items() if used), "plain"),
         policy=policy,
         failure=failure,
@@ -236,7 +236,9 @@ def thinking_rules(
     return Findings([tally.rule(PLAIN, "plain", base), *rules], {"thinking": points, "thinking_floor": floor})
 
 
-def _thinking_floor(tally: ProbedSteps, levels: Sequence[int | str], rules: Sequence[Rule]) -> Estimate:
+def _thinking_floor(
+    tally: ProbedSteps, levels: Sequence[int | str], rules: Sequence[DecisionRule]
+) -> Estimate:
     """Of `floor + excess·exp(-tokens/scale)`, by generalised least squares over the tokens spent.
 
     The interval holds the floor of every such curve that fits nearly as well as the best.
@@ -325,7 +327,7 @@ def sample_rules(
 
     def rule(
         policy: Policy, laws: _Laws, failure_of: _Formula, calls: ArrayLike, kept: ArrayLike = 1.0
-    ) -> Rule:
+    ) -> DecisionRule:
         """`calls` is one number, or one for each step."""
         prompt, output = (np.reshape(calls, (-1, 1)) * tokens).mean(axis=0).tolist()
         as_sampled = np.asarray(failure_of(laws.free)) * kept
@@ -333,7 +335,7 @@ def sample_rules(
         low, high = np.quantile(draws, [0.025, 0.975]).tolist()
         value = float(draws.mean())
         alone = None if laws.independent is None else np.asarray(failure_of(laws.independent))
-        return Rule(
+        return DecisionRule(
             family="votes",
             policy=policy,
             failure=Estimate(value, min(low, value), max(high, value)),

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
-from handofftax.advice.probes import Probe, ProbeName, Setting
+from handofftax.advice.probes import Probe, ProbeContext, ProbeName
 from handofftax.core.blocks import Block
 from handofftax.core.budget import Budget
 from handofftax.core.display import Displayable
@@ -22,9 +22,9 @@ from handofftax.options.kinds import as_size
 from handofftax.options.shared import ConnectionOptions
 from handofftax.reporting.words import probe as probe_words
 from handofftax.study.budget import DEFAULT_BUDGET, QUICK_BUDGET
-from handofftax.study.configuration import Aim, stored_configurations
+from handofftax.study.configuration import CalibrationRequest, stored_configurations
 from handofftax.study.dry_run import DryRun
-from handofftax.study.session import Setup
+from handofftax.study.session import JobSetup
 from handofftax.study.store import Study
 
 USUAL_SAMPLES = 9
@@ -109,7 +109,7 @@ def _refuse_what_does_not_apply(name: ProbeName, options: ProbeOptions, models: 
         raise BadInput("A model is named twice. The models of an ensemble must differ.")
 
 
-def default_budget(setup: Setup, options: ConnectionOptions, other_models: tuple[str, ...]) -> Budget:
+def default_budget(setup: JobSetup, options: ConnectionOptions, other_models: tuple[str, ...]) -> Budget:
     """As for calibration, except that the simulator needs no ceiling: the number of problems ends it."""
     if options.budget is not None or setup.configuration.simulated:
         return options.budget or Budget()
@@ -120,8 +120,8 @@ def default_budget(setup: Setup, options: ConnectionOptions, other_models: tuple
 
 
 def _setting(
-    folder: Path, setup: Setup, options: ProbeOptions, plan: Planner | None
-) -> tuple[Aim | None, Setting]:
+    folder: Path, setup: JobSetup, options: ProbeOptions, plan: Planner | None
+) -> tuple[CalibrationRequest | None, ProbeContext]:
     """As the options say; else as the study's earlier probes; else the task's own design, or the plan's."""
     task, config = setup.task, setup.configuration.name
     aim = earlier = planned = None
@@ -138,7 +138,9 @@ def _setting(
     return aim, probing.usual_setting(task, task.steps_in(0, depth), asked or planned)
 
 
-def _asked_policy(setup: Setup, options: ProbeOptions, aim: Aim | None, depth: int) -> Policy | None:
+def _asked_policy(
+    setup: JobSetup, options: ProbeOptions, aim: CalibrationRequest | None, depth: int
+) -> Policy | None:
     chunks, notes = options.chunk, options.note_tokens
     shape = options.note_shape()
     if max(len(chunks or ()), len(notes or ())) > 1:
@@ -157,7 +159,7 @@ def _asked_policy(setup: Setup, options: ProbeOptions, aim: Aim | None, depth: i
     )
 
 
-def thinking_levels(given: tuple[int | str, ...] | None, setup: Setup) -> tuple[int | str, ...]:
+def thinking_levels(given: tuple[int | str, ...] | None, setup: JobSetup) -> tuple[int | str, ...]:
     """By default, the study's own budget once, three and five times; or the efforts that most models take."""
     if given:
         return given

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from handofftax.advice.bill import Calls
-from handofftax.advice.probes import PROBE_VERSION, Probe, ProbeName, Setting
+from handofftax.advice.probes import PROBE_VERSION, Probe, ProbeContext, ProbeName
 from handofftax.core.budget import Budget
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import SIMULATED, Caveat
@@ -22,8 +22,8 @@ from handofftax.core.votes import SAMPLES_PER_LEAD
 from handofftax.measuring.episodes import calibration_episodes, calibration_size
 from handofftax.measuring.notices import call_notices
 from handofftax.measuring.probe import asking, estimate
+from handofftax.measuring.probe.sampler import StepSampler, steps_asked
 from handofftax.measuring.probe.undecided import findings_with_undecided
-from handofftax.measuring.probe.walk import Walk, steps_asked
 from handofftax.study.budget import tokens_left
 from handofftax.study.dry_run import (
     DryRun,
@@ -33,7 +33,7 @@ from handofftax.study.dry_run import (
     run_calls,
     total_of,
 )
-from handofftax.study.session import Session, Setup
+from handofftax.study.session import JobSetup, Session
 from handofftax.study.store import Study
 from handofftax.tasks.base import Step, Task
 
@@ -56,7 +56,7 @@ _UNCALIBRATED_CHUNK = 8
 @dataclass(frozen=True, kw_only=True)
 class Design:
     name: ProbeName
-    setting: Setting
+    setting: ProbeContext
     problems: int
     depth: int
     objective: Objective
@@ -75,27 +75,31 @@ class Design:
         return f"probe {self.key}"
 
 
-async def walk_through(session: Session, design: Design, episodes: Iterable[int]) -> Walk:
-    walk, one_in = Walk(session, design.setting, design.problems), _ONE_STEP_IN[design.name]
+async def sample_steps(session: Session, design: Design, episodes: Iterable[int]) -> StepSampler:
+    sampler, one_in = StepSampler(session, design.setting, design.problems), _ONE_STEP_IN[design.name]
     if design.name == "batch":
         policies = asking.batch_policies(design.setting.policy, design.sizes)
-        await walk.each_episode(episodes, partial(asking.ask_batches, walk, policies), design.setting.steps)
+        await sampler.each_episode(
+            episodes, partial(asking.ask_batches, sampler, policies), design.setting.steps
+        )
     elif design.name == "samples":
-        await walk.ask_again(
+        await sampler.ask_again(
             episodes, partial(asking.ask_samples, design.samples, design.ensemble), one_in=one_in
         )
     elif design.name == "thinking":
-        await walk.ask_again(episodes, partial(asking.ask_thinking, design.levels), one_in=one_in)
+        await sampler.ask_again(episodes, partial(asking.ask_thinking, design.levels), one_in=one_in)
     else:
-        await walk.ask_again(episodes, asking.ask_verifiers, one_in=one_in)
-    if len(walk.problems) >= _FEWEST_PROBLEMS:
-        return walk
-    if walk.budget_reached:
+        await sampler.ask_again(episodes, asking.ask_verifiers, one_in=one_in)
+    if len(sampler.problems) >= _FEWEST_PROBLEMS:
+        return sampler
+    if sampler.budget_reached:
         raise BudgetSpent(
             f"The budget of {session.ceiling.budget} ran out before two steps had been probed. "
             "A larger --budget carries on from here."
         )
-    why = "its calls met the model's window" if walk.met_window else "too few of the task's steps are graded"
+    why = (
+        "its calls met the model's window" if sampler.met_window else "too few of the task's steps are graded"
+    )
     raise CannotFinish(f"The probe needs two steps or more, and {why}.", "too_little_data")
 
 
@@ -106,36 +110,36 @@ async def run_probe(session: Session, design: Design) -> tuple[Probe, bool]:
     session.study.put(f"{config.name}/probing", "setting", design.setting)
     setup.progress.stage(f"Probing: {design.name}")
     size, index_of = calibration_size(setup.task), calibration_episodes(setup.task, config.recipe.seed)
-    walk = await walk_through(session, design, map(index_of, range(size) if size else itertools.count()))
+    sampler = await sample_steps(session, design, map(index_of, range(size) if size else itertools.count()))
     setup.progress.stage("Estimating")
-    problems = estimate.unclustered(walk.problems) if setup.task.independent else walk.problems
+    problems = estimate.unclustered(sampler.problems) if setup.task.independent else sampler.problems
     find = partial(_findings, design, seed=config.recipe.seed)
     rules, estimates = await in_background(findings_with_undecided, find, problems)
-    loads = [problem.load for problem in walk.problems]
+    loads = [problem.load for problem in sampler.problems]
     sizes = guess_sizes(setup.task)
     probe = Probe(
         name=design.name,
         ensemble=design.ensemble,
         setting=design.setting,
-        check=walk.check,
+        check=sampler.check,
         depth=design.depth,
         objective=design.objective,
         independent=setup.task.independent,
         problems=len(loads),
-        episodes=len({problem.episode for problem in walk.problems}),
+        episodes=len({problem.episode for problem in sampler.problems}),
         loads=(min(loads), max(loads)),
         base_tokens=sizes.base_tokens,
         step_tokens=sizes.step_tokens,
-        scored_share=walk.scored_share or 1.0,
-        notes=walk.notes,
+        scored_share=sampler.scored_share or 1.0,
+        notes=sampler.notes,
         rules=tuple(rules),
         findings=as_json(estimates),
         spent=session.study.spent(config.name, session.job),
     )
-    warnings = (*_warnings(session, probe, walk), *call_notices(session.study, config, session.job))
+    warnings = (*_warnings(session, probe, sampler), *call_notices(session.study, config, session.job))
     probe = msgspec.structs.replace(probe, warnings=warnings)
     session.study.put(f"{config.name}/probe", design.key, probe)
-    return probe, walk.budget_reached
+    return probe, sampler.budget_reached
 
 
 def _findings(design: Design, problems: Sequence[estimate.Problem], seed: int) -> estimate.Findings:
@@ -149,7 +153,7 @@ def _findings(design: Design, problems: Sequence[estimate.Problem], seed: int) -
     return estimate.batch_rules(problems, asking.batch_policies(base, design.sizes), seed)
 
 
-def _warnings(session: Session, probe: Probe, walk: Walk) -> Iterator[Caveat]:
+def _warnings(session: Session, probe: Probe, sampler: StepSampler) -> Iterator[Caveat]:
     settings = session.configuration.settings
     if session.configuration.simulated:
         yield SIMULATED
@@ -162,7 +166,7 @@ def _warnings(session: Session, probe: Probe, walk: Walk) -> Iterator[Caveat]:
     if (failures := round(probe.rules[0].failure.value * probe.problems)) < _FEW_FAILURES:
         message = f"About {failures} of the {probe.problems:,} steps probed failed: too few to compare rules."
         yield Caveat("few_failures", f"{message} A larger --budget or --problems adds more.")
-    outcomes = [each for problem in walk.problems for each in problem.outcomes.values()]
+    outcomes = [each for problem in sampler.problems for each in problem.outcomes.values()]
     grader = session.setup.task.grader
     if not (grader and grader.judge) and (undecided := sum(each.undecided for each in outcomes)):
         share = undecided / sum(each.tries for each in outcomes)
@@ -171,8 +175,8 @@ def _warnings(session: Session, probe: Probe, walk: Walk) -> Iterator[Caveat]:
             f"The grader cannot tell whether {share:.1%} of the replies are right. They count as wrong, and "
             "the intervals allow for their being right. --grader judge:MODEL would settle them.",
         )
-    if walk.met_window:
-        yield Caveat("window", f"{walk.met_window:,} of the probe's episodes met the model's window.")
+    if sampler.met_window:
+        yield Caveat("window", f"{sampler.met_window:,} of the probe's episodes met the model's window.")
     points = probe.findings.get("thinking", ())
     if cut := [str(point["budget"]) for point in points if point["cut_off"] > _NOTABLE_SHARE]:
         message = f"Replies were cut off at thinking {', '.join(cut)}, and count as failures."
@@ -191,7 +195,7 @@ def _warnings(session: Session, probe: Probe, walk: Walk) -> Iterator[Caveat]:
         )
 
 
-def dry_run(setup: Setup, design: Design, budget: Budget, spent: Spent) -> DryRun:
+def dry_run(setup: JobSetup, design: Design, budget: Budget, spent: Spent) -> DryRun:
     """The whole probe, or as much of it as the budget has left."""
     task, setting, prices = setup.task, design.setting, setup.configuration.prices
     sizes, asked = guess_sizes(task), steps_asked(setting, _ONE_STEP_IN[design.name])
@@ -227,7 +231,7 @@ def own_policy(task: Task) -> Policy | None:
     return msgspec.structs.replace(ONE_AGENT, branches=True) if first.branch is not None else None
 
 
-def usual_setting(task: Task, depth: int, policy: Policy | None = None) -> Setting:
+def usual_setting(task: Task, depth: int, policy: Policy | None = None) -> ProbeContext:
     """Which agent's steps are probed: a rule is measured in the contexts where it would be used.
 
     With no policy: the task's own design, or one agent for a short job, or a chain of eight steps.
@@ -237,11 +241,11 @@ def usual_setting(task: Task, depth: int, policy: Policy | None = None) -> Setti
         chain = Policy(chunk=_UNCALIBRATED_CHUNK, note_tokens=task.note_tokens[0])
         policy = ONE_AGENT if depth <= _CHUNKS_RUN * _UNCALIBRATED_CHUNK else chain
     if policy == EXPLICIT_STATE and task.episode(0, task.depth).step_at is not None:
-        return Setting(policy=policy, steps=1)
+        return ProbeContext(policy=policy, steps=1)
     if task.independent or policy.branches:
-        return Setting(policy=policy, steps=depth)
+        return ProbeContext(policy=policy, steps=depth)
     wanted = max(_CHUNKS_RUN * policy.chunk, _SHORTEST_RUN) if policy.chunk else _LONGEST_RUN
-    return Setting(policy=policy, steps=min(depth, wanted))
+    return ProbeContext(policy=policy, steps=min(depth, wanted))
 
 
 def stored_probes(study: Study, config: str) -> tuple[Probe, ...]:
@@ -251,6 +255,6 @@ def stored_probes(study: Study, config: str) -> tuple[Probe, ...]:
     return tuple(msgspec.convert(body, Probe) for body in bodies)
 
 
-def stored_setting(study: Study, config: str) -> Setting | None:
+def stored_setting(study: Study, config: str) -> ProbeContext | None:
     body = study.get(f"{config}/probing", "setting")
-    return None if body is None else msgspec.convert(body, Setting)
+    return None if body is None else msgspec.convert(body, ProbeContext)

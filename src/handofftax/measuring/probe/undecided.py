@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 from msgspec import Struct, structs
 
-from handofftax.advice.probes import Rule
+from handofftax.advice.probes import DecisionRule
 from handofftax.advice.rates.undecided import EVERY_DRAW, FOR_ITS_RIVALS, FOR_THE_BASELINE, widened_draws
 from handofftax.core.estimates import Estimate
 from handofftax.measuring.probe.estimate import Findings, Problem, rounded_draws
 
 
-def rule_with_undecided(estimate: Callable[[Sequence[Problem]], Rule], problems: Sequence[Problem]) -> Rule:
+def rule_with_undecided(
+    estimate: Callable[[Sequence[Problem]], DecisionRule], problems: Sequence[Problem]
+) -> DecisionRule:
     """Estimate a rule with the undecided replies wrong, and widen it by the estimate with them right."""
     rule = estimate(problems)
     return _widened_rule(rule, estimate(_at_best(problems)), EVERY_DRAW) if _has_undecided(problems) else rule
@@ -53,7 +55,7 @@ def _at_best(problems: Sequence[Problem]) -> list[Problem]:
     ]
 
 
-def _widened_rule(rule: Rule, best: Rule, among: slice) -> Rule:
+def _widened_rule(rule: DecisionRule, best: DecisionRule, among: slice) -> DecisionRule:
     def failures(own: Sequence[float], least: Sequence[float]) -> tuple[float, ...]:
         return rounded_draws(1 - widened_draws(1 - np.array(own), 1 - np.array(least), among))
 

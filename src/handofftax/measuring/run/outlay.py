@@ -17,10 +17,10 @@ from handofftax.core.calls import Reply, Request
 from handofftax.core.messages import CHARACTERS_PER_TOKEN, estimate_tokens, tools_text
 from handofftax.core.policy import Assignment, Policy
 from handofftax.core.usage import Usage
-from handofftax.measuring.run.precedent import THINKING, Precedent, rough_size, unmeasured
+from handofftax.measuring.run.earlier_calls import THINKING, EarlierCalls, rough_size, unmeasured
 from handofftax.measuring.run.samples import StoredSample, StoredSteps
 from handofftax.study.dry_run import DryRun, expected_outlay, guess_sizes
-from handofftax.study.session import Setup
+from handofftax.study.session import JobSetup
 from handofftax.tasks import grading
 from handofftax.tasks.agent.chain import run_chain
 from handofftax.tasks.agent.conversation import ALONE, Caller
@@ -32,7 +32,7 @@ _FEWEST_EPISODES = 40
 _SHORT_REPLY_TOKENS = 8
 
 
-async def outlay_of(setup: Setup, assignments: Sequence[Assignment], known: Precedent | None) -> DryRun:
+async def outlay_of(setup: JobSetup, assignments: Sequence[Assignment], known: EarlierCalls | None) -> DryRun:
     task, policy = setup.task, assignments[0].policy
     if "content" not in task.settings:
         outlay = expected_outlay(assignments, task, _sizes(setup, known), setup.configuration.prices)
@@ -66,7 +66,7 @@ async def outlay_of(setup: Setup, assignments: Sequence[Assignment], known: Prec
     )
 
 
-def _remark(known: Precedent | None, unknown: Sequence[str]) -> str:
+def _remark(known: EarlierCalls | None, unknown: Sequence[str]) -> str:
     if known is None:
         basis = "No study of this work was found, so replies are taken to be short"
     else:
@@ -77,7 +77,7 @@ def _remark(known: Precedent | None, unknown: Sequence[str]) -> str:
     return f"{basis}. {gap} A small run with --episodes 5 would show."
 
 
-def _sizes(setup: Setup, known: Precedent | None) -> EqualSteps:
+def _sizes(setup: JobSetup, known: EarlierCalls | None) -> EqualSteps:
     """For a task whose steps are made by code, which cannot be given replies that no model wrote."""
     sizes = guess_sizes(setup.task)
     if known is None:
@@ -89,12 +89,12 @@ def _sizes(setup: Setup, known: Precedent | None) -> EqualSteps:
     return EqualSteps(scale * sizes.base_tokens, scale * step, fmean(each.output_tokens for each in replies))
 
 
-def _guess(setup: Setup, assignment: Assignment) -> Precedent:
+def _guess(setup: JobSetup, assignment: Assignment) -> EarlierCalls:
     """Replies no longer than the right answer."""
     steps = setup.task.episode(assignment.episode, assignment.depth).steps
     replies = [grading.samples(step)[0] for step in steps]
     samples = [[StoredSample(0, len(reply), estimate_tokens(reply))] for reply in replies]
-    return Precedent(steps=samples, unknown=tuple(unmeasured(assignment.policy)))
+    return EarlierCalls(steps=samples, unknown=tuple(unmeasured(assignment.policy)))
 
 
 def _ungraded(step: Step) -> Step:
@@ -110,9 +110,9 @@ def _ungraded(step: Step) -> Step:
 class _StandIn:
     """A model that answers each step as a stored step was answered, and adds up the bill."""
 
-    setup: Setup
+    setup: JobSetup
     policy: Policy
-    known: Precedent
+    known: EarlierCalls
     calls: float = 0.0
     prompt_tokens: float = 0.0
     output_tokens: float = 0.0

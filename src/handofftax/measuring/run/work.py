@@ -8,7 +8,7 @@ from handofftax.core.policy import Assignment, Policy
 from handofftax.core.wire.content import MALFORMED
 from handofftax.measuring.notices import at_the_cap, call_notices
 from handofftax.measuring.results import RunResult
-from handofftax.study.grades import Blanks
+from handofftax.study.grades import UnansweredSteps
 from handofftax.study.runner import design_name
 from handofftax.study.session import Session
 from handofftax.tasks.base import Task
@@ -104,13 +104,13 @@ def summarise(session: Session, assignments: Sequence[Assignment], out: Path | N
         study=str(session.study.folder),
         warnings=(
             *warnings,
-            *session.look.warnings,
+            *session.grading_check.warnings,
             *call_notices(session.study, session.configuration, session.job),
         ),
     )
 
 
-def _blanks(session: Session, assignments: Sequence[Assignment]) -> Blanks:
+def _blanks(session: Session, assignments: Sequence[Assignment]) -> UnansweredSteps:
     """A reply that the server could not parse is stored as cut off, though no larger cap would help it."""
     blanks = session.grades.blanks(map(session.begin, assignments))
     malformed = min(

@@ -17,11 +17,11 @@ from handofftax.core.errors import BadInput
 from handofftax.core.messages import CALL_LABEL, CHARACTERS_PER_TOKEN, ToolCall, estimate_tokens, tools_text
 from handofftax.core.usage import Usage
 from handofftax.models.simulator.catalogue import REDUNDANT_WORLDS, WORLDS
-from handofftax.models.simulator.world import EFFORTS, Traits, World, difficulty, luck
+from handofftax.models.simulator.world import EFFORTS, SamplingTraits, World, difficulty, luck
 
 _FILLER = " Nothing else is open."
 _LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
-_PLAIN = Traits()
+_PLAIN = SamplingTraits()
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class RedundantSimulator:
     """
 
     plain: Simulator
-    traits: Traits = _PLAIN
+    traits: SamplingTraits = _PLAIN
     name: str = ""
     """Worlds of different names share no shocks, as the models of a mixed ensemble might not."""
     thinking: int | str | None = None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from handofftax.models.simulator.world import Floats, NoteLength, Traits, World
+from handofftax.models.simulator.world import Floats, NoteLength, SamplingTraits, World
 from handofftax.theory.curves import Flat, Knee, Linear, Points
 
 # The middles of the seven bins that the paper prints in Table 5, stationary kinds.
@@ -92,29 +92,29 @@ def _level(failure: float) -> World:
     return World(Flat(-math.log1p(-failure)), _one_note(0.0), reset_tax=0.0, difficulty_variance=0.0)
 
 
-_THINKER = Traits(thinking=figure_3, usual_thinking=USUAL_THINKING)
+_THINKER = SamplingTraits(thinking=figure_3, usual_thinking=USUAL_THINKING)
 _STEEP = World(
     Linear(0.01, 2e-5), (NoteLength(100, 70, 0.25), NoteLength(300, 200, 0.05), NoteLength(900, 900, 0.045))
 )
 # A note after one step loses next to nothing, which one tax for every chunk size cannot say.
 _STEEP_TAX = replace(_STEEP, notes=_one_note(0.6), chunk_exponent=2.5)
 
-REDUNDANT_WORLDS: dict[str, tuple[World, Traits]] = {
-    "hanoi": (_level(0.0022), Traits()),
-    "hanoi-shared": (_level(0.0022), Traits(correlation=0.2)),
+REDUNDANT_WORLDS: dict[str, tuple[World, SamplingTraits]] = {
+    "hanoi": (_level(0.0022), SamplingTraits()),
+    "hanoi-shared": (_level(0.0022), SamplingTraits(correlation=0.2)),
     "low-correlation": (_level(0.0), replace(_THINKER, correlation=0.2)),
     "high-correlation": (_level(0.0), replace(_THINKER, correlation=0.8)),
-    "scattered": (_level(0.35), Traits(correlation=0.2, law="beta", wrong_answers=20, malformed=0.1)),
-    "verifier": (_STEEP, Traits(fresh_recall=0.8, self_recall=0.6, self_fade=6000)),
-    "batches": (_level(0.03), Traits(batch_loss=0.0, left_out=0.004)),
+    "scattered": (_level(0.35), SamplingTraits(correlation=0.2, law="beta", wrong_answers=20, malformed=0.1)),
+    "verifier": (_STEEP, SamplingTraits(fresh_recall=0.8, self_recall=0.6, self_fade=6000)),
+    "batches": (_level(0.03), SamplingTraits(batch_loss=0.0, left_out=0.004)),
     # These keep every assumption of the paper, and are steep enough to test its predictions cheaply.
-    "rising": (_STEEP, Traits()),
-    "rising-slowly": (replace(_STEEP, curve=Linear(0.01, 4e-6)), Traits()),
+    "rising": (_STEEP, SamplingTraits()),
+    "rising-slowly": (replace(_STEEP, curve=Linear(0.01, 4e-6)), SamplingTraits()),
     # Each of these contradicts the prediction of its number.
-    "against-1": (replace(_STEEP, decay=1.0), Traits()),
-    "against-2": (replace(_STEEP_TAX, curve=Linear(0.01, 8e-6)), Traits()),
-    "against-3": (_STEEP_TAX, Traits()),
-    "against-4": (replace(_STEEP, notes=_one_note(0.4), reset_tax=0.0), Traits()),
+    "against-1": (replace(_STEEP, decay=1.0), SamplingTraits()),
+    "against-2": (replace(_STEEP_TAX, curve=Linear(0.01, 8e-6)), SamplingTraits()),
+    "against-3": (_STEEP_TAX, SamplingTraits()),
+    "against-4": (replace(_STEEP, notes=_one_note(0.4), reset_tax=0.0), SamplingTraits()),
     "against-5": (_level(0.0), replace(_THINKER, correlation=0.8, thinking=_overthinking)),
-    "against-6": (_STEEP, Traits(fresh_recall=0.3, self_recall=0.8)),
+    "against-6": (_STEEP, SamplingTraits(fresh_recall=0.3, self_recall=0.8)),
 }

@@ -164,7 +164,7 @@ def difficulty(seed: int, episode: int, variance: float) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Traits:
+class SamplingTraits:
     """How a world answers the same step twice, thinks, checks a reply and takes a batch."""
 
     correlation: float = 0.0

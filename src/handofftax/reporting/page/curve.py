@@ -15,14 +15,14 @@ LOAD = "Load: tokens in the prompt"
 
 
 @dataclass(frozen=True)
-class Graded:
+class GradedSteps:
     by_check: Mapping[str, Sequence[Point]] = field(default_factory=dict)
     """The steps that came before any handoff, under each failure definition."""
     after_handoff: Sequence[Point] = ()
     """The other steps, under the plan's own definition."""
 
 
-def curve_section(plan: Advice, graded: Graded) -> Section | None:
+def curve_section(plan: Advice, graded: GradedSteps) -> Section | None:
     if len(plan.curve) < 2:
         return None
     check = plan.profile.check

@@ -7,7 +7,7 @@ from handofftax.advice.probes import COMBINATIONS
 from handofftax.advice.results import Advice
 from handofftax.reporting.page.answer import is_plain
 from handofftax.reporting.page.chunks import chunk_section, tax_section
-from handofftax.reporting.page.curve import Graded, curve_section
+from handofftax.reporting.page.curve import GradedSteps, curve_section
 from handofftax.reporting.page.depth import depth_section
 from handofftax.reporting.page.designs import designs_section
 from handofftax.reporting.page.parts import Section
@@ -16,7 +16,7 @@ from handofftax.reporting.page.votes import votes_section
 from handofftax.reporting.page.width import width_section
 
 
-def plan_sections(advice: Advice, graded: Graded) -> Iterator[Section]:
+def plan_sections(advice: Advice, graded: GradedSteps) -> Iterator[Section]:
     """Return the sections in the order of the story: the choice first, and then what led to it."""
     curve, profile = curve_section(advice, graded), advice.profile
     if advice.by_the_bill is not None:

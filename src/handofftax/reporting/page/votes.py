@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from handofftax.advice.probes import Probe, Rule
+from handofftax.advice.probes import DecisionRule, Probe
 from handofftax.core.policy import Policy
 from handofftax.reporting.charts import Chart, Dot, Dots, Line, logarithmic, share_axis, tone
 from handofftax.reporting.numbers import amount, small_rate
@@ -21,7 +21,7 @@ _VOTES = {
 def votes_section(probes: Sequence[Probe], chosen: Policy) -> Section | None:
     if not probes:
         return None
-    families: dict[str, list[Rule]] = {}
+    families: dict[str, list[DecisionRule]] = {}
     for probe in probes:
         for rule in probe.rules[1:]:
             if rule.policy.ahead_by in (None, chosen.ahead_by, *probe_words.LEADS_SHOWN):
@@ -63,17 +63,17 @@ def votes_section(probes: Sequence[Probe], chosen: Policy) -> Section | None:
     )
 
 
-def _family(probe: Probe, rule: Rule) -> str:
+def _family(probe: Probe, rule: DecisionRule) -> str:
     if rule.family != "votes":
         return {"thinking": "Thinking longer", "verifier": "A verifier"}.get(rule.family, "Batches")
     way = _VOTES["race" if rule.policy.ahead_by else rule.policy.vote_rule or "plurality"]
     return f"{way}, {len(probe.ensemble)} models" if probe.ensemble else way
 
 
-def _tokens(rule: Rule) -> float:
+def _tokens(rule: DecisionRule) -> float:
     return rule.prompt_tokens + rule.output_tokens
 
 
-def _dot(rule: Rule) -> Dot:
+def _dot(rule: DecisionRule) -> Dot:
     tip = f"{rule_name(rule.policy)}: {small_rate(rule.failure)}, {amount(_tokens(rule))} tokens"
     return Dot.upright(_tokens(rule), rule.failure, tip)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from handofftax.advice.probes import Probe, Rule
+from handofftax.advice.probes import DecisionRule, Probe
 from handofftax.core.blocks import Aside, Block, Headline, Paragraph, ResultTable, spaced
 from handofftax.reporting.numbers import amount, small_rate
 from handofftax.reporting.words.checks import what_passes
@@ -87,7 +87,7 @@ def _about_samples(found: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _rules(probe: Probe) -> ResultTable:
-    def row(rule: Rule) -> list[str]:
+    def row(rule: DecisionRule) -> list[str]:
         tokens = amount(rule.prompt_tokens + rule.output_tokens)
         return [rule_name(rule.policy), small_rate(rule.failure), f"{rule.calls:.3g}", tokens]
 

@@ -18,7 +18,7 @@ from handofftax.advice.profile import Floats, HandoffCost, Ints, Profile
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.reproduction.predictions.contest import Contest, Untestable
-from handofftax.study.session import Setup
+from handofftax.study.session import JobSetup
 from handofftax.tasks.loading import load_task
 
 DEEPEST = 400
@@ -30,8 +30,8 @@ Design = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Calibrated:
-    setup: Setup
+class CalibratedModel:
+    setup: JobSetup
     measured: Profile
     goal: Goal
 
@@ -115,7 +115,7 @@ def _in_words(depth: int, better: Design, worse: Design) -> str:
     return f"chunks of {better[0]} steps beat {rival}"
 
 
-def crossover(study: Calibrated) -> list[Contest]:
+def crossover(study: CalibratedModel) -> list[Contest]:
     """Equation 11 is for single-step agents. They are furthest behind at half its depth."""
     middle = study.crossover()
     if middle >= study.deepest:
@@ -134,22 +134,22 @@ def crossover(study: Calibrated) -> list[Contest]:
     return contests
 
 
-def _with_larger_steps(study: Calibrated) -> Calibrated | None:
+def _with_larger_steps(study: CalibratedModel) -> CalibratedModel | None:
     """For the built-in tasks whose steps can be resized."""
     recipe, size = study.setup.configuration.recipe, study.setup.task.settings.get("step_tokens")
     if not isinstance(size, int) or not recipe.source:
         return None
     task = load_task(structs.replace(recipe, options=recipe.options | {"step_tokens": LARGER_STEPS * size}))
     profile = replace(study.measured, step_tokens=LARGER_STEPS * study.measured.step_tokens)
-    return Calibrated(replace(study.setup, task=task), profile, study.goal)
+    return CalibratedModel(replace(study.setup, task=task), profile, study.goal)
 
 
-def models_differ(one: Calibrated, other: Calibrated) -> list[Contest]:
+def models_differ(one: CalibratedModel, other: CalibratedModel) -> list[Contest]:
     """At a depth between the two crossovers, each model should have another winner."""
     deepest = min(one.deepest, other.deepest)
     reach = min(one.depth, other.depth)
 
-    def rise(study: Calibrated) -> float:
+    def rise(study: CalibratedModel) -> float:
         return float(np.median(study.loss(reach, reach, None) - reach * study.loss(1, 1, None)))
 
     flatter, steeper = sorted((one, other), key=rise)
@@ -168,7 +168,7 @@ def models_differ(one: Calibrated, other: Calibrated) -> list[Contest]:
     ]
 
 
-def chunk_size(study: Calibrated) -> list[Contest]:
+def chunk_size(study: CalibratedModel) -> list[Contest]:
     depth, (note, chunk) = study.depth, study.best
     behind = np.median(study.loss(depth, chunk, note) - study.loss(depth, depth, None)) >= 0
     if chunk == 1 or behind:
@@ -180,7 +180,7 @@ def chunk_size(study: Calibrated) -> list[Contest]:
     return [study.contest(depth, (chunk, length), (rival, length)) for rival in (1, depth)]
 
 
-def note_length(study: Calibrated) -> list[Contest]:
+def note_length(study: CalibratedModel) -> list[Contest]:
     """The best measured length, against no note, the shortest and the longest."""
     depth, (note, chunk) = study.depth, study.best
     if depth < 2:

@@ -14,7 +14,7 @@ from handofftax.measuring.run.work import check_of
 from handofftax.reproduction.predictions.results import Claim
 from handofftax.study.dry_run import DryRun, detectable_difference, expected_outlay, guess_sizes
 from handofftax.study.grades import RunGrades
-from handofftax.study.session import Session, Setup, open_session
+from handofftax.study.session import JobSetup, Session, open_session
 from handofftax.study.store import Study
 
 NOTHING_KNOWN = Estimate(0.0, -1.0, 1.0)
@@ -31,7 +31,7 @@ class Untestable(Exception):
 @dataclass(frozen=True, kw_only=True)
 class Contest:
     words: str
-    setup: Setup
+    setup: JobSetup
     depth: int
     better: Policy
     worse: Policy
@@ -43,7 +43,7 @@ class Contest:
         return [(run(episode=n, policy=self.better), run(episode=n, policy=self.worse)) for n in pool]
 
 
-def held_out(setup: Setup, number: int, place: int = 0) -> Sequence[int]:
+def held_out(setup: JobSetup, number: int, place: int = 0) -> Sequence[int]:
     return trial_episodes(setup.task, setup.configuration.recipe.seed, _FIRST_POOL + 10 * number + place)
 
 

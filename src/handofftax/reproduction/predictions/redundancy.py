@@ -7,21 +7,21 @@ import numpy as np
 from msgspec.structs import replace
 
 from handofftax.advice.planning.joint.floors import floors, vote_floor
-from handofftax.advice.probes import Probe, Rule, Setting
+from handofftax.advice.probes import DecisionRule, Probe, ProbeContext
 from handofftax.advice.rates.proportions import paired_comparison
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import ONE_AGENT
 from handofftax.measuring.probe.estimate import ProbedSteps
-from handofftax.measuring.probe.probing import Design, walk_through
+from handofftax.measuring.probe.probing import Design, sample_steps
 from handofftax.reproduction.predictions.contest import NOTHING_KNOWN, Contest, Untestable, held_out
 from handofftax.reproduction.predictions.results import Claim
-from handofftax.study.session import Session, Setup
+from handofftax.study.session import JobSetup, Session
 
 _SHORTEST_RUN = 10
 _LONGEST_VERIFIED_RUN = 30
 
 
-def votes_or_thinking(setup: Setup, probes: Sequence[Probe]) -> list[Contest]:
+def votes_or_thinking(setup: JobSetup, probes: Sequence[Probe]) -> list[Contest]:
     """The largest vote that was probed, against one call that thinks as long as all its samples."""
     if (known := floors(probes)) is None:
         raise BadInput(
@@ -60,7 +60,9 @@ def votes_or_thinking(setup: Setup, probes: Sequence[Probe]) -> list[Contest]:
     return contests
 
 
-def _equal_budgets(votes: Sequence[Rule], levels: Sequence[Rule]) -> tuple[Rule, int | str]:
+def _equal_budgets(
+    votes: Sequence[DecisionRule], levels: Sequence[DecisionRule]
+) -> tuple[DecisionRule, int | str]:
     """Where thinking is set by effort, the vote is sized to the highest effort."""
     budgets = [rule.policy.thinking for rule in levels if isinstance(rule.policy.thinking, int)]
     if budgets:
@@ -71,9 +73,9 @@ def _equal_budgets(votes: Sequence[Rule], levels: Sequence[Rule]) -> tuple[Rule,
     ), hardest.policy.thinking or ""
 
 
-def verifier_design(setup: Setup, depth: int, episodes: int) -> Design:
+def verifier_design(setup: JobSetup, depth: int, episodes: int) -> Design:
     """One agent, so that the load grows, with both verifiers on every reply."""
-    setting = Setting(policy=ONE_AGENT, steps=setup.task.steps_in(0, min(depth, _LONGEST_VERIFIED_RUN)))
+    setting = ProbeContext(policy=ONE_AGENT, steps=setup.task.steps_in(0, min(depth, _LONGEST_VERIFIED_RUN)))
     runs = len(held_out(setup, 6)[:episodes])
     return Design(
         name="verifier", setting=setting, problems=runs * setting.steps, depth=depth, objective="success"
@@ -82,7 +84,7 @@ def verifier_design(setup: Setup, depth: int, episodes: int) -> Design:
 
 async def run_verifiers(session: Session, design: Design) -> list[Claim]:
     session.setup.progress.stage("Verifying")
-    problems = (await walk_through(session, design, held_out(session.setup, 6))).problems
+    problems = (await sample_steps(session, design, held_out(session.setup, 6))).problems
     tally, loads = ProbedSteps(problems, 0), np.array([problem.load for problem in problems])
     gap, heavy = tally.failed("self") - tally.failed("fresh"), loads > np.median(loads)
     sizes = tally.by_episode(1 for _ in problems)

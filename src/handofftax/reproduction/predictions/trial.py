@@ -21,7 +21,7 @@ from handofftax.reproduction.predictions.results import STATEMENTS, PredictionRe
 from handofftax.routes.steps.evidence import curve_of
 from handofftax.study.configuration import Configuration, load_configuration, stored_configurations
 from handofftax.study.dry_run import DryRun
-from handofftax.study.session import Setup
+from handofftax.study.session import JobSetup
 from handofftax.study.store import DEFAULT_CONFIG, Study
 
 DEFAULT_EPISODES = 400
@@ -66,11 +66,11 @@ def try_prediction(study: Study, number: int, options: TaskTrialOptions) -> Pred
     return result
 
 
-def _resume(stored: Configuration, options: TaskTrialOptions) -> Setup:
+def _resume(stored: Configuration, options: TaskTrialOptions) -> JobSetup:
     return resume_setup(stored, options, options.check or (stored.aim.check if stored.aim else None))
 
 
-def _contests(study: Study, number: int, setup: Setup, options: TaskTrialOptions) -> list[Contest]:
+def _contests(study: Study, number: int, setup: JobSetup, options: TaskTrialOptions) -> list[Contest]:
     if number == 5:
         probes = probing.stored_probes(study, setup.configuration.name)
         return votes_or_thinking(setup, [probe for probe in probes if setup.check in (None, probe.check)])
@@ -87,15 +87,15 @@ def _contests(study: Study, number: int, setup: Setup, options: TaskTrialOptions
     return _CONTESTS[number](*models)
 
 
-def _calibrated(study: Study, setup: Setup, options: TaskTrialOptions) -> chains.Calibrated:
+def _calibrated(study: Study, setup: JobSetup, options: TaskTrialOptions) -> chains.CalibratedModel:
     source = curve_of(
         study, PlanOptions.parse(config=setup.configuration.name, check=setup.check, method=options.method)
     )
     goal = replace(source.goal, depth=options.depth or source.goal.depth)
-    return chains.Calibrated(replace(setup, check=source.profile.check), source.profile, goal)
+    return chains.CalibratedModel(replace(setup, check=source.profile.check), source.profile, goal)
 
 
-def _other(study: Study, setup: Setup, name: str | None) -> Configuration:
+def _other(study: Study, setup: JobSetup, name: str | None) -> Configuration:
     own = setup.configuration
 
     def task_of(configuration: Configuration) -> object:
@@ -135,7 +135,7 @@ def _contested(
 
 
 def _verifiers(
-    study: Study, setup: Setup, episodes: int, options: TaskTrialOptions
+    study: Study, setup: JobSetup, episodes: int, options: TaskTrialOptions
 ) -> PredictionResult | DryRun:
     aim = setup.configuration.aim
     design = verifier_design(setup, options.depth or (aim.depth if aim else setup.task.depth), episodes)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from handofftax.advice.goal import Goal
-from handofftax.advice.results import Advice, Alternative, Details, NextStep, Option, Terms
+from handofftax.advice.results import Advice, Alternative, Details, NextStep, Option, WorkWording
 from handofftax.advice.scores import ScoreRange
 from handofftax.core.blocks import Aside, Block
 from handofftax.core.estimates import Estimate, as_json
@@ -56,7 +56,7 @@ class Challenger(Alternative, frozen=True, kw_only=True):
 
 def terms_of(
     policies: Sequence[Policy], baseline: Policy, agent: str | None, scores: ScoreRange | None
-) -> Terms:
+) -> WorkWording:
     names = told_apart(policies)
     if agent is not None:
         # A coding agent writes a note of its own length, and with no threshold keeps its default.
@@ -66,7 +66,7 @@ def terms_of(
         names = (own if len(set(own.values())) == len(own) else names) | {
             ONE_AGENT: f"{AGENTS[agent].title}'s default"
         }
-    return Terms(
+    return WorkWording(
         measure="score" if scores else "success",
         column="Score" if scores else "Success",
         achieves="scores {}" if scores else "succeeds {} of the time",

@@ -18,7 +18,7 @@ from handofftax.core.usage import Usage
 from handofftax.core.wire import decode_usage
 from handofftax.data.readers.dataset import ReadOptions, read_dataset
 from handofftax.data.readers.records import MARK_COMPACTIONS, SHRUNK
-from handofftax.data.readers.runs import Extra, Runs
+from handofftax.data.readers.runs import ExtraPrompts, Runs
 from handofftax.integrations.settings import AGENTS
 from handofftax.routes.agent.estimate.costs import cost_of
 from handofftax.routes.agent.estimate.runs import AgentCall, AgentOutcome
@@ -107,7 +107,7 @@ def _from_transcript(path: object, folder: str) -> dict[str, Any]:
     }
 
 
-def _calls(rows: Runs | Extra) -> list[AgentCall]:
+def _calls(rows: Runs | ExtraPrompts) -> list[AgentCall]:
     columns = (rows.load, rows.output, rows.cached, rows.cache_written, rows.cache_written_1h)
     counts = np.nan_to_num(np.column_stack(columns)).round().astype(int).tolist()
     return [

@@ -12,7 +12,7 @@ from handofftax.core.secrets import hide_command
 from handofftax.reporting.charts import Chart, Dots, Line, logarithmic, share_axis, tone
 from handofftax.reporting.numbers import rate_words, spending
 from handofftax.reporting.page.answer import measure_words
-from handofftax.reporting.page.curve import Graded, curve_section
+from handofftax.reporting.page.curve import GradedSteps, curve_section
 from handofftax.reporting.page.designs import designs_section, forecast_dot, observed_dot, target_line
 from handofftax.reporting.page.parts import Section, short_command
 from handofftax.reporting.page.settings import settings_section
@@ -33,7 +33,7 @@ def agent_sections(study: Study, plan: Advice) -> Iterator[Section]:
         explanation=[*designs.explanation, *prompt_texts(plan.terms.names, ours=True)],
         charts=[*designs.charts, *_by_threshold(plan)],
     )
-    if any(each.policy.hands_off for each in tried) and (curve := curve_section(plan, Graded())):
+    if any(each.policy.hands_off for each in tried) and (curve := curve_section(plan, GradedSteps())):
         inferred = "No step is graded: this curve is inferred from how whole runs ended under each policy."
         yield replace(curve, explanation=[inferred])
     yield from trial_sections(stored_trials(study), plan)

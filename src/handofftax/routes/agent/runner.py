@@ -39,7 +39,7 @@ _RECENT_RUNS = 60
 _SECONDS_BETWEEN_UPDATES = 0.2
 
 
-class Allowance:
+class RunBudget:
     """What is left of a budget. A run cannot be stopped at a sum, so each reserves a part before it starts.
 
     A run whose cost is unknown holds back ten times the costliest one, so a few of them stop the spending.
@@ -128,7 +128,7 @@ class Runner:
         self._after_run, self._retries_count = after_run, retries_count
         self.log, self.setup, self.progress = log, setup, progress
         self.agent, self._most_runs = agent, most_runs
-        self._allowance = Allowance(budget, setup.tariff, log.runs)
+        self._allowance = RunBudget(budget, setup.tariff, log.runs)
         self._first_own = len(log.runs)
         self._since_last_outcome = len(log.runs)
         self._fault: Fault | None = None

@@ -12,7 +12,7 @@ from handofftax.core.errors import BadInput
 from handofftax.core.secrets import hide, hide_command, hide_json
 from handofftax.routes.agent.agents import Agent
 from handofftax.routes.agent.estimate.costs import AgentPrices
-from handofftax.routes.agent.estimate.runs import AgentOutcome, AgentRun, Slot, results_of
+from handofftax.routes.agent.estimate.runs import AgentOutcome, AgentRun, PlannedRun, results_of
 from handofftax.routes.agent.fingerprint import Fingerprint
 from handofftax.routes.agent.search import Search
 from handofftax.study.store import DEFAULT_CONFIG, Study
@@ -150,7 +150,7 @@ class Log:
 
     def __init__(self, study: Study, setup: TuningSetup, job: str = "tune") -> None:
         self._study, self._kind = study, f"{KIND}{setup.attempt}/{job}"
-        self.rounds = study.all_as(f"{self._kind}/round", list[Slot])
+        self.rounds = study.all_as(f"{self._kind}/round", list[PlannedRun])
         self.runs = study.all_as(f"{self._kind}/run", AgentRun)
         self.runs = [replace(run, fault=hide(run.fault)) if run.fault else run for run in self.runs]
 
@@ -169,7 +169,7 @@ class Log:
         failed_once = {(run.round, run.place) for run in self.runs if run.retry and not run.void}
         return [slot for slot in self.open_slots() if slot in failed_once]
 
-    def add_round(self, slots: list[Slot]) -> None:
+    def add_round(self, slots: list[PlannedRun]) -> None:
         self._study.put(f"{self._kind}/round", str(len(self.rounds)), slots)
         self.rounds.append(slots)
 

@@ -28,7 +28,7 @@ from handofftax.routes.agent.assessment import Assessment
 from handofftax.routes.agent.caveats import fault_caveats
 from handofftax.routes.agent.details import TunedDetails
 from handofftax.routes.agent.estimate.costs import spent_on
-from handofftax.routes.agent.estimate.runs import ObservedRun, Slot, results_by_slot
+from handofftax.routes.agent.estimate.runs import ObservedRun, PlannedRun, results_by_slot
 from handofftax.routes.agent.estimate.scores import graded, shares_of
 from handofftax.routes.agent.runner import MOST_RUNS, Runner
 from handofftax.routes.agent.store import Log, TuningSetup, changed_files, is_tuned, load_setup
@@ -126,7 +126,7 @@ async def run_trial(study: Study, runner: Runner, forecast: StoredForecast, epis
     order = sorted([*held_out, *tuned_on], key=seen.__contains__)
     if (begun := sum(map(len, log.rounds)) // arms) < episodes:
         cases = (order[episode % len(order)] for episode in range(begun, episodes))
-        log.add_round([Slot(case, policy) for case in cases for policy in forecast.policies])
+        log.add_round([PlannedRun(case, policy) for case in cases for policy in forecast.policies])
     runner.progress.stage("Trial")
     await runner.finish_open_slots(first_number=forecast.number * 100 * MOST_RUNS)
     runner.conclude()

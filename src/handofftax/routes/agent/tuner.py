@@ -12,8 +12,8 @@ from handofftax.core.policy import Policy
 from handofftax.routes.agent.assessment import Assessment
 from handofftax.routes.agent.estimate.costs import AgentPrices, spent_on
 from handofftax.routes.agent.estimate.pairs import pairs_needed
-from handofftax.routes.agent.estimate.runs import AgentRun, Slot, results_of
-from handofftax.routes.agent.runner import MOST_RUNS, Allowance, Runner
+from handofftax.routes.agent.estimate.runs import AgentRun, PlannedRun, results_of
+from handofftax.routes.agent.runner import MOST_RUNS, RunBudget, Runner
 from handofftax.routes.agent.search import MOST_POLICIES, Search, fault_prone, policies_to_try
 from handofftax.routes.agent.store import TuningSetup
 from handofftax.study.dry_run import DryRun, detectable_difference
@@ -90,7 +90,7 @@ def dry_run(
     done, finished = sum(not run.void for run in earlier), len(earlier) if results_of(earlier) else 0
     left = min(
         max(0, (most_runs or MOST_RUNS) - done),
-        Allowance(budget, setup.tariff, earlier).runs_left(setup.concurrency),
+        RunBudget(budget, setup.tariff, earlier).runs_left(setup.concurrency),
     )
     spent, source, sized = spent_on(earlier, setup.tariff), "", bool(finished or most_runs)
     if recorded and not finished:
@@ -124,10 +124,10 @@ def dry_run(
     )
 
 
-def pilot(search: Search, cases: Sequence[int], runs_left: int, done: int = 0) -> list[Slot]:
+def pilot(search: Search, cases: Sequence[int], runs_left: int, done: int = 0) -> list[PlannedRun]:
     """A few runs as the agent is today, to learn how long its contexts get."""
     count = max(1, min(PILOT_RUNS, runs_left // 4))
-    return [Slot(cases[(done + n) % len(cases)], search.baseline) for n in range(count)]
+    return [PlannedRun(cases[(done + n) % len(cases)], search.baseline) for n in range(count)]
 
 
 def next_round(
@@ -140,7 +140,7 @@ def next_round(
     tariff: AgentPrices,
     seed: int,
     stop_when_settled: bool = False,
-) -> list[Slot]:
+) -> list[PlannedRun]:
     """Each case gets several policies, so that they are compared on the same cases. [] means stop."""
     runs = [run for run in runs if not run.void]
     prone = fault_prone(runs)
@@ -163,7 +163,7 @@ def next_round(
     owed = size * shares / shares.sum()
     # The cases used least come first, so that all are used before any is used again.
     uses = np.bincount([run.slot.case for run in runs], minlength=max(cases) + 1).astype(float)
-    slots: list[Slot] = []
+    slots: list[PlannedRun] = []
     while len(slots) < size:
         case = cases[int(uses[list(cases)].argmin())]
         room = (runs_left if paired else size) - len(slots)
@@ -171,7 +171,7 @@ def next_round(
         block = [*(rivals[place] for place in places), *([search.baseline] if paired else [])][:room]
         owed[places] -= len(block) / len(places)
         uses[case] += len(block)
-        slots += [Slot(case, block[place]) for place in rng.permutation(len(block))]
+        slots += [PlannedRun(case, block[place]) for place in rng.permutation(len(block))]
     return slots
 
 

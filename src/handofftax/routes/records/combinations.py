@@ -18,7 +18,7 @@ from msgspec import structs
 from handofftax.advice.candidates import SURE, Candidates, log_of
 from handofftax.advice.goal import Goal
 from handofftax.advice.planning.joint.candidates import step_bill
-from handofftax.advice.probes import COMBINATIONS, Probe, Rule, Setting
+from handofftax.advice.probes import COMBINATIONS, DecisionRule, Probe, ProbeContext
 from handofftax.core.budget import Budget
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import SIMULATED, Caveat
@@ -29,12 +29,12 @@ from handofftax.measuring.notices import call_notices
 from handofftax.measuring.probe import asking
 from handofftax.measuring.probe.estimate import PLAIN, Outcome, Problem, combination_rule
 from handofftax.measuring.probe.probing import ONE_RECORD
+from handofftax.measuring.probe.sampler import StepSampler
 from handofftax.measuring.probe.undecided import rule_with_undecided
-from handofftax.measuring.probe.walk import Walk
 from handofftax.study.budget import tokens_left
 from handofftax.study.dry_run import DryRun, as_dry_run, guess_sizes, run_calls, total_of
 from handofftax.study.runner import design_name
-from handofftax.study.session import Session, Setup
+from handofftax.study.session import JobSetup, Session
 
 JOB = f"probe {COMBINATIONS}"
 
@@ -88,8 +88,8 @@ def _samples(policy: Policy) -> int:
 
 
 @dataclass(frozen=True)
-class Tried:
-    rule: Rule
+class TriedDesign:
+    rule: DecisionRule
     cost: float
     """Of one record."""
     first_cost: float
@@ -105,12 +105,14 @@ class CombinationSearch:
     session: Session
     goal: Goal
     levels: tuple[int | str, ...]
-    tried: dict[Policy, Tried] = field(default_factory=dict)
+    tried: dict[Policy, TriedDesign] = field(default_factory=dict)
     warnings: list[Caveat] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         task = self.session.setup.task
-        self.walk = Walk(self.session, Setting(policy=ONE_RECORD, steps=task.depth), _MOST_ANSWERS)
+        self.sampler = StepSampler(
+            self.session, ProbeContext(policy=ONE_RECORD, steps=task.depth), _MOST_ANSWERS
+        )
         self.every = list(combinations(self.goal.depth, self.levels))
         self.target = self.goal.target or 1.0
         self.sizes, self.visits = guess_sizes(task), _visits(self.session.setup, 2 * _LAPS)
@@ -118,10 +120,10 @@ class CombinationSearch:
 
     async def run(self) -> None:
         await self._ask([ONE_RECORD])
-        while not self.walk.budget_reached and (wave := self._next_wave()):
+        while not self.sampler.budget_reached and (wave := self._next_wave()):
             await self._ask(wave)
         # Every saving is set against it.
-        while not self.walk.budget_reached and self._can_grow(ONE_RECORD, _ENOUGH_ANSWERS):
+        while not self.sampler.budget_reached and self._can_grow(ONE_RECORD, _ENOUGH_ANSWERS):
             await self._ask([ONE_RECORD])
 
     def _chance(self, policy: Policy) -> float:
@@ -207,10 +209,10 @@ class CombinationSearch:
         async def visit(item: tuple[Policy, tuple[int, int]]) -> None:
             policy, (lap, index) = item
             try:
-                if not self.walk.budget_reached and policy.thinking in (None, *self.levels):
+                if not self.sampler.budget_reached and policy.thinking in (None, *self.levels):
                     found[policy][lap, index] = await self._answer(policy, lap, index)
             except BudgetSpent:
-                self.walk.budget_reached = True
+                self.sampler.budget_reached = True
             except (BadInput, CannotFinish) as error:
                 if not policy.thinking or any(each.thinking for each in self.tried):
                     raise
@@ -226,12 +228,12 @@ class CombinationSearch:
 
     async def _answer(self, policy: Policy, lap: int, index: int) -> list[Problem]:
         design = design_name(_shared(policy)) + (f" lap={lap}" if lap else "")
-        graded, cost, first_cost, _ = await asking.run_metered(self.walk, policy, index, design)
+        graded, cost, first_cost, _ = await asking.run_metered(self.sampler, policy, index, design)
         problems = []
         for place, call in enumerate(graded):
-            if self.walk.passed(call.checks) is not None:
+            if self.sampler.passed(call.checks) is not None:
                 outcome: dict[object, Outcome] = {
-                    PLAIN: cost.graded([call.checks[self.walk.check]]),
+                    PLAIN: cost.graded([call.checks[self.sampler.check]]),
                     _FIRST: first_cost,
                 }
                 problems.append(Problem(index * self.goal.depth + place, call.load, outcome))
@@ -249,7 +251,7 @@ class CombinationSearch:
                 f"On none of the first records has {grader.name} given a verdict.", "too_little_data"
             )
         if policy == ONE_RECORD and undecided / len(answers) > 1 - self.target:
-            self.session.look.doubt(
+            self.session.grading_check.doubt(
                 f"The grader cannot tell whether {undecided} of the first {len(answers)} replies are right, "
                 "which is more than the target allows to be wrong."
             )
@@ -261,7 +263,7 @@ class CombinationSearch:
             else 0.0
             for each in (rule, first)
         )
-        self.tried[policy] = Tried(rule, cost, first_cost, visits, answers)
+        self.tried[policy] = TriedDesign(rule, cost, first_cost, visits, answers)
         plain = self.tried.get(structs.replace(policy, thinking=None))
         thinks_hardest = policy.thinking in self.levels[-1:] and policy == _shared(policy)
         if plain and thinks_hardest and rule.output_tokens <= 1.02 * plain.rule.output_tokens:
@@ -274,7 +276,7 @@ class CombinationSearch:
         self.tried = {policy: own for policy, own in self.tried.items() if not policy.thinking}
 
 
-def _visits(setup: Setup, laps: int) -> list[tuple[int, int]]:
+def _visits(setup: JobSetup, laps: int) -> list[tuple[int, int]]:
     """Laps, and episodes that no trial will see, in the order in which they are asked."""
     index_of = calibration_episodes(setup.task, setup.configuration.recipe.seed)
     every = product(range(laps), map(index_of, range(calibration_size(setup.task) or _MOST_ANSWERS)))
@@ -288,7 +290,7 @@ async def find_combination(
     search, configuration = CombinationSearch(session, goal, levels), session.configuration
     session.setup.progress.stage(f"Trying batches, votes and thinking on {configuration.settings.model.name}")
     await search.run()
-    if only_replays and search.walk.budget_reached:
+    if only_replays and search.sampler.budget_reached:
         raise CannotFinish(
             "This search was finished by an earlier version, whose grader guessed at replies that cannot be "
             "told. With today's grades it would need more calls, and none was made. `plan` still shows the "
@@ -304,8 +306,8 @@ async def find_combination(
     loads = [each.load for each in search.tried[ONE_RECORD].answers]
     probe = Probe(
         name=COMBINATIONS,
-        setting=search.walk.setting,
-        check=search.walk.check,
+        setting=search.sampler.setting,
+        check=search.sampler.check,
         depth=goal.depth,
         objective=goal.objective,
         independent=True,
@@ -332,7 +334,7 @@ def _warnings(search: CombinationSearch) -> Iterator[Caveat]:
             "At temperature 0 a model's samples are all alike, so a vote buys nothing. To try votes, give "
             "--temperature 0.7 and another --study.",
         )
-    if search.walk.budget_reached:
+    if search.sampler.budget_reached:
         yield Caveat(
             "budget",
             f"The budget ran out after {len(search.tried)} combinations. A larger one carries on from here.",
@@ -348,7 +350,7 @@ def _warnings(search: CombinationSearch) -> Iterator[Caveat]:
     yield from search.warnings
 
 
-def dry_run(setup: Setup, budget: Budget, spent: Spent) -> DryRun:
+def dry_run(setup: JobSetup, budget: Budget, spent: Spent) -> DryRun:
     task, prices = setup.task, setup.configuration.prices
     sizes, visits = guess_sizes(task), len(_visits(setup, _LAPS))
     voted = (each for each in combinations(task.depth, ()) if each.votes == _TYPICAL_SAMPLES)

@@ -8,7 +8,7 @@ from handofftax.advice.results import Advice
 from handofftax.measuring.curves import curve_of_probes
 from handofftax.measuring.page import measured_sections
 from handofftax.options.shared import PlanOptions
-from handofftax.reporting.page.curve import Graded
+from handofftax.reporting.page.curve import GradedSteps
 from handofftax.reporting.page.models import models_section
 from handofftax.reporting.page.parts import Section
 from handofftax.reporting.page.plan_sections import plan_sections
@@ -34,5 +34,5 @@ def record_sections(study: Study, advice: Advice) -> Iterator[Section]:
     if advice.other_models:
         plans = [advice, *advice.other_models]
         yield models_section(plans, [models_table(plans, 0)])
-    yield from plan_sections(advice, Graded())
+    yield from plan_sections(advice, GradedSteps())
     yield from measured_sections(study, advice)

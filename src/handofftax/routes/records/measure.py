@@ -25,7 +25,7 @@ from handofftax.routes.records.evidence import add_searches
 from handofftax.routes.records.options import RecordOptions
 from handofftax.study.configuration import keep_ranking
 from handofftax.study.dry_run import DryRun
-from handofftax.study.session import Setup
+from handofftax.study.session import JobSetup
 from handofftax.study.store import Study
 
 _EPISODES = (5, 10, 20, 30, 50, 100)
@@ -43,7 +43,7 @@ def is_for_a_search(options: RecordOptions) -> bool:
     return setup.task.independent and not (stored and stored.aim)
 
 
-def _setup(options: RecordOptions) -> Setup:
+def _setup(options: RecordOptions) -> JobSetup:
     setup = setup_to_measure(options.task, options.changed(progress=False))
     stored = begun(folder := _folder(setup, options), options.config)
     fitting = [size for size in _EPISODES if size * _FEWEST_EPISODES <= sum(setup.task.lengths or ())]
@@ -51,7 +51,7 @@ def _setup(options: RecordOptions) -> Setup:
     return setup_to_measure(options.task, options.changed(depth=depth, study=folder))
 
 
-def _folder(setup: Setup, options: RecordOptions) -> Path:
+def _folder(setup: JobSetup, options: RecordOptions) -> Path:
     return study_folder(setup, options, "and-others" if options.model[1:] else None)
 
 
@@ -111,7 +111,7 @@ def _was_finished_with_two_grades(study: Study, config: str, goal: Goal) -> bool
     return is_finished and probe["findings"].get("target") == goal.target
 
 
-def _on_model(first: Setup, name: str, options: RecordOptions) -> Setup:
+def _on_model(first: JobSetup, name: str, options: RecordOptions) -> JobSetup:
     from handofftax import models
 
     configuration, settings = first.configuration, first.configuration.settings

@@ -41,9 +41,9 @@ from handofftax.routes.steps.calibrate.rounds import (
 )
 from handofftax.routes.steps.evidence import curve_of
 from handofftax.routes.steps.options import CalibrationOptions, MeasureOptions
-from handofftax.study.configuration import Aim
+from handofftax.study.configuration import CalibrationRequest
 from handofftax.study.dry_run import DryRun
-from handofftax.study.session import Session, Setup
+from handofftax.study.session import JobSetup, Session
 from handofftax.study.store import CALIBRATION, Study
 from handofftax.tasks.base import Task
 
@@ -101,7 +101,7 @@ def calibrate_task(
         return replace(outlay, remark=f"{what} {outlay.remark}".rstrip())
 
     async def looking_first(session: Session) -> Calibration:
-        session.look.aim_at(options.target if isinstance(options, ChoiceOptions) else None)
+        session.grading_check.aim_at(options.target if isinstance(options, ChoiceOptions) else None)
         return await calibrate(session, aim, schedule)
 
     setup.require_ready(budget, [aim.template.note_model])
@@ -122,12 +122,12 @@ def calibrate_task(
         )
 
 
-def _aim(setup: Setup, options: CalibrationOptions, preset: str | None) -> Aim:
+def _aim(setup: JobSetup, options: CalibrationOptions, preset: str | None) -> CalibrationRequest:
     task, shape = setup.task, options.note_shape()
     shape["note_prompt"] = _note_prompt(task, shape.get("note_prompt"))
     if options.within is not None and options.method == "paper":
         raise BadInput("--within steers the default method. The paper's is sized by --budget alone.")
-    return Aim(
+    return CalibrationRequest(
         depth=options.depth or task.max_depth or task.depth,
         objective=options.objective or task.objective,
         check=setup.check,
@@ -149,7 +149,7 @@ def _note_prompt(task: Task, prompt: str | None) -> str | None:
     return handoff.request_template(carry=carry, prompt=prompt) if carry else prompt
 
 
-def _command(setup: Setup, options: CalibrationOptions) -> str:
+def _command(setup: JobSetup, options: CalibrationOptions) -> str:
     """The command that measures this again, less anything that could hold a key."""
     source = setup.configuration.recipe.source or setup.task.name
     task = os.path.relpath(source) if Path(source).is_absolute() else source

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from handofftax.advice.evidence import Evidence
 from handofftax.advice.results import Advice
 from handofftax.measuring.page import measured_sections
-from handofftax.reporting.page.curve import Graded
+from handofftax.reporting.page.curve import GradedSteps
 from handofftax.reporting.page.parts import Section
 from handofftax.reporting.page.plan_sections import plan_sections
 from handofftax.routes.steps.bins import before_any_handoff, binned, starts_of_bins
@@ -22,7 +22,7 @@ def task_sections(study: Study, evidence: Evidence, advice: Advice, examples: in
         return
     observations = evidence.curve.source if evidence.curve and advice.config else None
     if observations is None:
-        yield from plan_sections(advice, Graded())
+        yield from plan_sections(advice, GradedSteps())
     else:
         configuration = load_configuration(study, advice.config)
         yield from plan_sections(advice, graded_steps(study, configuration, observations))
@@ -31,7 +31,7 @@ def task_sections(study: Study, evidence: Evidence, advice: Advice, examples: in
         yield from example_sections(study, advice.config, observations, examples)
 
 
-def graded_steps(study: Study, configuration: Configuration, observations: Observations) -> Graded:
+def graded_steps(study: Study, configuration: Configuration, observations: Observations) -> GradedSteps:
     grades, steps = study.grades(configuration.name), observations.steps
     first = (steps.generation == 0) & (steps.forked == 0)
     # Every check is cut at the same loads, so that they can be compared bin by bin.
@@ -43,4 +43,4 @@ def graded_steps(study: Study, configuration: Configuration, observations: Obser
         if points:
             by_check[check] = points
     coarse = starts_of_bins(later)
-    return Graded(by_check, binned(later, coarse[:: -(-len(coarse) // _BINS_AFTER_A_HANDOFF)]))
+    return GradedSteps(by_check, binned(later, coarse[:: -(-len(coarse) // _BINS_AFTER_A_HANDOFF)]))

@@ -20,7 +20,7 @@ from handofftax.core.policy import DEFAULT_NOTE_TOKENS
 from handofftax.measuring.next_steps import on_study
 from handofftax.options.shared import PlanOptions
 from handofftax.routes.tables.saved import FitParts, latest, saved_parts
-from handofftax.routes.tables.summaries import Guidance, ThresholdForecast
+from handofftax.routes.tables.summaries import ThresholdForecast, ThresholdGuidance
 from handofftax.study.store import Study
 
 _DRAWS = 1000
@@ -99,7 +99,7 @@ def _with_curve(profile: Profile, parts: FitParts, rng: np.random.Generator) -> 
     )
 
 
-def guidance_from(evidence: Evidence, parts: FitParts) -> tuple[Guidance, list[Caveat]] | None:
+def guidance_from(evidence: Evidence, parts: FitParts) -> tuple[ThresholdGuidance, list[Caveat]] | None:
     """Return the threshold for each tax, if there are a fitted curve and runs.
 
     Its policy is that of `plan`.
@@ -126,7 +126,7 @@ def guidance_from(evidence: Evidence, parts: FitParts) -> tuple[Guidance, list[C
         }
     success = {each.policy.compact_at_tokens: each.success for each in options}
     is_taxed = parts.tax is not None
-    guidance = Guidance(
+    guidance = ThresholdGuidance(
         note_tokens=handoff.note_tokens,
         rules=rules_by_tax(profile, replays, profile.window or np.inf),
         tax=parts.tax,

@@ -13,7 +13,7 @@ from handofftax.core.estimates import Estimate
 from handofftax.measuring.page import measured_sections
 from handofftax.reporting.charts import Chart, Dots, Line, linear, logarithmic, share_axis, tone
 from handofftax.reporting.numbers import rate_words, share
-from handofftax.reporting.page.curve import LOAD, Graded, dots
+from handofftax.reporting.page.curve import LOAD, GradedSteps, dots
 from handofftax.reporting.page.parts import Section, extent, last_part, listing
 from handofftax.reporting.page.plan_sections import plan_sections
 from handofftax.routes.tables.results import FitResult
@@ -26,7 +26,7 @@ _MOST_ROWS = 8
 def table_sections(study: Study, evidence: Evidence, advice: Advice | None) -> Iterator[Section]:
     """The latest fit comes first. Recorded runs have sections of their own where there is advice."""
     if advice and evidence.route == "tables":
-        yield from plan_sections(advice, Graded())
+        yield from plan_sections(advice, GradedSteps())
         yield from measured_sections(study, advice)
     fits = msgspec.convert([*summaries(study).values()], list[FitResult], str_keys=True)
     for number, fit in reversed(list(enumerate(fits, 1))):

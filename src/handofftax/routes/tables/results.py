@@ -14,7 +14,7 @@ from handofftax.core.caveats import Caveat
 from handofftax.core.display import Displayable
 from handofftax.core.estimates import Estimate
 from handofftax.routes.tables import words
-from handofftax.routes.tables.summaries import Arm, Guidance, WorkloadSummary
+from handofftax.routes.tables.summaries import Arm, ThresholdGuidance, WorkloadSummary
 
 
 class FitResult(Struct, Displayable, kw_only=True):
@@ -57,7 +57,7 @@ class FitResult(Struct, Displayable, kw_only=True):
     thresholds: list[Threshold] = []
     restart: Restart | None = None
     note_tokens: int = 0
-    guidance: Guidance | None = None
+    guidance: ThresholdGuidance | None = None
     columns: dict[str, str] = {}
     files: list[dict[str, Any]] = []
     left_out: dict[str, int] = {}

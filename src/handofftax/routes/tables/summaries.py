@@ -57,7 +57,7 @@ class ThresholdForecast(Struct, frozen=True):
     success: Estimate
 
 
-class Guidance(Struct, frozen=True, kw_only=True):
+class ThresholdGuidance(Struct, frozen=True, kw_only=True):
     """A curve set against a workload."""
 
     note_tokens: int

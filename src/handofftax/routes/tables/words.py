@@ -12,7 +12,7 @@ from handofftax.core.blocks import GAP, Aside, Block, Headline, Paragraph, Resul
 from handofftax.core.estimates import Estimate
 from handofftax.reporting.numbers import amount, counted, money, percent
 from handofftax.reporting.words.recorded import compaction, row_saving
-from handofftax.routes.tables.summaries import Arm, Guidance, WorkloadSummary
+from handofftax.routes.tables.summaries import Arm, ThresholdGuidance, WorkloadSummary
 
 _MOST_ROWS = 30
 _SIZES_SHOWN = (1, 2, 3, 4, 5, 8, 16, 32, 64)
@@ -185,7 +185,7 @@ def thresholds(thresholds: Sequence[Threshold], restart: Restart | None, note_to
     )
 
 
-def guidance(guidance: Guidance | None) -> Iterator[Block]:
+def guidance(guidance: ThresholdGuidance | None) -> Iterator[Block]:
     if not guidance:
         return
     yield (Paragraph if guidance.policy else Headline)(_rules(guidance.rules))

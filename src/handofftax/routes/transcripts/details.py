@@ -9,13 +9,13 @@ from typing import Any
 from handofftax.advice.recorded.results import (
     BillShare,
     Change,
-    Combined,
+    CombinedSaving,
+    CurrentSetting,
     Delegations,
     Lever,
     LoadHistory,
     Restart,
     Threshold,
-    Today,
 )
 from handofftax.advice.results import Advice, AgentPolicy, Details, NextStep, Option
 from handofftax.core.blocks import GAP, Aside, Block, Headline, Paragraph, ResultTable, spaced
@@ -90,7 +90,7 @@ class TranscriptDetails(Details):
     replay: ReplayFindings | None
     total_usd: float | None
     levers: list[Lever]
-    combined: Combined
+    combined: CombinedSaving
     subagents: Delegations | None
     saved_in_subagents: float | None
     change: Change | None
@@ -101,7 +101,7 @@ class TranscriptDetails(Details):
     smaller_windows: int
     is_harmful: bool
     setting: AgentSetting | None
-    today: Today
+    today: CurrentSetting
     restart: Restart
     thresholds: list[Threshold]
     agent: str | None

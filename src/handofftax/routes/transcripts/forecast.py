@@ -19,9 +19,9 @@ from handofftax.advice.recorded.changes import changes_of
 from handofftax.advice.recorded.delegation import delegations_of
 from handofftax.advice.recorded.experiments import SPOILED_SHARE
 from handofftax.advice.recorded.levers import AgentLevers
-from handofftax.advice.recorded.results import Combined, Threshold
+from handofftax.advice.recorded.results import CombinedSaving, Threshold
 from handofftax.advice.recorded.savings import COST
-from handofftax.advice.results import Advice, Terms
+from handofftax.advice.results import Advice, WorkWording
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput
@@ -110,7 +110,7 @@ def forecast_of(recorded: RecordedBills, found: ReplayFindings | None) -> Foreca
             agents.append(_agent_advice(bill, own, pick(own, own.goal)))
         agents, levers = with_levers(agents, of_agent)
         threshold = next(each for each in levers if (each.name, each.agent) == ("threshold", main.agent))
-        together = agents[0].combined or Combined(threshold.saving, threshold.usd)
+        together = agents[0].combined or CombinedSaving(threshold.saving, threshold.usd)
         changes = [change for each in recorded.by_agent for change in changes_of(each, seed)]
         changes.sort(key=lambda each: each.date, reverse=True)
         limits = [_COST_ONLY]
@@ -227,7 +227,7 @@ def _agent_forecast(
         saving_draws=np.column_stack(
             [each.saving_draws * (each.option.policy.compact_at_tokens not in needless) for each in every]
         ),
-        terms=Terms(
+        terms=WorkWording(
             job=f"for your {counted(bill.runs, 'run')}",
             baseline="today's setting",
             is_todays=True,

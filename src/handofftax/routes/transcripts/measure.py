@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from handofftax.advice.workload import Stated, Workload
+from handofftax.advice.workload import StatedFacts, Workload
 from handofftax.core.calls import Spent
 from handofftax.core.errors import BadArgument, BadInput
 from handofftax.data.readers.formats import is_transcripts
@@ -55,7 +55,7 @@ def measure_transcripts(options: TranscriptOptions) -> Measurement | DryRun:
     found = replay_into(folder, paths, options) if options.model else None
     if isinstance(found, DryRun):
         return found
-    stated = Stated(
+    stated = StatedFacts(
         agent=options.agent,
         window=options.window,
         restart_tokens=options.restart_tokens,

@@ -5,7 +5,7 @@ from typing import Any, Self
 from msgspec import Struct
 
 from handofftax.advice.recorded.bills import AgentBill
-from handofftax.advice.recorded.results import Combined, Restart, Threshold, Today
+from handofftax.advice.recorded.results import CombinedSaving, CurrentSetting, Restart, Threshold
 from handofftax.advice.results import Option
 from handofftax.core.estimates import Estimate, as_json
 from handofftax.core.policy import Policy
@@ -28,7 +28,13 @@ class BilledOption(Option, frozen=True, kw_only=True):
 
     @classmethod
     def of(
-        cls, bill: AgentBill, policy: Policy, totals: Threshold | Today, *, handoffs: int, **rest: Any
+        cls,
+        bill: AgentBill,
+        policy: Policy,
+        totals: Threshold | CurrentSetting,
+        *,
+        handoffs: int,
+        **rest: Any,
     ) -> Self:
         return cls(
             policy=policy,
@@ -65,12 +71,12 @@ class AgentAdvice(Struct, frozen=True, kw_only=True):
     calls: int
     window: int | None
     highest: int
-    today: Today
+    today: CurrentSetting
     choice: BilledOption
     restart: Restart
     thresholds: list[Threshold]
     setting: AgentSetting | None
-    combined: Combined | None = None
+    combined: CombinedSaving | None = None
     """None for the runs of one model among several."""
 
     def to_dict(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import numpy as np
 from handofftax.advice.rates.proportions import Z
 from handofftax.advice.recorded.bills import AgentBill, RecordedBills, gathered, under_thresholds
 from handofftax.advice.recorded.restart import StatedTax
-from handofftax.advice.recorded.results import LoadHistory, Restart, Threshold, Today
+from handofftax.advice.recorded.results import CurrentSetting, LoadHistory, Restart, Threshold
 from handofftax.advice.recorded.savings import AgentRuns
 from handofftax.advice.recorded.tariffs import price_list_for
 from handofftax.advice.replay import Carryover, ForeignHandoff, Replay, RunSizes
@@ -100,7 +100,7 @@ def _agent_bill(stored: dict[str, Any]) -> AgentBill:
     bill: AgentBill = AgentBill(
         **{name: stored[name] for name in ("agent", "model", "runs", "calls", "window", "highest")},
         main_model=stored["model"],
-        today=msgspec.convert(stored["today"], Today),
+        today=msgspec.convert(stored["today"], CurrentSetting),
         today_fits=not was_forced,
         thresholds=rows,
         allowed=np.array(allowed),

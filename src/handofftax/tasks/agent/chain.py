@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterator
 
 from handofftax.core.branches import results_turns
-from handofftax.core.calls import Checks, GradedCall, Miss, Reply, WindowReached
+from handofftax.core.calls import Checks, FailedStep, GradedCall, Reply, WindowReached
 from handofftax.core.handoff.splice import Memory
 from handofftax.core.messages import Message
 from handofftax.core.policy import Policy
@@ -95,11 +95,11 @@ async def checks_of(agent: Conversation, number: int, step: Step, reply: Reply) 
     return checks
 
 
-def _miss(step: Step, reply: Reply) -> Miss:
+def _miss(step: Step, reply: Reply) -> FailedStep:
     target = step.call or step.target
     right_reply = step.samples[0] if step.samples else ""
     wanted = right_reply if target is None else grading.as_text(target)
-    return Miss(step.input[-_SHOWN:], said(reply)[-_SHOWN:], wanted[:_SHOWN])
+    return FailedStep(step.input[-_SHOWN:], said(reply)[-_SHOWN:], wanted[:_SHOWN])
 
 
 def _next_step(steps: Iterator[Step], reply: str) -> Step | None:

@@ -20,7 +20,7 @@ from handofftax.advice.planning.what_if import designs_for, forecast_nearest
 from handofftax.advice.planning.width import with_branches
 from handofftax.advice.probes import COMBINATIONS, Probe, ProbeName
 from handofftax.advice.profile import CurveDraws, Flags, Profile
-from handofftax.advice.results import Advice, CurvePoint, Joint, Option, Rival, Terms, estimates
+from handofftax.advice.results import Advice, CurvePoint, JointPlan, Option, Rival, WorkWording, estimates
 from handofftax.core.calls import Spent
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput, CannotFinish
@@ -122,7 +122,7 @@ def _with_rules(plain: Advice, *, brief: bool) -> Forecast:
             **{name: getattr(plan, name) for name in _OF_THE_CHOICE},
             regret=plan.regret if changed else plain.regret,
             single=single,
-            joint=Joint(
+            joint=JointPlan(
                 family=chosen.family, rivals=rivals, floors=floors.floors(profile.probes), changed=changed
             ),
             unmeasured=unmeasured(profile, goal),
@@ -140,7 +140,7 @@ def _with_rules(plain: Advice, *, brief: bool) -> Forecast:
         option=lambda place: places[place].option,
         allowed=allowed,
         baseline=first,
-        terms=Terms.of(goal, of_records=on_records(plain)),
+        terms=WorkWording.of(goal, of_records=on_records(plain)),
         spent=plain.spent,
         label=plain.label,
         explain=explain,

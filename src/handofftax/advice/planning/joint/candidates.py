@@ -16,7 +16,7 @@ from handofftax.advice.candidates import log_mean
 from handofftax.advice.goal import Goal
 from handofftax.advice.planning import success as forecast
 from handofftax.advice.planning.designs import Designs, considered_handoffs
-from handofftax.advice.probes import Family, Probe, Rule
+from handofftax.advice.probes import DecisionRule, Family, Probe
 from handofftax.advice.profile import CurveDraws, Flags, Floats, HandoffCost, Profile
 from handofftax.advice.results import Observed, Option, estimates
 from handofftax.core.policy import Policy
@@ -79,7 +79,7 @@ def candidates(profile: Profile, goal: Goal, probe: Probe) -> Iterator[JointOpti
             yield from carried(designs, ruled, probe, rule)
 
 
-def direct(profile: Profile, goal: Goal, probe: Probe, rule: Rule) -> JointOption:
+def direct(profile: Profile, goal: Goal, probe: Probe, rule: DecisionRule) -> JointOption:
     """Steps are taken to fail independently of each other, which errs low where episodes differ."""
     depth, notes = goal.depth, probe.notes
     chunk = min(rule.policy.chunk or depth, depth)
@@ -130,21 +130,21 @@ def direct(profile: Profile, goal: Goal, probe: Probe, rule: Rule) -> JointOptio
     return JointOption(rule.family, option, log_rate, probe if leans else None)
 
 
-def _observed(goal: Goal, probe: Probe, rule: Rule) -> Observed | None:
+def _observed(goal: Goal, probe: Probe, rule: DecisionRule) -> Observed | None:
     """Each independent record is a whole run. A probe of any other task follows no run to its end."""
     if not goal.independent or rule.asked is None:
         return None
     return Observed(rule.asked, rule.asked - rule.failed)
 
 
-def step_bill(rule: Rule, steps: int, goal: Goal, shared: float, *notes: Calls, cache: bool) -> Bill:
+def step_bill(rule: DecisionRule, steps: int, goal: Goal, shared: float, *notes: Calls, cache: bool) -> Bill:
     """A probe keeps no prompt's neighbours. So only repeats, and a start that all share, count as cached."""
     made = _ruled(rule, Calls(rule.prompt_tokens / max(rule.calls, 1e-12), 0.0, shared, steps), 1.0)
     cached = replace(USUAL_CACHE, written=0.0) if cache else NO_CACHE
     return bill([*made, *notes], Tariff.of(goal.prices, cached, goal.note_prices))
 
 
-def under_rule(profile: Profile, probe: Probe, rule: Rule) -> Profile:
+def under_rule(profile: Profile, probe: Probe, rule: DecisionRule) -> Profile:
     """The profile with as much loss taken out as the rule took out where it was probed.
 
     It comes off the curve first, and off the tax only after that: every sample starts from the same note.
@@ -186,7 +186,7 @@ def under_rule(profile: Profile, probe: Probe, rule: Rule) -> Profile:
     return scaled(profile)
 
 
-def carried(designs: Designs, ruled: Profile, probe: Probe, rule: Rule) -> Iterator[JointOption]:
+def carried(designs: Designs, ruled: Profile, probe: Probe, rule: DecisionRule) -> Iterator[JointOption]:
     """`designs` under a rule. `ruled` is their profile under it."""
     goal, plain, handoff = designs.goal, probe.rules[0], designs.handoff
     own = handoff and next(
@@ -246,7 +246,7 @@ def _times(curve: CurveDraws, share: Floats) -> CurveDraws:
     return CurveDraws(curve.knots, curve.loss * share[:, None])
 
 
-def _ruled(rule: Rule, steps: Calls, growth: float) -> tuple[Calls, ...]:
+def _ruled(rule: DecisionRule, steps: Calls, growth: float) -> tuple[Calls, ...]:
     """The calls that a rule makes in place of these, each with `growth` times the prompt.
 
     A step's later calls find its prompt cached, unless they are a fresh verifier's or another model's.

@@ -21,7 +21,7 @@ from handofftax.advice.scores import ScoreRange
 from handofftax.core.policy import DEFAULT_NOTE_TOKENS, ONE_AGENT, Policy
 from handofftax.routes.agent.estimate.runs import ObservedRun
 from handofftax.routes.agent.estimate.scores import shares_of
-from handofftax.routes.agent.estimate.typical import KNOTS, Exposure, TypicalRun
+from handofftax.routes.agent.estimate.typical import KNOTS, AverageRun, TypicalRun
 
 DRAWS = 2000
 _PASSES = 2
@@ -57,7 +57,7 @@ Misfits = list[tuple[float, Floats]]
 class Posterior:
     policies: tuple[Policy, ...]
     workload: TypicalRun
-    exposures: tuple[Exposure, ...]
+    exposures: tuple[AverageRun, ...]
     rate: Floats
     """Draws by policies, of success or of the score's share, over the population of the cases."""
     curve: Floats
@@ -264,7 +264,7 @@ def _draw(
 
 
 @dataclass(frozen=True)
-class Worlds:
+class PriorWorlds:
     """Those that an agent might live in, before any run. Only proportions are drawn; the data set the level.
 
     In each, a run's loss in nats is in proportion to `1 + attention + tax * handoffs`: what no policy
@@ -281,7 +281,7 @@ class Worlds:
 
 
 @cache
-def worlds() -> Worlds:
+def worlds() -> PriorWorlds:
     rng = np.random.default_rng(0)
 
     def spread(low: float, high: float, zero_share: float) -> Floats:
@@ -289,7 +289,7 @@ def worlds() -> Worlds:
 
     knee = np.maximum(rng.uniform(-0.3, 0.75, (WORLDS, 1)), 0)
     power = np.exp(rng.normal(0.1, 0.4, (WORLDS, 1)))
-    return Worlds(
+    return PriorWorlds(
         rise=np.maximum(np.linspace(0, 1, KNOTS) - knee, 0) ** power,
         attention=spread(0.05, 100, _FLAT_SHARE),
         tax=spread(0.003, 4, _FREE_HANDOFF_SHARE),
@@ -322,14 +322,14 @@ def _taxes(policies: Sequence[Policy]) -> Floats:
     return np.column_stack(columns)
 
 
-def _curves(single: Exposure) -> Floats:
+def _curves(single: AverageRun) -> Floats:
     """Worlds by knots: the loss of one step."""
     drawn = worlds()
     height = drawn.attention / np.maximum(drawn.rise @ single.steps_at, 1e-9)
     return np.asarray(1 / single.steps_at.sum() + height[:, None] * drawn.rise)
 
 
-def _misfits(policies: Sequence[Policy], exposures: Sequence[Exposure], seen: Floats) -> Misfits:
+def _misfits(policies: Sequence[Policy], exposures: Sequence[AverageRun], seen: Floats) -> Misfits:
     """`seen` is the share of each policy's runs that handed off, which the typical run may not foresee."""
     busy = np.log1p([exposure.handoffs for exposure in exposures])
     reached = np.maximum([exposure.reached for exposure in exposures], seen)

@@ -40,7 +40,7 @@ class AgentOutcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The fields of a policy that the agent says it applies. None if it says nothing."""
 
 
-class Slot(Struct, frozen=True):
+class PlannedRun(Struct, frozen=True):
     """One case under one policy."""
 
     case: int
@@ -52,7 +52,7 @@ class AgentRun(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     round: int
     place: int
-    slot: Slot
+    slot: PlannedRun
     outcome: AgentOutcome | None = None
     fault: str | None = None
     seconds: float = 0.0

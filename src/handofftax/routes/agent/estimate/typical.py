@@ -29,7 +29,7 @@ _SHED_BY_MASK = 0.8
 
 
 @dataclass(frozen=True)
-class Exposure:
+class AverageRun:
     """A run under one policy, on average."""
 
     steps_at: Floats
@@ -97,9 +97,9 @@ class TypicalRun:
         return int(self._replay(self._runs([self.depth]), policy).handoffs.argmax()) or self.depth
 
     @lru_cache(maxsize=256)  # noqa: B019 (rounds often find the same run)
-    def exposure(self, policy: Policy) -> Exposure:
+    def exposure(self, policy: Policy) -> AverageRun:
         runs, replay = self.workload, self._replay(self.workload, policy)
-        return Exposure(
+        return AverageRun(
             replay.steps_at(self.knots).mean(axis=0),
             handoffs=runs.mean(replay.handoffs_by_run),
             reached=runs.mean(replay.handoffs_by_run > 0),

@@ -20,10 +20,10 @@ from handofftax.routes.steps.calibrate.outlines import (
 )
 from handofftax.routes.steps.calibrate.schedule import CalibrationState, Schedule
 from handofftax.study.budget import GUESSED_TOKENS_PER_SECOND, tokens_left
-from handofftax.study.configuration import Aim, Configuration
+from handofftax.study.configuration import CalibrationRequest, Configuration
 from handofftax.study.dry_run import DryRun, detectable_difference, expected_outlay, guess_sizes
 from handofftax.study.observations import Columns, Observations
-from handofftax.study.session import Session, Setup
+from handofftax.study.session import JobSetup, Session
 from handofftax.study.store import CALIBRATION, Study
 
 _SCHEDULE_VERSION = 2
@@ -75,7 +75,7 @@ def _window(configuration: Configuration, met: int | None = None) -> int | None:
     return min((size for size in (met, *stated) if size is not None), default=None)
 
 
-def schedule_for(aim: Aim) -> Schedule:
+def schedule_for(aim: CalibrationRequest) -> Schedule:
     if aim.method == "paper":
         from handofftax.routes.steps.calibrate.paired import next_round
     else:
@@ -87,7 +87,7 @@ def fixed_schedule(assignments: Sequence[Assignment]) -> Schedule:
     return lambda _, state: list(assignments) if state.round == 0 else []
 
 
-async def calibrate(session: Session, aim: Aim, schedule: Schedule) -> Calibration:
+async def calibrate(session: Session, aim: CalibrationRequest, schedule: Schedule) -> Calibration:
     study, setup, ceiling = session.study, session.setup, session.ceiling
     kind = f"{session.configuration.name}/{session.job}/round"
     rounds = [msgspec.convert(stored, list[Assignment]) for stored in study.all(kind).values()]
@@ -146,7 +146,7 @@ async def calibrate(session: Session, aim: Aim, schedule: Schedule) -> Calibrati
             return Calibration(len(rounds), budget_reached=True)
 
 
-def _first_state(setup: Setup, aim: Aim) -> CalibrationState:
+def _first_state(setup: JobSetup, aim: CalibrationRequest) -> CalibrationState:
     sizes = guess_sizes(setup.task)
     return CalibrationState(
         round=0,
@@ -166,7 +166,9 @@ def _first_state(setup: Setup, aim: Aim) -> CalibrationState:
     )
 
 
-def dry_run(setup: Setup, aim: Aim, schedule: Schedule, budget: Budget, spent: Spent) -> DryRun:
+def dry_run(
+    setup: JobSetup, aim: CalibrationRequest, schedule: Schedule, budget: Budget, spent: Spent
+) -> DryRun:
     """A preset's whole cost, or what a schedule would buy with the rest of the budget."""
     task, prices, sizes = setup.task, setup.configuration.prices, guess_sizes(setup.task)
     left = tokens_left(budget, spent, prices)

@@ -8,7 +8,7 @@ from itertools import compress
 
 import numpy as np
 
-from handofftax.advice.profile import PARTS, CurveDraws, Flags, Floats, Ints, Profile, Stretch
+from handofftax.advice.profile import PARTS, CurveDraws, Flags, Floats, HardSteps, Ints, Profile
 from handofftax.core.caveats import Caveat, FindingCode
 from handofftax.routes.steps.estimate.events import as_events
 from handofftax.routes.steps.estimate.whole_runs import copied
@@ -240,7 +240,7 @@ def _late_losses(profile: Profile) -> Iterator[Caveat]:
         )
 
 
-def _named(stretch: Stretch) -> str:
+def _named(stretch: HardSteps) -> str:
     places = stretch.places
     if stretch.counted == "in parts":
         return f"the steps from {(places[0] - 1) / PARTS:.0%} to {places[-1] / PARTS:.0%} of the way through"

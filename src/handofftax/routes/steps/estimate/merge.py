@@ -12,7 +12,7 @@ import numpy as np
 from handofftax.advice.goal import Goal
 from handofftax.advice.planning.branches import BranchDesigns, BranchJob, branch_designs
 from handofftax.advice.planning.success import log_right
-from handofftax.advice.profile import Departure, Flags, Floats, Ints, MeasuredBranches, Profile
+from handofftax.advice.profile import CurveDeviation, Flags, Floats, Ints, MeasuredBranches, Profile
 from handofftax.routes.steps.estimate.posterior.cells import repeat_weights
 from handofftax.study.observations import UNSCORED, BranchRuns, Observations
 
@@ -59,7 +59,7 @@ def with_merge(profile: Profile, observations: Observations, seed: int = 0) -> P
         return profile
     if (tally := _tally(seen, profile, depth)) is None:
         return profile
-    unchanged = (Departure(np.ones(1), np.zeros(1)),) * 2
+    unchanged = (CurveDeviation(np.ones(1), np.zeros(1)),) * 2
     measured = MeasuredBranches(
         depth=depth,
         layouts=layouts,
@@ -142,7 +142,7 @@ def _by_design(
 
 def _fit(
     groups: Sequence[tuple[BranchDesigns, Flags]], tally: _Tally, rng: np.random.Generator, *, merging: bool
-) -> tuple[Departure, Departure]:
+) -> tuple[CurveDeviation, CurveDeviation]:
     """Return how success, and how the share of steps right, depart from the curve."""
     profile, job = groups[0][0].profile, groups[0][0].job
     variance = (profile.before_errors or profile).difficulty_variance
@@ -184,7 +184,7 @@ def _bunching(failed: Floats, scored: Floats, episode: Ints) -> float:
 
 def _departure(
     counts: Sequence[_Counts], added: Floats, variance: Floats, rng: np.random.Generator
-) -> Departure:
+) -> CurveDeviation:
     """For each draw of the curve, draw a departure: none, a multiple of its loss, or an `added` loss."""
     scales = np.concatenate([[1.0], np.exp(_LOG_SCALES), np.ones(len(added))])
     extra = np.concatenate([np.zeros(1 + len(_LOG_SCALES)), added])
@@ -202,4 +202,4 @@ def _departure(
         right = np.minimum(log_right(losses, variance), -1e-12)
         logs = logs + each.right * right + (each.trials - each.right) * np.log(-np.expm1(right))
     drawn = (logs + rng.gumbel(size=logs.shape)).argmax(axis=1)
-    return Departure(scales[drawn], extra[drawn])
+    return CurveDeviation(scales[drawn], extra[drawn])

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from handofftax.advice.profile import PARTS, Counted, Floats, Ints, Stretch
+from handofftax.advice.profile import PARTS, Counted, Floats, HardSteps, Ints
 
 _MOST_STRETCHES = 3
 _EDGE_STEPS = (1, 2, 3, 5)
@@ -17,14 +17,14 @@ _WIDEST = 12
 _AT_THE_END, _AT_THE_START, _WITHIN, _ONE_STEP = 3.5, 4.5, 6.5, 7.0
 
 
-def find_stretches(step: Ints, length: Ints, failed: Floats, expected: Floats, depth: int) -> list[Stretch]:
+def find_stretches(step: Ints, length: Ints, failed: Floats, expected: Floats, depth: int) -> list[HardSteps]:
     """The clearest first. A step belongs to the first that holds it."""
-    found: list[Stretch] = []
+    found: list[HardSteps] = []
     while len(found) < _MOST_STRETCHES and failed.sum() > 0 and expected.sum() > 0:
         evidence, counted, places = max(_candidates(step, length, failed, expected))
         if evidence <= 0:
             break
-        found.append(Stretch(counted=counted, places=places, depth=depth))
+        found.append(HardSteps(counted=counted, places=places, depth=depth))
         rest = ~found[-1].holds(step, length)
         step, length, failed, expected = step[rest], length[rest], failed[rest], expected[rest]
     return found
@@ -37,7 +37,7 @@ def _candidates(
 
     def by_place(counted: Counted) -> Floats:
         """Failures seen and expected, by place from 1."""
-        place = np.maximum(Stretch.place(counted, step, length), 0)
+        place = np.maximum(HardSteps.place(counted, step, length), 0)
         both = [np.bincount(place, each, 2 * PARTS) for each in (failed, expected * total / expected.sum())]
         return np.array(both, dtype=float)[:, 1:]
 

@@ -49,7 +49,7 @@ def copied(steps: Columns) -> Flags:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Predicted:
+class RunPredictions:
     """What one fit says of each run, by its number among those observed."""
 
     on_steps: Floats
@@ -64,8 +64,8 @@ class Predicted:
 
 def whole_runs(
     observations: Observations,
-    as_run: Predicted,
-    clean: Predicted | None,
+    as_run: RunPredictions,
+    clean: RunPredictions | None,
     *,
     chance: float,
     rng: np.random.Generator,
@@ -130,7 +130,7 @@ class _Design:
         self._prior = np.append(1 - chance, chance * _SCALE_SHARES)
 
     def departure(
-        self, fit: Predicted, whole: Flags, failed: Floats | Flags, trials: Floats, logs: Floats
+        self, fit: RunPredictions, whole: Flags, failed: Floats | Flags, trials: Floats, logs: Floats
     ) -> Floats:
         """Draws by knots. `logs` are draws by runs: the log of the nats that a trial should lose."""
         size = len(self._root)
@@ -149,7 +149,7 @@ class _Design:
         return np.asarray(drawn @ axes.T @ self._root.T)
 
     def _linearised(
-        self, fit: Predicted, whole: Flags, rate: Floats, trials: Floats, logs: Floats
+        self, fit: RunPredictions, whole: Flags, rate: Floats, trials: Floats, logs: Floats
     ) -> tuple[Floats, Floats]:
         """The binomial likelihood of a departure as a normal one: its precision, and its score in each draw.
 

@@ -17,7 +17,7 @@ from handofftax.core.handoff.splice import Memory
 from handofftax.core.handoff.turns import OWN_MESSAGES
 from handofftax.core.messages import Message
 from handofftax.core.policy import Policy
-from handofftax.routes.transcripts.replay.design import Piece, ReplayDesign, start_of_work
+from handofftax.routes.transcripts.replay.design import CutRequests, ReplayDesign, start_of_work
 from handofftax.routes.transcripts.replay.estimate import Continuation, ReplayedCut
 from handofftax.routes.transcripts.replay.findings import ChangedAction
 from handofftax.study.runner import design_name
@@ -40,7 +40,7 @@ class Replayer:
     def cuts(self) -> list[ReplayedCut]:
         return [self._done[key] for key in sorted(self._done)]
 
-    async def run(self, piece: Piece, ways: Sequence[Policy]) -> None:
+    async def run(self, piece: CutRequests, ways: Sequence[Policy]) -> None:
         """A cut that meets the window is left out, and so is its padding."""
         key = piece.number, piece.cut
         cut = _Cut(self.design, *key, self.model, self.max_output_tokens, self.thinking_tokens, self.asked)

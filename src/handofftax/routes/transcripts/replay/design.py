@@ -27,7 +27,7 @@ _PADDINGS = (1, 3)
 """Times the median load at a cut."""
 
 
-class Piece(NamedTuple):
+class CutRequests(NamedTuple):
     """What is asked at one cut: every way of handing off, or else every padding."""
 
     number: int
@@ -74,15 +74,15 @@ class ReplayDesign:
         return found
 
     @cached_property
-    def rounds(self) -> list[list[Piece]]:
+    def rounds(self) -> list[list[CutRequests]]:
         """In the order in which a budget buys them: a cut of each run before any second one, padding last."""
         runs, rounds = list(self.cuts.items()), []
         for first in range(0, len(runs), _RUNS_PER_ROUND):
             own = runs[first : first + _RUNS_PER_ROUND]
             ranked = sorted(
-                (rank, Piece(number, cut)) for number, cuts in own for rank, cut in enumerate(cuts)
+                (rank, CutRequests(number, cut)) for number, cuts in own for rank, cut in enumerate(cuts)
             )
-            padded = [Piece(number, cuts[0], padded=True) for number, cuts in own[::2] if self.padded]
+            padded = [CutRequests(number, cuts[0], padded=True) for number, cuts in own[::2] if self.padded]
             rounds.append([piece for _, piece in ranked] + padded)
         return rounds
 

@@ -24,7 +24,7 @@ from handofftax.routes.transcripts.replay.outlay import nothing_to_buy, replay_o
 from handofftax.routes.transcripts.replay.rounds import JOB, run_replay
 from handofftax.study.configuration import RECORDED_RUNS
 from handofftax.study.dry_run import DryRun
-from handofftax.study.session import Session, Setup
+from handofftax.study.session import JobSetup, Session
 from handofftax.study.store import Study
 from handofftax.tasks.loading import TaskRecipe
 from handofftax.tasks.recorded.scripts import Scripts, scripts_of
@@ -79,7 +79,7 @@ def replay_into(folder: Path, paths: Sequence[str], options: TranscriptOptions) 
         return run_job(study, setup, JOB, budget, options.progress, replay)[1]
 
 
-def _refuse_other_runs(folder: Path, setup: Setup) -> None:
+def _refuse_other_runs(folder: Path, setup: JobSetup) -> None:
     """A dry run must not count on stored calls that the real command would refuse to build on."""
     stored, wanted = begun(folder, setup.configuration.name), setup.configuration.settings
     if stored and stored.settings.task_settings != wanted.task_settings:
@@ -90,7 +90,7 @@ def _refuse_other_runs(folder: Path, setup: Setup) -> None:
         )
 
 
-def _stored(folder: Path, setup: Setup) -> list[CallKey]:
+def _stored(folder: Path, setup: JobSetup) -> list[CallKey]:
     if not Study.exists(folder):
         return []
     with Study.open(folder) as study:
@@ -118,7 +118,7 @@ def _design(scripts: Scripts, options: TranscriptOptions, window: int | None) ->
     return replace(design, ways=ways)
 
 
-def _notice(scripts: Scripts, setup: Setup, options: TranscriptOptions, folder: Path, verb: str) -> str:
+def _notice(scripts: Scripts, setup: JobSetup, options: TranscriptOptions, folder: Path, verb: str) -> str:
     configuration = setup.configuration
     models = " and ".join(dict.fromkeys([configuration.settings.model.name, *options.note_model]))
     place = f" at {', '.join(configuration.base_urls)}" if configuration.base_urls else ""
@@ -130,7 +130,7 @@ def _notice(scripts: Scripts, setup: Setup, options: TranscriptOptions, folder: 
     )
 
 
-def _caveats(scripts: Scripts, setup: Setup) -> Iterator[Caveat]:
+def _caveats(scripts: Scripts, setup: JobSetup) -> Iterator[Caveat]:
     if setup.configuration.simulated:
         yield Caveat("simulated", "The model is simulated, so what it changed says nothing of a real one.")
     if scripts.rebuilt_tools:

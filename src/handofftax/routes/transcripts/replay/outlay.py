@@ -19,7 +19,7 @@ from handofftax.core.prices import Prices
 from handofftax.core.usage import Usage
 from handofftax.reporting.numbers import counted
 from handofftax.routes.transcripts.replay.cuts import Replayer
-from handofftax.routes.transcripts.replay.design import FEWEST_RUNS, Piece, ReplayDesign
+from handofftax.routes.transcripts.replay.design import FEWEST_RUNS, CutRequests, ReplayDesign
 from handofftax.study.dry_run import DryRun, as_dry_run
 
 
@@ -54,7 +54,10 @@ class _StandIn:
 
 
 async def calls_of(
-    design: ReplayDesign, pieces: Iterable[Piece], ways: Sequence[Policy], stored: Iterable[CallKey] = ()
+    design: ReplayDesign,
+    pieces: Iterable[CutRequests],
+    ways: Sequence[Policy],
+    stored: Iterable[CallKey] = (),
 ) -> list[Calls]:
     """Each piece's. The stand-in is never cut off, so it needs no cap."""
     stand_in, found = _StandIn(stored), []
@@ -81,7 +84,7 @@ def _total(calls: Sequence[Calls], prices: Prices | None, *, cached: bool) -> Bi
 
 
 @dataclass(frozen=True)
-class Room:
+class RemainingBudget:
     """What is left of a budget in tokens or money. One in time sets no limit that is known beforehand."""
 
     left: float
@@ -111,7 +114,10 @@ async def replay_outlay(
 ) -> DryRun:
     """With no way dropped: as much as the budget buys, less the calls that are `stored`."""
     pieces = list(chain(*design.rounds))
-    calls, room = await calls_of(design, pieces, design.ways, stored), Room.of(budget, spent, prices)
+    calls, room = (
+        await calls_of(design, pieces, design.ways, stored),
+        RemainingBudget.of(budget, spent, prices),
+    )
 
     def reach(count: int) -> str:
         cut = [piece.number for piece in pieces[:count] if not piece.padded]

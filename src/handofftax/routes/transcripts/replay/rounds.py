@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.routes.transcripts.replay.cuts import Replayer
-from handofftax.routes.transcripts.replay.design import FEWEST_RUNS, Piece, ReplayDesign
+from handofftax.routes.transcripts.replay.design import FEWEST_RUNS, CutRequests, ReplayDesign
 from handofftax.routes.transcripts.replay.estimate import clear_losers, findings_of
 from handofftax.routes.transcripts.replay.findings import ReplayFindings
-from handofftax.routes.transcripts.replay.outlay import Room, calls_of
+from handofftax.routes.transcripts.replay.outlay import RemainingBudget, calls_of
 from handofftax.study.session import Session
 
 JOB = "replay"
@@ -33,7 +33,7 @@ async def run_replay(
     replayer = Replayer(design, session.model, *caps, session.advance)
     ways, spent_out, findings = list(design.ways), False, None
 
-    async def replay_run(pieces: list[Piece]) -> None:
+    async def replay_run(pieces: list[CutRequests]) -> None:
         nonlocal spent_out
         # In rising order, so that each cut finds the one before it in the server's cache.
         for piece in pieces:
@@ -48,7 +48,7 @@ async def run_replay(
         calls = await calls_of(design, pieces, ways)
         while pieces:
             # Were all begun at once, a budget could run out with every one of them half done.
-            room = Room.of(ceiling.budget, ceiling.spent, ceiling.prices)
+            room = RemainingBudget.of(ceiling.budget, ceiling.spent, ceiling.prices)
             count = max(1, room.holds(calls, margin=_MARGIN))
             by_run = defaultdict(list)
             for piece in pieces[:count]:

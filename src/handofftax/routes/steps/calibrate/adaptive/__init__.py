@@ -11,8 +11,8 @@ from handofftax.advice.candidates import tokens_to_settle
 from handofftax.advice.planning.whole_runs import LEAST_CHAINS, LEAST_PAIRS, chains_like, missing_runs
 from handofftax.advice.profile import WholeRuns
 from handofftax.core.policy import Assignment
-from handofftax.routes.steps.calibrate.adaptive.market import CandidateRun, Market
-from handofftax.routes.steps.calibrate.adaptive.stakes import Stakes, allocate
+from handofftax.routes.steps.calibrate.adaptive.pricing import CandidateRun, RunPricer
+from handofftax.routes.steps.calibrate.adaptive.uncertainty import ChoiceUncertainty, allocate
 from handofftax.routes.steps.calibrate.schedule import CalibrationState
 from handofftax.routes.steps.estimate import posterior
 from handofftax.routes.steps.estimate.posterior.cells import repeat_weights
@@ -63,152 +63,164 @@ _MOST_PILOTS = 3
 
 
 def next_round(observations: Observations, state: CalibrationState) -> list[Assignment]:
-    market = Market(observations, state)
-    budget = market.spent + market.left
-    if state.round >= _MOST_ROUNDS or (state.round and market.left < _LAST_SHARE * budget):
+    pricer = RunPricer(observations, state)
+    budget = pricer.spent + pricer.left
+    if state.round >= _MOST_ROUNDS or (state.round and pricer.left < _LAST_SHARE * budget):
         return []
     rng = np.random.default_rng([state.seed % 2**64, state.round])
-    if runs := list(pilot(observations, market).elements()):
+    if runs := list(pilot(observations, pricer).elements()):
         # Each on an episode of its own, to see the more of the job, and mixed, in case it is cut short.
         order = enumerate(rng.permutation(len(runs)).tolist(), state.next_episode)
-        return [market.assignment(runs[place], episode) for episode, place in order]
-    bought = _informed(observations, market, rng)
-    return _paired(bought, market)
+        return [pricer.assignment(runs[place], episode) for episode, place in order]
+    bought = _informed(observations, pricer, rng)
+    return _paired(bought, pricer)
 
 
-def _paired(bought: Counter[CandidateRun], market: Market) -> list[Assignment]:
+def _paired(bought: Counter[CandidateRun], pricer: RunPricer) -> list[Assignment]:
     """Every design takes the round's episodes from the first on, until it has spent its share.
 
     Runs of one design to different depths would be one run, so those take different episodes.
     """
     placed: list[Assignment] = []
     taken: dict[object, int] = {}
-    trunks, left = set(), market.left
+    trunks, left = set(), pricer.left
     for run in sorted(bought, key=lambda run: (run.hands_off, -run.depth, -run.chunk, run)):
-        design, share = market.assignment(run, 0).policy, bought[run] * market.cost(run)
-        episode = taken.get(design, market.state.next_episode)
+        design, share = pricer.assignment(run, 0).policy, bought[run] * pricer.cost(run)
+        episode = taken.get(design, pricer.state.next_episode)
         for count in range(_MOST_GROWTH_IN_RUNS * bought[run]):
-            cost = market.cost(run, episode)
+            cost = pricer.cost(run, episode)
             branched = (episode, run.depth) in trunks and run.chunk >= _BRANCHING_SHARE * run.depth
             if branched:
-                cost -= market.cost(CandidateRun(run.chunk, run.chunk), episode)
+                cost -= pricer.cost(CandidateRun(run.chunk, run.chunk), episode)
             if count and cost > 2 * share:
                 break
             if cost <= left:
-                placed.append(structs.replace(market.assignment(run, episode), branched=branched))
+                placed.append(structs.replace(pricer.assignment(run, episode), branched=branched))
                 share, left = share - cost, left - cost
                 trunks.update([] if run.hands_off else [(episode, run.depth)])
             episode = taken[design] = episode + 1
     return sorted(placed, key=lambda each: each.episode)
 
 
-def _informed(observations: Observations, market: Market, rng: np.random.Generator) -> Counter[CandidateRun]:
-    state, scored = market.state, observations.steps.where(observations.steps.failed != UNSCORED)
+def _informed(
+    observations: Observations, pricer: RunPricer, rng: np.random.Generator
+) -> Counter[CandidateRun]:
+    state, scored = pricer.state, observations.steps.where(observations.steps.failed != UNSCORED)
     if len(scored) == 0 or repeat_weights(scored).mean() < _WORN_OUT:
         return Counter()
     profile = posterior.estimate(observations, seed=int(rng.integers(2**32)), effort=posterior.QUICK)
-    stakes = Stakes.of(profile, market)
-    if stakes is None or profile.whole_runs is None:
+    uncertainty = ChoiceUncertainty.of(profile, pricer)
+    if uncertainty is None or profile.whole_runs is None:
         return Counter()
     # Rounds grow by one ratio, chosen so that the last of them ends at the budget.
-    growth = 1 + _HEADROOM * market.left / market.spent
-    tokens = market.spent * (growth ** (1 / math.ceil(math.log(growth, _MOST_GROWTH))) - 1)
-    wanted = 0.0 if scored.failed.mean() >= _ALWAYS else _still_wanted(stakes, market)
+    growth = 1 + _HEADROOM * pricer.left / pricer.spent
+    tokens = pricer.spent * (growth ** (1 / math.ceil(math.log(growth, _MOST_GROWTH))) - 1)
+    wanted = 0.0 if scored.failed.mean() >= _ALWAYS else _still_wanted(uncertainty, pricer)
     if len(scored) >= _LEAST_STEPS and not wanted:
-        last = _sharpen(stakes, market, tokens) + _unproven(stakes, market, profile.whole_runs)
-        if observations.compares_cuts and not stakes.hopeless:
-            last |= _for_the_bound(stakes, market, profile.whole_runs, min(market.spent, market.left))
+        last = _sharpen(uncertainty, pricer, tokens) + _unproven(uncertainty, pricer, profile.whole_runs)
+        if observations.compares_cuts and not uncertainty.hopeless:
+            last |= _for_the_bound(uncertainty, pricer, profile.whole_runs, min(pricer.spent, pricer.left))
         if last or state.within is None:
             return last
         # The width asked for is promised of the plan's own draws.
-        final = Stakes.of(posterior.estimate(observations, seed=state.seed), market)
-        return _sharpen(final or stakes, market, tokens, aim=1.0)
+        final = ChoiceUncertainty.of(posterior.estimate(observations, seed=state.seed), pricer)
+        return _sharpen(final or uncertainty, pricer, tokens, aim=1.0)
     if len(scored) >= _LEAST_STEPS and state.within is None:
-        tokens = min(tokens, market.spent * max(wanted, _LEAST_GROWTH - 1))
-        if state.tariff and market.spent > _DEAR_USD:
-            tokens = min(tokens, market.spent * (_DEAR_GROWTH - 1))
-    bought = _sharpen(stakes, market, _SHARPENING_SHARE * tokens)
-    rest = tokens - sum(count * market.cost(run) for run, count in bought.items())
-    bought += _finalists(stakes, market, profile.whole_runs, rest, rng)
-    bought |= _for_the_bound(stakes, market, profile.whole_runs, rest / 2)
-    committed = sum(count * market.cost(run) for run, count in bought.items())
-    runs = _candidates(stakes, market, tokens / 2)
-    tokens = min(max(tokens, market.cost(runs[0])), market.left)
+        tokens = min(tokens, pricer.spent * max(wanted, _LEAST_GROWTH - 1))
+        if state.tariff and pricer.spent > _DEAR_USD:
+            tokens = min(tokens, pricer.spent * (_DEAR_GROWTH - 1))
+    bought = _sharpen(uncertainty, pricer, _SHARPENING_SHARE * tokens)
+    rest = tokens - sum(count * pricer.cost(run) for run, count in bought.items())
+    bought += _finalists(uncertainty, pricer, profile.whole_runs, rest, rng)
+    bought |= _for_the_bound(uncertainty, pricer, profile.whole_runs, rest / 2)
+    committed = sum(count * pricer.cost(run) for run, count in bought.items())
+    runs = _candidates(uncertainty, pricer, tokens / 2)
+    tokens = min(max(tokens, pricer.cost(runs[0])), pricer.left)
     return bought + _by_either_rule(
-        allocate(profile, stakes, runs, market, tokens - committed), stakes, market, rng
+        allocate(profile, uncertainty, runs, pricer, tokens - committed), uncertainty, pricer, rng
     )
 
 
 def _by_either_rule(
-    bought: Counter[CandidateRun], stakes: Stakes, market: Market, rng: np.random.Generator
+    bought: Counter[CandidateRun], uncertainty: ChoiceUncertainty, pricer: RunPricer, rng: np.random.Generator
 ) -> Counter[CandidateRun]:
     """Share chains between thresholds and numbers of steps, by each rule's chance of being the better."""
-    by_threshold = stakes.by_threshold[stakes.is_chain]
+    by_threshold = uncertainty.by_threshold[uncertainty.is_chain]
     if not by_threshold.any():
         return bought
-    chance = by_threshold[stakes.worth[:, stakes.is_chain].argmax(axis=1)].mean()
+    chance = by_threshold[uncertainty.worth[:, uncertainty.is_chain].argmax(axis=1)].mean()
     share = 1.0 if by_threshold.all() else np.clip(chance, _LEAST_BY_A_RULE, 1 - _LEAST_BY_A_RULE)
     shared = Counter(bought)
     for run, count in bought.items():
         if run.hands_off:
             moved = int(count * share + rng.random())
-            shared.update({run: -moved, market.by_threshold(run): moved})
+            shared.update({run: -moved, pricer.by_threshold(run): moved})
     return +shared
 
 
-def _still_wanted(stakes: Stakes, market: Market) -> float:
+def _still_wanted(uncertainty: ChoiceUncertainty, pricer: RunPricer) -> float:
     """As a multiple of the spend so far. 0 once little is left to gain, and the verdict is in or far off."""
-    state, small = market.state, SMALL_REGRET * (3 if stakes.hopeless else 1)
+    state, small = pricer.state, SMALL_REGRET * (3 if uncertainty.hopeless else 1)
     if state.objective == "step-accuracy":
         # Where one step in a hundred fails, the usual bar would be a third of all failures.
-        small = float(np.clip(_SMALL_SHARE * (1 - stakes.worth[:, stakes.choice].mean()), small / 4, small))
-    if state.tariff and stakes.open_gain is None:
+        small = float(
+            np.clip(_SMALL_SHARE * (1 - uncertainty.worth[:, uncertainty.choice].mean()), small / 4, small)
+        )
+    if state.tariff and uncertainty.open_gain is None:
         # With the verdict in, the last fractions of a point are not worth hundreds of dollars.
-        small *= float(np.clip(market.spent / _DEAR_USD, 1, _MOST_EASING))
-    for_choice = stakes.expected_regret / small - 1
-    for_forecast = (float(stakes.half_widths[stakes.choice]) / _VAGUE) ** 2 - 1
+        small *= float(np.clip(pricer.spent / _DEAR_USD, 1, _MOST_EASING))
+    for_choice = uncertainty.expected_regret / small - 1
+    for_forecast = (float(uncertainty.half_widths[uncertainty.choice]) / _VAGUE) ** 2 - 1
     # Which of two designs that both fail is the better is not worth a verdict.
-    gain = None if stakes.hopeless else stakes.open_gain
+    gain = None if uncertainty.hopeless else uncertainty.open_gain
     needed = None if gain is None else tokens_to_settle(gain, state.tokens_spent)
     in_reach = needed is not None and needed <= min(state.tokens_left, _PATIENCE * state.tokens_spent)
     return max(for_choice, for_forecast, needed / state.tokens_spent if needed and in_reach else 0.0)
 
 
-def _run_of(stakes: Stakes, market: Market, option: int, most: float = math.inf) -> CandidateRun | None:
+def _run_of(
+    uncertainty: ChoiceUncertainty, pricer: RunPricer, option: int, most: float = math.inf
+) -> CandidateRun | None:
     """Return the option as it would be deployed, to the end of the job or as far as `most` pays for."""
-    chunk, note = stakes.options[option]
-    run = market.single(most) if note is None else market.chain(chunk, note, most)
-    return run and replace(run, threshold=stakes.thresholds[option] or 0)
+    chunk, note = uncertainty.options[option]
+    run = pricer.single(most) if note is None else pricer.chain(chunk, note, most)
+    return run and replace(run, threshold=uncertainty.thresholds[option] or 0)
 
 
-def _for_the_bound(stakes: Stakes, market: Market, seen: WholeRuns, most: float) -> Counter[CandidateRun]:
+def _for_the_bound(
+    uncertainty: ChoiceUncertainty, pricer: RunPricer, seen: WholeRuns, most: float
+) -> Counter[CandidateRun]:
     """Return the whole runs that a bound on regret still needs, if `most` pays for all of them."""
-    missing = missing_runs(seen, stakes.families, stakes.worth.mean(axis=0), stakes.choice)
+    missing = missing_runs(seen, uncertainty.families, uncertainty.worth.mean(axis=0), uncertainty.choice)
     wanted: Counter[CandidateRun] = Counter()
     for option, count in missing.items():
-        if (run := _run_of(stakes, market, option)) is not None and run.depth == market.longest_run:
+        if (run := _run_of(uncertainty, pricer, option)) is not None and run.depth == pricer.longest_run:
             wanted[run] = count
-    return wanted if sum(count * market.cost(run) for run, count in wanted.items()) <= most else Counter()
+    return wanted if sum(count * pricer.cost(run) for run, count in wanted.items()) <= most else Counter()
 
 
 def _finalists(
-    stakes: Stakes, market: Market, seen: WholeRuns, tokens: float, rng: np.random.Generator
+    uncertainty: ChoiceUncertainty,
+    pricer: RunPricer,
+    seen: WholeRuns,
+    tokens: float,
+    rng: np.random.Generator,
 ) -> Counter[CandidateRun]:
     """The option that hands off last or never, the best chain, and a rival, each to the end of the job.
 
     The rest of a round trusts the model to carry what one design shows over to another. These runs do not.
     """
-    chunks, chances = np.array([chunk for chunk, _ in stakes.options]), stakes.chances()
-    best, latest = stakes.headlines()[-1], int(chunks.argmax())
+    chunks, chances = np.array([chunk for chunk, _ in uncertainty.options]), uncertainty.chances()
+    best, latest = uncertainty.headlines()[-1], int(chunks.argmax())
     bought: Counter[CandidateRun] = Counter()
     share, left = _FINALISTS_SHARE * tokens, tokens
-    if (longest := _run_of(stakes, market, latest)) is not None:
-        cost, like_it = market.cost(longest), chunks > chunks[latest] / _APART
-        if stakes.open_gain is not None or chances[like_it].sum() >= _IN_THE_RUNNING:
+    if (longest := _run_of(uncertainty, pricer, latest)) is not None:
+        cost, like_it = pricer.cost(longest), chunks > chunks[latest] / _APART
+        if uncertainty.open_gain is not None or chances[like_it].sum() >= _IN_THE_RUNNING:
             count = max(int(_LONGEST_SHARE * share / cost), cost <= _LONGEST_SHARE * tokens)
         else:
-            done = np.count_nonzero(seen.agents < _APART * market.longest_run / longest.chunk)
-            due = min(int(_OUTSIDER_SHARE * (market.spent + tokens) / cost), _OUTSIDER_RUNS)
+            done = np.count_nonzero(seen.agents < _APART * pricer.longest_run / longest.chunk)
+            due = min(int(_OUTSIDER_SHARE * (pricer.spent + tokens) / cost), _OUTSIDER_RUNS)
             count = max(min(due - int(done), int(_LONGEST_SHARE * tokens / cost)), 0)
         bought[longest], left = count, left - count * cost
         share = max(share - count * cost, (1 - _LONGEST_SHARE) * share)
@@ -217,70 +229,70 @@ def _finalists(
     apart = (np.abs(np.log(chunks[:, None] / chunks[[best, latest]])) >= np.log(_APART)).all(axis=1)
     halfway = np.abs(np.log(chunks**2 / chunks[best] / chunks[latest]))
     # Where steps are uneven, a chain whose cuts fall by the other rule is a rival at any length.
-    apart |= (stakes.by_threshold != stakes.by_threshold[best]) & stakes.is_chain
+    apart |= (uncertainty.by_threshold != uncertainty.by_threshold[best]) & uncertainty.is_chain
     odds = apart * (chances + _IN_THE_RUNNING * (halfway == halfway.min()))
     rivals = [int(rng.choice(len(odds), p=odds / odds.sum()))] if odds.any() else []
     for option, part in zip([best, *rivals], (0.6, 0.4) if rivals else (1.0,), strict=True):
-        if (run := _run_of(stakes, market, option)) is not None and market.cost(run) <= left / 2:
-            bought[run] += (count := max(int(part * share / market.cost(run)), option == best))
-            left -= count * market.cost(run)
+        if (run := _run_of(uncertainty, pricer, option)) is not None and pricer.cost(run) <= left / 2:
+            bought[run] += (count := max(int(part * share / pricer.cost(run)), option == best))
+            left -= count * pricer.cost(run)
     return +bought
 
 
-def _unproven(stakes: Stakes, market: Market, seen: WholeRuns) -> Counter[CandidateRun]:
+def _unproven(uncertainty: ChoiceUncertainty, pricer: RunPricer, seen: WholeRuns) -> Counter[CandidateRun]:
     """The whole runs that a verdict needs. One agent's also finds the window."""
     wanted: Counter[CandidateRun] = Counter()
     # Where every run fails, or none does, the answer is one agent, so that has to be seen.
     singles = 1 if seen.failures.any() else LEAST_PAIRS
-    for option in stakes.headlines():
-        if (run := _run_of(stakes, market, option)) is not None and run.depth == market.longest_run:
+    for option in uncertainty.headlines():
+        if (run := _run_of(uncertainty, pricer, option)) is not None and run.depth == pricer.longest_run:
             done = np.sum(chains_like(seen, bool(run.threshold)) if run.hands_off else seen.agents == 1)
-            matters = run.hands_off or option == stakes.choice or stakes.hopeless or singles > 1
+            matters = run.hands_off or option == uncertainty.choice or uncertainty.hopeless or singles > 1
             worth = _PATIENCE if matters else _OUTSIDER_SHARE
             count = int((LEAST_CHAINS if run.hands_off else singles) - done)
-            wanted[run] = count * (count * market.cost(run) <= min(worth * market.spent, market.left))
+            wanted[run] = count * (count * pricer.cost(run) <= min(worth * pricer.spent, pricer.left))
     return +wanted
 
 
-def _candidates(stakes: Stakes, market: Market, most: float) -> list[CandidateRun]:
+def _candidates(uncertainty: ChoiceUncertainty, pricer: RunPricer, most: float) -> list[CandidateRun]:
     """A ladder of chunk sizes and the likeliest options, as chains and as one agent, cheapest first."""
-    chances = stakes.chances()
-    likely = [stakes.options[n] for n in np.argsort(-chances, kind="stable")[:_RIVALS] if chances[n]]
-    notes = {note for _, note in stakes.options if note is not None}
-    ladder = market.ladder(1.6)
+    chances = uncertainty.chances()
+    likely = [uncertainty.options[n] for n in np.argsort(-chances, kind="stable")[:_RIVALS] if chances[n]]
+    notes = {note for _, note in uncertainty.options if note is not None}
+    ladder = pricer.ladder(1.6)
     wanted = {*likely, *((chunk, note) for chunk in ladder for note in notes)}
-    chains = {market.chain(chunk, note, most, _USUAL_STEPS) for chunk, note in wanted if note is not None}
+    chains = {pricer.chain(chunk, note, most, _USUAL_STEPS) for chunk, note in wanted if note is not None}
     singles = {
-        market.single(most, steps)
-        for steps in (*ladder[len(ladder) // 2 :], market.longest_run * 3 // 4, None)
+        pricer.single(most, steps)
+        for steps in (*ladder[len(ladder) // 2 :], pricer.longest_run * 3 // 4, None)
     }
-    return sorted(filter(None, chains | singles), key=lambda run: (market.cost(run), run))
+    return sorted(filter(None, chains | singles), key=lambda run: (pricer.cost(run), run))
 
 
 def _sharpen(
-    stakes: Stakes, market: Market, most: float, aim: float = _SHARPENING_AIM
+    uncertainty: ChoiceUncertainty, pricer: RunPricer, most: float, aim: float = _SHARPENING_AIM
 ) -> Counter[CandidateRun]:
     """For `--within`: each headline design as it stands, by how far its variance is above the one wanted."""
-    if (within := market.state.within) is None:
+    if (within := pricer.state.within) is None:
         return Counter()
     excess = {
         option: ratio**2 - 1
-        for option in stakes.headlines()
-        if (ratio := float(stakes.half_widths[option]) / (aim * within)) > 1
+        for option in uncertainty.headlines()
+        if (ratio := float(uncertainty.half_widths[option]) / (aim * within)) > 1
     }
     total = sum(excess.values())
-    tokens = min(most, market.spent * max(total, _LEAST_SHARPENING))
+    tokens = min(most, pricer.spent * max(total, _LEAST_SHARPENING))
     bought: Counter[CandidateRun] = Counter()
     for option, over in excess.items():
-        run = _run_of(stakes, market, option, most)
-        if run and (cost := market.cost(run)) <= most:
+        run = _run_of(uncertainty, pricer, option, most)
+        if run and (cost := pricer.cost(run)) <= most:
             bought[run] += max(int(tokens * over / total / cost), 1)
     return bought
 
 
-def pilot(observations: Observations, market: Market) -> Counter[CandidateRun]:
+def pilot(observations: Observations, pricer: RunPricer) -> Counter[CandidateRun]:
     """Chains for each note length not yet tried, or plain runs if no chain can be run. Empty once done."""
-    state, steps = market.state, observations.steps
+    state, steps = pricer.state, observations.steps
     graded = (steps.failed != UNSCORED).any()
     tried = {*observations.notes.note_tokens.tolist(), *steps.note_tokens[steps.generation > 0].tolist()}
     untried = [allowance for allowance in state.note_tokens if allowance not in tried]
@@ -288,28 +300,28 @@ def pilot(observations: Observations, market: Market) -> Counter[CandidateRun]:
     if graded and not tried and state.round >= _MOST_PILOTS:
         return Counter()
     # A small budget gives the pilot a larger share, or it would see nothing.
-    tokens = max(_PILOT_SHARE * market.left, min(0.5 * market.left, 10 * market.cost(CandidateRun(4, 4))))
+    tokens = max(_PILOT_SHARE * pricer.left, min(0.5 * pricer.left, 10 * pricer.cost(CandidateRun(4, 4))))
     bought: Counter[CandidateRun] = Counter()
     for allowance in untried:
-        chains = _pilot_chains(market, allowance, tokens / len(untried), market.left / len(untried))
+        chains = _pilot_chains(pricer, allowance, tokens / len(untried), pricer.left / len(untried))
         for chain in chains:
             part = 1 / len(untried) / len(chains)
-            count = min(part * _PILOT_STEPS / market.steps(chain), part * tokens // market.cost(chain))
+            count = min(part * _PILOT_STEPS / pricer.steps(chain), part * tokens // pricer.cost(chain))
             bought[chain] = max(1, round(count))
-    if not bought and not graded and market.cost(single := market.single(tokens)) <= market.left:
-        bought[single] = max(1, int(min(_PILOT_STEPS / market.steps(single), tokens / market.cost(single))))
+    if not bought and not graded and pricer.cost(single := pricer.single(tokens)) <= pricer.left:
+        bought[single] = max(1, int(min(_PILOT_STEPS / pricer.steps(single), tokens / pricer.cost(single))))
     return bought
 
 
-def _pilot_chains(market: Market, allowance: int, tokens: float, most: float) -> list[CandidateRun]:
+def _pilot_chains(pricer: RunPricer, allowance: int, tokens: float, most: float) -> list[CandidateRun]:
     """Those that `tokens` pays for together; failing that, the smallest if `most` pays for it."""
-    named = sorted(set(market.state.chunks or ()))
-    longest = min(market.longest_chunk(allowance), -(-market.longest_run // 2))
+    named = sorted(set(pricer.state.chunks or ()))
+    longest = min(pricer.longest_chunk(allowance), -(-pricer.longest_run // 2))
     chunks = named[: len(_PILOT_CHUNKS)] or sorted({min(chunk, longest) for chunk in _PILOT_CHUNKS})
     chains = [
         chain
         for chunk in chunks
-        if (chain := market.chain(chunk, allowance, tokens / len(chunks), _USUAL_STEPS))
+        if (chain := pricer.chain(chunk, allowance, tokens / len(chunks), _USUAL_STEPS))
     ]
-    smallest = market.chain(min(named or [1]), allowance, most, _USUAL_STEPS)
+    smallest = pricer.chain(min(named or [1]), allowance, most, _USUAL_STEPS)
     return chains or ([smallest] if smallest else [])

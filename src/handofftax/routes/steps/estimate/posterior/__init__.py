@@ -22,13 +22,13 @@ from handofftax.routes.steps.estimate import checks
 from handofftax.routes.steps.estimate.counts import loss_from_counts
 from handofftax.routes.steps.estimate.posterior.cells import Cells, gather
 from handofftax.routes.steps.estimate.posterior.prior import Prior
-from handofftax.routes.steps.estimate.posterior.sampler import Array, Effort, sample
+from handofftax.routes.steps.estimate.posterior.sampler import Array, SamplerEffort, sample
 from handofftax.routes.steps.estimate.sizes import MeasuredSizes, measure_sizes
-from handofftax.routes.steps.estimate.whole_runs import Predicted, rejoined, whole_runs
+from handofftax.routes.steps.estimate.whole_runs import RunPredictions, rejoined, whole_runs
 from handofftax.study.observations import UNSCORED, Observations
 
-FULL = Effort(particles=400, moves=6, copies=2)
-QUICK = Effort(particles=250, moves=4, copies=1)
+FULL = SamplerEffort(particles=400, moves=6, copies=2)
+QUICK = SamplerEffort(particles=250, moves=4, copies=1)
 """Enough to choose what to measure next."""
 
 _THREADS = ThreadpoolController()
@@ -44,7 +44,7 @@ _USUAL_DOUBT, _ROUGH_DOUBT, _DOUBT_OF_LOST_FACTS = 0.12, 0.4, 0.7
 break another, and the model has only a rough shape for the facts that notes lose."""
 
 
-def estimate(observations: Observations, *, seed: int = 0, effort: Effort = FULL) -> Profile:
+def estimate(observations: Observations, *, seed: int = 0, effort: SamplerEffort = FULL) -> Profile:
     observations = rejoined(observations)
     workload = measure_sizes(observations)
     steps = observations.steps.where(observations.steps.failed != UNSCORED)
@@ -74,7 +74,7 @@ class Fit:
     profile: Profile
     step_losses: Floats
     """Of each scored step, in an episode of mean difficulty."""
-    runs: Predicted
+    runs: RunPredictions
     refuted: bool
     """Whether the counts replaced the fitted curve at some loads."""
 
@@ -82,7 +82,7 @@ class Fit:
 def fit(
     observations: Observations,
     workload: MeasuredSizes,
-    effort: Effort,
+    effort: SamplerEffort,
     rng: np.random.Generator,
     tainted: Flags | bool = False,
 ) -> Fit:
@@ -157,7 +157,7 @@ def fit(
     steps, variance = observations.steps, float(profile.difficulty_variance.mean())
     run = np.unique(steps.run, return_inverse=True)[1][steps.failed != UNSCORED]
     on_steps, on_notes = (_by_draw(part.astype(np.float32) @ (terms * scale)) for part in cells.run_terms)
-    runs = Predicted(
+    runs = RunPredictions(
         on_steps=on_steps,
         on_notes=on_notes,
         failures=np.bincount(

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from handofftax.advice.cuts import Neighbours
+from handofftax.advice.cuts import NeighbouringSteps
 from handofftax.advice.profile import (
     BAND_STARTS,
     GENERATIONS,
     Flags,
     Floats,
+    HardSteps,
     Ints,
-    Stretch,
     freshness,
     stretch_of,
 )
@@ -57,7 +57,7 @@ class Cells:
     """There are none where steps are equal."""
     size_effects: int
     size_shares: Floats
-    stretches: list[Stretch]
+    stretches: list[HardSteps]
     stretch_shares: Floats
     """The shares of the steps that lie at each size knot, and in each stretch."""
     classes: TaxClasses
@@ -114,7 +114,7 @@ def gather(observations: Observations, workload: MeasuredSizes, tainted: Flags |
     if workload.own_sizes is not None:
         # Under a threshold the agents of one run take any number of steps. The design is their mean.
         begins, size[is_step] = taxed & (position == 1), workload.own_sizes[scored]
-        around = Neighbours(workload.own_sizes, np.diff(observations.steps.run, prepend=-1) != 0)
+        around = NeighbouringSteps(workload.own_sizes, np.diff(observations.steps.run, prepend=-1) != 0)
         last_size[is_step] = around.previous[scored]
         if observations.compares_cuts:
             by_step = around.after_handoffs(observations.steps.position, observations.steps.generation)

@@ -21,7 +21,7 @@ from handofftax.routes.steps.estimate.sizes import MeasuredSizes
 
 
 @dataclass(frozen=True)
-class Size:
+class SizePrior:
     """Zero, or with `chance` a positive size about `median`. `tail` sets how far above it may be."""
 
     chance: float
@@ -38,32 +38,32 @@ class Size:
         return self.median * above * np.exp(self.tail * (above - 1)) if self.tail else self.median * above
 
 
-_SMOOTH_RISE = Size(0.55, 5.0)
-_UNEVEN_RISE = Size(0.55, 8.5, tail=0.8)
+_SMOOTH_RISE = SizePrior(0.55, 5.0)
+_UNEVEN_RISE = SizePrior(0.55, 8.5, tail=0.8)
 """Where steps are uneven, the longest episode goes well beyond the usual one, so a rise has further to go."""
-_KNEE_SLOPE = Size(0.45, 50.0, tail=0.8)
-_FAR_KNEE_SLOPE = Size(0.3, 15.0)
-_FALL = Size(0.12, 3.0)
-_EASE = Size(0.2, 0.8, tail=0.0)
-_DRIFT = Size(0.06, 2.0, tail=0.3)
-_DIFFICULTY = Size(0.85, 0.3, tail=0.9)
-_NOTE_TAX = Size(0.9, 1.0, tail=1.3)
-_RESET_TAX = Size(0.7, 4.0, tail=1.3)
-_RELIEF = Size(0.05, 0.4, tail=0.0)
-_CHECK_LOSS = Size(0.5, 0.2)
-_CHUNK_EXPONENT = Size(0.3, 0.5, tail=0.0)
-_DECAY = Size(0.12, 0.15, tail=0.3)
-_ONCE = Size(0.1, 4.0, tail=1.0)
+_KNEE_SLOPE = SizePrior(0.45, 50.0, tail=0.8)
+_FAR_KNEE_SLOPE = SizePrior(0.3, 15.0)
+_FALL = SizePrior(0.12, 3.0)
+_EASE = SizePrior(0.2, 0.8, tail=0.0)
+_DRIFT = SizePrior(0.06, 2.0, tail=0.3)
+_DIFFICULTY = SizePrior(0.85, 0.3, tail=0.9)
+_NOTE_TAX = SizePrior(0.9, 1.0, tail=1.3)
+_RESET_TAX = SizePrior(0.7, 4.0, tail=1.3)
+_RELIEF = SizePrior(0.05, 0.4, tail=0.0)
+_CHECK_LOSS = SizePrior(0.5, 0.2)
+_CHUNK_EXPONENT = SizePrior(0.3, 0.5, tail=0.0)
+_DECAY = SizePrior(0.12, 0.15, tail=0.3)
+_ONCE = SizePrior(0.1, 4.0, tail=1.0)
 _BY_SIZE = (
-    Size(0.5, 2.0, tail=1.0),
-    Size(0.2, 2.0, tail=1.0),
-    Size(0.15, 2.0, tail=1.0),
-    *[Size(0.12, 4.0, tail=1.0)] * 4,
+    SizePrior(0.5, 2.0, tail=1.0),
+    SizePrior(0.2, 2.0, tail=1.0),
+    SizePrior(0.15, 2.0, tail=1.0),
+    *[SizePrior(0.12, 4.0, tail=1.0)] * 4,
 )
 """As in `SizeEffects`."""
 # A stretch's loss in all, against a fresh agent's over the whole job. What falls due is after 4 handoffs.
-_OWN = Size(0.6, 1.5, tail=1.0)
-_DUE = Size(0.4, 2.0, tail=1.0)
+_OWN = SizePrior(0.6, 1.5, tail=1.0)
+_DUE = SizePrior(0.4, 2.0, tail=1.0)
 
 # The tax on a step falls as a power of its position: steeply (the first step pays all), gently, not at
 # all, or, seldom, it rises. These are the powers at points along a normal coordinate.
@@ -229,7 +229,7 @@ class Prior:
         return np.concatenate([curve, parts.by_step, taxes, *grown, *parts.by_size, in_stretches])
 
 
-def _curve(points: Array, place: Array, smooth_rise: Size) -> tuple[Array, Array]:
+def _curve(points: Array, place: Array, smooth_rise: SizePrior) -> tuple[Array, Array]:
     """A fresh agent's loss, and the curve: that, a smooth rise, two knees that may level off, and a fall."""
     level, rise, power, slope, knee, width, far_slope, far_knee, far_width, fall, reach = points
     fresh = np.exp(0.9 * level)

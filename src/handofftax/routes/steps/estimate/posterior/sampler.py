@@ -20,7 +20,7 @@ _POWER_STEPS = np.geomspace(1, 1e-6, 32)
 
 
 @dataclass(frozen=True)
-class Effort:
+class SamplerEffort:
     particles: int
     moves: int
     """After each rise in the likelihood's power."""
@@ -29,7 +29,7 @@ class Effort:
 
 
 def sample(
-    log_likelihood: Callable[[Array], Array], dimensions: int, effort: Effort, rng: np.random.Generator
+    log_likelihood: Callable[[Array], Array], dimensions: int, effort: SamplerEffort, rng: np.random.Generator
 ) -> Array:
     """Dimensions by draws, from the standard normal prior times the likelihood."""
     swarm = _Swarm(log_likelihood, rng.standard_normal((dimensions, 3 * effort.particles), np.float32), rng)

@@ -12,14 +12,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from handofftax.advice.candidates import SURE, Lead
+from handofftax.advice.candidates import SURE, ChainLead
 from handofftax.advice.goal import Goal
 from handofftax.advice.planning import search
 from handofftax.advice.planning import success as forecast
 from handofftax.advice.planning.designs import Designs
 from handofftax.advice.planning.thresholds import ThresholdDesigns
 from handofftax.advice.profile import Flags, Floats, Ints, Profile
-from handofftax.routes.steps.calibrate.adaptive.market import CandidateRun, Market
+from handofftax.routes.steps.calibrate.adaptive.pricing import CandidateRun, RunPricer
 
 _HOPELESS = 0.02
 _LEAST_SCALE = 0.2
@@ -31,7 +31,7 @@ _VERDICT_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)
-class Stakes:
+class ChoiceUncertainty:
     options: list[tuple[int, int | None]]
     """Chunk and note length; one agent has no note."""
     thresholds: list[int | None]
@@ -47,16 +47,16 @@ class Stakes:
     """Draws of the best chain's lead over one agent, while they leave the verdict open."""
 
     @classmethod
-    def of(cls, profile: Profile, market: Market) -> Stakes | None:
+    def of(cls, profile: Profile, pricer: RunPricer) -> ChoiceUncertainty | None:
         """None if no design fits the window."""
-        state = market.state
+        state = pricer.state
         measured = tuple(own.note_tokens for own in profile.handoffs if own.note_tokens in state.note_tokens)
         goal = Goal(depth=state.depth, objective=state.objective, chunks=state.chunks, note_tokens=measured)
         single = search.single(profile, goal)
         families = ([single] if single.fits[0] else []) + (search.chains(profile, goal) if measured else [])
         if not families:
             return None
-        options = [option for designs in families for option in _options(designs, market)]
+        options = [option for designs in families for option in _options(designs, pricer)]
         log_worth = np.hstack([designs.log_worth for designs in families])
         rates = np.hstack([designs.rate for designs in families])
         best_rate = float(rates.mean(axis=0).max())
@@ -71,7 +71,7 @@ class Stakes:
         if options[0][1] is None and len(options) > 1:
             gain = worth[:, 1 + worth[:, 1:].mean(axis=0).argmax()] - worth[:, 0]
             # Surer than a verdict needs, since the final fit has draws of its own.
-            lead = Lead(gain, float(np.mean(gain > 0)), worth[:, 1:].max(axis=1) - worth[:, 0])
+            lead = ChainLead(gain, float(np.mean(gain > 0)), worth[:, 1:].max(axis=1) - worth[:, 0])
             if lead.verdict((1 + SURE) / 2) == "undecided":
                 open_gain = gain
         low, high = np.quantile(rates, (0.025, 0.975), axis=0)
@@ -107,12 +107,12 @@ class Stakes:
         return np.bincount(self.worth.argmax(axis=1), minlength=len(self.options)) / len(self.worth)
 
 
-def _options(designs: Designs, market: Market) -> list[tuple[int, int | None]]:
+def _options(designs: Designs, pricer: RunPricer) -> list[tuple[int, int | None]]:
     if designs.handoff is None:
         return [(designs.goal.depth, None)]
     note = designs.handoff.note_tokens
     if isinstance(designs, ThresholdDesigns) and not designs.counts_steps:
-        return [(market.chunk_at(size or 0, note), note) for size in designs.thresholds]
+        return [(pricer.chunk_at(size or 0, note), note) for size in designs.thresholds]
     if isinstance(designs, ThresholdDesigns):
         return [(size or 0, note) for size in designs.thresholds]
     return [(chunk, note) for chunk in designs.chunks.tolist()]
@@ -125,14 +125,18 @@ def _thresholds(designs: Designs) -> list[int | None]:
 
 
 def allocate(
-    profile: Profile, stakes: Stakes, runs: list[CandidateRun], market: Market, tokens: float
+    profile: Profile,
+    uncertainty: ChoiceUncertainty,
+    runs: list[CandidateRun],
+    pricer: RunPricer,
+    tokens: float,
 ) -> Counter[CandidateRun]:
     """Episodes for each run, within `tokens`."""
-    if market.state.objective == "step-accuracy":
+    if pricer.state.objective == "step-accuracy":
         profile = replace(profile, before_errors=None)
-    costs = np.array([market.cost(run) for run in runs])
+    costs = np.array([pricer.cost(run) for run in runs])
     signals = _signals(profile, runs)
-    questions = _questions(stakes)
+    questions = _questions(uncertainty)
     draws, identity = len(questions), np.eye(signals.shape[2])
     bought: Counter[CandidateRun] = Counter()
     left = tokens
@@ -154,14 +158,14 @@ def allocate(
     return bought
 
 
-def _questions(stakes: Stakes) -> Floats:
+def _questions(uncertainty: ChoiceUncertainty) -> Floats:
     """Draws by rivals: each one's lead over the choice, with a variance of what it may be worth."""
-    chances = stakes.chances()
-    if stakes.open_gain is not None:
+    chances = uncertainty.chances()
+    if uncertainty.open_gain is not None:
         chances[0] += _VERDICT_WEIGHT
-    chances[stakes.choice] = 0
+    chances[uncertainty.choice] = 0
     rivals = np.flatnonzero(chances)
-    lead = stakes.worth[:, rivals] - stakes.worth[:, [stakes.choice]]
+    lead = uncertainty.worth[:, rivals] - uncertainty.worth[:, [uncertainty.choice]]
     # How badly a rival may lose does not matter: only whether it wins, and by how much.
     upside = np.maximum(lead, 0).sum(axis=0) / np.maximum((lead > 0).sum(axis=0), 1) + 1e-4
     lead = np.maximum(lead, -upside)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from handofftax.core.calls import GradedCall, Miss, Model, Reply, Request
+from handofftax.core.calls import FailedStep, GradedCall, Model, Reply, Request
 from handofftax.core.caveats import Caveat
 from handofftax.core.errors import BudgetSpent, CannotFinish
 from handofftax.core.estimates import as_json
@@ -45,7 +45,7 @@ def make_way(study: Study, wanted: Configuration) -> None:
         study.put(_KIND, wanted.name, "open")
 
 
-class Look:
+class GradingCheck:
     """It is taken once for a configuration. The same command again goes on."""
 
     def __init__(
@@ -57,9 +57,9 @@ class Look:
         if self._open or state == "stopped":
             study.put(_KIND, config, "open" if self._open else "over")
         self._seen = self._right = self._capped = 0
-        self._misses: list[Miss] = []
+        self._misses: list[FailedStep] = []
         self._failing = self._stopped = False
-        self._undecided: list[Miss] = []
+        self._undecided: list[FailedStep] = []
         self._doubt = ""
         own = stored_configurations(study).get(config)
         self._model = own.settings.model.name if own else "MODEL"
@@ -167,7 +167,7 @@ class Look:
         return _with_replies(finding, self._misses)
 
 
-def _with_replies(finding: str, misses: Iterable[Miss]) -> str:
+def _with_replies(finding: str, misses: Iterable[FailedStep]) -> str:
     lines = [finding]
     for miss in misses:
         shown = {"Input": miss.input, "Reply": miss.reply, "Target": miss.target}

@@ -29,7 +29,7 @@ THINKING = "how long the model thinks"
 
 
 @dataclass(kw_only=True)
-class Precedent:
+class EarlierCalls:
     steps: list[list[StoredSample]]
     """Each stored step's samples, in the order in which they were drawn."""
     source: str = ""
@@ -67,7 +67,7 @@ def unmeasured(policy: Policy) -> list[str]:
     return [words for words, applies in parts.items() if applies]
 
 
-def precedent_in(study: Study, config: str, policy: Policy, step: Step) -> Precedent | None:
+def earlier_calls_in(study: Study, config: str, policy: Policy, step: Step) -> EarlierCalls | None:
     """From the calls that are most like the policy's. `step` is one of the task's, to read ballots by."""
     # What was asked again is forecast from the first replies that called for it.
     every = [kind for kind in study.kinds_of_call(config) if not kind.design.endswith(ALONE)]
@@ -119,7 +119,7 @@ def precedent_in(study: Study, config: str, policy: Policy, step: Step) -> Prece
         sum(each.cached_tokens or 0 for each in used) / max(1, sum(each.prompt_tokens for each in used))
         for used in (firsts, laters or firsts)
     ]
-    return Precedent(
+    return EarlierCalls(
         steps=steps,
         source=str(study.folder),
         calls=len(firsts) + len(laters),

@@ -37,7 +37,7 @@ class CandidateRun:
         return self.chunk < self.depth
 
 
-class Market:
+class RunPricer:
     """Prices runs in the budget's own terms, from the calls seen so far."""
 
     def __init__(self, observations: Observations, state: CalibrationState) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from random import Random
 
-from handofftax.advice.probes import NoteCosts, Setting
+from handofftax.advice.probes import NoteCosts, ProbeContext
 from handofftax.core.calls import Checks, GradedCall, Reply, WindowReached
 from handofftax.core.errors import BadInput, BudgetSpent
 from handofftax.core.policy import Assignment, Policy
@@ -20,7 +20,7 @@ from handofftax.tasks.grading import is_undecided
 
 
 @dataclass(frozen=True)
-class Moment:
+class StepSnapshot:
     """A step, as its agent stood before it, and the reply that the run goes on from."""
 
     agent: Conversation
@@ -34,15 +34,15 @@ class Moment:
         return (await checks_of(self.agent, self.number, self.step, reply)).get(self.check)
 
 
-Ask = Callable[[Moment], Awaitable[Problem]]
+Ask = Callable[[StepSnapshot], Awaitable[Problem]]
 
 
 @dataclass
-class Walk:
+class StepSampler:
     """Replies are stored and problems are not: running again replays them, under any check."""
 
     session: Session
-    setting: Setting
+    setting: ProbeContext
     wanted: int
     problems: list[Problem] = field(default_factory=list)
     budget_reached: bool = False
@@ -128,7 +128,7 @@ class Walk:
                 scored = self.passed(await checks_of(agent, number, step, reply)) is not None
                 self._scored[scored] += 1
                 if scored and number in chosen:
-                    self.add(await ask(Moment(agent, number, step, reply, self.check)))
+                    self.add(await ask(StepSnapshot(agent, number, step, reply, self.check)))
                 return reply
 
             # A step's other calls are compared with its first, so none may be asked in another context.
@@ -138,12 +138,12 @@ class Walk:
         await self.each_episode(episodes, visit, count)
 
     def _record(self, call: GradedCall) -> None:
-        self.session.look.see(call)
+        self.session.grading_check.see(call)
         if call.kind == "note":
             self._notes.append((call.load, call.output_tokens, call.checks.get(self.check) is False))
 
 
-def steps_asked(setting: Setting, one_in: int) -> int:
+def steps_asked(setting: ProbeContext, one_in: int) -> int:
     """Of an episode. Steps that stand alone cost nothing to reach, so all are asked."""
     stand_alone = setting.policy.chunk == 1 and setting.policy.handoff == "reset"
     return setting.steps if stand_alone else math.ceil(setting.steps / one_in)
