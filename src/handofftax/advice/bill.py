@@ -17,7 +17,7 @@ Amounts = NDArray[Any] | float
 
 @dataclass(frozen=True, eq=False)
 class Calls:
-    """`count` equal calls for each entry. The arrays broadcast."""
+    """The sizes of some calls, with `count` equal calls for each entry. The arrays broadcast."""
 
     prompt: Amounts
     output: Amounts
@@ -59,7 +59,10 @@ class Tariff:
 
     @classmethod
     def of(cls, prices: Prices | None, cache: PromptCache = NO_CACHE, writer: Prices | None = None) -> Tariff:
-        """The `writer` of notes is another model, which has nothing of the conversation in its cache."""
+        """Return the tariff.
+
+        The `writer` of notes is another model, which has none of the conversation cached.
+        """
         if prices and prices.shortest_cached > cache.shortest:
             cache = replace(cache, shortest=prices.shortest_cached)
         return cls([prices], cache, for_notes=cls([writer]) if writer else None) if prices else cls()
@@ -91,7 +94,7 @@ class Tariff:
 
 @dataclass(frozen=True, eq=False)
 class Bill:
-    """Notes included. It has one entry for each entry of its calls."""
+    """The cost of some calls, notes included. It has one entry for each entry of its calls."""
 
     calls: Floats
     prompt_tokens: Floats
@@ -100,19 +103,19 @@ class Bill:
 
     @classmethod
     def joined(cls, bills: Sequence[Bill]) -> Bill:
-        """Totals, as the entries of one."""
+        """Return one bill whose entries are the totals of these bills."""
         calls, prompt, output, usd = np.array([[*vars(each).values()] for each in bills], dtype=float).T
         return cls(calls, prompt, output, None if bills[0].usd is None else usd)
 
     @property
     def cost(self) -> Floats:
-        """What designs are ranked by: money, or tokens where the price is unknown or nothing."""
+        """The amount by which designs are ranked: money, or tokens where the price is unknown or zero."""
         if self.usd is not None and self.usd.all():
             return self.usd
         return np.maximum(self.prompt_tokens + self.output_tokens, 1e-9)
 
     def total(self, times: float = 1.0) -> Bill:
-        """As one entry."""
+        """Return the sum of the entries, multiplied by `times`, as a bill with one entry."""
         calls, prompt, output = (
             np.asarray(times * part.sum()) for part in (self.calls, self.prompt_tokens, self.output_tokens)
         )

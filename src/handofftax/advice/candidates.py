@@ -23,7 +23,10 @@ _CLEAR_GAIN = 0.02
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Candidates:
-    """Policies, known by their places. `among` picks those that may be chosen, and is never empty."""
+    """The policies that compete for a choice, each known by its index.
+
+    `among` picks those that may be chosen, and is never empty.
+    """
 
     log_rate: Floats
     """Draws by candidates: of success, or of step accuracy."""
@@ -48,7 +51,10 @@ class Candidates:
         return np.asarray(self.log_rate - self.per_cost * np.log(self.cost))
 
     def worth(self, reference: int) -> Floats:
-        """Draws by candidates. For value, each is given what the reference costs, so this is in points."""
+        """Return each candidate's worth, as draws by candidates.
+
+        Where cost counts, the rate is scaled to what the reference costs, so the worth is in points.
+        """
         return np.asarray(self.rate * (self.cost[reference] / self.cost if self.per_cost else 1.0))
 
     def best(self, among: Flags | bool = True) -> int:
@@ -66,7 +72,8 @@ class Candidates:
         return int(np.lexsort((-self.log_mean_rate, self.cost if by is None else by, ~among))[0])
 
     def cost_of_reaching(self, target: float) -> Floats:
-        """The cost, marked up where the target is not sure: by two fifths at 80%, and threefold at 55%.
+        """Return the cost, marked up where the target is not sure: by 40% at a chance of 80%, threefold at
+        55%.
 
         Few labels leave a doubt that no design removes, and to insist on being sure would buy luck.
         """
@@ -89,13 +96,16 @@ class Candidates:
         return self.cheapest(safe) if safe.any() else None
 
     def regret(self, choice: int, among: Flags | bool = True) -> Estimate:
-        """What the choice loses against whichever candidate is truly the best."""
+        """Return what the choice loses against whichever candidate is truly the best."""
         worth = self.worth(choice)
         best = np.where(among, worth, 0.0).max(axis=1, keepdims=True)
         return estimates(np.maximum(best - worth[:, [choice]], 0.0))[0]
 
     def lead(self, chain: int, single: int, others: Flags | bool = False) -> ChainLead:
-        """`others` are the chains that must not be much better, if one agent is to be called enough."""
+        """Return the chain's lead over one agent.
+
+        `others` are the chains that must not be much better, if one agent is to be called enough.
+        """
         worth, ours, theirs = self.worth(single), self.log_worth[:, chain], self.log_worth[:, single]
         most = np.where(others, worth, 0.0).max(axis=1) - worth[:, single]
         return ChainLead(worth[:, chain] - worth[:, single], float(beats(ours, theirs).mean()), most)
@@ -118,14 +128,17 @@ class ChainLead:
         return "single" if enough else "undecided"
 
     def tokens_to_settle(self, tokens_spent: int) -> int | None:
-        """Where this chain surely gains nothing, what is left to show is that no other gains clearly."""
+        """Return the further tokens that would settle the verdict.
+
+        Where this chain surely gains nothing, what is left to show is that no other gains clearly.
+        """
         if (self.gain < NEGLIGIBLE_GAIN).mean() >= SURE and np.ndim(self.most):
             return tokens_to_settle(np.asarray(self.most) - _CLEAR_GAIN + NEGLIGIBLE_GAIN, tokens_spent)
         return tokens_to_settle(self.gain, tokens_spent)
 
 
 def log_mean(logs: Floats) -> Floats:
-    """Over the first axis."""
+    """Return the log of the mean over the first axis, given the logs of the values."""
     if len(logs) == 1:
         return np.asarray(logs[0])
     top = logs.max(axis=0)
@@ -138,12 +151,12 @@ def log_of(rates: Floats) -> Floats:
 
 
 def beats(worth: Floats | float, other: Floats | float) -> Flags:
-    """Whether one log worth is above another by more than rounding."""
+    """Return whether one log worth is above another by more than rounding."""
     return np.asarray(worth - other > 1e-12 + 1e-10 * np.abs(other))
 
 
 def tokens_to_settle(gain: Floats, tokens_spent: int) -> int | None:
-    """The further tokens that have an even chance of settling the verdict, to two figures.
+    """Return the further tokens that have an even chance of settling the verdict, to two figures.
 
     `gain` holds draws of the best chain's lead over one agent. Its error is taken to shrink as the root of
     the tokens spent. If a draw were the truth, the verdict would be in once that draw stood clear of zero

@@ -16,7 +16,7 @@ from handofftax.core.errors import BadInput
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Forecast:
-    """What some evidence says of each candidate policy. A candidate is known by its place."""
+    """The forecast that some evidence gives for each candidate policy. A candidate is known by its place."""
 
     basis: Basis
     goal: Goal

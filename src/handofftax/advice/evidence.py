@@ -123,7 +123,7 @@ def advice_from(evidence: Evidence, options: PlanOptions, *, brief: bool = False
 
 
 def _with_observed(advice: Advice, curve: CurveEvidence) -> Advice:
-    """The whole runs in a study speak only of the job that was measured."""
+    """Add the study's whole runs to the advice, if it is for the job that they measured."""
     sizes = [(each.base_tokens, each.step_tokens) for each in (advice.profile, curve.profile)]
     if not curve.observed or advice.goal.depth != curve.goal.depth or sizes[0] != sizes[1]:
         return advice
@@ -213,7 +213,7 @@ def goal_for(goal: Goal, options: PlanOptions) -> Goal:
 
 
 def _with_rule(goal: Goal, options: PlanOptions) -> Goal:
-    """A target or a margin that is given takes the place of the rule that the study remembers."""
+    """Return the goal with any given target or margin in place of the rule that the study remembers."""
     if options.target is None and options.margin is None:
         return goal
     return replace(goal, target=options.target, margin=options.margin)

@@ -47,14 +47,14 @@ class DecisionRule(Struct, frozen=True, kw_only=True):
 
 
 class ProbeContext(Struct, frozen=True, kw_only=True):
-    """Where the probed steps stood: in runs of `steps` steps under `policy`."""
+    """The setting of the probed steps, which stood in runs of `steps` steps under `policy`."""
 
     policy: Policy
     steps: int
 
 
 class NoteCosts(Struct, frozen=True, kw_only=True):
-    """Of one of the setting's notes, on average."""
+    """The mean cost of one note in the setting that was probed."""
 
     prompt_tokens: float = 0.0
     output_tokens: float = 0.0

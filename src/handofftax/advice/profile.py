@@ -30,21 +30,21 @@ Counted = Literal["from the start", "from the end", "in parts"]
 
 
 def steps_by_band(steps: Ints) -> Floats:
-    """Bands by `steps`: how many of a chunk's first so many steps lie in each band."""
+    """Return how many of a chunk's first `steps` steps lie in each band, as bands by `steps`."""
     widths = np.append(np.diff(BAND_STARTS), np.inf)
     return np.asarray(np.clip(steps - BAND_STARTS[:, None] + 1.0, 0, widths[:, None]))
 
 
 @dataclass(frozen=True, eq=False)
 class CurveDraws:
-    """Loss in nats against load: linear between knots, level beyond them."""
+    """Draws of the loss in nats against load, which is linear between knots and level beyond them."""
 
     knots: Floats
     loss: Floats
     """Draws by knots."""
 
     def __call__(self, loads: Floats) -> Floats:
-        """Draws by loads."""
+        """Return the loss at these loads, as draws by loads."""
         place = np.interp(loads, self.knots, np.arange(len(self.knots)))
         below = np.floor(place).astype(np.intp)
         above = np.minimum(below + 1, len(self.knots) - 1)
@@ -54,7 +54,7 @@ class CurveDraws:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TaxShape:
-    """Where in a chunk the tax lands, and what makes it grow. Arrays have one row a draw, or one for all."""
+    """The way that the tax is spread over a chunk, and grows. Arrays have one row a draw, or one for all."""
 
     weights: Floats
     """Draws by bands: what one step in each band pays, relative to the others."""
@@ -69,7 +69,7 @@ class TaxShape:
     """What the first handoff costs beyond the others, as a multiple of the tax: a fact is lost only once."""
 
     def share(self, chunks: Ints) -> Floats:
-        """Draws by chunks: the part of the tax that a step of weight 1 pays, before any growth."""
+        """Return the part of the tax that a step of weight 1 pays before any growth, as draws by chunks."""
         totals = self.weights @ steps_by_band(np.append(chunks, REFERENCE_CHUNK))
         return np.asarray(1 / np.where(self.whole[:, None] > 0, totals[:, :-1], totals[:, -1:]))
 
@@ -77,7 +77,7 @@ class TaxShape:
         return np.asarray((chunks / REFERENCE_CHUNK) ** self.chunk_exponent[:, None])
 
     def generation_total(self, handoffs: Ints) -> Floats:
-        """Draws by `handoffs`: what so many handoffs in a row cost, in units of the first."""
+        """Return the cost of so many handoffs in a row, in units of the first, as draws by `handoffs`."""
         measured = np.minimum(handoffs, self.generations)
         additions = measured * (measured - 1) / 2 + (handoffs - measured) * (self.generations - 1)
         return np.asarray(handoffs + self.decay[:, None] * additions + self.once[:, None] * (handoffs > 0))
@@ -107,14 +107,14 @@ class HardSteps:
 
 
 def stretch_of(stretches: Sequence[HardSteps], step: Ints, length: Ints | int) -> Ints:
-    """For each step, the first that holds it, or their number if none does."""
+    """Return for each step the index of the first stretch that holds it, or their number if none does."""
     held = [*(stretch.holds(step, length) for stretch in stretches), np.ones(len(step), dtype=bool)]
     return np.asarray(np.argmax(held, axis=0))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class HandoffCost:
-    """What one note length costs. Arrays have one row a draw."""
+    """The size and the tax of a handoff with one length of note. Arrays have one row a draw."""
 
     note_tokens: int
     """The allowance asked for; 0 is a plain reset."""
@@ -132,14 +132,17 @@ class HandoffCost:
 
     @classmethod
     def stated(cls, size: int, tax: Floats, added_tokens: float | None = None) -> HandoffCost:
-        """Where no note was measured, each is taken to fill its allowance."""
+        """Return a handoff whose tax was stated.
+
+        No note was measured, so each is taken to fill its allowance.
+        """
         added = size if added_tokens is None else added_tokens
         return cls(note_tokens=size, note_tokens_produced=size, added_tokens=added, tax=tax)
 
 
 @dataclass(frozen=True, eq=False)
 class SizeEffects:
-    """Loss that goes with the size of a step, whatever the load before it."""
+    """The loss that goes with the size of a step, whatever the load before it."""
 
     own: CurveDraws
     on_next: CurveDraws
@@ -151,7 +154,10 @@ class SizeEffects:
 
 
 def freshness(position: Ints, generation: Ints, half_life: int = REFERENCE_CHUNK) -> Floats:
-    """1 on the first step after a handoff, and halved `half_life` steps later. 0 for the first agent."""
+    """Return a weight that is 1 just after a handoff and halves every `half_life` steps.
+
+    It is 0 for the first agent.
+    """
     return np.asarray((generation > 0) * 0.5 ** ((position - 1) / half_life))
 
 
@@ -285,7 +291,8 @@ class Profile:
         return np.array([*in_stretches, np.mean(at_large_steps)])
 
     def on_episodes(self, wanted: Sequence[int]) -> Profile:
-        """For these of a task's episodes alone, or as it is if none of them is among those recorded."""
+        """Return the profile for these of a task's episodes alone, or unchanged if it recorded none of them.
+        """
         runs = self.recorded
         if runs is None or runs.bases is None or not (kept := np.isin(runs.episodes, wanted)).any():
             return self
@@ -300,6 +307,6 @@ class Profile:
         return replace(self, recorded=fewer, before_errors=inner)
 
     def changed(self, **changes: Any) -> Profile:
-        """Here and in `before_errors` alike."""
+        """Return a copy with the changes made both here and in `before_errors`."""
         inner = self.before_errors and self.before_errors.changed(**changes)
         return replace(self, before_errors=inner, **changes)

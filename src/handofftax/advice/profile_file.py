@@ -120,7 +120,7 @@ class SavedProfile:
 
 
 def parse_profile(content: object, name: str = "The profile") -> SavedProfile:
-    """`name` starts any message."""
+    """Read a profile from its decoded JSON. Any message about it starts with `name`."""
     version = content.get("version") if isinstance(content, dict) else None
     if isinstance(version, int) and version > PROFILE_VERSION:
         raise BadInput(f"{name} has version {version}: it needs a newer handofftax.")
@@ -135,7 +135,10 @@ def parse_profile(content: object, name: str = "The profile") -> SavedProfile:
 def profile_to_dict(
     profile: Profile, job: object = None, spent: Spent | None = None, label: str = ""
 ) -> dict[str, Any]:
-    """A profile file's content. `job` is a `Goal`. Without its `draws`, the file is a what-if to edit."""
+    """Return the content of a profile file.
+
+    `job` is a `Goal`. Without its `draws`, the file is a what-if that can be edited.
+    """
     exported = msgspec.structs.replace(
         _summary(profile),
         label=label,
@@ -213,7 +216,10 @@ def _agree(one: Any, other: Any) -> bool:
 
 
 def _summary(profile: Profile) -> _File:
-    """The typed numbers nearest to a profile. Saved files are checked against this, so it must not change."""
+    """Return the typed numbers nearest to a profile.
+
+    Saved files are checked against this result, so it must not change.
+    """
     curve: Any = profile.curve
     rounded = _short if isinstance(curve, CurveDraws) else float
     if isinstance(curve, CurveDraws):
@@ -250,7 +256,10 @@ def _short(number: Any) -> float:
 
 
 def _encode(value: Any) -> Any:
-    """Field by field, so that whatever a `Profile` gains is saved too. Arrays keep every bit."""
+    """Convert a value for JSON field by field, so that whatever a `Profile` gains is saved too.
+
+    Arrays keep every bit.
+    """
     if isinstance(value, np.ndarray):
         return {"shape": value.shape, "float64": base64.b64encode(value.astype("<f8").tobytes()).decode()}
     if dataclasses.is_dataclass(value):
@@ -261,7 +270,10 @@ def _encode(value: Any) -> Any:
 
 
 def _decode(value: Any, kind: Any) -> Any:
-    """A field that an older file lacks takes its default. Of a union, the first type is the one saved."""
+    """Convert a saved value back.
+
+    A field that an older file lacks takes its default, and a union is read as its first type.
+    """
     if get_origin(kind) in (Union, UnionType):
         return None if value is None and NoneType in get_args(kind) else _decode(value, get_args(kind)[0])
     if isinstance(value, dict) and "float64" in value:

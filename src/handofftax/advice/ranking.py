@@ -42,7 +42,7 @@ class PlanRanking(Displayable):
 
 
 def rank(plans: Sequence[Advice]) -> PlanRanking:
-    """The plans share a depth, an objective and a target. Their studies are taken as independent."""
+    """Rank plans that share a depth, an objective and a target. Their studies are taken as independent."""
     goal = plans[0].goal
     priced = all(plan.choice.usd for plan in plans)
     costs = np.array(
@@ -80,7 +80,7 @@ def rank(plans: Sequence[Advice]) -> PlanRanking:
 
 
 def _warnings(plans: Sequence[Advice]) -> list[Caveat]:
-    """Each once, led by the plans that it is about."""
+    """Return each warning once, led by the names of the plans that it is about."""
     about: dict[Caveat, list[str]] = {}
     for plan in plans:
         for warning in plan.warnings:

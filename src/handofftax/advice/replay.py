@@ -29,7 +29,7 @@ REREAD_STEPS = 8
 
 @dataclass(frozen=True, kw_only=True)
 class ForeignHandoff:
-    """Where a recorded agent's way of compacting differs from the engine's."""
+    """The ways in which a recorded agent compacts differently from our engine."""
 
     eager: bool = False
     """It compacts whether or not that leaves room."""
@@ -52,7 +52,7 @@ class ForeignHandoff:
 
 @dataclass(frozen=True, kw_only=True)
 class Carryover:
-    """What a handoff adds, in tokens."""
+    """The tokens that a handoff adds."""
 
     note: float = 0.0
     """What stands in a fresh agent's prompt for the history: the note, with its wrapping."""
@@ -67,7 +67,10 @@ class Carryover:
     def of(
         cls, policy: Policy, *, note: float | None = None, written: float | None = None, mask: float = mask
     ) -> Carryover:
-        """Where no note was measured, it is taken to fill its allowance."""
+        """Return what a policy's handoff adds.
+
+        Where no note was measured, it is taken to fill its allowance.
+        """
         allowance = policy.note_tokens if policy.handoff == "note" else 0
         return cls(
             note=allowance if note is None else note,
@@ -79,7 +82,7 @@ class Carryover:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RunSizes:
-    """Runs end to end, one entry a call, as they would grow with no handoff."""
+    """The sizes of runs laid end to end, with one entry a call, as they would grow with no handoff."""
 
     starts: Flags
     loads: Floats
@@ -107,9 +110,10 @@ class RunSizes:
         tools: bool = False,
         messages: Ints | int = 1,
     ) -> RunSizes:
-        """One run. Every handoff keeps the `opening`; a first input that is part of it counts as 0.
+        """Return the sizes of one run.
 
-        With `tools`, each later input is the result of the reply before it, and the two are never parted.
+        Every handoff keeps the `opening`, so a first input that is part of it counts as 0. With `tools`, each
+        later input is the result of the reply before it, and the two are never parted.
         """
         given, said = np.asarray(inputs, dtype=float), np.asarray(replies, dtype=float)
         before = np.append(0.0, said[:-1])
@@ -127,7 +131,10 @@ class RunSizes:
     def of_loads(
         cls, starts: Flags, loads: Floats, outputs: ArrayLike = 0.0, input_share: float = 1.0
     ) -> RunSizes:
-        """An agent's recorded calls. A handoff keeps its run's first prompt and the latest growth."""
+        """Return the sizes of an agent's recorded calls.
+
+        A handoff keeps its run's first prompt and the latest growth.
+        """
         growth = np.where(starts, 0.0, np.diff(loads, prepend=0.0))
         return cls(
             starts=starts,
@@ -151,7 +158,7 @@ class RunSizes:
 
     @cached_property
     def run(self) -> Ints:
-        """Each call's."""
+        """The index of each call's run."""
         return np.cumsum(self.starts) - 1
 
     @cached_property
@@ -199,7 +206,7 @@ class RunSizes:
     def _tries(
         self, policy: Policy, carryover: Carryover, fails: NoteFails | None
     ) -> Iterator[tuple[int, bool, float, float]]:
-        """Each try at a handoff: its call, whether it was made, the tokens shed so far, and those in place.
+        """Yield each try at a handoff: its call, whether it was made, the tokens shed so far and in place.
 
         It jumps to the first call at which one could be due, so its time goes with the handoffs.
         """
@@ -280,11 +287,11 @@ class Replay:
 
     @cached_property
     def longest_by_run(self) -> Floats:
-        """Each run's longest prompt, those that ask for a note included."""
+        """The longest prompt of each run, including those that ask for a note."""
         return np.maximum.reduceat(np.maximum(self.loads, self.note_loads), self.workload.firsts)
 
     def calls(self) -> tuple[Calls, Calls]:
-        """The steps, and the notes before them."""
+        """Return the calls of the steps, and those of the notes before them."""
         count, before = self.workload.weights[self.workload.run], np.roll(self.loads, 1)
         if (foreign := self.carryover.foreign) and foreign.note_hits < 1:
             made = np.flatnonzero(self.handoffs)
@@ -297,14 +304,17 @@ class Replay:
         )
 
     def steps_at(self, knots: Floats) -> Floats:
-        """Runs by knots: a run's loss is this times the loss at the knots of a curve."""
+        """Return the steps at each knot of a curve, as runs by knots.
+
+        A run's loss is this times the loss at the knots.
+        """
         return knot_weights(knots, self.loads, self.workload.run, len(self.workload.firsts))
 
 
 def knot_weights(
     knots: Floats, loads: Floats, group: Ints, groups: int, share: Floats | float = 1.0
 ) -> Floats:
-    """Groups by knots: each load's `share` is divided between the two knots around it."""
+    """Divide each load's `share` between the two knots around it, and return the sums as groups by knots."""
     place = np.interp(loads, knots, np.arange(len(knots)))
     below = place.astype(np.int64)
     above = np.minimum(below + 1, len(knots) - 1)
@@ -342,7 +352,7 @@ class EqualSteps:
 
 @dataclass(frozen=True)
 class Layout:
-    """Jobs as a `first` agent's steps, then `full` agents of `chunk` steps each, then `rest` steps."""
+    """The division of jobs into a `first` agent's steps, `full` agents of `chunk` steps, and `rest` steps."""
 
     depth: Ints
     first: Ints
@@ -352,7 +362,10 @@ class Layout:
 
     @classmethod
     def of(cls, depth: ArrayLike, chunks: ArrayLike, first: ArrayLike | None = None) -> Layout:
-        """They broadcast. A chunk at or above its depth is one agent."""
+        """Lay out jobs from depths and chunks, which broadcast.
+
+        A chunk at or above its depth is one agent.
+        """
         given = (depth, chunks, chunks if first is None else first)
         depths, sizes, firsts = np.broadcast_arrays(*(np.atleast_1d(x).astype(np.int64) for x in given))
         sizes, firsts = np.minimum(sizes, depths), np.minimum(firsts, depths)
@@ -384,14 +397,14 @@ class EqualReplay:
 
     @cached_property
     def longest_prompt(self) -> Floats:
-        """Those that ask for a note included."""
+        """The longest prompt of each job, including those that ask for a note."""
         longest = self.peak_load
         for notes in self._notes():
             longest = np.maximum(longest, notes.prompt * (np.asarray(notes.count) > 0))
         return longest
 
     def calls(self, breaks: Sequence[float]) -> Iterator[Calls]:
-        """`breaks` are the loads past which a call is priced by another rule."""
+        """Yield the calls of the jobs. `breaks` are the loads past which a call is priced by another rule."""
         layout = self.layout
         yield from self._agents([(layout.first, 1)], breaks, fresh=False)
         yield from self._agents([(layout.chunk, layout.full), (layout.rest, 1)], breaks, fresh=True)
@@ -409,7 +422,7 @@ class EqualReplay:
     def _agents(
         self, agents: list[tuple[Ints, Ints | int]], breaks: Sequence[float], *, fresh: bool
     ) -> Iterator[Calls]:
-        """Each of `agents` is their steps, and how many take that many.
+        """Yield the calls of some agents, each given as its steps and how many agents take that many.
 
         Between breaks a price is linear in the position, so the calls at the two ends of a stretch stand
         exactly for all those within it.

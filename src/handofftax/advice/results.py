@@ -76,7 +76,7 @@ class Option(Struct, frozen=True, kw_only=True):
 
     @property
     def cost(self) -> float:
-        """Money where it is known, and else tokens."""
+        """The cost in money where that is known, and else in tokens."""
         return self.usd or self.prompt_tokens + self.output_tokens
 
     def rate(self, goal: Goal) -> Estimate:
@@ -84,7 +84,10 @@ class Option(Struct, frozen=True, kw_only=True):
         return self.step_accuracy if goal.counts_steps else self.success
 
     def saving_on(self, cost: float) -> Self:
-        """With its `saving` against this `cost`. A bill follows from the sizes, so it is taken as exact."""
+        """Return this option with its `saving` against `cost`.
+
+        A bill follows from the sizes, so it is taken as exact.
+        """
         saved = 1 - self.cost / cost if cost else 0.0
         return msgspec.structs.replace(self, saving=Estimate(saved, saved, saved))
 
@@ -113,7 +116,7 @@ class Target(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, rate: float | None, draws: Floats) -> Target | None:
-        """Given the draws of the choice's rate."""
+        """Return how the choice stands against a target, given the draws of its rate."""
         if rate is None:
             return None
         return cls(rate=rate, reached=bool(draws.mean() >= rate), probability=float((draws >= rate).mean()))
@@ -125,7 +128,8 @@ class CurvePoint(Struct, frozen=True):
 
 
 class Regime(Struct, frozen=True, kw_only=True):
-    """Where exact numbers lie, and the values at which one agent and the best chain would tie."""
+    """The regime that exact numbers lie in, and the values at which one agent and the best chain would tie.
+    """
 
     name: Literal["flat", "falling", "costly", "shallow", "rising", "steep", "window"]
     break_even_tax: float | None
@@ -133,7 +137,7 @@ class Regime(Struct, frozen=True, kw_only=True):
 
 
 class Rival(Struct, frozen=True, kw_only=True):
-    """Another family's best design for the same outlay; or its cheapest, if none is within that."""
+    """The best design of another family for the same cost, or its cheapest if none is within that."""
 
     family: Family
     option: Option
@@ -145,7 +149,7 @@ class Rival(Struct, frozen=True, kw_only=True):
 
 
 class Floors(Struct, frozen=True, kw_only=True):
-    """Theorem 6: at a large enough budget, the lower floor wins."""
+    """The failure floors of voting and of thinking. By Theorem 6, the lower wins at a large enough budget."""
 
     votes: Estimate
     thinking: Estimate
@@ -234,7 +238,8 @@ class WorkWording:
 
 
 class AgentPolicy(NamedTuple):
-    """What is advised for one coding agent, with what its setting depends on, and its other advised keys."""
+    """The policy advised for one coding agent, with what its setting depends on, and its other advised keys.
+    """
 
     policy: Policy
     window: int | None = None
@@ -243,7 +248,10 @@ class AgentPolicy(NamedTuple):
 
 
 class Details:
-    """What one route adds to an `Advice`. Its attributes are the advice's too, and its keys join the JSON."""
+    """The part of an `Advice` that one route adds.
+
+    Its attributes are the advice's too, and its keys join the JSON.
+    """
 
     def to_dict(self) -> dict[str, Any]:
         return {}
@@ -377,7 +385,7 @@ class Advice(Displayable):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            """The attributes of the route's details are the advice's own."""
+            """Look up an attribute in the route's details, as if it were the advice's own."""
             if name.startswith("_") or name not in dir(details := vars(self).get("details")):
                 raise AttributeError(f"This advice has no attribute {name!r}.")
             return getattr(details, name)
@@ -406,7 +414,7 @@ class Advice(Displayable):
 
     @property
     def safe_to_stop(self) -> bool:
-        """Whatever the verdict, measuring more could gain little."""
+        """Whether measuring more could gain little, whatever the verdict."""
         if self.regret is None or any(map(self.warns, _DOUBTS)):
             return False
         return self.regret.value <= _SAFE[0] and (self.regret.high or 0) <= _SAFE[1]
@@ -470,7 +478,7 @@ def _plain(value: Any) -> Any:
 
 
 def estimates(draws: Floats, *, median: bool = False) -> list[Estimate]:
-    """For each column of draws: its mean, or its median, and its central 95%."""
+    """Return the mean, or the median, and the central 95% of each column of draws."""
     low, middle, high = np.quantile(draws, [0.025, 0.5, 0.975], axis=0)
     value = middle if median else draws.mean(axis=0)
     ends = (value, np.minimum(low, value), np.maximum(high, value))

@@ -19,7 +19,7 @@ class ScoreRange(Struct, frozen=True):
 
     @classmethod
     def around(cls, scores: Sequence[float]) -> ScoreRange:
-        """The smallest usual one that holds them; or else their own, taking in zero."""
+        """Return the smallest usual range that holds the scores, or else their own range, widened to zero."""
         low, high = min([0.0, *scores]), max([0.0, *scores])
         usual = next((top for top in _USUAL_TOPS if high <= top), high)
         return cls(low, high if low < 0 else usual)

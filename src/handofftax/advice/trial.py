@@ -32,7 +32,7 @@ class EpisodeCost(Struct, frozen=True, kw_only=True):
 
 
 class StoredForecast(Struct, frozen=True, kw_only=True):
-    """What is stored before a trial's first call. The first policy is the baseline."""
+    """The forecasts that are stored before a trial's first call. The first policy is the baseline."""
 
     number: int
     depth: int
@@ -60,7 +60,7 @@ class StoredForecast(Struct, frozen=True, kw_only=True):
 
     @property
     def rates(self) -> list[Estimate]:
-        """Each arm's forecast in the trial's objective."""
+        """The forecast for each arm, in the trial's objective."""
         return [each.step_accuracy if self.counts_steps else each.success for each in self.forecasts]
 
 
@@ -110,7 +110,7 @@ class ArmRun(NamedTuple):
 
 
 def rates_of_success(success: Estimate, depth: int) -> ArmRates:
-    """Where steps are not graded, their accuracy is the one that would give this success."""
+    """Return an arm's rates from its success alone, with the step accuracy that would give this success."""
     ends = (success.value, success.low or 0.0, success.high or 0.0)
     return ArmRates(success, Estimate(*(end ** (1 / depth) for end in ends)))
 
@@ -122,10 +122,11 @@ def summarise(
     warnings: Iterable[Caveat],
     cases: Sequence[int] | None = None,
 ) -> TrialResult:
-    """`episodes` holds, for each, its run on every arm. Episodes of one case are one cluster.
+    """Summarise a trial.
 
-    Scores stay shares of their range, as the gate needs them. `in_scores` then gives them their units.
-    Undecided steps count as wrong, and each interval is widened to hold however they fell.
+    `episodes` holds each episode's run on every arm, and episodes of one case are one cluster. Scores stay
+    shares of their range, as the gate needs them. `in_scores` then gives them their units. Undecided steps
+    count as wrong, and each interval is widened to hold however they fell.
     """
 
     def counting_right(*places: int) -> TrialResult:

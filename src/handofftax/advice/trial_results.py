@@ -48,7 +48,7 @@ class TrialArm(Struct, frozen=True, kw_only=True):
         return high.value - low.value > reach * REFUTING / Z
 
     def misses(self, target: float | None) -> bool:
-        """Whether the runs show that it falls short."""
+        """Return whether the runs show that this arm falls short of the target."""
         return target is not None and (self.observed.high or 0) < target
 
 

@@ -16,7 +16,7 @@ from handofftax.data.readers.runs import ExtraPrompts, Results, Runs
 
 
 class StatedFacts(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What the user said of the runs, in place of what they show, and how they were read."""
+    """The facts that the user stated in place of what the runs show, and how the runs were read."""
 
     agent: str | None = None
     window: int | None = None
@@ -34,7 +34,8 @@ class StatedFacts(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 @dataclass(frozen=True)
 class Workload:
-    """It holds each call's numbers, with the names of models and agents, and no text of a conversation."""
+    """Recorded runs as a study keeps them: each call's numbers and names of models and agents, but no text.
+    """
 
     runs: Runs
     stated: StatedFacts

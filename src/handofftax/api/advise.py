@@ -35,12 +35,12 @@ def measure_with(options: Options) -> Measurement | DryRun:
 
 
 def advise_with(options: Options) -> Advice | DryRun:
-    """One agent or a chain, where to hand off, how long a note, and how sure.
+    """Advise on one agent or a chain, where to hand off and how long a note to write, with intervals.
 
-    With no arguments it runs the quick task on the embedded model. The same call again resumes.
-    Given transcripts, it finds the threshold with the lowest bill, and needs no model. With a `model` it
-    also replays them, to see what a handoff changes. Given a file of records and a `target`, it finds the
-    cheapest way to reach that, with one `model` or several.
+    With no arguments it runs the quick task on the embedded model. The same call again resumes. Given
+    transcripts, it finds the threshold with the lowest bill, and needs no model. With a `model` it also
+    replays them, to see what a handoff changes. Given a file of records and a `target`, it finds the cheapest
+    way to reach that, with one `model` or several.
     """
     # A page that cannot be written, or a goal that cannot be met, is refused before anything is spent.
     if (folder := SavingOptions.of(options).study) and not SpendOptions.of(options).dry_run:

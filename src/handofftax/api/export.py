@@ -69,7 +69,10 @@ class Export(Displayable):
 
 
 def export_with(options: ExportOptions) -> Export:
-    """`study` may also be a profile or a policy. Calls are JSON Lines, or CSV where `out` ends in `.csv`."""
+    """Export a setting, code, a profile or the calls.
+
+    `study` may also be a profile or a policy. Calls are JSON Lines, or CSV where `out` ends in `.csv`.
+    """
     study, to, out = options.study, options.to, options.out
     if to == "calls":
         target = out and require_writable(out, _is_calls, unless=[study])
@@ -91,7 +94,10 @@ def export_with(options: ExportOptions) -> Export:
 
 
 def _kind_of(to: str, text: str) -> FileKind:
-    """Code and settings may hold the user's own lines, so they are replaced only if just numbers differ."""
+    """Return the test of whether a file may be replaced by this export.
+
+    Code and settings may hold the user's own lines, so they are replaced only if just numbers differ.
+    """
 
     def is_same_kind(path: Path) -> bool:
         if to not in ("policy", "profile"):
@@ -109,14 +115,14 @@ def _kind_of(to: str, text: str) -> FileKind:
 
 
 def _is_calls(path: Path) -> bool:
-    """A file of calls, or of a tuned agent's runs, is known by its first columns."""
+    """Return whether a file holds exported calls or a tuned agent's runs, going by its first columns."""
     row = opening_of(path).partition(b"\n")[0]
     names = re.findall(rb'"(\w+)":' if row.startswith(b"{") else rb"\w+", row)
     return names[:4] == [b"model", b"id", b"job", b"design"] or names[:2] == [b"round", b"case"]
 
 
 def _as_policy(source: object) -> Policy | None:
-    """A profile has a curve, and a policy has none."""
+    """Return the source as a policy, or None if it is a profile, which is known by its curve."""
     if isinstance(source, Policy):
         return source
     content = source

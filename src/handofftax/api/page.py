@@ -94,7 +94,7 @@ def page_of_advice(
 
 
 def _sections(study: Study, evidence: Evidence, advice: Advice | None, examples: int) -> Iterator[Section]:
-    """The route that decides the answer comes first."""
+    """Yield the page's sections, starting with those of the route that decides the answer."""
     for route in sorted(routes_in(study), key=lambda route: route.name != evidence.route):
         yield from route.sections(study, evidence, advice, examples)
     if advice and advice.config:

@@ -47,7 +47,7 @@ class _Planner(Protocol):
 
 
 def plan_with(options: PlanCall) -> Advice | PlanRanking:
-    """One agent or a chain, from a study folder, a profile file, or a profile as a dict or JSON.
+    """Plan one agent or a chain from a study folder, a profile file, or a profile as a dict or JSON.
 
     Several sources are set side by side, each planned for the first one's depth and objective. Write one as
     `NAME=FOLDER` to choose its name in the comparison.
@@ -144,7 +144,7 @@ def require_a_goal(advice: Advice, options: PlanOptions) -> None:
 
 
 def _opened(folder: Path) -> AbstractContextManager[Study]:
-    """Planning from a profile loads nothing of studies, and so starts at once."""
+    """Open a study. The import is late, so that planning from a profile starts at once."""
     from handofftax.study.store import Study
 
     return Study.open(folder)

@@ -136,7 +136,10 @@ def _policy(options: RunOptions) -> Policy | None:
 
 
 def _setup(options: RunOptions, policy: Policy) -> JobSetup:
-    """Other records may join the study that measured their like, in a configuration of their own."""
+    """Set up the job.
+
+    Other records may join the study that measured their like, in a configuration of their own.
+    """
     like = TaskRecipe(source=locate(options.task), batch=policy.batch or 1)
     measured = None if like.source in BUILT_IN else _measured_records(options)
     if measured is None:
@@ -167,7 +170,8 @@ def _setup(options: RunOptions, policy: Policy) -> JobSetup:
 
 
 def _measured_records(options: RunOptions) -> Configuration | None:
-    """The study's configuration on records: that of the model named, or else the one that `advise` chose."""
+    """Return the study's configuration on records: that of the model named, or the one that `advise` chose.
+    """
     if not (options.study and Study.exists(options.study)):
         return None
     with Study.open(options.study) as study:
@@ -183,7 +187,7 @@ def _measured_records(options: RunOptions) -> Configuration | None:
 
 
 def _asked_alike(options: RunOptions, measured: Configuration) -> RunOptions:
-    """What the command leaves out is as it was measured, since the forecast holds for nothing else."""
+    """Fill in what the command leaves out as it was measured, since the forecast holds for nothing else."""
     model = measured.settings.model
     kept: dict[str, object] = {"system": measured.recipe.system, "prompt": measured.recipe.prompt}
     if not options.model or model.name in options.model:
@@ -245,7 +249,7 @@ def _write(out: Path, session: Session, assignments: Sequence[Assignment]) -> No
 
 
 def _dry_run(setup: JobSetup, assignments: Sequence[Assignment], job: str, folder: Path) -> DryRun:
-    """Of the episodes that the study has not finished."""
+    """Estimate the cost of the episodes that the study has not finished."""
     task, policy, own = setup.task, assignments[0].policy, setup.configuration
     ended: set[int] = set()
     if (stored := begun(folder, own.name)) is not None and stored.settings == own.settings:
@@ -298,7 +302,7 @@ def _as_planned(setup: JobSetup, assignments: Sequence[Assignment], folder: Path
 
 
 def _earlier_calls(setup: JobSetup, folder: Path, policy: Policy, step: Step) -> Iterator[EarlierCalls]:
-    """In the run's own study; then in those under ./studies and in this folder, from the newest."""
+    """Yield like calls from the run's own study, then from those under ./studies and here, newest first."""
     nearby = [*Path().glob(f"*/{FILE_NAME}"), *Path("studies").glob(f"*/{FILE_NAME}")]
     nearby.sort(key=lambda file: file.stat().st_mtime, reverse=True)
     for each in dict.fromkeys([folder, *(file.parent for file in nearby[:_MOST_NEIGHBOURS])]):
@@ -315,7 +319,8 @@ def _earlier_calls(setup: JobSetup, folder: Path, policy: Policy, step: Step) ->
 
 
 def _is_same_work(stored: Configuration, wanted: Configuration, *, named: bool) -> bool:
-    """The same model on the same task, or on other records under the same instructions."""
+    """Return whether it is the same model on the same task, or on other records with the same instructions.
+    """
     if structs.replace(stored.settings.model, seed=0, window=None) != structs.replace(
         wanted.settings.model, seed=0, window=None
     ):

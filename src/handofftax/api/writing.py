@@ -26,7 +26,7 @@ def is_page(path: Path) -> bool:
 
 
 def is_figure(path: Path) -> bool:
-    """Our figures name their maker in their metadata, so that they can be told from the user's own."""
+    """Return whether a file is one of our figures, which name their maker in their metadata."""
     return any(mark in opening_of(path) for mark in (b"Software\0handofftax", b">handofftax</dc:title>"))
 
 
@@ -57,7 +57,8 @@ def require_writable(path: str | Path, kind: FileKind, unless: Iterable[object] 
 
 
 def _is_same_file(target: Path, source: object) -> bool:
-    """An input may be a file, or a name in a Python file, as in grader.py:check."""
+    """Return whether the target is this input, which may be a file or a name in one, as in grader.py:check.
+    """
     if not isinstance(source, str | os.PathLike):
         return False
     for name in {os.fspath(source), os.fspath(source).rpartition(":")[0]}:
@@ -68,7 +69,7 @@ def _is_same_file(target: Path, source: object) -> bool:
 
 
 def _is_stream(target: Path) -> bool:
-    """A pipe, a device or /dev/stdout is written through, and cannot be replaced."""
+    """Return whether the target is a pipe, a device or /dev/stdout, which is written to and not replaced."""
     is_descriptor = target.absolute().parent in (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
     return is_descriptor or (target.exists() and not target.is_file())
 
@@ -112,7 +113,7 @@ def write_lines(path: str | Path, lines: Iterable[str], *, private: bool = False
 
 
 def write_page(path: Path, html: str) -> Path:
-    """A page quotes the user's prompts and the model's replies, so a new one is private."""
+    """Write a page. It quotes the user's prompts and the model's replies, so a new one is private."""
     return write_lines(require_writable(path, is_page), [html], private=True)
 
 

@@ -82,7 +82,7 @@ def _fail(error: HandoffTaxError) -> int:
 
 
 def _secrets(words: Sequence[str]) -> list[str]:
-    """The values that may hold a key. A plain URL does not."""
+    """Return the arguments that may hold a key. A plain URL does not."""
     spread = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
     flagged = [(value, _SIGNS_OF_A_KEY[name]) for name, value in pairwise(spread) if name in _SIGNS_OF_A_KEY]
     return [value for value, sign in flagged if re.search(sign, value)]

@@ -25,7 +25,10 @@ _INPUT, _MAIN = "Input", "Main options"
 
 
 def _group_name(command: str, kind: type[Options], name: str, flag: Flag) -> str:
-    """A flag that only some routes take is listed under what the user must have."""
+    """Return a flag's heading in the help.
+
+    One that only some routes take is listed under what the user must have.
+    """
     routes = routes_of(command)
     takers = [route.subject for route in routes if name in route.options[command].model_fields]
     if flag.positional and not flag.name:

@@ -18,7 +18,10 @@ _json_stream: ContextVar[TextIO | None] = ContextVar("json_stream", default=None
 
 @contextmanager
 def mode(*, as_json: bool) -> Iterator[None]:
-    """With JSON, whatever else is printed (by a user's task, say) goes to standard error."""
+    """Set the output mode.
+
+    With JSON, whatever else is printed (by a user's task, say) goes to standard error.
+    """
     token = _json_stream.set(sys.stdout if as_json else None)
     try:
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
@@ -45,7 +48,7 @@ def show(result: Displayable) -> None:
 
 
 def show_commands(commands: Iterable[tuple[str, str]]) -> None:
-    """What to type next, and why. A command is never wrapped, so that it can be copied."""
+    """Show what to type next, and why. A command is never wrapped, so that it can be copied."""
     if wants_json():
         return
     from handofftax.core.blocks import GAP, Command
@@ -64,7 +67,7 @@ def show_error(code: str, message: str) -> None:
 
 
 def show_line(line: str) -> None:
-    """Words for a person, unwrapped so that a path can be copied."""
+    """Show words for a person, unwrapped so that a path can be copied."""
     if not wants_json():
         from handofftax.reporting.console import harmless
 

@@ -12,7 +12,7 @@ class Prose:
 
 
 class Paragraph(Prose):
-    """Ordinary sentences."""
+    """A block of ordinary sentences."""
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,11 @@ class Aside(Prose):
 
 
 class Caution(Prose):
-    """A warning's message."""
+    """A block that holds a warning's message."""
 
 
 class Verbatim(Prose):
-    """Code or a path. It is never wrapped, so that it can be copied."""
+    """A block of code, or a path. It is never wrapped, so that it can be copied."""
 
 
 @dataclass(frozen=True)
@@ -78,5 +78,5 @@ def cautions(warnings: Iterable[Caveat]) -> list[Block]:
 
 
 def spaced(*groups: Iterable[Block]) -> list[Block]:
-    """With a gap between the groups that hold anything."""
+    """Join groups of blocks, with a gap between those that hold anything."""
     return [block for group in map(list, groups) if group for block in (GAP, *group)][1:]

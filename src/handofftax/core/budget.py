@@ -15,7 +15,10 @@ _AMOUNT = re.compile(
 
 @dataclass(frozen=True)
 class Budget:
-    """Exactly one of tokens in and out, dollars, and seconds of this invocation; or none, for no ceiling."""
+    """A ceiling on one of tokens in and out, dollars, or seconds of this invocation.
+
+    With none, there is no ceiling.
+    """
 
     tokens: int | None = None
     usd: float | None = None
@@ -33,7 +36,7 @@ class Budget:
 
 
 def parse_budget(given: str | int) -> Budget:
-    """`10M`, `500k`, `5usd`, `$5`, `5min`, `90s` or `2h`."""
+    """Read a budget such as `10M`, `500k`, `5usd`, `$5`, `5min`, `90s` or `2h`."""
     amount = _AMOUNT.fullmatch(str(given).strip().lower())
     try:
         number = parse_number(amount["number"].replace("_", "").upper()) if amount else 0

@@ -17,7 +17,7 @@ Checks = Mapping[str, bool | None]
 
 
 class CallKey(Struct, frozen=True, order=True, gc=False):
-    """What a call is, within one configuration. The study buys each key once."""
+    """The identity of a call within one configuration. The study buys each key once."""
 
     design: str
     episode: int
@@ -27,7 +27,7 @@ class CallKey(Struct, frozen=True, order=True, gc=False):
 
 
 class Tag(Struct, frozen=True, kw_only=True, gc=False):
-    """What the simulator needs in order to play a model. Never transmitted, never stored."""
+    """The facts that the simulator needs in order to play a model. They are never sent or stored."""
 
     right: str
     wrong: str
@@ -116,7 +116,7 @@ class LastPrompts:
         self._last.put(request.key, (request, value))
 
     def recall(self, request: Request) -> tuple[int | None, int]:
-        """What was remembered, and of how many messages, if this prompt begins with all of that one."""
+        """Return the remembered value and its number of messages, if this prompt continues the last one."""
         if (last := self._last.get(request.key)) is None:
             return None, 0
         earlier, value = last
@@ -126,7 +126,7 @@ class LastPrompts:
 
 
 class Fault(Exception):
-    """Transport failed. It is retried and counted, and is never a failure of the model."""
+    """A failure of transport. It is retried and counted, and is never a failure of the model."""
 
     may_be_billed = False
     """Whether the server may have done the work, though no reply arrived to say what it cost."""
@@ -149,7 +149,7 @@ class WindowReached(Exception):
 
 
 class ModelSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What shapes a model's replies. Calls under different settings are never pooled."""
+    """The settings that shape a model's replies. Calls under different settings are never pooled."""
 
     name: str
     """`provider/NAME`."""
@@ -173,7 +173,7 @@ class Connection(Struct, frozen=True, kw_only=True):
 
 
 class ModelInfo(Struct, frozen=True, kw_only=True):
-    """What was learnt of a model before measuring."""
+    """The facts that were learnt of a model before measuring."""
 
     prefill: bool = False
     """Whether it continues an assistant prefix."""
@@ -187,7 +187,7 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
 
 
 class FailedStep(Struct, frozen=True, gc=False):
-    """Enough of a step that failed to show it to the user."""
+    """A step that failed, with enough of it to show to the user."""
 
     input: str
     reply: str

@@ -19,7 +19,7 @@ class Displayable:
     _render: ClassVar[Callable[[Displayable, Medium], Any]]
 
     def to_dict(self) -> dict[str, Any]:
-        """What the command prints with `--json`."""
+        """Return what the command prints with `--json`."""
         raise NotImplementedError
 
     def __str__(self) -> str:

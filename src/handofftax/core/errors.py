@@ -7,7 +7,7 @@ from types import ModuleType
 
 
 class HandoffTaxError(Exception):
-    """Base of every error that is shown as a message, without a traceback."""
+    """The base of every error that is shown as a message, without a traceback."""
 
     exit_status = 1
     default_code = "error"

@@ -17,5 +17,5 @@ class Estimate(Struct, frozen=True):
 
 
 def as_json(value: object) -> Any:
-    """What a script would read from `value` as JSON: dicts and lists, and no tuples."""
+    """Return what a script would read from `value` as JSON: dicts and lists, and no tuples."""
     return msgspec.json.decode(msgspec.json.encode(value))

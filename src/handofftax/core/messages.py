@@ -15,7 +15,7 @@ CALL_LABEL = "CALL: "
 
 
 def weighted_length(text: str) -> int:
-    """The length of English text that takes as many tokens.
+    """Return the length of English text that takes as many tokens.
 
     A character that is two bytes in UTF-8 (Cyrillic, Greek, Arabic) counts as 1.5, one of three (Chinese,
     Japanese, Korean, Thai) as 3.5, and one of four (emoji) as 6.
@@ -29,7 +29,7 @@ def weighted_length(text: str) -> int:
 
 
 def estimate_tokens(text: str) -> int:
-    """A rough size, for when no server has counted the text."""
+    """Return a rough size, for when no server has counted the text."""
     return -(-weighted_length(text) // CHARACTERS_PER_TOKEN)
 
 
@@ -43,7 +43,7 @@ class Tool(Struct, frozen=True):
 
 
 def tools_text(tools: Sequence[Tool]) -> str:
-    """The definitions in ASCII, to size and to identify them. Stored studies depend on this form."""
+    """Return the definitions in ASCII, to size and to identify them. Stored studies depend on this form."""
     return json.dumps([(tool.name, tool.description, tool.parameters) for tool in tools]) if tools else ""
 
 
@@ -58,7 +58,7 @@ class ToolCall(Struct, frozen=True, gc=False):
 
     @property
     def line(self) -> str:
-        """For a reader, or a model that is asked about the call."""
+        """The call as one line, for a reader or for a model that is asked about it."""
         return f"{CALL_LABEL}{self.name} {self.arguments}"
 
 
@@ -88,14 +88,14 @@ class Message:
 
     @property
     def text(self) -> str:
-        """All that a model reads in it."""
+        """All the text that a model reads in this message."""
         if not self.tool_calls:
             return self.tool_call_id + self.content
         return self.content + "".join(call.id + call.name + call.arguments for call in self.tool_calls)
 
     @property
     def shown(self) -> str:
-        """Its words, and a line for each call."""
+        """The message's words, and a line for each tool call."""
         return "\n".join(filter(None, (self.content, *(call.line for call in self.tool_calls))))
 
     @property

@@ -23,7 +23,7 @@ _MISSING = frozenset(["", "na", "n/a", "nan", "null", "none", "nil", "-", "--", 
 
 
 def plain(text: str) -> str:
-    """Without outer spaces, letter case or typographic forms."""
+    """Return the text without outer spaces, letter case or typographic forms."""
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u2019", "'")
     return text.strip().casefold()
@@ -36,10 +36,10 @@ def is_missing(value: object) -> bool:
 
 
 def parse_number(text: str, decimal_mark: DecimalMark | None = None) -> float:
-    """`32k`, `10M`, `12,000`, `1 234,5`, `0,02`, `5%`, `5e-6`.
+    """Read a number such as `32k`, `10M`, `12,000`, `1 234,5`, `0,02`, `5%` or `5e-6`.
 
-    With no `decimal_mark`, a lone point is a decimal point, and a lone comma is one only where it cannot
-    be separating thousands.
+    With no `decimal_mark`, a lone point is a decimal point, and a lone comma is one only where it cannot be
+    separating thousands.
     """
     number = try_number(text, decimal_mark)
     if number is None:
@@ -62,7 +62,10 @@ def try_number(text: str, decimal_mark: DecimalMark | None = None) -> float | No
 
 
 def ungrouped(digits: str, mark: DecimalMark) -> str | None:
-    """As Python reads it: `1.234,5` gives `1234.50`. None if the digits make no sense under this mark."""
+    """Return digits as Python reads them, so that `1.234,5` gives `1234.50`.
+
+    The result is None if the digits make no sense under this mark.
+    """
     whole, _, fraction = digits.partition(mark)
     if not (whole.isdigit() or _GROUPED.fullmatch(whole) or (fraction and not whole)):
         return None
@@ -80,7 +83,7 @@ def _likely_mark(digits: str) -> DecimalMark:
 
 
 def parse_flag(value: object) -> bool | None:
-    """true, yes, PASS, 1.0 and their opposites. None for anything else."""
+    """Read true, yes, PASS, 1.0 and their opposites, and return None for anything else."""
     if isinstance(value, str):
         word = plain(value).removesuffix(".").removesuffix(" answer")
         if word in _FLAGS:

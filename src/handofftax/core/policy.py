@@ -75,7 +75,7 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     version: int = POLICY_VERSION
 
     def __hash__(self) -> int:
-        """Of some fields only, since `options` has none."""
+        """Hash some of the fields only, since `options` cannot be hashed."""
         return hash((self.chunk, self.compact_at_tokens, self.note_tokens, self.note_prompt, self.name))
 
     def __post_init__(self) -> None:
@@ -115,7 +115,7 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
 
     @property
     def other_models(self) -> tuple[str, ...]:
-        """Those that it calls beside the study's own."""
+        """The models that this policy calls beside the study's own."""
         return tuple(filter(None, (self.note_model, *(self.ensemble or ()))))
 
     @property
@@ -129,11 +129,11 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
 
     @property
     def handoff(self) -> Strategy:
-        """What the next agent starts from."""
+        """The strategy, which says what the next agent starts from."""
         return self.strategy or ("note" if self.note_tokens else "reset")
 
     def to_dict(self) -> dict[str, Any]:
-        """The policy file's content."""
+        """Return the content of a policy file."""
         always = {
             "chunk": self.chunk,
             "compact_at_tokens": self.compact_at_tokens,
@@ -143,7 +143,7 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
 
 
 def _is_json(value: object) -> bool:
-    """Whether it would come back the same from a study."""
+    """Return whether a value would come back the same from a study."""
     try:
         return bool(json.loads(json.dumps(value, allow_nan=False, ensure_ascii=False).encode()) == value)
     except (TypeError, ValueError, RecursionError):

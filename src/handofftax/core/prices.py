@@ -47,7 +47,10 @@ _FORM = (
 
 
 class Rates(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Dollars per million tokens. Where a cache rate is None, such tokens cost what other input does."""
+    """Prices in dollars per million tokens.
+
+    Where a cache rate is None, such tokens cost what other input does.
+    """
 
     input: float
     output: float
@@ -63,7 +66,7 @@ class Rates(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknow
     def dollars(
         self, plain: Tokens, read: Tokens, written: Tokens, output: Tokens, for_an_hour: Any = None
     ) -> Tokens:
-        """The one place where rates are applied. `for_an_hour` is a part of `written`."""
+        """Return the cost of these tokens. `for_an_hour` is a part of `written`."""
         from_cache = read * (self.input if self.cache_read is None else self.cache_read)
         to_cache = written * (self.input if self.cache_write is None else self.cache_write)
         if for_an_hour is not None and self.cache_write is not None:
@@ -101,7 +104,10 @@ class Prices(Rates, frozen=True, kw_only=True):
         cache_write_tokens: Tokens | None = None,
         cache_write_1h_tokens: Tokens | None = None,
     ) -> Tokens:
-        """Dollars for one call, or for each of an array. The prompt includes what is read or written."""
+        """Return the dollars for one call, or for each of an array.
+
+        The prompt includes what is read or written.
+        """
         read = _at_most(cached_tokens, prompt_tokens)
         written = _at_most(cache_write_tokens, prompt_tokens - read)
         tokens = (prompt_tokens - read - written, read, written, output_tokens, cache_write_1h_tokens)
@@ -128,7 +134,7 @@ class Prices(Rates, frozen=True, kw_only=True):
 
     @property
     def cache_caveats(self) -> list[Caveat]:
-        """For a result in which tokens were read from the cache, or would be."""
+        """The warnings for a result in which tokens were read from the cache, or would be."""
         if self.cache_read is not None or self.source != _YOURS or not self.input:
             return []
         message = (
@@ -139,7 +145,7 @@ class Prices(Rates, frozen=True, kw_only=True):
         return [Caveat("no_cache_price", message)]
 
     def worst_cost(self, prompt_tokens: float, output_tokens: float) -> float:
-        """The most that a call of at most this size can cost, however the cache treats it."""
+        """Return the most that a call of at most this size can cost, however the cache treats it."""
         reachable = (self, *(tier for tier in self.tiers if prompt_tokens > tier.above))
         treated = ((prompt_tokens, 0, 0), (0, prompt_tokens, 0), (0, 0, prompt_tokens))
         return self.per_call + max(
@@ -150,7 +156,7 @@ class Prices(Rates, frozen=True, kw_only=True):
 
 
 def _at_most(tokens: Tokens | None, most: Tokens) -> Tokens:
-    """In arithmetic alone, which serves numbers and arrays alike."""
+    """Return the smaller of the two, in arithmetic that serves numbers and arrays alike."""
     return 0 * most if tokens is None else tokens * (tokens <= most) + most * (tokens > most)
 
 
@@ -206,10 +212,10 @@ def split_service(name: str) -> tuple[str, list[str]]:
 
 
 def lookup(model_name: str, base_url: str | None = None, service: Sequence[str] = ()) -> Prices | None:
-    """The list price of `provider/NAME` in the data that genai-prices ships. No network is used.
+    """Return the list price of `provider/NAME` in the data that genai-prices ships. No network is used.
 
-    A `base_url` of a known host (OpenRouter, Groq, ...) gives that host's price. The result is None if
-    the price of any word in `service`, such as `fast` or `priority`, is unknown.
+    A `base_url` of a known host (OpenRouter, Groq, ...) gives that host's price. The result is None if the
+    price of any word in `service`, such as `fast` or `priority`, is unknown.
     """
     listed = _listed(model_name, base_url)
     if listed is None:
@@ -261,7 +267,7 @@ def stated_or_known(stated: Prices | None, known: Prices | None) -> Prices | Non
 
 
 def listed_window(model_name: str, base_url: str | None = None) -> int | None:
-    """The context window that the price list gives for this model."""
+    """Return the context window that the price list gives for this model."""
     listed = _listed(model_name, base_url)
     return listed[1].context_window if listed else None
 
@@ -284,7 +290,7 @@ def _listed(model_name: str, base_url: str | None) -> tuple[Any, Any] | None:
 
 
 def _rate(published: Any, above: int) -> float | None:
-    """One rate of genai-prices, plain or tiered, for prompts just longer than `above`."""
+    """Return one rate of genai-prices, plain or tiered, for prompts just longer than `above`."""
     if published is None:
         return None
     reached = [tier.price for tier in getattr(published, "tiers", ()) if tier.start <= above]

@@ -4,16 +4,16 @@ from handofftax.core.calls import Spent
 
 
 class Progress:
-    """Ignores everything. The terminal subclasses it."""
+    """A listener for progress that ignores everything. The terminal subclasses it."""
 
     def stage(self, words: str) -> None:
-        """A new part of the job has begun, such as a download or a round."""
+        """Report that a new part of the job has begun, such as a download or a round."""
 
     def advance(self, share: float | None, spent: Spent | None = None) -> None:
-        """The share of the job that is done, where known, and what it has cost."""
+        """Report the share of the job that is done, where known, and what it has cost."""
 
     def tell(self, words: str) -> None:
-        """Something the user should know now."""
+        """Report something that the user should know now."""
 
 
 SILENT = Progress()

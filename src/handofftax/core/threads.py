@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 async def in_background(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Like `asyncio.to_thread`, but nothing waits for the thread once its caller is cancelled."""
+    """Run a function in a thread, like `asyncio.to_thread`, but do not wait for it once cancelled."""
     future: Future[T] = Future()
 
     def work() -> None:
@@ -29,7 +29,7 @@ async def in_background(function: Callable[P, T], *args: P.args, **kwargs: P.kwa
 
 
 def threads_asked() -> int | None:
-    """How many threads each embedded model is to use, if the user says."""
+    """Return how many threads each embedded model is to use, if the user says."""
     if not (threads := os.environ.get("HANDOFFTAX_THREADS")):
         return None
     if not threads.isdecimal() or not int(threads):

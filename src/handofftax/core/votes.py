@@ -67,7 +67,7 @@ def waves(samples: Sequence[int]) -> list[Sequence[int]]:
 
 
 async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
-    """Replies that are on their way are paid for, so all are awaited before any error is raised."""
+    """Await all the calls before raising any error, since replies that are on their way are paid for."""
     results = []
     for outcome in await asyncio.gather(*calls, return_exceptions=True):
         if isinstance(outcome, BaseException):
@@ -87,7 +87,10 @@ def shown(reply: Reply) -> str:
 
 
 def plurality(ballots: Sequence[Ballot], *, seed: str = "") -> Reply:
-    """The first reply with the commonest answer. A tie is drawn by lot, from the tied answers in order."""
+    """Return the first reply with the commonest answer.
+
+    A tie is drawn by lot, from the tied answers in order.
+    """
     counts = _count(ballots)
     if not counts:
         return ballots[0].reply
@@ -98,7 +101,10 @@ def plurality(ballots: Sequence[Ballot], *, seed: str = "") -> Reply:
 
 
 def majority(ballots: Sequence[Ballot]) -> Reply:
-    """The answer of more than half of all the samples. Without one, the step has no reply, and fails."""
+    """Return the answer of more than half of all the samples.
+
+    Without one, the step has no reply, and fails.
+    """
     if 2 * max(_count(ballots).values(), default=0) > len(ballots):
         return plurality(ballots)
     return replace(ballots[0].reply, text="", tool_calls=(), finish="stop")

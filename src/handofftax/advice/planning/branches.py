@@ -59,7 +59,9 @@ class BranchJob:
 
     @classmethod
     def of(cls, layouts: Sequence[Sequence[int]]) -> BranchJob:
-        """A layout gives the branch of each step of an episode, or 0 where a step has none."""
+        """Describe the job from its layouts, each of which gives the branch of every step of an episode, or
+        0.
+        """
         parts, width, path = Counter[ContextSteps](), 0, 0
         for layout in layouts:
             earlier = results = 0
@@ -95,7 +97,7 @@ def job_of(profile: Profile, goal: Goal) -> BranchJob | None:
 
 
 class CurveLoss(NamedTuple):
-    """What the curve expects of a job's branches, or of its merge. Arrays are draws by designs."""
+    """The loss that the curve expects in a job's branches or in its merge. Arrays are draws by designs."""
 
     in_all: Floats
     each_step: Floats
@@ -129,7 +131,7 @@ class BranchDesigns(Designs):
 
     @cached_property
     def _handing_in(self) -> HandoffCost:
-        """Where no merge was measured, the note that loses least stands for a branch's result."""
+        """The cost of handing in a branch's result. With no merge measured, it is that of the best note."""
         if not (handoffs := considered_handoffs(self.profile, self.goal)):
             raise BadInput(
                 "No handoff has been measured, so what a merge would lose is unknown. State it with --tax.",
@@ -176,7 +178,7 @@ class BranchDesigns(Designs):
 
     @cached_property
     def losses(self) -> list[CurveLoss]:
-        """Of the branches and then of the merge, with their departures from the curve."""
+        """The losses of the branches and then of the merge, with their measured departures from the curve."""
         losses = []
         for merging in (False, True):
             expected, times = self.on_the_curve(merging=merging), self.exposure(merging=merging)
@@ -206,7 +208,7 @@ class BranchDesigns(Designs):
 
     @property
     def lost_at_merge(self) -> Floats:
-        """Of the jobs whose branches are all right, the share that fail at the merge."""
+        """The share that fail at the merge, among the jobs whose branches are all right."""
         branches, merge = self.losses
         return -np.expm1(self._log_right(branches.in_all + merge.in_all) - self._log_right(branches.in_all))
 

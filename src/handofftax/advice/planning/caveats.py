@@ -15,9 +15,10 @@ HOPELESS_ACCURACY = 0.5
 
 
 def caveats(plan: Advice, best: Option, *, meets_window: bool = True) -> tuple[Caveat, ...]:
-    """`best` is the option with the highest rate, which a target or a price may have passed over.
+    """Return the warnings about a plan.
 
-    A recorded agent compacts before it overflows, so for it `meets_window` is false.
+    `best` is the option with the highest rate, which a target or a price may have passed over. A recorded
+    agent compacts before it overflows, so for it `meets_window` is false.
     """
     found = [
         *_too_weak(plan, best),
@@ -66,7 +67,7 @@ def _window(plan: Advice) -> Iterator[Caveat]:
 
 
 def _window_in_some(plan: Advice) -> Iterator[Caveat]:
-    """Where runs differ, a design may fit the usual one and not the longest."""
+    """Warn of a design that fits the window in the usual run and not in the longest ones."""
     if plan.window is None or not thresholds.applies(plan.profile, plan.goal):
         return
     for name, option in {"One agent": plan.single, "The best chain": plan.best_chain}.items():

@@ -35,7 +35,9 @@ def _horizon(profile: Profile, goal: Goal) -> int:
 
 
 def crossover(profile: Profile, goal: Goal, best_chunk: int = 1) -> Estimate | None:
-    """The first depth at which some chain considered beats one agent. `best_chunk` is tried at every depth.
+    """Return the first depth at which some chain considered beats one agent.
+
+    `best_chunk` is tried at every depth.
 
     It is the median over the draws, or None if most never cross.
     """
@@ -79,7 +81,10 @@ def _depths(profile: Profile, goal: Goal) -> Ints:
 
 
 def _sampled_chunks(profile: Profile, goal: Goal, depths: Ints, best_chunk: int) -> Ints:
-    """Depths by chunk sizes. Early wins come from one handoff past the middle, or from short chunks."""
+    """Return the chunk sizes to try at each depth.
+
+    Early wins come from one handoff past the middle, or from short chunks.
+    """
     if goal.chunks:
         return np.tile(np.array(goal.chunks), (len(depths), 1))
     column = depths[:, None]
@@ -89,7 +94,7 @@ def _sampled_chunks(profile: Profile, goal: Goal, depths: Ints, best_chunk: int)
 
 
 def _leads(profile: Profile, goal: Goal, depths: Ints, chunks: Ints) -> Floats:
-    """Draws by depths: the log worth by which the best of each depth's chunks leads one agent.
+    """Return the log worth by which each depth's best chunk leads one agent, as draws by depths.
 
     It is above zero only for a real win.
     """
@@ -104,7 +109,10 @@ def _leads(profile: Profile, goal: Goal, depths: Ints, chunks: Ints) -> Floats:
 
 
 def _first_win(profile: Profile, goal: Goal, deepest: int) -> int | None:
-    """For one draw, exactly: by trying every depth up to `deepest`, or if they are many, by narrowing in."""
+    """Return the first depth at which a chain wins, for a single draw.
+
+    Every depth up to `deepest` is tried, or if they are many, the search narrows in.
+    """
     low, found = 2, None
     while True:
         chunks = goal.chunks or np.linspace(1, deepest - 1, min(deepest - 1, _MOST_CHUNKS)).round()
@@ -121,7 +129,10 @@ def _first_win(profile: Profile, goal: Goal, deepest: int) -> int | None:
 
 
 def regime(best: Designs, *, wins: bool, crosses: bool) -> Regime:
-    """`best` is the best chain, which `wins` at this depth, or at least `crosses` one agent at some depth."""
+    """Name the regime that a profile lies in.
+
+    `best` is the best chain, which `wins` at this depth, or at least `crosses` one agent at some depth.
+    """
     assert best.handoff is not None
     profile, goal, handoff = sketched(best.profile), best.goal, best.handoff
     chunks = best.chunks if goal.chunks else np.union1d(best.chunks, spread(goal.depth, goal.depth - 1))
@@ -161,7 +172,7 @@ def _name(profile: Profile, goal: Goal, chunk: int, *, wins: bool, crosses: bool
 
 
 def _flip(answer: Callable[[float], bool], start: float, limit: float) -> float | None:
-    """The value nearest to `start`, on the way to `limit`, at which the answer changes."""
+    """Return the value nearest to `start`, on the way to `limit`, at which the answer changes."""
     before = answer(start)
     way = np.geomspace(start, limit, 2 + int(abs(np.log(limit / start))))
     changed = next((n for n in range(1, len(way)) if answer(way[n]) != before), None)

@@ -25,7 +25,7 @@ from handofftax.theory.curves import Curve
 
 @dataclass(frozen=True, eq=False)
 class Designs:
-    """Chunk sizes that share a handoff. With no handoff, one agent. Arrays of draws are draws by designs."""
+    """Chunk sizes that share a handoff, or one agent if there is no handoff. Arrays are draws by designs."""
 
     profile: Profile
     goal: Goal
@@ -41,7 +41,7 @@ class Designs:
         return cls(profile, goal, np.array([goal.depth]) if depths is None else depths, None, depths)
 
     def only(self, columns: ArrayLike) -> Self:
-        """Some of these designs, with whatever has been forecast for them already."""
+        """Return some of these designs, keeping whatever has been forecast for them already."""
         kept = np.atleast_1d(columns)
         fewer = replace(self, chunks=self.chunks[kept])
         for name in vars(self).keys() & {"log_success", "step_accuracy"}:
@@ -54,7 +54,7 @@ class Designs:
 
     @cached_property
     def carryover(self) -> Carryover:
-        """What was measured of a handoff covers the recent messages that it keeps, and what masks leave."""
+        """The tokens that a handoff adds. The measured size includes the messages and masks that it keeps."""
         if self.handoff is None:
             return Carryover()
         asked = Policy(note_tokens=self.handoff.note_tokens, note_prompt=self.goal.template.note_prompt)
@@ -115,7 +115,7 @@ class Designs:
 
     @cached_property
     def log_rate(self) -> Floats:
-        """Of success, or of step accuracy where the goal counts steps."""
+        """The log of success, or of step accuracy where the goal counts steps."""
         return log_of(self.step_accuracy) if self.goal.counts_steps else self.log_success
 
     @cached_property
@@ -124,7 +124,7 @@ class Designs:
 
     @cached_property
     def log_worth(self) -> Floats:
-        """What the objective maximises: the rate, or the rate for each unit of cost."""
+        """The log of what the objective maximises: the rate, or the rate for each unit of cost."""
         worth = self.log_rate
         if self.goal.objective == "cost-per-success":
             worth = worth - np.log(self.bill.cost)
@@ -182,7 +182,7 @@ class Designs:
         )
 
     def _trigger(self, place: int) -> tuple[int | None, int]:
-        """The chunk, and the threshold for agents that count no steps."""
+        """Return the chunk size, and the threshold that stands for it in agents that count no steps."""
         profile, chunk, carryover = self.profile, int(self.layout.chunk[place]), self.carryover
         full = profile.base_tokens + carryover.note + profile.step_tokens * chunk
         # Measured steps vary in size, so the threshold sits halfway to the next one.
@@ -196,7 +196,7 @@ def equal_steps(profile: Profile) -> EqualSteps:
 
 
 def steps_within(profile: Profile, tokens: float, added_tokens: float = 0.0) -> int:
-    """How many steps an agent takes before its prompt would pass `tokens`."""
+    """Return how many steps an agent takes before its prompt would pass `tokens`."""
     room = tokens - profile.base_tokens - added_tokens
     return int(np.clip(room // max(profile.step_tokens, 1e-9), 0, 2**40))
 
@@ -216,14 +216,17 @@ def considered_handoffs(profile: Profile, goal: Goal) -> list[HandoffCost]:
 
 
 def sketched(profile: Profile) -> Profile:
-    """One draw as two equal ones. Long runs are then summed on a grid, which is quick and nearly exact."""
+    """Return a profile of one draw as two equal draws.
+
+    Long runs are then summed on a grid, which is quick and nearly exact.
+    """
     if profile.draws > 1:
         return profile
     return replace(profile, difficulty_variance=np.repeat(profile.difficulty_variance, 2))
 
 
 def thinned(profile: Profile, most: int) -> Profile:
-    """At most so many of the draws, evenly spaced."""
+    """Return the profile with at most `most` of its draws, evenly spaced."""
     if profile.draws <= most:
         return profile
     kept = np.linspace(0, profile.draws - 1, most).round().astype(np.intp)

@@ -121,12 +121,15 @@ def forecast_of(profile: Profile, goal: Goal, spent: Spent, label: str, *, brief
 
 
 def _could_hand_off(profile: Profile, goal: Goal) -> bool:
-    """Whether a chain is wanted, and only its measurement is missing."""
+    """Return whether a chain is wanted, and only its measurement is missing."""
     return min(goal.chunks or (1,)) < goal.depth and not considered_handoffs(profile, goal)
 
 
 def _candidates(families: Sequence[Designs]) -> Candidates:
-    """One agent comes first. Of equals it is preferred, unless a reset loses nothing; then the cheapest."""
+    """Return the designs as candidates, with one agent first.
+
+    Among equals it is preferred, unless a reset loses nothing. After that the cheapest is preferred.
+    """
     goal = families[0].goal
     cost = np.concatenate([designs.bill.cost for designs in families])
     preference, slack = np.append(cost[0] * goal.independent, cost[1:]), 0.0
@@ -167,7 +170,7 @@ def _judged(plan: Advice, best: Designs, lead: ChainLead) -> Advice:
 
 
 def _is_far_beyond_the_table(plan: Advice, best: Designs) -> bool:
-    """A table's curve is taken as level past its heaviest load, which says nothing of much heavier ones."""
+    """Return whether the job's loads go far past those of a table, whose curve says nothing of them."""
     profile = plan.profile
     if profile.method != "fit" or profile.measured_loads is None or not plan.single.fits:
         return False
@@ -175,7 +178,7 @@ def _is_far_beyond_the_table(plan: Advice, best: Designs) -> bool:
 
 
 def _usual(choice: Designs, best: Designs) -> Alternative | None:
-    """Compacting near the window, as frameworks do, with the same note as the best chain."""
+    """Forecast compacting near the window, as frameworks do, with the same note as the best chain."""
     profile, goal = choice.profile, choice.goal
     window = goal.window or profile.window
     if window is None:
@@ -192,7 +195,7 @@ def _against(design: Designs, other: Designs) -> Alternative:
 
 
 def _listed(single: Designs, chains: Sequence[Designs], wanted: Sequence[Designs]) -> tuple[Option, ...]:
-    """Every design if they are few; else the wanted ones, and for each note its best and a spread."""
+    """Return the designs to list: all if they are few, or else the wanted ones and a spread for each note."""
     room = (MOST_OPTIONS - 1 - len(wanted)) // max(len(chains), 1)
     few = sum(len(designs.chunks) for designs in chains) < MOST_OPTIONS
     listed: dict[Policy, Option] = {}
@@ -209,7 +212,7 @@ def _listed(single: Designs, chains: Sequence[Designs], wanted: Sequence[Designs
 
 
 def curve_points(profile: Profile, goal: Goal) -> tuple[CurvePoint, ...]:
-    """Over the loads that were measured, or those of the job where the curve is a formula."""
+    """Return points of the curve over the measured loads, or over the job's where the curve is a formula."""
     job = profile.base_tokens + profile.step_tokens * np.array([1, goal.depth])
     low, high = profile.measured_loads or job
     loads = low + (high - low) * np.linspace(0, 1, _CURVE_POINTS) ** 1.5

@@ -28,7 +28,7 @@ def single(profile: Profile, goal: Goal) -> Designs:
 
 
 def chains(profile: Profile, goal: Goal) -> list[Designs]:
-    """For each note length considered, the chunk sizes or the thresholds that fit the window."""
+    """Return, for each note length considered, the chunk sizes or the thresholds that fit the window."""
     handoffs = considered_handoffs(profile, goal)
     found = [_chains(profile, goal, handoff) for handoff in handoffs]
     if thresholds.is_uneven_task(profile, goal):
@@ -38,7 +38,7 @@ def chains(profile: Profile, goal: Goal) -> list[Designs]:
 
 
 def spread(depth: int, longest: int, count: int = _GRID) -> Ints:
-    """Every small chunk, then a geometric grid, each with the size that splits the job evenly."""
+    """Return chunk sizes to try: every small one, a geometric grid, and those that split the job evenly."""
     small = np.arange(1, min(_DENSE, longest) + 1)
     grid = np.geomspace(small[-1], longest, count).round().astype(np.int64)
     return np.union1d(small, _with_even_splits(grid, depth, longest))

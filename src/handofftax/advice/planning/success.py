@@ -40,7 +40,10 @@ def log_success(
     handoff: HandoffCost | None,
     first: int | None = None,
 ) -> Floats:
-    """The log of the chance that every step is right. It still ranks designs where success underflows."""
+    """Return the log of the chance that every step is right.
+
+    It still ranks designs where success underflows.
+    """
     difficulty = (profile.before_errors or profile).difficulty_variance
     logs = log_right(loss(profile, depth, chunks, handoff, first), difficulty)
     if (runs := profile.whole_runs) is None:
@@ -50,7 +53,7 @@ def log_success(
 
 
 def _agents(depth: int, layout: Layout) -> Floats:
-    """That each design would have in the job that was measured."""
+    """Return how many agents each design would have in the job that was measured."""
     return np.where(layout.handoffs > 0, depth / np.maximum(layout.first, layout.chunk), 1.0)
 
 
@@ -65,7 +68,7 @@ def loss(
     handoff: HandoffCost | None,
     first: int | None = None,
 ) -> Floats:
-    """Nats lost in an episode of mean difficulty: Equations 4 and 5."""
+    """Return the nats lost in an episode of mean difficulty, by Equations 4 and 5."""
     profile, handoff = _before_errors(profile, handoff)
     layout = _layout(depth, chunks, handoff, first)
     total = _running_total(profile, _step_losses(profile, 0.0), layout.first)
@@ -84,7 +87,7 @@ def loss(
 
 
 def tax(profile: Profile, depth: ArrayLike, chunks: ArrayLike, handoff: HandoffCost) -> Floats:
-    """What a handoff before a full chunk costs, in nats, on average over the job's handoffs.
+    """Return what a handoff before a full chunk costs, in nats, on average over the job's handoffs.
 
     That includes its share of what falls due later.
     """
@@ -104,7 +107,7 @@ def step_accuracy(
     handoff: HandoffCost | None,
     first: int | None = None,
 ) -> Floats:
-    """The share of scored steps that are right."""
+    """Return the share of scored steps that are right."""
     layout = _layout(depth, chunks, handoff, first)
     variance = profile.difficulty_variance
 
@@ -137,7 +140,7 @@ def step_accuracy(
 def over_runs(
     profile: Profile, replay: Replay, handoff: HandoffCost | None, chunk: int, window: float
 ) -> tuple[Floats, Floats]:
-    """Runs by draws, the log of success on the recorded runs; and draws of the share of steps right.
+    """Return the log of success on the recorded runs, as runs by draws, and draws of the step accuracy.
 
     `chunk` is an agent's usual steps. With no `handoff`, there is no tax. A run that meets the window fails.
     """
@@ -160,7 +163,7 @@ def over_runs(
 
 
 class _Calls:
-    """Where each call of a replay stands: in its run, and in its agent's turn."""
+    """The position of each call of a replay, in its run and in its agent's turn."""
 
     def __init__(self, replay: Replay) -> None:
         self._replay, workload, rows = replay, replay.workload, np.arange(len(replay.loads))
@@ -171,7 +174,8 @@ class _Calls:
         self.agents = workload.depths / np.maximum.reduceat(self.position, workload.firsts)
 
     def parts(self, profile: Profile, handoff: HandoffCost | None) -> list[tuple[Floats, Floats]]:
-        """Each is draws by knots, of loss; and runs by knots, of scored steps."""
+        """Return the parts of the loss, each as its loss (draws by knots) and scored steps (runs by knots).
+        """
         recorded, workload = profile.recorded, self._replay.workload
         assert recorded is not None
         sizes, held, under_any_design = _fixed_parts(profile, workload)
@@ -195,7 +199,7 @@ class _Calls:
         return parts
 
     def taxes(self, handoff: HandoffCost | None, chunk: int) -> Floats:
-        """Draws by runs."""
+        """Return the tax that each run pays for its handoffs, as draws by runs."""
         if handoff is None:
             return np.zeros((1, self._runs))
         handoffs, shape = self._replay.handoffs_by_run, handoff.shape
@@ -242,7 +246,7 @@ def _fixed_parts(
 
 
 def _stretch_loss(profile: Profile, handoff: HandoffCost | None, place: int) -> Floats:
-    """Draws by GENERATIONS."""
+    """Return the extra loss of a step in a hard stretch, as draws by `GENERATIONS`."""
     due = handoff.due[place] if handoff and handoff.due else np.zeros(len(GENERATIONS))
     return np.asarray(profile.stretches[place].own[:, None] + due)
 
@@ -250,7 +254,7 @@ def _stretch_loss(profile: Profile, handoff: HandoffCost | None, place: int) -> 
 def _in_stretches(
     profile: Profile, handoff: HandoffCost | None, layout: Layout
 ) -> Iterator[tuple[Floats, Floats]]:
-    """For each stretch: draws by GENERATIONS, of loss; and designs by GENERATIONS, of scored steps."""
+    """Yield each stretch's loss (draws by `GENERATIONS`) and its scored steps (designs by `GENERATIONS`)."""
     designs = len(layout.chunk)
     for place, stretch in enumerate(profile.stretches):
         every = np.arange(1, stretch.depth + 1)
@@ -282,7 +286,7 @@ def _before_errors(profile: Profile, handoff: HandoffCost | None) -> tuple[Profi
 
 
 def log_right(losses: Floats, variance: Floats) -> Floats:
-    """`ln E[exp(-z·loss)]` over the gamma difficulty z."""
+    """Return `ln E[exp(-z·loss)]`, where the difficulty z has a gamma distribution."""
     spread = np.maximum(variance, 1e-100)[:, None]
     return np.asarray(-np.log1p(spread * np.maximum(losses, 0.0)) / spread)
 
@@ -302,7 +306,7 @@ def _step_losses(profile: Profile, added_tokens: float) -> Callable[[Floats], Fl
 
 
 def _running_total(profile: Profile, term: Callable[[Floats], Floats], upto: Ints) -> Floats:
-    """Draws by `upto`: the sum of `term` over steps 1 to each.
+    """Return the sum of `term` from step 1 to each of `upto`, as draws by `upto`.
 
     It is exact unless draws times steps run into millions. Then late steps are summed on a geometric grid.
     """
@@ -333,7 +337,10 @@ def _tax_paid(handoff: HandoffCost, layout: Layout) -> Floats:
 def _right_after_note(
     profile: Profile, handoff: HandoffCost, layout: Layout, right: Callable[[Floats], Floats], steps: Ints
 ) -> Floats:
-    """How many of a later agent's first `steps` steps are right. Each band is taxed at its mean loss."""
+    """Return how many of a later agent's first `steps` steps are right.
+
+    Each band is taxed at its mean loss.
+    """
     variance, shape = profile.difficulty_variance, handoff.shape
     per_step = handoff.tax[:, None] / profile.scored_share
     if shape is None:

@@ -62,7 +62,7 @@ class ThresholdDesigns(Designs):
 
     @property
     def longest_agent(self) -> Floats:
-        """In the median run of those that hand off."""
+        """The steps of the longest agent, in the median run of those that hand off."""
         longest = []
         for replay in self.replays:
             begun = np.flatnonzero(replay.handoffs | replay.workload.starts)
@@ -78,12 +78,12 @@ class ThresholdDesigns(Designs):
 
     @cached_property
     def peak_load(self) -> Floats:
-        """The median run's."""
+        """The heaviest load of the median run."""
         return np.array([np.median(np.maximum.reduceat(r.loads, r.workload.firsts)) for r in self.replays])
 
     @cached_property
     def fits(self) -> Flags:
-        """In the median run. Those that do not fit count as failures."""
+        """Whether each design fits the window in the median run. Runs that do not fit count as failures."""
         return np.array([np.median(replay.longest_by_run) for replay in self.replays]) <= self.window
 
     def _billed(self, tariff: Tariff) -> Bill:
@@ -115,7 +115,11 @@ class ThresholdDesigns(Designs):
 
 
 def applies(profile: Profile, goal: Goal, *, by_chunk: bool = False) -> bool:
-    """Another depth asks about a job that was not recorded. So does a chunk, except of a task."""
+    """Return whether the goal can be answered by replaying recorded runs.
+
+    Another depth asks about a job that was not recorded. So does a chunk size, unless the runs are those of a
+    task.
+    """
     recorded = profile.recorded
     if recorded is None or goal.depth != recorded.depth:
         return False
@@ -140,7 +144,11 @@ def replayed(
     *,
     counts_steps: bool = False,
 ) -> ThresholdDesigns:
-    """With no handoff, one agent. With no `sizes`, the user's, or all that are worth considering."""
+    """Replay thresholds over the recorded runs.
+
+    With no handoff the design is one agent. With no `sizes`, the thresholds are the user's, or all that are
+    worth considering.
+    """
     recorded = profile.recorded
     assert recorded is not None
     runs, equal = (
@@ -175,14 +183,14 @@ def _workload(recorded: RecordedRuns, output_tokens: float) -> RunSizes:
 
 
 def _chunks(runs: RunSizes) -> list[int]:
-    """A ladder, and those that split the usual and the longest episodes evenly."""
+    """Return a ladder of chunk sizes, and those that split the usual and the longest episodes evenly."""
     even = np.ceil(np.quantile(runs.depths, [[0.5], [1.0]]) / _EVEN_SPLITS)
     ladder = np.geomspace(1, max(runs.depths.max() - 1, 1), _LADDER).round()
     return [int(chunk) for chunk in (*ladder, *even.ravel())]
 
 
 def _thresholds(runs: RunSizes, carryover: Carryover, window: float) -> list[int]:
-    """The same in tokens, up to the latest that leaves room to ask for a note."""
+    """Return thresholds in tokens that match `_chunks`, up to the last that leaves room to ask for a note."""
     opening, step = (runs.loads - runs.pending)[runs.firsts], runs.growth.mean()
     start, ends = np.median(opening) + carryover.note, np.maximum.reduceat(runs.loads, runs.firsts)
     latest = min(window - carryover.asking - 2 * runs.outputs.max(), ends.max() - step)
@@ -196,14 +204,14 @@ def _thresholds(runs: RunSizes, carryover: Carryover, window: float) -> list[int
 
 
 def usual_steps(replay: Replay, depth: int) -> int:
-    """Of an agent that hands off."""
+    """Return the median number of steps that an agent takes before it hands off."""
     begun = np.flatnonzero(replay.handoffs | replay.workload.starts)
     steps = np.diff(begun)[replay.handoffs[begun[1:]]]
     return min(round(np.median(steps)), depth - 1) if len(steps) else depth
 
 
 def round_thresholds(runs: RunSizes, note_tokens: float) -> list[int]:
-    """Those that leave a fresh agent room to work, and that some run reaches."""
+    """Return the round thresholds that leave a fresh agent room to work, and that some run reaches."""
     if not len(runs.growth):
         return []
     grown = runs.firsts[runs.depths > 1]
@@ -251,7 +259,8 @@ def rules_by_tax(
 def averaged_over_steps(
     curve: CurveDraws, first_load: float, growth: Floats, rng: np.random.Generator
 ) -> CurveDraws:
-    """The curve that equal steps would need in order to lose what steps of these sizes lose on this one.
+    """Return the curve that equal steps would need in order to lose what steps of these sizes lose on this
+    one.
 
     Where a curve bends, its mean over the loads that step t may have is not its value at their mean.
     """

@@ -29,7 +29,10 @@ def what_if(
     tax: float | None = None,
     note_tokens: Sequence[int] | None = None,
 ) -> Profile:
-    """A stated `tax` is paid at every handoff, for each of `note_tokens`, or else each known length."""
+    """Return the profile with some numbers changed.
+
+    A stated `tax` is paid at every handoff, for each of `note_tokens`, or else for each known length.
+    """
     caveats = []
     if base_tokens is not None or step_tokens is not None:
         base = profile.base_tokens if base_tokens is None else _amount("base_tokens", base_tokens, 0)
@@ -82,7 +85,7 @@ def _amount(name: str, value: float, least: float) -> float:
 
 
 def designs_for(profile: Profile, policy: Policy, goal: Goal) -> Designs:
-    """With the policy's own chunk or threshold, and the nearest note length that has a tax."""
+    """Return the design with the policy's own chunk or threshold, and the nearest note length with a tax."""
     limit, recorded = policy.compact_at_tokens, thresholds.applies(profile, goal, by_chunk=bool(policy.chunk))
     first = policy.chunk or (max(1, steps_within(profile, limit)) if limit else goal.depth)
     if policy.branches and (job := job_of(profile, goal)):
@@ -119,7 +122,7 @@ def _nearest_handoff(profile: Profile, policy: Policy, goal: Goal) -> HandoffCos
 
 
 def forecast_nearest(profile: Profile, policy: Policy, goal: Goal) -> Option:
-    """Where the policy departs from what was measured, `approximate` says how."""
+    """Forecast the measured design nearest to a policy. Where the two differ, `approximate` says how."""
     designs = designs_for(profile, policy, goal)
     option = designs.options[0]
     modelled = option.policy

@@ -27,7 +27,7 @@ _ONE_OR_TWO_HANDOFFS, _SHOWN = 1.5, 1.645
 
 
 def of_this_job(profile: Profile, goal: Goal) -> WholeRuns | None:
-    """Another depth is a what-if, of which no run speaks."""
+    """Return the profile's whole runs, unless the goal asks about another depth than theirs."""
     runs = profile.whole_runs
     return runs if runs is not None and runs.depth == goal.depth else None
 
@@ -113,7 +113,9 @@ def _error(gains: Floats) -> float:
 
 
 def _paired_gains(runs: WholeRuns, chains: Flags, agents: Floats | float, *, by_success: bool) -> Floats:
-    """For each episode that both ran, the failures that chains saved. Each step's own difficulty cancels.
+    """Return the failures that chains saved, in each episode that ran both ways.
+
+    Each step's own difficulty cancels.
 
     Where errors breed errors, only a run's first counts.
     """

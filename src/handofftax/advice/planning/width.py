@@ -104,7 +104,10 @@ def _without_branches(plain: Forecast, plan: Advice, chosen: int | None) -> Advi
 
 
 def _side_by_side(plain: Candidates, others: list[BranchDesigns]) -> Candidates:
-    """Of equals, the cheapest is preferred, or on recorded runs the one with the fewest fresh agents."""
+    """Join designs with branches to the others as candidates.
+
+    Among equals the cheapest is preferred, or on recorded runs the one with the fewest fresh agents.
+    """
     cost = np.concatenate([designs.bill.cost for designs in others])
     before = plain.cost if plain.preference is None else plain.preference
     handoffs = np.concatenate([designs.handoffs + designs.job.width for designs in others])
@@ -124,7 +127,7 @@ def _has_run(designs: BranchDesigns) -> bool:
 
 
 def _verdict(without: Advice, lead: ChainLead, *, is_proven: bool) -> Verdict:
-    """Splitting wins if either way of splitting does, and one agent is enough only if neither does."""
+    """Return "chain" if either way of splitting wins, and "single" only if neither does."""
     own = lead.verdict() if is_proven and not without.profile.borrowed else "undecided"
     if "chain" in (own, without.verdict):
         return "chain"

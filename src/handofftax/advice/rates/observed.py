@@ -39,7 +39,7 @@ class Point(Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class FallingFailure:
-    """Failure is lower at a heavier load."""
+    """Two points of a curve at which failure is lower at the heavier load."""
 
     lighter: Point
     heavier: Point
@@ -47,7 +47,10 @@ class FallingFailure:
 
 
 def failure_rate(failures: Floats, count: Floats, problems: Codes | None) -> ClusteredRate:
-    """From rows of trials. Those of a single problem, or of none that is known, count as independent."""
+    """Estimate failure from rows of trials.
+
+    The trials count as independent if they are all of one problem, or if their problems are unknown.
+    """
     if problems is None or problems.min() == problems.max():
         total = float(count.sum())
         return ClusteredRate(wilson(float(failures.sum()), total), total)
@@ -57,14 +60,14 @@ def failure_rate(failures: Floats, count: Floats, problems: Codes | None) -> Clu
 def observed_curve(
     loads: Floats, failures: Floats, count: Floats, problems: Codes | None, bins: int | None = None
 ) -> list[Point]:
-    """One point a level where loads were set at levels, and else bins of equally many problems."""
+    """Return one point for each level where loads were set at levels, or else for bins of equal size."""
     return binned_points(_bin_starts(loads, count, problems, bins), loads, failures, count, problems)
 
 
 def binned_points(
     starts: Floats, loads: Floats, failures: Floats, count: Floats, problems: Codes | None
 ) -> list[Point]:
-    """One point for each bin that holds a row."""
+    """Return one point for each bin that holds a row."""
     which = np.searchsorted(starts, loads, side="right")
     points = []
     for number in np.unique(which):
@@ -104,7 +107,7 @@ def _bin_starts(loads: Floats, count: Floats, problems: Codes | None, bins: int 
 
 
 def _designed_levels(levels: Floats, trials: Floats) -> Floats | None:
-    """Where each level starts, if loads lie at a few levels or in tight groups around them."""
+    """Return where each level starts, if the loads lie at a few levels or in tight groups around them."""
     if len(levels) <= MOST_LEVELS and np.median(trials) >= 5 and (np.diff(levels) > 0.02 * levels[1:]).all():
         return levels
     firsts = np.flatnonzero(np.diff(levels, prepend=-np.inf) > 0.15 * levels)
@@ -120,7 +123,7 @@ def _designed_levels(levels: Floats, trials: Floats) -> Floats | None:
 
 
 def largest_fall(points: Sequence[Point]) -> FallingFailure | None:
-    """The clearest fall, if it is beyond chance or large enough to catch the eye."""
+    """Return the clearest fall, if it is beyond chance or large enough to catch the eye."""
     rates, worth = _rates(points)
     angles = np.arcsin(np.sqrt(rates))
     lighter, heavier = np.triu_indices(len(points), 1)
@@ -135,7 +138,7 @@ def largest_fall(points: Sequence[Point]) -> FallingFailure | None:
 
 
 def curve_draws(points: Sequence[Point], draws: int, rng: np.random.Generator) -> CurveDraws:
-    """Curves that the points allow: rising unless they refute it, and flat as often as they suggest."""
+    """Draw curves that the points allow: rising unless they refute it, and flat as often as they suggest."""
 
     rates, worth = _rates(points)
     loads = np.array([point.load for point in points], dtype=np.float64)
@@ -150,7 +153,7 @@ def curve_draws(points: Sequence[Point], draws: int, rng: np.random.Generator) -
 
 
 def _chance_flat(rates: Floats, worth: Floats) -> float:
-    """From even odds, by the Bayes factor against a step up at any one place."""
+    """Return the chance that the curve is flat, from even odds and the Bayes factor against a step up."""
     mean, total = rates @ worth / worth.sum(), worth.sum()
     below = np.cumsum(worth)[:-1]
     excess = -np.cumsum((rates - mean) * worth)[:-1]
@@ -177,7 +180,7 @@ class ThinkingPoint(Struct, frozen=True, kw_only=True):
 def thinking_curve(
     budgets: Sequence[int | str], which: Codes, failures: Floats, count: Floats, problems: Codes | None
 ) -> list[ThinkingPoint]:
-    """Row n was run at `budgets[which[n]]`."""
+    """Return the failure at each thinking budget. Row n was run at `budgets[which[n]]`."""
     points = []
     for number, budget in enumerate(budgets):
         rows = which == number
@@ -191,7 +194,7 @@ def thinking_curve(
 def cutoff_curve(
     spent: Floats, failures: Floats, count: Floats, problems: Codes | None
 ) -> list[ThinkingPoint]:
-    """Failure had each reply been stopped at a limit, a stopped reply being wrong.
+    """Return the failure at each limit on tokens, if every reply that passed it were stopped and so wrong.
 
     A model that is told its budget may do better than this, so it is a bound and not a thinking curve.
     """
@@ -255,7 +258,7 @@ class ByProblem:
 def compare(
     new: ByProblem, old: ByProblem, *, model: str, arm: str, baseline: str
 ) -> ObservedComparison | None:
-    """None if the arms share fewer than two problems."""
+    """Compare two arms on the problems that they share, or return None if those are fewer than two."""
     paired = ~np.isnan(new.success + old.success)
     pairs = int(paired.sum())
     if pairs < 2:

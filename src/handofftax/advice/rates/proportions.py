@@ -22,7 +22,7 @@ def wilson(successes: float, trials: float) -> Estimate:
 
 
 def mcnemar(only_first: int, only_second: int) -> float:
-    """The exact two-sided p-value, from the pairs on which two arms disagree."""
+    """Return the exact two-sided p-value, from the pairs on which two arms disagree."""
     from scipy.special import bdtr
 
     return min(1.0, 2 * float(bdtr(min(only_first, only_second), only_first + only_second, 0.5)))
@@ -35,7 +35,8 @@ class ClusteredRate(NamedTuple):
 
 
 def clustered_rate(hits: ArrayLike, trials: ArrayLike) -> ClusteredRate:
-    """From each cluster's counts: Wilson's interval, on as many trials as the clusters are worth."""
+    """Return a rate from each cluster's counts, with Wilson's interval on as many trials as they are worth.
+    """
     hit, size = _counts(hits, trials)
     total = worth = float(size.sum())
     rate, clusters = float(hit.sum()) / total, len(size)
@@ -49,7 +50,7 @@ def clustered_rate(hits: ArrayLike, trials: ArrayLike) -> ClusteredRate:
 
 
 def fail_together(hits: ArrayLike, trials: ArrayLike) -> bool:
-    """Whether clusters differ more than independent trials would let them: Pearson's test, at 1%."""
+    """Return whether clusters differ more than independent trials would let them: Pearson's test, at 1%."""
     from scipy.special import chdtrc
 
     hit, size = _counts(hits, trials)
@@ -85,10 +86,11 @@ class PairedGain(NamedTuple):
 
 
 def paired_comparison(leads: ArrayLike, trials: ArrayLike = 1) -> PairedGain:
-    """Two arms on the same clusters. A lead is how many more of its trials the new arm got right.
+    """Compare two arms on the same clusters.
 
-    With one pass or fail a cluster, this is McNemar's exact test and the interval of Agresti and Min.
-    Otherwise it is a t interval, and the more cautious of its test and a permutation test.
+    A lead is how many more of its trials the new arm got right. With one pass or fail a cluster, this is
+    McNemar's exact test and the interval of Agresti and Min. Otherwise it is a t interval, and the more
+    cautious of its test and a permutation test.
     """
     from scipy.special import stdtr
 
@@ -111,7 +113,7 @@ def paired_comparison(leads: ArrayLike, trials: ArrayLike = 1) -> PairedGain:
 
 
 def sign_flip(differences: ArrayLike) -> float:
-    """The two-sided p-value of a paired permutation test: McNemar's, for differences of any size."""
+    """Return the two-sided p-value of a paired permutation test: McNemar's, for differences of any size."""
     from scipy.special import ndtr
 
     leads = np.asarray(differences, dtype=float)
@@ -130,13 +132,13 @@ def sign_flip(differences: ArrayLike) -> float:
 
 
 def _counts(amounts: ArrayLike, trials: ArrayLike) -> tuple[Floats, Floats]:
-    """Without the clusters that have no trial."""
+    """Return the amounts and the trials as arrays, without the clusters that have no trial."""
     amount, size = np.broadcast_arrays(np.asarray(amounts, dtype=float), np.asarray(trials, dtype=float))
     return amount[size > 0], size[size > 0]
 
 
 def _standard_error(amount: Floats, size: Floats) -> float:
-    """Of a ratio of totals, from the spread between clusters."""
+    """Return the standard error of a ratio of totals, from the spread between clusters."""
     if len(size) < 2:
         return math.inf
     scatter = float(((amount - amount.sum() / size.sum() * size) ** 2).sum())

@@ -32,7 +32,11 @@ class FittedLaw(Struct, frozen=True, kw_only=True):
 
 
 class Repeats(Struct, frozen=True, kw_only=True):
-    """Problems weigh alike. `pass_at`, `pass_all`, `majority` and `plurality` are shares right, by k."""
+    """The findings from repeated samples of each problem.
+
+    Problems weigh alike. `pass_at`, `pass_all`, `majority` and `plurality` give the share right for each
+    number of samples.
+    """
 
     problems: int
     samples: int
@@ -64,10 +68,10 @@ def estimate_repeats(
     *,
     seed: int = 0,
 ) -> Repeats:
-    """From each problem's count of failures and of samples.
+    """Estimate what repeated samples can do, from each problem's count of failures and of samples.
 
-    `wrong_answers` gives, for each problem, how many samples gave each distinct wrong answer. Failures
-    that it leaves out gave no answer, and cast no vote.
+    `wrong_answers` gives, for each problem, how many samples gave each distinct wrong answer. Failures that
+    it leaves out gave no answer, and cast no vote.
     """
     wrong, drawn = _checked(failures, samples)
     rng = np.random.default_rng(seed)
@@ -107,7 +111,8 @@ def estimate_repeats(
 
 
 def law_draws(failures: ArrayLike, samples: ArrayLike, draws: int = 200, *, seed: int = 0) -> theory.Atoms:
-    """Shape-free laws that the counts allow, one a draw, for `theory.vote_failure` and its kin."""
+    """Draw distributions of the failure rate that the counts allow, for `theory.vote_failure` and the like.
+    """
     rng = np.random.default_rng(seed)
     return ShapeFree(_thinned(*_checked(failures, samples), rng)).draws(draws, rng)
 
@@ -124,7 +129,7 @@ def _checked(failures: ArrayLike, samples: ArrayLike) -> tuple[NDArray[np.int64]
 
 
 def _thinned(wrong: NDArray[np.int64], drawn: NDArray[np.int64], rng: np.random.Generator) -> SampleCounts:
-    """More samples than this would tell rates apart more finely than the laws' grid does."""
+    """Return the counts with fewer samples, where more would tell rates apart more finely than the grid."""
     kept = np.minimum(drawn, _SAMPLES_FOR_A_LAW)
     return SampleCounts.of(rng.hypergeometric(wrong, drawn - wrong, kept), kept)
 
@@ -137,10 +142,10 @@ def ballots_by_problem(
 
 
 def _moments(tally: SampleCounts, rng: np.random.Generator) -> tuple[Estimate, Estimate, Estimate | None]:
-    """Failure, correlation and their bound on the floor, by a Bayesian bootstrap over problems.
+    """Estimate failure, correlation and their bound on the floor, by a Bayesian bootstrap over problems.
 
-    Each end allows for one more problem of the kind that would move it most, as Clopper and Pearson's does:
-    a rare problem on which every sample fails decides the correlation, and a small set may hold none.
+    Each end allows for one more problem of the kind that would move it most, as Clopper and Pearson's does: a
+    rare problem on which every sample fails decides the correlation, and a small set may hold none.
     """
     paired = tally.samples > 1
     rates = tally.failures / tally.samples
@@ -173,7 +178,10 @@ def _statistics(sums: Floats) -> Floats:
 
 
 def _sizes_to_report(tally: SampleCounts) -> list[int]:
-    """The k worth reporting: none above what nine problems in ten have, lest k choose the problems."""
+    """Return the numbers of samples to report.
+
+    None is above what nine problems in ten have, since that would select the problems.
+    """
     most = int(np.quantile(tally.samples, 0.1, weights=tally.problems, method="inverted_cdf"))
     return sorted(
         {k for k in (*range(1, 11), 16, 32, 64, 100, 128, 256, 512, 1024, most) if k <= min(most, 1024)}
@@ -181,23 +189,26 @@ def _sizes_to_report(tally: SampleCounts) -> list[int]:
 
 
 def pass_at(tally: SampleCounts, k: int) -> float:
-    """The chance that at least one of k samples is right."""
+    """Return the chance that at least one of k samples is right."""
     return 1 - _chance_of_wrong(tally, k, [k])
 
 
 def pass_all(tally: SampleCounts, k: int) -> float:
-    """The chance that all k are right: pass^k."""
+    """Return the chance that all k are right: pass^k."""
     return _chance_of_wrong(tally, k, [0])
 
 
 def majority_right(tally: SampleCounts, k: int) -> float:
-    """The chance that most of k samples are right. A tie counts half."""
+    """Return the chance that most of k samples are right. A tie counts half."""
     tie = _chance_of_wrong(tally, k, [k // 2]) / 2 if k % 2 == 0 else 0.0
     return _chance_of_wrong(tally, k, range((k + 1) // 2)) + tie
 
 
 def _chance_of_wrong(tally: SampleCounts, k: int, wrong_counts: Sequence[int]) -> float:
-    """Drawn without replacement, which makes it unbiased."""
+    """Return the chance of these numbers of wrong samples among k.
+
+    Drawing without replacement makes it unbiased.
+    """
     enough = tally.samples >= k
     failures, samples = tally.failures[enough], tally.samples[enough]
     total = _log_choose(samples, k)
@@ -215,7 +226,7 @@ def _log_choose(n: Floats, k: int) -> Floats:
 
 
 def plurality_of_all(ballots: Counter[Ballots]) -> float:
-    """The share of problems whose commonest answer is right. A tie is split evenly."""
+    """Return the share of problems whose commonest answer is right. A tie is split evenly."""
     wins = (
         problems / votes.count(votes[0])
         for (_, *votes), problems in ballots.items()
@@ -225,7 +236,7 @@ def plurality_of_all(ballots: Counter[Ballots]) -> float:
 
 
 def plurality_right(ballots: Counter[Ballots], k: int, rng: np.random.Generator) -> float:
-    """The chance that the commonest answer among k samples is right, by drawing them."""
+    """Return the chance that the commonest answer among k samples is right, by drawing them."""
     patterns = [(pattern, problems) for pattern, problems in sorted(ballots.items()) if sum(pattern) >= k]
     shares = np.array([problems for _, problems in patterns], dtype=np.float64)
     if len(patterns) > _MOST_PATTERNS:

@@ -32,7 +32,7 @@ _ABOVE_HALF = RATES > 0.5
 
 @dataclass(frozen=True)
 class SampleCounts:
-    """Problems by their counts: `problems[n]` of them had `failures[n]` of `samples[n]` wrong."""
+    """Problems grouped by their counts: `problems[n]` of them had `failures[n]` of `samples[n]` wrong."""
 
     failures: Floats
     samples: Floats
@@ -44,7 +44,7 @@ class SampleCounts:
         return cls(pairs.imag, pairs.real, problems.astype(np.float64))
 
     def log_chance(self, rates: Floats) -> Floats:
-        """Counts by rates, without the binomial coefficient."""
+        """Return the log-likelihood without the binomial coefficient, as counts by rates."""
         wrong, right = self.failures[:, None], (self.samples - self.failures)[:, None]
         return np.asarray(scipy.special.xlogy(wrong, rates) + scipy.special.xlog1py(right, -rates))
 
@@ -73,7 +73,7 @@ class ShapeFree:
         return Atoms(RATES, self.weights)
 
     def draws(self, count: int, rng: np.random.Generator) -> Atoms:
-        """Laws refitted to reweighted problems, each held to a floor drawn from its likelihood."""
+        """Draw distributions by refitting to reweighted problems, each with a floor drawn by likelihood."""
         floors = np.linspace(self.floor.low or 0.0, self.floor.high or 0.0, 25)
         likelihood = np.exp([self._fit(self._problems, floor)[1] - self._best for floor in floors])
         chosen = rng.choice(floors, count, p=likelihood / likelihood.sum())
@@ -99,7 +99,9 @@ class ShapeFree:
         return float(low), float(high)
 
     def _fit(self, problems: Floats, floor: float | None) -> tuple[Floats, float]:
-        """The best weights, with this much of them above ½ if a floor is given, and their log-likelihood."""
+        """Return the best weights, with this much of them above ½ if a floor is given, and their
+        log-likelihood.
+        """
         sides = np.ones((1, len(RATES))) if floor is None else np.array([~_ABOVE_HALF, _ABOVE_HALF], float)
         masses = np.ones(1) if floor is None else np.array([1 - floor, floor])
         shares = problems / problems.sum()
@@ -172,7 +174,7 @@ def _fit_family(
     log_chance: Callable[[Floats, Floats], Floats],
     floor_of: Callable[[Floats, Floats], Floats],
 ) -> FamilyFit:
-    """A grid over both parameters, drawn in around the laws that fit."""
+    """Fit a family on a grid over both of its parameters, which is narrowed around the values that fit."""
     boxes = np.array([[1e-4, np.pi / 2 - 1e-4]] * 2)
     for size in (21, 21, 21, 41):
         angles = np.array(

@@ -94,7 +94,7 @@ class RecordedBills:
 
 @dataclass(frozen=True)
 class ThresholdBills:
-    """Each of one agent's runs under each threshold."""
+    """The bill of each of one agent's runs under each threshold."""
 
     recording: AgentRuns
     window: int | None
@@ -156,7 +156,8 @@ def _sample_of(recording: AgentRuns) -> AgentRuns:
 
 
 def _as_lists(workload: RunSizes) -> list[list[int]]:
-    """Evenly spaced runs of two calls or more, within both limits if a single run allows it."""
+    """Return evenly spaced runs of two calls or more, within both limits on size if a single run allows it.
+    """
     grown = np.flatnonzero(workload.depths > 1)
     count = min(len(grown), _MOST_RUNS, max(1, len(grown) * _MOST_CALLS // len(workload.loads)))
     kept = grown[np.linspace(0, len(grown) - 1, count).round().astype(int)]
@@ -176,7 +177,10 @@ def _by_agent(runs: Runs, named: str | None) -> list[tuple[str, Runs]]:
 def under_thresholds(
     recording: AgentRuns, sizes: Sequence[int] = (), window: int | None = None, largest_load: float = 0
 ) -> ThresholdBills:
-    """`largest_load` is the longest prompt that was really sent, where that is not the recording's."""
+    """Bill the runs under each threshold.
+
+    `largest_load` is the longest prompt that was really sent, where that is not the recording's.
+    """
     largest_load = largest_load or recording.steps.peak
     stated, window = window, window or window_of(recording, largest_load)
     agent, peak = AGENTS.get(recording.agent), recording.uncompacted.loads.max()
@@ -193,7 +197,7 @@ def under_thresholds(
 
 
 def _by_model(forecast: ThresholdBills, seed: int) -> Iterator[AgentBill]:
-    """All of an agent's runs, and where it has several models, those in which each made most calls."""
+    """Yield the bill of all of an agent's runs, and if it has several models, of the runs that each led."""
     steps = forecast.recording.steps
     models, count = steps.runs.model, len(steps.firsts)
     codes = np.arange(len(models.values))[np.argsort(-np.bincount(models.codes), kind="stable")][
@@ -270,7 +274,7 @@ def _today(recording: AgentRuns, bills: Bills, runs: Flags) -> CurrentSetting:
 
 
 def _typical_run(recording: AgentRuns, size: int | None) -> LoadHistory:
-    """The run at which half of the bill is reached, from the cheapest up. Most runs cost little."""
+    """Return the run at which half of the bill is reached, from the cheapest up. Most runs cost little."""
     steps, costs = recording.sample.steps, recording.today[COST] * recording.steps.typical
     order = np.argsort(costs)
     run = recording.stand_in(order[np.searchsorted(np.cumsum(costs[order]), costs.sum() / 2)])

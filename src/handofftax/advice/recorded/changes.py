@@ -107,7 +107,10 @@ def _of_lifetime(whole: AgentRuns, changed: LifetimeChange, seed: int) -> Change
 def _change(
     name: LeverName, later: AgentRuns, time: float, bills: Bills, forecast: Estimate, seed: int
 ) -> Change:
-    """`bills` sets the runs as recorded against their replay under the earlier setting."""
+    """Describe a change of setting.
+
+    `bills` sets the recorded runs against their replay under the earlier one.
+    """
     (row,) = bills.thresholds(seed)
     saved = bills.usd_saved(0)
     return Change(
@@ -124,8 +127,9 @@ def _change(
 
 
 def _is_worth_keeping(draws: Floats, saving: float, spoiled: float) -> bool | None:
-    """As in the advice, the bill must surely have moved, and a finished job's cost must move the same way.
+    """Return whether to keep a change, or None if that is not yet clear.
 
+    As in the advice, the bill must surely have moved, and a finished job's cost must move the same way.
     `spoiled` is the expected cost of the runs that added compactions spoil, as a share of the bill.
     """
     if saving > spoiled:

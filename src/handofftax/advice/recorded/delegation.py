@@ -59,7 +59,10 @@ def delegations_of(recordings: Sequence[AgentRuns], seed: int) -> Delegations | 
 
 
 def _ratio(paid: Floats, inline: Floats, seed: int) -> Estimate | None:
-    """Both have one entry for each parent. The interval has no upper end if inline work may cost nothing."""
+    """Estimate what delegations cost over what the same work would cost inline.
+
+    Both arrays have one entry for each parent. The interval has no upper end if inline work may cost nothing.
+    """
     if inline.sum() <= 0:
         return None
     rng, ratio = np.random.default_rng(seed % 2**64), float(paid.sum() / inline.sum())
@@ -92,7 +95,7 @@ class _SubAgents:
 
     @cached_property
     def _places(self) -> Ints:
-        """For each delegation, the last step that a main run of its session made before it began, or -1."""
+        """The last step that a main run of its session made before each delegation began, or -1."""
         steps, runs = self.recording.steps, self.recording.steps.runs
         is_main = ~runs.side & ~np.isnan(runs.time)
         begins = runs.starts & steps.delegated[steps.run] & ~np.isnan(runs.time)
@@ -160,7 +163,7 @@ class _SubAgents:
 
 @dataclass(frozen=True, eq=False)
 class _Delegated:
-    """Some of one agent's delegations."""
+    """A group of one agent's delegations."""
 
     agent: _SubAgents
     runs: Flags

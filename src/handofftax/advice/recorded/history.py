@@ -29,7 +29,7 @@ class SettingChange:
 
 @dataclass(frozen=True, eq=False)
 class SettingHistory:
-    """Arrays have one entry for each run. A threshold of None is one that no run reached."""
+    """The threshold under which each run was made. A threshold of None is one that no run reached."""
 
     threshold: int | None
     current: Flags
@@ -52,7 +52,10 @@ class SettingHistory:
 
 
 def setting_history(steps: Steps, *, late: bool) -> SettingHistory:
-    """`late` says that the agent compacts after a call has passed its threshold, and not before one would."""
+    """Find the threshold of each run, and any change in it.
+
+    `late` says that the agent compacts after a call has passed its threshold, and not before one would.
+    """
     runs, count = steps.runs, len(steps.firsts)
     cuts = steps.cuts[~runs.manual[steps.cuts]]
     stated = np.fmax.reduceat(np.where(runs.threshold > 0, runs.threshold, np.nan), steps.firsts)
@@ -155,7 +158,7 @@ def _levels(low: Floats, high: Floats, evidence: Ints, is_bounded: Flags, growth
 
 
 def _commonest_level(low: Floats, high: Floats, evidence: Ints, growth: float) -> Floats:
-    """Of equals, the highest is returned."""
+    """Return the threshold that most runs agree with, or the highest of several that tie."""
     by_low, by_high = np.argsort(low), np.argsort(high)
     levels = low[by_low]
     near = _margin(levels, growth) / 3

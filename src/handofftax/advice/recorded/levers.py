@@ -103,7 +103,7 @@ class AgentLevers:
 
     @cached_property
     def _better_lifetimes(self) -> list[Lifetime | None]:
-        """For the main runs and for sub-agents, which have a setting each. None where today's is no worse."""
+        """The better cache lifetime for main runs and for sub-agents, or None where today's is no worse."""
         today, found = self.recording.today[COST], []
         for own in self._main_and_side:
             costs = {name: totals[COST, own].sum() for name, totals in self._under_lifetimes.items()}
@@ -140,7 +140,7 @@ class AgentLevers:
         )
 
     def _first_prompt(self) -> Lever | None:
-        """With a smaller first prompt, a run also reaches its threshold later."""
+        """Forecast a smaller first prompt, with which a run also reaches its threshold later."""
         whole = self.recording
         if whole.steps.usual_opening < FIRST_PROMPT_CUT + _LEAST_PROMPT:
             return None
@@ -150,7 +150,7 @@ class AgentLevers:
         return self._lever("first_prompt", FIRST_PROMPT_CUT, Bills.of_one(whole.today, *ends))
 
     def _subagent_model(self) -> Lever | None:
-        """A sub-agent that is already no dearer stays as it is."""
+        """Forecast a cheaper model for sub-agents. A sub-agent that already costs no more stays as it is."""
         recording, agent = self.recording, AGENTS.get(self.recording.agent)
         if not (agent and recording.steps.delegated.any() and (cheaper := list_price(agent.cheaper_model))):
             return None

@@ -19,7 +19,7 @@ _ENOUGH_CUTS = 500
 
 @dataclass(frozen=True)
 class ExtraReading:
-    """For one compaction."""
+    """The extra work that follows one compaction, with its variance."""
 
     mean: float
     variance: float
@@ -28,7 +28,7 @@ class ExtraReading:
 
 
 class ExtraReadings(NamedTuple):
-    """Each is None where no cut has a placebo."""
+    """The measures of extra work after a compaction. Each is None where no cut has a placebo."""
 
     fetched: ExtraReading | None = None
     """Tokens fetched a second time."""
@@ -48,9 +48,9 @@ def excess_after_cuts(steps: Steps) -> ExtraReadings:
 
 
 def _fetched_again(steps: Steps) -> tuple[Floats, Floats]:
-    """For a cut before each step: what the watched steps then fetch that was in the history at the cut.
+    """Return what the steps after a cut would fetch that was in the history, for a cut before each step.
 
-    In tokens, and in steps that fetch nothing else.
+    It is given in tokens, and in steps that fetch nothing else.
     """
     results, count = steps.runs.results, len(steps.run)
     order = np.lexsort((results.call, results.of, steps.run[results.call]))
@@ -68,7 +68,10 @@ def _fetched_again(steps: Steps) -> tuple[Floats, Floats]:
 
 
 def _excess(steps: Steps, watched: Floats) -> ExtraReading | None:
-    """`watched` is, for a cut before each step, the total over the steps that follow it."""
+    """Estimate how much more follows a real cut than a placebo.
+
+    `watched` is, for a cut before each step, the total over the steps that follow it.
+    """
     following, load = steps.steps_after, steps.runs.load
     rate = watched / np.maximum(following, 1)
     far = ~steps.after_a_cut & ~steps.runs.compacted & (following > 0)

@@ -97,7 +97,7 @@ _HABITS = {
 
 @dataclass(frozen=True)
 class StatedTax:
-    """What the user gives in place of what the transcripts show."""
+    """The costs of a compaction that the user states, in place of those that the transcripts show."""
 
     restart_tokens: int | None = None
     reread_tokens: int | None = None
@@ -135,7 +135,7 @@ class TokenTax:
         return self.opening + self.added.value + self.recent(threshold)
 
     def restart_under(self, threshold: int | None) -> Restart:
-        """What an agent keeps at a restart may depend on its threshold."""
+        """Return the restart at this threshold, on which what an agent keeps may depend."""
         if threshold is None:
             return self.restart
         measured = self.restart.tokens + self.recent(threshold) - self.kept
@@ -150,7 +150,10 @@ class TokenTax:
         return float(np.clip(getattr(self.added_steps, end), -most, most))
 
     def regrowth_at(self, threshold: int, end: str = "value") -> float:
-        """Added steps and reading again describe the same extra work, so only the larger growth counts."""
+        """Return the extra growth after a compaction.
+
+        Added steps and reading again describe the same extra work, so only the larger of the two counts.
+        """
         by_steps = self.steps_at(threshold, end) * self.step_tokens * (not self.steps_taken_out)
         dropped = max(threshold - self.opening, 0) / self.full_history if self.full_history else 1.0
         return max(getattr(self.restart.regrowth_tokens, end) * min(dropped, 1.0) ** _WITH_HISTORY, by_steps)
@@ -168,7 +171,10 @@ class TokenTax:
         )
 
     def carryover(self, threshold: int, end: str = "value") -> Carryover:
-        """`end` is `value`, or `low` or `high` for the cheap and the expensive end of every interval."""
+        """Return what a compaction adds at this threshold.
+
+        `end` is `value`, or `low` or `high` for the cheap and the expensive end of every interval.
+        """
         hits = getattr(self.hits, {"low": "high", "high": "low"}.get(end, end))
         reread = self.regrowth_at(threshold, end)
         tail = 0.0 if self.handoff.note_hits else self.recent(threshold)
@@ -193,7 +199,7 @@ def measure_tax(steps: Steps, agent: str, stated: StatedTax) -> TokenTax:
     lean, precomputes = scale * _may_read_again(steps), agent == "claude-code" and _precomputes(steps)
 
     def recent(threshold: float) -> float:
-        """It keeps whole steps, and a restart that was stated includes them."""
+        """Return the tokens of the whole recent steps that are kept. A stated restart includes them."""
         kept = habits.recent(threshold, steps.usual_opening) - steps.mean_growth / 2
         kept = _precomputed_tail(threshold) if precomputes else kept
         return 0.0 if stated.restart_tokens else max(kept, 0.0)
@@ -258,22 +264,28 @@ def measure_tax(steps: Steps, agent: str, stated: StatedTax) -> TokenTax:
 
 
 def _may_read_again(steps: Steps) -> bool:
-    """Only an agent that is seen to fetch nothing has nothing to fetch again.
+    """Return whether the agent may fetch something again, which only one that fetches nothing cannot.
 
-    Public figures then only widen.
+    For such an agent the public figures only widen the interval.
     """
     results = steps.runs.results
     return bool(results.reads.any()) or not len(results.call)
 
 
 def _precomputed_tail(threshold: float) -> float:
-    """Claude Code writes its summary at 80% of its window less 20,000 tokens, and keeps what comes after."""
+    """Return the tokens that Claude Code keeps across a compaction.
+
+    It writes its summary at 80% of its window less 20,000 tokens, and keeps what comes after.
+    """
     window = threshold + CLAUDE_CODE_OFFSET
     return threshold - 0.8 * (window - 20_000) if window >= _PRECOMPUTES_FROM else 0.0
 
 
 def _precomputes(steps: Steps) -> bool:
-    """It does by default, so only compactions in a large window that kept no tail show that it does not."""
+    """Return whether Claude Code writes its summary early.
+
+    It does by default, so only compactions in a large window that kept no tail show that it does not.
+    """
     runs, cuts = steps.runs, steps.cuts[~steps.runs.manual[steps.cuts]]
     large = np.fmax(runs.fired_at[cuts], runs.load[cuts - 1]) + CLAUDE_CODE_OFFSET >= 0.9 * _PRECOMPUTES_FROM
     return bool(runs.precomputed.any()) or not large.any()
@@ -290,7 +302,10 @@ def _exactly(value: float) -> Estimate:
 
 
 def _mean(sizes: Floats) -> Estimate:
-    """One more size, a quarter off, stands for the spread that so few cannot show."""
+    """Estimate the mean of a few sizes.
+
+    One more size, a quarter off, stands for the spread that so few cannot show.
+    """
     mean, count = float(sizes.mean()), len(sizes)
     error = Z * float(np.sqrt((((sizes - mean) ** 2).sum() + (mean / 4) ** 2) / count / count))
     return Estimate(mean, mean - error, mean + error)

@@ -42,7 +42,7 @@ class Threshold(Struct, frozen=True, kw_only=True):
 
 
 class Restart(Struct, frozen=True, kw_only=True):
-    """What a compaction costs, in tokens."""
+    """The cost of a compaction, in tokens."""
 
     tokens: int
     """The first load after one."""
@@ -85,7 +85,7 @@ class Lever(Struct, frozen=True, kw_only=True):
 
 
 class CombinedSaving(Struct, frozen=True):
-    """What one agent's advised levers save together."""
+    """The saving from all of one agent's advised levers together."""
 
     saving: Estimate
     usd: float | None

@@ -15,7 +15,7 @@ from handofftax.advice.profile import Flags, Floats, Ints
 
 @dataclass(frozen=True, eq=False)
 class RunSample:
-    """Both arrays have one entry for each run of the whole."""
+    """A sample of runs that stands for all of them. Both arrays have one entry for each run of the whole."""
 
     kept: Flags
     stand_in: Ints

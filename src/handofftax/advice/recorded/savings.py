@@ -37,7 +37,7 @@ _ENOUGH_FOR_BILLS, _ENOUGH_FOR_DOUBT = (40_000, 400), (10_000, 80)
 
 @dataclass(frozen=True, eq=False)
 class AgentRuns:
-    """All that one coding agent did, or all the calls of unknown agents."""
+    """The runs of one coding agent, or all the calls of unknown agents."""
 
     agent: str
     runs: Runs
@@ -117,7 +117,7 @@ class AgentRuns:
         return self.prices.priced(self.steps.runs.model)
 
     def _by_run(self, billed: Bill, handoffs: Flags) -> Floats:
-        """From one entry a step."""
+        """Return the totals of each run, from a bill that has one entry for each step."""
         assert billed.usd is not None
         parts = (billed.usd, billed.usd * self._priced, billed.prompt_tokens, billed.output_tokens, handoffs)
         return np.array([np.add.reduceat(part, self.steps.firsts, dtype=float) for part in parts])
@@ -135,7 +135,7 @@ class AgentRuns:
         return totals
 
     def _summaries(self, cuts: Flags) -> Floats:
-        """What the summary calls of these recorded compactions cost, where they were not logged."""
+        """Return the cost of the summary calls of these recorded compactions, where they were not logged."""
         steps, carryover = self.steps, self.tax.carryover(round(self.steps.peak))
         if not cuts.any():
             return np.zeros((5, len(steps.firsts)))
@@ -150,7 +150,7 @@ class AgentRuns:
 
     @cached_property
     def today(self) -> Floats:
-        """As recorded, with the summary calls that the agent does not log."""
+        """The totals of each run as recorded, with the summary calls that the agent does not log."""
         runs = self.steps.runs
         return self.logged(np.ones(len(self.runs.load), bool)) + self._summaries(
             runs.compacted & ~runs.starts
@@ -158,7 +158,7 @@ class AgentRuns:
 
     @cached_property
     def _unchanged(self) -> Floats:
-        """What no threshold changes: a server's tool loops, and compactions by hand."""
+        """The totals that no threshold changes: a server's tool loops, and compactions by hand."""
         runs = self.runs
         by_hand = self.steps.runs.compacted & self.steps.runs.manual
         return self.logged(runs.summary & np.roll(runs.manual, -1) & ~runs.starts) + self._summaries(by_hand)
@@ -224,18 +224,18 @@ class AgentRuns:
 
     @cached_property
     def _sizes(self) -> Floats:
-        """What each total grows with. A run's compactions follow its prompt tokens."""
+        """The amount that each total grows with. A run's compactions follow its prompt tokens."""
         return self.today[[COST, USD, PROMPT, OUTPUT, PROMPT]]
 
     @cached_property
     def _for_doubt(self) -> tuple[AgentRuns, RunSample] | None:
-        """Far fewer runs show what the doubt in a compaction's cost does to the bill."""
+        """A much smaller sample, enough to show how uncertainty in a compaction's cost moves the bill."""
         chosen = self._sampled(*_ENOUGH_FOR_DOUBT)
         return (self.of_runs(chosen.kept), chosen) if chosen else None
 
     @cached_property
     def _already_in_the_runs(self) -> Floats:
-        """What the recorded compactions' added steps cost, at the low, usual and high end of their number.
+        """The cost of the steps that recorded compactions added, at their low, usual and high number.
 
         Where such steps cannot be told from the rest, a replay still holds them, and adds its own as well.
         """
@@ -252,7 +252,10 @@ class AgentRuns:
         return costs * recorded
 
     def under(self, sizes: Sequence[int | None], *, with_doubt: bool = True) -> Bills:
-        """Without `with_doubt`, a compaction's cost is taken as known, which is quicker."""
+        """Return the bills under these thresholds.
+
+        Without `with_doubt`, a compaction's cost is taken as known, which is quicker.
+        """
         every = np.array([self.sample._ends(size, with_doubt=with_doubt) for size in sizes])
         cheap, usual, expensive = self.spread(every).transpose(1, 2, 0, 3)
         # A run whose window is smaller than the threshold goes on as it was recorded.
@@ -283,7 +286,7 @@ class AgentRuns:
 
 @dataclass(frozen=True, eq=False)
 class Bills:
-    """Totals by thresholds by runs, and as they are today."""
+    """The totals of each run under each threshold, and as they are today."""
 
     sizes: Sequence[int | None]
     too_low: Flags
@@ -295,7 +298,7 @@ class Bills:
 
     @classmethod
     def of_one(cls, today: Floats, *ends: Floats) -> Bills:
-        """Of a single change, given its totals by runs, or the cheap, the usual and the expensive ones."""
+        """Return the bills of a single change, given its totals by run, or the cheap, usual and dear ones."""
         cheap, usual, expensive = np.broadcast_to(ends, (3, *today.shape))[:, :, None]
         return cls([None], np.array([False]), today, usual, cheap, expensive)
 
@@ -307,7 +310,7 @@ class Bills:
 
     @classmethod
     def joined(cls, parts: Sequence[Bills]) -> Bills:
-        """Of several agents, at the same thresholds."""
+        """Join the bills of several agents, which are at the same thresholds."""
         names = ("today", "usual", "cheap", "expensive")
         totals = (np.concatenate([getattr(part, name) for part in parts], axis=-1) for name in names)
         return cls(parts[0].sizes, np.any([part.too_low for part in parts], axis=0), *totals)
@@ -318,13 +321,14 @@ class Bills:
 
     @cached_property
     def in_dollars(self) -> bool:
-        """Dollars for only some of the calls would pass for the whole bill."""
+        """Whether nearly all calls have a price. Otherwise dollars for some would pass for the whole bill."""
         cost, usd = self.today[[COST, USD]].sum(axis=1)
         return bool(usd >= NEARLY_ALL * cost > 0)
 
     @cached_property
     def _measure(self) -> int:
-        """Dollars where they cover the bill, and tokens where everything is free."""
+        """The row that savings are measured in: dollars where they cover the bill, and tokens if all is free.
+        """
         return USD if self.in_dollars else COST if self.today[COST].sum() else PROMPT
 
     @cached_property
@@ -333,14 +337,15 @@ class Bills:
 
     @cached_property
     def exposure(self) -> Floats:
-        """By threshold: the share of today's bill that doing runs again would cost, if each added compaction
-        spoiled its run.
+        """The share of today's bill that repeating runs would cost, if each added compaction spoiled its run.
+
+        It has one entry for each threshold.
         """
         added = self.usual[HANDOFFS] - self.today[HANDOFFS]
         return np.asarray((added * self.usual[self._measure]).sum(axis=1) / self.today[self._measure].sum())
 
     def draws(self, seed: int) -> Floats:
-        """Draws by thresholds of the saving: over such runs as these, and over what a compaction costs."""
+        """Draw the saving at each threshold, over such runs as these and over what a compaction costs."""
         rng, row = np.random.default_rng(seed % 2**64), self._measure
         edges = np.arange(0, self.today.shape[1], -(-self.today.shape[1] // _MOST_CLUSTERS))
         weights = rng.exponential(size=(_DRAWS, len(edges)))
@@ -355,7 +360,7 @@ class Bills:
         return self._capped(1 - (cost + _REPLAY_ERROR * error * affected) / np.maximum(today, 1e-300))
 
     def _capped(self, saving: Floats) -> Floats:
-        """With no room, an agent would not get through the same steps, so nothing is saved."""
+        """Allow no saving at a threshold that leaves an agent no room to get through the same steps."""
         return np.where(self.too_low, np.minimum(saving, 0), saving).round(9) + 0.0
 
     def thresholds(self, seed: int) -> list[Threshold]:

@@ -91,20 +91,23 @@ def by_agent(recordings: Sequence[AgentRuns]) -> list[BillShare]:
 
 
 def by_project(recordings: Sequence[AgentRuns]) -> list[BillShare]:
-    """Runs that name no project are under an empty name."""
+    """Return each project's share of the bill. Runs that name no project are under an empty name."""
     names = [each.steps.runs.project.take(each.steps.firsts) for each in recordings]
     return _shares_of_runs(Column.joined(names), recordings)
 
 
 def _shares_of_runs(names: Column, recordings: Sequence[AgentRuns]) -> list[BillShare]:
-    """The largest comes first."""
+    """Return the share of the bill under each name, with the largest first."""
     totals = np.concatenate([_totals(each) for each in recordings], axis=1)
     is_main = np.concatenate([~each.steps.runs.side[each.steps.firsts] for each in recordings])
     return sorted(_shares(names, totals, is_main), key=lambda each: -each.share)
 
 
 def by_week(recordings: Sequence[AgentRuns]) -> list[BillShare]:
-    """A week is named by its Monday, in UTC. A run that spans weeks is divided by its prompts' sizes."""
+    """Return each week's share of the bill.
+
+    A week is named by its Monday, in UTC. A run that spans weeks is divided by its prompts' sizes.
+    """
     times, starts, totals = [], [], []
     for each in recordings:
         steps, runs = each.steps, each.steps.runs

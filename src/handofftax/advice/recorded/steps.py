@@ -60,7 +60,7 @@ class Steps:
 
     @cached_property
     def falls(self) -> Flags:
-        """Where history was lost with no compaction: a rewind, or old tool results being cleared."""
+        """The steps at which history was lost with no compaction, by a rewind or by clearing old results."""
         load = self.runs.load
         return (load < SHRUNK * np.roll(load, 1)) & ~self.runs.starts & ~self.runs.compacted
 
@@ -70,7 +70,7 @@ class Steps:
 
     @cached_property
     def growth(self) -> Floats:
-        """0 where it is not known."""
+        """The tokens that each step adds, or 0 where that is not known."""
         return np.diff(self.runs.load, prepend=0.0) * self.plain
 
     @cached_property
@@ -85,7 +85,7 @@ class Steps:
 
     @cached_property
     def typical(self) -> Flags:
-        """One a run. Asides and single calls are not, if there is anything else."""
+        """Whether each run is typical. Asides and single calls are not, if there is anything else."""
         grown, main = self.depths > 1, ~self.runs.side[self.firsts]
         return next(runs for runs in (grown & main, grown, main | True) if runs.any())
 
@@ -114,7 +114,7 @@ class Steps:
 
     @cached_property
     def long_history(self) -> float:
-        """What a long run adds to its opening before it ends or compacts."""
+        """The tokens that a long run adds to its opening before it ends or compacts."""
         added = np.maximum.reduceat(self.runs.load, self.firsts) - self.openings
         return float(np.quantile(added[self.typical], 0.9))
 

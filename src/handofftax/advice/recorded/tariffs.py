@@ -60,7 +60,7 @@ class PriceList:
         return bill([Calls(calls.load, calls.output * output)], self.tariff(calls.model, cache))
 
     def usd(self, runs: Runs) -> float:
-        """Of the calls that have a price."""
+        """Return the cost of those calls that have a price."""
         parts = ((self.as_logged(calls).usd, self.priced(calls.model)) for calls in (runs, runs.extra))
         return sum(float(usd[priced].sum()) for usd, priced in parts if usd is not None)
 
@@ -136,7 +136,10 @@ def with_assumed_cache(runs: Runs) -> tuple[Runs, list[Caveat]]:
 
 
 def spellings(model: str) -> Sequence[str]:
-    """Traces name a model with its provider, with a gateway's name in that place, or with neither."""
+    """Return the names under which the price list may hold a model.
+
+    Traces name a model with its provider, with a gateway's name in that place, or with neither.
+    """
     model = price_list.split_service(model)[0]
     if not 0 < len(model) < 200 or _OWN_MACHINE.match(model):
         return ()
@@ -160,14 +163,16 @@ def _price_of_service(model: str) -> Prices | None:
 
 
 def _writes(calls: Runs | ExtraPrompts) -> tuple[Floats, Floats | None]:
-    """The share of what missed the cache that was written to it, and the share of that kept for an hour."""
+    """Return the share of what missed the cache that was written to it, and the share of that kept for an
+    hour.
+    """
     written = np.minimum(calls.cache_written / np.maximum(calls.load - np.nan_to_num(calls.cached), 1), 1)
     hourly = calls.cache_written_1h / np.maximum(calls.cache_written, 1)
     return written, hourly if hourly.any() else None
 
 
 def cache_luck(steps: Steps) -> PromptCache:
-    """Each step keeps the luck that it had. Where a compaction hid that, it is told from the pause."""
+    """Return how each step fared in the cache. Where a compaction hid that, it is told from the pause."""
     runs = steps.runs
     cached, before = np.nan_to_num(runs.cached), np.roll(runs.load, 1)
     # An expiry leaves the opening, which other runs keep warm. That does not grow with the load.

@@ -49,7 +49,7 @@ OWN_WORDS = " ".join((MASK, QUOTATION, _INTRODUCTION, _ACKNOWLEDGEMENT, CLOSER_R
 
 
 def note_request(note_tokens: int, *, carry: str | None = None, prompt: str | None = None) -> str:
-    """The words that ask for a note.
+    """Return the words that ask for a note.
 
     `carry` says what the note must hold. A user's own `prompt` replaces the rest, and may use `{tokens}`,
     `{words}` and `{carry}`; any other braces in it are plain text.
@@ -62,18 +62,24 @@ def note_request(note_tokens: int, *, carry: str | None = None, prompt: str | No
 
 
 def request_template(*, carry: str | None = None, prompt: str | None = None) -> str:
-    """The request with its length left open: as a policy's `note_prompt`, it repeats what was measured."""
+    """Return the request with its length left open, so that a policy's `note_prompt` can repeat it."""
     if prompt and carry and "{carry}" not in prompt and carry not in prompt:
         prompt += " {carry}"
     return (prompt or _REQUEST).replace("{carry}", carry or _CARRY)
 
 
 def note_cap(note_tokens: int) -> int:
-    """The output cap of a note call. Models overshoot an allowance, and reasoning counts against the cap."""
+    """Return the output cap of a note call.
+
+    Models overshoot an allowance, and reasoning counts against the cap.
+    """
     return max(2 * note_tokens, 600)
 
 
 def note_turns(note: str, *, user_speaks_next: bool) -> tuple[Message, ...]:
-    """The messages that stand in for the history. Some chat templates refuse two user turns in a row."""
+    """Return the messages that stand in for the history.
+
+    Some chat templates refuse two user turns in a row.
+    """
     turn = Message("user", _INTRODUCTION + note.strip())
     return (turn, Message("assistant", _ACKNOWLEDGEMENT)) if user_speaks_next else (turn,)

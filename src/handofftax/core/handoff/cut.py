@@ -9,7 +9,7 @@ from handofftax.core.handoff.turns import Turn
 
 
 class Cut(NamedTuple):
-    """Places in the shown messages."""
+    """The places in the shown messages at which a handoff divides them."""
 
     opening: int
     """How many messages hold the instructions, the task and any worked examples."""
@@ -28,7 +28,7 @@ class Cut(NamedTuple):
 
 
 def count_steps(turns: Sequence[Turn]) -> int:
-    """Replies of the model. One reply may be several items: reasoning, words and tool calls."""
+    """Count the model's replies. One reply may be several items: reasoning, words and tool calls."""
     steps, last = 0, ""
     for turn in turns:
         steps += turn.role == "assistant" != last
@@ -51,7 +51,10 @@ def opening_length(turns: Sequence[Turn], keep_first: int | None) -> int:
 def find_cut(
     turns: Sequence[Turn], *, keep_recent: int, keep_first: int | None, opening: int | None = None
 ) -> Cut:
-    """`opening` is that of an earlier cut, since what a handoff pins then looks like a part of it."""
+    """Find where a handoff would cut.
+
+    `opening` is that of an earlier cut, since what a handoff pins then looks like a part of it.
+    """
     pending = group_start(turns, len(turns) - 1)
     tail = group_start(turns, pending - keep_recent) if keep_recent else pending
     opening = opening_length(turns if opening is None else turns[:opening], keep_first)
@@ -100,7 +103,8 @@ def note_end(turns: Sequence[Turn], pending: int) -> int:
 
 
 def _latest_words(turns: Sequence[Turn]) -> list[int]:
-    """The user's latest messages of words alone, and the latest words since that came with something else.
+    """Return the user's latest messages of words alone, and the latest words since that came with something
+    else.
 
     Those may be the agent loop's own, such as a screenshot's caption, so they displace neither the request
     nor words that came another way, and words that keep coming displace none that came once.
@@ -120,14 +124,14 @@ def _latest_words(turns: Sequence[Turn]) -> list[int]:
 
 
 def _rides_on_a_result(turns: Sequence[Turn], place: int) -> bool:
-    """A result, or a picture sent after one, as protocols that take none in a result require."""
+    """Return whether a turn is a result, or a picture sent after one, as some protocols require."""
     while place > 0 and turns[place].role == "user" and turns[place].has_media:
         place -= 1
     return turns[place].role == "tool"
 
 
 def group_start(turns: Sequence[Turn], place: int) -> int:
-    """The nearest place at or before this one where a cut parts no result from its call.
+    """Return the nearest place at or before this one where a cut parts no result from its call.
 
     A reply also stays with the user turn that it answers.
     """

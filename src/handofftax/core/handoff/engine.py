@@ -24,7 +24,7 @@ _LEAST_FOR_INSTRUCTIONS, _INSTRUCTIONS_WITHOUT_THRESHOLD = 1200, 20_000
 
 @dataclass
 class Prompt(Generic[M]):
-    """What to send now, and what happened on the way."""
+    """The messages to send now, and what happened while they were prepared."""
 
     messages: list[M]
     turns: list[Turn]
@@ -45,7 +45,7 @@ class Prompt(Generic[M]):
 
     @property
     def memory_of_messages(self) -> Memory:
-        """For a caller who carries on from `messages` in place of the whole history."""
+        """The memory to use if the caller carries on from `messages` in place of the whole history."""
         memory = self.memory
         since = memory.since if memory.kept is None else len(memory.kept)
         return replace(memory, since=since, kept=None, masked=0, unsigned=0)
@@ -59,7 +59,7 @@ class Engine(Generic[M]):
     def __init__(
         self, form: MessageFormat[M], policy: Policy, keep_first: int | None, carry: str | None = None
     ) -> None:
-        """`carry` says what a note must hold."""
+        """Create an engine for one policy. `carry` says what a note must hold."""
         self._form, self._policy, self._keep_first = form, policy, keep_first
         self._notes = NoteAsker(form, policy, carry)
         self._takes_note = policy.handoff in ("note", "state")
@@ -74,9 +74,10 @@ class Engine(Generic[M]):
         *,
         missed_steps: bool = False,
     ) -> Preparing[M]:
-        """`beside` is the size of what a request holds beside its messages: instructions and tools.
+        """Prepare the next prompt, handing off if that is due.
 
-        With `missed_steps`, another process has taken steps since `memory`, and may have handed off.
+        `beside` is the size of what a request holds beside its messages: instructions and tools. With
+        `missed_steps`, another process has taken steps since `memory`, and may have handed off.
         """
         history = History(messages, turns, self._form, rewrites or Rewrites())
         steps = count_steps(turns[memory.since or opening_length(turns, self._keep_first) :])

@@ -31,7 +31,7 @@ def is_data_url(text: str) -> bool:
 
 
 def media_tokens(value: Any) -> int:
-    """Of a content block, a framework's object, a data URL or bytes."""
+    """Estimate the tokens of a content block, a framework's object, a data URL or bytes."""
     files, words = 0, 0
     for is_file, tokens in _parts(value, "", ""):
         files, words = files + tokens * is_file, words + tokens * (not is_file)
@@ -39,7 +39,10 @@ def media_tokens(value: Any) -> int:
 
 
 def _parts(value: Any, key: str, kind: str) -> Iterator[tuple[bool, int]]:
-    """Each file and each other text within, with its tokens. `kind` is the nearest word for what it is."""
+    """Yield each file and each other text within, with its tokens.
+
+    `kind` is the nearest word for what it is.
+    """
     if hasattr(value, "__dataclass_fields__"):
         value = {"media_type": getattr(value, "media_type", None) if hasattr(value, "data") else None} | {
             name: getattr(value, name) for name in ("data", "url") if hasattr(value, name)

@@ -38,7 +38,10 @@ Asking: TypeAlias = Generator[NoteCall[M], Reply | Exception, Reply | Exception]
 
 
 class NoteFailed(Exception):
-    """Its text says why, and quotes no provider: their messages can hold the key."""
+    """No usable note was written.
+
+    The message says why, and quotes no provider, whose words can hold the key.
+    """
 
 
 class NothingCarried(NoteFailed):
@@ -46,7 +49,10 @@ class NothingCarried(NoteFailed):
 
 
 def as_note(reply: Reply) -> Reply:
-    """Thinking aloud is no part of a note, and a tool call is a tool call even where nobody parsed it."""
+    """Return a reply as a note, without any thinking aloud.
+
+    A tool call stays a tool call, even where nobody parsed it.
+    """
     text = without_musing(reply.text)
     if MALFORMED in reply.flags or is_a_written_call(text):
         return Reply(text="", tool_calls=(ToolCall("", ""),))
@@ -67,12 +73,15 @@ def _fault_of(reply: Reply) -> str | None:
 
 
 def _is_trusted(reply: Reply) -> bool:
-    """A simulated model writes filler, and applies the loss from a note by its own rules."""
+    """Return whether a note needs no check, because a simulated model wrote it.
+
+    Such a model writes filler, and applies the loss from a note by its own rules.
+    """
     return TRUSTED in reply.flags or reply.served_by == "simulator"
 
 
 class NoteAsker(Generic[M]):
-    """Learns from failures: how much room a note needs, whether to send tools, and what a server refuses."""
+    """Asks for notes, and learns from failures how much room they need and what the server refuses."""
 
     def __init__(self, form: MessageFormat[M], policy: Policy, carry: str | None) -> None:
         self._form, self._policy = form, policy
@@ -133,7 +142,11 @@ class NoteAsker(Generic[M]):
         return reply.text
 
     def _attempt(self, messages: list[M], words: str, *, as_sent: bool = False) -> Asking[M]:
-        """Signed thinking holds only for the very tools and messages that it followed."""
+        """Ask for a note once.
+
+        Signed thinking holds only for the very tools and messages that it followed, so it is dropped if those
+        change.
+        """
         if not (as_sent and self._with_tools):
             messages = [*map(self._form.without_thinking, messages)]
         thinking, after_a_word = self._thinking, self._after_a_word
@@ -158,7 +171,10 @@ class NoteAsker(Generic[M]):
     def _in_pieces(
         self, shown: ShownMessages[M], cut: Cut, words: str, reply: Reply | Exception
     ) -> Generator[NoteCall[M], Reply | Exception, tuple[str, int]]:
-        """Each piece is read after the opening and the note so far. One that does not fit is halved."""
+        """Write a note from a history that does not fit, one piece at a time.
+
+        Each piece is read after the opening and the note so far. One that does not fit is halved.
+        """
         messages, turns, last = shown.messages, shown.turns, note_end(shown.turns, cut.pending)
         start, note, clipping, clipped = cut.opening, None, False, 0
         head = cut._replace(pinned=[*range(cut.opening)], quoted=[])
@@ -201,7 +217,7 @@ def _did_not_fit(reply: Reply | Exception) -> bool:
 
 
 def _end_of_piece(turns: list[Turn], start: int, last: int, size: int) -> int:
-    """The furthest place to cut at within `size` tokens, or else the nearest."""
+    """Return the furthest place to cut at within `size` tokens, or else the nearest."""
     end = None
     for place in range(start + 1, last + 1):
         size -= turns[place - 1].tokens

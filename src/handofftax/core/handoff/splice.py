@@ -61,7 +61,7 @@ class Memory(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def scale(self) -> float:
-        """Real tokens to one estimated token."""
+        """The number of real tokens for each estimated token."""
         estimated, counted = self.growth
         return min(max(counted / estimated, 0.25), 8.0) if estimated >= 50 else 1.0
 
@@ -111,7 +111,10 @@ class ShownMessages(NamedTuple, Generic[M]):
 
 @dataclass
 class Rewrites(Generic[M]):
-    """What showing a history has made so far. A caller may keep it for as long as those messages stand."""
+    """The rewritten messages of a history so far.
+
+    A caller may keep them for as long as the originals stand.
+    """
 
     made: dict[Origin, tuple[M, Turn]] = field(default_factory=dict)
     handoff: object = None
@@ -133,7 +136,7 @@ class History(Generic[M]):
     rewrites: Rewrites[M]
 
     def rewrite(self, source: Origin) -> tuple[M, Turn]:
-        """A result masked, a reply without its thinking, or a message of our own."""
+        """Return a rewritten message: a masked result, a reply without its thinking, or one of our own."""
         if made := self.rewrites.made.get(source):
             return made
         if isinstance(source, tuple):
@@ -190,12 +193,12 @@ class History(Generic[M]):
 
 
 def _masked(text: str) -> str:
-    """A result no longer than the mask is left as it is."""
+    """Return the mask for a result, or the result itself if it is no longer than the mask."""
     return text if 0 < len(text) <= len(MASK) else MASK
 
 
 def lead_in(turns: Sequence[Turn], cut: Cut, note: str | None) -> list[int | Message]:
-    """What goes before the tail after a note, or after a reset: places, and messages of our own."""
+    """Return what goes before the tail after a note, or after a reset: places, and messages of our own."""
     pieces: list[int | Message] = []
     user_spoke_last, gap, last = False, False, -1
     for place in sorted((*cut.pinned, *cut.quoted)):
@@ -215,7 +218,7 @@ def lead_in(turns: Sequence[Turn], cut: Cut, note: str | None) -> list[int | Mes
 
 
 def splice(shown: ShownMessages[M], cut: Cut, note: str | None) -> tuple[Origin, ...]:
-    """What stands for the history after a note, or after a reset."""
+    """Return what stands for the history after a note, or after a reset."""
     lead = (
         shown.sources[piece] if isinstance(piece, int) else (piece.role, piece.content)
         for piece in lead_in(shown.turns, cut, note)
@@ -224,8 +227,10 @@ def splice(shown: ShownMessages[M], cut: Cut, note: str | None) -> tuple[Origin,
 
 
 def to_mask(history: History[M], shown: ShownMessages[M], cut: Cut, masked: int) -> list[int]:
-    """Old tool results, old pictures and repeated instructions. Without tools, the world answers in user
-    turns, so all the old ones."""
+    """Return the places to mask: old tool results, old pictures and repeated instructions.
+
+    Without tools, the world answers in user turns, so all the old user turns are masked.
+    """
     sources, turns, pinned = shown.sources, shown.turns, set(cut.pinned)
     has_tools = any(turn.role == "tool" for turn in turns)
     blank = history.rewrite(("user", MASK))[1]

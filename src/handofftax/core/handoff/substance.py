@@ -144,7 +144,7 @@ def _stems(words: set[str]) -> set[str]:
 
 
 def _shares_words(said: set[str], history: Sequence[Turn], source: set[str]) -> bool:
-    """The larger the history's vocabulary, the more words any text has in common with it."""
+    """Return whether a note shares more words with the history than any text would by chance."""
     shared = said & source
     needed = max(min(2, len(source)), 0.6 * math.sqrt(len(source)), len(said) / 3)
     if not shared or len(shared) < needed:

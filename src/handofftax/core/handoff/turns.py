@@ -59,10 +59,10 @@ class MessageFormat(Protocol[M]):
     def write(self, message: Message, /) -> M: ...
 
     def edit_result(self, message: M, edit: Callable[[str], str], /) -> M:
-        """A tool result with other text, and without its pictures."""
+        """Return a tool result with other text, and without its pictures."""
 
     def without_thinking(self, message: M, /) -> M:
-        """Signed thinking is refused by Claude once the messages before it have changed."""
+        """Return a message without its signed thinking, which Claude refuses once earlier messages change."""
 
 
 class _OwnMessages:
@@ -120,7 +120,10 @@ def make_turn(role: Role, *content: object, said: object = None, details: object
 
 
 def _fingerprint(role: Role, content: object) -> bytes:
-    """The time of day in a system prompt is left out, because it moves on within one conversation."""
+    """Hash a message.
+
+    The time of day in a system prompt is left out, because it moves on within one conversation.
+    """
     parts: list[str] = [role]
     _flatten(content, parts)
     whole = "\0".join(parts)
@@ -158,7 +161,7 @@ def rough_tokens(*content: object) -> int:
 
 
 def text_of(content: object) -> str:
-    """The words of a string, a list of content blocks or a structured value."""
+    """Return the words of a string, a list of content blocks or a structured value."""
     return "\n".join(text for text, _, is_text in _pieces(content) if is_text)
 
 
@@ -169,12 +172,12 @@ def is_media(block: Mapping[str, Any]) -> bool:
 
 
 def as_data(value: Any) -> Any:
-    """An SDK's object as a dict, since users append replies to their lists as they come."""
+    """Return an SDK's object as a dict, since users append replies to their lists as they come."""
     return value.model_dump(exclude_none=True) if hasattr(value, "model_dump") else value
 
 
 def _pieces(value: Any) -> list[_Piece]:
-    """Each text and each file in a nested value."""
+    """Return each text and each file in a nested value."""
     pieces: list[_Piece] = []
     _collect(value, pieces)
     return pieces

@@ -94,7 +94,7 @@ class Secrets:
                 self._local[text, label] = local
 
     def hide(self, value: Any, name: str = "") -> Any:
-        """The value with a placeholder for each secret that has been learned or added."""
+        """Return the value with a placeholder for each secret that has been learned or added."""
         if not (self._secret_of or self._local):
             return value
         if isinstance(value, dict | list | tuple):
@@ -116,7 +116,7 @@ class Secrets:
         return "".join([*parts, text[done:]])
 
     def _occurrences(self, text: str) -> Iterator[Span]:
-        """One pass over the text finds them all, however many secrets there are."""
+        """Yield the span of each secret. One pass over the text finds them all, however many there are."""
         if not self._lengths:
             return
         self._starts = self._starts or re.compile(_any_of(sorted(self._lengths)))
@@ -130,33 +130,37 @@ class Secrets:
 
 
 def hide(text: str) -> str:
-    """The text with a placeholder for each secret in it."""
+    """Return the text with a placeholder for each secret in it."""
     hidden: str = hide_json(text)
     return hidden
 
 
 def hide_json(value: Any) -> Any:
-    """A JSON value with its secrets hidden. A field's name, such as `api_key`, also marks a secret."""
+    """Return a JSON value with its secrets hidden. A field's name, such as `api_key`, also marks a secret."""
     secrets = Secrets()
     secrets.learn(value)
     return secrets.hide(value)
 
 
 def hide_url(url: str) -> str:
-    """The address without its user, password, query and fragment, and with a token in its path hidden."""
+    """Return the address without its user, password, query and fragment, and with a token in its path hidden.
+    """
     bare = re.sub(r"^((?:[\w+.-]+:)?//)?[^/]*@", r"\1", re.split(r"[?#]", url)[0])
     hidden: str = Secrets(tokens_in_path(bare)).hide(bare)
     return hidden
 
 
 def hide_command(command: str) -> str:
-    """A shell command with its keys hidden. A long random word counts as a key, even without a label."""
+    """Return a shell command with its keys hidden.
+
+    A long random word counts as a key, even without a label.
+    """
     hidden: str = secrets_of_command(command).hide(command)
     return hidden
 
 
 def secrets_of_command(command: str) -> Secrets:
-    """The keys in a shell command, for hiding them in what the command prints too."""
+    """Return the keys in a shell command, for hiding them in what the command prints too."""
     secrets = Secrets(token for url in _URL.findall(command) for token in tokens_in_path(url))
     secrets.learn(command)
     for word in _WORD_OF_COMMAND.findall(command):
@@ -166,7 +170,7 @@ def secrets_of_command(command: str) -> Secrets:
 
 
 def tokens_in_path(url: str) -> list[str]:
-    """The random parts of an address's path, except the id of an account, a project or the like."""
+    """Return the random parts of an address's path, except the id of an account, a project or the like."""
     try:
         parts = urlsplit(url).path.split("/")
     except ValueError:
@@ -198,14 +202,17 @@ def _find(text: str, label: SecretHint) -> Iterator[Span]:
 
 
 def _as_text(value: Any, name: str) -> str:
-    """A number can be a password too."""
+    """Return a value as the text to search.
+
+    A number counts only where its name says that it is a password.
+    """
     if type(value) is int and label_of(name) == SecretHint.SURE:
         return str(value)
     return value if isinstance(value, str) else ""
 
 
 def _items(value: dict[Any, Any] | list[Any] | tuple[Any, ...], name: str) -> Iterator[tuple[str, Any]]:
-    """Each item of a container, with the name that says what it is."""
+    """Yield each item of a container, with the name that says what it is."""
     if isinstance(value, dict):
         named = next((value[key] for key in ("name", "key") if isinstance(value.get(key), str)), name)
         for key, item in value.items():
@@ -219,7 +226,8 @@ def _items(value: dict[Any, Any] | list[Any] | tuple[Any, ...], name: str) -> It
 
 
 def _any_of(words: list[str]) -> str:
-    """A pattern for sorted words of one length, as a tree, so that a search need not try each of them."""
+    """Return a pattern for sorted words of one length, as a tree, so that a search need not try each of them.
+    """
     if not words[0]:
         return ""
     branches = groupby(words, key=lambda word: word[0])

@@ -118,7 +118,10 @@ def label_of(name: str) -> SecretHint:
 
 
 def secret_in(value: str, label: SecretHint) -> str:
-    """The secret in a value that has such a label, without a scheme such as `Bearer`. It may be empty."""
+    """Return the secret in a value that has such a label, without a scheme such as `Bearer`.
+
+    It may be empty.
+    """
     if label and (scheme := _SCHEME.match(value)):
         value, label = value[scheme.end() :], max(label, SecretHint.LIKELY)
     value = value.strip()
@@ -140,7 +143,7 @@ def secret_in(value: str, label: SecretHint) -> str:
 
 
 def _is_generated(value: str) -> bool:
-    """Tells whether a value changes between capitals, small letters and signs as often as a generated one."""
+    """Return whether a value mixes capitals, small letters and signs as often as a generated one does."""
     runs = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+|[\W_]+", value)
     has_both_cases = value not in (value.lower(), value.upper())
     return has_both_cases and value.isascii() and " " not in value and 10 <= len(value) < 2.4 * len(runs)
@@ -218,5 +221,5 @@ def _bare_value(found: re.Match[str], assignment: re.Match[str], is_shell: bool)
 
 
 def _is_words(value: str) -> bool:
-    """Tells `self.toApiKey` from a random value that happens to have no digit."""
+    """Return whether a value is words, such as `self.toApiKey`, and not a random one that has no digit."""
     return len(value) < 2 * sum(len(word) for word in re.findall(r"[a-z]{3,}", value)) and "." in value

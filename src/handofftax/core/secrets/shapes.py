@@ -33,7 +33,7 @@ _LAST_LINE = re.compile(r"(?:\W{1,12}\d{1,6}(?=[^\w=+/]))?[^\w+/]{1,40}([A-Za-z0
 
 
 def looks_random(text: str) -> bool:
-    """Tells whether a part of the text reads as random characters, and not as words and numbers."""
+    """Return whether a part of the text reads as random characters, and not as words and numbers."""
     for part in _UNBROKEN.findall(text):
         if part.isdigit():
             continue
@@ -69,13 +69,16 @@ def _keys_in(word: str) -> tuple[Span, ...]:
 
 
 def _is_key(body: str) -> bool:
-    """Tells a key from a name with the same prefix, such as `hf_hub_download_with_retries`."""
+    """Return whether this is a key, and not a name such as `hf_hub_download_with_retries`."""
     return looks_random(body) or (len(body) >= 30 and sum(map(str.isupper, body)) > 4 and not body.isupper())
 
 
 @cache
 def _library_patterns() -> tuple[re.Pattern[str], ...]:
-    """Only the patterns are used. The library's scanner, which can send a key to its provider, is not."""
+    """Return the patterns of detect-secrets.
+
+    Its scanner, which can send a key to its provider, is not used.
+    """
     from detect_secrets.plugins.artifactory import ArtifactoryDetector
     from detect_secrets.plugins.aws import AWSKeyDetector
     from detect_secrets.plugins.discord import DiscordBotTokenDetector
@@ -107,7 +110,7 @@ def _library_patterns() -> tuple[re.Pattern[str], ...]:
 
 
 def _private_keys(text: str) -> Iterator[Span]:
-    """Each line is a secret of its own, since a tool may number the lines, or show only some of them."""
+    """Yield each line of a private key as a secret of its own, since a tool may number or skip lines."""
     for edge in _PRIVATE_KEY_EDGE.finditer(text):
         title = max(0, edge.start() - 30)
         if (closing := text.rfind("END ", title, edge.start())) >= 0:

@@ -16,7 +16,7 @@ __all__ = ["decode_billed", "decode_reply", "decode_tools", "decode_usage", "fin
 
 
 def decode_reply(payload: Mapping[str, Any]) -> Reply:
-    """A whole reply, or a bare assistant message, in any of the protocols. Raises `ValueError` otherwise."""
+    """Decode a whole reply or a bare assistant message, in any of the protocols, or raise `ValueError`."""
     reply = dict(payload)
     if "choices" in reply:
         return chat.decode_reply(reply)

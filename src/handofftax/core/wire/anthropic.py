@@ -15,7 +15,7 @@ _NOT_IN_AN_ID = re.compile(r"[^a-zA-Z0-9_-]")
 
 
 def encode_system(messages: Iterable[Message]) -> str:
-    """The request's `system`, which `encode_messages` leaves out."""
+    """Return the request's `system`, which `encode_messages` leaves out."""
     return "\n\n".join([message.content for message in messages if message.role == "system"]).strip()
 
 

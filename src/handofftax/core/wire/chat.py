@@ -29,7 +29,9 @@ def _with_tools(message: Message) -> Json:
 
 
 def _parsable(call: ToolCall) -> str:
-    """llama.cpp and vLLM parse each call in a history, so one that was cut off would fail every request."""
+    """Return a call's arguments as valid JSON. llama.cpp and vLLM parse each call in a history, so one that
+    was cut off would fail every request.
+    """
     arguments = content.encode_arguments(call)
     return content.decode_arguments(arguments) if arguments == {"input": call.arguments} else call.arguments
 
@@ -39,7 +41,10 @@ def encode_tools(tools: Iterable[Tool]) -> list[Json]:
 
 
 def decode_messages(messages: Iterable[Json]) -> list[Message]:
-    """A result that names no call, as in Ollama and the older `function` role, answers the first open one."""
+    """Decode a history.
+
+    A result that names no call, as in Ollama and the older `function` role, answers the first open one.
+    """
     history: list[Message] = []
     unanswered: list[ToolCall] = []
     for position, message in enumerate(messages):
@@ -63,7 +68,7 @@ def decode_messages(messages: Iterable[Json]) -> list[Message]:
 
 
 def decode_tool_calls(message: Json, stem: str = "call") -> tuple[ToolCall, ...]:
-    """A call that has no id gets one from `stem` and its place."""
+    """Decode a message's tool calls. One that has no id gets one from `stem` and its place."""
     if not (listed := message.get("tool_calls")) and not message.get("function_call"):
         return ()
     calls = []

@@ -82,7 +82,8 @@ _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "re
 
 
 def part(payload: Json, name: str) -> Json:
-    """A nested object, which servers leave out or set to null as they please."""
+    """Return a nested object, or an empty one, since servers leave it out or set it to null as they please.
+    """
     value = payload.get(name)
     return value if isinstance(value, dict) else {}
 
@@ -102,17 +103,17 @@ def role_of(message: Json) -> Role:
 
 
 def reason_of(reason: object) -> str:
-    """Why a reply ended, in one word. Gemini adds a detail after a colon."""
+    """Return why a reply ended, in one word. Gemini adds a detail after a colon."""
     return str(getattr(reason, "value", reason)).partition(":")[0].strip().lower()
 
 
 def finish_of(reason: object) -> Finish:
-    """From any provider's or framework's word for it. A reply that broke off counts as cut off."""
+    """Translate any provider's or framework's word for a finish. A reply that broke off counts as cut off."""
     return _FINISHES.get(reason_of(reason), "stop")
 
 
 def ending_of(*reasons: object) -> tuple[Finish, tuple[str, ...]]:
-    """A reply's finish and flags, from all that its server and a gateway say of why it ended."""
+    """Return a reply's finish and flags, from all that its server and a gateway say of why it ended."""
     words = [*map(reason_of, filter(None, reasons))]
     finishes = [_FINISHES[word] for word in words if word in _FINISHES]
     flags = [_FLAGS[word] for word in words if word in _FLAGS]
@@ -120,7 +121,7 @@ def ending_of(*reasons: object) -> tuple[Finish, tuple[str, ...]]:
 
 
 def without_reasoning(text: str) -> str:
-    """What follows the last `</think>`, or its like. Reasoning that never closes leaves no answer."""
+    """Return what follows the last `</think>`, or its like. Reasoning that never closes leaves no answer."""
     text = _BARE_CHANNELS.sub("", text)
     end = max((found.end() for found in _CLOSING.finditer(text) if found[1]), default=0)
     if (said := text[end:].lstrip()).startswith(_OPENINGS):
@@ -130,7 +131,10 @@ def without_reasoning(text: str) -> str:
 
 
 def without_musing(note: str) -> str:
-    """Models also think aloud in these tags. A task may ask for them, so only a note loses them."""
+    """Return a note without the other tags that models think aloud in.
+
+    A task may ask for such tags, so only a note loses them.
+    """
     while opened := _MUSING.search(note):
         closing = re.compile(rf"</{opened[1] or opened[2]}>\s*", re.IGNORECASE)
         if not (closed := closing.search(note, opened.end())):
@@ -140,12 +144,12 @@ def without_musing(note: str) -> str:
 
 
 def is_a_written_call(note: str) -> bool:
-    """A server that was sent no tools, or has no parser for them, passes on a tool call as text."""
+    """Return whether a note is a tool call in text, as a server with no tools or no parser passes it on."""
     return _CALL_MARKUP.search(note[:_LONGEST_PREAMBLE]) is not None
 
 
 def said_in(content: object) -> str:
-    """The text of a reply, whose content is a string, null, or a list of blocks."""
+    """Return the text of a reply, whose content is a string, null, or a list of blocks."""
     if not isinstance(content, list):
         return string(content)
     return "".join(
@@ -155,7 +159,10 @@ def said_in(content: object) -> str:
 
 
 def shown_in(content: object) -> str:
-    """The text of a message in a history. A block that is not text or thinking is named, as in `[image]`."""
+    """Return the text of a message in a history.
+
+    A block that is not text or thinking is named, as in `[image]`.
+    """
     if not isinstance(content, list):
         return string(content) if content is None or isinstance(content, str) else _dumps(content)
     return "\n".join(text for block in content if (text := _shown(block)))
@@ -173,7 +180,7 @@ def _shown(block: object) -> str:
 
 
 def add_assistant(history: list[Message], text: str, calls: Iterable[ToolCall] = ()) -> None:
-    """Adds to the assistant's turn if one is open: transcripts give each block or item a line of its own."""
+    """Add to the assistant's turn if one is open, since transcripts give each block a line of its own."""
     # Only a text that opens with the tag: an agent may well write about such tags.
     text, calls = without_reasoning(text) if text.lstrip().startswith("<think>") else text, tuple(calls)
     if history and history[-1].role == "assistant":
@@ -187,7 +194,7 @@ def decode_arguments(arguments: object) -> str:
 
 
 def encode_arguments(call: ToolCall) -> Json:
-    """For the protocols that take only an object. Anything else that the model wrote goes under `input`."""
+    """Return a call's arguments as an object. Anything else that the model wrote goes under `input`."""
     try:
         arguments = json.loads(call.arguments)
     except (ValueError, RecursionError):
@@ -201,7 +208,10 @@ def encode_function(tool: Tool, schema_key: str = "parameters") -> Json:
 
 
 def decode_tools(tools: object) -> tuple[Tool, ...]:
-    """Definitions in any protocol. A free-text tool takes one string, `input`; a nameless one is left out."""
+    """Decode tool definitions in any protocol.
+
+    A free-text tool takes one string, `input`. A nameless one is left out.
+    """
     found: list[Tool] = []
     for entry in objects(tools):
         tool = part(entry, "function") or part(entry, "custom") or entry
@@ -222,7 +232,7 @@ def make_reply(
     served_by: str,
     reasoned: bool,
 ) -> Reply:
-    """Takes inline reasoning out, after estimating the output from it if the server gave no count."""
+    """Build a reply without inline reasoning, which still counts as output if the server gave no count."""
     text = without_reasoning(content)
     finish, flags = ending_of(*reasons)
     if (reasoned or text != content) and finish != "refused" and not (flags or calls or text.strip()):

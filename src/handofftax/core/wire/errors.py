@@ -73,7 +73,7 @@ def says_cap_used(words: str) -> bool:
 
 
 def says_malformed(words: str) -> bool:
-    """Whether the server could not parse what the model wrote, which is mostly a tool call."""
+    """Return whether the server could not parse what the model wrote, which is mostly a tool call."""
     return _says(_MALFORMED, words)
 
 
@@ -82,7 +82,7 @@ def says_cap_below_thinking(words: str) -> bool:
 
 
 def says_out_of_turn(words: str) -> bool:
-    """Mistral's models take no user turn straight after a tool's result."""
+    """Return whether an error says that a user turn came straight after a result, which Mistral refuses."""
     return _says(_OUT_OF_TURN, words)
 
 
@@ -91,12 +91,14 @@ def _says(pattern: re.Pattern[str], words: str) -> bool:
 
 
 def is_overflow(error: BaseException | None) -> bool:
-    """Whether an SDK's or a framework's exception, or one that it wraps, says that a prompt did not fit."""
+    """Return whether an SDK's or a framework's exception, or one that it wraps, says that a prompt did not
+    fit.
+    """
     return any(says_overflow(words, status) for words, status in _causes(error))
 
 
 def raised_as(says: Callable[[str], bool], error: object) -> bool:
-    """Whether this is an exception that says so, itself or in one that it wraps."""
+    """Return whether this is an exception that says so, itself or in one that it wraps."""
     return any(says(words) for words, _ in _causes(error))
 
 

@@ -10,7 +10,10 @@ from handofftax.core.wire.usage import decode_usage
 
 
 def encode_messages(messages: Iterable[Message], *, phases: bool = False) -> list[Json]:
-    """With `phases`, words beside a tool call are marked, so that they are not taken for a final answer."""
+    """Encode a history.
+
+    With `phases`, words beside a tool call are marked, so that they are not taken for a final answer.
+    """
     items: list[Json] = []
     for message in messages:
         if message.role == "tool":
@@ -34,7 +37,7 @@ def encode_tools(tools: Iterable[Tool]) -> list[Json]:
 
 
 def decode_messages(items: Iterable[Json], instructions: object = None) -> list[Message]:
-    """What the server did by itself, such as a web search, is named by a placeholder."""
+    """Decode a history. What the server did by itself, such as a web search, is named by a placeholder."""
     history = [Message("system", content.shown_in(instructions))] if instructions else []
     for item in items:
         kind = string(item.get("type")) or "message"
@@ -74,7 +77,10 @@ def decode_reply(payload: Json) -> Reply:
 
 
 def decode_call(item: Json) -> ToolCall | None:
-    """A call that the client must answer. A built-in tool's, such as `local_shell`, is named by its type."""
+    """Decode a call that the client must answer.
+
+    One to a built-in tool, such as `local_shell`, is named by its type.
+    """
     kind = string(item.get("type"))
     if not kind.endswith("_call") or not (item.get("call_id") or kind == "function_call"):
         return None

@@ -46,7 +46,7 @@ _OWN_TURNS = ("message", "fallback_message")
 
 
 def decode_usage(counts: Mapping[str, Any], *, cache_apart: bool | None = None) -> Usage:
-    """From a whole reply or from its counts. The load is 0 if they do not give it.
+    """Decode the usage of a whole reply, or of its counts. The load is 0 if they do not give it.
 
     A load is one prompt: of a server's tool loop, this gives the last turn, and `decode_extra` the others.
     `cache_apart` is the format's own rule, followed where the numbers leave the matter open. By default only
@@ -58,7 +58,7 @@ def decode_usage(counts: Mapping[str, Any], *, cache_apart: bool | None = None) 
 
 
 def decode_extra(counts: Mapping[str, Any]) -> list[tuple[str, Usage]]:
-    """What a server's tool loop billed besides its last turn, each with its model if that is named."""
+    """Return what a server's tool loop billed besides its last turn, each with its model if that is named."""
     counts = part(dict(counts), "usage") or counts
     last = _last_turn(counts)
     others = objects(counts.get("iterations")) if last else []
@@ -68,12 +68,12 @@ def decode_extra(counts: Mapping[str, Any]) -> list[tuple[str, Usage]]:
 
 
 def decode_billed(counts: Mapping[str, Any]) -> Usage:
-    """All that a reply was billed for. Its `prompt_tokens` is no load where the server ran a loop."""
+    """Return all that a reply was billed for. Its `prompt_tokens` is no load where the server ran a loop."""
     return sum((usage for _, usage in decode_extra(counts)), decode_usage(counts))
 
 
 def decode_buckets(buckets: Mapping[str, Any]) -> Usage:
-    """From counts in which each token is in one bucket alone, as Langfuse keeps them."""
+    """Decode counts in which each token is in one bucket alone, as Langfuse keeps them."""
     # A priority tier's tokens are the exception: they are not taken out of the others.
     counts = {name: as_count(value) for name, value in buckets.items() if "_priority" not in name}
 
@@ -129,7 +129,7 @@ def as_count(value: object) -> int | None:
 
 
 def dotted(value: Mapping[str, Any], prefix: str = "") -> Json:
-    """Nested objects as one, with dotted keys."""
+    """Flatten nested objects into one, with dotted keys."""
     flat: Json = {}
     for key, item in value.items():
         if isinstance(item, dict):

@@ -21,7 +21,7 @@ class _Readable(Protocol):
 
 
 def read_at_most(stream: _Readable, limit: int, packed: io.BytesIO | None = None) -> bytes | None:
-    """All of the stream, or None as soon as it passes the limit or outgrows what is read of `packed`."""
+    """Read the whole stream, or return None once it passes the limit or outgrows what is read of `packed`."""
     held = io.BytesIO()
     while block := stream.read(_BLOCK):
         size = held.tell() + len(block)
@@ -77,7 +77,7 @@ class Archive:
         return plain
 
     def _packed(self, member: zipfile.ZipInfo) -> bytes:
-        """A member as stored, for zipfile reads zstd only from Python 3.14."""
+        """Return a member's bytes as stored, since zipfile reads zstd only from Python 3.14."""
         name_length, extra_length = struct.unpack_from("<HH", self._data, member.header_offset + 26)
         start = member.header_offset + 30 + name_length + extra_length
         return self._data[start : start + member.compress_size]

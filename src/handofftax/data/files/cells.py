@@ -12,7 +12,7 @@ _LONGEST_IN_PYTHON = 100_000
 
 
 def parse_cell(text: str) -> list[Any] | dict[str, Any] | None:
-    """As JSON, or as pandas writes Python's lists and numpy's arrays. None if the text is neither."""
+    """Read a cell as JSON, or as pandas writes lists and arrays. Return None if the text is neither."""
     text = text.strip()
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return None

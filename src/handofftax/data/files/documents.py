@@ -31,7 +31,10 @@ def read_json(path: PathLike) -> Any:
 
 
 def parse_json(text: str | bytes, name: str, *, unique_keys: bool = False) -> Any:
-    """One JSON value. Comments, trailing commas and NaN are let through; `name` starts any message."""
+    """Parse one JSON value.
+
+    Comments, trailing commas and NaN are let through. Any message starts with `name`.
+    """
     data = text.encode(errors="replace") if isinstance(text, str) else text
     value = _parse(data, name, 1, unique_keys)
     if value is _NOTHING:
@@ -46,7 +49,7 @@ def is_json(source: FileContent) -> bool:
 def json_values(
     source: FileContent, on_cut_off: Callable[[int], None] | None = None
 ) -> Iterator[tuple[int, Any]]:
-    """Each top-level value with its first line: one for a document, one a line for JSON Lines.
+    """Yield each top-level value with its first line: one for a document, and one a line for JSON Lines.
 
     With `on_cut_off`, a broken last line is passed to it by number: a running program leaves one.
     """
@@ -67,7 +70,7 @@ def json_values(
 
 
 def _strict(lines: list[bytes]) -> list[Any] | None:
-    """The quick way, for lines with nothing wrong."""
+    """Parse lines the quick way, or return None if any of them has something wrong."""
     if max(map(len, lines)) > MAX_NESTING and _nests_too_deep(b"".join(lines)):
         return None
     try:
@@ -92,7 +95,7 @@ def _forgiving(
 
 
 def item_lines(source: FileContent) -> Iterator[int]:
-    """The line on which each object of a top-level array starts."""
+    """Yield the line on which each object of a top-level array starts."""
     depth, line = 0, 1
     for token in re.finditer(rb'"(?:[^"\\\n]++|\\.)*+"|//.*|[\[\]{}\n]', b"".join(source.parts())):
         mark = token[0]
@@ -115,7 +118,7 @@ def _is_one_a_line(first: bytes, second: bytes) -> bool:
 
 
 def _spread_values(data: bytes, name: str, first: int) -> Iterator[tuple[int, Any]]:
-    """A document over many lines, or several one after another, as `jq` writes them."""
+    """Yield a document that is spread over many lines, or several in a row, as `jq` writes them."""
     line, done = 1, 0
     for gap in re.finditer(rb"\n\}\s*\n(?=\{)", data) if first == 1 and data[:1] == b"{" else ():
         yield line, _parse(data[done : gap.end()], name, line)
@@ -148,7 +151,7 @@ def _parse(data: bytes, name: str, line: int, unique_keys: bool = False) -> Any:
 
 
 def _blank(match: re.Match[str]) -> str:
-    """Strings stay; anything else becomes spaces, so that lines and columns keep their numbers."""
+    """Keep a string, and turn anything else into spaces, so that lines and columns keep their numbers."""
     return match[1] or re.sub(r"[^\n]", " ", match[0])
 
 
@@ -162,7 +165,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _brackets(data: bytes) -> bytes:
-    """The brackets outside strings, all as square ones."""
+    """Return the brackets outside strings, all as square ones."""
     if b"\\" in data:
         data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = data.translate(_AS_SQUARE, _NOT_STRUCTURE)

@@ -48,7 +48,10 @@ class Grid:
 
 
 def delimited_grid(source: FileContent, known: Collection[str], namer: Namer | None = None) -> Grid:
-    """`known` holds column names that the caller expects, which helps to tell the header from a title."""
+    """Read delimited text.
+
+    `known` holds column names that the caller expects, which helps to tell the header from a title.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_BYTES - 1))
     if not source.later and source.utf8.startswith(b"```") and source.utf8.rstrip().endswith(b"\n```"):
         # Pasted from a chat. The first line stays, empty, so that the others keep their numbers.
@@ -71,7 +74,7 @@ def delimited_grid(source: FileContent, known: Collection[str], namer: Namer | N
 
 
 def sheet_grid(sheets: Iterable[list[Row]], name: str, known: Collection[str]) -> Grid:
-    """Of a workbook's sheets, the one that holds the table."""
+    """Return the sheet of a workbook that holds the table."""
     found = []
     for sheet in sheets:
         if rows := [row for row in sheet if _filled(row[1])]:
@@ -104,7 +107,7 @@ def _below_header(batches: Iterator[Batch], name: str, titles: int, separator: s
 
 
 def _squared(batch: Batch, header: list[str], name: str) -> Batch:
-    """Without blank rows, nor the header, which files joined with `cat` repeat."""
+    """Return rows of the header's width, without blank ones or the header, which joined files repeat."""
     width, rows = len(header), batch[1]
     if (
         set(map(len, rows)) == {width}
@@ -151,12 +154,15 @@ def _split(source: FileContent, separator: str, padded: bool, first: int) -> Ite
 
 
 def _line_numbers(first: int, rows: list[list[str]]) -> list[int]:
-    """Where each row starts, and where the next would."""
+    """Return the line on which each row starts, and on which the next would."""
     return list(accumulate((1 + "".join(cells).count("\n") for cells in rows), initial=first))
 
 
 def _quotes_pair_up(source: FileContent) -> bool:
-    """Many writers of tab-separated text never quote, so that a quote there is only a character."""
+    """Return whether quotes are used as in CSV.
+
+    Many writers of tab-separated text never quote, so that a quote there is only a character.
+    """
     try:
         return all(True for _ in csv.reader(lines(source), delimiter="\t", strict=True))
     except csv.Error:
@@ -177,7 +183,7 @@ def _sample(source: FileContent, separator: str) -> list[Row]:
 
 
 def _fit(source: FileContent, separator: str, known: Collection[str]) -> tuple[int, bool, float]:
-    """How much the text looks like a table under this separator."""
+    """Return how much the text looks like a table under this separator."""
     sample = _sample(source, separator)
     if not sample:
         return 0, False, 0.0

@@ -25,7 +25,7 @@ _BYTES_IN_MEMORY = 4 << 20
 
 
 class Rows:
-    """Records in order, with their keys spelled by `field_name`. A large file's wait on disk."""
+    """Records in order, with their keys spelled by `field_name`. Those of a large file are kept on disk."""
 
     def __init__(self, name: str, records: Iterable[Record], *, unit: str = "line") -> None:
         self.name, self.unit = name, unit
@@ -88,7 +88,7 @@ class Rows:
             return self._file.read(stop - start)
 
     def __getstate__(self) -> dict[str, Any]:
-        """For Ray's workers."""
+        """Return the state with the rows in memory, so that it can be sent to Ray's workers."""
         return vars(self) | {"_file": self._bytes(0, self._ends[-1]), "_lock": None, "frame": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -107,7 +107,7 @@ def read_rows(
     unpack: Unpack = lambda row: (row,),
     namer: Namer | None = None,
 ) -> Rows:
-    """Each record of a JSON Lines, JSON, CSV, TSV, xlsx or Parquet file, with its line number.
+    """Read each record of a JSON Lines, JSON, CSV, TSV, xlsx or Parquet file, with its line number.
 
     A table's cells stay the text they are, an empty one "". `known` holds column names to look for, in
     telling the header from a title.
@@ -132,7 +132,7 @@ def read_rows(
 
 
 def is_rows(given: object) -> bool:
-    """A list of dicts, or a data frame or table of pandas, polars, Arrow or Hugging Face."""
+    """Return whether this is a list of dicts, or a table of pandas, polars, Arrow or Hugging Face."""
     if isinstance(given, list | tuple):
         return bool(given) and all(isinstance(each, Mapping) for each in given)
     ways = ("iter_rows", "to_pylist", "itertuples", "column_names")
@@ -140,7 +140,7 @@ def is_rows(given: object) -> bool:
 
 
 def rows_from(given: Any, name: str) -> Rows:
-    """From anything that `is_rows`."""
+    """Read the rows of anything that `is_rows` accepts."""
     if is_polars := hasattr(given, "iter_rows"):
         found: Iterable[Any] = (row for _, row in workbooks.frame_records(given, name))
     elif hasattr(given, "itertuples"):
@@ -155,7 +155,7 @@ def rows_from(given: Any, name: str) -> Rows:
 
 
 def _plain(value: Any) -> Any:
-    """numpy's values as Python's, and NaN as nothing."""
+    """Return numpy's values as Python's, and NaN as None."""
     if isinstance(value, str):
         return value
     if isinstance(value, Mapping):
@@ -166,7 +166,7 @@ def _plain(value: Any) -> Any:
 
 
 def open_grid(source: FileContent, known: Collection[str], namer: Namer | None = None) -> Grid | None:
-    """None where the file holds records and not cells."""
+    """Return a file's cells, or None where it holds records and not cells."""
     if source.is_zip:
         return sheet_grid(workbooks.sheets(source), source.name, known)
     return None if source.is_parquet or is_json(source) else delimited_grid(source, known, namer)

@@ -32,7 +32,7 @@ class FileContent:
     """Where `data` is only the first lines of a large file: the rest, in parts that are as `utf8` is."""
 
     def parts(self) -> Iterator[bytes]:
-        """All the text, in parts that end where lines do."""
+        """Yield all the text, in parts that end where lines do."""
         yield self.utf8
         yield from self.later() if self.later else ()
 
@@ -61,7 +61,10 @@ def _with_plain_ends(text: bytes) -> bytes:
 
 
 def load_in_parts(path: PathLike) -> FileContent | None:
-    """A large file of UTF-8 lines, of which little is held at once. None for others, which `load` reads."""
+    """Open a large file of UTF-8 lines so that little is held at once.
+
+    Return None for other files, which `load` reads.
+    """
     file = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises on an unknown user)
 
     def parts() -> Iterator[bytes]:
@@ -105,7 +108,10 @@ def load(path: PathLike) -> FileContent:
 
 
 def read_text(path: PathLike) -> str:
-    """UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a byte-order mark; every line ends in LF."""
+    """Read UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a byte-order mark.
+
+    Every line then ends in LF.
+    """
     return load(path).utf8.decode()
 
 

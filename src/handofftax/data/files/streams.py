@@ -26,7 +26,7 @@ _UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
 
 
 def lines_of(path: Path, left_out: Counter[str]) -> Generator[bytes, None, None]:
-    """A file's lines, with gzip undone. Where it is damaged they end, and that is counted."""
+    """Yield a file's lines, with gzip undone. Where it is damaged they end, and that is counted."""
     try:
         with io.BufferedReader(io.FileIO(path), _BUFFER) as file:
             if not file.peek(2).startswith(b"\x1f\x8b"):
@@ -43,7 +43,7 @@ def lines_of(path: Path, left_out: Counter[str]) -> Generator[bytes, None, None]
 
 
 def json_objects(lines: Iterable[bytes], kind: type[T], left_out: Counter[str]) -> Iterator[T]:
-    """Each line's object, as a `dict`, or as a `Struct`, which skips the fields that it lacks."""
+    """Yield each line's object as a `dict`, or as a `Struct`, which skips the fields that it lacks."""
     decode = _decoder(cast("Any", kind)).decode
     for line in lines:
         try:
@@ -64,7 +64,7 @@ def as_line(value: object) -> bytes:
 
 
 def unpacked(raw: msgspec.Raw) -> Any:
-    """A field that was skipped. Only now are its bytes checked."""
+    """Decode a field that was skipped. Only now are its bytes checked."""
     try:
         return _decoder(Any).decode(str(raw, errors="replace"))
     except _UNREADABLE:
@@ -72,7 +72,7 @@ def unpacked(raw: msgspec.Raw) -> Any:
 
 
 def json_object(line: bytes) -> dict[str, Any] | None:
-    """None if it holds none. Half of an emoji, which a clipped text may end in, is let through."""
+    """Return a line's object, or None. Half of an emoji, which a clipped text may end in, is let through."""
     try:
         value = _decoder(dict).decode(line)
     except _UNREADABLE:

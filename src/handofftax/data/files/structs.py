@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 @lru_cache(maxsize=4096)
 def field_name(text: str) -> str:
-    """One spelling for `Note Tokens`, `note-tokens` and `noteTokens`."""
+    """Return one spelling for `Note Tokens`, `note-tokens` and `noteTokens`."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z]|I[Dd]\b)", " ", text)
     return re.sub(r"[\s_-]+", "_", plain(words)).strip("_")
 
@@ -34,7 +34,10 @@ def parse_struct(text: str | bytes, kind: type[T], name: str) -> T:
 
 
 def to_struct(value: object, kind: type[T], name: str) -> T:
-    """Keys and keywords may be in any letter case, and numbers may be text (`"32k"`). Free text is kept."""
+    """Convert decoded JSON to a struct.
+
+    Keys and keywords may be in any letter case, and numbers may be text (`"32k"`). Free text is kept.
+    """
     try:
         return msgspec.convert(_respell(value, shapes.type_info(kind), ""), kind)
     except (msgspec.ValidationError, BadInput, UnicodeError, OverflowError) as error:

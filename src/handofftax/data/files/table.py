@@ -64,7 +64,7 @@ class Column:
         return self.values[int(self.codes[row])]
 
     def take(self, rows: Flags | NDArray[np.intp]) -> Column:
-        """These rows, and only the values that they hold."""
+        """Return these rows, with only the values that they hold."""
         codes = self.codes[rows]
         used = np.bincount(codes, minlength=len(self.values)) > 0
         values = [value for value, kept in zip(self.values, used.tolist(), strict=True) if kept]
@@ -75,7 +75,7 @@ class Column:
         return Column(merged.values, merged.codes[self.codes])
 
     def floats(self, read: Callable[[Cell], float | None]) -> Floats:
-        """NaN where `read` gives None."""
+        """Return the cells as numbers, with NaN where `read` gives None."""
         return np.array([read(value) for value in self.values], dtype=np.float64)[self.codes]
 
     def holds(self, test: Callable[[Cell], bool]) -> Flags:
@@ -98,12 +98,15 @@ class Table:
         return replace(self, columns=columns, lines=self.lines[rows])
 
     def place(self, row: int) -> str:
-        """Where a row is, for a message. The records of one JSON document share a line, so are counted."""
+        """Say where a row is, for a message.
+
+        The records of one JSON document share a line, so they are counted.
+        """
         shared = len(self) > 1 and self.lines[0] == self.lines[-1]
         return f"{self.name}, record {row + 1}" if shared else f"{self.name}, line {self.lines[row]}"
 
     def numbers(self, name: str, *, whole: bool = True) -> Floats:
-        """A column as numbers, NaN where a cell is none. `whole` says that it counts things."""
+        """Return a column as numbers, with NaN where a cell is none. `whole` says that it counts things."""
         mark = self.decimal_mark or self._decimal_mark(name, whole)
 
         def read(cell: Cell) -> float | None:
@@ -114,7 +117,7 @@ class Table:
         return self.columns[name].floats(read)
 
     def _decimal_mark(self, name: str, whole: bool) -> DecimalMark | None:
-        """What `1.234` and `1,234` mean here, going by the column's other cells."""
+        """Decide what `1.234` and `1,234` mean here, going by the column's other cells."""
         texts = [cell for cell in self.columns[name].values if isinstance(cell, str) and not cell.isdigit()]
         unclear = next((text for text in texts if _EITHER_WAY.fullmatch(text)), None)
         if unclear is None:
@@ -147,7 +150,10 @@ def from_grid(grid: Grid, name: str) -> Table:
 
 
 def from_records(records: Iterable[Record], name: str) -> Table:
-    """Nested objects become dotted columns (`usage.prompt_tokens`), and lists become JSON text."""
+    """Build a table.
+
+    Nested objects become dotted columns (`usage.prompt_tokens`), and lists become JSON text.
+    """
     builder = _Builder(name)
     for batch in _batches(iter(records)):
         lines, rows = zip(*batch, strict=True)
@@ -156,7 +162,7 @@ def from_records(records: Iterable[Record], name: str) -> Table:
 
 
 def from_frame(frame: Any, name: str) -> Table:
-    """A polars frame of plain columns with distinct names, read without making a dict of each row."""
+    """Build a table from a polars frame of plain columns with distinct names, without a dict for each row."""
     builder = _Builder(name)
     for start in range(0, len(frame), _FRAME_ROWS):
         part = frame.slice(start, _FRAME_ROWS)
@@ -231,7 +237,7 @@ class _Builder:
         return Table(self._name, columns, np.array(self._lines, np.int64))
 
     def _caught_up(self, name: str) -> tuple[dict[Cell, int], array[int]]:
-        """A column, with None for the rows that lacked it."""
+        """Return a column, with None for the rows that lacked it."""
         if name not in self._columns:
             self._columns[name] = defaultdict(count().__next__), array("i")
         index, codes = self._columns[name]

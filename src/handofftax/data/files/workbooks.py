@@ -61,7 +61,9 @@ def _rows(sheet: Any, name: str) -> list[Row]:
 
 
 def parquet_frame(source: FileContent) -> Any:
-    """A polars DataFrame."""
+    """Read a Parquet file as a polars DataFrame, in another process, so that a damaged file cannot crash
+    ours.
+    """
     polars = import_extra("polars", "tables")
     with _damage_named(source.name, "Parquet file"):
         command = [sys.executable, "-P", "-c", _PARQUET_TO_ARROW, str(limits.MAX_CELLS), str(_TOO_MANY_CELLS)]
@@ -80,7 +82,7 @@ def frame_records(frame: Any, name: str) -> Iterator[tuple[int, dict[str, Any]]]
 
 
 def plain_columns(frame: Any) -> bool:
-    """Whether every cell is text, a number or a flag, so that no row need be looked into."""
+    """Return whether every cell is text, a number or a flag, so that no row need be looked into."""
     kinds = frame.schema.dtypes()
     return all(kind.is_integer() or kind.is_float() or str(kind) in ("String", "Boolean") for kind in kinds)
 

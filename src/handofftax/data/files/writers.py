@@ -35,7 +35,7 @@ class Sheet:
 
 
 def require_writer(suffix: str, rows: int, cells: Iterable[object]) -> None:
-    """Before anything is spent."""
+    """Check that the output can be written in this format, before anything is spent."""
     if suffix == ".parquet":
         import_extra("polars", "tables")
     if suffix == ".xlsx":
@@ -53,7 +53,7 @@ def write_table(path: Path, suffix: str, sheet: Sheet) -> None:
 
 
 def inert(value: object) -> object:
-    """For CSV. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    """Return a CSV cell with an apostrophe before any text that a spreadsheet would run as a formula."""
     value = _plain(value)
     if not isinstance(value, str):
         return value
@@ -62,7 +62,8 @@ def inert(value: object) -> object:
 
 
 def _inert_unless_a_number(cell: object) -> object:
-    """A CSV's numbers come to us as text, and must go back as they came."""
+    """Return a cell as `inert` does, except a number, which came to us as text and must go back as it came.
+    """
     return cell if isinstance(cell, str) and _NEGATIVE_NUMBER.fullmatch(cell) else inert(cell)
 
 
@@ -153,7 +154,7 @@ def _write_parquet(path: Path, sheet: Sheet) -> None:
 
 @contextmanager
 def _as_os_error(polars: Any) -> Iterator[None]:
-    """Polars reports a failed write, such as one to a full disk, with an error type of its own."""
+    """Raise an `OSError` for a failed write, such as to a full disk, which polars gives a type of its own."""
     try:
         yield
     except polars.exceptions.ComputeError as error:

@@ -31,7 +31,10 @@ _BY_NAME = {
 
 
 def choose(table: Table, given: Mapping[str, str], warnings: list[Caveat]) -> dict[str, str]:
-    """Columns by part. `given` holds those that the user named; `none` switches a part off."""
+    """Choose the column for each part.
+
+    `given` holds those that the user named, and `none` switches a part off.
+    """
     off = {part for part, name in given.items() if name.lower() == NO_COLUMN}
     chosen = {part: named_column(table, name, f"--{part}") for part, name in given.items() if part not in off}
     for part, known in _BY_NAME.items():
@@ -50,7 +53,7 @@ def choose(table: Table, given: Mapping[str, str], warnings: list[Caveat]) -> di
 
 
 def _present(table: Table, known: tuple[str, ...]) -> list[str]:
-    """Of these columns, those that the table has and that are not empty."""
+    """Return those of these columns that the table has and that are not empty."""
     found = (find_column(table, name) for name in known)
     return [name for name in found if name and not all(map(is_missing, table.columns[name].values))]
 
@@ -89,7 +92,7 @@ def _outcome(table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
 
 
 def _count(table: Table, chosen: Mapping[str, str], warnings: list[Caveat]) -> dict[str, str]:
-    """`count` where the outcome is a number of trials, `tally` where it says how all of them went."""
+    """Choose a `count` column where the outcome is a number of trials, or a `tally` of how they all went."""
     outcome = chosen.get("success") or chosen.get("failure")
     found = [name for name in _present(table, names.COUNT) if "." not in name and name not in chosen.values()]
     if not outcome or not found:
@@ -111,7 +114,7 @@ def _count(table: Table, chosen: Mapping[str, str], warnings: list[Caveat]) -> d
 
 
 def is_yes_or_no(column: Column) -> bool:
-    """Whether no cell is a number other than 0 and 1."""
+    """Return whether no cell is a number other than 0 and 1."""
     return all(parse_flag(cell) is not None or try_number(str(cell)) is None for cell in column.values)
 
 
@@ -157,7 +160,10 @@ def _of_the_reply(name: str) -> bool:
 
 
 def _varies_among_samples(table: Table, name: str, chosen: Mapping[str, str]) -> bool:
-    """Samples of one problem share a prompt. A few lengths for each problem are a sweep of loads."""
+    """Return whether a length differs between samples of one problem, and so cannot be their prompt's.
+
+    A few lengths for each problem are a sweep of loads.
+    """
     if "problem" not in chosen:
         return False
     problems, column = table.columns[chosen["problem"]], table.columns[name]

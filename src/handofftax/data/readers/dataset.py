@@ -219,7 +219,7 @@ class _Gathering:
         return read
 
     def _skip_or_raise(self, name: str, error: BadInput) -> None:
-        """A folder of traces holds other things too. A file that the user named has to be usable."""
+        """Skip a file that was only found in a folder, and raise the error for one that the user named."""
         if name not in self.in_folders:
             raise error
         self.data.formats.pop(name, None)
@@ -255,7 +255,7 @@ class _Gathering:
             warnings.append(Caveat("estimated_usage", message))
 
     def _graded_once(self, table: Table, reading: Reading, named_once: set[str]) -> Table:
-        """Without the rows of runs whose outcome another file gave."""
+        """Return the table without the rows of runs whose outcome another file gave."""
         ids = reading.graded
         if not ids and named_once and not names.OUTCOMES.isdisjoint(table.columns):
             ids = [id if id in named_once else "" for id in scores.ids_in(table)]

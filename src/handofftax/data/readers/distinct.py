@@ -103,7 +103,7 @@ class DistinctCalls:
         return {row: calls[row] for row in self.kept.tolist()}
 
     def undercounted(self, rows: Rows) -> Flags:
-        """Claude Code often logs a reply's output as it stood when the reply began."""
+        """Return the rows whose output Claude Code logged as it stood when the reply began."""
         output, visible = self._numbers["output"][self._counted[rows]], self._numbers["visible_output"][rows]
         is_claude = np.array([each.program == "claude-code" for each in self._facts], np.bool_)
         return np.asarray(is_claude[self._codes[rows]] & (2 * output < visible))
@@ -169,7 +169,7 @@ class DistinctCalls:
         return rows, starts
 
     def _placed(self, calls: Rows, rows: Rows) -> tuple[Rows, Rows]:
-        """Of entries that each belong to a report, return those of these rows in order, and their places."""
+        """Return the entries that belong to these rows' reports, in order, and their places."""
         place = np.full(len(self._thread), -1)
         place[rows] = np.arange(len(rows))
         order = np.argsort(place[calls], kind="stable")
@@ -231,7 +231,10 @@ def _while_idle(automatic: Flags, time: Floats, load: Floats) -> Flags:
 
 
 def _split(loads: list[float], marked: list[bool], invocations: list[int]) -> Iterator[list[int]]:
-    """Not every smaller prompt is a compaction: it may be an aside, or the agent started afresh."""
+    """Split calls into runs.
+
+    Not every smaller prompt is a compaction: it may be an aside, or the agent started afresh.
+    """
     run = [0]
     for call in range(1, len(loads)):
         before, load, invocation = loads[run[-1]], loads[call], invocations[run[-1]]

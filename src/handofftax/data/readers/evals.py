@@ -19,7 +19,7 @@ def is_lm_eval(value: Json) -> bool:
 
 
 def read_lm_eval(values: Iterable[Json], into: Reading) -> None:
-    """lm-evaluation-harness's `samples_*.jsonl`. It counts no tokens, so the load is unknown."""
+    """Read lm-evaluation-harness's `samples_*.jsonl`. It counts no tokens, so the load is unknown."""
     into.first_of = "filter"
     for number, sample in enumerate(values, 1):
         names = [name for name in map(as_text, as_list(sample.get("metrics"))) if name in sample]
@@ -52,7 +52,7 @@ def is_promptfoo(value: Json) -> bool:
 
 
 def read_promptfoo(values: Iterable[Json], into: Reading) -> None:
-    """promptfoo's JSON and JSON Lines output."""
+    """Read promptfoo's JSON and JSON Lines output."""
     results, unchecked = [result for value in values for result in _results(value)], 0
     graded = [result for result in results if result.get("gradingResult")]
     some_checked = any(at(result, "gradingResult", "reason") != "No assertions" for result in graded)
@@ -100,7 +100,7 @@ def is_swe_bench(value: Json) -> bool:
 
 
 def read_swe_bench(values: Iterable[Json], into: Reading) -> None:
-    """The report of SWE-bench's harness, which gives the outcomes that trajectories lack."""
+    """Read the report of SWE-bench's harness, which gives the outcomes that trajectories lack."""
     for report in values:
         for key, resolved in _SWE_BENCH_LISTS.items():
             into.scores += [Score(as_text(name), "resolved", resolved) for name in as_list(report.get(key))]

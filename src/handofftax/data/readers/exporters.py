@@ -17,7 +17,7 @@ def is_otlp(value: Json) -> bool:
 
 
 def read_otlp(values: Iterable[Json], into: Reading) -> None:
-    """OpenTelemetry's JSON, from a collector's file exporter or from Tempo."""
+    """Read OpenTelemetry's JSON, from a collector's file exporter or from Tempo."""
     scopes = (scope for value in values for resource in _resources(value) for scope in _scopes(resource))
     for span in (span for scope in scopes for span in objects(scope.get("spans"))):
         attributes = {
@@ -50,7 +50,7 @@ def is_jaeger(value: Json) -> bool:
 
 
 def read_jaeger(values: Iterable[Json], into: Reading) -> None:
-    """Traces as Jaeger's interface and API export them."""
+    """Read traces as Jaeger's interface and API export them."""
     for trace in (trace for value in values for trace in _page(value)):
         for span in objects(trace.get("spans")):
             parents = [link for link in objects(span.get("references")) if link.get("refType") == "CHILD_OF"]
@@ -76,7 +76,7 @@ def is_openinference(value: Json) -> bool:
 
 
 def read_openinference(values: Iterable[Json], into: Reading) -> None:
-    """One record a span, as Phoenix exports OpenInference and as OpenTelemetry's console exporter prints."""
+    """Read one span a record, as Phoenix exports them and as OpenTelemetry's console exporter prints them."""
     for record in (span for value in values for span in _spans(value)):
         flat = dotted(record | {"attributes": as_object(record.get("attributes"))})
         attributes = {key.removeprefix("attributes."): value for key, value in flat.items()}
@@ -102,7 +102,7 @@ def is_langfuse(value: Json) -> bool:
 
 
 def read_langfuse(values: Iterable[Json], into: Reading) -> None:
-    """Langfuse: a downloaded trace, the API's pages, and exports of observations."""
+    """Read Langfuse's downloaded traces, the pages of its API, and its exports of observations."""
     for item in (item for value in values for item in _page(value)):
         if _is_observation(item):
             _read_observation(item, {}, into)
@@ -139,7 +139,10 @@ def _read_observation(given: Json, trace: Json, into: Reading) -> None:
 
 
 def _usage(observation: Json) -> Usage:
-    """Langfuse keeps each kind of token in a bucket of its own, so that cached ones lie outside `input`."""
+    """Return the usage.
+
+    Langfuse keeps each kind of token in a bucket of its own, so cached ones lie outside `input`.
+    """
     if buckets := as_object(observation.get("usage_details")):
         return decode_buckets(buckets)
     return decode_usage(
@@ -152,5 +155,5 @@ def _usage(observation: Json) -> Usage:
 
 
 def _page(value: Json) -> list[Json]:
-    """What a page of an API holds, or else the value itself."""
+    """Return what a page of an API holds, or else the value itself."""
     return objects(value.get("data")) or [value]

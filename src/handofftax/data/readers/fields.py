@@ -19,12 +19,12 @@ def at(value: Any, *path: str) -> Any:
 
 
 def first(value: Json, *keys: str) -> Any:
-    """The first of these fields that is present and not empty."""
+    """Return the first of these fields that is present and not empty."""
     return next((found for key in keys if (found := value.get(key)) not in (None, "")), None)
 
 
 def as_object(value: Any) -> Json:
-    """Exporters often put an object into a string."""
+    """Return a value as an object, parsing it where an exporter put the object into a string."""
     if isinstance(value, str) and value.startswith("{"):
         try:
             value = files.parse_json(value, "a field")
@@ -47,7 +47,10 @@ def named(provider: Any, model: Any) -> str:
 
 
 def as_usage(counts: Json, *, cache_apart: bool) -> Usage:
-    """In 2025, LiteLLM's `prompt_tokens` held what Claude read from the cache, and not what it wrote."""
+    """Decode usage.
+
+    In 2025, LiteLLM's `prompt_tokens` held what Claude read from the cache, and not what it wrote.
+    """
     usage = decode_usage(counts, cache_apart=cache_apart)
     given = as_count(at(counts, "usage", "prompt_tokens") or counts.get("prompt_tokens")) or 0
     read, written = usage.cached_tokens or 0, usage.cache_write_tokens or 0
@@ -55,7 +58,7 @@ def as_usage(counts: Json, *, cache_apart: bool) -> Usage:
 
 
 def as_time(value: Any) -> float:
-    """Seconds since 1970, from ISO 8601 or from a count of seconds, milli-, micro- or nanoseconds."""
+    """Return seconds since 1970, from ISO 8601 or from a count of seconds, milli-, micro- or nanoseconds."""
     if isinstance(value, str):
         try:
             value = datetime.fromisoformat(value.strip()) if "-" in value or ":" in value else float(value)

@@ -96,7 +96,7 @@ FORMATS = (
 
 
 def is_transcripts(path: PathLike) -> bool:
-    """Whether this file, or any file in this folder, holds agents' runs. A pipe is left unread."""
+    """Return whether this file, or any file in this folder, holds agents' runs. A pipe is left unread."""
     with suppress(BadInput):
         return any(map(_holds_runs, sorted(dict(expand([path])), key=_is_large_and_unknown)))
     return False
@@ -141,14 +141,14 @@ def _holds_runs(name: str) -> bool:
 
 
 def _is_task(record: Json) -> bool:
-    """It says which answer is right, so any messages beside that are only a remark."""
+    """Return whether a record says which answer is right, in which case any messages are only a remark."""
     fields = {field_name(key): value for key, value in record.items()}
     keys = {field_name(key) for step in objects(fields.get("steps")) or [fields] for key in step}
     return all(keys & {name, *others} for name, others in names.OF_A_TASK.items())
 
 
 def expand(paths: Sequence[PathLike]) -> Iterator[tuple[str, bool]]:
-    """Each file, and whether it was only found in a folder."""
+    """Yield each file, and whether it was only found in a folder."""
     for path in paths:
         if not os.path.isdir(folder := as_folder(path)):  # noqa: PTH112 (Path's own raises on a long name)
             yield os.fspath(path), False
@@ -166,7 +166,11 @@ def as_folder(path: PathLike) -> str:
 
 
 def _data_files(folder: str) -> Iterator[str]:
-    """Making a `Path` of each is slow. A folder that an agent removes meanwhile is passed over."""
+    """Yield the names of a folder's data files.
+
+    They are strings, since making a `Path` of each is slow. A folder that an agent removes meanwhile is
+    passed over.
+    """
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             name, suffix = entry.name if folder == os.curdir else entry.path, os.path.splitext(entry.name)[1]  # noqa: PTH122
@@ -191,7 +195,7 @@ def _is_read_with_another(name: str) -> bool:
 # Parsed files hold no cycles, and looking for some takes a third of the time.
 @collected_after(10**9)
 def read(name: str, *, content: bool = False) -> tuple[Reading, Table]:
-    """A file's traces, and its rows: the table that it is, or the graded runs of an evaluation log."""
+    """Read a file's traces, and its rows: the table that it is, or the graded runs of an evaluation log."""
     reading, path = Reading(name, content=content), _regular_file(name)
     try:
         if path and _is_database(path):
@@ -221,7 +225,9 @@ def _is_database(path: Path) -> bool:
 
 
 def _told_by_lines(lines: Iterator[bytes]) -> tuple[Format | None, list[bytes]]:
-    """The format of a file of one object a line, whose first may be torn, and the lines that told it."""
+    """Return the format of a file of one object a line, whose first may be torn, and the lines that were
+    read.
+    """
     head, objects = [], 0
     for line in islice(lines, _RECORDS_TO_TELL_BY):
         head.append(line)
@@ -237,7 +243,7 @@ def _told_by_lines(lines: Iterator[bytes]) -> tuple[Format | None, list[bytes]]:
 
 
 def _streamed(lines: Iterator[bytes], reading: Reading) -> bool:
-    """Reads a transcript line by line. False if these lines are anything else."""
+    """Read a transcript line by line, or return False if these lines are anything else."""
     known, head = _told_by_lines(lines)
     if known is None or known not in TRANSCRIPTS:
         return False

@@ -30,7 +30,7 @@ def usual_score(readings: Iterable[Reading], calls: Iterable[Call]) -> str | Non
 
 
 def converted(transcripts: Mapping[str, str]) -> set[str]:
-    """Of these files, each with its format, those that Harbor made from an agent's own, which says more."""
+    """Return those of the files that Harbor converted from an agent's own transcript, which says more."""
     made = {
         Path(name).parent: name
         for name, format in transcripts.items()
@@ -41,7 +41,7 @@ def converted(transcripts: Mapping[str, str]) -> set[str]:
 
 
 def join_trials(readings: list[Reading]) -> set[str]:
-    """Lets each trial's rewards name its run, and gives the settings and test reports to pass over."""
+    """Link each trial's rewards to its run, and return the settings and test reports to pass over."""
     trials = {Path(each.name).parent: each.scores for each in readings if each.format == FORMAT}
     jobs, others = {trial.parent for trial in trials}, set()
     for reading in readings if trials else ():

@@ -14,7 +14,7 @@ _ANSWERS = ("all_answers", "answers", "predictions", "samples")
 
 
 def unwrapped(document: Json) -> list[Json]:
-    """The rows of a file that is one object: its columns, its longest list of objects, or itself."""
+    """Return the rows of a file that is one object: its columns, its longest list of objects, or itself."""
     values = list(document.values())
     if "columns" in document and all(isinstance(row, list) for row in as_list(document.get("data"))):
         header = [as_text(name) for name in as_list(document["columns"])]
@@ -30,7 +30,8 @@ def unwrapped(document: Json) -> list[Json]:
 
 
 def _by_problem(document: Json) -> list[Json]:
-    """`{"scored": {"p1": [true, false], ...}, "answer": {"p1": ["4", "5"], ...}}`, or the first alone."""
+    """Read `{"scored": {"p1": [true, false], ...}, "answer": {"p1": ["4", "5"], ...}}`, or the first alone.
+    """
     parts = {"correct": document} | {name: part for name, part in document.items() if isinstance(part, dict)}
     parts = {
         name: part for name, part in parts.items() if part and all(isinstance(v, list) for v in part.values())
@@ -45,7 +46,7 @@ def _by_problem(document: Json) -> list[Json]:
 
 
 def one_row_a_trial(records: Iterator[Record]) -> Iterable[Record]:
-    """The first row shows how the trials are held."""
+    """Return one row for each trial. The first record shows how the trials are held."""
     head = list(islice(records, 1))
     records = chain(head, records)
     row = head[0][1] if head else {}
@@ -82,7 +83,7 @@ def _shared(row: Json, number: int) -> Json:
 
 
 def _from_lists(records: Iterable[Record], key: str) -> Iterator[Record]:
-    """`{"correct": [1, 0, 1], "answer": ["4", "5", "4"]}`"""
+    """Yield the trials of records such as `{"correct": [1, 0, 1], "answer": ["4", "5", "4"]}`."""
     for number, (line, row) in enumerate(records, 1):
         size, shared = len(as_list(row.get(key))), _shared(row, number)
         lists = {name: value for name, value in row.items() if isinstance(value, list) and len(value) == size}
@@ -91,14 +92,17 @@ def _from_lists(records: Iterable[Record], key: str) -> Iterator[Record]:
 
 
 def _from_objects(records: Iterable[Record], key: str) -> Iterator[Record]:
-    """`{"samples": [{"correct": true}, ...]}`"""
+    """Yield the trials of records such as `{"samples": [{"correct": true}, ...]}`."""
     for number, (line, row) in enumerate(records, 1):
         shared = _shared(row, number)
         yield from ((line, shared | trial) for trial in objects(row.get(key)))
 
 
 def _from_answers(records: Iterable[Record], key: str, gold: str) -> Iterator[Record]:
-    """`{"gold_answer": "4", "all_answers": ["4", "5"]}`, where an answer may be `[answer, tokens spent]`."""
+    """Yield the trials of records such as `{"gold_answer": "4", "all_answers": ["4", "5"]}`.
+
+    An answer may also be `[answer, tokens spent]`.
+    """
     for number, (line, row) in enumerate(records, 1):
         shared, right = _shared(row, number), as_text(row.get(gold)).strip()
         for sample, given in enumerate(as_list(row.get(key))):
@@ -109,7 +113,7 @@ def _from_answers(records: Iterable[Record], key: str, gold: str) -> Iterator[Re
 
 
 def _from_models(records: Iterable[Record], key: str) -> Iterator[Record]:
-    """`{"results": {"some-model": {"success": true}, ...}}`"""
+    """Yield the trials of records such as `{"results": {"some-model": {"success": true}, ...}}`."""
     for number, (line, row) in enumerate(records, 1):
         shared = _shared(row, number)
         for model, trial in as_object(row.get(key)).items():

@@ -24,7 +24,7 @@ Counts = tuple[int, int, int | None, int, int]
 
 
 class CallFacts(Struct, frozen=True, gc=False, omit_defaults=True):
-    """What many calls have in common. `Call` and `Runs` say what each field means."""
+    """The facts that many calls have in common. `Call` and `Runs` say what each field means."""
 
     thread: int
     """A hash of the conversation and the agent."""
@@ -54,7 +54,7 @@ class CallFacts(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class PackedCalls(Struct, frozen=True, gc=False, omit_defaults=True):
-    """Calls as a file reports them. Another file may report some of them too."""
+    """The calls as one file reports them. Another file may report some of them too."""
 
     facts: tuple[CallFacts, ...] = ()
     numbers: bytes = b""
@@ -108,7 +108,10 @@ def packed(
     agent_types: Mapping[tuple[str, str], str],
     anonymous: Callable[[str], str] | None = None,
 ) -> PackedCalls:
-    """With `anonymous`, agents lose their names, and that function gives each id the form that is hashed."""
+    """Pack calls into arrays.
+
+    With `anonymous`, agents lose their names, and that function gives each id the form that is hashed.
+    """
 
     def number(*ids: str) -> int:
         return int.from_bytes(hashed("\0".join(map(anonymous or str, ids))))

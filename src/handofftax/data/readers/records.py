@@ -21,7 +21,7 @@ MARK_COMPACTIONS = ("claude-code", "codex", "opencode", "pi", "openhands", "swe-
 
 
 class Result(Struct, frozen=True, gc=False):
-    """What a tool returned, without its text."""
+    """The size and the kind of what a tool returned, without its text."""
 
     tokens: int
     of: int
@@ -132,7 +132,7 @@ class Context:
 
 @dataclass
 class Reading:
-    """One file's content."""
+    """Everything that was read from one file."""
 
     name: str
     format: str = ""

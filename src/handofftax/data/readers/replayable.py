@@ -15,7 +15,7 @@ from handofftax.data.recordings import Recording
 
 
 def read_recordings(paths: Sequence[PathLike]) -> Iterator[Recording]:
-    """One for each context between compactions, with one file's text in memory at a time.
+    """Yield each context between compactions, with one file's text in memory at a time.
 
     A turn is given once. The longest run keeps a history that forks share, and each of the others has its
     system prompt and what it added. Files that cannot be read are passed over: `read_dataset` names them.
@@ -40,7 +40,7 @@ def read_recordings(paths: Sequence[PathLike]) -> Iterator[Recording]:
 
 
 def _survey(paths: Sequence[PathLike]) -> tuple[list[str], dict[str, bool]]:
-    """The transcripts, in the order in which they claim shared turns, and the outcomes beside them."""
+    """Return the transcripts, in the order in which they claim shared turns, and the outcomes beside them."""
     files, kinds = {}, {}
     outcomes: dict[str, bool] = {}
     found_files = dict(formats.expand(paths))

@@ -104,7 +104,10 @@ class Runs:
 
     @classmethod
     def of(cls, starts: Flags, load: Floats, **known: Any) -> Runs:
-        """Every other column is false, empty or unknown, and the output and cache writes are 0."""
+        """Build runs from a few columns.
+
+        Every other is false, empty or unknown, and the output and cache writes are 0.
+        """
         columns = vars(_blank(cls, len(load)))
         columns = columns | dict.fromkeys(
             ("output", "cache_written", "cache_written_1h", "visible_output"), 0 * load
@@ -129,7 +132,10 @@ class Runs:
         return np.asarray(np.fmin.reduceat(self.time, np.flatnonzero(self.starts)))
 
     def take(self, rows: Flags) -> Runs:
-        """These calls, with their results and extras. A run starts at the first of its calls that is kept."""
+        """Return these calls, with their results and extras.
+
+        A run starts at the first of its calls that is kept.
+        """
         kept = _taken(self._renumbered(np.where(rows, np.cumsum(rows) - 1, -1)), rows)
         return replace(kept, starts=np.diff(np.cumsum(self.starts)[rows], prepend=0) > 0)
 
@@ -173,7 +179,7 @@ def _taken(table: T, rows: Flags) -> T:
 
 
 def from_table(table: Table, chosen: Mapping[str, str]) -> Runs | None:
-    """From one row a call. None if no conversation has two calls."""
+    """Build runs from a table of one row a call, or return None if no conversation has two calls."""
 
     def numbers(part: str) -> Floats:
         return table.numbers(chosen[part]) if part in chosen else np.full(len(table), np.nan)

@@ -15,7 +15,7 @@ from handofftax.data.readers.selection import find_column, label, listed
 
 
 def ids_in(table: Table) -> list[str]:
-    """What each row is of. Empty if no column says."""
+    """Return the id of what each row describes, or an empty list if no column says."""
     ids = [table.columns[column] for column in (*names.SCORED, *names.PROBLEM) if column in table.columns]
     return [
         next(filter(None, (label(column[row]) for column in ids)), "")
@@ -41,7 +41,10 @@ def ids_of_one_run(calls: Iterable[Call]) -> set[str]:
 
 
 def from_table(table: Table, name: str) -> list[Score]:
-    """One row a score (`name`, `value`), or one column a score. Empty if the table is neither."""
+    """Read scores from one row a score (`name`, `value`) or one column a score.
+
+    Any other table gives none.
+    """
     scored = ids_in(table)
     rows = range(len(scored))
     if own := find_column(table, field_name(name)):
@@ -64,7 +67,7 @@ def from_table(table: Table, name: str) -> list[Score]:
 def joined(
     scores: Sequence[Score], name: str, calls: Iterable[Call], left_out: Counter[str]
 ) -> Iterator[Record]:
-    """One row for each run that a score names. Its load is the largest of the calls that it covers."""
+    """Yield one row for each run that a score names. Its load is the largest of the calls that it covers."""
     latest = {score.of: score.value for score in scores if field_name(score.name) == field_name(name)}
     if not latest:
         known = sorted({score.name for score in scores})

@@ -34,7 +34,7 @@ class Condition:
 
 
 def parse_where(where: Where) -> list[Condition]:
-    """`COL=VALUE` and `COL!=VALUE`. Values given for one column are alternatives."""
+    """Parse conditions such as `COL=VALUE` and `COL!=VALUE`. Values given for one column are alternatives."""
     if isinstance(where, Mapping):
         lists = {key: value if isinstance(value, list | tuple) else [value] for key, value in where.items()}
         where = [f"{key}={value}" for key, values in lists.items() for value in values]
@@ -57,7 +57,7 @@ def rows_where(table: Table, conditions: Iterable[Condition]) -> Flags:
 
 
 def find_column(table: Table, name: str) -> str | None:
-    """A column of this name, or else the only one that has it under a prefix or before a unit."""
+    """Return a column of this name, or else the only one that has it under a prefix or before a unit."""
     if name in table.columns:
         return name
     alike = [column for column in table.columns if _UNIT.sub("", column).rpartition(".")[2] == name]
@@ -73,7 +73,7 @@ def named_column(table: Table, given: str, option: str) -> str:
 
 
 def label(cell: Cell) -> str:
-    """A cell as a name, so that `3`, `3.0` and ` 3` are one."""
+    """Return a cell as a name, so that `3`, `3.0` and ` 3` are one."""
     if isinstance(cell, str):
         text = cell.strip()
         return text[:-2] if text.endswith(".0") and text[:-2].isdigit() else text

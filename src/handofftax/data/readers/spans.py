@@ -38,7 +38,7 @@ def kind_of(word: object) -> str:
 
 
 def make_span(trace: object, id: object, parent: object, name: object, time: float, attributes: Json) -> Span:
-    """From attributes under the OpenTelemetry GenAI or the OpenInference conventions."""
+    """Build a span from attributes under the OpenTelemetry GenAI or the OpenInference conventions."""
     counts = {
         key.removeprefix(prefix): value
         for key, value in attributes.items()
@@ -107,7 +107,10 @@ def _trace_calls(trace: dict[str, Span], left_out: Counter[str]) -> Iterator[Cal
 
 
 def _reporting(call: Span, trace: dict[str, Span]) -> Iterator[Span]:
-    """The spans whose counts may include this call's. One whose tool made it is a call in its own right."""
+    """Yield the spans whose counts may include this call's.
+
+    One whose tool made it is a call in its own right.
+    """
     delegated = False
     for span in _ancestors(call, trace):
         delegated |= span.kind in ("tool", "agent")

@@ -40,7 +40,7 @@ def summarise(name: str) -> Found:
         return found
 
     def anonymous(id: str) -> str:
-        """A run with no id is named after its file, which is another name on another machine."""
+        """Return an id that is the same on every machine, even for a run that is named after its file."""
         return reading.digest.hex() + id.removeprefix(name) if id.partition("#")[0] == own_name else id
 
     own_name = name.partition("#")[0]

@@ -148,7 +148,7 @@ def _with_rules(plain: Advice, *, brief: bool) -> Forecast:
 
 
 def unmeasured(profile: Profile, goal: Goal) -> tuple[ProbeName, ...]:
-    """The probes that would open more designs."""
+    """Return the probes that have not been run, and that would open more designs."""
     possible: tuple[ProbeName, ...] = ("samples", "thinking", "verifier")
     done = {probe.name for probe in profile.probes}
     if COMBINATIONS in done:
@@ -189,7 +189,7 @@ def _candidates(plan: Advice) -> list[JointOption]:
 
 
 def on_records(plan: Advice) -> bool:
-    """Whether its steps are independent records, of which no chain was measured."""
+    """Return whether the plan's steps are independent records, on which no chain was measured."""
     return (
         plan.goal.independent
         and plan.goal.counts_steps
@@ -199,7 +199,7 @@ def on_records(plan: Advice) -> bool:
 
 
 def _outlay(option: JointOption, goal: Goal) -> float:
-    """In the unit of the job's budget; with none, money where it is known."""
+    """Return an option's cost in the unit of the job's budget, or with no budget, in money if known."""
     return option.tokens if goal.job_tokens else option.option.cost
 
 
@@ -216,7 +216,7 @@ def _likeliest(options: Sequence[JointOption]) -> JointOption:
 
 
 def _rivals(options: Sequence[JointOption], chosen: JointOption, goal: Goal) -> Iterator[Rival]:
-    """Each other family's best within the job's budget, or the choice's cost; failing that, its cheapest."""
+    """Yield each other family's best design within the budget or the choice's cost, or else its cheapest."""
     limit = goal.job_tokens or goal.job_usd or _SAME_OUTLAY * _outlay(chosen, goal)
     for family in dict.fromkeys(each.family for each in options if each.family != chosen.family):
         own = [each for each in options if each.family == family]
@@ -233,7 +233,7 @@ def _rivals(options: Sequence[JointOption], chosen: JointOption, goal: Goal) -> 
 
 
 def _cheap_and_good(designs: Designs) -> Designs:
-    """Those that no cheaper one beats, thinned to a few."""
+    """Return a few of the designs that no cheaper design beats."""
     order = np.argsort(designs.bill.cost, kind="stable")
     rates = log_mean(designs.log_rate)[order]
     front = order[rates >= np.maximum.accumulate(rates)]
@@ -241,7 +241,7 @@ def _cheap_and_good(designs: Designs) -> Designs:
 
 
 def _front(candidates: Sequence[JointOption], goal: Goal) -> Iterator[JointOption]:
-    """Of each family, those that no cheaper one beats."""
+    """Yield the designs that no cheaper design of their family beats."""
     best: dict[str, float] = {}
     for each in sorted(candidates, key=lambda each: _outlay(each, goal)):
         if each.log_mean_rate > best.get(each.family, -np.inf):
@@ -292,7 +292,7 @@ def _warnings(plan: Advice, chosen: JointOption, likeliest: JointOption) -> Iter
 
 
 def forecast_policy(profile: Profile, policy: Policy, goal: Goal) -> Option:
-    """The forecast for any policy. Where it departs from what was measured, `approximate` says how."""
+    """Return the forecast for any policy. Where it departs from what was measured, `approximate` says how."""
     for probe in sorted(profile.probes, key=lambda each: -each.problems):
         if (option := _as_probed(profile, policy, goal, probe)) is not None:
             return structs.replace(option, policy=policy)
@@ -341,7 +341,7 @@ def _shape(policy: Policy) -> tuple[object, ...]:
 
 
 def profile_of_probes(probes: Sequence[Probe], window: int | None) -> Profile:
-    """A level curve at the failure that the largest probe saw, and no handoff."""
+    """Return a level curve at the failure that the largest probe saw, and no handoff."""
     probe = max(probes, key=lambda each: each.problems)
     loss = -np.log1p(-np.minimum(probe.rules[0].draws, 1 - 1e-9))
     least, most = probe.loads
@@ -366,7 +366,7 @@ def one_agent(profile: Profile, goal: Goal) -> Option:
 
 
 def bare_plan(profile: Profile, goal: Goal, spent: Spent, label: str) -> Advice:
-    """What can be said before any probed design is considered."""
+    """Return what can be said before any probed design is considered."""
     single = one_agent(profile, goal)
     probe = max(profile.probes, key=lambda each: each.problems)
     message = (

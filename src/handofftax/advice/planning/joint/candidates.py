@@ -80,7 +80,10 @@ def candidates(profile: Profile, goal: Goal, probe: Probe) -> Iterator[JointOpti
 
 
 def direct(profile: Profile, goal: Goal, probe: Probe, rule: DecisionRule) -> JointOption:
-    """Steps are taken to fail independently of each other, which errs low where episodes differ."""
+    """Forecast a rule straight from its probe.
+
+    Steps are taken to fail independently of each other, which errs low where episodes differ.
+    """
     depth, notes = goal.depth, probe.notes
     chunk = min(rule.policy.chunk or depth, depth)
     handoffs = (depth - 1) // chunk
@@ -131,21 +134,24 @@ def direct(profile: Profile, goal: Goal, probe: Probe, rule: DecisionRule) -> Jo
 
 
 def _observed(goal: Goal, probe: Probe, rule: DecisionRule) -> Observed | None:
-    """Each independent record is a whole run. A probe of any other task follows no run to its end."""
+    """Return the probe's counts if its records are independent, since each is then a whole run."""
     if not goal.independent or rule.asked is None:
         return None
     return Observed(rule.asked, rule.asked - rule.failed)
 
 
 def step_bill(rule: DecisionRule, steps: int, goal: Goal, shared: float, *notes: Calls, cache: bool) -> Bill:
-    """A probe keeps no prompt's neighbours. So only repeats, and a start that all share, count as cached."""
+    """Return the bill of some steps under a rule.
+
+    A probe keeps no prompt's neighbours, so only repeats and a start that all share count as cached.
+    """
     made = _ruled(rule, Calls(rule.prompt_tokens / max(rule.calls, 1e-12), 0.0, shared, steps), 1.0)
     cached = replace(USUAL_CACHE, written=0.0) if cache else NO_CACHE
     return bill([*made, *notes], Tariff.of(goal.prices, cached, goal.note_prices))
 
 
 def under_rule(profile: Profile, probe: Probe, rule: DecisionRule) -> Profile:
-    """The profile with as much loss taken out as the rule took out where it was probed.
+    """Return the profile with as much loss taken out as the rule took out where it was probed.
 
     It comes off the curve first, and off the tax only after that: every sample starts from the same note.
     """
@@ -187,7 +193,7 @@ def under_rule(profile: Profile, probe: Probe, rule: DecisionRule) -> Profile:
 
 
 def carried(designs: Designs, ruled: Profile, probe: Probe, rule: DecisionRule) -> Iterator[JointOption]:
-    """`designs` under a rule. `ruled` is their profile under it."""
+    """Yield the forecast for each of `designs` under a rule. `ruled` is their profile under that rule."""
     goal, plain, handoff = designs.goal, probe.rules[0], designs.handoff
     own = handoff and next(
         (each for each in ruled.handoffs if each.note_tokens == handoff.note_tokens), handoff
@@ -247,7 +253,7 @@ def _times(curve: CurveDraws, share: Floats) -> CurveDraws:
 
 
 def _ruled(rule: DecisionRule, steps: Calls, growth: float) -> tuple[Calls, ...]:
-    """The calls that a rule makes in place of these, each with `growth` times the prompt.
+    """Return the calls that a rule makes in place of these, each with `growth` times the prompt.
 
     A step's later calls find its prompt cached, unless they are a fresh verifier's or another model's.
     """

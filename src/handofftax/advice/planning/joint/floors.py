@@ -17,7 +17,7 @@ def vote_floor(probe: Probe) -> Estimate:
 
 
 def floors(probes: Sequence[Probe]) -> Floors | None:
-    """Of the model's own samples against its own thinking, where both were probed on the same design."""
+    """Return the failure floors of voting and of thinking, where both were probed on the same design."""
     own = {probe.name: probe for probe in probes if not probe.ensemble}
     if not {"samples", "thinking"} <= own.keys() or own["samples"].setting != own["thinking"].setting:
         return None
@@ -30,12 +30,12 @@ def floors(probes: Sequence[Probe]) -> Floors | None:
 
 
 def allowed_failure(goal: Goal, rate: float) -> float:
-    """The most that a step may fail."""
+    """Return the highest failure rate of a step at which the job still reaches `rate`."""
     return 1 - rate if goal.counts_steps else -math.expm1(math.log(rate) / goal.depth)
 
 
 def shared_failures(probes: Sequence[Probe], goal: Goal, rate: float) -> Iterator[Caveat]:
-    """Where every probe of samples shows a floor that by itself keeps the job under `rate`."""
+    """Warn if every probe of samples shows a floor that by itself keeps the job under `rate`."""
     sampled = [
         probe for probe in probes if probe.name == "samples" and not probe.findings["seem_independent"]
     ]

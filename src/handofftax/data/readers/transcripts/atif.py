@@ -68,7 +68,7 @@ def _continued(trajectory: Json, into: Reading) -> Iterator[Json]:
 
 
 def _beside(name: str, into: Reading) -> Json:
-    """Another file of the same run. It may be read on its own too, so its calls must have keys."""
+    """Read another file of the same run. It may be read on its own too, so its calls must have keys."""
     if name and Path(name).name == name:
         into.needs_others = True
         with suppress(BadInput):

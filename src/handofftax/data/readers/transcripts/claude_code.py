@@ -64,7 +64,10 @@ class _Progress(Struct, gc=False, rename="camel"):
 
 
 class ClaudeEntry(Struct, gc=False, rename="camel"):
-    """A line. Gigabytes of them are read, so all else is skipped, and so is text until it is wanted."""
+    """One line of a transcript.
+
+    Gigabytes are read, so other fields are skipped, and so is text until it is wanted.
+    """
 
     type: str = ""
     subtype: str | None = None
@@ -226,14 +229,17 @@ class _Session(Thread):
                 self.reply(block.text if block.type == "text" else [{"type": block.type}])
 
     def read_attachment(self, attachment: Raw) -> None:
-        """What the user types while the agent works is logged as an attachment."""
+        """Read what the user typed while the agent worked, which is logged as an attachment."""
         if b"queued_command" in bytes(attachment):
             queued = as_object(unpacked(attachment))
             if queued.get("type") == "queued_command":
                 self.say("user", queued.get("prompt"), typed=queued.get("commandMode") in ("prompt", None))
 
     def note_delegation(self, tool_call: str, agent: object) -> None:
-        """In printed output, a sub-agent is known by the id of the tool call that started it."""
+        """Note a sub-agent's type.
+
+        In printed output, it is known by the id of the tool call that started it.
+        """
         self.name_type(as_text(agent) or tool_call, self._delegations.get(tool_call, ""))
 
     def finish(self, *, estimate: bool = False) -> None:
@@ -273,7 +279,8 @@ class _Session(Thread):
         self.say("user", said, typed=not entry.is_compact_summary)
 
     def _follow(self, parent: str | None) -> None:
-        """A prompt that answers an earlier reply than the last: the user went back."""
+        """Start a new context if a prompt answers an earlier reply than the last, because the user went back.
+        """
         if self.calls_before.get(parent, len(self.calls)) < len(self.calls):
             self.restart()
 

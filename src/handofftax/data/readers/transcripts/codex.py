@@ -128,7 +128,10 @@ class _Session(Thread):
         self._spoke = self._may_be_summary = self._asked_tools = False
 
     def read_meta(self, meta: _Payload) -> None:
-        """A fork opens with its own, and then copies its parent's and all of its history."""
+        """Read a session's metadata.
+
+        A fork opens with its own, and then copies its parent's and all of its history.
+        """
         own, parent = as_text(meta.id), as_text(meta.forked_from_id)
         parent = parent or as_text(at(meta.source, "subagent", "thread_spawn", "parent_thread_id"))
         if not self.family_ids:
@@ -186,7 +189,10 @@ class _Session(Thread):
         call.model = self.model and with_service(self._provider + self.model, self.tier)
 
     def read_compaction(self, payload: _Payload, time: object) -> None:
-        """A summary that the server wrote is unreadable, and only a usage record shows its call."""
+        """Read a compaction.
+
+        A summary that the server wrote is unreadable, and only a usage record shows its call.
+        """
         summary, how = string(payload.message), LoggedCompaction()
         response = as_text(payload.compaction_response_id)
         is_last = self._may_be_summary and self._open is None and bool(summary or not self._spoke)

@@ -22,12 +22,15 @@ _MOST_AT_ONCE = 500
 
 
 def is_chat(value: Json) -> bool:
-    """A prompt alone, with no reply, is not a transcript."""
+    """Return whether a value is a conversation. A prompt alone, with no reply, is not one."""
     return any(message.get("role") == "assistant" for message in _messages(value))
 
 
 def read_chat(values: Iterable[Json], into: Reading) -> None:
-    """`{"messages": [...], "tools": [...]}`, or tau-bench's `traj`. Other fields are a table's columns."""
+    """Read `{"messages": [...], "tools": [...]}`, or tau-bench's `traj`.
+
+    Other fields are a table's columns.
+    """
     for number, run in _longest(values, into):
         ids = tuple(as_text(run[name]) for name in (*names.SCORED, "task_id") if name in run)
         thread = Thread(into, f"{into.name}#{number}", model=as_text(run.get("model")), scored_as=ids)
@@ -39,7 +42,10 @@ def read_chat(values: Iterable[Json], into: Reading) -> None:
 
 
 def _longest(values: Iterable[Json], into: Reading) -> Iterator[tuple[int, Json]]:
-    """With their numbers. A log of requests repeats a run on every line, one reply longer each time."""
+    """Yield the longest form of each run, with its number.
+
+    A log of requests repeats a run on every line, one reply longer each time.
+    """
     growing: dict[int, tuple[int, Json]] = {}
     for number, run in enumerate(values, 1):
         messages = _messages(run)
@@ -62,7 +68,7 @@ def is_mini_swe_agent(value: Json) -> bool:
 
 
 def read_mini_swe_agent(values: Iterable[Json], into: Reading) -> None:
-    """It holds no outcome: `Submitted` does not mean solved."""
+    """Read mini-SWE-agent's trajectory. It holds no outcome, since `Submitted` does not mean solved."""
     for number, run in enumerate(values, 1):
         instance = as_text(run.get("instance_id")) or _instance(into)
         model = as_text(at(run, "info", "config", "model", "model_name"))
@@ -79,12 +85,12 @@ def is_swe_agent(value: Json) -> bool:
 
 
 def is_attempt(path: Path) -> bool:
-    """SWE-agent also saves each attempt of a run in a folder of its own."""
+    """Return whether this is SWE-agent's second copy of an attempt, which it saves in a folder of its own."""
     return path.suffix == ".traj" and path.match("attempt_*/*") and (path.parent.parent / path.name).is_file()
 
 
 def read_swe_agent(values: Iterable[Json], into: Reading) -> None:
-    """SWE-agent's `.traj`. It has a run's total tokens only, and the history before any is trimmed."""
+    """Read SWE-agent's `.traj`. It has a run's total tokens only, and the history before any is trimmed."""
     runs = ((value, *attempt) for value in values for attempt in enumerate(_attempts(value)))
     for number, (value, attempt, run) in enumerate(runs, 1):
         model = as_text(at(as_object(run.get("replay_config")), "agent", "model", "name"))
@@ -111,7 +117,7 @@ def _attempts(value: Json) -> list[Json]:
 
 
 def _trimmed(history: list[Json], trajectory: list[Json]) -> Iterator[int]:
-    """For each call, the tokens of the history that it was not sent. Newer versions log each `query`."""
+    """Yield for each call the tokens of the history that it was not sent. Newer versions log each `query`."""
 
     def size(messages: list[Json]) -> int:
         return sum(estimate_tokens(shown_in(message.get("content"))) for message in messages)
@@ -126,7 +132,7 @@ def _trimmed(history: list[Json], trajectory: list[Json]) -> Iterator[int]:
 
 
 def is_tau2(value: Json) -> bool:
-    """Results in one file, or as a folder of an index and one file a simulation."""
+    """Return whether these are tau2's results: one file, or a folder's index or one of its simulations."""
     if "simulation_index" in value and "tasks" in value:
         return True
     if "simulations" not in value:
@@ -135,7 +141,7 @@ def is_tau2(value: Json) -> bool:
 
 
 def read_tau2(values: Iterable[Json], into: Reading) -> None:
-    """The user is a model too. Its calls, and the tools that it uses, are not the agent's."""
+    """Read tau2's results. The user is a model too, whose calls and tools are not the agent's."""
     runs = (
         (value, run)
         for value in values
@@ -164,7 +170,7 @@ def read_tau2(values: Iterable[Json], into: Reading) -> None:
 
 
 def add_outcome(thread: Thread, run: Json, number: int, into: Reading) -> None:
-    """Finishes a run, and keeps its short fields as a row, in case they hold its outcome."""
+    """Finish a run, and keep its short fields as a row, in case they hold its outcome."""
     row = {field_name(name): value for name, value in _labels(run).items()}
     flags = (
         parse_flag(row[name])
@@ -197,7 +203,7 @@ def _labels(value: Json, levels: int = 2) -> Json:
 
 
 def _messages(run: Json) -> list[Json]:
-    """People write these files too, and spell roles in their own ways."""
+    """Return a run's messages with their roles respelled, since people write these files too."""
     return [
         each | {"role": field_name(as_text(each["role"])).rstrip(".")} if "role" in each else each
         for each in objects(run.get("messages") or run.get("traj"))
@@ -238,7 +244,7 @@ def _take_all(thread: Thread, messages: list[Json]) -> None:
 
 
 def _take_item(thread: Thread, item: Json) -> None:
-    """A message, or an item of the Responses protocol."""
+    """Add a message, or an item of the Responses protocol."""
     if call := responses.decode_call(item):
         thread.ask(call.id, call.name, call.arguments)
     elif string(item.get("type")).endswith("_call_output"):

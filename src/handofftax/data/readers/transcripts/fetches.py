@@ -21,7 +21,9 @@ _SEARCHES = re.compile(_CD + r"(?:rg|grep|find|fd|ls|tree|git (?:show|log|grep|b
 
 
 def fetched(name: str, arguments: Json, folder: str) -> tuple[int, bool]:
-    """The hash, and whether the call reads. A file has one hash, whichever tool or lines were used.
+    """Return the hash of what a call fetches, and whether it reads.
+
+    A file has one hash, whichever tool or lines were used.
 
     A tool that is not recognised may have read something, so it counts as reading.
     """

@@ -36,7 +36,7 @@ def read(values: Iterable[Json], into: Reading) -> None:
 
 
 def _rewritten(new: list[Json]) -> dict[object, Json]:
-    """What a history that is logged whole adds. After a compaction, all that it keeps has new ids."""
+    """Return what a history that is logged whole adds. After a compaction, all that it keeps has new ids."""
     asked = [m for m in new if m.get("type") == "user" and any(_said(m.get("content")))]
     added: dict[object, Json] = {as_text(message.get("id")): {} for message in new}
     for place, message in enumerate(asked, 1):

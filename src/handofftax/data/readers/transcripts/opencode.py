@@ -161,7 +161,7 @@ def _read_session(session: Json, messages: Iterable[Json], into: Reading) -> Non
 
 
 def _read_reply(thread: Thread, info: Json, parts: list[Json]) -> None:
-    """Older versions keep several calls in one message, each closed by a `step-finish`."""
+    """Read a reply. Older versions keep several calls in one message, each closed by a `step-finish`."""
     ends = [n for n, part in enumerate(parts) if part.get("type") == "step-finish"]
     created = at(info, "time", "created")
     for start, end in zip([0, *ends[:-1]], [*ends[:-1], len(parts)], strict=True):
@@ -184,7 +184,10 @@ def _read_reply(thread: Thread, info: Json, parts: list[Json]) -> None:
 
 
 def _usage(tokens: Json) -> Usage:
-    """`input` leaves out the cache, and `output` the reasoning, unless the total shows that it holds it."""
+    """Return the usage.
+
+    `input` leaves out the cache, and `output` the reasoning, unless the total shows that it holds it.
+    """
     fresh, output, reasoning = (as_count(tokens.get(name)) or 0 for name in ("input", "output", "reasoning"))
     read, written = (as_count(at(tokens, "cache", name)) or 0 for name in ("read", "write"))
     load = fresh + read + written

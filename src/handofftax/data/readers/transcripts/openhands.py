@@ -29,7 +29,7 @@ def matches(value: Json) -> bool:
 
 
 def is_part_of_conversation(path: Path) -> bool:
-    """A folder's events are read with its state, or in the older application with the first of them."""
+    """Return whether a file is an event that is read with its folder's state, or with the first event."""
     if path.parent.name not in ("events", "event_cache") or path.match(_FIRST_EVENT):
         return False
     return any((path.parent.parent / name).is_file() for name in (STATE, _FIRST_EVENT))
@@ -170,7 +170,7 @@ class _Conversation(Thread):
             )
 
     def _spent(self, event: Json) -> Json:
-        """A reply that calls no tool has only the conversation's running totals."""
+        """Return what a reply used. One that calls no tool has only the conversation's running totals."""
         totals = as_object(at(event, "llm_metrics", "accumulated_token_usage"))
         if not totals:
             return {}
@@ -180,7 +180,7 @@ class _Conversation(Thread):
         return spent | {"model": model} if spent["prompt_tokens"] > 0 else {}
 
     def _open(self, response: str, event: Json, whole: Json | None = None) -> bool:
-        """Whether this is a new call: parallel tool calls are events of one response."""
+        """Return whether this is a new call. Parallel tool calls are events of one response."""
         if response and self.calls and self.calls[-1].key.startswith(f"{response}/"):
             return False
         counts = self._counts.get(response or "-") or whole or {}

@@ -59,7 +59,7 @@ def _read_compaction(thread: Thread, entry: Json, places: dict[str, int]) -> Non
 
 
 def _bill_aside(thread: Thread, entry: Json) -> None:
-    """A call that is no step: it kept the cache warm, summed up a branch, or was made by a tool."""
+    """Bill a call that is no step: it kept the cache warm, summed up a branch, or was made by a tool."""
     if (counts := as_object(entry.get("usage"))) and (
         last := next((call for call in reversed(thread.calls) if call.usage.prompt_tokens), None)
     ):

@@ -45,7 +45,10 @@ NOTHING = Raw(b'""')
 
 
 class Thread:
-    """Sizes are always kept, and messages only if the reading asks for content."""
+    """One agent's conversation, as it is read.
+
+    Sizes are always kept, and messages only if the reading asks for content.
+    """
 
     def __init__(self, into: Reading, conversation: str, **facts: Any) -> None:
         self.facts = {"conversation": conversation, **facts}
@@ -75,7 +78,10 @@ class Thread:
         self._opening += size
 
     def say(self, role: Role, content: object, *, typed: bool = True) -> None:
-        """A message that is no call's reply and no tool's result. It is not `typed` if the agent added it."""
+        """Add a message that is no call's reply and no tool's result.
+
+        It is not `typed` if the agent added it.
+        """
         text, size = self._read(content)
         if size:
             self._after_user |= typed and role == "user"
@@ -85,7 +91,7 @@ class Thread:
                 self._add(Message(role, text))
 
     def call(self, usage: Usage = _UNKNOWN, **own: Any) -> Call:
-        """Opens the model's turn, which `reply` and `ask` then fill."""
+        """Open the model's turn, which `reply` and `ask` then fill."""
         if self.folder and "project" not in self.facts:
             self.facts["project"] = project_name(self.folder)
         call = Call(usage=usage, compaction=self.compaction, results=self._results, **self.facts | own)
@@ -123,7 +129,7 @@ class Thread:
             self._extend("", (ToolCall(id, name, decode_arguments(arguments)),))
 
     def answer(self, id: str, content: object, *, is_error: bool = False) -> None:
-        """A result that names no call answers the first that is open."""
+        """Add a tool's result. One that names no call answers the first that is open."""
         id, (text, size) = id or next(iter(self._asked), ""), self._read(content)
         self._size += size
         self._results += (Result(size, *self._asked.pop(id, (0, False, OTHER_TOOLS))),)
@@ -131,7 +137,9 @@ class Thread:
             self._add(Message("tool", text, tool_call_id=id, is_error=is_error))
 
     def ran(self, command: str, output: object) -> None:
-        """For agents that write commands in their text, and get the output as a user's message."""
+        """Add the result of a command that an agent wrote in its text, and whose output came as a user's
+        message.
+        """
         size = estimate_tokens(shown_in(output))
         self._results += (Result(size, *fetched("", {"command": command}, self.folder), "shell"),)
 
@@ -150,7 +158,7 @@ class Thread:
             self._into.left_out["records of an unknown kind that hold token counts"] += records
 
     def take(self, message: Json) -> None:
-        """A message of Chat Completions or of Anthropic. An assistant's adds to the open turn."""
+        """Add a message of Chat Completions or of Anthropic. An assistant's message adds to the open turn."""
         role, content = ROLES.get(string(message.get("role"))), message.get("content")
         if role == "tool":
             failed = message.get("is_error") is True or message.get("error") is True
@@ -166,7 +174,7 @@ class Thread:
             self.say(role, content)
 
     def summarised(self) -> None:
-        """The last call wrote a summary, and was no step."""
+        """Mark the last call as one that wrote a summary, and was no step."""
         last = self.calls[-1]
         last.summary = True
         if len(self.calls) > 1:
@@ -179,7 +187,7 @@ class Thread:
     def compact(
         self, how: LoggedCompaction, summary: object = None, keeps: Callable[[int], bool] | None = None
     ) -> None:
-        """The next context has the system prompt, the summary, and the entries whose `place` it keeps."""
+        """Start a context that has the system prompt, the summary, and the entries whose `place` it keeps."""
         kept = [pair for pair in zip(self._history, self._places, strict=True) if keeps and keeps(pair[1])]
         if steps := [call for call in self.calls[-2:] if not call.summary]:
             # No step saw these, but they were fetched before the cut and not after it.
@@ -198,14 +206,17 @@ class Thread:
             self._add(message)
 
     def restart(self) -> None:
-        """Ends a context, as a rewind does."""
+        """End a context, as a rewind does."""
         if self._turns:
             self._contexts.append(Context(self._history, self._turns))
         self._history = self._history[:1] if self._history and self._history[0].role == "system" else []
         self._places, self._turns = [0] * len(self._history), []
 
     def finish(self, *, estimate: bool = False) -> None:
-        """With `estimate`, a transcript that logs no usage at all gets counts from its text."""
+        """End the conversation.
+
+        With `estimate`, a transcript that logs no usage at all gets counts from its text.
+        """
         if estimate and not any(call.usage.prompt_tokens for call in self.calls):
             for call, size in zip(self.calls, self._estimates, strict=True):
                 call.usage, call.estimated = Usage(size, call.visible_output), True
@@ -234,7 +245,10 @@ class Thread:
         return True
 
     def _read(self, content: object) -> tuple[str, int]:
-        """Its text and its tokens. A skipped string is sized by its bytes, unless its text is wanted."""
+        """Return the content's text and tokens.
+
+        A skipped string is sized by its bytes, unless its text is wanted.
+        """
         if isinstance(content, Raw):
             if not self._into.content and memoryview(content)[0] == _QUOTE:
                 return "", (len(content) + 1) // CHARACTERS_PER_TOKEN
@@ -257,7 +271,7 @@ class Thread:
         self._places.append(self.place)
 
     def _extend(self, text: str, calls: tuple[ToolCall, ...]) -> None:
-        """A result may be logged between two blocks of one reply."""
+        """Add to the open reply, even if a result was logged between two of its blocks."""
         if self._turns:
             turn = [self._history[at := self._turns[-1][0]]]
             add_assistant(turn, text, calls)
