@@ -53,7 +53,7 @@ def _arguments(call: ToolCall) -> Any:
 
 
 def call_without(call: ToolCall, secrets: Secrets) -> ToolCall:
-    """Secrets are hidden in the decoded values, so that the arguments stay valid JSON."""
+    """Return a tool call with the secrets hidden in its decoded values, so that it stays valid JSON."""
     given = _arguments(call)
     hidden = secrets.hide(given)
     text = hidden if given is call.arguments else json.dumps(hidden, ensure_ascii=False)

@@ -122,7 +122,10 @@ class Compaction(Generic[M]):
         return self._noted(await drive_async(self._preparing(history, context), attempt))
 
     def record(self, prompt: Prompt[M], usage: Usage, billed: Usage | None = None) -> None:
-        """`usage` is the server's count of this prompt. If it ran tools of its own, it `billed` more."""
+        """Record a step.
+
+        `usage` is the server's count of this prompt. If it ran tools of its own, it `billed` more.
+        """
         with self._lock:
             self.loads.append(usage.prompt_tokens or prompt.memory.load(prompt.estimate))
             if (billed := billed or usage).prompt_tokens:
@@ -161,7 +164,10 @@ class Compaction(Generic[M]):
         return prompt
 
     def _failed(self, call: NoteCall[M], error: Exception) -> Reply | Exception:
-        """Servers and frameworks raise some of the model's own failures, from which the engine learns."""
+        """Return the reply that an error stands for, or else the error.
+
+        Servers and frameworks raise some of the model's own failures, from which the engine learns.
+        """
         if raised_as(says_cap_used, error):
             return self._counted(call, Reply(text="", usage=Usage(0, call.max_tokens), finish="capped"))
         if raised_as(says_malformed, error):
@@ -215,7 +221,7 @@ def _detached(error: Exception, handled: BaseException | None) -> Exception:
 
 
 def to_carry(prompt: Prompt[Any]) -> str:
-    """What its reply is to have under `METADATA_KEY`."""
+    """Return what the reply to this prompt is to have under `METADATA_KEY`."""
     return msgspec.json.encode(prompt.memory).decode()
 
 
@@ -280,7 +286,10 @@ class Adapter(Generic[M]):
         *,
         start: Sequence[M] = (),
     ) -> str:
-        """`run_branches`, for an async agent. Branches with contexts of their own run at the same time."""
+        """Do what `run_branches` does, with an async agent.
+
+        Branches with contexts of their own run at the same time.
+        """
         history = self._begin_branches(branches, merge, start)
         if self.policy.branches:
             ended = await together(agent(self._asking(history, words)) for words in branches.values())
@@ -315,7 +324,7 @@ class Adapter(Generic[M]):
         return last.content.strip() or "(no reply)"
 
     def save_notes(self) -> str:
-        """JSON text from which `restore_notes` carries on in another process, with no note bought again."""
+        """Return JSON text from which `restore_notes` carries on in another process, buying no note again."""
         return msgspec.json.encode(self._to_save()).decode()
 
     def _to_save(self) -> list[Memory]:
@@ -333,7 +342,7 @@ class Adapter(Generic[M]):
 
     @property
     def loads(self) -> list[int]:
-        """Prompt tokens of each step: the server's count, or an estimate where it gave none."""
+        """The prompt tokens of each step: the server's count, or an estimate where it gave none."""
         return list(self._compaction.loads)
 
     @property
@@ -348,7 +357,10 @@ class Adapter(Generic[M]):
         cost_usd: float | None = None,
         applied: Iterable[str] = (),
     ) -> dict[str, Any]:
-        """What a Python function returns to `tune`. `applied` names any field that you apply yourself."""
+        """Return the outcome that a Python function gives to `tune`.
+
+        `applied` names any field that you apply yourself.
+        """
         steps, notes = self._compaction.step_usage, self._compaction.note_usage
         optional = {
             "failed_notes": self._compaction.failed_notes or None,

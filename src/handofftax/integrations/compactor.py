@@ -59,11 +59,11 @@ class Compactor(Adapter[Any]):
                 raise BadInput(f"A note-writer takes (messages, max_tokens): {error}.") from error
 
     def compact(self, messages: Sequence[Any], *, tools: object = None, system: object = None) -> list[Any]:
-        """The messages to send now. Call it before each model call; `messages` is left as it is.
+        """Return the messages to send now. Call it before each model call; `messages` is left as it is.
 
-        Carry on either with your whole history or with the list returned. `tools`, and a `system` prompt
-        that is not among the messages, count towards the threshold. A note is used only with the
-        tools and the system prompt that it was written under.
+        Carry on either with your whole history or with the list returned. `tools`, and a `system` prompt that
+        is not among the messages, count towards the threshold. A note is used only with the tools and the
+        system prompt that it was written under.
         """
         self._require_one_call()
         return self._ready(self._prepare(messages, tools, system))
@@ -81,7 +81,7 @@ class Compactor(Adapter[Any]):
     async def acompact(
         self, messages: Sequence[Any], *, tools: object = None, system: object = None
     ) -> list[Any]:
-        """`compact`, for an async note-writer."""
+        """Do what `compact` does, with an async note-writer."""
         self._require_one_call()
         return self._ready(await self._aprepare(messages, tools, system))
 
@@ -119,7 +119,7 @@ class Compactor(Adapter[Any]):
     async def adecide(
         self, messages: Sequence[Any], ask: Callable[..., Any], *, tools: object = None, system: object = None
     ) -> Any:
-        """`decide`, for an async `ask` or note-writer."""
+        """Do what `decide` does, with an async `ask` or note-writer."""
         put = _caller(ask, tools, system)
 
         async def send(call: deciding.PendingCall[Any]) -> deciding.SampledReply:
@@ -130,7 +130,10 @@ class Compactor(Adapter[Any]):
         return self._decided(prompt, await deciding.adecide(self._compaction, prompt, send, text_of(system)))
 
     def _sample(self, response: Any) -> deciding.SampledReply:
-        """Without a vote or a verifier nothing reads the reply, so it may be of any kind."""
+        """Wrap a response as a sample.
+
+        Without a vote or a verifier nothing reads it, so it may be of any kind.
+        """
         counted, billed = read_usage(response)
         reply = read_note(response, "`ask`") if self._compaction.decides else Reply(text="")
         return deciding.SampledReply(response, replace(reply, usage=billed), counted)

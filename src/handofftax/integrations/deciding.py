@@ -36,7 +36,7 @@ class PendingCall(NamedTuple, Generic[M]):
 
 
 class SampledReply(NamedTuple):
-    """What one call gave."""
+    """The response to one call, with its reply and its count of tokens."""
 
     response: Any
     """The framework's own object."""
@@ -88,7 +88,7 @@ async def adecide(
     send: Callable[[PendingCall[M]], Awaitable[SampledReply]],
     system: str | None = None,
 ) -> Decision:
-    """`decide`, for an async `send`."""
+    """Do what `decide` does, with an async `send`."""
 
     async def billed(call: PendingCall[M]) -> SampledReply:
         sample = await send(call)

@@ -6,7 +6,7 @@ __all__ = ["HandoffMiddleware"]
 
 
 class HandoffMiddleware(langchain.HandoffMiddleware):
-    """For `create_deep_agent(..., middleware=[HandoffMiddleware(policy)])`.
+    """Applies a policy in `create_deep_agent(..., middleware=[HandoffMiddleware(policy)])`.
 
     The general-purpose subagent inherits it. Give it to subagents of your own yourself.
     """

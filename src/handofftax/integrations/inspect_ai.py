@@ -39,10 +39,10 @@ __all__ = ["Handoff"]
 
 
 class Handoff(Adapter[ChatMessage]):
-    """For `react(tools=tools, model=Handoff(policy).model())`. The arguments are `Compactor`'s.
+    """Applies a policy in `react(tools=tools, model=Handoff(policy).model())`.
 
-    Inspect's own `compaction=` cannot count steps, and ends the sample when a note fails. The log keeps
-    every message; only what the model receives is compacted.
+    The arguments are those of `Compactor`. Inspect's own `compaction=` cannot count steps, and ends the
+    sample when a note fails. The log keeps every message; only what the model receives is compacted.
     """
 
     def __init__(
@@ -55,7 +55,7 @@ class Handoff(Adapter[ChatMessage]):
         self._start(_InspectMessages(), policy, keep_first, note_models)
 
     def model(self, model: Model | str | None = None) -> Agent:
-        """One step of generation under the policy; by default on the model being evaluated."""
+        """Return an agent that takes one step under the policy, by default on the model being evaluated."""
 
         async def generate(state: AgentState, tools: list[Tool]) -> AgentState:
             """Generate the next reply.

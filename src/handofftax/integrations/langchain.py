@@ -33,9 +33,10 @@ _APOLOGY = re.compile(r"error|exception|fail|sorry|unable|unavailable|try again|
 
 
 class HandoffMiddleware(AgentMiddleware[Any, Any, Any], Adapter[BaseMessage]):
-    """For `create_agent(..., middleware=[HandoffMiddleware(policy)])`. The arguments are `Compactor`'s.
+    """Applies a policy in `create_agent(..., middleware=[HandoffMiddleware(policy)])`.
 
-    The state keeps every message; only what the model receives is compacted.
+    The arguments are those of `Compactor`. The state keeps every message; only what the model receives is
+    compacted.
     """
 
     def __init__(
@@ -114,7 +115,10 @@ def _sample_request(request: ModelRequest[Any], call: deciding.PendingCall[BaseM
 
 
 def _read_note(response: ModelResponse[Any]) -> Reply:
-    """Later middleware may answer in the model's place: `ModelRetryMiddleware` puts an error into words."""
+    """Read a note, unless later middleware answered in the model's place.
+
+    `ModelRetryMiddleware` does so, by putting an error into words.
+    """
     reply = response.result[0]
     # A model's reply has its provider's id, or else that of its run. One from a cache may have neither.
     stands_in = (reply.id or "lc_").startswith("lc_") and "lc_run" not in str(reply.id)
@@ -133,7 +137,7 @@ def _with_messages(request: ModelRequest[Any], messages: list[BaseMessage]) -> M
 
 
 def _output_tools(request: ModelRequest[Any]) -> list[Any]:
-    """The tools that stand for a response format. They are part of the cached prefix."""
+    """Return the tools that stand for a response format. They are part of the cached prefix."""
     form = request.response_format
     if isinstance(form, AutoStrategy):
         is_native = getattr(factory, "_supports_provider_strategy", lambda *_, **__: True)

@@ -88,7 +88,7 @@ class _SilentStream(BaseCallbackHandler):
 
 
 def unheard(config: RunnableConfig | None = None, name: str = "handoff_note") -> RunnableConfig:
-    """For a note or a sample: its call is traced, and streamed if the run is, but reaches nobody's stream."""
+    """Return the config for a note or a sample, whose call is traced but reaches nobody's stream."""
     merged = merge_configs(ensure_config(config), {"tags": ["nostream"], "run_name": name})
     merged["callbacks"] = _without_listeners(merged.get("callbacks"))
     return merged
@@ -177,7 +177,7 @@ def read_note(reply: BaseMessage) -> Reply:
 
 
 def capped(model: Any, max_tokens: int | None) -> Any:
-    """The model without its token listeners, and with any cap under the name that its provider has for it."""
+    """Return the model without its token listeners, and with any cap under its provider's name for it."""
     if getattr(model, "callbacks", None):
         model = model.model_copy(update={"callbacks": _without_listeners(model.callbacks)})
     if max_tokens is None:

@@ -38,10 +38,10 @@ _LEFT_OUT = {"step": (), "question": _FOR_A_STEP, "review": _FOR_A_STEP + _FOR_T
 
 
 class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessage]):
-    """For `HandoffModel(model.bind_tools(tools), policy).invoke(state["messages"])` in a node.
+    """Applies a policy in a node, as `HandoffModel(model.bind_tools(tools), policy).invoke(messages)`.
 
     The state keeps every message and needs no new key: the note travels in each reply's metadata, so a
-    checkpointer keeps it. The other arguments are `Compactor`'s.
+    checkpointer keeps it. The other arguments are those of `Compactor`.
     """
 
     def __init__(
@@ -113,7 +113,7 @@ class HandoffModel(Runnable[LanguageModelInput, BaseMessage], Adapter[BaseMessag
 
 
 def _unbound(model: Any) -> Any:
-    """A binding would add the node's own listeners again, so it runs under a parent that has none."""
+    """Return a model that runs without the node's listeners, which a binding would add again."""
     return RunnableLambda(model.invoke, model.ainvoke)
 
 
@@ -128,7 +128,7 @@ def _messages(given: LanguageModelInput) -> list[BaseMessage]:
 
 
 def _changed(model: Any, given: Mapping[str, Any], left_out: tuple[str, ...], cap: int | None = None) -> Any:
-    """What is bound stays, such as cache marks and thinking, but for the arguments in `left_out`."""
+    """Return the model with a cap, keeping all that is bound to it except the arguments in `left_out`."""
     if isinstance(model, RunnableRetry):
         return model.model_copy(update={"bound": _changed(model.bound, given, left_out, cap)})
     if isinstance(model, RunnableBinding):

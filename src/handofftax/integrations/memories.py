@@ -28,7 +28,7 @@ _MOST_MEMORIES = 20_000
 
 
 class RequestContext(NamedTuple):
-    """What an adapter knows of a request beside its messages."""
+    """The facts that an adapter knows of a request beside its messages."""
 
     instructions: object = None
     """The system prompt and the tool definitions, which count towards the threshold."""
@@ -42,7 +42,10 @@ class RequestContext(NamedTuple):
 
 class Memories:
     def __init__(self, *, holds_notes: bool) -> None:
-        """Without notes a memory holds no text but its history's own, so instructions need not match."""
+        """Start with no memories.
+
+        Without notes a memory holds no text but its history's own, so instructions need not match.
+        """
         self._holds_notes = holds_notes
         self._by_key: OrderedDict[str, Memory] = OrderedDict()
         self._superseded: set[str] = set()

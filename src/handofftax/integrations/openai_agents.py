@@ -46,10 +46,11 @@ _ARGUMENTS = (
 
 
 class HandoffModel(Adapter[Any], Model):
-    """For `Agent(model=HandoffModel(model, policy))`. The other arguments are `Compactor`'s.
+    """Applies a policy in `Agent(model=HandoffModel(model, policy))`.
 
-    It wraps the model because the SDK's input filter sees neither the tools nor the usage. Results and
-    sessions keep every item; only what the model receives is compacted.
+    The other arguments are those of `Compactor`. It wraps the model because the SDK's input filter sees
+    neither the tools nor the usage. Results and sessions keep every item; only what the model receives is
+    compacted.
     """
 
     def __init__(
@@ -179,7 +180,10 @@ async def _sample(model: Model, request: dict[str, Any]) -> deciding.SampledRepl
 
 
 async def _streamed_sample(model: Model, request: dict[str, Any]) -> deciding.SampledReply:
-    """Some endpoints answer in no other way. The events are held back, as the sample's response."""
+    """Take a sample by streaming, since some endpoints answer in no other way.
+
+    The events are held back, as the sample's response.
+    """
     events: list[Any] = [event async for event in model.stream_response(**request)]
     for event in reversed(events):
         if event.type in ("response.completed", "response.incomplete"):

@@ -21,7 +21,7 @@ _in_function: ContextVar[list[Failure] | None] = ContextVar("handofftax_adapters
 
 
 def watch(failure: Failure) -> None:
-    """Every adapter calls it when it is made. Outside `tune` it does nothing."""
+    """Register a new adapter, so that `tune` learns of an overflow. Outside `tune` this does nothing."""
     if (adapters := _in_function.get()) is not None:
         adapters.append(failure)
     elif "HANDOFFTAX_RUN" in os.environ:
@@ -29,7 +29,7 @@ def watch(failure: Failure) -> None:
 
 
 def failing_on_overflow(agent: Callable[..., Any]) -> Callable[..., Any]:
-    """The agent, which now returns its adapter's outcome where an overflow would have escaped it."""
+    """Wrap an agent so that it returns its adapter's outcome where an overflow would have escaped it."""
 
     def run(*arguments: Any) -> Any:
         adapters: list[Failure] = []
@@ -71,7 +71,7 @@ def _in_command() -> list[Failure]:
 
 
 def _outcome(adapters: list[Failure], error: BaseException | None) -> dict[str, Any] | None:
-    """Where subagents have adapters too, that of the one which carried the most.
+    """Return the outcome after an overflow, from the adapter that carried the most if there are several.
 
     An adapter's refusal of its policy is passed on too, so that `tune` stops and does not count a failure.
     """

@@ -92,7 +92,10 @@ class PlainMessages:
 
 
 def _signed_fields(data: Mapping[str, Any]) -> list[str]:
-    """Where gateways put Claude's thinking. Other models' must be sent back, so it stays."""
+    """Return the fields in which gateways put Claude's thinking.
+
+    Other models' must be sent back, so it stays.
+    """
     if data.get("type") == "reasoning" and "claude" in str(data.get("provider_data")):
         return ["content", "encrypted_content"]
     details = data.get("reasoning_details")
@@ -102,7 +105,7 @@ def _signed_fields(data: Mapping[str, Any]) -> list[str]:
 
 
 def without_thinking_blocks(content: Any, kinds: tuple[str, ...] = SIGNED_THINKING) -> Any:
-    """The same object if there is nothing to take out."""
+    """Return the content without thinking blocks, or the same object if there is nothing to take out."""
     if not isinstance(content, list):
         return content
     rest = [block for block in content if isinstance(block, str) or _kind(as_data(block)) not in kinds]
@@ -110,12 +113,12 @@ def without_thinking_blocks(content: Any, kinds: tuple[str, ...] = SIGNED_THINKI
 
 
 def _kind(block: Mapping[str, Any]) -> object:
-    """LangChain wraps the blocks that it has no type for."""
+    """Return a block's type, looking inside those that LangChain wraps because it has no type for them."""
     return (block.get("value", {}) if block.get("type") == "non_standard" else block).get("type")
 
 
 def read_usage(reply: Any) -> tuple[Usage, Usage]:
-    """The count of one prompt, and all that was billed. From a whole reply, its `usage`, or a number."""
+    """Return the count of one prompt and all that was billed, from a reply, its `usage` or a number."""
     if isinstance(reply, int):
         return Usage(max(reply, 0)), Usage(max(reply, 0))
     if not isinstance(data := as_data(reply), Mapping):
@@ -129,7 +132,7 @@ def read_usage(reply: Any) -> tuple[Usage, Usage]:
 
 
 def has_hosted_calls(items: Iterable[Any]) -> bool:
-    """A server that runs tools itself reads the prompt again after each, and reports the sum."""
+    """Return whether the server ran tools itself, in which case it reports the sum of several prompts."""
     return any(
         (item.get("type") if isinstance(item, Mapping) else getattr(item, "type", None)) in _HOSTED_CALLS
         for item in items
@@ -142,7 +145,7 @@ def note_ending(*reasons: object) -> tuple[Finish, tuple[str, ...]]:
 
 
 def read_note(reply: Any, sender: str = "A note-writer") -> Reply:
-    """From what a user's function returned."""
+    """Read a note from what a user's function returned."""
     if reply is None or isinstance(reply, str):
         return Reply(text=wire.without_reasoning(reply or ""), flags=(NO_FINISH_REASON,))
     data = as_data(reply)

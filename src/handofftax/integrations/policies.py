@@ -26,7 +26,8 @@ class PolicyWarning(UserWarning):
 
 
 def load_policy(source: PolicySource = None) -> Policy:
-    """A policy from a `Policy`, a dict, JSON text or a file; with no source, from HANDOFFTAX_POLICY."""
+    """Load a policy from a `Policy`, a dict, JSON text or a file, or with no source from HANDOFFTAX_POLICY.
+    """
     origin = "The policy"
     if source is None:
         origin, source = POLICY_VARIABLE, os.environ.get(POLICY_VARIABLE, "").strip()
@@ -44,7 +45,7 @@ def load_policy(source: PolicySource = None) -> Policy:
 
 
 def is_for_records(policy: Policy) -> bool:
-    """Whether its reset only keeps records apart, and its point is how each of them is answered."""
+    """Return whether a policy's reset only keeps records apart, and its point is how each is answered."""
     afresh = policy.handoff == "reset" and policy.chunk == (policy.batch or 1)
     return afresh and bool(beyond_compaction(policy))
 

@@ -55,9 +55,10 @@ __all__ = ["HandoffCapability"]
 
 
 class HandoffCapability(AbstractCapability[Any], Adapter[ModelMessage]):
-    """For `Agent(..., capabilities=[HandoffCapability(policy)])`. The arguments are `Compactor`'s.
+    """Applies a policy in `Agent(..., capabilities=[HandoffCapability(policy)])`.
 
-    `all_messages()` keeps every message; only what the model receives is compacted.
+    The arguments are those of `Compactor`. `all_messages()` keeps every message; only what the model receives
+    is compacted.
     """
 
     def __init__(
@@ -73,7 +74,7 @@ class HandoffCapability(AbstractCapability[Any], Adapter[ModelMessage]):
         self._prompt: Prompt[ModelMessage] | None = None
 
     async def for_run(self, ctx: RunContext[Any]) -> HandoffCapability:
-        """Runs share the counts, but each has its own prompt in flight."""
+        """Return a copy for one run. Runs share the counts, but each has its own prompt in flight."""
         return copy(self)
 
     async def prepare_model_request(
@@ -189,7 +190,10 @@ class _DecidingModel(WrapperModel):
 
 
 def _for_text(parameters: ModelRequestParameters, *, with_tools: bool) -> ModelRequestParameters:
-    """The output tools open the cached prefix with the others, so they stay, and text is allowed."""
+    """Return parameters that allow a text reply.
+
+    The output tools open the cached prefix with the others, so they stay.
+    """
     output_tools = parameters.output_tools if with_tools else []
     return replace(
         parameters,
@@ -237,13 +241,16 @@ def _calls(response: ModelResponse) -> tuple[ToolCall, ...]:
 
 
 def _counted(response: ModelResponse) -> Usage:
-    """A server that runs tools itself reports the sum of several prompts."""
+    """Return the count of one prompt, which is unknown where the server ran tools and reports a sum."""
     is_a_sum = any(part.part_kind == "builtin-tool-call" for part in response.parts)
     return Usage() if is_a_sum else _usage(response)
 
 
 class _PydanticMessages:
-    """Of requests with one part each, since one request can mix the system prompt, results and user input."""
+    """The format of Pydantic AI's messages, with one part to each request.
+
+    One of its own requests can mix the system prompt, results and user input.
+    """
 
     def read(self, message: ModelMessage) -> Turn:
         content = [

@@ -55,7 +55,7 @@ class HistoryReading(Generic[M]):
 
     @property
     def ending(self) -> tuple[int, bytes]:
-        """Its length and its last message, by which the history that continues it finds it."""
+        """The history's length and last message, by which the history that continues it finds it."""
         return len(self.turns), self.turns[-1].digest if self.turns else b""
 
 
@@ -76,7 +76,7 @@ class Reader(Generic[M]):
         self._lock = threading.Lock()
 
     def take(self, history: Sequence[M]) -> HistoryReading[M]:
-        """It is the caller's alone, until `keep` has it back."""
+        """Return the reading of a history. It is the caller's alone, until `keep` has it back."""
         values = self._fields(history)
         reading = self._continued(history, values) or self._nearest(values)
         copies, turns = reading.copies, reading.turns
@@ -135,7 +135,10 @@ class Reader(Generic[M]):
         return None
 
     def _nearest(self, values: list[object]) -> HistoryReading[M]:
-        """Any would give the right result, and the same conversation's gives it soonest."""
+        """Return a reading to start from.
+
+        Any would give the right result, and the same conversation's gives it soonest.
+        """
         with self._lock:
             for reading in islice(reversed(self._readings), _RECENT_CONVERSATIONS):
                 places = (len(reading.copies) // 2, len(reading.copies) * 7 // 8)

@@ -39,7 +39,10 @@ class _Wanted:
 
 @dataclass(frozen=True, kw_only=True)
 class CodingAgent:
-    """What one can be told. None takes a count of steps, a mask, a reset or another note-writer."""
+    """The settings that a coding agent takes.
+
+    None takes a count of steps, a mask, a reset or another note-writer.
+    """
 
     title: str
     place: str
@@ -74,7 +77,7 @@ class CodingAgent:
         return self.window_of(model, listed) or (measured if may_borrow else None)
 
     def limits(self, window: int | None) -> tuple[int, int | None]:
-        """The lowest threshold and the highest, which is unknown without a window."""
+        """Return the lowest threshold and the highest, which is unknown without a window."""
         window = window or self.usual_window
         return self.lowest, max(int(self.highest(window)), self.lowest) if window else None
 
@@ -84,7 +87,7 @@ class CodingAgent:
         return bool(has_window) and ("/" in (model or "").strip("/") or not self.needs_model)
 
     def unapplied(self, policy: Policy) -> list[str]:
-        """The policy's fields that its setting cannot carry."""
+        """Return the policy's fields that this agent's setting cannot carry."""
         applied = {"version", "compact_at_tokens", "name", "options"}
         if policy.handoff == "note":
             applied |= {
@@ -110,7 +113,10 @@ def with_keys(text: str, keys: Mapping[str, object]) -> str:
 def setting(
     name: str, policy: Policy, window: int | None = None, model: str | None = None
 ) -> ConfigurationText:
-    """`model` is `PROVIDER/NAME` as the agent knows it. Only opencode and pi cannot do without it."""
+    """Return the setting to paste for a coding agent.
+
+    `model` is `PROVIDER/NAME` as the agent knows it. Only opencode and pi cannot do without it.
+    """
     model = model and split_service(model)[0]
     agent, asked = AGENTS[name], policy.compact_at_tokens
     if policy.hands_off and asked is None:
@@ -228,7 +234,10 @@ def _pi(wanted: _Wanted) -> str:
 
 
 def _pi_window(model: str, listed: int | None) -> int | None:
-    """pi has its own list. A reserve counted from a larger window would make it compact after every step."""
+    """Return the window in pi's own list.
+
+    A reserve counted from a larger window would make it compact after every step.
+    """
     model = split_service(model)[0]
     if own := next((size for names, size in _PI_WINDOWS.items() if re.fullmatch(names, model)), None):
         return own

@@ -143,7 +143,10 @@ _BY_TOKENS = """\
 
 
 def snippet(framework: str, policy: Policy, window: int | None = None) -> str:
-    """Python that applies `policy` in `framework`. A `window` shows the threshold as its share."""
+    """Return Python code that applies `policy` in `framework`.
+
+    A `window` shows the threshold as its share.
+    """
     if framework not in FRAMEWORKS:
         raise BadInput(f"Unknown framework {framework!r}. Choose from: {', '.join(FRAMEWORKS)}.")
     require_adaptable(policy)

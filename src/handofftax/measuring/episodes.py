@@ -21,7 +21,7 @@ def calibration_size(task: Task) -> int | None:
 
 
 def calibration_episodes(task: Task, seed: int) -> Callable[[int], int]:
-    """From a schedule's count of episodes to the task's index."""
+    """Return the function that maps a schedule's count of episodes to the task's index."""
     if (size := task.size) is None:
         return lambda number: number
     pool = _split(size, seed)[0]
@@ -29,7 +29,7 @@ def calibration_episodes(task: Task, seed: int) -> Callable[[int], int]:
 
 
 def trial_episodes(task: Task, seed: int, trial: int) -> Sequence[int]:
-    """Episodes that calibration never sees. An endless task has new ones for every trial."""
+    """Return episodes that calibration never sees. An endless task has new ones for every trial."""
     if task.size is not None:
         return _split(task.size, seed)[1]
     first = _FIRST_TRIAL_EPISODE + trial * _EPISODES_PER_TRIAL

@@ -40,7 +40,7 @@ def to_use_it(folder: Path, advice: Advice, options: PlanOptions, to: str | None
 
 
 def _with_goal(advice: Advice, options: PlanOptions) -> PlanOptions:
-    """`export` refuses to guess that the best design is wanted at any cost, so the command says so."""
+    """Add the objective to the options, since `export` will not guess that the best is wanted at any cost."""
     return options.changed(objective=advice.goal.objective) if advice.turns_on_a_goal else options
 
 
@@ -97,7 +97,7 @@ def _on_task(
 
 
 def _measure_more(advice: Advice, configuration: Configuration) -> str:
-    """The study's own command, for this job, with a ceiling raised by what would settle it."""
+    """Return the study's own command, for this job, with a ceiling raised by what would settle it."""
     assert configuration.aim is not None
     # The stored command is `handofftax measure TASK` and pairs of flag and value.
     stored = shlex.split(configuration.aim.command)[3:]
@@ -113,7 +113,7 @@ def _measure_more(advice: Advice, configuration: Configuration) -> str:
 
 
 def _next_probe(advice: Advice, configuration: Configuration) -> NextStep:
-    """Its purpose, and the command. That repeats every setting, since a study pools no others."""
+    """Return the next probe to run. Its command repeats every setting, since a study pools no others."""
 
     recipe, settings = configuration.recipe, configuration.settings
     model = settings.model

@@ -71,7 +71,7 @@ def at_the_cap(configuration: Configuration) -> str:
 
 
 def new_name(study: Study, configuration: Configuration, job: str) -> list[Caveat]:
-    """Where the server says that another model answered this job than answered those before it."""
+    """Warn if the server says that another model answered this job than answered those before it."""
     served = study.served_by(configuration.name)
     now, before = served.pop(job, set()), set().union(*served.values())
     if not (now and before) or now <= before:

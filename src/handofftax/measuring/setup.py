@@ -36,9 +36,10 @@ EMBEDDED_MODEL = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def make_setup(source: TaskSource | None, options: SetupOptions, like: TaskRecipe | None = None) -> JobSetup:
-    """With no task: the quick one for the smallest models, and the ledger for a user's own.
+    """Set up a job.
 
-    A study that has begun keeps its grader and its grouping of records. A new one takes what `like` has.
+    With no task, it is the quick one for the smallest models, and the ledger for a user's own. A study that
+    has begun keeps its grader and its grouping of records. A new one takes what `like` has.
     """
     if source is None:
         source = "rooms" if "smollm" in model_names(options)[0].lower() else "ledger"
@@ -81,7 +82,7 @@ def make_setup(source: TaskSource | None, options: SetupOptions, like: TaskRecip
 
 
 def begun(folder: Path, config: str | None) -> Configuration | None:
-    """The configuration, if the study holds calls of it that a command would build on."""
+    """Return the configuration, if the study holds calls of it that a command would build on."""
     if not Study.exists(folder):
         return None
     with Study.open(folder) as study:
@@ -145,7 +146,7 @@ def setup_to_measure(source: TaskSource | None, options: SetupOptions) -> JobSet
 
 
 def resume_setup(stored: Configuration, options: TaskTrialOptions, check: str | None) -> JobSetup:
-    """A study's own task and model, reached as the options say, or as they were before."""
+    """Set up a study's own task and model, reached as the options say, or as they were before."""
     folder = options.study.parent if options.study.is_file() else options.study
     recipe = stored_recipe(folder, stored, options.task, options.grader)
     task = load_task(recipe, options.task, options.grader)
@@ -171,7 +172,10 @@ def resume_setup(stored: Configuration, options: TaskTrialOptions, check: str | 
 
 
 def default_budget(setup: JobSetup, *, dry_run: bool = False) -> Budget:
-    """There is none for a model that may cost money: nothing is sent to it without the user's own ceiling."""
+    """Return the budget when none is given.
+
+    There is none for a model that may cost money: nothing is sent to it without the user's own ceiling.
+    """
     own = setup.configuration
     if not dry_run and may_cost_money(own.settings.model, setup.connection, own.prices):
         return Budget()
@@ -192,7 +196,7 @@ def model_names(options: ModelOptions) -> tuple[str, ...]:
 
 
 def _absolute(model: str) -> str:
-    """A model in a file is found again from any folder."""
+    """Make the path of a model file absolute, so that it is found again from any folder."""
     path = Path(model.removeprefix("local/")).expanduser()
     return f"local/{path.resolve()}" if model.startswith("local/") and path.name and path.exists() else model
 

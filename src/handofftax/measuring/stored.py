@@ -24,7 +24,7 @@ def stored_recipe(
 
 
 def stored_grader(folder: Path, stored: Configuration, given: GraderSource | None) -> str | None:
-    """A study keeps the grader that it began with, though the grader's file may move with its project."""
+    """Return the grader that a study began with, whose file may have moved with its project."""
     kept = stored.recipe.grader
     if given is None:
         return kept and _stored_file(folder, stored, kept, "--grader")
@@ -43,7 +43,8 @@ def stored_grader(folder: Path, stored: Configuration, given: GraderSource | Non
 
 
 def stored_addresses(folder: Path, stored: Configuration) -> tuple[str, ...]:
-    """A study from elsewhere cannot send the user's records or key to another machine of its choosing."""
+    """Return a study's addresses, unless one from elsewhere would send records or a key to another machine.
+    """
     for url in stored.base_urls:
         if HIDDEN in url:
             raise BadInput(
@@ -73,7 +74,10 @@ def stored_body(folder: Path, stored: Configuration) -> dict[str, object]:
 
 
 def _stored_file(folder: Path, stored: Configuration, name: str, flag: str) -> str:
-    """A study that was copied with its project uses the copy's files, which lie where they did beside it."""
+    """Find a file that a study names.
+
+    A study that was copied with its project uses the copy's files, which lie where they did beside it.
+    """
     if stored.folder and Path(name).is_absolute():
         beside = os.path.normpath(folder.resolve() / os.path.relpath(name, stored.folder))
         if Path(beside.rpartition(":")[0] if is_code(beside) else beside).is_file():

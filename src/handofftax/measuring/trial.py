@@ -100,7 +100,7 @@ def freeze(
     named: bool,
     gate: bool = False,
 ) -> StoredForecast:
-    """The stored forecast of this very trial if there is one; otherwise a new one, not yet stored.
+    """Return the stored forecast of this very trial if there is one, or else a new one, not yet stored.
 
     A gate is always a new trial, so that it meets the model as it is today.
     """
@@ -137,7 +137,8 @@ def _is_unfinished(result: dict[str, Any] | None) -> bool:
 
 
 def _as_asked(policy: Policy, task: Task, measured: Policy) -> Policy:
-    """A policy with no note prompt asks for what the task's note must carry, as calibration did."""
+    """Give a policy with no note prompt the one that calibration used, which says what the note must carry.
+    """
     carry = measured.note_prompt and task.episode(0, task.depth).note
     is_plain = policy.hands_off and policy.handoff == "note" and policy.note_prompt is None
     if is_plain and carry and measured.note_prompt == request_template(carry=carry):
@@ -187,7 +188,10 @@ def _forecast(
 
 
 def _episode_cost(options: Sequence[Sequence[Option]], counts: Sequence[int]) -> EpisodeCost:
-    """`options` holds each arm's forecast at each length of episode, and `counts` how common those are."""
+    """Return the mean cost of an episode.
+
+    `options` holds each arm's forecast at each length of episode, and `counts` how common those are.
+    """
 
     def mean(name: str) -> float:
         return float(
@@ -203,13 +207,13 @@ def _episode_cost(options: Sequence[Sequence[Option]], counts: Sequence[int]) ->
 
 
 def store(study: Study, setup: JobSetup, frozen: StoredForecast) -> str:
-    """Returns the name of the trial's job."""
+    """Store a forecast, and return the name of the trial's job."""
     study.put(_kind(setup, "forecast"), str(frozen.number + 1), frozen)
     return f"trial-{frozen.number + 1}"
 
 
 def assignments_of(setup: JobSetup, frozen: StoredForecast, episodes: int | None) -> list[list[Assignment]]:
-    """For each episode, one assignment an arm."""
+    """Return for each episode one assignment for each arm."""
     pool = trial_episodes(setup.task, setup.configuration.recipe.seed, frozen.number)
     if not pool:
         raise BadInput("This task has one episode, so none could be set aside for a trial.")
@@ -354,10 +358,10 @@ def _by_record(
     *,
     ungraded: ArmRun | None = None,
 ) -> TrialResult:
-    """Each record is a trial of its own, unless an episode's were seen to fail together.
+    """Count each record as a trial of its own, unless an episode's were seen to fail together.
 
-    `ungraded` stands for each reply without a grade. By default the undecided ones stay so, and a record
-    with any other such reply is left out.
+    `ungraded` stands for each reply without a grade. By default the undecided ones stay so, and a record with
+    any other such reply is left out.
     """
     at_worst = [[run.decided(as_right=False) for run in arms] for arms in ended]
     _, right, scored, met_window, *_ = np.array(at_worst, dtype=float).T
@@ -398,18 +402,21 @@ def _kind(setup: JobSetup, what: str) -> str:
 
 
 def _average(estimates: Sequence[Estimate], weights: Sequence[int]) -> Estimate:
-    """Forecasts at different depths rest on the same draws and move together, so their ends average too."""
+    """Average forecasts at different depths.
+
+    They rest on the same draws and move together, so their ends average too.
+    """
     rows = [(each.value, each.low or 0.0, 1.0 if each.high is None else each.high) for each in estimates]
     return Estimate(*np.average(rows, axis=0, weights=weights).tolist())
 
 
 def stored_trials(study: Study, config: str) -> list[TrialResult]:
-    """Each trial that has a result, oldest first."""
+    """Return each trial that has a result, oldest first."""
     return [msgspec.convert(body, TrialResult) for body in study.all(f"{config}/trial/result").values()]
 
 
 def _arm_run(outcome: RunGrades, length: int) -> ArmRun:
-    """The steps that the window made impossible count as wrong."""
+    """Summarise one run, counting as wrong the steps that the window made impossible."""
     met_window = outcome.ending == "window"
     unreached = (length - outcome.steps) * met_window
     right, scored = outcome.scored - outcome.failed, outcome.scored + unreached

@@ -36,7 +36,7 @@ def check(settings: ModelSettings, connection: Connection) -> None:
 
 
 def is_remote(settings: ModelSettings, connection: Connection) -> bool:
-    """Whether a call would leave this machine. Uses no network."""
+    """Return whether a call would leave this machine, without using the network."""
     provider, name = split_name(settings.name)
     if provider in IN_PROCESS:
         return False
@@ -47,7 +47,7 @@ def is_remote(settings: ModelSettings, connection: Connection) -> bool:
 def other_model(
     settings: ModelSettings, connection: Connection, name: str
 ) -> tuple[ModelSettings, Connection]:
-    """How a `Request.model` is reached. Addresses and headers are not lent to another provider."""
+    """Return how a `Request.model` is reached. Addresses and headers are not lent to another provider."""
     provider, _ = split_name(settings.name)
     if provider not in (*IN_PROCESS, split_name(name)[0]):
         connection = Connection(
@@ -65,7 +65,7 @@ async def open_model(
     open_local: Opener | None = None,
     settled: Mapping[str, str] | None = None,
 ) -> AsyncIterator[tuple[Model, ModelInfo]]:
-    """A model that retries and paces itself. Opening it costs no tokens.
+    """Open a model that retries and paces itself. Opening it costs no tokens.
 
     `ModelInfo.settled` fills as the first request meets the server's refusals. Given back as `settled`, it
     makes a resumed study send what it sent before. `open_local` opens `local/` models in another process.

@@ -60,7 +60,7 @@ _KEY_HEADERS = {"authorization", "x-api-key", "api-key", "x-goog-api-key"}
 
 @dataclass(frozen=True, kw_only=True)
 class Address:
-    """One server. Only `url` may be shown."""
+    """The address of one server. Only `url` may be shown."""
 
     url: str
     provider: str
@@ -82,7 +82,7 @@ class Address:
 
 
 def split_name(name: str) -> tuple[str, str]:
-    """`provider/NAME` as its two parts."""
+    """Split `provider/NAME` into its two parts."""
     provider, _, model = name.partition("/")
     known = (*PROVIDERS, BY_RESPONSES, *IN_PROCESS)
     if provider not in known or not model.strip():
@@ -96,7 +96,7 @@ def split_name(name: str) -> tuple[str, str]:
 
 
 def addresses(provider: str, connection: Connection) -> list[Address]:
-    """The replicas that serve a provider's model."""
+    """Return the replicas that serve a provider's model."""
     known = PROVIDERS[provider]
     if connection.base_urls:
         urls = [_parse(url, "--base-url", provider) for url in dict.fromkeys(connection.base_urls)]
@@ -181,7 +181,10 @@ def _key_header(provider: str, variable: str, key: str) -> dict[str, str]:
 
 
 def _base_path(provider: str, url: SplitResult) -> str:
-    """People paste whole endpoints, and add or leave out `/v1`, where the SDKs differ."""
+    """Return the base path of an address.
+
+    People paste whole endpoints, and add or leave out `/v1`, where the SDKs differ.
+    """
     path = url.path.rstrip("/")
     if PROVIDERS[provider].protocol != "openai":
         return re.sub(

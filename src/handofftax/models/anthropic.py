@@ -95,7 +95,10 @@ class AnthropicApi(ModelApi):
             turn["content"][len(blocks) - 1]["cache_control"] = {"type": "ephemeral"}
 
     def _counts_twice(self, fresh: int, cached: int, estimate: int) -> bool:
-        """Some imitations count cached tokens in `input_tokens` too. The text's size tells which is meant."""
+        """Return whether a server counts cached tokens in `input_tokens` too, as some imitations do.
+
+        The text's size tells which is meant.
+        """
         if not fresh / 3 < cached <= fresh:
             if fresh or cached:
                 self._tokens_per_estimate = (fresh + cached) / estimate

@@ -41,7 +41,7 @@ CANNOT_TURN_OFF = "refused by the server, so left out: thinking cannot be turned
 
 @dataclass(frozen=True, kw_only=True)
 class Server:
-    """What a server tells of itself for free."""
+    """The facts that a server tells of itself for free."""
 
     flavour: str
     window: int | None = None
@@ -81,7 +81,7 @@ class ModelApi:
         raise NotImplementedError
 
     def concede(self, rejected: Rejected, body: Json, request: Request) -> tuple[str, str] | None:
-        """The field that a rejection is about and what to do instead, if there is anything."""
+        """Return the field that a rejection is about and what to do instead, if there is anything."""
         # A call that compares amounts of thinking would be wrong without it.
         spare = (*self.optional, *(() if request.thinking else self.thinking_fields))
         for name in spare:
@@ -95,15 +95,18 @@ class ModelApi:
         return None
 
     def mend(self, rejected: Rejected) -> tuple[str, str] | None:
-        """Like `concede`, for a shape of history that the server has never taken. It may come at any time."""
+        """Do what `concede` does, for a shape of history that the server has never taken.
+
+        It may come at any time.
+        """
         return None
 
     def learn(self, payload: Json, reply: Reply) -> tuple[str, str] | None:
-        """A field to settle in the light of an answer."""
+        """Return a field to settle in the light of an answer, if there is one."""
         return None
 
     def for_other_thinking(self) -> Self:
-        """A copy that settles its fields afresh, on the same backend."""
+        """Return a copy that settles its fields afresh, on the same backend."""
         return replace(self, settled={name: self.settled[name] for name in {BACKEND} & set(self.settled)})
 
 
@@ -116,7 +119,7 @@ def model_name(settings: ModelSettings) -> str:
 
 
 def thinking_of(request: Request, settings: ModelSettings) -> int | str | None:
-    """A budget, an effort, `none`, or None for the model's default."""
+    """Return how much to think: a budget, an effort, `none`, or None for the model's default."""
     thinking = settings.thinking if request.thinking is None else request.thinking
     return "none" if thinking in (0, "off") else thinking
 
@@ -135,7 +138,7 @@ def refuse_in_extra_body(settings: ModelSettings, *fields: str) -> None:
 
 
 def seed_of(request: Request, settings: ModelSettings) -> int:
-    """Differs from call to call, or repeated samples would all be the same."""
+    """Return a seed that differs from call to call, or repeated samples would all be the same."""
     key = request.key
     text = f"{settings.seed}/{key.design}/{key.episode}/{key.step}/{key.kind}/{key.sample}"
     return int.from_bytes(blake2b(text.encode(), digest_size=4).digest()) >> 1
@@ -146,7 +149,7 @@ def turns(request: Request) -> tuple[Message, ...]:
 
 
 def merged(body: Json, extra: Mapping[str, object]) -> Json:
-    """The user's fields win, object by object; a null takes a field out."""
+    """Merge the user's fields into a body. They win, object by object, and a null takes a field out."""
     for name, value in extra.items():
         if value is None:
             body.pop(name, None)
@@ -158,7 +161,7 @@ def merged(body: Json, extra: Mapping[str, object]) -> Json:
 
 
 def judged(reply: Reply, request: Request, capped_tokens: int | None = None) -> Reply:
-    """A decoded reply in the light of its request: its cap, its prefix, and a load even if none was counted.
+    """Complete a decoded reply from its request: its cap, its prefix, and a load even if none was counted.
 
     `capped_tokens` is the part of the output that the server counts against the cap, where that is not all.
     """

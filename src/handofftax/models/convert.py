@@ -22,7 +22,7 @@ _SPLITTERS = {"llama": (["Digits", "ByteLevel"], "smollm"), "granite": (["Split"
 
 
 def check_convertible(folder: Path) -> str:
-    """Gives llama.cpp's name for the architecture. Refuses what would convert and then speak nonsense."""
+    """Return llama.cpp's name for the architecture, or refuse what would convert and then speak nonsense."""
     config = _read(folder, "config.json")
     stated = ", ".join(config.get("architectures") or ["not stated"])
     splitter = _read(folder, "tokenizer.json").get("pre_tokenizer") or {}
@@ -86,7 +86,7 @@ def convert(folder: Path, target: Path, progress: Progress) -> None:
 
 
 def _tensors(shards: list[Path], progress: Progress) -> Iterator[tuple[str, NDArray[np.float32]]]:
-    """Under Llama's names. Granite stacks the gate on the up projection."""
+    """Yield the tensors under Llama's names. Granite stacks the gate on the up projection."""
     for done, shard in enumerate(shards):
         with safe_open(shard, framework="numpy") as tensors:
             sources = tensors.keys()
@@ -101,7 +101,7 @@ def _tensors(shards: list[Path], progress: Progress) -> Iterator[tuple[str, NDAr
 
 
 def _interleave_rotary_halves(weights: NDArray[np.float32], heads: int) -> NDArray[np.float32]:
-    """Transformers rotates row i with row i + half of a head; llama.cpp rotates neighbours."""
+    """Reorder rows for llama.cpp, which rotates neighbours where Transformers pairs the halves of a head."""
     rows = np.arange(len(weights)).reshape(heads, 2, -1)
     return weights[rows.transpose(0, 2, 1).ravel()]
 

@@ -108,10 +108,11 @@ def _read(api: ModelApi, payload: Json, request: Request) -> Reply:
 
 
 class Endpoint:
-    """Refusals are settled on real requests, which cost nothing when refused: no probe is ever billed.
+    """A model behind an HTTP API, which learns what its server refuses.
 
-    Models take other fields while they think, so each amount of thinking is settled by itself. Once a call
-    has been answered, a new refusal stops the job, because replies under two settings must not be pooled.
+    Refusals are settled on real requests, which cost nothing when refused: no probe is ever billed. Models
+    take other fields while they think, so each amount of thinking is settled by itself. Once a call has been
+    answered, a new refusal stops the job, because replies under two settings must not be pooled.
     """
 
     def __init__(self, api: ModelApi, replicas: Replicas, info: ModelInfo, progress: Progress) -> None:

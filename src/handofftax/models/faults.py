@@ -71,7 +71,7 @@ class Filtered(UnusableReply):
 
 
 class CapUsed(UnusableReply):
-    """It was cut off before its first word."""
+    """The reply was cut off before its first word."""
 
     def as_reply(self, cap: int) -> Reply:
         spent = self.billed if self.billed.output_tokens else Usage(0, cap, reasoning_tokens=cap)
@@ -84,7 +84,7 @@ class Malformed(UnusableReply):
         self._written, self._flag = written, flag
 
     def as_reply(self, cap: int) -> Reply:
-        """With neither a count nor the text, it may have run to its cap."""
+        """Return an empty reply. With neither a count nor the text, it is taken to have run to its cap."""
         if self.billed.output_tokens:
             return Reply(text="", usage=self.billed, finish="capped", flags=(self._flag,))
         spent = Usage(0, estimate_tokens(self._written) or cap)
@@ -123,7 +123,7 @@ def is_error(status: int, payload: Any) -> bool:
 
 
 def classify(status: int, payload: Any, headers: Mapping[str, str] | None = None) -> Exception:
-    """The exception that an error response stands for. Inside a 200, the inner code decides."""
+    """Return the exception that an error response stands for. Inside a 200, the inner code decides."""
     headers = headers or {}
     error = _innermost(payload)
     said = _words(error)
@@ -162,7 +162,7 @@ def classify(status: int, payload: Any, headers: Mapping[str, str] | None = None
 
 
 def retry_hint(headers: Mapping[str, str]) -> float | None:
-    """Seconds to wait, from the first header that makes sense."""
+    """Return the seconds to wait, from the first header that makes sense."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         try:
             seconds = float(headers.get(name, "")) * unit
@@ -178,7 +178,7 @@ def retry_hint(headers: Mapping[str, str]) -> float | None:
 
 
 def _innermost(payload: Any) -> dict[str, Any]:
-    """Gemini wraps an error in an array, and Ollama passes on its runner's as a string of JSON."""
+    """Unwrap an error. Gemini puts it in an array, and Ollama passes on its runner's as a string of JSON."""
     if isinstance(payload, list) and payload:
         return _innermost(payload[0])
     if isinstance(payload, dict):

@@ -94,7 +94,7 @@ class ChatCompletionsApi(ModelApi):
         return messages
 
     def _completed(self, body: Json) -> Json:
-        """With what both protocols send, and without what the server has refused."""
+        """Return the body with what both protocols send, and without what the server has refused."""
         if "tools" in body and self.server.drops_tools:
             raise BadInput(
                 f"The chat template of {self.settings.name} has no place for tools, so the model would never "
@@ -171,7 +171,10 @@ class ChatCompletionsApi(ModelApi):
 
 
 class ResponsesApi(ChatCompletionsApi):
-    """Used without state: the whole conversation is sent each time, and the server is to keep nothing."""
+    """The Responses protocol, used without state.
+
+    The whole conversation is sent each time, and the server is to keep nothing.
+    """
 
     path = "/responses"
     optional = ("temperature", "truncation", "cache_control")
@@ -213,11 +216,11 @@ class ResponsesApi(ChatCompletionsApi):
         return super().mend(rejected)
 
     def _rename_cap(self, cap: str, why: str) -> None:
-        """The cap has one name here."""
+        """Try no other name for the cap, since it has only one in this protocol."""
 
 
 def wants_responses(spoken: ModelApi, rejected: Rejected) -> bool:
-    """Whether a server says that this model, or this request, needs the other protocol."""
+    """Return whether a server says that this model, or this request, needs the other protocol."""
     return type(spoken) is ChatCompletionsApi and _WANTS_RESPONSES.search(rejected.words) is not None
 
 

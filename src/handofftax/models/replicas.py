@@ -34,7 +34,7 @@ class Replicas:
         self._tokens = RateLimit(connection.tokens_per_minute) if connection.tokens_per_minute else None
 
     def home_of(self, request: Request) -> Replica:
-        """The server that holds this conversation's cache, unless it is down."""
+        """Return the server that holds this conversation's cache, unless it is down."""
         if len(self._replicas) == 1:
             return self._replicas[0]
         now = time.monotonic()

@@ -72,7 +72,7 @@ class Transport:
         await self._session.close()
 
     async def send(self, path: str, data: bytes | None, timeout: float | None = None) -> Json:
-        """The server's answer. Anything else is raised as a `Fault`, `WindowReached` or `Rejected`."""
+        """Return the server's answer. Anything else is raised as a `Fault`, `WindowReached` or `Rejected`."""
         timeout = timeout or self._timeout
         url = self._urls.get(path) or self._url(path)
         try:
@@ -102,7 +102,8 @@ class Transport:
         raise error
 
     def _hide_in_error(self, payload: Any) -> Any:
-        """An error loses all that we sent which might be a credential, and any secret that it quotes."""
+        """Remove from an error all that we sent which might be a credential, and any secret that it quotes.
+        """
         secrets = Secrets(value for _, value in self._credentials)
         secrets.learn([self._extra_body, payload])
         return secrets.hide(payload)
@@ -127,7 +128,7 @@ class Transport:
         return {}
 
     async def _exchange(self, url: URL, data: bytes | None) -> tuple[int, Mapping[str, str], bytes]:
-        """A POST, or a GET when there is no data."""
+        """Send a POST, or a GET when there is no data."""
         method, proxy = "GET" if data is None else "POST", self.address.proxy
         try:
             async with self._session.request(
@@ -157,7 +158,7 @@ class Transport:
         return self._urls[path]
 
     def _redirected(self, url: URL, location: str, status: int) -> URL:
-        """Neither the key nor the prompt follows a redirect to another server."""
+        """Return where a redirect leads. Neither the key nor the prompt follows one to another server."""
         try:
             target = urlsplit(urljoin(str(url), location))
             if origin_of(target) == origin_of(urlsplit(str(url))) and "@" not in target.netloc:
@@ -187,7 +188,7 @@ def encode(body: Json) -> bytes:
 
 
 def _decode(content: bytes) -> Any:
-    """JSON, or else the text. An output cap can fall in the middle of a character."""
+    """Decode JSON, or else text. An output cap can fall in the middle of a character."""
     try:
         return msgspec.json.decode(content)
     except (ValueError, msgspec.DecodeError):

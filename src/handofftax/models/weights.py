@@ -23,7 +23,10 @@ def cache_folder() -> Path:
 
 
 def resolve_gguf(name: str, progress: Progress = SILENT) -> Path:
-    """`name` is a GGUF file, a folder, or a hub repository with an optional `:VARIANT`, such as `:Q4_K_M`."""
+    """Return a model's GGUF file.
+
+    `name` is such a file, a folder, or a hub repository with an optional `:VARIANT`, such as `:Q4_K_M`.
+    """
     path = Path(name).expanduser()
     if path.is_file():
         with path.open("rb") as file:

@@ -72,7 +72,7 @@ class WindowWatch:
         return reply
 
     def _measure(self, request: Request) -> tuple[_Prompt, _Prompt]:
-        """This prompt, and the last counted one that it begins with."""
+        """Return the size of this prompt, and of the last counted one that it begins with."""
         messages, tools = request.messages, tools_text(request.tools)
         digests = b"%x:%b" % (hash(tools), b"".join([message.digest for message in messages]))
         for earlier in (*(self._counted.get(request.key) or ()), _NOTHING):
@@ -109,7 +109,10 @@ class WindowWatch:
         return reply
 
     def _judge_silence(self, request: Request, reply: Reply, estimate: int) -> None:
-        """Some servers meet a prompt that is too long with a 200 and not one token."""
+        """Treat an empty reply as a fault or as the window.
+
+        Some servers meet a prompt that is too long with a 200 and not one token.
+        """
         may_be_too_long = estimate > max(self._largest_estimate, SMALLEST_WINDOW)
         if ESTIMATED_USAGE not in reply.flags:
             # An empty note is not used or scored in any case, and the step after it will tell.
@@ -126,14 +129,14 @@ class WindowWatch:
 
 
 def _ran_out_of_room(window: int | None, request: Request, reply: Reply) -> bool:
-    """A reply that stops short of its cap, at the window or at a size that windows have, met the window."""
+    """Return whether a reply stopped short of its cap, at the window or at a size that windows have."""
     used = reply.usage.tokens
     at_window = used >= window - _CONTEXT_SLACK if window else used % _WINDOW_UNIT == 0
     return at_window and reply.usage.output_tokens < request.max_output_tokens
 
 
 def _too_few(tokens: int, characters: int, request: Request, start: int) -> bool:
-    """Whether no tokenizer could give so few for the messages from `start` on.
+    """Return whether no tokenizer could give so few for the messages from `start` on.
 
     Long runs compress well, but a word is at least a token.
     """

@@ -140,7 +140,7 @@ class ChoiceOptions(RuleOptions):
 
 
 class PlanOptions(ChoiceOptions, GoalOptions, PriceOptions):
-    """All that shapes a plan."""
+    """All the options that shape a plan."""
 
     objective: Annotated[
         Any,
@@ -258,7 +258,7 @@ class SetupOptions(ModelOptions, JobOptions, ClusterOptions):
 
 
 class SourceOptions(Options):
-    """What `advise` and `measure` are given, from which the route is found."""
+    """The source that `advise` and `measure` are given, from which the route is found."""
 
     main = ("model", "base_url", "budget", "dry_run", "target", "depth", "study")
     task: Annotated[
@@ -302,7 +302,7 @@ class NoteOptions(Options):
 
 
 class RecordedOptions(Options):
-    """What the user knows of an agent, beside what its transcripts show."""
+    """The facts that the user knows of an agent, beside what its transcripts show."""
 
     agent: Annotated[
         str | None, kinds.coding_agent("The coding agent, as codex. By default, told from the files.")

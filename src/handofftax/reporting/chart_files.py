@@ -37,7 +37,10 @@ def require_matplotlib() -> None:
 
 
 def images(chart: Chart, footnote: str) -> dict[str, bytes]:
-    """By format. `footnote` says what was measured, since a file travels without its page."""
+    """Draw a chart in each format.
+
+    `footnote` says what was measured, since a file travels without its page.
+    """
     require_matplotlib()
     from matplotlib import style
     from matplotlib.figure import Figure

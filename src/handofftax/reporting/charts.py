@@ -29,18 +29,21 @@ class Axis:
     log: bool = False
 
     def place(self, value: float) -> float:
-        """0 at the low end and 1 at the high end. What lies beyond them is cut off by whoever draws it."""
+        """Return a value's place, from 0 at the low end to 1 at the high end.
+
+        What lies beyond them is cut off by whoever draws it.
+        """
         if not self.log:
             return (value - self.low) / (self.high - self.low)
         return math.log(max(value, 1e-9 * self.low) / self.low) / math.log(self.high / self.low)
 
     def within(self, value: float) -> float:
-        """The place, or the nearer end."""
+        """Return a value's place, or the nearer end if it lies beyond the axis."""
         return min(max(self.place(value), 0.0), 1.0)
 
 
 def short(value: float) -> str:
-    """2.5k, 0.01 or 10⁻⁵."""
+    """Write a number briefly, as 2.5k, 0.01 or 10⁻⁵."""
     for size, unit in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")):
         if abs(value) >= size:
             return f"{value / size:.4g}{unit}"
@@ -50,13 +53,16 @@ def short(value: float) -> str:
 
 
 def linear(title: str, values: Iterable[float], words: Words = short, *, whole: bool = False) -> Axis:
-    """From zero, or from below it where a value is. With `whole`, ticks are whole numbers."""
+    """Return an axis from zero, or from below it where a value is. With `whole`, ticks are whole numbers."""
     known = [0.0, *(value for value in values if math.isfinite(value))]
     return _spanning(title, min(known), max(known), words, least_step=float(whole))
 
 
 def share_axis(title: str, values: Iterable[float], *, near_one: bool = False) -> Axis:
-    """Percentages. With `near_one`, rates that are all high are not squeezed against the top."""
+    """Return an axis of percentages.
+
+    With `near_one`, rates that are all high are not squeezed against the top.
+    """
     known = [value for value in values if math.isfinite(value)] or [1.0]
     low, high = (min(known), 1.0) if near_one and min(known) > 0.5 else (0.0, max(known))
     return _spanning(title, min(low, 0.999), max(high, 1e-4), lambda share: f"{100 * share:.4g}%")
@@ -80,7 +86,7 @@ def logarithmic(title: str, values: Iterable[float], words: Words = short) -> Ax
 
 
 def rows(count: int) -> Axis:
-    """Row n, counted down from the top, runs from n to n + 1."""
+    """Return an axis on which row n, counted down from the top, runs from n to n + 1."""
     return Axis("", count, 0)
 
 
@@ -113,7 +119,7 @@ PALETTE = {
 
 @dataclass(frozen=True)
 class Pattern:
-    """What tells one tone from the others in a figure that is printed in grey."""
+    """The marks that tell one tone from the others in a figure that is printed in grey."""
 
     dashes: tuple[float, ...]
     """The lengths of a line's strokes and gaps. A solid line has none."""
@@ -239,12 +245,12 @@ class Chart:
 
     @property
     def row_count(self) -> int:
-        """Where the upright axis is a list of rows, how many. Else 0."""
+        """The number of rows, where the upright axis is a list of them, and else 0."""
         return 0 if self.y.ticks else int(self.y.low)
 
     @property
     def values(self) -> list[tuple[str, list[str]]]:
-        """Each series' name with its values in words, so that a reader needs no pointer to get them."""
+        """The name of each series with its values in words, so that a reader needs no pointer to get them."""
         series = [
             *((line.name, line.tips) for line in self.lines),
             *((dots.name, [dot.tip for dot in dots.dots]) for dots in self.dots),
@@ -255,20 +261,20 @@ class Chart:
         return [(name, list(tips)) for name, tips in by_name.items() if tips]
 
     def placed(self, points: Sequence[Point]) -> list[Point]:
-        """In the unit square, from the bottom left."""
+        """Return the points' places in the unit square, from the bottom left."""
         return [(self.x.place(x), self.y.place(y)) for x, y in points]
 
     def held(self, point: Point) -> Point:
-        """Placed, and moved to the edge if it lies beyond it."""
+        """Return a point's place, moved to the edge if it lies beyond it."""
         return self.x.within(point[0]), self.y.within(point[1])
 
     def anchor(self, rule: Marker) -> str:
-        """Which part of a rule's words stands on it, so that they stay over the plot."""
+        """Return which part of a rule's label stands on it, so that the label stays over the plot."""
         place = self.x.place(rule.x)
         return "start" if place < 0.3 else "end" if place > 0.7 else "middle"
 
 
 def ends(estimate: Estimate) -> tuple[float, float]:
-    """An unbounded end is not drawn."""
+    """Return the ends of an interval to draw. An unbounded end is put at the value."""
     low, high = (estimate.value if end is None else end for end in (estimate.low, estimate.high))
     return low, high

@@ -26,7 +26,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 
 def harmless(words: object) -> str:
-    """Escape codes and direction overrides are shown, not obeyed."""
+    """Return the text so that escape codes and direction overrides are shown, and not obeyed."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), str(words))
 
 
@@ -45,7 +45,7 @@ def to_rich(blocks: Iterable[Block]) -> Group:
 
 
 def to_text(blocks: Iterable[Block]) -> str:
-    """As they would be printed, without colour."""
+    """Return the blocks as they would be printed, without colour."""
     page = StringIO()
     Console(file=page, width=_WIDEST, color_system=None, force_jupyter=False).print(
         to_rich(blocks), crop=False

@@ -32,7 +32,10 @@ _QUIET = "opacity:.75;font-size:90%"
 
 
 def blocks_of(result: Any) -> list[Block]:
-    """Results that the folders below define have their words here. Any other has its own `blocks`."""
+    """Return a result's words.
+
+    Those of results that lower folders define are here, and any other has its own `blocks`.
+    """
     known = (_WORDS[kind.__name__] for kind in type(result).__mro__ if kind.__name__ in _WORDS)
     return list(words(result) if (words := next(known, None)) else result.blocks())
 
@@ -42,7 +45,7 @@ def render(result: Displayable, medium: Medium) -> object:
 
 
 def to_html(blocks: Iterable[Block]) -> str:
-    """For a notebook. Every piece of text is escaped."""
+    """Return the blocks as HTML for a notebook, with every piece of text escaped."""
     # Notebooks would typeset whatever lies between two dollar signs.
     opening = '<div class="tex2jax_ignore mathjax_ignore" style="max-width:52em">'
     return "\n".join([opening, *filter(None, map(_html, blocks)), "</div>"])

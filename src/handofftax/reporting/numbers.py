@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def amount(count: float) -> str:
-    """1,234 or 12.3k or 1.23M."""
+    """Write a count as 1,234 or 12.3k or 1.23M."""
     for size, unit in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if count >= max(0.9995 * size, 9_999.5):
             return f"{count / size:.3g}{unit}" if count < 999.5 * size else f"{count / size:,.0f}{unit}"
@@ -45,19 +45,19 @@ def cost(option: Option, successes: float = 1.0) -> str:
 
 
 def share(rate: float) -> str:
-    """A rate that never rounds to a certainty it does not have."""
+    """Write a rate so that it never rounds to a certainty that it does not have."""
     if 0.9995 <= rate < 1:
         return ">99.9%"
     return "<0.1%" if rate < 0.0005 else f"{rate:.1%}"
 
 
 def percent(estimate: Estimate) -> str:
-    """A rate that was counted, and so may well be 0 or 1: 32.2% (23 to 42)."""
+    """Write a rate that was counted, and so may well be 0 or 1, as 32.2% (23 to 42)."""
     return f"{estimate.value:.1%} ({100 * (estimate.low or 0):.0f} to {100 * (estimate.high or 0):.0f})"
 
 
 def rate_words(rate: Estimate, *, brief: bool = False) -> str:
-    """A rate that was forecast or fitted: 32.2% (23.0 to 42.1) or, for a table, 32.2% (23-42)."""
+    """Write a rate that was forecast or fitted, as 32.2% (23.0 to 42.1), or for a table as 32.2% (23-42)."""
     return (
         f"{share(rate.value)} ({spread})"
         if (spread := interval_words(rate, brief=brief))
@@ -72,7 +72,7 @@ def interval_words(rate: Estimate, *, brief: bool = False) -> str:
 
 
 def small_rate(estimate: Estimate | Mapping[str, Any] | None) -> str:
-    """A small probability keeps two figures, since a long job turns on them."""
+    """Write a small probability with two figures, since a long job turns on them."""
     if estimate is None:
         return "unknown"
     known = msgspec.convert(estimate, Estimate)
@@ -92,7 +92,7 @@ def points(gain: Estimate, sign: int = 1) -> str:
 
 
 def probability(chance: float) -> str:
-    """Rounded down, so that 94.8% never reads as the 95% that a verdict needs."""
+    """Write a chance rounded down, so that 94.8% never reads as the 95% that a verdict needs."""
     if not 0.01 <= chance <= 0.99:
         return "over 99%" if chance > 0.99 else "under 1%"
     return f"{math.floor(100 * chance + 1e-9)}%"
@@ -109,7 +109,7 @@ def crossover_words(depth: Estimate) -> str:
 
 
 def bracketed(estimate: Estimate | None, form: str = ".3f") -> str:
-    """As the paper's tables have it: 0.322 [0.230, 0.421]."""
+    """Write an estimate as the paper's tables do: 0.322 [0.230, 0.421]."""
     if estimate is None:
         return "-"
     low, high = ("unbounded" if end is None else format(end, form) for end in (estimate.low, estimate.high))

@@ -20,7 +20,7 @@ class Check(Struct, frozen=True, kw_only=True):
 
 
 def rounds_to(name: str, printed: str, ours: float | None, note: str = "", *, slack: float = 0.0) -> Check:
-    """Agrees when ours, rounded to the printed digits, is the printed value.
+    """Return a check that agrees when our value, rounded to the printed digits, is the printed one.
 
     `slack` is how far ours could move within the rounding of the printed values that it comes from.
     """
@@ -31,7 +31,7 @@ def rounds_to(name: str, printed: str, ours: float | None, note: str = "", *, sl
 
 
 def at_most(name: str, printed: str, ours: float, note: str = "") -> Check:
-    """For a bound that the paper claims."""
+    """Return a check of an upper bound that the paper claims."""
     return _check(name, printed, "<= ", ours, operator.le, note)
 
 

@@ -158,7 +158,7 @@ FIGURES: tuple[Callable[[], Figure], ...] = (figure_2, figure_3, figure_4, figur
 
 
 def pictures() -> Iterator[tuple[str, bytes]]:
-    """Each figure's file name, and its content."""
+    """Yield each figure's file name and its content."""
     for draw in FIGURES:
         picture = BytesIO()
         draw().savefig(picture, format="png", dpi=150, metadata={"Software": "handofftax"})

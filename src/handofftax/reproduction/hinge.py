@@ -12,7 +12,7 @@ _SCORING_ROUNDS = 25
 
 
 class Hinge(NamedTuple):
-    """`g = g0 + slope·max(0, c - knee)`, with one value for each row of counts."""
+    """The curve `g = g0 + slope·max(0, c - knee)`, with one value for each row of counts."""
 
     g0: Floats
     knee: Floats
@@ -20,7 +20,7 @@ class Hinge(NamedTuple):
 
 
 def _losses_and_weights(failures: ArrayLike, trials: ArrayLike) -> tuple[Floats, Floats]:
-    """The weight of `g = -ln(1 - ε)` is its precision, `n(1 - ε)/ε`.
+    """Return each loss `g = -ln(1 - ε)` and its weight, which is its precision, `n(1 - ε)/ε`.
 
     A rate of 0 or 1 counts as half a call away from it, or its weight or its loss would be infinite.
     """
@@ -30,7 +30,7 @@ def _losses_and_weights(failures: ArrayLike, trials: ArrayLike) -> tuple[Floats,
 
 
 def _line(x: Floats, y: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Weighted least squares along the last axis, which is kept."""
+    """Fit a line by weighted least squares along the last axis, which is kept."""
 
     def mean(values: Floats) -> Floats:
         return np.asarray((weights * values).sum(-1, keepdims=True) / weights.sum(-1, keepdims=True))
@@ -42,7 +42,7 @@ def _line(x: Floats, y: Floats, weights: Floats) -> tuple[Floats, Floats]:
 
 
 def fit_line(loads: ArrayLike, failures: ArrayLike, trials: ArrayLike) -> tuple[Floats, Floats]:
-    """The intercept and slope of g. Counts have loads on their last axis."""
+    """Return the intercept and slope of g. Counts have loads on their last axis."""
     intercept, slope = _line(np.asarray(loads, dtype=float), *_losses_and_weights(failures, trials))
     return intercept[..., 0], slope[..., 0]
 
@@ -55,7 +55,7 @@ def fit_hinge(
     knees: ArrayLike | None = None,
     likelihood: bool = False,
 ) -> Hinge:
-    """The best of a grid of knees, by weighted least squares on g, or by binomial likelihood.
+    """Fit a hinge over a grid of knees, by weighted least squares on g or by binomial likelihood.
 
     The grid runs from 0 to the last load but one, rounded up: the data cannot place a knee beyond that.
     """
@@ -77,6 +77,6 @@ def fit_hinge(
 
 
 def _rounded_up(load: float) -> float:
-    """To two significant figures."""
+    """Round a load up to two significant figures."""
     unit = 10 ** (np.floor(np.log10(max(load, 10))) - 1)
     return float(np.ceil(load / unit) * unit)

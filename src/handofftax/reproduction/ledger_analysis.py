@@ -117,7 +117,8 @@ def _in_pool(calls: Columns) -> Columns:
 def _forecasts(
     paired: PairedLedgers, curve: CurveDraws, tax: PairedTax, workload: MeasuredSizes, resampling: Resampling
 ) -> Floats:
-    """Draws, by one agent, the chain and the chain under `h_joint`, by depth."""
+    """Return success as draws by designs by depth: for one agent, the chain, and the chain under `h_joint`.
+    """
     base, step = workload.base_tokens, workload.step_tokens
     single = curve(base + step * np.arange(1, paired.depth + 1))
     chain = curve(design.chain_loads(paired.depth, base, step, workload.notes[design.NOTE_TOKENS].added))
@@ -241,7 +242,7 @@ class LedgerRuns:
         self.unfinished = sum(map(len, self._systems)) - len(self._ended)
 
     def paired(self, group: int) -> PairedLedgers | None:
-        """None with fewer than two such ledgers."""
+        """Return the ledgers of a group that ran both ways, or None if there are fewer than two."""
         steps, depth = self.steps["stationary"], design.DEPTHS[group]
         begun = np.unique(steps.episode[steps.episode % design.GROUPS == group]).tolist()
         episodes = np.array([e for e in begun if all(runs.get(e) in self._ended for runs in self._systems)])
@@ -284,7 +285,7 @@ def _scored(steps: Columns) -> Columns:
 
 
 def _rates(steps: Columns, resampling: Resampling, starts: Sequence[float]) -> dict[float, Estimate]:
-    """By the start of each bin that has any of these steps."""
+    """Return the failure in each bin that has any of these steps, by the start of the bin."""
     if not len(steps):
         return {}
     binned = binned_curve(steps, resampling, starts)

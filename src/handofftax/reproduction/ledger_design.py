@@ -26,7 +26,7 @@ def chain_loads(depth: int, base_tokens: float, step_tokens: float, note_tokens:
 
 
 def forecast(scored: Floats, losses: Floats, *, step_tax: float = 0.0, handoff_cost: float = 0.0) -> Floats:
-    """Success at every depth up to the last, for each ledger: `scored` is ledgers by steps.
+    """Return success at every depth up to the last, for each ledger, where `scored` is ledgers by steps.
 
     Each scored step loses what the curve says, and `step_tax` more once it is past the first chunk.
     `handoff_cost` is paid at every handoff, whether or not a scored step follows.
@@ -37,6 +37,6 @@ def forecast(scored: Floats, losses: Floats, *, step_tax: float = 0.0, handoff_c
 
 
 def first_lead(chain: Floats, single: Floats) -> float:
-    """The first depth at which the chain's success is the higher; infinite if there is none."""
+    """Return the first depth at which the chain's success is the higher, or infinity if there is none."""
     ahead = chain > single * (1 + 1e-12)
     return float(ahead.argmax() + 1) if ahead.any() else np.inf

@@ -62,7 +62,7 @@ class Tax(Struct, frozen=True, kw_only=True):
 
 
 class PairedSuccess(Struct, frozen=True, kw_only=True):
-    """Success on the same ledgers, with the exact McNemar test."""
+    """The success of two designs on the same ledgers, with the exact McNemar test."""
 
     pairs: int
     single: Estimate

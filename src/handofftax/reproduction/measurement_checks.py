@@ -137,7 +137,7 @@ def _pilot_hinge() -> Iterator[Check]:
 
 
 def ledger_forecast(increment_tax: float = printed.H_INC) -> tuple[Floats, Floats]:
-    """One agent's and the chain's success at depths 1 to 100, by Section 10's rule on the printed bins."""
+    """Return one agent's and the chain's success at depths 1 to 100, by Section 10's rule on printed bins."""
     depth = max(design.DEPTHS)
     scored = np.full(depth, printed.SCORED_SHARE)
     single = printed.LEDGER_CURVE(printed.BASE_TOKENS + printed.STEP_TOKENS * np.arange(1, depth + 1))

@@ -21,7 +21,7 @@ def paper_sections(study: Study, config: str) -> Iterator[Section]:
 
 
 def _protocol(study: Study, configuration: Configuration) -> Section | None:
-    """The analysis that `measure --preset` ends with."""
+    """Return the section for the analysis that `measure --preset` ends with."""
     if configuration.aim is None or configuration.aim.preset is None:
         return None
     from handofftax.reproduction.presets import preset

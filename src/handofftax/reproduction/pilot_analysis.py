@@ -38,7 +38,7 @@ class Level(Struct, frozen=True, kw_only=True):
 
 
 class Contrast(Struct, frozen=True, kw_only=True):
-    """Failure at the top load less that at the others, paired by problem."""
+    """The failure at the top load less that at the others, paired by problem."""
 
     difference: float
     standard_error: float
@@ -175,7 +175,7 @@ def analyse_pilot(study: Study, config: str) -> PilotAnalysis:
 
 
 def _failures(resampling: Resampling, counts: Floats, trials: Floats) -> Floats:
-    """Draws of each load's failures, which vary even where every call came out alike."""
+    """Draw each load's failures, which vary even where every call came out alike."""
     draws = resampling.rates(counts, trials) * trials
     draws[0] = counts[0]
     return draws
@@ -187,7 +187,7 @@ def _tally(problem: Ints, rows: NDArray[np.bool_], failed: Ints, samples: int) -
 
 
 def contrast(problem: Ints, top: NDArray[np.bool_], failed: Ints) -> Contrast | None:
-    """None with fewer than two problems that were asked on both sides."""
+    """Compare the top load with the others, or return None if fewer than two problems were asked at both."""
     calls, wrong = (
         np.array([np.bincount(problem, weights * side) for side in (top, ~top)]) for weights in (1, failed)
     )

@@ -65,7 +65,7 @@ class Trials:
 
 
 def without_totals(table: Table, left_out: Counter[str]) -> Table:
-    """A spreadsheet's last rows often sum the others."""
+    """Return the table without the last rows that sum the others, as a spreadsheet's often do."""
     columns = list(table.columns.values())[:2]
     end = len(table)
     while end > max(len(table) - 3, 1) and any(_is_total(column, end - 1) for column in columns):
@@ -161,7 +161,7 @@ def _labels(table: Table, name: str, part: str) -> Column:
 
 
 def _outcomes(table: Table, chosen: Mapping[str, str], pass_mark: float | None) -> tuple[Floats, Floats]:
-    """Failures and trials by row, with NaN failures where the row cannot be read."""
+    """Return the failures and trials of each row, with NaN failures where the row cannot be read."""
     name = chosen.get("success") or chosen["failure"]
     column = table.columns[name]
     flags = column.floats(parse_flag)
@@ -202,7 +202,10 @@ def _outcomes(table: Table, chosen: Mapping[str, str], pass_mark: float | None) 
 
 
 def _are_counts(column: Column) -> bool:
-    """Beside a count, 0 and 1 are counts too. Only words say that all of a row's trials went one way."""
+    """Return whether the outcomes are counts.
+
+    Beside a count, 0 and 1 are counts too. Only words say that all of a row's trials went one way.
+    """
     return not any(_is_word(cell) for cell in column.values)
 
 

@@ -67,7 +67,7 @@ async def ask_thinking(levels: Sequence[int | str], moment: StepSnapshot) -> Pro
 
 
 async def ask_verifiers(moment: StepSnapshot) -> Problem:
-    """Where both verifiers reject a reply, they share its retry."""
+    """Ask both verifiers about a reply. Where both reject it, they share its retry."""
     agent, number, step, reply = moment.agent, moment.number, moment.step, moment.reply
     outcomes: dict[object, Outcome] = {PLAIN: _outcome(await moment.passed(reply), [reply])}
     events: set[object] = set()
@@ -83,12 +83,12 @@ async def ask_verifiers(moment: StepSnapshot) -> Problem:
 
 
 def batch_policies(base: Policy, sizes: Iterable[int]) -> list[Policy]:
-    """Each call is a fresh agent's."""
+    """Return a policy for each batch size, in which every call goes to a fresh agent."""
     return [base, *(replace(base, chunk=size, batch=size) for size in sizes if size > 1)]
 
 
 async def ask_batches(sampler: StepSampler, policies: Sequence[Policy], index: int) -> None:
-    """One episode's records at every batch size, with the cost of those that are asked again."""
+    """Ask one episode's records at every batch size, counting the cost of those that are asked again."""
     runs = {policy.batch or PLAIN: await run_metered(sampler, policy, index) for policy in policies}
     for place, alone in enumerate(runs[PLAIN].graded):
         # A record that any run left unscored is left out of them all.

@@ -95,12 +95,12 @@ class ProbedSteps:
         return np.asarray(np.bincount(self._episode, np.fromiter(values, float)), dtype=np.float64)
 
     def share(self, hits: Iterable[float], among: Iterable[float]) -> Estimate | None:
-        """None when nothing was there to count."""
+        """Estimate the share of hits, or return None when nothing was there to count."""
         counts, sizes = self.by_episode(hits), self.by_episode(among)
         return clustered_rate(counts, sizes).rate if sizes.any() else None
 
     def failed(self, label: object) -> Floats:
-        """For each problem, the share of its tries that failed."""
+        """Return for each problem the share of its tries that failed."""
         outcomes = (problem.outcomes[label] for problem in self.problems)
         return np.array([outcome.failures / outcome.tries for outcome in outcomes])
 
@@ -109,16 +109,19 @@ class ProbedSteps:
         return widening_for_clusters(self.failed("sample"), self._episode)
 
     def share_with(self, event: object) -> float:
-        """The share of the steps on which this happened."""
+        """Return the share of the steps on which this event happened."""
         return float(np.mean([event in problem.events for problem in self.problems]))
 
     def saving(self, label: object, against: object) -> Estimate:
-        """How much less often one rule fails than another."""
+        """Return how much less often one rule fails than another."""
         fewer = self.by_episode(self.failed(against) - self.failed(label))
         return paired_comparison(fewer, self.by_episode(1 for _ in self.problems)).gain
 
     def rule(self, label: object, family: Family, policy: Policy) -> DecisionRule:
-        """Draws come from a Bayesian bootstrap over episodes, with half a failure and half a success more."""
+        """Summarise how one rule did.
+
+        Draws come from a Bayesian bootstrap over episodes, with half a failure and half a success more.
+        """
         outcomes = [problem.outcomes[label] for problem in self.problems]
         failure = self.share((each.failures for each in outcomes), (each.tries for each in outcomes))
         assert failure is not None
@@ -154,7 +157,8 @@ def rounded_draws(draws: Floats) -> tuple[float, ...]:
 
 
 def unclustered(problems: Sequence[Problem]) -> Sequence[Problem]:
-    """Independent records, each a cluster of its own, unless under some rule an episode's fail together."""
+    """Make each independent record a cluster of its own, unless under some rule an episode's fail together.
+    """
     tally = ProbedSteps(problems, 0)
     sizes = tally.by_episode(1 for _ in problems)
     # The share of a record's samples that fail varies less than one reply does, so it has its own test.
@@ -166,7 +170,10 @@ def unclustered(problems: Sequence[Problem]) -> Sequence[Problem]:
 
 
 def combination_rule(policy: Policy, answers: Sequence[Problem]) -> DecisionRule:
-    """From a policy's own answers, in order. Each `episode` is a record's number, and may come up again."""
+    """Summarise a policy from its own answers, in order.
+
+    Each `episode` is a record's number, and may come up again.
+    """
     outcomes, records = [each.outcomes[PLAIN] for each in answers], np.array([e.episode for e in answers])
     failed, batches = np.array([each.failures for each in outcomes]), records // (policy.batch or 1)
     calls = np.cumsum(np.diff(batches, prepend=0) != 0)
@@ -201,7 +208,7 @@ def combination_rule(policy: Policy, answers: Sequence[Problem]) -> DecisionRule
 
 
 def batch_rules(problems: Sequence[Problem], policies: Sequence[Policy], seed: int) -> Findings:
-    """Failure against the number of records in a call. The first policy has one record a call."""
+    """Estimate failure against the number of records in a call. The first policy has one record a call."""
     tally = ProbedSteps(problems, seed)
     rules, points = [], []
     for policy in policies:
@@ -239,7 +246,7 @@ def thinking_rules(
 def _thinking_floor(
     tally: ProbedSteps, levels: Sequence[int | str], rules: Sequence[DecisionRule]
 ) -> Estimate:
-    """Of `floor + excess·exp(-tokens/scale)`, by generalised least squares over the tokens spent.
+    """Estimate the floor of `floor + excess·exp(-tokens/scale)`, by generalised least squares.
 
     The interval holds the floor of every such curve that fits nearly as well as the best.
     """
@@ -271,7 +278,10 @@ def _thinking_floor(
 
 
 def verifier_rules(problems: Sequence[Problem], base: Policy, seed: int) -> Findings:
-    """One prompt in two positions. A rate is None where no reply was of the kind that it is a share of."""
+    """Estimate how a fresh verifier and a self-check do with the same prompt.
+
+    A rate is None where no reply was of the kind that it is a share of.
+    """
     tally = ProbedSteps(problems, seed)
     rules, wrong = [tally.rule(PLAIN, "plain", base)], tally.failed(PLAIN)
     verifiers = {}
@@ -299,7 +309,7 @@ def verifier_rules(problems: Sequence[Problem], base: Policy, seed: int) -> Find
 def sample_rules(
     problems: Sequence[Problem], base: Policy, ensemble: tuple[str, ...], samples_per_lead: int, seed: int
 ) -> Findings:
-    """What votes and races would achieve, from the law of the latent failure rate."""
+    """Estimate what votes and races would achieve, from the distribution of the latent failure rate."""
     tally = ProbedSteps(problems, seed)
     plain = tally.rule(PLAIN, "plain", base)
     voting = replace(base, ensemble=ensemble or None, votes=1)
@@ -328,7 +338,7 @@ def sample_rules(
     def rule(
         policy: Policy, laws: _Laws, failure_of: _Formula, calls: ArrayLike, kept: ArrayLike = 1.0
     ) -> DecisionRule:
-        """`calls` is one number, or one for each step."""
+        """Forecast one vote or race. `calls` is one number, or one for each step."""
         prompt, output = (np.reshape(calls, (-1, 1)) * tokens).mean(axis=0).tolist()
         as_sampled = np.asarray(failure_of(laws.free)) * kept
         draws = _spread_out(as_sampled, widening)
@@ -389,7 +399,8 @@ def _spread_out(rates: Floats, factor: float) -> Floats:
 
 
 class _Laws:
-    """Draws of the law with no shape assumed; and of independent samples, if the counts allow that."""
+    """Draws of the distribution with no shape assumed, and for independent samples if the counts allow that.
+    """
 
     def __init__(self, failures: Ints, samples: Ints, seed: int) -> None:
         self.free = law_draws(failures, samples, DRAWS, seed=seed)
@@ -403,7 +414,7 @@ class _Laws:
 
 
 def _plurality_share(repeats: Repeats, votes: int, rng: np.random.Generator) -> Floats:
-    """Draws of the share of a majority's failures that plurality also has, where wrong answers scatter."""
+    """Draw the share of a majority's failures that plurality also has, where wrong answers scatter."""
     assert repeats.plurality is not None
     by_majority, by_plurality = (
         repeats.problems * (1 - right[votes]) for right in (repeats.majority, repeats.plurality)

@@ -49,7 +49,7 @@ class ProbeAnalysis(Displayable):
 
 
 def measure_probe(options: ProbeOptions, planned: Planner | None = None) -> Measurement | DryRun:
-    """Where the study has a calibration, the probe runs under the design that is `planned` from it."""
+    """Run a probe. Where the study has a calibration, it runs under the design that is `planned` from it."""
     assert options.probe is not None
     name: ProbeName = options.probe
     models = model_names(options)
@@ -110,7 +110,7 @@ def _refuse_what_does_not_apply(name: ProbeName, options: ProbeOptions, models: 
 
 
 def default_budget(setup: JobSetup, options: ConnectionOptions, other_models: tuple[str, ...]) -> Budget:
-    """As for calibration, except that the simulator needs no ceiling: the number of problems ends it."""
+    """Return a probe's budget. The simulator needs no ceiling, since the number of problems ends it."""
     if options.budget is not None or setup.configuration.simulated:
         return options.budget or Budget()
     if not options.dry_run:
@@ -122,7 +122,7 @@ def default_budget(setup: JobSetup, options: ConnectionOptions, other_models: tu
 def _setting(
     folder: Path, setup: JobSetup, options: ProbeOptions, plan: Planner | None
 ) -> tuple[CalibrationRequest | None, ProbeContext]:
-    """As the options say; else as the study's earlier probes; else the task's own design, or the plan's."""
+    """Choose where to probe: as the options say, or as earlier probes did, or by the task or the plan."""
     task, config = setup.task, setup.configuration.name
     aim = earlier = planned = None
     if Study.exists(folder):
@@ -160,7 +160,11 @@ def _asked_policy(
 
 
 def thinking_levels(given: tuple[int | str, ...] | None, setup: JobSetup) -> tuple[int | str, ...]:
-    """By default, the study's own budget once, three and five times; or the efforts that most models take."""
+    """Return the levels to probe.
+
+    By default they are the study's own budget once, three and five times, or the efforts that most models
+    take.
+    """
     if given:
         return given
     model = setup.configuration.settings.model

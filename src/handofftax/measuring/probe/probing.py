@@ -104,7 +104,7 @@ async def sample_steps(session: Session, design: Design, episodes: Iterable[int]
 
 
 async def run_probe(session: Session, design: Design) -> tuple[Probe, bool]:
-    """Returns what it found, which it also stores, and whether the budget stopped it."""
+    """Run a probe and store it. Return what it found, and whether the budget stopped it."""
     setup, config = session.setup, session.configuration
     # Kept before the first call, so that a probe resumes, and the next one compares, on the same steps.
     session.study.put(f"{config.name}/probing", "setting", design.setting)
@@ -196,7 +196,7 @@ def _warnings(session: Session, probe: Probe, sampler: StepSampler) -> Iterator[
 
 
 def dry_run(setup: JobSetup, design: Design, budget: Budget, spent: Spent) -> DryRun:
-    """The whole probe, or as much of it as the budget has left."""
+    """Estimate the cost of the whole probe, or of as much of it as the budget has left."""
     task, setting, prices = setup.task, design.setting, setup.configuration.prices
     sizes, asked = guess_sizes(task), steps_asked(setting, _ONE_STEP_IN[design.name])
     again = {"samples": design.samples - 1, "thinking": len(design.levels), "verifier": 2, "batch": 0}
@@ -222,7 +222,7 @@ def dry_run(setup: JobSetup, design: Design, budget: Budget, spent: Spent) -> Dr
 
 
 def own_policy(task: Task) -> Policy | None:
-    """The design that a task's structure offers, and that calibration does not measure."""
+    """Return the design that a task's structure offers, and that calibration does not measure."""
     if task.independent:
         return ONE_RECORD
     first = next(iter(task.episode(0, task.depth).steps), Step(""))
@@ -232,7 +232,7 @@ def own_policy(task: Task) -> Policy | None:
 
 
 def usual_setting(task: Task, depth: int, policy: Policy | None = None) -> ProbeContext:
-    """Which agent's steps are probed: a rule is measured in the contexts where it would be used.
+    """Choose which agent's steps are probed, so that a rule is measured where it would be used.
 
     With no policy: the task's own design, or one agent for a short job, or a chain of eight steps.
     """

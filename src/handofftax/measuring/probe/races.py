@@ -26,7 +26,10 @@ class Races:
     def __init__(
         self, steps: Sequence[Ballots], law: theory.Law, samples_per_lead: int, leads: range
     ) -> None:
-        """`law` is of the failure rate among the samples that give an answer."""
+        """Simulate races.
+
+        `law` is the distribution of the failure rate among the samples that give an answer.
+        """
         patterns = {pattern: place for place, pattern in enumerate(sorted(set(steps)))}
         self._pattern_of = np.array([patterns[each] for each in steps])
         self._samples_per_lead, self._leads, self._rng = samples_per_lead, leads, np.random.default_rng(0)

@@ -39,7 +39,10 @@ Ask = Callable[[StepSnapshot], Awaitable[Problem]]
 
 @dataclass
 class StepSampler:
-    """Replies are stored and problems are not: running again replays them, under any check."""
+    """Collects a probe's problems.
+
+    Replies are stored and problems are not, so running again replays them under any check.
+    """
 
     session: Session
     setting: ProbeContext
@@ -89,7 +92,8 @@ class StepSampler:
     async def each_episode(
         self, episodes: Iterable[int], visit: Callable[[int], Awaitable[None]], yields: int
     ) -> None:
-        """As many episodes as should give the problems wanted, at `yields` each, whatever their timing."""
+        """Visit as many episodes as should give the problems wanted, at `yields` each, whatever their timing.
+        """
 
         def until_spent() -> Iterator[int]:
             for _, index in zip(range(math.ceil(self.wanted / yields)), episodes, strict=False):
@@ -111,7 +115,7 @@ class StepSampler:
         self.problems.sort(key=lambda problem: problem.episode)
 
     async def ask_again(self, episodes: Iterable[int], ask: Ask, *, one_in: int) -> None:
-        """`ask` at one step in `one_in`, drawn by lot."""
+        """Run episodes, and call `ask` at one step in `one_in`, drawn by lot."""
         task, setting = self.session.setup.task, self.setting
         count = steps_asked(setting, one_in)
 
@@ -144,7 +148,10 @@ class StepSampler:
 
 
 def steps_asked(setting: ProbeContext, one_in: int) -> int:
-    """Of an episode. Steps that stand alone cost nothing to reach, so all are asked."""
+    """Return how many steps of an episode are asked.
+
+    Steps that stand alone cost nothing to reach, so all are asked.
+    """
     stand_alone = setting.policy.chunk == 1 and setting.policy.handoff == "reset"
     return setting.steps if stand_alone else math.ceil(setting.steps / one_in)
 

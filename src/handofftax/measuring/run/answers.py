@@ -47,12 +47,15 @@ def count_answers(session: Session, assignments: Sequence[Assignment]) -> int:
 
 
 def answer_lines(session: Session, assignments: Sequence[Assignment]) -> Iterator[str]:
-    """One JSON line a step. A flat file's lines also say which record they answer, from 1."""
+    """Return one JSON line for each step. A flat file's lines also say which record they answer, from 1."""
     return (json.dumps(line, ensure_ascii=False) + "\n" for line in _lines(session, assignments))
 
 
 def answer_sheet(session: Session, assignments: Sequence[Assignment]) -> Sheet:
-    """Every record, in order, whether it was reached or not. A task of episodes gets a row a step."""
+    """Return a sheet of every record, in order, whether it was reached or not.
+
+    A task of episodes gets a row a step.
+    """
     task = session.setup.task
     voted = ["agreement"] if _has_votes(assignments) else []
     if (records := task.rows) is None:
@@ -105,7 +108,7 @@ def _parts(answer: object) -> dict[str, object]:
 
 
 def _fields(session: Session, assignments: Sequence[Assignment]) -> list[str]:
-    """Where most answers are JSON objects, their fields get columns of their own."""
+    """Return the fields that get columns of their own, where most answers are JSON objects."""
     counts, objects, answers = Counter[str](), 0, 0
     for line in _lines(session, assignments):
         parts = _parts(line["answer"])

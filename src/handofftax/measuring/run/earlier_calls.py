@@ -58,7 +58,7 @@ def rough_size(messages: Sequence[Message]) -> int:
 
 
 def unmeasured(policy: Policy) -> list[str]:
-    """What costs more than can be told without calls."""
+    """Return the parts of a policy whose cost cannot be told without calls."""
     parts = {
         DISAGREEING: policy.ahead_by or policy.vote_rule == "selector",
         REJECTING: policy.verify,
@@ -68,7 +68,10 @@ def unmeasured(policy: Policy) -> list[str]:
 
 
 def earlier_calls_in(study: Study, config: str, policy: Policy, step: Step) -> EarlierCalls | None:
-    """From the calls that are most like the policy's. `step` is one of the task's, to read ballots by."""
+    """Describe the study's calls that are most like the policy's.
+
+    `step` is one of the task's, to read ballots by.
+    """
     # What was asked again is forecast from the first replies that called for it.
     every = [kind for kind in study.kinds_of_call(config) if not kind.design.endswith(ALONE)]
     kinds = [kind for kind in every if RAISED not in kind.kind]

@@ -42,7 +42,10 @@ def _in_table(path: Path, task: Task) -> int | None:
 
 
 def _place_of_answer(names: Sequence[str], given: Sequence[str]) -> int | None:
-    """Our columns come last. Many of users' own tables end in "answer" too, so that alone is not enough."""
+    """Find our answer column, if a file has one.
+
+    Our columns come last. Many of users' own tables end in "answer" too, so that alone is not enough.
+    """
     place = next((n for n in reversed(range(len(names))) if _ANSWER.fullmatch(names[n])), None)
     if not place:
         return None

@@ -78,7 +78,7 @@ def _remark(known: EarlierCalls | None, unknown: Sequence[str]) -> str:
 
 
 def _sizes(setup: JobSetup, known: EarlierCalls | None) -> EqualSteps:
-    """For a task whose steps are made by code, which cannot be given replies that no model wrote."""
+    """Estimate the sizes of a task whose steps are made by code, which cannot be given made-up replies."""
     sizes = guess_sizes(setup.task)
     if known is None:
         return sizes
@@ -90,7 +90,7 @@ def _sizes(setup: JobSetup, known: EarlierCalls | None) -> EqualSteps:
 
 
 def _guess(setup: JobSetup, assignment: Assignment) -> EarlierCalls:
-    """Replies no longer than the right answer."""
+    """Guess at the calls, with replies no longer than the right answer."""
     steps = setup.task.episode(assignment.episode, assignment.depth).steps
     replies = [grading.samples(step)[0] for step in steps]
     samples = [[StoredSample(0, len(reply), estimate_tokens(reply))] for reply in replies]
@@ -98,7 +98,7 @@ def _guess(setup: JobSetup, assignment: Assignment) -> EarlierCalls:
 
 
 def _ungraded(step: Step) -> Step:
-    """The user's grader is never run. A judge's calls are counted."""
+    """Return a step on which the user's grader is never run, though a judge's calls are counted."""
     if is_judged(step):
         return dataclasses.replace(step, target=f"is {grading.as_text(step.target)}", options=())
     return dataclasses.replace(

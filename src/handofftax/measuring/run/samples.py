@@ -24,10 +24,11 @@ class StoredSample(NamedTuple):
 
 
 class StoredSteps:
-    """Each step has a favourite answer, which a sample gives with a chance that is the step's own.
+    """Stored samples of each step, from which more can be drawn.
 
-    A race goes on where the first samples were unlucky, so drawing those again would make it too long. The
-    law of that chance is fitted over all steps instead, by maximum likelihood, and gives each a posterior.
+    Each step has a favourite answer, which a sample gives with a chance that is the step's own. A race goes
+    on where the first samples were unlucky, so drawing those again would make it too long. The distribution
+    of that chance is fitted over all steps instead, by maximum likelihood, and gives each a posterior.
     """
 
     def __init__(self, steps: Sequence[Sequence[StoredSample]]) -> None:
@@ -49,7 +50,10 @@ class StoredSteps:
         """The chance that another answer than the favourite is a new one."""
 
     def samples(self, number: int, random: Random) -> Iterator[StoredSample]:
-        """Those of the step, then more without end. Numbers go round."""
+        """Yield the step's stored samples, and then drawn ones without end.
+
+        Numbers past the last wrap around.
+        """
         number %= len(self.steps)
         stored, counts = self.steps[number], self._counts[number]
         yield from stored
@@ -80,7 +84,10 @@ def _most(counts: Counter[int]) -> int:
 
 
 def _likelihood(samples: int, most: int) -> NDArray[np.float64]:
-    """Where no two samples agree, any one of them may be the favourite, or none."""
+    """Return the likelihood of each chance.
+
+    Where no two samples agree, any one of them may be the favourite, or none.
+    """
     miss = 1 - _CHANCES
     if most == 1:
         return np.asarray(miss**samples + samples * _CHANCES * miss ** (samples - 1))

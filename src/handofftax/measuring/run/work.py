@@ -24,7 +24,10 @@ def job_name(policy: Policy, depth: int) -> str:
 
 
 def assignments_of(task: Task, policy: Policy, depth: int | None, episodes: int | None) -> list[Assignment]:
-    """A file runs whole and in its own order, unless fewer episodes or steps are asked for."""
+    """Return the episodes to run.
+
+    A file runs whole and in its own order, unless fewer episodes or steps are asked for.
+    """
     count = min(episodes or task.size, task.size) if task.size else episodes or DEFAULT_EPISODES
     steps = depth or task.max_depth or task.depth
     return [Assignment(episode=index, depth=steps, policy=policy) for index in range(count)]
@@ -111,7 +114,10 @@ def summarise(session: Session, assignments: Sequence[Assignment], out: Path | N
 
 
 def _blanks(session: Session, assignments: Sequence[Assignment]) -> UnansweredSteps:
-    """A reply that the server could not parse is stored as cut off, though no larger cap would help it."""
+    """Count the steps with no answer.
+
+    A reply that the server could not parse is stored as cut off, though no larger cap would help it.
+    """
     blanks = session.grades.blanks(map(session.begin, assignments))
     malformed = min(
         session.study.oddities(session.configuration.name, session.job).get(MALFORMED, 0), blanks.cut_off

@@ -43,7 +43,7 @@ class Simulator:
         return load
 
     def loss(self, request: Request, load: int) -> float:
-        """Nats that this call loses, its episode's difficulty included."""
+        """Return the nats that this call loses, its episode's difficulty included."""
         tag = _tag(request)
         if request.key.kind == "note":
             loss = self.world.note(tag.note_tokens).check_loss
@@ -74,7 +74,7 @@ def _tag(request: Request) -> Tag:
 
 
 def _padded(note: str, tokens: int) -> str:
-    """A longer note is left whole, since its check may read any part of it."""
+    """Pad a note to its length. A longer one is left whole, since its check may read any part of it."""
     missing = tokens * CHARACTERS_PER_TOKEN - len(note) - 1
     if missing <= 0:
         return note
@@ -83,7 +83,7 @@ def _padded(note: str, tokens: int) -> str:
 
 @dataclass
 class RedundantSimulator:
-    """It can also be sampled again, think, verify, select and answer a batch.
+    """A simulator that can also be sampled again, think, verify, select and answer a batch.
 
     Notes, and a plain world's plain steps, are left to the simulator that it wraps.
     """
@@ -149,7 +149,7 @@ class RedundantSimulator:
         return probability > 0 and self._luck(request, name) < probability
 
     def _losses(self, request: Request, tag: Tag, load: int) -> tuple[float, float]:
-        """Nats lost by this sample alone, and to the note that all samples share."""
+        """Return the nats lost by this sample alone, and those lost to the note that all samples share."""
         asked = (request.key.episode, request.key.step, load, tag)
         if asked != self._last[0]:
             whole = self.plain.loss(request, load)
@@ -210,7 +210,7 @@ class RedundantSimulator:
 
 
 def open_simulator(settings: ModelSettings) -> tuple[RedundantSimulator, ModelInfo]:
-    """The model for `sim/WORLD`."""
+    """Open the model for `sim/WORLD`."""
     name = settings.name.removeprefix("sim/")
     if name in REDUNDANT_WORLDS:
         world, traits = REDUNDANT_WORLDS[name]

@@ -22,12 +22,15 @@ _LEDGER_NOTES = (
 
 
 def _observed_ledger(loads: Floats) -> Floats:
-    """The curve whose average over easy and hard ledgers is the printed one."""
+    """Return the curve whose average over easy and hard ledgers is the printed one."""
     return np.asarray(np.expm1(_LEDGER_VARIANCE * _LEDGER_CURVE(loads)) / _LEDGER_VARIANCE)
 
 
 def _notes(tax: float) -> tuple[NoteLength, ...]:
-    """The usual allowance gives 200 tokens and this tax. Shorter notes lose more, longer ones weigh more."""
+    """Return note lengths around the usual one, which gives 200 tokens and this tax.
+
+    Shorter notes lose more, and longer ones weigh more.
+    """
     return (NoteLength(100, 70, 2 * tax), NoteLength(300, 200, tax), NoteLength(900, 600, 0.7 * tax))
 
 
@@ -75,7 +78,7 @@ _OVERTHINKING_FROM = 6000
 
 
 def figure_3(tokens: float) -> float:
-    """The paper's thinking curve, with the usual budget as its unit. ρ* is .497."""
+    """Return the paper's thinking curve, with the usual budget as its unit. ρ* is .497."""
     return 0.08 + 0.22 * math.exp(-tokens / USUAL_THINKING)
 
 
@@ -88,7 +91,7 @@ def _one_note(tax: float) -> tuple[NoteLength, ...]:
 
 
 def _level(failure: float) -> World:
-    """Every step fails equally often, whatever its load, its episode or its handoff."""
+    """Return a world in which every step fails equally often, whatever its load, episode or handoff."""
     return World(Flat(-math.log1p(-failure)), _one_note(0.0), reset_tax=0.0, difficulty_variance=0.0)
 
 

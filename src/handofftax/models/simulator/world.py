@@ -90,7 +90,10 @@ class World:
         note_tokens: int,
         errors: ArrayLike = 0,
     ) -> Floats:
-        """Nats, in an episode of mean difficulty. The arguments mean what they do in a `Tag`."""
+        """Return a step's loss in nats, in an episode of mean difficulty.
+
+        The arguments mean what they do in a `Tag`.
+        """
         step = np.asarray(step)
         loss = self.curve(np.asarray(load, dtype=float)) * (step > self.easy_steps)
         loss = loss + self.drift * (step - 1) + self.cascade * (np.asarray(errors) > 0)
@@ -100,7 +103,7 @@ class World:
         return np.asarray(loss)
 
     def losses(self, depth: int, chunk: int, note_tokens: int, sizes: Sizes) -> Floats:
-        """Of each step of a job, as long as none has failed."""
+        """Return the loss of each step of a job, as long as none has failed."""
         step = np.arange(1, depth + 1)
         generation, before = np.divmod(step - 1, chunk)
         load = sizes.base + sizes.step * (before + 1) + sizes.note * (generation > 0) * (note_tokens > 0)
@@ -109,14 +112,14 @@ class World:
         )
 
     def success(self, depth: int, chunk: int, note_tokens: int, sizes: Sizes) -> float:
-        """The true chance that every step is right and every note passes its check."""
+        """Return the true chance that every step is right and every note passes its check."""
         total = self.losses(depth, chunk, note_tokens, sizes).sum()
         total += (depth - 1) // chunk * self.note(note_tokens).check_loss
         variance = self.difficulty_variance
         return float((1 + variance * total) ** (-1 / variance) if variance else np.exp(-total))
 
     def step_accuracy(self, depth: int, chunk: int, note_tokens: int, sizes: Sizes) -> float:
-        """The true share of steps right."""
+        """Return the true share of steps right."""
         from scipy.stats import gamma
 
         variance = self.difficulty_variance
@@ -131,7 +134,7 @@ class World:
         return float(right / depth)
 
     def tax(self, depth: int, chunk: int, note_tokens: int) -> float:
-        """The true cost of a handoff before a full chunk, on average over a job's handoffs."""
+        """Return the true cost of a handoff before a full chunk, on average over a job's handoffs."""
         note, generations = self.note(note_tokens), np.arange(1, max((depth - 1) // chunk, 1) + 1)
         return float(note.tax * self._growth(chunk, generations).mean() + note.check_loss)
 
@@ -147,7 +150,7 @@ class World:
 
 
 def luck(seed: int, *names: int | str) -> float:
-    """A uniform number in [0, 1), the same whenever the arguments are.
+    """Return a uniform number in [0, 1), the same whenever the arguments are.
 
     Chance is a hash, so that the order of calls, resuming and many machines change nothing.
     """
@@ -157,7 +160,7 @@ def luck(seed: int, *names: int | str) -> float:
 
 @lru_cache(maxsize=4096)
 def difficulty(seed: int, episode: int, variance: float) -> float:
-    """What an episode's losses are multiplied by: a gamma variable of mean 1."""
+    """Return what an episode's losses are multiplied by: a gamma variable of mean 1."""
     if variance == 0:
         return 1.0
     return random.Random(luck(seed, "difficulty", episode)).gammavariate(1 / variance, variance)

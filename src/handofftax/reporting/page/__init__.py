@@ -77,12 +77,15 @@ def _asset(name: str) -> Markup:
 
 
 def _shown(value: object) -> object:
-    """Everything that the page prints passes through here before it is escaped."""
+    """Remove paths and control codes from a value.
+
+    Everything that the page prints passes through here before it is escaped.
+    """
     return harmless(without_paths(value)) if type(value) is str else value
 
 
 def _wrapped(element: str, pattern: re.Pattern[str], text: str) -> Markup:
-    """With each match of the pattern's one group put into `element`, at its braces."""
+    """Return the text with each match of the pattern's one group put into `element`, at its braces."""
     parts = enumerate(pattern.split(str(_shown(text))))
     return Markup().join(Markup(element).format(part) if number % 2 else part for number, part in parts)
 
@@ -92,7 +95,7 @@ def _quiet_interval(cell: object) -> Markup:
 
 
 def _unbroken(text: str) -> Markup:
-    """A line may not break at the hyphen of a flag, or of `300-token`."""
+    """Return the text so that no line breaks at the hyphen of a flag, or of `300-token`."""
     return _wrapped('<span class="whole">{}</span>', _HYPHENATED, text)
 
 
@@ -101,12 +104,12 @@ def _percent(share: float) -> Markup:
 
 
 def _outline(points: Sequence[Point]) -> Markup:
-    """SVG points, in a box of 1000 by 1000 whose origin is its top left."""
+    """Return SVG points, in a box of 1000 by 1000 whose origin is its top left."""
     return Markup(" ".join(f"{1000 * x:z.1f},{1000 * (1 - y):z.1f}" for x, y in points))
 
 
 def _verbatim(text: str) -> Markup:
-    """A model's or a user's text, with any path that it holds."""
+    """Return a model's or a user's text, keeping any path that it holds."""
     return Markup.escape(harmless(text.replace("\r\n", "\n")))
 
 

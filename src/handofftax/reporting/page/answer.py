@@ -77,7 +77,7 @@ class Answer:
 
 
 def answer(plan: Advice, command: str) -> Answer:
-    """`command` is the one that prints this plan."""
+    """Return the answer at the top of a page. `command` is the one that prints this plan."""
     opening = plan_words.opening(plan)
     headline, *sentences = (block.words for block in opening if isinstance(block, Prose))
     rivals, verdict = list(_rivals(plan)) if plan.measures_quality else [], _verdict(plan)
@@ -106,12 +106,12 @@ def measure_words(plan: Advice) -> str:
 
 
 def is_plain(option: Option) -> bool:
-    """Whether each step is one call: no vote, longer thinking, verifier or batch."""
+    """Return whether each step is one call: no vote, longer thinking, verifier or batch."""
     return rule_name(option.policy) == rule_name(ONE_AGENT)
 
 
 def _verdict(plan: Advice) -> str:
-    """The plan's own verdict is about plain calls alone."""
+    """Return the verdict to show. The plan's own verdict is about plain calls alone."""
     if not plan.measures_quality:
         return plan.basis
     if plan.warns("too_weak"):
@@ -210,7 +210,10 @@ class Controls:
 
 
 def controls(plan: Advice, own: Answer, answer_for: Callable[[dict[str, int]], Answer]) -> Controls:
-    """`own` is the plan's answer, and `answer_for` gives the one under other options."""
+    """Return the page's controls.
+
+    `own` is the plan's answer, and `answer_for` gives the one under other options.
+    """
     own_depth = plan.branches.depth if plan.branches else plan.goal.depth
     own_step = round(plan.profile.step_tokens)
     fewer = bool(plan.profile.probes)  # each of their plans takes several times as long

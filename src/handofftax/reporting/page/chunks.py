@@ -83,7 +83,7 @@ def _chart(
     families: Sequence[Sequence[Option]],
     height: Callable[[Option], Estimate],
 ) -> Chart:
-    """The first family holds the best chain, and alone has a band."""
+    """Draw the designs by chunk size. The first family holds the best chain, and alone has a band."""
 
     def tip(option: Option) -> str:
         return f"{describe(option.policy)}: {rate_words(plan.rate(option))}, {cost(option)}"
@@ -111,7 +111,7 @@ def _chart(
 
 
 def _near_the_best(plan: Advice, family: Sequence[Option]) -> str:
-    """The unbroken run of sizes around the best one."""
+    """Describe the unbroken run of sizes around the best one."""
     best = plan.best_chain
     assert best is not None
     floor = plan.rate(best).value - _AS_GOOD

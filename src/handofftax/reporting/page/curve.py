@@ -67,7 +67,7 @@ def _tip(point: Point) -> str:
 
 
 def _distinct(by_check: Mapping[str, Sequence[Point]], first: str) -> dict[str, Sequence[Point]]:
-    """Definitions that graded every step alike share a line."""
+    """Return the curve of each check, with one line for checks that graded every step alike."""
     names: dict[tuple[Point, ...], list[str]] = {}
     for name in sorted(by_check, key=lambda name: name != first):
         names.setdefault(tuple(by_check[name]), []).append(name)

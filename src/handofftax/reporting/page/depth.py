@@ -63,7 +63,7 @@ def depth_section(plan: Advice) -> Section:
 
 
 def best_chains(plan: Advice, depths: Ints) -> list[Estimate]:
-    """The rate of the best chain at each of `depths` that is long enough for one."""
+    """Return the rate of the best chain at each of `depths` that is long enough for one."""
     profile, goal = plan.profile, plan.goal
     assert plan.best_chain is not None
     depths = depths[depths > min(goal.chunks or (1,))]
@@ -84,7 +84,7 @@ def best_chains(plan: Advice, depths: Ints) -> list[Estimate]:
 
 
 def _depths(plan: Advice, deepest: int) -> Ints:
-    """Closer together at the start, where the lines bend, and on both sides of the window."""
+    """Return the depths to draw: closer together at the start, where lines bend, and around the window."""
     marked = [plan.goal.depth, *([plan.crossover.value] if plan.crossover else [])]
     if plan.window:
         last = steps_within(plan.profile, plan.window)
@@ -108,7 +108,7 @@ def _finding(plan: Advice) -> str:
 
 
 def _beyond(plan: Advice, deepest: int) -> list[str]:
-    """Where the orange line stops resting on measurements."""
+    """Say where one agent's line stops resting on measurements."""
     profile = plan.profile
     fits = steps_within(profile, plan.window) if plan.window else deepest
     measured = steps_within(profile, profile.measured_loads[1]) if profile.measured_loads else deepest

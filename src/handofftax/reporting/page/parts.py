@@ -59,7 +59,10 @@ class Section:
 
     @classmethod
     def of(cls, name: str, title: str, blocks: Iterable[Block]) -> Section:
-        """A result's headlines are the finding, and its asides the explanation."""
+        """Build a section from a result's words.
+
+        Its headlines are the finding, and its asides the explanation.
+        """
         blocks = list(blocks)
         return cls(
             name=name,
@@ -71,12 +74,12 @@ class Section:
 
 
 def extent(estimates: Sequence[Estimate]) -> list[float]:
-    """What an axis must hold in order to show these."""
+    """Return what an axis must hold in order to show these."""
     return [value for estimate in estimates for value in (estimate.value, *ends(estimate))]
 
 
 def listing(name: str, title: str, x: Axis, entries: Sequence[tuple[str, str, Estimate, str]]) -> Chart:
-    """One row for each label, tone, estimate and tip."""
+    """Return a chart with one row for each entry: its label, tone, estimate and tip."""
     dots, labels = [], []
     for row, (words, tone, estimate, tip) in enumerate(entries):
         dots.append(Dots("", tone, [Dot.level(estimate, row + 0.68, f"{words}: {tip}")]))
@@ -85,7 +88,7 @@ def listing(name: str, title: str, x: Axis, entries: Sequence[tuple[str, str, Es
 
 
 def last_part(value: object) -> str:
-    """For a whole value, which may hold spaces. What is not a path outside the project is left as it is."""
+    """Shorten a whole value, which may hold spaces, to its last part if it is a path outside the project."""
     found = _VALUE.fullmatch(text := str(value))
     if found:
         return found["before"] + found["last"]
@@ -93,7 +96,7 @@ def last_part(value: object) -> str:
 
 
 def without_paths(text: str) -> str:
-    """For a sentence, where a path is taken to end at a space."""
+    """Shorten the paths in a sentence, where a path is taken to end at a space."""
     return _IN_PROSE.sub(r"\g<before>\g<last>", text)
 
 
@@ -104,7 +107,7 @@ def _with_placeholder(value: str) -> str:
 
 
 def short_command(command: str, *, to_run: bool = False) -> str:
-    """In a command that the reader is to run, a placeholder stands for what was cut from each path."""
+    """Shorten a command's paths. In one that the reader is to run, a placeholder stands for what was cut."""
     try:
         return shlex.join(map(_with_placeholder if to_run else last_part, shlex.split(command)))
     except ValueError:
@@ -112,7 +115,7 @@ def short_command(command: str, *, to_run: bool = False) -> str:
 
 
 def clipped(text: str) -> str:
-    """Both ends are kept: a question or an answer is usually at one of them."""
+    """Shorten a long text, keeping both ends, since a question or an answer is usually at one of them."""
     if len(text) <= LONGEST_TEXT + 100:
         return text
     half = LONGEST_TEXT // 2

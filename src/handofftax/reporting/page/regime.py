@@ -70,7 +70,7 @@ def regime_section(plan: Advice) -> Section | None:
 
 
 def attention_tax(profile: Profile, depth: int) -> Floats:
-    """One a draw: the nats that each step adds to the next, on a straight curve that loses as much in all."""
+    """Return draws of the nats that each step adds to the next, on a straight curve with the same total."""
     profile = profile.before_errors or profile
     steps = np.linspace(1, depth, min(depth, _STEPS_SAMPLED))
     losses = np.atleast_2d(profile.curve(profile.base_tokens + profile.step_tokens * steps))
@@ -79,7 +79,7 @@ def attention_tax(profile: Profile, depth: int) -> Floats:
 
 
 def break_even_ratio(profile: Profile, handoff: HandoffCost, depth: int) -> float:
-    """On a straight curve, the handoff tax at which a chain ties, over the attention tax.
+    """Return the handoff tax at which a chain ties on a straight curve, divided by the attention tax.
 
     The first chain to win has one handoff. After step m it takes m steps, less the note, off each later load.
     """
@@ -101,7 +101,7 @@ def _finding(plan: Advice, slope: float, tax: float, ratio: float) -> str:
 
 
 def _axis(title: str, low: float, high: float, middle: float) -> Axis:
-    """The same for most studies, so that two maps can be compared."""
+    """Return an axis that is the same for most studies, so that two maps can be compared."""
     held = (
         [10.0 ** rounded(math.log10(middle)) for rounded in (math.floor, math.ceil)] if middle > 1e-9 else []
     )
@@ -109,7 +109,7 @@ def _axis(title: str, low: float, high: float, middle: float) -> Axis:
 
 
 def _inside(border: list[tuple[float, float]], x: Axis, y: Axis) -> list[tuple[float, float]]:
-    """The part of a border that lies on the map."""
+    """Return the part of a border that lies on the map."""
     if not border:
         return []
     ratio = border[0][1] / border[0][0]

@@ -190,7 +190,7 @@ def _about_branches(plan: Advice, branches: BranchAdvice) -> Iterator[str]:
 
 
 def _by_steps(plan: Advice) -> bool:
-    """Where no design succeeds, only the share of steps right tells them apart."""
+    """Return whether no design succeeds, so that only the share of steps right tells them apart."""
     return plan.warns("too_weak") and plan.basis == "steps" and not on_records(plan)
 
 

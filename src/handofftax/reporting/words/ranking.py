@@ -10,7 +10,7 @@ from handofftax.reporting.words.tables import models_table
 
 
 def ranking_blocks(ranking: PlanRanking) -> list[Block]:
-    """One row a plan: its choice, beside its one agent."""
+    """Return a table with one row for each plan, which sets its choice beside its one agent."""
     headers = ["Source", "Its best design", ranking.best.terms.measure.capitalize(), "One agent", "Cost"]
     rows = [
         [

@@ -40,12 +40,15 @@ def reasons(plan: Advice) -> list[str]:
 
 
 def turning_points(plan: Advice) -> list[str]:
-    """Numbers that are taken as exact risk nothing, so their answer says what would overturn it."""
+    """Say what would overturn the answer. This stands in for a risk where the numbers are taken as exact."""
     return [*_regime(plan), *_crossover(plan), *_break_even(plan)]
 
 
 def _regime(plan: Advice) -> Iterator[str]:
-    """Regimes explain a verdict on reliability. One on value may turn on the price instead."""
+    """Name the regime, which explains a verdict on reliability.
+
+    One on value may turn on the price instead.
+    """
     if plan.regime and (plan.goal.objective != "cost-per-success" or plan.regime.name == "window"):
         yield _REGIMES[plan.regime.name]
 

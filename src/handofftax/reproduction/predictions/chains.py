@@ -80,7 +80,10 @@ class CalibratedModel:
         return forecast.loss(self.profile, depth, chunk, note)
 
     def contest(self, depth: int, better: Design, worse: Design, where: str = "") -> Contest:
-        """It binds if the draws are sure of it. That a note beats none is the paper's own premise."""
+        """Set two designs against each other.
+
+        The contest binds if the draws are sure of it. That a note beats none is the paper's own premise.
+        """
         known = {note.note_tokens: note for note in self.profile.handoffs}
         sure = worse[1] == 0
         if all(length in known for _, length in (better, worse)):
@@ -135,7 +138,7 @@ def crossover(study: CalibratedModel) -> list[Contest]:
 
 
 def _with_larger_steps(study: CalibratedModel) -> CalibratedModel | None:
-    """For the built-in tasks whose steps can be resized."""
+    """Return the same model with larger steps, for the built-in tasks whose steps can be resized."""
     recipe, size = study.setup.configuration.recipe, study.setup.task.settings.get("step_tokens")
     if not isinstance(size, int) or not recipe.source:
         return None
@@ -145,7 +148,7 @@ def _with_larger_steps(study: CalibratedModel) -> CalibratedModel | None:
 
 
 def models_differ(one: CalibratedModel, other: CalibratedModel) -> list[Contest]:
-    """At a depth between the two crossovers, each model should have another winner."""
+    """Return contests at a depth between two crossovers, where each model should have another winner."""
     deepest = min(one.deepest, other.deepest)
     reach = min(one.depth, other.depth)
 
@@ -181,7 +184,7 @@ def chunk_size(study: CalibratedModel) -> list[Contest]:
 
 
 def note_length(study: CalibratedModel) -> list[Contest]:
-    """The best measured length, against no note, the shortest and the longest."""
+    """Return contests of the best measured length against no note, the shortest and the longest."""
     depth, (note, chunk) = study.depth, study.best
     if depth < 2:
         raise Untestable("A job of one step has no handoff.")

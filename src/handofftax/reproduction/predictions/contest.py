@@ -50,7 +50,7 @@ def held_out(setup: JobSetup, number: int, place: int = 0) -> Sequence[int]:
 async def run_contests(
     study: Study, number: int, contests: Sequence[Contest], episodes: int, budget: Budget
 ) -> tuple[list[Claim], Spent]:
-    """Each has an equal share of the budget, so that the last is not starved."""
+    """Run contests, each with an equal share of the budget, so that the last is not starved."""
     parts = len(contests)
     share = Budget(
         tokens=budget.tokens and max(1, budget.tokens // parts),
@@ -85,7 +85,7 @@ async def _claim(session: Session, contest: Contest, pairs: Sequence[tuple[Assig
 
 
 def _failures(outcome: RunGrades, length: int) -> int:
-    """The count whose mean the paper's log-loss stands for. Steps beyond the window are failures."""
+    """Return the count whose mean the paper's log-loss stands for. Steps beyond the window are failures."""
     return outcome.failed + outcome.failed_notes + (length - outcome.steps) * (outcome.ending == "window")
 
 

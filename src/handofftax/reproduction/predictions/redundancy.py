@@ -22,7 +22,7 @@ _LONGEST_VERIFIED_RUN = 30
 
 
 def votes_or_thinking(setup: JobSetup, probes: Sequence[Probe]) -> list[Contest]:
-    """The largest vote that was probed, against one call that thinks as long as all its samples."""
+    """Return a contest of the largest probed vote against one call that thinks as long as all its samples."""
     if (known := floors(probes)) is None:
         raise BadInput(
             "Prediction 5 needs both floors, of one design: run `measure --probe samples` and "
@@ -63,7 +63,10 @@ def votes_or_thinking(setup: JobSetup, probes: Sequence[Probe]) -> list[Contest]
 def _equal_budgets(
     votes: Sequence[DecisionRule], levels: Sequence[DecisionRule]
 ) -> tuple[DecisionRule, int | str]:
-    """Where thinking is set by effort, the vote is sized to the highest effort."""
+    """Return a vote and a thinking level of equal cost.
+
+    Where thinking is set by effort, the vote is sized to the highest effort.
+    """
     budgets = [rule.policy.thinking for rule in levels if isinstance(rule.policy.thinking, int)]
     if budgets:
         return votes[-1], max(min(budgets), round(votes[-1].output_tokens))
@@ -74,7 +77,7 @@ def _equal_budgets(
 
 
 def verifier_design(setup: JobSetup, depth: int, episodes: int) -> Design:
-    """One agent, so that the load grows, with both verifiers on every reply."""
+    """Return a probe of one agent, so that the load grows, with both verifiers on every reply."""
     setting = ProbeContext(policy=ONE_AGENT, steps=setup.task.steps_in(0, min(depth, _LONGEST_VERIFIED_RUN)))
     runs = len(held_out(setup, 6)[:episodes])
     return Design(
