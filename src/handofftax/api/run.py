@@ -170,8 +170,7 @@ def _setup(options: RunOptions, policy: Policy) -> JobSetup:
 
 
 def _measured_records(options: RunOptions) -> Configuration | None:
-    """Return the study's configuration on records: that of the model named, or the one that `advise` chose.
-    """
+    """Return the study's configuration on records: that of the model named, or the one that `advise` chose."""
     if not (options.study and Study.exists(options.study)):
         return None
     with Study.open(options.study) as study:
@@ -319,8 +318,7 @@ def _earlier_calls(setup: JobSetup, folder: Path, policy: Policy, step: Step) ->
 
 
 def _is_same_work(stored: Configuration, wanted: Configuration, *, named: bool) -> bool:
-    """Return whether it is the same model on the same task, or on other records with the same instructions.
-    """
+    """Return whether it is the same model on the same task, or on other records with the same instructions."""
     if structs.replace(stored.settings.model, seed=0, window=None) != structs.replace(
         wanted.settings.model, seed=0, window=None
     ):

@@ -36,7 +36,10 @@ class Preset:
 def preset(
     task_name: str, task_options: Mapping[str, Any] | None = None, episodes: int | None = None
 ) -> Preset:
-    """`episodes` is the ledgers in each group, or the problems: 100 in the paper."""
+    """Return the paper's protocol for a task.
+
+    `episodes` is the ledgers in each group, or the problems, of which the paper has 100.
+    """
     size = EPISODES if episodes is None else episodes
     if size < 2:
         raise BadInput(f"The paper's protocol needs at least 2 episodes for its intervals, not {size}.")

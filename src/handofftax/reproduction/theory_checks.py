@@ -122,7 +122,7 @@ def appendix() -> Iterator[Check]:
 
 
 def _linear_draw(rng: np.random.Generator) -> tuple[float, float, float, float]:
-    """Slope, step, note and tax, in Appendix B's ranges."""
+    """Draw a slope, step, note and tax from Appendix B's ranges."""
     step = rng.uniform(50, 2000)
     return rng.uniform(1e-5, 5e-4), step, rng.uniform(0, 3 * step), rng.uniform(0, 0.5)
 
@@ -161,7 +161,9 @@ def _identity_error(rng: np.random.Generator) -> float:
 
 
 def reductions() -> Iterator[Check]:
-    """Each restricts the model as Table 3 says, and counts the cases that depart from the earlier result."""
+    """Restrict the model in each way that Table 3 lists, and count the cases that depart from the earlier
+    result.
+    """
     depths, votes = np.arange(1, 61), np.arange(1, 202, 2)
     flat = [
         t.Chain(t.Flat(0.02), 1000, 400, 300, tax, overhead)

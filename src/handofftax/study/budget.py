@@ -49,7 +49,10 @@ def tokens_left(
 
 
 class Overbilling(Struct, frozen=True, kw_only=True):
-    """What a server has billed beyond a job's stored calls and their bounds. The study keeps it."""
+    """The amount that a server has billed beyond a job's stored calls and their bounds.
+
+    The study keeps it.
+    """
 
     prompt_tokens: int = 0
     """The most that a prompt counted above our bound: a hidden prompt, say."""
@@ -97,7 +100,7 @@ class Ceiling:
         return self._used() / limit if limit else None
 
     def cost(self, request: Request, reply: Reply | None) -> float | None:
-        """In dollars; None where the price is unknown."""
+        """Return a call's cost in dollars, or None where the price is unknown."""
         if (prices := self._prices_of(request.model)) is None:
             return None
         if reply is None:
@@ -161,7 +164,7 @@ class Ceiling:
         return reply
 
     def count_fault(self, request: Request, fault: Fault) -> None:
-        """Raises `BudgetSpent` if what the fault was billed leaves no room to ask again."""
+        """Count a fault, and raise `BudgetSpent` if what it was billed leaves no room to ask again."""
         self.spent += Spent(faults=1, usd=0.0)
         billed = fault.billed
         if fault.may_be_billed and not billed.tokens and (self.budget.tokens or self.budget.usd):

@@ -55,7 +55,10 @@ def _request_hash(request: Request) -> bytes:
 
 
 class CallLog:
-    """Nothing here commits: the caller does, so that calls which arrive together share one write."""
+    """The stored calls of one job.
+
+    Nothing here commits: the caller does, so that calls which arrive together share one write.
+    """
 
     def __init__(self, db: sqlite3.Connection, job: int) -> None:
         self._db, self._job = db, job
@@ -63,7 +66,7 @@ class CallLog:
         self._last_steps: PerConversation[int] = PerConversation()
 
     def _last_step(self, key: CallKey) -> int:
-        """The run's furthest stored step. Nearly every call lies past it, and so needs no query."""
+        """Return the run's furthest stored step. Nearly every call lies past it, and so needs no query."""
         if (step := self._last_steps.get(key)) is None:
             step = int(self._db.execute(_LAST_STEP, (self._job, key.design, key.episode)).fetchone()[0])
             self._last_steps.put(key, step)
@@ -132,7 +135,7 @@ class CallLog:
 
 
 def read_calls(db: sqlite3.Connection, config: str) -> Iterator[dict[str, Any]]:
-    """Every call in key order, with the message that it answered and the checks of its step or note."""
+    """Yield every call in key order, with the message that it answered and the checks of its step or note."""
     shown = (*_KEY, "finish", "text", *_USAGE, "usd", "served_by", "flags")
     rows = db.execute(
         f"""SELECT calls.id, jobs.name, {", ".join(shown)}, added, tool_calls, ({_CHECKS})
@@ -150,7 +153,7 @@ def read_calls(db: sqlite3.Connection, config: str) -> Iterator[dict[str, Any]]:
 
 
 def read_kinds(db: sqlite3.Connection, config: str) -> list[CallKind]:
-    """A judge's kinds, which name what was judged, are given as one."""
+    """Return the kinds of call in a study. A judge's kinds, which name what was judged, are given as one."""
     rows = db.execute(
         f"""SELECT job, design, {_KIND}, sum(sample > 0) FROM jobs JOIN calls ON job = jobs.id
         WHERE config = ? GROUP BY 1, 2, 3""",
@@ -162,7 +165,7 @@ def read_kinds(db: sqlite3.Connection, config: str) -> list[CallKind]:
 def read_samples(
     db: sqlite3.Connection, kinds: Iterable[CallKind], most: int, *, repeated: bool
 ) -> Iterator[tuple[int, list[Reply]]]:
-    """Steps drawn by lot, or `repeated` ones only: the number of each one's first call, and its replies."""
+    """Yield steps drawn by lot, or `repeated` ones only, each as its first call's number and its replies."""
     steps = f"""SELECT (episode * 2654435761 + step * 40503) % 1000003 AS lot,
         job, design, episode, step, kind FROM calls
         WHERE job = ? AND design = ? AND {_KIND} = ? AND sample = ? ORDER BY lot LIMIT ?"""
@@ -179,7 +182,7 @@ def read_samples(
 
 
 def read_prompt(db: sqlite3.Connection, call: int) -> tuple[Message, ...]:
-    """The whole prompt of one call, put together again."""
+    """Return the whole prompt of one call, put together again."""
     links = []
     parent: int | None = call
     while parent is not None:

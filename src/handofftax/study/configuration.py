@@ -23,7 +23,7 @@ RECORDED_RUNS = "your recorded runs"
 
 
 class RequestSettings(Struct, frozen=True, kw_only=True):
-    """Everything that shapes a step's call."""
+    """All the settings that shape a step's call."""
 
     task: str
     task_settings: dict[str, Any]
@@ -32,7 +32,10 @@ class RequestSettings(Struct, frozen=True, kw_only=True):
 
 
 class CalibrationRequest(Struct, frozen=True, kw_only=True):
-    """What calibration was last asked for. `plan`, `trial` and `report` take their defaults from it."""
+    """The job that calibration was last asked for.
+
+    `plan`, `trial` and `report` take their defaults from it.
+    """
 
     depth: int
     objective: Objective
@@ -84,7 +87,10 @@ def stored_configurations(study: Study) -> dict[str, Configuration]:
 
 
 def load_configuration(study: Study, name: str | None = None) -> Configuration:
-    """The one of that name; with no name, the only one, the one that `advise` chose, or the default."""
+    """Load the configuration of that name.
+
+    With no name it is the only one, the one that `advise` chose, or the default.
+    """
     stored = stored_configurations(study)
     name = name or next(iter(ranking(study)), None)
     if name is None and len(stored) == 1:
@@ -101,7 +107,7 @@ def keep_ranking(study: Study, names: list[str]) -> None:
 
 
 def ranking(study: Study) -> list[str]:
-    """The configurations that `advise` last compared, the one that it chose first."""
+    """Return the configurations that `advise` last compared, the one that it chose first."""
     return list(study.get(*_RANKING) or ())
 
 
@@ -141,7 +147,7 @@ def _without_secrets(configuration: Configuration) -> Configuration:
 
 
 def set_aside(study: Study, stored: Configuration) -> None:
-    """Free its name for other settings. Its calls are kept, under `NAME.stopped-N`."""
+    """Free a configuration's name for other settings. Its calls are kept, under `NAME.stopped-N`."""
     taken = stored_configurations(study)
     name = next(new for n in itertools.count(1) if (new := f"{stored.name}.stopped-{n}") not in taken)
     study.rename(stored.name, name)

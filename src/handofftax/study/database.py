@@ -22,7 +22,10 @@ _JSON_VALUES = ("SELECT body FROM documents", "SELECT checks FROM verdicts", "SE
 def connect(
     folder: Path, *, write: bool, migrations: Sequence[str] = MIGRATIONS
 ) -> Iterator[sqlite3.Connection]:
-    """Errors of the file are explained for as long as it is open, wherever they are raised."""
+    """Open a study's database.
+
+    Errors of the file are explained for as long as it is open, wherever they are raised.
+    """
     file = folder / FILE_NAME
     try:
         with ExitStack() as stack:
@@ -159,5 +162,5 @@ def _explain(error: sqlite3.Error, file: Path) -> HandoffTaxError | None:
 
 
 def storable(text: str) -> str:
-    """JSON can carry half a surrogate pair, which UTF-8 cannot."""
+    """Return text that UTF-8 can hold. JSON can carry half a surrogate pair, which UTF-8 cannot."""
     return text if text.isascii() else text.encode(errors="replace").decode()

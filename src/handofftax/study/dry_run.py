@@ -68,7 +68,10 @@ class DryRun(Displayable):
 
 
 def guess_sizes(task: Task) -> EqualSteps:
-    """From the text of a few episodes' first steps. Later steps may depend on replies, so none is drawn."""
+    """Guess the sizes from the text of a few episodes' first steps.
+
+    Later steps may depend on replies, so none is drawn.
+    """
     base = step = output = 0.0
     for index in range(_EPISODES_SAMPLED):
         episode = task.episode(index, task.depth)
@@ -88,7 +91,7 @@ def detectable_difference(rate: float, per_arm: float) -> float:
 
 
 def trial_outlay(forecast: StoredForecast, episodes: int, measure: str) -> DryRun:
-    """A trial costs what its forecast says, so a policy has the same cost here as in the plan."""
+    """Return the cost of a trial from its forecast, so that a policy has the same cost here as in the plan."""
     cost, trials = forecast.cost, episodes * forecast.trials_an_episode
     rate = float(np.clip(np.mean([each.value for each in forecast.rates]), 0.05, 0.95))
     return DryRun(
@@ -106,7 +109,7 @@ def trial_outlay(forecast: StoredForecast, episodes: int, measure: str) -> DryRu
 def expected_outlay(
     assignments: Iterable[Assignment], task: Task, sizes: EqualSteps, prices: Prices | None
 ) -> DryRun:
-    """With nothing cached, since a server's cache is not known before it is called."""
+    """Estimate the cost of runs with nothing cached, since a server's cache is not known before it is called."""
     runs = Counter(
         (each.policy, task.steps_in(each.episode, each.depth), each.forked) for each in assignments
     )
@@ -134,7 +137,7 @@ def as_dry_run(total: Bill, most_usd: float | None = None) -> DryRun:
 
 
 def run_calls(policy: Policy, depth: int, sizes: EqualSteps, *, forked: bool = False) -> Iterator[Calls]:
-    """A run's steps, the checks of them, and its notes."""
+    """Yield the calls of a run: its steps, the checks of them, and its notes."""
     replay = sizes.run(depth).replay(policy)
     loads, notes = replay.loads, replay.note_loads
     if forked:

@@ -58,7 +58,7 @@ class GradeLog:
         self._verdict_ids: dict[tuple[tuple[str, bool | None], ...], int] = {}
 
     def begin(self, design: str, episode: int, assignment: Assignment) -> int:
-        """The run's number, the same whenever it is begun again."""
+        """Return the run's number, the same whenever it is begun again."""
         policy = json.dumps(assignment.policy.to_dict())
         self._db.execute(
             "INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?, ?, NULL)",
@@ -73,7 +73,7 @@ class GradeLog:
         return dict(self._db.execute(query, (self._job, design)).fetchall())
 
     def ended(self, design: str) -> set[int]:
-        """The episodes whose runs came to an end."""
+        """Return the episodes whose runs came to an end."""
         query = "SELECT episode FROM runs WHERE job = ? AND design = ? AND ending IS NOT NULL"
         return {episode for (episode,) in self._db.execute(query, (self._job, design))}
 
@@ -112,7 +112,7 @@ class GradeLog:
         return {number: json.loads(text) for number, text in self._db.execute("SELECT * FROM verdicts")}
 
     def check_names(self) -> tuple[str, ...]:
-        """The failure definitions that this job's steps were graded under, the grader's first one first."""
+        """Return the checks that this job's steps were graded under, starting with the grader's first."""
         used = "SELECT DISTINCT checks FROM runs JOIN grades ON run = id WHERE job = ? AND kind = 'step'"
         verdicts = self._verdicts()
         numbers = sorted(number for (number,) in self._db.execute(used, (self._job,)))
@@ -158,7 +158,7 @@ class GradeLog:
         return f"CASE WHEN {self._undecided(check)} THEN {undecided_fails:d} ELSE {self._failed(check)} END"
 
     def _failed(self, check: str) -> str:
-        """SQL for 1, 0 or UNSCORED."""
+        """Return SQL that gives 1 for a failure, 0 for a pass, or `UNSCORED`."""
         verdicts = self._verdicts()
         passed, failed = (
             ", ".join(str(number) for number, checks in verdicts.items() if checks.get(check) is outcome)
@@ -176,7 +176,7 @@ class GradeLog:
         return Columns.from_table(np.fromiter(chain.from_iterable(rows), dtype=np.int64))
 
     def failures(self, kind: str, check: str) -> Ints:
-        """The `failed` column alone, for holding several failure definitions of a large study at once."""
+        """Return the `failed` column alone, so that several checks of a large study can be held at once."""
         rows = self._db.execute(
             f"""SELECT {self._failed_or_undecided(check)} FROM runs CROSS JOIN grades ON run = id
             WHERE +job = ? AND kind = ? ORDER BY id, step""",
@@ -185,7 +185,10 @@ class GradeLog:
         return np.fromiter(chain.from_iterable(rows), dtype=np.int64)
 
     def outcome(self, run: int, check: str, depth: int | None = None) -> RunGrades:
-        """With `depth`, as if the job had ended there: the note that follows that step was never needed."""
+        """Return a run's grades.
+
+        With `depth` it is as if the job had ended there, so the note after that step was never needed.
+        """
         (ending,) = self._db.execute("SELECT ending FROM runs WHERE id = ?", (run,)).fetchone()
         counts = self._db.execute(
             f"""SELECT total(step), total(step AND failed >= 0), total(step AND failed = 1),
@@ -211,7 +214,7 @@ class GradeLog:
         return [EndedRun(*row) for row in rows]
 
     def answers(self, run: int, check: str) -> Iterator[tuple[int, str, bool | None]]:
-        """Each step's number, its answer, and whether that was right."""
+        """Yield each step's number, its answer, and whether that was right."""
         query = f"SELECT step, answer, {self._failed(check)} FROM grades WHERE run = ? AND kind = 'step'"
         for step, answer, failed in self._db.execute(f"{query} ORDER BY step", (run,)):
             yield step, answer, None if failed == UNSCORED else not failed

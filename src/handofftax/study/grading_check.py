@@ -33,12 +33,12 @@ _FOR_A_LIST = "If one item of a list will do, give --set lists=any. If all are w
 
 
 def was_stopped(study: Study, config: str) -> bool:
-    """Whether it holds nothing but replies that were stopped for failing."""
+    """Return whether a configuration holds nothing but replies that were stopped for failing."""
     return bool(study.get(_KIND, config) == "stopped")
 
 
 def make_way(study: Study, wanted: Configuration) -> None:
-    """After a stop the user mends the command, and should not have to name another study for it."""
+    """Set aside a stopped configuration, so that the user can mend the command and keep the same study."""
     stored = stored_configurations(study).get(wanted.name) if was_stopped(study, wanted.name) else None
     if stored and as_json((stored.settings, stored.recipe)) != as_json((wanted.settings, wanted.recipe)):
         set_aside(study, stored)
@@ -46,7 +46,10 @@ def make_way(study: Study, wanted: Configuration) -> None:
 
 
 class GradingCheck:
-    """It is taken once for a configuration. The same command again goes on."""
+    """An early check that the first replies can be graded and are not all wrong.
+
+    It is made once for a configuration, so the same command again goes on.
+    """
 
     def __init__(
         self, study: Study, config: str, check: str | None, *, wanted: bool, independent: bool
@@ -117,7 +120,10 @@ class GradingCheck:
             self._doubt = self._doubt or finding
 
     def before(self, model: Model) -> Model:
-        """Once the look has failed, it sends no more. Calls in flight end, and are stored."""
+        """Wrap a model so that it sends no more once the check has failed.
+
+        Calls in flight end, and are stored.
+        """
 
         async def unless_failing(request: Request) -> Reply:
             if self._failing or self._doubt:
@@ -152,7 +158,7 @@ class GradingCheck:
 
     @property
     def warnings(self) -> list[Caveat]:
-        """For a job that ended before it could be stopped."""
+        """The warnings for a job that ended before it could be stopped."""
         all_wrong = self._seen >= _FEWEST_TO_WARN and not self._right
         return (
             [Caveat("nearly_all_wrong", f"Check the grading: {self._finding()}")]

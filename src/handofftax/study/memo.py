@@ -25,7 +25,10 @@ class Memo:
         cost: Callable[[Request, Reply | None], float | None],
         free: bool = False,
     ) -> None:
-        """`free` calls, the simulator's, come out the same if they are lost, so they are written in bulk."""
+        """Wrap a model.
+
+        `free` calls, the simulator's, come out the same if they are lost, so they are written in bulk.
+        """
         self._model, self._log, self._commit, self._cost, self._free = model, log, commit, cost, free
         self._stored = self._committed = self._free_calls = 0
         self._failure: sqlite3.Error | None = None
@@ -79,7 +82,10 @@ class Memo:
             self._committed = self._stored
 
     def _write(self, write: Callable[[], None]) -> None:
-        """A failed write rolls back all that was pending, so a later commit would succeed without it."""
+        """Write, and remember any failure.
+
+        A failed write rolls back all that was pending, so a later commit would succeed without it.
+        """
         if self._failure is not None:
             raise self._failure
         try:

@@ -45,13 +45,16 @@ class Columns:
 
     @classmethod
     def from_table(cls, table: Ints) -> Self:
-        """From an array whose columns are in the order of this class's fields."""
+        """Build the columns from an array whose own are in the order of this class's fields."""
         names = [column.name for column in fields(cls)]
         return cls(**dict(zip(names, np.ascontiguousarray(table.reshape(-1, len(names)).T), strict=True)))
 
 
 class Outline(NamedTuple):
-    """What is known of an episode beside its calls. Sizes are guessed from its text, where that is fixed."""
+    """The facts known of an episode beside its calls.
+
+    Sizes are guessed from its text, where that is fixed.
+    """
 
     steps: int
     opening: int = 0
@@ -129,7 +132,7 @@ class Observations:
         return self.depth or int(self.steps.step.max(initial=1))
 
     def lengths(self, episodes: Ints) -> Ints:
-        """The steps that each has in this job."""
+        """Return the steps that each of these episodes has in this job."""
         distinct, member = np.unique(episodes, return_inverse=True)
         unknown = Outline(self.steps_in_job)
         known = np.array([self.outlines.get(each, unknown).steps for each in distinct.tolist()], np.int64)

@@ -24,7 +24,7 @@ _HANDOFF_FIELDS = ("note_tokens", "strategy", "note_prompt", "note_model", "keep
 
 @lru_cache(maxsize=4096)
 def design_name(policy: Policy) -> str:
-    """A policy's name in call keys. Stored studies depend on it: never change what it gives."""
+    """Return a policy's name in call keys. Stored studies depend on it: never change what it gives."""
     fields = msgspec.to_builtins(policy) | {"note_tokens": policy.note_tokens}
     if not policy.hands_off:
         fields = {name: value for name, value in fields.items() if name not in _HANDOFF_FIELDS}
@@ -55,7 +55,10 @@ class Run:
 
 
 def in_sequence(runs: Iterable[Run]) -> list[list[Run]]:
-    """Runs that share calls go one after another, so that none is bought twice. Groups are independent."""
+    """Group the runs that share calls, to go one after another so that none is bought twice.
+
+    Groups are independent.
+    """
     groups: dict[tuple[str, int], list[Run]] = {}
     for run in runs:
         groups.setdefault((run.trunk or run.design, run.episode), []).append(run)
@@ -80,7 +83,7 @@ class Executor:
         )
 
     async def __call__(self, run: Run, model: Model, record: Record) -> Ending | None:
-        """How the run ended; None if the budget stopped it."""
+        """Run one episode, and return how it ended, or None if the budget stopped it."""
         assignment = run.assignment
         episode = self.task.episode(assignment.episode, assignment.depth)
         try:

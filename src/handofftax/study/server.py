@@ -83,7 +83,10 @@ async def require_same_model(study: Study, stored: Configuration, model: Model) 
 
 
 def _model_named(served_by: str) -> str:
-    """The server's build and fingerprint follow the model's name, and may change with an upgrade."""
+    """Return the model's name alone.
+
+    The server's build and fingerprint follow it, and may change with an upgrade.
+    """
     return served_by.partition(" ")[0]
 
 

@@ -58,14 +58,17 @@ _GRADES_PER_WRITE = 64
 
 
 def may_cost_money(settings: ModelSettings, connection: Connection, prices: Prices | None) -> bool:
-    """A model with a price may be a paid one behind a gateway on this machine."""
+    """Return whether calls may cost money.
+
+    A model with a price may be a paid one behind a gateway on this machine.
+    """
     is_served = split_name(settings.name)[0] not in IN_PROCESS
     return is_served and (prices is not None or models.is_remote(settings, connection))
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobSetup:
-    """What a job runs on."""
+    """The task, the model and the connection that a job runs on."""
 
     configuration: Configuration
     task: Task
@@ -81,7 +84,10 @@ class JobSetup:
     """Wraps the model before any reply is stored. A replay uses it to hide the secrets in replies."""
 
     def known_models(self, other_models: Iterable[str | None] = ()) -> list[str]:
-        """Every model of a job. Refuses a name that cannot work; a dry run needs no more, and no key."""
+        """Return every model of a job, and refuse a name that cannot work.
+
+        A dry run needs no more, and no key.
+        """
         own = self.configuration.settings.model.name
         judge = self.task.grader.judge if self.task.grader else None
         names = [own, *filter(None, (*other_models, judge))]
@@ -114,7 +120,7 @@ class JobSetup:
                 )
 
     def prices_of(self, model: str | None) -> Prices | None:
-        """A model with no listed price is charged at the study's."""
+        """Return a model's prices. One with no listed price is charged at the study's."""
         if model is None or model == self.configuration.settings.model.name:
             return self.configuration.prices
         return lookup(model, next(iter(self.configuration.base_urls), None)) or self.configuration.prices
@@ -139,12 +145,15 @@ class Session:
     _shown_at: float = 0.0
 
     def begin(self, assignment: Assignment) -> int:
-        """The run's number in the study."""
+        """Begin a run, and return its number in the study."""
         run = Run.of(assignment, self.setup.task)
         return self.grades.begin(run.design, run.episode, assignment)
 
     async def run(self, assignments: Sequence[Assignment]) -> bool:
-        """Returns whether all finished. What the budget cuts off is resumed by running it again."""
+        """Run the assignments, and return whether all finished.
+
+        What the budget cuts off is resumed by running it again.
+        """
         # Numbered before any starts, so that the order of the grades owes nothing to timing.
         numbers = {assignment: self.begin(assignment) for assignment in assignments}
         finished = True
@@ -162,7 +171,10 @@ class Session:
         return finished
 
     async def for_each(self, items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
-        """As many at once as the model is worth. The first error stops the rest, and is raised as it is."""
+        """Work on as many items at once as the model can usefully take.
+
+        The first error stops the rest, and is raised as it is.
+        """
         waiting = iter(items)
 
         async def worker() -> None:
@@ -184,8 +196,11 @@ class Session:
         return max(self.info.concurrency, per_worker * self.cluster.pool.size)
 
     def _waves(self, groups: list[list[Run]]) -> Iterator[list[list[Run]]]:
-        """A simulation must not depend on timing, as it would if the budget ran out on several episodes at
-        once. So on a cluster, groups go together only while all are sure to fit."""
+        """Yield the groups that may run together.
+
+        A simulation must not depend on timing, as it would if the budget ran out on several episodes at once.
+        So on a cluster, groups go together only while all are sure to fit.
+        """
         budget, task = self.ceiling.budget, self.setup.task
         limit = budget.tokens or budget.usd
         if not (self.cluster and self.configuration.simulated and limit):
@@ -243,7 +258,7 @@ class Session:
 
 @asynccontextmanager
 async def open_session(study: Study, setup: JobSetup, job: str, budget: Budget) -> AsyncIterator[Session]:
-    """`job` names a calibration, trial or run. Each has its own calls, and its own budget."""
+    """Open a session for one job: a calibration, trial or run. Each has its own calls, and its own budget."""
     make_way(study, setup.configuration)
     _require_this_engine(study, setup.configuration.name, job)
     servers = servers_of(setup.configuration.settings.model.name, setup.connection)

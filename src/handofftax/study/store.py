@@ -51,7 +51,10 @@ class KnownFile(NamedTuple):
 
 @contextmanager
 def _explaining_damage() -> Iterator[None]:
-    """SQLite does not look inside a blob, so its decoder is the first to notice."""
+    """Report a blob that cannot be decoded as damage.
+
+    SQLite does not look inside one, so its decoder is the first to notice.
+    """
     try:
         yield
     except (msgspec.MsgspecError, BadZipFile, ValueError) as error:
@@ -65,7 +68,7 @@ class Study:
     @classmethod
     @contextmanager
     def open(cls, folder: str | Path, write: bool = False) -> Iterator[Study]:
-        """A writer makes the study if need be, and has it to itself. Readers may come at any time."""
+        """Open a study. A writer makes it if need be, and has it to itself. Readers may come at any time."""
         folder = Path(folder).expanduser()
         if folder.name == FILE_NAME:
             folder = folder.parent
@@ -89,17 +92,20 @@ class Study:
         self.commit()
 
     def get(self, kind: str, name: str) -> Any:
-        """The document as plain JSON values, or None."""
+        """Return a document as plain JSON values, or None."""
         row = self._db.execute("SELECT body FROM documents WHERE kind = ? AND name = ?", (kind, name))
         return json.loads(found[0]) if (found := row.fetchone()) else None
 
     def all(self, kind: str) -> dict[str, Any]:
-        """Documents by name, in the order in which they were first put."""
+        """Return documents by name, in the order in which they were first put."""
         rows = self._db.execute("SELECT name, body FROM documents WHERE kind = ? ORDER BY rowid", (kind,))
         return {name: json.loads(body) for name, body in rows}
 
     def all_as(self, kind: str, struct: type[T]) -> list[T]:
-        """Documents in the same order. Plain JSON takes more memory, so one is held at a time."""
+        """Return documents as structs, in that order.
+
+        Plain JSON takes more memory, so one is held at a time.
+        """
         rows = self._db.execute("SELECT body FROM documents WHERE kind = ? ORDER BY rowid", (kind,))
         return [msgspec.convert(json.loads(body), struct) for (body,) in rows]
 
@@ -173,7 +179,7 @@ class Study:
         self._db.execute("DELETE FROM documents WHERE instr(kind, ?) = 1", (f"{config}/",))
 
     def rename(self, config: str, name: str) -> None:
-        """Its jobs, and the documents that have its name before a slash."""
+        """Rename a configuration's jobs, and the documents that have its name before a slash."""
         self._db.execute("UPDATE jobs SET config = ? WHERE config = ?", (name, config))
         for column in ("kind", "name"):
             self._db.execute(
@@ -232,12 +238,12 @@ class Study:
         return stored + discarded if calls else msgspec.structs.replace(discarded, faults=faults)
 
     def faults(self, config: str = DEFAULT_CONFIG, job: str = CALIBRATION) -> list[tuple[int, str]]:
-        """The estimated load and the reason of each."""
+        """Return the estimated load and the reason of each fault."""
         query = "SELECT load, reason FROM faults WHERE job = ? ORDER BY load"
         return self._db.execute(query, (self._job(config, job),)).fetchall()
 
     def oddities(self, config: str = DEFAULT_CONFIG, job: str = CALIBRATION) -> dict[str, int]:
-        """Calls by each flag on their replies, and by each ending other than `stop`."""
+        """Count the calls by each flag on their replies, and by each ending other than `stop`."""
         counts: dict[str, int] = {}
         query = (
             f"SELECT finish || ' ' || flags, count(*) FROM calls WHERE job = ? AND {_NOT_JUDGED} GROUP BY 1"
@@ -248,14 +254,14 @@ class Study:
         return counts
 
     def without_verdict(self, config: str = DEFAULT_CONFIG, job: str = CALIBRATION) -> int:
-        """The replies on which a judge gave no verdict."""
+        """Count the replies on which a judge gave no verdict."""
         query = f"""SELECT finish, text FROM (SELECT finish, text, max(sample) FROM calls
             WHERE job = ? AND NOT {_NOT_JUDGED} GROUP BY design, episode, step, kind)"""
         last_tries = self._db.execute(query, (self._job(config, job),))
         return sum(finish != "stop" or verdict_of(text) is None for finish, text in last_tries)
 
     def served_by(self, config: str) -> dict[str, set[str]]:
-        """By job, the names under which the server answered steps."""
+        """Return for each job the names under which the server answered steps."""
         names: dict[str, set[str]] = {}
         query = """SELECT DISTINCT jobs.name, served_by FROM jobs JOIN calls ON job = jobs.id
             WHERE config = ? AND kind = 'step' AND served_by != ''"""
@@ -314,7 +320,10 @@ class Study:
         return last
 
     def _window_met(self, job: int) -> int | None:
-        """Where a call did not fit, the largest load that did: a stated limit also has to hold the reply."""
+        """Return the largest load that fitted, if any call did not.
+
+        A stated limit also has to hold the reply.
+        """
         # Where only a raised cap was refused, the prompt itself did fit.
         query = f"""SELECT 1 FROM calls
             WHERE +job = ? AND finish = 'window' AND {_NOT_JUDGED} AND instr(kind, ' cap=') = 0 LIMIT 1"""

@@ -150,12 +150,12 @@ class Task:
         return max(self.lengths) if self.lengths else None
 
     def steps_in(self, index: int, depth: int) -> int:
-        """How many steps an episode will run, as far as that can be known beforehand."""
+        """Return how many steps an episode will run, as far as that can be known beforehand."""
         return min(depth, self.lengths[index % len(self.lengths)]) if self.lengths else depth
 
     @property
     def unit(self) -> str:
-        """What a user counts this work in."""
+        """The word that a user counts this work in."""
         return "records" if self.independent else "episodes"
 
     def units_in(self, indices: Iterable[int], depth: int) -> int:

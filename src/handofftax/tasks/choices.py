@@ -37,7 +37,7 @@ class Choices(NamedTuple):
         return "\n".join(f"{letter}. {text}" for letter, text in zip(LETTERS, self.texts, strict=False))
 
     def named_by(self, target: object) -> dict[str, str]:
-        """The letters that `target` names, under each of `WAYS` in which it names any."""
+        """Return the letters that `target` names, under each of `WAYS` in which it names any."""
         if isinstance(target, str) and target not in self.texts and (by := _BY_HEADING.fullmatch(target)):
             return {way: each for way, each in self.named_by(by[1]).items() if way in ("label", "from 1")}
         said = as_text(int(target) if isinstance(target, float) and target.is_integer() else target).strip()
@@ -63,7 +63,7 @@ class Choices(NamedTuple):
 
 @lru_cache(maxsize=64)
 def option_columns(names: tuple[str, ...]) -> tuple[str, ...]:
-    """The column that lists the options, or the columns that hold one each."""
+    """Return the column that lists the options, or the columns that hold one each."""
     if listing := [name for name in LISTS if name in names]:
         return (listing[0],)
     if "correct_answer" in names and (wrong := [name for name in names if _DISTRACTOR.fullmatch(name)]):
@@ -81,7 +81,7 @@ def option_columns(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def may_be_data(columns: Collection[str]) -> bool:
-    """Columns such as `a` and `b` are options only if the targets say so."""
+    """Return whether the columns are named like `a` and `b`, which are options only if the targets say so."""
     return all(len(name) == 1 for name in columns)
 
 
@@ -100,7 +100,7 @@ def choices_in(row: Mapping[str, Any], columns: Sequence[str]) -> Choices | None
 
 
 def _items(cell: Any) -> Any:
-    """A list that is held as text: as JSON, a line each, lettered, or with `|` or `;` between its items."""
+    """Split a list that is held as text: as JSON, a line each, lettered, or with `|` or `;` between items."""
     if not isinstance(cell, str):
         return cell or []
     if (parsed := parse_cell(cell)) is not None:
@@ -150,7 +150,7 @@ def _choices(given: Sequence[object], labels: Any = None, scores: Any = None) ->
 
 
 def options_in_text(text: str) -> tuple[str, ...]:
-    """Those that a question lists itself, a line each or in its last line."""
+    """Return the options that a question lists itself, a line each or in its last line."""
     found = _IN_TEXT.findall(text)
     in_order = "".join(letter for letter, _ in found) == LETTERS[: len(found)]
     return tuple(option.strip() for _, option in found) if in_order and len(found) > 1 else _lettered(text)
@@ -163,9 +163,9 @@ def _lettered(text: str, letters: re.Pattern[str] = _IN_A_LINE) -> tuple[str, ..
 
 
 def unnamed_columns(rows: Sequence[Sequence[str]]) -> list[str] | None:
-    """Names for a table with no header, whose rows are a question and then its answer.
+    """Return names for a table with no header, whose rows are a question and then its answer.
 
-    That is a number or a list, or else options and the right letter.
+    The answer is a number or a list, or else options and the right letter.
     """
     if all(len(cells) == 2 and _is_value(cells[1]) and not _is_value(cells[0]) for cells in rows):
         return ["question", "answer"] if " " in rows[0][0] or len(rows[0][0].encode()) > 30 else None

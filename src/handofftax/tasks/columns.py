@@ -41,7 +41,7 @@ _EXAMPLES = {"example_user": "user", "example_assistant": "assistant"}
 
 
 def name_of(field: str, names: Collection[str]) -> str:
-    """The field's own name, unless only one of its other names is there."""
+    """Return the field's own name, unless only one of its other names is there."""
     found = [] if field in names else [name for name in USUAL_NAMES[field] if name in names]
     if len(found) > 1:
         fix = f"--set target={found[0]}" if field == "target" else f"--prompt '{{{found[0]}}}'"
@@ -71,7 +71,7 @@ def written_by_run(names: Iterable[str], rows: Iterable[Mapping[str, Any]]) -> f
 def rows_within(
     given: dict[str, Any], name: str, wanted: Collection[str], key: str | None
 ) -> Iterator[dict[str, Any]]:
-    """The records that an object holds: itself, those under one key, its columns, or its values.
+    """Yield the records that an object holds: itself, those under one key, its columns, or its values.
 
     `wanted` has the columns that a prompt names, and `key` chooses among several lists.
     """
@@ -125,7 +125,9 @@ def rows_within(
 
 
 def spoken(turns: list[Any]) -> tuple[str, str] | None:
-    """Chat messages as instructions and one input. None unless the user speaks last, and all is text."""
+    """Return chat messages as instructions and one input, or None unless the user speaks last and all is
+    text.
+    """
     said = []
     for turn in turns:
         content = turn.get("content") if isinstance(turn, dict) else None
@@ -147,7 +149,10 @@ def spoken(turns: list[Any]) -> tuple[str, str] | None:
 
 
 class Template:
-    """`--prompt`. Braces around anything but a name stay as they are, so that it can show JSON."""
+    """The template that `--prompt` gives.
+
+    Braces around anything but a name stay as they are, so that it can show JSON.
+    """
 
     def __init__(self, text: str) -> None:
         # A shell leaves `\n` as it is typed, and LaTeX has `\neq`.

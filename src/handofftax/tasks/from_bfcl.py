@@ -39,7 +39,7 @@ def as_episode(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _tool_name(name: object) -> str:
-    """Providers refuse a dot in a tool's name."""
+    """Return a tool's name without dots, which providers refuse."""
     return str(name).replace(".", "_")
 
 

@@ -176,7 +176,10 @@ def _episode(row: dict[str, Any], reader: RecordReader, where: str) -> tuple[Epi
 
 
 def _records(rows: files.Rows, name: str, reader: RecordReader, recipe: RowsRecipe) -> Task:
-    """Steps are made when their episode is, so that memory does not grow with the file."""
+    """Build a task of records.
+
+    Steps are made when their episode is, so that memory does not grow with the file.
+    """
     own = _own_system(rows, reader)
     reader = replace(reader, own_instructions=own is None)
     system, labelled = reader.system or own or "", False
@@ -220,7 +223,7 @@ def _records(rows: files.Rows, name: str, reader: RecordReader, recipe: RowsReci
 
 
 def _own_system(rows: files.Rows, reader: RecordReader) -> str | None:
-    """The one that the records share. None where their chats differ in it."""
+    """Return the system prompt that the records share, or None where their chats differ in it."""
     in_a_column = "system" in rows.header
     if (in_a_column and reader.system) or not (
         in_a_column or any(list in rows.kinds.get(name, ()) for name in columns.QUESTIONS)

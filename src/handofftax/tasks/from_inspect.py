@@ -15,7 +15,7 @@ _ASK_PLAINLY = ("generate", "multiple_choice")
 
 
 def is_inspects(given: object) -> bool:
-    """A `@task` function, a `Task`, a dataset, or a list of `Sample`s."""
+    """Return whether this is Inspect's `@task` function, `Task`, dataset or list of `Sample`s."""
     first = given[0] if isinstance(given, list | tuple) and given else given
     is_task_function = getattr(getattr(given, "__registry_info__", None), "type", None) == "task"
     return is_task_function or any(kind.__module__.startswith("inspect_ai.") for kind in type(first).__mro__)

@@ -24,7 +24,7 @@ _PACKAGE = Path(__file__).parents[1]
 
 @contextmanager
 def blamed_on(name: str, what: str = "task") -> Iterator[None]:
-    """An error in the user's code is theirs to mend: say where it is."""
+    """Report an error in the user's code with the place where it arose."""
     try:
         yield
     except (HandoffTaxError, StopIteration):

@@ -24,7 +24,7 @@ BUILT_IN = ("ledger", "rooms", "orders", "arithmetic", "hanoi", "branches")
 
 
 class DataFrame(Protocol):
-    """Of pandas, polars, Arrow or Hugging Face."""
+    """A table of pandas, polars, Arrow or Hugging Face."""
 
     def __len__(self) -> int: ...
 
@@ -34,7 +34,7 @@ GraderSource = str | Callable[..., Any]
 
 
 class TaskRecipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Enough to load a task again, as a trial must."""
+    """The facts that are needed to load a task again, as a trial must."""
 
     source: str
     """A built-in name or an absolute path; empty for an object that was passed from Python."""
@@ -53,7 +53,7 @@ class TaskRecipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def locate(source: TaskSource) -> str:
-    """What a recipe keeps of `source`."""
+    """Return what a recipe keeps of `source`."""
     if not isinstance(source, str | Path):
         return ""
     if isinstance(source, str) and source in BUILT_IN:
@@ -71,7 +71,7 @@ def locate(source: TaskSource) -> str:
 
 
 def locate_grader(grader: GraderSource) -> str:
-    """What a recipe keeps of `grader`."""
+    """Return what a recipe keeps of `grader`."""
     if callable(grader):
         return f"{getattr(grader, '__name__', 'grade')}()"
     if grader.lower() in COMPARISONS:
@@ -92,7 +92,7 @@ def is_code(source: str) -> bool:
 
 
 def task_name(recipe: TaskRecipe, given: TaskSource | None = None) -> str:
-    """Known before the task is loaded, since its study says how to load it."""
+    """Return a task's name before it is loaded, since its study says how to load it."""
     file, name = _split(recipe.source)
     if recipe.source:
         return name or file.stem
@@ -101,7 +101,10 @@ def task_name(recipe: TaskRecipe, given: TaskSource | None = None) -> str:
 
 
 def load_task(recipe: TaskRecipe, given: TaskSource | None = None, function: object = None) -> Task:
-    """`given` and the grader's `function` are the objects themselves, where the recipe has no file."""
+    """Load a task.
+
+    `given` and the grader's `function` are the objects themselves, where the recipe has no file.
+    """
     file, in_module = _split(recipe.source)
     name = task_name(recipe, given)
     if recipe.source in BUILT_IN:
@@ -152,7 +155,10 @@ def _grader(name: str, own: object) -> Grader:
 
 
 def _from_inspect(source: Any, name: str, recipe: RowsRecipe) -> Task:
-    """What `--set` gives is for a `@task` function, unless it says how to read records."""
+    """Load an Inspect task.
+
+    What `--set` gives is for a `@task` function, unless it says how to read records.
+    """
     options = {key: value for key, value in recipe.options.items() if key in SETTINGS or not callable(source)}
     with blamed_on(name):
         made = (

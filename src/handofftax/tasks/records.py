@@ -94,7 +94,10 @@ class RecordReader:
     reading: TargetReading = TargetReading()  # noqa: RUF009 - it is frozen
 
     def parts(self, row: Row, *, after_call: bool = False) -> RecordParts:
-        """A step `after_call` may have no input: it answers the tool's result."""
+        """Return the parts of a row.
+
+        A step `after_call` may have no input, since it answers the tool's result.
+        """
         names = tuple(name for name in row if name not in self.empty) if self.empty else tuple(row)
         layout = _layout(names, self.template, self.stated)
         system = "" if is_blank(row.get("system")) else str(row["system"])
@@ -148,7 +151,7 @@ class RecordReader:
     def _multiple_choice(
         self, question: str, listed: choices.Choices, cell: object, system: str
     ) -> tuple[str, object, tuple[str, ...]]:
-        """The question with its options, the target, and the options in the order that the model sees."""
+        """Return the question with its options, the target, and the options in the order that the model sees."""
         way, options, shown = self.reading.option_way or "", listed.texts, choices.options_in_text(question)
         named = None if listed.right or is_blank(cell) else listed.named_by(cell).get(way)
         right: list[object] = [*listed.right, *filter(None, [named])]
@@ -177,7 +180,7 @@ class RecordReader:
         *,
         flat: bool,
     ) -> tuple["RecordReader", list[str], list[Caveat]]:
-        """This reader once it has seen every record, how it reads them, and what it leaves in doubt."""
+        """Return this reader once it has seen every record, how it reads them, and what it leaves in doubt."""
         is_open = not self.empty and "target" not in dict(self.stated)
         written = (
             columns.written_by_run(header, (row for _, row in records())) if is_open else frozenset[str]()
@@ -225,7 +228,7 @@ class RecordReader:
         return replace(self, grader=grader, reading=reading), sentences, warnings
 
     def _misjudged(self, layout: RecordLayout, survey: TargetCounts, records: int) -> tuple[str, str] | None:
-        """A column that was taken by its name, and whose cells say otherwise; as what `--set` would say."""
+        """Return a column that was taken by its name and whose cells say otherwise, as `--set` would name it."""
         counts, stated = survey.counts, dict(self.stated)
         if layout.options and "options" not in stated:
             by_letter = counts["targets"] and "label" in survey.ways

@@ -55,7 +55,7 @@ def is_blank(cell: object) -> bool:
 
 
 def unpacked(cell: object) -> object:
-    """With a structure that is held as text parsed, and a benchmark's own record of answers as `AnyOf`."""
+    """Parse a target that is a structure held as text, and read a benchmark's own list of answers as `AnyOf`."""
     if isinstance(cell, str) and (parsed := parse_cell(cell)) is not None:
         cell = parsed
     if isinstance(cell, Mapping) and {"number", "date", "spans"} <= set(cell):
@@ -75,7 +75,7 @@ def unpacked(cell: object) -> object:
 
 
 def _one_of_three(answer: Mapping[str, Any]) -> object:
-    """As DROP has it: a number, a date, or spans that must all be given, in any order."""
+    """Read an answer as DROP has it: a number, a date, or spans that must all be given, in any order."""
     if spans := [str(each) for each in answer["spans"] or ()]:
         orders = permutations(spans) if len(spans) < 5 else [tuple(spans)]
         return AnyOf(
@@ -91,7 +91,7 @@ def _one_of_three(answer: Mapping[str, Any]) -> object:
 
 
 def final_answer(solution: str) -> str | None:
-    """Of a worked solution. None where the text is no more than an answer."""
+    """Return the final answer of a worked solution, or None where the text is no more than an answer."""
     if "####" in solution or "\\boxed" in solution or "\\fbox" in solution:
         return conclusion(solution) if "####" in solution else boxed(solution)
     last = solution.strip().rpartition("\n")[2]
@@ -140,7 +140,7 @@ class TargetReading:
         return AnyOrAll(items) if is_unsettled else AnyOf(items) or None
 
     def _meant(self, text: str) -> object:
-        """A reply may also copy the cell as it is written."""
+        """Return what a target cell means, allowing also for a reply that copies the cell as it is written."""
         if self.numeric and _NO_VALUE.fullmatch(text.strip()):
             return None
         if self.numeric and (negative := _ACCOUNTANTS_MINUS.fullmatch(text.strip())):
@@ -153,7 +153,7 @@ class TargetReading:
 
 @dataclass
 class TargetCounts:
-    """Counts over all the records, from which one reading follows."""
+    """The counts over all the records' targets, from which one reading follows."""
 
     stated: Mapping[str, Any]
     """What `--set` says."""

@@ -28,7 +28,7 @@ def said(reply: Reply) -> ReplyWithCalls:
 
 
 def as_tools(given: object) -> tuple[Tool, ...]:
-    """From `Tool`s, or definitions as any provider takes them."""
+    """Read tools from `Tool`s, or from definitions as any provider takes them."""
     wanted = 'a list of Tools, or of definitions such as {"name", "description", "parameters"}'
     require(isinstance(given, list | tuple), "tools", wanted, given)
     assert isinstance(given, list | tuple)
@@ -38,7 +38,7 @@ def as_tools(given: object) -> tuple[Tool, ...]:
 
 
 def as_call(given: object) -> dict[str, Any]:
-    """Its arguments may be an object or JSON text, under any provider's name for them."""
+    """Read a tool call, whose arguments may be an object or JSON text, under any provider's name for them."""
     stated = given.get("function", given) if isinstance(given, Mapping) else None
     wanted = 'an object such as {"name": "find", "arguments": {"who": "Ann"}}'
     require(isinstance(stated, Mapping) and isinstance(stated.get("name"), str), "call", wanted, given)

@@ -84,7 +84,11 @@ class PredictionResult(Struct, Displayable, frozen=True, kw_only=True):
 
 
 def judge(number: int, claims: Sequence[Claim], spent: Spent) -> PredictionResult:
-    """Supported when every claim's 95% interval is above 0; contradicted when a binding one's is below."""
+    """Judge a prediction.
+
+    It is supported when every claim's 95% interval is above 0, and contradicted when a binding one's is
+    below.
+    """
     claims = [msgspec.structs.replace(claim, verdict=_verdict(claim)) for claim in claims]
     against = [claim for claim in claims if claim.verdict == "contradicted"]
     verdict: Verdict = "undecided"

@@ -54,7 +54,7 @@ class OwnAgent(Route):
         return next_steps(study.folder, advice, options)
 
     def rows(self, study: Study, config: str | None) -> Iterable[dict[str, Any]]:
-        """The study never sees the agent's calls, so it gives its runs."""
+        """Return the agent's runs, since the study never sees its calls."""
         from handofftax.routes.agent.store import every_run
 
         return every_run(study)

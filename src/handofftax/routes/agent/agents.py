@@ -55,7 +55,7 @@ class Agent(Protocol):
         """Return whether a study's name for its agent is this one's, whatever keys were hidden in it."""
 
     async def __call__(self, case: Any, policy: Policy, number: int, /) -> AgentOutcome:
-        """Raises `Fault` where there is no outcome. Cancelling it ends the run."""
+        """Run one case, and raise `Fault` where there is no outcome. Cancelling this ends the run."""
 
 
 def make_agent(source: AgentSource) -> Agent:
@@ -191,7 +191,7 @@ class Function:
 
 
 def _plain(value: Any) -> Any:
-    """numpy's numbers and arrays, an SDK's usage, and paths."""
+    """Convert numpy's numbers and arrays, an SDK's usage, and paths, so that JSON can hold them."""
     for method in ("tolist", "model_dump"):
         if hasattr(value, method):
             return getattr(value, method)()
@@ -199,7 +199,7 @@ def _plain(value: Any) -> Any:
 
 
 def _in_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:
-    """A daemon's, so that a function that never returns cannot keep the program from ending."""
+    """Run work in a daemon thread, so that a function that never returns cannot keep the program alive."""
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()
 

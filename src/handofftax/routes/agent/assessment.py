@@ -30,7 +30,7 @@ _RUNS_A_PAIR = 2.3
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Assessment:
-    """Policies are known by their places in the posterior. Margins are in points."""
+    """The state of knowledge about each policy, by its index in the posterior. Margins are in points."""
 
     search: Search
     results: Sequence[ObservedRun]
@@ -72,7 +72,7 @@ class Assessment:
 
     @cached_property
     def gain(self) -> Floats:
-        """Draws by policies, over the baseline."""
+        """The gain of each policy over the baseline, as draws by policies."""
         return np.asarray(self.posterior.rate - self.posterior.rate[:, [self.baseline]])
 
     @cached_property
@@ -86,7 +86,7 @@ class Assessment:
 
     @cached_property
     def pairs(self) -> Floats:
-        """By policy: its runs that have a mate under the baseline."""
+        """The number of each policy's runs that have a mate under the baseline."""
         pairs = np.zeros(len(self.posterior.policies))
         pairs[[*self._leads]] = [len(sample.values) for sample in self._leads.values()]
         return pairs
@@ -97,12 +97,14 @@ class Assessment:
         return np.asarray(_FALSE_CLAIMS * self.pairs**2 / max(float(self.pairs @ self.pairs), 1))
 
     def most_lost(self, place: int) -> float:
-        """Against the baseline, as a share, by the paired runs alone."""
+        """Return the most that a policy may lose against the baseline, as a share, by the paired runs alone."""
         sample = self._leads.get(place)
         return 0.0 if place == self.baseline else -sample.least(self._levels[place]) if sample else 1.0
 
     def shown_within(self, margin: float, stricter: float = 1.0) -> Flags:
-        """The policies that are cheaper than the baseline, and whose own pairs put them within the margin."""
+        """Return the policies that are cheaper than the baseline, and whose own pairs put them within the
+        margin.
+        """
         shown = np.zeros(len(self.pairs), bool)
         for place, sample in self._leads.items():
             # The first test only spares the drawing: the unseen run alone would sink the bound.
@@ -111,7 +113,7 @@ class Assessment:
         return shown
 
     def promise(self, margin: float, runs_left: int) -> Floats:
-        """Draws by policies: the saving, times the chance of proving it harmless with all the runs left."""
+        """Return the saving times the chance of proving it harmless with the runs left, as draws by policies."""
         from scipy.special import ndtr
 
         pairs, variance = self.pairs + runs_left / _RUNS_A_PAIR, self.posterior.lead_variance(self.baseline)
@@ -122,13 +124,15 @@ class Assessment:
         return np.asarray(np.maximum(self.saving, 0) * (proved + _WORTH_OF_AN_UNPROVEN * harmless))
 
     def contender(self, margin: float, among: Flags) -> int | None:
-        """The cheaper policy most worth proving. None if all seem to lose too much."""
+        """Return the cheaper policy that is most worth proving, or None if all seem to lose too much."""
         plausible = among & (self.saving > 0) & ((self.gain > -margin / 100).mean(axis=0) >= _PLAUSIBLE)
         merit = self.saving * (self.gain > -margin / 100).mean(axis=0) * np.sqrt(1 + self.pairs)
         return int(np.where(plausible, merit, -1).argmax()) if plausible.any() else None
 
     def runs_needed(self, margin: float, place: int) -> int | None:
-        """In all, to show it within the margin four times in five, if it is as good as the baseline."""
+        """Return the runs in all that would show a policy within the margin four times in five, if it is as
+        good as the baseline.
+        """
         lead = max(0.0, float(np.quantile(self.gain[:, place], 0.25)))
         # Every policy's pairs tell how often two runs of a case differ.
         leads = np.concatenate([[], *(each.values for each in self._leads.values())])

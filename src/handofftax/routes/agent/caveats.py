@@ -45,7 +45,7 @@ def cache_caveats(runs: Sequence[AgentRun], tariff: AgentPrices) -> Sequence[Cav
 def policy_caveats(
     known: Assessment, options: Sequence[TunedOption], single: TunedOption, prone: set[Policy], wanted: int
 ) -> Iterator[Caveat]:
-    """`wanted` counts the candidates."""
+    """Yield the warnings about the policies that were tried. `wanted` counts the candidates."""
     compacting = [option for option in options if option.policy.hands_off]
     if wanted == 1:
         yield Caveat(

@@ -21,7 +21,11 @@ USUAL_MARGIN = 5.0
 
 
 class TunedOption(Option, frozen=True, kw_only=True):
-    """`step_accuracy` is implied: the rate a step that would give `success` at the typical depth."""
+    """A policy that `tune` considered.
+
+    Its `step_accuracy` is implied: it is the rate for each step that would give `success` at the typical
+    depth.
+    """
 
     success: Estimate | None  # type: ignore[assignment]
     step_accuracy: Estimate | None  # type: ignore[assignment]

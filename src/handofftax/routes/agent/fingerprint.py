@@ -145,7 +145,7 @@ def _definition(value: object, seen: set[int]) -> Iterator[object]:
 
 
 class _Search:
-    """Follows names from file to file."""
+    """A search for an agent's source, which follows names from file to file."""
 
     def __init__(self, folder: Path, more_roots: Sequence[Path]) -> None:
         self.folder, self.roots = folder, [folder, folder / "src", *more_roots]
@@ -298,7 +298,10 @@ def _is_script(path: Path) -> bool:
 
 
 def _is_file(path: Path) -> bool:
-    """Unlike `Path.is_file`, this also answers for a word that is too long to be a path."""
+    """Return whether this is a file.
+
+    Unlike `Path.is_file`, it also answers for a word too long to be a path.
+    """
     return os.path.isfile(path)  # noqa: PTH113
 
 

@@ -34,7 +34,10 @@ _PROFILE_DRAWS = 400
 
 
 def add_outcomes(study: Study, options: PlanOptions, earlier: Evidence) -> Evidence:
-    """The forecast is for what the study was last tuned for, unless the options say otherwise."""
+    """Add the forecast from tuning.
+
+    It is for what the study was last tuned for, unless the options say otherwise.
+    """
     setup = load_setup(study)
     if options.objective == "step-accuracy":
         raise BadInput(
@@ -202,13 +205,19 @@ def _with_challengers(
 
 
 def _one_agent(known: Assessment, tried: Flags) -> int:
-    """Among designs of the user's own, it is the baseline, if that never hands off."""
+    """Return the index of one agent.
+
+    Among designs of the user's own, that is the baseline, if it never hands off.
+    """
     named = known.search.baseline.is_own_design and not known.search.baseline.hands_off
     return known.baseline if named and not tried[0] else known.posterior.policies.index(ONE_AGENT)
 
 
 def _detectable(known: Assessment, allowed: Flags, choice: int) -> float:
-    """Runs that all end alike have a narrow fit, but can hide what strikes three times in as many."""
+    """Return the difference that these runs would detect.
+
+    Runs that all end alike have a narrow fit, but can hide what strikes three times in as many.
+    """
     rivals = allowed & (np.arange(len(allowed)) != known.baseline)
     if not rivals.any():
         return 1.0
@@ -269,7 +278,10 @@ def _options(known: Assessment, setup: TuningSetup, runs: Sequence[AgentRun]) ->
 
 
 def _profile(known: Assessment, chains: Sequence[int]) -> Profile:
-    """The worlds that fit, without each policy's departure from them: only close to the plan."""
+    """Return a profile of the worlds that fit.
+
+    It lacks each policy's departure from them, so it is only close to the plan.
+    """
     posterior, workload = known.posterior, known.posterior.workload
     largest_load = max(max(result.outcome.loads) for result in known.reported)
     handoffs: dict[int, HandoffCost] = {}

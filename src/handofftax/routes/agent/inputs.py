@@ -110,7 +110,7 @@ def case_text(case: Any) -> str:
 
 
 def require_passable(cases: Iterable[Any]) -> None:
-    """A command gets its case in an environment variable."""
+    """Refuse any case that cannot be passed to a command in an environment variable."""
     for number, text in enumerate(map(case_text, cases), 1):
         try:
             fits = len(os.fsencode(text)) <= MOST_CASE_BYTES and "\0" not in text
@@ -124,7 +124,7 @@ def require_passable(cases: Iterable[Any]) -> None:
 
 
 def read_policy(source: PolicySource) -> Policy:
-    """Every spelling of one agent is one policy."""
+    """Read a policy, so that every way of writing one agent gives the same policy."""
     policy = load_policy(source)
     if hide_json(options := policy.to_dict().get("options")) != options:
         raise BadInput(
@@ -137,7 +137,7 @@ def read_policy(source: PolicySource) -> Policy:
 
 
 def read_policies(source: FilePath | Iterable[PolicySource]) -> tuple[Policy, ...]:
-    """From JSON Lines, a JSON array or a table; or from Python values."""
+    """Read policies from JSON Lines, a JSON array, a table or Python values."""
     if isinstance(source, str | os.PathLike):
         source = [_from_row(row, f"{source}, line {line}") for line, row in files.read_records(Path(source))]
     policies = tuple(dict.fromkeys(map(read_policy, source)))

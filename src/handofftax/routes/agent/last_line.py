@@ -28,7 +28,10 @@ _OURS = ("calls", "list_usd", "agent")
 
 
 def read_outcome(value: object, folder: str = "", policy: Policy = ONE_AGENT) -> AgentOutcome:
-    """A relative `transcript` is in `folder`. Keys that the agent gives itself prevail over it."""
+    """Read what an agent reported.
+
+    A relative `transcript` is in `folder`. Keys that the agent gives itself prevail over it.
+    """
     if not isinstance(value, dict):
         raise Fault("its result is not an object with success, loads and handoffs")
     if isinstance(refusal := value.get("policy_refused"), str):
@@ -68,7 +71,7 @@ def read_outcome(value: object, folder: str = "", policy: Policy = ONE_AGENT) ->
 
 
 def _unfolded(fields: dict[str, Any]) -> dict[str, Any]:
-    """A struct's limits are only checked when it is made from plain values."""
+    """Return the fields as plain values, since a struct's limits are only checked when it is made from those."""
     return {key: each if key == "score" else msgspec.to_builtins(each) for key, each in fields.items()}
 
 
@@ -91,7 +94,10 @@ def _billed(calls: list[AgentCall]) -> dict[str, Any]:
 
 
 def _from_transcript(path: object, folder: str) -> dict[str, Any]:
-    """The steps are the main agent's. Sub-agents and summaries count in the bill."""
+    """Read an outcome's numbers from a transcript.
+
+    The steps are the main agent's. Sub-agents and summaries count in the bill.
+    """
     if not isinstance(path, str) or not path:
         raise ValueError("its transcript is not a path")
     where = path if path.startswith("~") else Path(folder, path)

@@ -177,7 +177,7 @@ def _search(options: TuneOptions, start: StartingPoint | None) -> Search:
 
 
 def _named(source: object, policies: Sequence[Policy]) -> Policy | None:
-    """A design may be given by its name alone."""
+    """Return the design that has this name, since a design may be given by its name alone."""
     found = {policy for policy in policies if policy.name is not None and policy.name == source}
     if len(found) > 1:
         raise BadInput(f"{len(found)} policies are named {source!r}. Give the whole policy, as JSON.")

@@ -41,9 +41,10 @@ def unconfirmed(policy: Policy, outcome: AgentOutcome, compared: Collection[Poli
 def disobedience(
     results: Sequence[ObservedRun], *, final: bool = False, own_default: bool = False
 ) -> str | None:
-    """Words for how the policy is ignored, once that is plain. At the end, any unanimous evidence is.
+    """Say how the agent ignores its policy, once that is plain.
 
-    A coding agent has its `own_default`, and compacts by that where a policy sets no threshold.
+    At the end, any unanimous evidence is enough. A coding agent has its `own_default`, and compacts by that
+    where a policy sets no threshold.
     """
     for judge, words in _TESTS[: 1 if own_default else None]:
         judged = [(result, judge(result.policy, result.outcome)) for result in results]
@@ -63,7 +64,10 @@ def disobedience(
 
 
 def _hands_off_when_due(policy: Policy, outcome: AgentOutcome) -> bool | None:
-    """None where the run does not show it either way. An agent may go by steps or by tokens."""
+    """Return whether a run handed off when it was due, or None where it does not show that either way.
+
+    An agent may go by steps or by tokens.
+    """
     if not policy.hands_off or policy.options or outcome.failed_notes or outcome.overflow:
         return None
     overdue = []
@@ -90,7 +94,7 @@ def _overdue_by_tokens(policy: Policy, threshold: int, outcome: AgentOutcome) ->
 
 
 def _restart(outcome: AgentOutcome) -> int:
-    """The largest prompt that followed a handoff, or else the first."""
+    """Return the largest prompt that followed a handoff, or else the first prompt."""
     return max((load for before, load in pairwise(outcome.loads) if load < before), default=outcome.loads[0])
 
 

@@ -54,7 +54,7 @@ def _was_run(option: Option) -> bool:
 
 
 def _by_threshold(plan: Advice) -> Iterator[Chart]:
-    """One line for the policies that differ only in when they hand off."""
+    """Draw one line for each set of policies that differ only in when they hand off."""
     families: dict[Policy, list[tuple[int, Option]]] = {}
     for option in plan.options:
         if _was_run(option) and option.policy.compact_at_tokens and not option.policy.chunk:

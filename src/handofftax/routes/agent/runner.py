@@ -40,7 +40,9 @@ _SECONDS_BETWEEN_UPDATES = 0.2
 
 
 class RunBudget:
-    """What is left of a budget. A run cannot be stopped at a sum, so each reserves a part before it starts.
+    """The part of a budget that is left.
+
+    A run cannot be stopped at a sum, so each reserves a part before it starts.
 
     A run whose cost is unknown holds back ten times the costliest one, so a few of them stop the spending.
     """
@@ -225,7 +227,10 @@ class Runner:
         return run
 
     def _unconfirmed(self, policy: Policy, outcome: AgentOutcome) -> list[str]:
-        """What a coding agent can be set to do is known, so `require_applicable` checks that instead."""
+        """Return the fields that the agent did not confirm.
+
+        What a coding agent can be set to do is known, so `require_applicable` checks that instead.
+        """
         if self.setup.search.agent or outcome.agent:
             return []
         return unconfirmed(policy, outcome, self._compared)
@@ -256,7 +261,7 @@ class Runner:
         return len(cases) >= faults and len(set(cases)) >= min(distinct, len(self.setup.cases))
 
     def _require_the_measure(self, results: list[ObservedRun]) -> None:
-        """An agent that never reports what is being chosen by would use up the budget for nothing."""
+        """Stop if the agent never reports what is being chosen by, which would use up the budget for nothing."""
         search, outcomes = self.setup.search, [each.outcome for each in results if not each.outcome.overflow]
         scores = [outcome.score for outcome in outcomes if outcome.score is not None]
         if search.objective == "score" and len(outcomes) >= _FAULTS_AT_THE_START and not scores:
@@ -268,7 +273,7 @@ class Runner:
             )
 
     def conclude(self) -> None:
-        """At the end, less evidence is enough: there will be no more."""
+        """Check the runs a last time. Less evidence is enough now, since there will be no more."""
         if self._since_last_outcome < len(self.log.runs) and not results_of(self.log.runs):
             self._stop_for_faults()
         self._require_obedience(self.log.runs, final=True)
@@ -321,7 +326,10 @@ def _not_applied(fields: list[str], outcome: AgentOutcome) -> str:
 
 @contextmanager
 def _cancelled_by_sigterm() -> Iterator[None]:
-    """Each run has a process group of its own, which a signal to ours would leave running."""
+    """Cancel the runs on SIGTERM.
+
+    Each has a process group of its own, which a signal to ours would leave running.
+    """
     if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM):
         yield
         return

@@ -55,11 +55,14 @@ class Search(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Its first load after a compaction, as earlier transcripts showed."""
 
     def agent_of(self, results: Sequence[ObservedRun]) -> str | None:
-        """As named, or as the runs' transcripts tell."""
+        """Return the coding agent that was named, or that the runs' transcripts show."""
         return self.agent or next(filter(None, (result.outcome.agent for result in results)), None)
 
     def scores_of(self, results: Sequence[ObservedRun]) -> ScoreRange | None:
-        """None where the choice goes by success. An agent that reports only a score is judged by that."""
+        """Return the range of scores, or None where the choice goes by success.
+
+        An agent that reports only a score is judged by that.
+        """
         ended = [result.outcome for result in results if not result.outcome.overflow]
         if self.objective != "score" and (not ended or any(each.success is not None for each in ended)):
             return None
@@ -75,7 +78,7 @@ class Search(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def require_applicable(search: Search, name: str) -> None:
-    """A run under a policy that the agent cannot follow would be credited to that policy."""
+    """Refuse a policy that the agent cannot follow, since its runs would be credited to that policy."""
     agent, (lowest, highest) = AGENTS[name], AGENTS[name].limits(search.window)
     given = {
         "--chunk": search.chunks,
@@ -96,7 +99,10 @@ def require_applicable(search: Search, name: str) -> None:
 
 
 def policies_to_try(search: Search, runs: Sequence[AgentRun], runs_in_all: int = 0) -> tuple[Policy, ...]:
-    """The baseline first. Thresholds that were tried stay, and more join them if runs prove longer."""
+    """Return the policies to try, with the baseline first.
+
+    Thresholds that were tried stay, and more join them if runs prove longer.
+    """
     results = results_of(runs)
     tried, agent = {run.slot.policy for run in runs} - {search.baseline}, search.agent_of(results)
     applied = fields_applied(results)
@@ -185,7 +191,7 @@ def _shapes(search: Search, agent: str | None, applied: set[str]) -> list[dict[s
 def _spread(
     search: Search, workload: TypicalRun, tried: set[Policy], agent: str | None, count: int
 ) -> list[int]:
-    """The thresholds that were tried, and those that fill the gaps between them."""
+    """Return the thresholds that were tried, and those that fill the gaps between them."""
     thresholds = sorted({policy.compact_at_tokens for policy in tried if policy.compact_at_tokens})
     step = 1 + 1.7 / count  # Any closer to one that is there, and a threshold adds nothing.
     lowest, highest = AGENTS[agent].limits(search.window) if agent else (1, None)
@@ -198,7 +204,9 @@ def _spread(
 
 
 def _thresholds(search: Search, workload: TypicalRun, count: int, lowest: int) -> list[int]:
-    """Evenly spread in the log of the growth that they allow, up to where few runs would reach one."""
+    """Return thresholds that are evenly spread in the log of the growth that they allow, up to where few runs
+    would reach one.
+    """
     note = min(search.note_tokens or (DEFAULT_NOTE_TOKENS,))
     restart = workload.restart_load(Policy(note_tokens=note, keep_recent=search.keep_recent), workload.depth)
     low = max(restart + (_FEWEST_STEPS - 1) * workload.step_tokens, lowest)
@@ -216,7 +224,7 @@ def _thresholds(search: Search, workload: TypicalRun, count: int, lowest: int) -
 
 
 def _has_room(policy: Policy, workload: TypicalRun) -> bool:
-    """Whether it fires on a typical run, and then leaves a few steps before it fires again."""
+    """Return whether a policy fires on a typical run, and then leaves a few steps before it fires again."""
     assert policy.compact_at_tokens is not None
     restart = workload.restart_load(policy, workload.depth)
     fires = policy.compact_at_tokens < workload.load_at(workload.depths[-1])
@@ -224,7 +232,7 @@ def _has_room(policy: Policy, workload: TypicalRun) -> bool:
 
 
 def fault_prone(runs: Sequence[AgentRun]) -> set[Policy]:
-    """Policies that crash far more than the rest. They get no more runs, and are not advised."""
+    """Return the policies that crash far more than the rest. They get no more runs, and are not advised."""
     tallies: dict[Policy, list[bool]] = {}
     last_tries = {(run.round, run.place): run for run in runs if not run.void}
     for run in last_tries.values():
@@ -244,7 +252,10 @@ def fault_prone(runs: Sequence[AgentRun]) -> set[Policy]:
 def tariff_for(
     search: Search, stated: prices.Prices | None, model: str | None = None, usual: prices.Prices | None = None
 ) -> AgentPrices:
-    """Stated prices are for the model that does the work. Another that writes notes keeps its list price."""
+    """Return the prices of an agent's calls.
+
+    Stated prices are for the model that does the work. Another that writes notes keeps its list price.
+    """
     policies: tuple[Policy, ...] = (search.baseline, *search.policies)
     writers = {*search.note_models, *(policy.note_model for policy in policies if policy.note_model)}
     if model is not None and (usual := prices.lookup(model)) is None and stated is None:

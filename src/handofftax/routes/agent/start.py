@@ -71,7 +71,7 @@ class StartingPoint:
         return sorted({advised, *gentler})
 
     def short_list(self, agent: str | None) -> tuple[Policy, ...]:
-        """Today's way of handing off at each threshold, and the replay's best way at the lowest."""
+        """Return today's way of handing off at each threshold, and the replay's best way at the lowest."""
         sizes = self.thresholds(agent)
         found = [Policy(compact_at_tokens=size, note_tokens=self._note_tokens(agent)) for size in sizes]
         if sizes and self.best_way:
@@ -80,12 +80,15 @@ class StartingPoint:
         return tuple(dict.fromkeys(found))
 
     def _note_tokens(self, agent: str | None) -> int:
-        """A coding agent cannot be told a length."""
+        """Return the length of note to ask for.
+
+        A coding agent cannot be told a length, so it gets the default.
+        """
         return DEFAULT_NOTE_TOKENS if agent else self.restart.note_tokens or DEFAULT_NOTE_TOKENS
 
     @property
     def spent(self) -> tuple[Spent, int]:
-        """By the recorded runs, and how many they were."""
+        """The amount that the recorded runs spent, and how many they were."""
         bill, today = self.bill, self.bill.today
         tokens = {"prompt_tokens": today.prompt_tokens, "output_tokens": today.output_tokens}
         return Spent(calls=bill.calls + today.compactions, **tokens, usd=today.usd), bill.runs

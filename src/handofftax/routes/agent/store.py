@@ -53,7 +53,7 @@ class TuningSetup(Struct, frozen=True, kw_only=True):
         return f"{KIND}{self.attempt}/{what}" if self.after_edit else f"{KIND}{what}"
 
     def split_cases(self) -> tuple[list[int], list[int]]:
-        """Those to tune on, and those set aside for trials, each in a seeded order."""
+        """Return the cases to tune on, and those set aside for trials, each in a seeded order."""
         order = np.random.default_rng(self.seed).permutation(len(self.cases)).tolist()
         held = int(_HELD_OUT_SHARE * len(order)) if len(order) >= _CASES_TO_HOLD_SOME_OUT else 0
         return order[held:], order[:held]
@@ -159,7 +159,7 @@ class Log:
         return sum(not run.void for run in self.runs)
 
     def open_slots(self) -> list[tuple[int, int]]:
-        """The round and place of each that has yet to run."""
+        """Return the round and place of each planned run that has yet to run."""
         closed = {(run.round, run.place) for run in self.runs if not run.void and not run.retry}
         every = ((number, place) for number, slots in enumerate(self.rounds) for place in range(len(slots)))
         return [slot for slot in every if slot not in closed]
@@ -184,7 +184,7 @@ class Log:
 
 
 def every_run(study: Study) -> list[dict[str, Any]]:
-    """Each run of the tuning, for export. All have the same keys, so that they make a table."""
+    """Return each run of the tuning, for export. All have the same keys, so that they make a table."""
     setup = load_setup(study)
     cases = hide_json(setup.cases)
     return [

@@ -54,7 +54,7 @@ def freeze(
     *,
     gate: bool = False,
 ) -> StoredForecast:
-    """The stored forecast of this very trial if there is one; otherwise a new one, not yet stored.
+    """Return the stored forecast of this very trial if there is one; otherwise a new one, not yet stored.
 
     A gate has no baseline, and is always new, so that it meets the agent as it is today. So is a trial of an
     agent that has changed since the stored one. A dry run has no `agent`.

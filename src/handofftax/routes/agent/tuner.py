@@ -68,13 +68,16 @@ async def run_rounds(runner: Runner, *, stop_when_settled: bool) -> None:
 
 
 def detectable(search: Search, runs: int) -> float:
-    """At a rate of one half, with no help from pairing or from the curve: the hardest case."""
+    """Return the difference that so many runs would detect in the hardest case.
+
+    That is at a rate of one half, with no help from pairing or from the curve.
+    """
     given = len({search.baseline, *search.policies})
     return detectable_difference(0.5, runs * (0.5 if given == 2 else _LEADERS_SHARE))
 
 
 def runs_to_prove(margin: float, rate: float) -> int | None:
-    """Against one rival that is as good, at this rate of success, with no help from pairing."""
+    """Return the runs needed to prove a margin against one rival that is as good, with no help from pairing."""
     pairs = pairs_needed(2 * rate * (1 - rate), margin / 100)
     return pairs and 2 * pairs
 
@@ -86,7 +89,10 @@ def dry_run(
     most_runs: int | None,
     recorded: tuple[Spent, int] | None = None,
 ) -> DryRun:
-    """What is still to be spent. Runs in the study tell what one costs, or else `recorded` ones do."""
+    """Estimate what is still to be spent.
+
+    Runs in the study tell what one costs, or else `recorded` ones do.
+    """
     done, finished = sum(not run.void for run in earlier), len(earlier) if results_of(earlier) else 0
     left = min(
         max(0, (most_runs or MOST_RUNS) - done),
@@ -125,7 +131,7 @@ def dry_run(
 
 
 def pilot(search: Search, cases: Sequence[int], runs_left: int, done: int = 0) -> list[PlannedRun]:
-    """A few runs as the agent is today, to learn how long its contexts get."""
+    """Plan a few runs as the agent is today, to learn how long its contexts get."""
     count = max(1, min(PILOT_RUNS, runs_left // 4))
     return [PlannedRun(cases[(done + n) % len(cases)], search.baseline) for n in range(count)]
 
@@ -141,7 +147,10 @@ def next_round(
     seed: int,
     stop_when_settled: bool = False,
 ) -> list[PlannedRun]:
-    """Each case gets several policies, so that they are compared on the same cases. [] means stop."""
+    """Plan the next round, or return an empty list to stop.
+
+    Each case gets several policies, so that they are compared on the same cases.
+    """
     runs = [run for run in runs if not run.void]
     prone = fault_prone(runs)
     policies = [policy for policy in policies if policy not in prone] or list(policies)
@@ -176,14 +185,14 @@ def next_round(
 
 
 def _block(owed: Floats, rng: np.random.Generator, most: int) -> list[int]:
-    """Different policies for one case, drawn by the runs that each is still owed."""
+    """Draw different policies for one case, by the runs that each is still owed."""
     weights = np.maximum(owed, 1e-6) / np.maximum(owed, 1e-6).sum()
     count = min(most, round(1 / float(weights @ weights)))
     return [*map(int, rng.choice(len(owed), count, replace=False, p=weights**2 / (weights @ weights)))]
 
 
 def _shares(known: Assessment, policies: Sequence[Policy]) -> tuple[Floats, bool]:
-    """Runs go to the policies that may be the best, and to the baseline that they must be told from."""
+    """Share the runs among the policies that may be the best, and the baseline that they must be told from."""
     value = known.candidates.worth(known.baseline)[:, known.places(policies)]
     settled = value.max(axis=1).mean() - value.mean(axis=0).max() < _SETTLED_REGRET
     chances = np.bincount(value.argmax(axis=1), minlength=len(policies)) / len(value)
@@ -199,7 +208,7 @@ def _shares(known: Assessment, policies: Sequence[Policy]) -> tuple[Floats, bool
 
 
 def _shares_to_prove(known: Assessment, rivals: Sequence[Policy], runs_left: int) -> tuple[Floats, bool]:
-    """Runs go to the policy with the largest saving that those left are likely to prove harmless."""
+    """Give the runs to the policy with the largest saving that those left are likely to prove harmless."""
     margin, places = known.search.margin or 0.0, known.places(rivals)
     promise = known.promise(margin, runs_left)[:, places]
     # Evidence spread over several proves none of them, so the one that has most is slow to be replaced.

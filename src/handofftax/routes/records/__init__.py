@@ -27,7 +27,10 @@ class Records(Route):
     options: ClassVar = {"advise": RecordOptions, "trial": TaskTrialOptions}
 
     def takes(self, options: Options) -> bool:
-        """With no target, or with options of a calibration, records are calibrated like any other task."""
+        """Return whether to search these records.
+
+        With no target, or with options of a calibration, they are calibrated like any other task.
+        """
         if "target" not in options.given or not options.given.keys() <= RecordOptions.model_fields.keys():
             return False
         from handofftax.routes.records.measure import is_for_a_search

@@ -59,12 +59,12 @@ _FIRST = "first"
 
 
 def batch_sizes(episode: int) -> list[int]:
-    """From the largest. They divide an episode, so that every call is full."""
+    """Return batch sizes from the largest down. They divide an episode, so that every call is full."""
     return sorted({1, episode, *(size for size in _BATCHES if episode % size == 0)}, reverse=True)
 
 
 def combinations(episode: int, levels: Sequence[int | str]) -> Iterator[Policy]:
-    """None comes before one that it adds to."""
+    """Yield the policies to try, so that none comes before one that it adds to."""
     sampled: list[dict[str, Any]] = [{}, *({"votes": n} for n in _VOTES), *({"ahead_by": n} for n in _LEADS)]
     checked: list[dict[str, Any]] = [
         {"verify": "fresh"},
@@ -77,13 +77,16 @@ def combinations(episode: int, levels: Sequence[int | str]) -> Iterator[Policy]:
 
 
 def _shared(policy: Policy) -> Policy:
-    """The one under whose name its calls are stored. A check of a vote's winner is no other policy's call."""
+    """Return the policy under whose name this one's calls are stored.
+
+    A check of a vote's winner is no other policy's call.
+    """
     own = policy.verify and policy.votes
     return policy if own else structs.replace(policy, votes=None, ahead_by=None, verify=None)
 
 
 def _samples(policy: Policy) -> int:
-    """The fewest that it takes."""
+    """Return the fewest samples that a policy takes."""
     return policy.votes or policy.ahead_by or 1
 
 
@@ -100,7 +103,10 @@ class TriedDesign:
 
 @dataclass
 class CombinationSearch:
-    """Every choice follows from stored replies, so a resumed search makes the same ones."""
+    """The search for the cheapest way to reach a target.
+
+    Every choice follows from stored replies, so a resumed search makes the same ones.
+    """
 
     session: Session
     goal: Goal
@@ -127,7 +133,7 @@ class CombinationSearch:
             await self._ask([ONE_RECORD])
 
     def _chance(self, policy: Policy) -> float:
-        """That it reaches the target."""
+        """Return the chance that a policy reaches the target."""
         return float(np.mean(1 - np.array(self.tried[policy].rule.draws) >= self.target))
 
     def _can_grow(self, policy: Policy, most: int = _MOST_ANSWERS, *, best: bool = False) -> bool:
@@ -166,7 +172,7 @@ class CombinationSearch:
         return wave
 
     def _adds_to(self, policy: Policy, other: Policy) -> bool:
-        """Whether it has a batch no larger, and no less of anything else."""
+        """Return whether a policy has a batch no larger than the other's, and no less of anything else."""
         order = (None, *self.levels).index
         return (
             (policy.batch or 1) <= (other.batch or 1)
@@ -177,7 +183,10 @@ class CombinationSearch:
         )
 
     def _least_cost(self, policy: Policy) -> float:
-        """A verifier makes a call for each record, whatever the batch."""
+        """Return the least that a policy could cost.
+
+        A verifier makes a call for each record, whatever the batch.
+        """
         check = self.tried[ONE_RECORD].cost if policy.verify else 0.0
         bounds = (
             own.first_cost if other.verify else own.first_cost * _samples(policy) / _samples(other) + check
@@ -187,7 +196,7 @@ class CombinationSearch:
         return max(bounds, default=0.0)
 
     def _votes_level_off(self) -> float:
-        """The most that a vote may cost: twice the cheapest large one that is nearly the best."""
+        """Return the most that a vote may cost: twice the cheapest large one that is nearly the best."""
         voted = [own for each, own in self.tried.items() if _samples(each) >= _LARGE_VOTE]
         least = min((own.rule.failure.value for own in voted), default=0.0)
         return 2 * min(
@@ -195,7 +204,10 @@ class CombinationSearch:
         )
 
     async def _ask(self, wave: Sequence[Policy]) -> None:
-        """Each on twice as many records as before. One that the budget cuts short stays as it was."""
+        """Ask each policy on twice as many records as before.
+
+        One that the budget cuts short stays as it was.
+        """
         first = math.ceil(_FIRST_ANSWERS / self.goal.depth)
         done = {each: self.tried[each].visits if each in self.tried else 0 for each in wave}
         wanted = {
@@ -277,7 +289,7 @@ class CombinationSearch:
 
 
 def _visits(setup: JobSetup, laps: int) -> list[tuple[int, int]]:
-    """Laps, and episodes that no trial will see, in the order in which they are asked."""
+    """Return the laps, and the episodes that no trial will see, in the order in which they are asked."""
     index_of = calibration_episodes(setup.task, setup.configuration.recipe.seed)
     every = product(range(laps), map(index_of, range(calibration_size(setup.task) or _MOST_ANSWERS)))
     return list(every)[: math.ceil(_MOST_ANSWERS / setup.task.depth)]

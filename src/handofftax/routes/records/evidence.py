@@ -18,7 +18,10 @@ from handofftax.study.store import Study
 
 
 def add_searches(study: Study, options: PlanOptions, earlier: Evidence) -> Evidence:
-    """A configuration that was also calibrated has its probes in that curve already."""
+    """Add the searches on records.
+
+    A configuration that was also calibrated has its probes in that curve already.
+    """
     configuration = load_configuration(study, options.config)
     if configuration.aim is not None:
         return earlier

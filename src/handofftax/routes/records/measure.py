@@ -56,7 +56,7 @@ def _folder(setup: JobSetup, options: RecordOptions) -> Path:
 
 
 def search_records(options: RecordOptions) -> Measurement | DryRun:
-    """Each model has a configuration of its own in the one study."""
+    """Search the records with each model, which has a configuration of its own in the one study."""
     first = _setup(options)
     options.refuse(["ray"], "{} does not apply to records, which are searched from this machine.")
     models, folder = model_names(options), _folder(first, options)
@@ -128,7 +128,7 @@ def _on_model(first: JobSetup, name: str, options: RecordOptions) -> JobSetup:
 
 
 def _share(budget: Budget, spent: list[Spent], place: int) -> Budget:
-    """An even part of what the models before it left, and never what another has spent already."""
+    """Return a model's budget: an even part of what those before it left, and never what another has spent."""
     if budget.seconds is not None:
         return Budget(seconds=budget.seconds / len(spent))
     used = [each.tokens if budget.tokens else each.usd or 0.0 for each in spent]

@@ -47,7 +47,7 @@ def example_sections(study: Study, config: str, observations: Observations, coun
 
 
 def _spread(rows: Ints, by: Ints, count: int) -> list[int]:
-    """Those nearest to the middles of `count` equal parts of the range of `by`."""
+    """Return the rows nearest to the middles of `count` equal parts of the range of `by`."""
     picked, left = [], rows
     parts = min(count, len(rows))
     for part in range(parts):

@@ -143,14 +143,17 @@ def _aim(setup: JobSetup, options: CalibrationOptions, preset: str | None) -> Ca
 
 
 def _note_prompt(task: Task, prompt: str | None) -> str | None:
-    """Where every episode's note must carry the same things, the policy says so too, for use elsewhere."""
+    """Return the note prompt for the policy.
+
+    Where every episode's note must carry the same things, it says so too, for use elsewhere.
+    """
     carried = {task.episode(index, task.depth).note for index in range(task.size or 3)}
     carry = carried.pop() if len(carried) == 1 else None
     return handoff.request_template(carry=carry, prompt=prompt) if carry else prompt
 
 
 def _command(setup: JobSetup, options: CalibrationOptions) -> str:
-    """The command that measures this again, less anything that could hold a key."""
+    """Return the command that measures this again, less anything that could hold a key."""
     source = setup.configuration.recipe.source or setup.task.name
     task = os.path.relpath(source) if Path(source).is_absolute() else source
     options = MeasureOptions.of(options)

@@ -25,7 +25,7 @@ _MOST_ARMS = 200
 
 
 def with_files_as_arms(trials: Trials, warnings: list[Caveat]) -> Trials:
-    """Files that each hold the same trials are taken for different treatments, not for more samples."""
+    """Treat files that each hold the same trials as different treatments, and not as more samples."""
     labels = trials.labels
     if len(labels["file"].values) < 2 or not trials.has("problem") or len(labels["arm"].values) > 1:
         return trials
@@ -44,7 +44,7 @@ def with_files_as_arms(trials: Trials, warnings: list[Caveat]) -> Trials:
 
 
 def _short_names(files: list[Cell]) -> list[Cell]:
-    """Without the words that all the names start or end with."""
+    """Return the files' names without the words that all of them start or end with."""
     words = [re.split(r"(?<=[/\\_.-])", str(file)) for file in files]
     start, end = (len(commonprefix([name[::way] for name in words])) for way in (1, -1))  # noqa: RUF071
     short: list[Cell] = ["".join(name[start : len(name) - end]).rstrip("/\\_.-") for name in words]

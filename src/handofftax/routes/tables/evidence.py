@@ -27,7 +27,10 @@ _DRAWS = 1000
 
 
 def add_fits(study: Study, options: PlanOptions, earlier: Evidence) -> Evidence:
-    """Naming a configuration asks for its measurements alone, so it leaves the fits out."""
+    """Add the study's fits.
+
+    Naming a configuration asks for its measurements alone, so it leaves the fits out.
+    """
     parts, measured, folder = latest(saved_parts(study)), earlier.curve, study.folder
     is_recorded = bool(earlier.recorded and earlier.recorded.sample())
     stated_runs = [] if is_recorded else parts.runs
@@ -83,7 +86,10 @@ def _profile(parts: FitParts, measured: CurveEvidence | None) -> Profile:
 
 
 def _with_curve(profile: Profile, parts: FitParts, rng: np.random.Generator) -> Profile:
-    """Of what was measured, only the handoffs and the workload still hold under another curve."""
+    """Return the profile under a fitted curve.
+
+    Of what was measured, only the handoffs and the workload still hold.
+    """
     return Profile(
         curve=curve_draws(parts.curve, profile.draws, rng),
         base_tokens=profile.base_tokens,

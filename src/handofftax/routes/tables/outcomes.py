@@ -22,7 +22,7 @@ _SAME_MIX = 0.02
 
 
 def add_outcomes(fit: FitResult, trials: Trials, bins: int | None, seed: int) -> bool:
-    """Gives whether the curve is one of single steps over a range of loads, as a plan needs."""
+    """Add the outcomes to a fit, and return whether its curve is one of single steps, as a plan needs."""
     fit.observations, fit.failures = int(trials.count.sum()), int(trials.failures.sum())
     fit.failure, _ = observed.failure_rate(trials.failures, trials.count, problems_of(trials))
     spent = _add_thinking(fit, trials)
@@ -143,7 +143,7 @@ def _same_problems_throughout(fit: FitResult, loads: Floats, problems: Codes | N
 
 
 def _add_thinking(fit: FitResult, trials: Trials) -> bool:
-    """Whether the thinking column turned out to hold tokens spent."""
+    """Add the thinking curve, and return whether the thinking column turned out to hold tokens spent."""
     column = trials.labels["thinking"]
     numbers = column.floats(lambda cell: try_number(str(cell)))
     name = fit.columns.get("thinking", "")
@@ -212,7 +212,10 @@ def _add_samples(fit: FitResult, trials: Trials, seed: int, thinking_was_spent: 
 
 
 def _wrong_answers(trials: Trials, cells: Codes, size: int) -> list[list[int]] | None:
-    """None unless the column holds what the model said. It often holds the right answer instead."""
+    """Count each problem's wrong answers, or return None unless the column holds what the model said.
+
+    It often holds the right answer instead.
+    """
     answers = trials.labels["answer"]
     said = answers.holds(lambda cell: not is_missing(cell))
     if not said.any() or ((trials.failures > 0) & (trials.failures < trials.count)).any():
@@ -245,7 +248,7 @@ def _pooling(fit: FitResult, trials: Trials, thinking_was_spent: bool) -> Iterat
 
 
 def combined(first: Codes, *others: Codes) -> Ints:
-    """One number from 0 for each combination of codes, in the order of the first."""
+    """Return one number from 0 for each combination of codes, in the order of the first."""
     codes = first.astype(np.int64)
     for other in others:
         if other.any():
@@ -254,7 +257,7 @@ def combined(first: Codes, *others: Codes) -> Ints:
 
 
 def problems_of(trials: Trials) -> Codes | None:
-    """The clusters of the trials. A row that names no problem is one by itself."""
+    """Return the clusters of the trials. A row that names no problem is one by itself."""
     if not trials.has("problem"):
         return None
     column = trials.labels["problem"]

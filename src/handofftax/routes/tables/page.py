@@ -24,7 +24,10 @@ _MOST_ROWS = 8
 
 
 def table_sections(study: Study, evidence: Evidence, advice: Advice | None) -> Iterator[Section]:
-    """The latest fit comes first. Recorded runs have sections of their own where there is advice."""
+    """Yield the sections of each fit, with the latest first.
+
+    Recorded runs have sections of their own where there is advice.
+    """
     if advice and evidence.route == "tables":
         yield from plan_sections(advice, GradedSteps())
         yield from measured_sections(study, advice)
@@ -131,6 +134,6 @@ def _thresholds(fit: FitResult, name: str) -> Iterator[Chart]:
 
 
 def _listed(name: str, title: str, measure: str, rates: list[tuple[str, Estimate]]) -> Chart:
-    """One row for each named rate."""
+    """Return a chart with one row for each named rate."""
     x = share_axis(measure, extent([rate for _, rate in rates]))
     return listing(name, title, x, [(words, "blue", rate, rate_words(rate)) for words, rate in rates])

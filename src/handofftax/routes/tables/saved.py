@@ -18,7 +18,7 @@ _KIND = "fit"
 
 
 class FitParts(Struct, kw_only=True, omit_defaults=True):
-    """What one fit can lend to a plan."""
+    """The parts of one fit that a plan can use."""
 
     curve: list[Point] = []
     caveats: list[Caveat] = []
@@ -60,7 +60,7 @@ class _SavedFit(Struct):
 
 
 def save(study: Study, name: str, parts: FitParts, fit: FitResult) -> None:
-    """A fit of the same name is replaced, and becomes the latest."""
+    """Save a fit as the latest, replacing any of the same name."""
     order = max((saved.order for saved in _all(study).values()), default=0) + 1
     study.put(_KIND, name, _SavedFit(FIT_VERSION, order, parts, fit.to_dict()))
 
@@ -70,7 +70,7 @@ def saved_parts(study: Study) -> list[FitParts]:
 
 
 def summaries(study: Study) -> dict[str, dict[str, Any]]:
-    """Each fit's JSON output by name, the latest last."""
+    """Return each fit's JSON output by name, with the latest last."""
     return {name: saved.summary for name, saved in _all(study).items()}
 
 

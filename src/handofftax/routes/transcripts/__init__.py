@@ -27,7 +27,7 @@ class Transcripts(Route):
     options: ClassVar = {"advise": TranscriptOptions, "measure": ReplayOptions}
 
     def takes(self, options: Options) -> bool:
-        """A task is never a folder, nor several files."""
+        """Return whether the source is transcripts. A task is never a folder, nor several files."""
         from handofftax.data.readers.formats import is_transcripts
         from handofftax.study.database import FILE_NAME
         from handofftax.tasks.loading import BUILT_IN

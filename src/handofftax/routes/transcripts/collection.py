@@ -80,7 +80,10 @@ class _Collection:
         return any(each.startswith(place) for each in self.known)
 
     def _add_study(self, path: str, folder: str) -> None:
-        """The other study has all that it ever read, so its files replace those copied from it before."""
+        """Pool another study.
+
+        It has all that it ever read, so its files replace those copied from it before.
+        """
         if (place := _place(folder)) == self.own_place and _holds_files(folder):
             return  # The study is kept in the folder of its own transcripts.
         with Study.open(folder) as other:

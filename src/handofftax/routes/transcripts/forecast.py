@@ -59,7 +59,10 @@ class _Candidate(NamedTuple):
 
 
 def add_bills(study: Study, options: PlanOptions, earlier: Evidence) -> Evidence:
-    """Naming a configuration asks for its measurements alone, so it leaves the recorded runs out."""
+    """Add the bills of recorded runs.
+
+    Naming a configuration asks for its measurements alone, so it leaves them out.
+    """
     if options.config and len(study.evidence()) > 1:
         return earlier
     if (recorded := _recorded(study, options)) is None:
@@ -186,7 +189,10 @@ def _saved_in_subagents(recorded: RecordedBills, agents: Sequence[AgentAdvice]) 
 def _agent_forecast(
     bill: AgentBill, found: ReplayFindings | None, seed: int, needless: Sequence[int | None]
 ) -> Forecast:
-    """Today's setting is the last candidate. No `needless` threshold is advised for its saving."""
+    """Forecast one agent's thresholds.
+
+    Today's setting is the last candidate. No `needless` threshold is advised for its saving.
+    """
     own = ActionTax.of_own_summaries(found) if found and found.handoffs else None
     note = Policy(note_tokens=bill.restart_under(None).note_tokens)
     every = _thresholds(bill, note, own, own, seed)

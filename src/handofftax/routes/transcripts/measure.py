@@ -97,7 +97,10 @@ def _begun_since(runs: Runs, options: TranscriptOptions) -> Runs:
 
 
 def _usual_folder(paths: list[str]) -> Path:
-    """The study is named after the first folder. Other transcripts of that name get a study of their own."""
+    """Return a study named after the first folder.
+
+    Other transcripts of that name get a study of their own.
+    """
     sources = " ".join(map(_resolved, paths))
     name = Path(_resolved(paths[0])).name.partition(".json")[0]
     plain = Path("studies") / re.sub(r"[^\w-]+", "-", f"transcripts-{name}").lower()[:120]

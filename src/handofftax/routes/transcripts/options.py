@@ -51,4 +51,4 @@ class TranscriptOptions(SourceOptions, RecordedOptions, ModelOptions, NoteOption
 
 
 class ReplayOptions(TranscriptOptions):
-    """`measure` replays transcripts, so it needs a model."""
+    """The options of `measure` on transcripts, which replays them and so needs a model."""

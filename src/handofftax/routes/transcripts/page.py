@@ -204,7 +204,7 @@ def _at_most(parts: list[BillShare], count: int, rest_name: str = "All the rest"
 
 
 def _bars(name: str, title: str, parts: list[BillShare]) -> Chart:
-    """Each part is a line from zero to a dot, with its words above it."""
+    """Draw each part as a line from zero to a dot, with its words above it."""
     names = [f"{each.name}: {each.share:.0%}{f', {money(each.usd)}' if each.usd else ''}" for each in parts]
     bars = [
         Dot((each.share, row + 0.72), [(0, row + 0.72), (each.share, row + 0.72)], names[row])

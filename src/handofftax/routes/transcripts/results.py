@@ -63,7 +63,10 @@ class AgentSetting(Struct, frozen=True, kw_only=True):
 
 
 class AgentAdvice(Struct, frozen=True, kw_only=True):
-    """For one agent's runs: all of them, or those of one model. `TranscriptDetails` describes the fields."""
+    """The advice for one agent's runs: all of them, or those of one model.
+
+    `TranscriptDetails` describes the fields.
+    """
 
     agent: str | None
     model: str | None

@@ -46,7 +46,10 @@ def _joined(parts: Sequence[str]) -> str:
 
 
 def headline(agents: Sequence[AgentAdvice], levers: Sequence[Lever], first_threshold: str) -> str:
-    """`first_threshold` names the first agent's choice, which may come with a way of writing its summary."""
+    """Return the headline.
+
+    `first_threshold` names the first agent's choice, which may come with a way of writing its summary.
+    """
     to_do, kept = [], []
     for advice in agents:
         own = [each for each in levers if each.advised and each.agent == advice.agent]
@@ -178,7 +181,7 @@ def subagent_finding(found: Delegations) -> str:
 
 
 def subagent_blocks(found: Delegations, from_them: float | None) -> Iterator[Block]:
-    """`from_them` is their share of what the advised thresholds save."""
+    """Say whether the sub-agents pay. `from_them` is their share of what the advised thresholds save."""
     if from_them is not None and from_them >= 0.05:
         yield Paragraph(f"{min(from_them, 1):.0%} of what the advised threshold saves is in their runs.")
     several = len({each.agent for each in found.kinds}) > 1

@@ -68,7 +68,7 @@ class Cluster:
         self._numbers = itertools.count()
 
     async def run(self, executor: Executor, run: Run, model: Model, record: Record) -> Ending | None:
-        """What `executor(run, model, record)` does, on a worker."""
+        """Do what `executor(run, model, record)` does, on a worker."""
         for _ in range(_MOST_DEATHS):
             member, number = await self.pool.idlest(), next(self._numbers)
             job = self._jobs[number] = _Job(member, model, record)
@@ -97,7 +97,7 @@ class Cluster:
     async def open_embedded(
         self, settings: ModelSettings, connection: Connection, progress: Progress
     ) -> AsyncIterator[tuple[Model, ModelInfo]]:
-        """As `models.embedded.open_embedded`, with a copy of the model on each worker."""
+        """Do what `models.embedded.open_embedded` does, with a copy of the model on each worker."""
 
         async def model(request: Request) -> Reply:
             async with places:
@@ -125,7 +125,7 @@ class Cluster:
         raise CannotFinish(f"{_MOST_DEATHS} Ray workers died running the model. Is there memory enough?")
 
     async def ask(self, number: int, request: Request) -> Reply:
-        """Called by a worker."""
+        """Answer a request that a worker sends to the model."""
         if (job := self._jobs.get(number)) is None or job.error:
             raise CannotFinish("This run has been stopped.")
         _asking.set(job.member)
@@ -141,7 +141,7 @@ class Cluster:
             job.calls.discard(asyncio.current_task())
 
     def record(self, number: int, call: GradedCall) -> None:
-        """Called by a worker."""
+        """Record a call that a worker has graded."""
         if job := self._jobs.get(number):
             try:
                 job.record(call)
@@ -153,7 +153,7 @@ class Cluster:
 async def open_cluster(
     address: str, task: Task, recipe: TaskRecipe, progress: Progress
 ) -> AsyncIterator[Cluster]:
-    """A program that has joined a cluster already keeps its connection."""
+    """Join a Ray cluster. A program that has joined one already keeps its connection."""
     threads = threads_asked() or 1
     progress.stage("Starting Ray's workers")
     ray = import_extra("ray", "ray")
@@ -184,7 +184,7 @@ def connect(ray: ModuleType, address: str) -> None:
 
 
 def _require_listener(address: str) -> None:
-    """Ray itself would go on trying for minutes."""
+    """Refuse an address at which nothing listens, since Ray itself would go on trying for minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         host, port = parts.hostname, parts.port
@@ -203,7 +203,7 @@ def _cannot_join(address: str, why: str) -> CannotFinish:
 
 
 def pack(ray: ModuleType, task: Task, recipe: TaskRecipe) -> bytes | TaskRecipe:
-    """The task with its data and the user's own modules; or, if that cannot be, how to load it there."""
+    """Return the task with its data and the user's own modules, or else the recipe that loads it there."""
     own = _users_modules(Path(recipe.source.rpartition(":")[0]).parent.resolve())
     for module in own:
         ray.cloudpickle.register_pickle_by_value(module)
@@ -221,7 +221,7 @@ def pack(ray: ModuleType, task: Task, recipe: TaskRecipe) -> bytes | TaskRecipe:
 
 
 def _users_modules(folder: Path) -> list[ModuleType]:
-    """Those in the task's folder that are not installed there."""
+    """Return the modules in the task's folder that are not installed there."""
     found = []
     for name, module in list(sys.modules.items()):
         file = Path(getattr(module, "__dict__", {}).get("__file__") or "")

@@ -13,7 +13,7 @@ class LinkBroken(Exception):
 
 
 class Link:
-    """One end. The other end's `call` and `tell` name methods of `handlers`."""
+    """One end of a link between processes. The other end's `call` and `tell` name methods of `handlers`."""
 
     def __init__(self, handlers: object) -> None:
         self._handlers = handlers
@@ -40,7 +40,7 @@ class Link:
         self._post("tell", 0, (method, arguments))
 
     async def collect(self) -> list[bytes]:
-        """Everything that waits to be sent, once there is something."""
+        """Return everything that waits to be sent, once there is something."""
         await self._has_mail.wait()
         self._has_mail.clear()
         batch, self._outbox = self._outbox, []

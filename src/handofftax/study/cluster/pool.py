@@ -35,7 +35,7 @@ class Pool:
     def __init__(
         self, ray: ModuleType, cpus_each: int, handlers: object, start: tuple[object, ...], progress: Progress
     ) -> None:
-        """`handlers` serves the workers' calls, and `start` is what each is started with."""
+        """Start the workers. `handlers` serves their calls, and `start` is what each is started with."""
         self._ray, self._handlers, self._start, self._progress = ray, handlers, start, progress
         self._actor = ray.remote(num_cpus=cpus_each)(Worker)
         self.size = max(1, int(ray.available_resources().get("CPU", 0)) // cpus_each)
@@ -91,7 +91,7 @@ class Pool:
         self._changed.set()
 
     async def _live_one_life(self) -> bool:
-        """Returns, once the worker has died, whether it had started."""
+        """Run one worker until it dies, and return whether it had started."""
         actor, member = self._actor.remote(), Member(Link(self._handlers))
         carriers = [asyncio.create_task(self._carry(way, actor, member.link)) for way in (_send, _receive)]
         try:
@@ -145,7 +145,7 @@ class Worker:
 
 
 class _Services:
-    """What the driver may ask for."""
+    """The calls that the driver may make on a worker."""
 
     def __init__(self) -> None:
         self.link = Link(self)

@@ -85,7 +85,10 @@ def _from_advice(parts: dict[str, Any], prices: Prices | None) -> RecordedBills:
 
 
 def _agent_bill(stored: dict[str, Any]) -> AgentBill:
-    """Its draws were not kept, so they are made again from the ends of each interval."""
+    """Rebuild a stored bill.
+
+    Its draws were not kept, so they are made again from the ends of each interval.
+    """
     rows = msgspec.convert(stored["thresholds"], list[Threshold])
     errors = np.random.default_rng(0).standard_normal((_DRAWS, 1)) / Z
     low, saving, high = np.array([(row.saving_low, row.saving, row.saving_high) for row in rows]).T
@@ -112,7 +115,10 @@ def _agent_bill(stored: dict[str, Any]) -> AgentBill:
 
 
 def _from_loads(parts: dict[str, Any], summary: dict[str, Any], stated: Prices | None) -> RecordedBills:
-    """The runs were joined up. Where they had compacted, today's bill is their replay at the largest load."""
+    """Rebuild bills from runs that were stored joined up.
+
+    Where they had compacted, today's bill is their replay at the largest load.
+    """
     joined, workload = RunSizes.of_runs(parts["runs"]), summary["workload"]
     share = (workload["cached_tokens"] or 0) / workload["prompt_tokens"]
     sent = np.minimum(np.roll(joined.loads, 1), joined.loads) * ~joined.starts

@@ -72,7 +72,7 @@ def _is_warning(value: Any) -> bool:
 
 
 def _routes_of(kind: str, name: str, body: Any) -> set[str]:
-    """Studies did not say what evidence they held, so it is told from their documents."""
+    """Tell from a document which evidence an older study holds, since it did not say."""
     if kind == "fit":
         parts, summary = body["parts"], body["summary"]
         is_traced = parts.get("advice") or (parts.get("runs") and summary.get("workload"))

@@ -30,7 +30,10 @@ def _has_no_room(error: Exception) -> bool:
 
 
 def _needs_more(reply: Reply, cap: int) -> bool:
-    """A reply that the server stopped or could not parse is marked as cut off, but needs no more room."""
+    """Return whether a reply needs a larger cap.
+
+    One that the server stopped or could not parse is marked as cut off, but needs no more room.
+    """
     if MALFORMED in reply.flags:
         return ESTIMATED_USAGE not in reply.flags and reply.usage.output_tokens >= cap
     return reply.finish == "capped" and "repetition" not in reply.flags

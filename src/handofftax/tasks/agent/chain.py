@@ -84,7 +84,7 @@ async def run_chain(
 
 
 async def checks_of(agent: Conversation, number: int, step: Step, reply: Reply) -> Checks:
-    """A reply that was cut off fails every check that scores it."""
+    """Grade a reply. One that was cut off fails every check that scores it."""
     checks = grading.grade(step, said(reply))
     if agent.cut_off(step, reply):
         is_unscored = not grading.is_undecided(checks)
@@ -121,7 +121,10 @@ class BranchAgents:
         self._current: str | None = None
 
     def agent_for(self, step: Step, last: Conversation) -> Conversation:
-        """`last` did the step before. A branch's result is its last reply, which is quoted as it stands."""
+        """Return the agent for a step, where `last` did the step before.
+
+        A branch's result is its last reply, which is quoted as it stands.
+        """
         if self._current is not None:
             self._agents[self._current] = last
         self._current = step.branch

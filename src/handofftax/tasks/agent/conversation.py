@@ -22,7 +22,7 @@ ALONE = " alone"
 
 @dataclass(frozen=True, kw_only=True)
 class CallSettings:
-    """What the calls of all a job's runs share."""
+    """The settings that the calls of all a job's runs share."""
 
     max_output_tokens: int
     raises_cap: bool = False
@@ -110,7 +110,7 @@ class Conversation:
         return self._last_turn
 
     def prompt(self, step: Step) -> tuple[Message, ...]:
-        """A step with no input of its own answers the tool's result before it."""
+        """Return the prompt for a step. One with no input of its own answers the tool's result before it."""
         if not step.input and self.messages and self.messages[-1].role == "tool":
             return self.messages
         return (*self.messages, self.turn(step))
@@ -139,7 +139,7 @@ class Conversation:
         thinking: int | str | None = None,
         cap: int | None = None,
     ) -> Request:
-        """The call that puts `step` to this agent. `cap` and `thinking` replace the study's own."""
+        """Return the call that puts `step` to this agent. `cap` and `thinking` replace the study's own."""
         caller = self.caller
         prefix = step.prefix if caller.prefill else ""
         design = caller.trunk if self.replaying_trunk and kind == "step" else None
@@ -169,7 +169,10 @@ class Conversation:
         return grading.answer_of(step, said(reply)) or ""
 
     def cut_off(self, step: Step, reply: Reply) -> bool:
-        """A reply that only completes a prefix is meant to run into its cap."""
+        """Return whether a reply was cut off.
+
+        One that only completes a prefix is meant to run into its cap.
+        """
         return reply.finish == "capped" and not (self.caller.prefill and step.prefix_output_tokens)
 
     def add(self, step: Step, reply: Reply, *, wrong: bool) -> None:
@@ -220,7 +223,10 @@ async def ask_about(
     opening_words: str,
     facts: Mapping[str, object],
 ) -> Reply:
-    """Where the task puts words into a small model's mouth, this call begins with `opening_words`."""
+    """Ask a question about a step.
+
+    Where the task puts words into a small model's mouth, this call begins with `opening_words`.
+    """
     caller = agent.caller
     prefix = opening_words if caller.prefill and step.prefix_output_tokens else ""
     return await agent.ask(

@@ -21,7 +21,10 @@ def is_too_long(reply: Reply) -> bool:
 
 
 async def decide(agent: Conversation, policy: Policy, number: int, step: Step) -> Reply:
-    """The reply carries the step's load once, and the output tokens of every call that it took."""
+    """Answer a step under a policy.
+
+    The reply carries the step's load once, and the output tokens of every call that it took.
+    """
     draw = samples_of(agent, policy, step, agent.request(number, step, thinking=policy.thinking))
     reply = await choose(agent, policy, number, step, draw)
     if policy.verify:

@@ -25,7 +25,7 @@ _SIMULATED_NOTE = ("The work so far, in brief.",) * 2
 
 
 class Handoffs:
-    """Those of one run."""
+    """The handoffs of one run."""
 
     def __init__(self, episode: Episode, policy: Policy, record: Record) -> None:
         self._episode, self._policy, self._record = episode, policy, record
@@ -35,7 +35,7 @@ class Handoffs:
         )
 
     async def before(self, step: Step, agent: Conversation, steps_done: int) -> Conversation:
-        """The agent that takes `step`: a fresh one, or this one with its history."""
+        """Return the agent that takes `step`: a fresh one, or this one with its history."""
         policy, engine, memory = self._policy, self._engine, agent.memory
         forked_already = agent.caller.forked and agent.generation > 0
         if forked_already or not policy.hands_off or agent.steps < (policy.chunk or 0):
@@ -68,12 +68,12 @@ class Handoffs:
 
 
 def opening_of(episode: Episode) -> tuple[Message, ...]:
-    """What every agent starts from."""
+    """Return what every agent starts from."""
     return ((Message("system", episode.system),) if episode.system else ()) + episode.examples
 
 
 def state_turns(step: Step) -> tuple[Message, ...]:
-    """The explicit state before `step`, where a note would stand."""
+    """Return the explicit state before `step`, where a note would stand."""
     return handoff.note_turns(_state(step), user_speaks_next=True)
 
 

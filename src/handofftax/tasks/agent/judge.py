@@ -38,7 +38,7 @@ def is_judges(request: Request) -> bool:
 
 
 async def judged(agent: Conversation, number: int, step: Step, reply: str, *, likely: bool) -> bool | None:
-    """None if the judge refuses, cannot fit the reply, or twice gives no verdict.
+    """Return a judge's verdict, or None if it refuses, cannot fit the reply, or twice gives none.
 
     `likely` is the verdict that a simulated judge should give.
     """

@@ -25,7 +25,7 @@ class Review(NamedTuple):
 
 
 async def review(agent: Conversation, number: int, step: Step, reply: Reply, position: Position) -> Review:
-    """Both positions get the same evidence and the same prompt.
+    """Ask a verifier about a reply, with the same evidence and the same prompt in both positions.
 
     `self` asks the agent, in its own conversation. `fresh` quotes that conversation to another.
     """
@@ -51,7 +51,7 @@ async def retry(
 async def verified(
     agent: Conversation, number: int, step: Step, reply: Reply, position: Position, thinking: int | str | None
 ) -> Reply:
-    """The history keeps only the reply that stands."""
+    """Verify a reply, and return the one that stands, which is all that the history keeps."""
 
     async def check() -> Reply:
         return (await review(agent, number, step, reply, position)).call

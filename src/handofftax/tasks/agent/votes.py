@@ -22,7 +22,10 @@ Draw = Callable[[int], Awaitable[Reply]]
 def ballots_of(
     agent: Conversation, step: Step, replies: Sequence[Reply], earlier: Sequence[Ballot] = ()
 ) -> list[Ballot]:
-    """The `earlier` ballots and these. Answers that the grader would take as equal are one answer."""
+    """Return the `earlier` ballots and those of these replies.
+
+    Answers that the grader would take as equal are one answer.
+    """
     ballots = list(earlier)
     for reply in replies:
         spoilt = reply.finish == "refused" or agent.cut_off(step, reply)
@@ -33,7 +36,10 @@ def ballots_of(
 
 
 def samples_of(agent: Conversation, policy: Policy, step: Step, request: Request) -> Draw:
-    """The same request again under other keys. An ensemble's models take turns."""
+    """Return a function that sends the same request again under other keys.
+
+    An ensemble's models take turns.
+    """
     models = policy.ensemble
 
     def draw(sample: int) -> Awaitable[Reply]:
@@ -55,7 +61,7 @@ async def draw_many(agent: Conversation, draw: Draw, samples: Sequence[int]) -> 
 
 
 def billed(kept: Reply, calls: Sequence[Reply]) -> Reply:
-    """The reply that a step keeps, with its first call's load and the output of all its calls."""
+    """Return the reply that a step keeps, with its first call's load and the output of all its calls."""
     output = sum(call.usage.output_tokens for call in calls)
     return replace(kept, usage=Usage(calls[0].usage.prompt_tokens, output))
 

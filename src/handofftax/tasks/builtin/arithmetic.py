@@ -44,7 +44,10 @@ _MARKED = re.compile(rf"(?:\\boxed\{{|\banswer(?: is\b|\W{{0,2}}:)[\s*:$]{{0,9}}
 
 
 def problem(rng: Random) -> tuple[str, int]:
-    """The words and the answer. Every problem multiplies and divides once, and stays above zero."""
+    """Return a problem's words and its answer.
+
+    Every problem multiplies and divides once, and stays above zero.
+    """
     goods, stock = rng.choice(_GOODS), rng.randint(200, 999)
     sentences = [f"A depot has {stock} {goods}."]
     kinds = ["multiply", "divide", *rng.choices(("add", "subtract"), k=OPERATIONS - 2)]
@@ -81,7 +84,7 @@ def _on_answer_line(reply: str) -> int | None:
 
 
 def stated_number(reply: str) -> int | None:
-    """The answer line's integer; else one marked as the answer; else the last that is no remainder."""
+    """Return the answer line's integer, or one marked as the answer, or else the last that is no remainder."""
     if (on_line := _on_answer_line(reply)) is not None:
         return on_line
     plain = reply.replace("{,}", ",")
@@ -113,7 +116,7 @@ def _step(words: str, target: int, padding: str, repeat_format: bool) -> Step:
 
 
 def parse_loads(loads: object) -> tuple[int, ...]:
-    """Tokens of padding, in rising order, from a list or from text such as `0,2k,8k`."""
+    """Read the tokens of padding, in rising order, from a list or from text such as `0,2k,8k`."""
     parts = loads if isinstance(loads, list | tuple) else str(loads).split(",")
     found = [re.fullmatch(r"\s*(\d{1,9})\s*([kK]?)\s*", str(part)) for part in parts]
     sizes = [int(match[1]) * (1000 if match[2] else 1) if match else -1 for match in found]
@@ -132,7 +135,10 @@ def arithmetic(
     samples: int = 2,
     repeat_format: bool = False,
 ) -> Task:
-    """With n loads, episode i has load `i % n` and problem `i // (n * samples)`."""
+    """Build the arithmetic task.
+
+    With n loads, episode i has load `i % n` and problem `i // (n * samples)`.
+    """
     if samples < 1:
         raise BadInput(f"samples must be at least 1, not {samples}.")
     if loads is not None and step_tokens is not None:

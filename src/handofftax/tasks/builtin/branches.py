@@ -52,7 +52,7 @@ def _steps(seed: str, width: int, length: int, step_tokens: int) -> Generator[St
 
 
 def branches(*, seed: int = 0, width: int = 4, length: int = 6, step_tokens: int = 400) -> Task:
-    """`width` branches of `length` steps each, and the merge."""
+    """Build a task of `width` branches of `length` steps each, and their merge."""
     check_step_tokens(step_tokens, least=20)
     if min(width, length) < 1 or width * length > _MOST_STEPS:
         raise BadInput(f"width and length must be at least 1, and their product at most {_MOST_STEPS:,}.")

@@ -20,7 +20,7 @@ def _sentences() -> tuple[str, ...]:
 
 
 def filler(rng: Random, tokens: int) -> str:
-    """About `tokens` tokens of it, in whole sentences."""
+    """Return about `tokens` tokens of filler, in whole sentences."""
     sentences = _sentences()
     mean_length = 38
     return " ".join(rng.choices(sentences, k=max(0, round(tokens * CHARACTERS_PER_TOKEN / mean_length))))

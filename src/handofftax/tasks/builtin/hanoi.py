@@ -31,7 +31,7 @@ _TURNS = ("Make the next move. It is not disk 1's turn.", "Make the next move. I
 
 @lru_cache(maxsize=1024)
 def move_in(reply: str) -> str | None:
-    """As `3 A C`."""
+    """Return the move that a reply gives, written as `3 A C`."""
     found = _MOVE.fullmatch(answer_in(reply).lower())
     return f"{int(found[1])} {found[2]} {found[3]}".upper() if found else None
 
@@ -41,7 +41,10 @@ def _grade(move: str, reply: str) -> Checks:
 
 
 class _Puzzle:
-    """Disk d first moves at step 2^(d-1), then every 2^d steps, always the same way round the pegs."""
+    """The Tower of Hanoi.
+
+    Disk d first moves at step 2^(d-1), then every 2^d steps, always the same way round the pegs.
+    """
 
     def __init__(self, disks: int, pegs: list[str]) -> None:
         self._disks = disks
@@ -87,7 +90,7 @@ class _Puzzle:
 
 
 def hanoi(*, seed: int = 0, disks: int = 5) -> Task:
-    """Every episode is the whole puzzle, with pegs of other names."""
+    """Build the Hanoi task. Every episode is the whole puzzle, with pegs of other names."""
     if not 1 <= disks <= MOST_DISKS:
         raise BadInput(f"disks must be between 1 and {MOST_DISKS}, not {disks}.")
 

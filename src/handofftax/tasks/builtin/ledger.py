@@ -61,7 +61,7 @@ class Transaction:
 
 
 def transactions(rng: Random) -> Iterator[Transaction]:
-    """An endless ledger, so that a shallow run is the start of a deep one."""
+    """Yield an endless ledger, so that a shallow run is the start of a deep one."""
     balance = OPENING_BALANCE
     reversible: deque[Transaction] = deque(maxlen=FARTHEST)
     releases: dict[int, Transaction] = {}

@@ -66,7 +66,7 @@ def _steps(seed: str, distance: int, padding: int) -> Iterator[Step]:
 
 
 def orders(*, seed: int = 0, step_tokens: int = BARE_STEP_TOKENS, distance: int = 4) -> Task:
-    """An id falls due `distance` steps after it was found, on average."""
+    """Build the orders task. An id falls due `distance` steps after it was found, on average."""
     check_step_tokens(step_tokens, least=BARE_STEP_TOKENS)
     if distance < 1:
         raise BadInput(f"distance must be at least 1, not {distance}.")

@@ -56,7 +56,7 @@ def room_in(reply: str) -> str | None:
 
 
 def _worked_steps(pending: Sequence[Fact]) -> tuple[Message, ...]:
-    """Five of them. The last two place the people whom the next two steps will ask about."""
+    """Return five worked steps. The last two place the people whom the next two steps will ask about."""
     facts = (*_WORKED, *pending)
     turns = []
     for asked, fact in zip(facts, facts[2:], strict=False):
@@ -119,7 +119,10 @@ class _House:
 
 
 def _note_form(pending: Sequence[Fact]) -> NoteForm:
-    """Asked freely, a small model drops most facts. So we name the people, and it fills in the rooms."""
+    """Return a form that names the people, for the model to fill in the rooms.
+
+    Asked freely, a small model drops most facts.
+    """
 
     def place(note: str) -> tuple[Message, ...]:
         lines = zip(pending, note.split("\n"), strict=True)
@@ -130,7 +133,10 @@ def _note_form(pending: Sequence[Fact]) -> NoteForm:
 
 
 def _street(seed: str, people: int, step_tokens: int, width: int, length: int) -> Episode:
-    """The same names recur in every house, except that the last person asked about lives in only one."""
+    """Return an episode with a house for each branch.
+
+    The same names recur in every house, except that the last person asked about lives in only one.
+    """
     rng = Random(f"{seed}/merge")
     houses = [_House(f"{seed}/{number}", PEOPLE[:people], step_tokens) for number in range(width)]
     steps = [
@@ -158,7 +164,10 @@ def rooms(
     width: int | None = None,
     length: int | None = None,
 ) -> Task:
-    """With fewer `people`, names recur sooner. A `width` gives that many branches of `length` steps each."""
+    """Build the rooms task.
+
+    With fewer `people`, names recur sooner. A `width` gives that many branches of `length` steps each.
+    """
     check_step_tokens(step_tokens, least=BARE_STEP_TOKENS)
     if not _GAP < people <= len(PEOPLE):
         raise BadInput(f"people must be between {_GAP + 1} and {len(PEOPLE)}, not {people}.")

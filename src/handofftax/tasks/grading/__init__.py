@@ -59,7 +59,7 @@ __all__ = [
 
 
 def integer_answer(read: Callable[[str], int | None], reply: str) -> str | None:
-    """With `read` bound, a step's `answer`."""
+    """Return the integer that `read` finds, as text. With `read` bound, this serves as a step's `answer`."""
     stated = read(reply)
     return None if stated is None else str(stated)
 
@@ -91,7 +91,7 @@ def grade(step: Step, reply: str) -> Checks:
 
 
 def _call_checks(right: Mapping[str, Any], calls: Sequence[ToolCall]) -> Checks:
-    """The right call is among those made; some call was made; the right call was the only one."""
+    """Check that the right call is among those made, that some call was made, and that it was the only one."""
     made = any(
         call.name == right["name"] and matches(encode_arguments(call), right["arguments"]) for call in calls
     )
@@ -136,7 +136,8 @@ def _object_in(grader: Grader, reply: str) -> Mapping[str, object] | None:
 
 
 def ballot_of(step: Step, reply: str, *, whole: bool = True) -> Hashable | None:
-    """What the grader looks at, in a form that is equal for equal answers. None for a malformed reply.
+    """Return what the grader looks at, in a form that is equal for equal answers, or None if the reply is
+    malformed.
 
     Without `whole`, only the first line of free text counts.
     """
@@ -187,7 +188,7 @@ def _free_text(step: Step, grader: Grader, reply: str) -> str | None:
 
 
 def _graded_part(grader: Grader, given: object, shape: object) -> Hashable | None:
-    """The fields that `shape` has, or all where it is None. None if one is missing."""
+    """Return the fields that `shape` has, or all where it is None. The result is None if one is missing."""
     if isinstance(given, Mapping):
         fields = {str(name).casefold(): value for name, value in given.items()}
         wanted = shape if isinstance(shape, Mapping) else dict.fromkeys(fields)
@@ -209,7 +210,7 @@ def _graded_part(grader: Grader, given: object, shape: object) -> Hashable | Non
 
 
 def samples(step: Step) -> tuple[str, str]:
-    """A right and a wrong reply, for the simulator."""
+    """Return a right and a wrong reply, for the simulator."""
     if step.call is not None and not step.samples:
         return call_of(step.call).line, ToolCall("", step.call["name"] + "_by_mistake").line
     target = step.target[0] if isinstance(step.target, AnyOf) else step.target

@@ -19,7 +19,7 @@ MOMENT = re.compile(
 
 
 def moment(text: str) -> date | time | None:
-    """Of `bare` text. None also for `03/04/2025`, which could be either of two days."""
+    """Read `bare` text as a date or a time. `03/04/2025` gives None, since it could be either of two days."""
     if len(text) > 60 or not (found := MOMENT.fullmatch(text)):
         return None
     with suppress(ValueError):
@@ -34,7 +34,7 @@ def moment(text: str) -> date | time | None:
 
 
 def year_of(digits: str) -> int:
-    """Two digits are read as spreadsheets read them."""
+    """Return a year, reading two digits as spreadsheets read them."""
     return int(digits) + (0 if len(digits) > 2 else 2000 if digits < "30" else 1900)
 
 

@@ -15,7 +15,7 @@ def equal(given: object, target: object) -> bool:
 
 
 def matches(given: object, target: object, same: Callable[[object, object], bool] = equal) -> bool:
-    """Objects field by field, lists in order, and anything else by `same`."""
+    """Compare objects field by field, lists in order, and anything else by `same`."""
     if isinstance(target, Mapping):
         if not isinstance(given, Mapping):
             return False

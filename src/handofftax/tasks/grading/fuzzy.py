@@ -10,7 +10,10 @@ _NEGATIONS = ("un", "in", "im", "ir", "il", "non", "dis", "a")
 
 
 def alike(one: str, other: str) -> bool:
-    """A number, a sign, an ordinal or a negation is never a slip."""
+    """Return whether two texts differ only by a slip.
+
+    A number, a sign, an ordinal or a negation is never a slip.
+    """
     from rapidfuzz import fuzz
 
     texts = [re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text)) for text in (one, other)]

@@ -83,7 +83,7 @@ _JOINING = (
 
 @lru_cache(maxsize=4096)
 def bare(text: str) -> str:
-    """In lower case, without typography, LaTeX's layout, or the quotes and stops around it."""
+    """Return the text in lower case, without typography, LaTeX's layout, or the quotes and stops around it."""
     if not text.isascii():
         text = re.sub("[⁰¹²³⁴-⁹⁻]+", lambda power: f"^{power[0].translate(_RAISED)}", text)
         text = re.sub(r"(?![0-9])\d", lambda digit: str(int(digit[0])), text)
@@ -106,7 +106,7 @@ def bare(text: str) -> str:
 
 @lru_cache(maxsize=4096)
 def number(text: str, mark: DecimalMark = ".") -> Fraction | None:
-    """Of `bare` text that is one number. `mark` settles only what could be read either way, as `1,234`."""
+    """Read `bare` text that is one number. `mark` settles only what could be read either way, as `1,234`."""
     if len(text) > 100 or not (found := _NUMBER.fullmatch(text)):
         return IN_WORDS.get(text)
     digits, _, power = found["digits"].partition("e")
@@ -122,7 +122,7 @@ def sentences_of(text: str) -> list[str]:
 
 
 def number_among_words(text: str, asked: str, *, marked: bool) -> str:
-    """The number that `6 jars` or `x = 6` states; else the text. An answer that hedges states none.
+    """Return the number that `6 jars` or `x = 6` states, or else the text. An answer that hedges states none.
 
     Where nothing `marked` the answer, the text is a working. Of its last sentence's numbers, the one in bold
     is taken, or else the last that was not given in what was `asked`.
@@ -155,7 +155,7 @@ def number_among_words(text: str, asked: str, *, marked: bool) -> str:
 
 
 def units_differ(said: str, wanted: str, mark: DecimalMark = ".") -> bool:
-    """Of `bare` texts: whether both give a unit with the number that is `wanted`, and not the same one."""
+    """Return whether two `bare` texts both give a unit with the wanted number, and not the same one."""
     if not (own := _QUANTITY.fullmatch(wanted.removeprefix("-"))) or not (
         unit := units.named(own[1], own[3], own[4])
     ):
@@ -169,13 +169,16 @@ def units_differ(said: str, wanted: str, mark: DecimalMark = ".") -> bool:
 
 
 def is_code(text: str) -> bool:
-    """Such as the postcode `02134`, whose zeros count. A contest's answer `025` is only a number."""
+    """Return whether the text is a code, such as the postcode `02134`, whose zeros count.
+
+    A contest's answer `025` is only a number.
+    """
     return bool(_CODE.fullmatch(text))
 
 
 @lru_cache(maxsize=4096)
 def meaning(text: str, mark: DecimalMark = ".") -> Hashable:
-    """Of `bare` text. Two that a reader would call the same are equal."""
+    """Return the meaning of `bare` text, which is equal for two that a reader would call the same."""
     if is_code(text):
         return text
     if (value := number(text, mark)) is not None:
@@ -191,7 +194,7 @@ def meaning(text: str, mark: DecimalMark = ".") -> Hashable:
 
 
 def gist(text: str, asked: str = "") -> str:
-    """Of `bare` text: less the words that lead up to the answer, explain it, or repeat what was `asked`."""
+    """Return `bare` text less the words that lead up to the answer, explain it, or repeat what was `asked`."""
     head = bare(_EXPLAINED.split(text, maxsplit=1)[0])
     if re.search(r"\b(?:or|but|actually|however)\b", text.removeprefix(head)[:40]):
         return text
@@ -214,7 +217,7 @@ def is_explained(text: str) -> bool:
 
 
 def _beyond(sentence: str, asked: str) -> str:
-    """What a sentence that restates the question adds to it."""
+    """Return what a sentence that restates the question adds to it."""
     question = re.split(r"[.!?] |\n", (asked.rpartition("?")[0] or asked.rstrip(". \n"))[-300:])[-1]
     joining, own = set(_JOINING.split()), re.findall(r"\w+", question.casefold())
     known, words = {*joining, *own}, sentence.split()
@@ -227,12 +230,12 @@ def _beyond(sentence: str, asked: str) -> str:
 
 
 def moment_among_words(text: str) -> str:
-    """The one date or time that a sentence gives; else the text."""
+    """Return the one date or time that a sentence gives, or else the text."""
     found = [each[0] for each in dates.MOMENT.finditer(text[:300])]
     is_bound = re.search(r"\b(?:before|after|than)\b", text)
     return found[0] if len(found) == 1 and not is_bound and not HEDGE.search(text) else text
 
 
 def without_dressing(target: str) -> str:
-    """Of a `bare` target such as `x = 5` or `5 kg`, the number, which is answer enough."""
+    """Return the number in a `bare` target such as `x = 5` or `5 kg`, which is answer enough."""
     return _UNIT.sub("", re.sub(r"^[a-z] ?(?:=|\\in\b) ?", "", target))

@@ -22,7 +22,7 @@ _TAKEN_BACK = re.compile(r"[a-z]\W*$|\W*(?:(?:or|and) \W?[a-z]\b|is (?:wrong|inc
 
 
 def option_chosen(text: str, options: Sequence[str], mark: DecimalMark = ".") -> str | None:
-    """Of `bare` text: the letter of the option that it names, by letter or in full; or several letters."""
+    """Return the letter of the option that `bare` text names, by letter or in full, or several letters."""
     letters = ascii_uppercase[: len(options) or None]
     texts = dict(zip(letters, map(bare, options), strict=False))
 
@@ -53,7 +53,10 @@ def option_chosen(text: str, options: Sequence[str], mark: DecimalMark = ".") ->
 
 
 def _places(text: str, first: str | None) -> list[str]:
-    """Where a choice may stand, the likeliest first. A reply that goes through the options ends in it."""
+    """Return the places where a choice may stand, with the likeliest first.
+
+    A reply that goes through the options ends in it.
+    """
     last = bare(text.rpartition("\n")[2])
     led = _LED_UP_TO.search(last)
     is_sure = led and not HEDGE.search(last[: led.start(1)].rpartition(". ")[2])

@@ -15,7 +15,10 @@ _OFFERED = ("reply", "target", "answer", "input", "row")
 
 
 def own_grader(name: str, function: Callable[..., Any]) -> Grader:
-    """A parameter gets what its name says. Two of other names get the reply and the target."""
+    """Wrap the user's function as a grader.
+
+    A parameter gets what its name says. Two of other names get the reply and the target.
+    """
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -46,7 +49,7 @@ def own_grader(name: str, function: Callable[..., Any]) -> Grader:
 
 
 def graded_by(grader: Grader, step: Step, row: Mapping[str, object]) -> Step:
-    """A step that has its own way to be graded keeps it."""
+    """Give a step this grader, unless it has its own way to be graded."""
     function = grader.function
     if function is None or step.grade or step.call or (step.target is None and grader.needs_target):
         return replace(step, grader=grader)
@@ -64,7 +67,7 @@ def graded_by(grader: Grader, step: Step, row: Mapping[str, object]) -> Step:
 
 
 def _passed(grader: Grader, verdict: Any) -> bool | None:
-    """Any score but 0, and any text, would count as a pass."""
+    """Read a grader's verdict, refusing scores and text, since nearly any of those would count as a pass."""
     if isinstance(verdict, str) or (isinstance(verdict, int | float) and verdict not in (0, 1)):
         raise BadInput(
             f"The grader {grader.name} returned {verdict!r:.60}. Return True, False, or a dict of them.",

@@ -29,7 +29,10 @@ def may_change_the_answer(text: str, target: str, asked: str) -> bool:
 
 
 def _is_another_measure(text: str, target: str, question: str) -> bool:
-    """An area is no length, one currency is not another, and a count is no percentage."""
+    """Return whether the answer is in another measure.
+
+    An area is no length, one currency is not another, and a count is no percentage.
+    """
     own, wanted = (_POWER.search(each[-40:]) for each in (text, target))
     if own and wanted and _POWERS.get(own[1], own[2]) != _POWERS.get(wanted[1], wanted[2]):
         return True
@@ -41,7 +44,10 @@ def _is_another_measure(text: str, target: str, question: str) -> bool:
 
 
 def _is_described_otherwise(text: str, question: str) -> bool:
-    """`Paris is the capital` answers a question about the capital, but `Paris is the second city` may not."""
+    """Return whether the answer describes something other than what was asked.
+
+    `Paris is the capital` answers a question about the capital, but `Paris is the second city` may not.
+    """
     found = _DESCRIPTION.fullmatch(text[:200]) if words_of(question) else None
     return found is not None and not words_of(found[1]) <= words_of(f"{question} {_APPROVES}")
 

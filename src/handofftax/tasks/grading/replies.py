@@ -31,7 +31,7 @@ def _rest(reply: str) -> str | None:
 # Each of a step's checks reads the same reply.
 @lru_cache(maxsize=8)
 def answer_line(reply: str) -> str | None:
-    """What follows the last `ANSWER:`, up to the end of its line."""
+    """Return what follows the last `ANSWER:`, up to the end of its line."""
     rest = _rest(reply)
     if rest is None:
         return None
@@ -55,12 +55,12 @@ def ends_with_conclusion(reply: str) -> bool:
 
 
 def relabelled(reply: str) -> str:
-    """With other spellings of the label, such as a full-width colon, as `ANSWER:`."""
+    """Return the reply with other spellings of the label, such as a full-width colon, as `ANSWER:`."""
     return _OTHER_LABEL.sub(" ANSWER:", reply)
 
 
 def structure_in(reply: str) -> object:
-    """The JSON value that the answer begins with, or None."""
+    """Return the JSON value that the answer begins with, or None."""
     text = _rest(reply) or reply
     if fenced := _FENCE.search(text):
         text = fenced[1]
@@ -81,7 +81,7 @@ def is_one_structure(text: str) -> bool:
 
 
 def structure_near(reply: str, brackets: str = "{}") -> object:
-    """Also one that has words before it, or is written as Python writes it. None if there is none."""
+    """Return a JSON value even if it has words before it or is written as Python writes it, or else None."""
     kind = dict if brackets == "{}" else list
     for text in (reply, _rest(relabelled(reply)) or ""):
         if isinstance(found := structure_in(text), kind):
@@ -93,12 +93,12 @@ def structure_near(reply: str, brackets: str = "{}") -> object:
 
 
 def without_remarks(fields: Mapping[str, object]) -> Mapping[str, object]:
-    """Less the fields whose names say that they explain an answer."""
+    """Return the fields, less those whose names say that they explain an answer."""
     return {name: value for name, value in fields.items() if not _REMARK.search(field_name(name))} or fields
 
 
 def boxed(text: str) -> str | None:
-    """What the last `\\boxed{}` holds."""
+    """Return what the last `\\boxed{}` holds."""
     if not (boxes := list(_BOX.finditer(text))):
         return None
     if boxes[-1][1]:
@@ -112,7 +112,7 @@ def boxed(text: str) -> str | None:
 
 
 def conclusion(text: str) -> str | None:
-    """The answer that a reply or a worked solution marks as its own, in any of the usual ways."""
+    """Return the answer that a reply or a worked solution marks as its own, in any of the usual ways."""
     if tagged := _TAGGED.findall(text):
         return conclusion(tagged[-1]) or tagged[-1].strip()
     # "To find the answer:" opens a working.

@@ -26,7 +26,7 @@ def has_lines(target: object) -> bool:
 
 
 def same_value(grader: Grader, given: object, target: object) -> bool:
-    """Of two values that are neither objects nor lists."""
+    """Return whether two values that are neither objects nor lists are the same."""
     mark = grader.decimal_mark
     said, wanted = lenient.bare(as_text(given)), lenient.bare(as_text(target))
     meant = lenient.meaning(wanted, mark if isinstance(target, str) else ".")
@@ -58,7 +58,7 @@ def same_value(grader: Grader, given: object, target: object) -> bool:
 
 
 def same_ballot(grader: Grader | None, one: Hashable, other: Hashable) -> bool:
-    """Under the fuzzy grader, answers that are nearly the same vote together."""
+    """Return whether two answers vote together, as nearly equal ones do under the fuzzy grader."""
     if one == other or grader is None or grader.name != "fuzzy":
         return one == other
     if isinstance(one, tuple) and isinstance(other, tuple):
@@ -67,7 +67,7 @@ def same_ballot(grader: Grader | None, one: Hashable, other: Hashable) -> bool:
 
 
 def stated_answer(reply: str) -> tuple[str, bool]:
-    """The answer as `bare` text, and whether the reply marked it as that."""
+    """Return the answer as `bare` text, and whether the reply marked it as that."""
     if "{" in reply and isinstance(found := structure_in(reply), dict) and found:
         values = list(without_remarks(found).values())
         if len(values) == 1 or "answer" in found:
@@ -77,7 +77,7 @@ def stated_answer(reply: str) -> tuple[str, bool]:
 
 
 def reduced(text: str, marked: bool, target: object, asked: str) -> str:
-    """Without the words around it. Only the target's kind is used, never its value."""
+    """Return the answer without the words around it. Only the target's kind is used, never its value."""
     if lenient.number(text) is not None:
         return text
     wanted = "" if target is None else lenient.bare(as_text(target))
@@ -91,7 +91,7 @@ def reduced(text: str, marked: bool, target: object, asked: str) -> str:
 
 
 def letter_of(target: object, options: Sequence[str]) -> str | None:
-    """Where the target is an option's letter."""
+    """Return the target as an option's letter, if it is one."""
     if not isinstance(target, str):
         return None
     letters = target.strip().removeprefix("\\text{").strip("(){}")
@@ -100,7 +100,7 @@ def letter_of(target: object, options: Sequence[str]) -> str | None:
 
 
 def structure_of(reply: str, target: object) -> object:
-    """A list may also be given as items with commas between them."""
+    """Return the structure in a reply. A list may also be given as items with commas between them."""
     if isinstance(target, Mapping):
         return structure_near(reply)
     listed = structure_near(reply, "[]")

@@ -248,7 +248,10 @@ def _on_text(grader: Grader, text: str, target: object, asked: str, *, marked: b
 
 
 def _on_other_text(grader: Grader, text: str, wanted: str) -> bool | None:
-    """A short answer that is unlike the target is wrong. It may be a synonym, so a judge gets to see it."""
+    """Grade a short answer that is unlike the target.
+
+    It is wrong, but may be a synonym, so a judge gets to see it.
+    """
     if grader.judge:
         return None
     is_declined = _DECLINES.match(text) and not doubts.words_of(wanted) & doubts.words_of(text) - {"i", "a"}

@@ -33,13 +33,16 @@ class _Act(NamedTuple):
 
 
 def literals(message: Message) -> set[str]:
-    """The ids, paths and numbers that it acts on, or failing that mentions."""
+    """Return the ids, paths and numbers that a message acts on, or failing that mentions."""
     acts = _acts(message)
     return _literals([act.arguments for act in acts] if acts else message.content)
 
 
 def agrees(action: Message, recorded: Message, tools: Iterable[Tool] = ()) -> bool:
-    """Calls agree in any order. Words agree with words that keep half of their ids, paths and numbers."""
+    """Return whether an action agrees with the recorded one.
+
+    Calls agree in any order. Words agree with words that keep half of their ids, paths and numbers.
+    """
     required = {tool.name: tool.parameters.get("required") or () for tool in tools}
     # A required argument that is left out was not known, so it is compared as a blank.
     ours = [_Act(tool, dict.fromkeys(required.get(tool, ()), "") | given) for tool, given in _acts(action)]
@@ -57,7 +60,7 @@ def agrees(action: Message, recorded: Message, tools: Iterable[Tool] = ()) -> bo
 
 
 def fetches_again(action: Message, history: Iterable[Message]) -> bool:
-    """It looks up what an earlier action had already looked up or named."""
+    """Return whether an action looks up what an earlier one had already looked up or named."""
     earlier = [act for message in history if message.role == "assistant" for act in _acts(message)]
     return any(
         _same(act, old) or _literals(act.arguments) & _literals(old.arguments)
@@ -67,7 +70,7 @@ def fetches_again(action: Message, history: Iterable[Message]) -> bool:
 
 
 def _acts(message: Message) -> list[_Act]:
-    """An agent without tools gives its command in a fenced block."""
+    """Return a message's tool calls, or the command that an agent without tools gives in a fenced block."""
     if not message.tool_calls:
         return [_Act("bash", {"command": text}) for text in _COMMAND_IN_TEXT.findall(message.content)[-1:]]
     return [
@@ -85,7 +88,10 @@ def _fetches(act: _Act) -> bool:
 
 
 def _same(one: _Act, other: _Act) -> bool:
-    """An argument that only one of them gives is taken to be optional."""
+    """Return whether two acts are the same.
+
+    An argument that only one of them gives is taken to be optional.
+    """
     shared = one.arguments.keys() & other.arguments.keys()
     if one.tool != other.tool or (not shared and one.arguments and other.arguments):
         return False
@@ -93,7 +99,10 @@ def _same(one: _Act, other: _Act) -> bool:
 
 
 def _alike(one: object, other: object) -> bool:
-    """Short values must be equal. Long ones, such as code, must share half their words and their literals."""
+    """Return whether two arguments are alike.
+
+    Short values must be equal. Long ones, such as code, must share half their words and their literals.
+    """
     if isinstance(one, dict) and isinstance(other, dict):
         return _same(_Act("", one), _Act("", other))
     if isinstance(one, list) and isinstance(other, list) and any(isinstance(each, dict) for each in one):

@@ -57,7 +57,7 @@ class Script:
 
 @dataclass(frozen=True)
 class Scripts:
-    """In the order in which they are replayed: runs known to have succeeded come first."""
+    """The runs to replay, in order, with those known to have succeeded first."""
 
     each: list[Script]
     rebuilt_tools: int
@@ -77,7 +77,9 @@ class Scripts:
         return guarded
 
     def task(self, name: str) -> Task:
-        """Its content is the study's identity, so other transcripts are never pooled with these."""
+        """Return a task whose content is the study's identity, so that other transcripts are never pooled
+        with these.
+        """
         content = blake2b(digest_size=8)
         for script in self.each:
             content.update(b"".join(message.digest for message in script.messages))
@@ -102,7 +104,10 @@ def _episode(script: Script) -> Episode:
 def scripts_of(
     recordings: Iterable[Recording], *, system: str | None = None, tools: Sequence[Tool] = (), seed: int = 0
 ) -> Scripts:
-    """`system` and `tools` serve the recordings that have none of their own. No script holds a secret."""
+    """Turn recordings into scripts, which hold no secret.
+
+    `system` and `tools` serve the recordings that have none of their own.
+    """
     secrets = Secrets()
 
     def long_ones() -> Iterator[Recording]:
@@ -149,7 +154,7 @@ def scripts_of(
 
 
 def renumbered(messages: Iterable[Message], stem: str) -> Iterator[Message]:
-    """Providers limit an id's length and letters, and refuse one that comes twice."""
+    """Give tool calls fresh ids, since providers limit an id's length and letters and refuse repeats."""
     ids: dict[str, str] = {}
     made = 0
     for message in messages:
@@ -163,7 +168,9 @@ def renumbered(messages: Iterable[Message], stem: str) -> Iterator[Message]:
 
 
 def _valid(messages: Sequence[Message]) -> tuple[Message, ...]:
-    """Each call is followed at once by one result, the user speaks first, and no turn is empty."""
+    """Mend a history so that each call is followed at once by one result, the user speaks first, and no turn
+    is empty.
+    """
     valid: list[Message] = []
     results = {place: message for place, message in enumerate(messages) if message.role == "tool"}
     for place, message in enumerate(messages):
@@ -199,7 +206,10 @@ def _name(tool: str) -> str:
 
 
 def _tools_called(histories: Iterable[Sequence[Message]]) -> dict[str, Tool]:
-    """Each tool's schema as far as its calls show it. An argument is required if every call gave it."""
+    """Return each tool's schema as far as its calls show it.
+
+    An argument is required if every call gave it.
+    """
     seen: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for history in histories:
         for call in (call for message in history for call in message.tool_calls):
@@ -225,7 +235,7 @@ def _schema(values: Sequence[Any]) -> dict[str, Any]:
 
 
 def _worked_examples(histories: Sequence[Sequence[Message]]) -> int | None:
-    """Turns that all runs share, replies included, before their users ask for different things."""
+    """Count the turns that all runs share, replies included, before their users ask for different things."""
     spoken = [[message for message in history if message.role != "system"] for history in histories]
     for place, turns in enumerate(zip(*spoken, strict=False)):
         if len(set(turns)) > 1:

@@ -51,7 +51,10 @@ def cost_of(call: AgentCall, prices: Prices) -> float:
 
 @lru_cache(maxsize=1 << 16)
 def _billed(outcome: AgentOutcome, notes: int, prices: Prices, writer: Prices | None) -> float:
-    """Where usage comes as a sum, the loads tell each call's size, its tier and what it could find cached."""
+    """Return the cost of a run.
+
+    Where usage comes as a sum, the loads tell each call's size, its tier and what it could find cached.
+    """
     assert outcome.usage is not None
     loads = np.array(outcome.loads, dtype=float)
     before = np.append(0.0, loads[:-1])
@@ -70,7 +73,10 @@ def _billed(outcome: AgentOutcome, notes: int, prices: Prices, writer: Prices | 
 
 
 def _shared_out(usage: Usage, prompts: Floats, seen: Floats, prices: Prices) -> float:
-    """Calls of these sizes, as many of each as make up the usage. What was `seen` is cached first."""
+    """Return the cost of calls of these sizes, as many of each as make up the usage.
+
+    What was `seen` is cached first.
+    """
     total, prompts = max(usage.prompt_tokens, 1), np.maximum(prompts, 1)
     count, cached, written = (
         total / prompts.sum(),
@@ -89,7 +95,7 @@ def _shared_out(usage: Usage, prompts: Floats, seen: Floats, prices: Prices) -> 
 
 
 def usage_of(policy: Policy, outcome: AgentOutcome) -> Usage:
-    """As reported; or else the loads, and for each note a call as large as the largest."""
+    """Return a run's usage as reported, or else its loads, and for each note a call as large as the largest."""
     if outcome.usage is not None:
         return outcome.usage
     notes = outcome.handoffs if policy.handoff == "note" else 0
@@ -121,7 +127,7 @@ def spent_on(runs: Sequence[AgentRun], tariff: AgentPrices) -> Spent:
 
 
 class MeanCosts(Struct, frozen=True, kw_only=True):
-    """For each policy of a posterior, one run's mean."""
+    """The mean cost of one run, for each policy of a posterior."""
 
     prompt_tokens: Floats
     output_tokens: Floats
@@ -130,7 +136,7 @@ class MeanCosts(Struct, frozen=True, kw_only=True):
 
     @property
     def cost(self) -> Floats:
-        """Money where it is known, and else tokens."""
+        """The cost in money where that is known, and else in tokens."""
         tokens = self.prompt_tokens + self.output_tokens
         return np.maximum(self.usd if self.usd is not None and self.usd.any() else tokens, 1e-12)
 
@@ -154,7 +160,7 @@ def mean_costs(results: Sequence[ObservedRun], posterior: Posterior, tariff: Age
 def savings(
     results: Sequence[ObservedRun], posterior: Posterior, tariff: AgentPrices, means: MeanCosts, baseline: int
 ) -> list[Estimate]:
-    """The share of the baseline's cost that each policy saves, with a bootstrap over cases."""
+    """Return the share of the baseline's cost that each policy saves, with a bootstrap over cases."""
     in_money = means.usd is not None and means.usd.any()
     values = [
         (tariff.usd(r.policy, r.outcome) or 0.0) if in_money else usage_of(r.policy, r.outcome).tokens
@@ -176,7 +182,7 @@ def savings(
 def _guessed(
     results: Sequence[ObservedRun], posterior: Posterior, values: Sequence[float], *, by_load: bool
 ) -> tuple[Floats, Floats, Floats]:
-    """Runs and totals as `tabulate` gives them, and a guess at each policy's mean from its design's runs."""
+    """Return runs and totals as `tabulate` does, and a guess at each policy's mean from its design's runs."""
     runs, totals = tabulate(results, posterior.policies, values)
     shape = np.array([max(each.prompt_tokens, 1) if by_load else 1.0 for each in posterior.exposures])
     designs = [*map(design_of, posterior.policies)]
@@ -189,9 +195,10 @@ def _guessed(
 
 
 def _adjusted_means(runs: Floats, totals: Floats, guesses: Floats, weights: Floats) -> Floats:
-    """Means on the same cases, since policies drew different ones. A guess steadies those with few runs.
+    """Return the policies' means on the same cases, since they drew different ones.
 
-    It gives a row of means for each row of `guesses` and of the cases' `weights`.
+    A guess steadies those with few runs. There is a row of means for each row of `guesses` and of the cases'
+    `weights`.
     """
     sizes, prior = np.ones_like(weights), _runs_of_prior(runs, totals)
     for _ in range(12):
@@ -203,7 +210,7 @@ def _adjusted_means(runs: Floats, totals: Floats, guesses: Floats, weights: Floa
 
 
 def _runs_of_prior(runs: Floats, totals: Floats) -> float:
-    """What a guess is worth. It is little where a policy's runs all cost about the same."""
+    """Return how many runs a guess is worth. That is few where a policy's runs all cost about the same."""
     counts, ran = runs.sum(axis=0), runs > 0
     expected = runs * totals.sum(axis=0) / np.maximum(counts, 1)
     squares = runs * (totals / np.maximum(expected, 1e-300) - (expected > 0)) ** 2
@@ -212,7 +219,10 @@ def _runs_of_prior(runs: Floats, totals: Floats) -> float:
 
 
 def extra_steps(results: Sequence[ObservedRun], posterior: Posterior) -> Estimate | None:
-    """Steps added by a handoff. Long runs also cause handoffs, so the assignment is the instrument."""
+    """Estimate the steps that a handoff adds.
+
+    Long runs also cause handoffs, so the assignment is the instrument.
+    """
     expected = dict(zip(posterior.policies, (e.handoffs for e in posterior.exposures), strict=True))
     cases = np.unique([result.case for result in results], return_inverse=True)[1]
 

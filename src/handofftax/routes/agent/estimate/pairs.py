@@ -47,7 +47,10 @@ class Sample:
         return self._draws(1.0)
 
     def _draws(self, unseen: float) -> Floats:
-        """Of the mean: one row takes runs as independent, and the other cases. The more cautious counts."""
+        """Draw the mean in two rows, one taking the runs as independent and one the cases.
+
+        The more cautious counts.
+        """
         rng, case = np.random.default_rng(0), np.unique(self.cases, return_inverse=True)[1]
         groupings = [np.arange(len(case))] + ([case] if len(set(case)) < len(case) else [])
         rows = []
@@ -60,11 +63,11 @@ class Sample:
         return np.array(rows)
 
     def doubt(self, least: float) -> float:
-        """The one-sided p-value against a true mean of `least` or less."""
+        """Return the one-sided p-value against a true mean of `least` or less."""
         return float(((self._lower <= least).sum(axis=1).max() + 1) / (_DRAWS + 1))
 
     def least(self, level: float) -> float:
-        """The true mean is below this only so often."""
+        """Return a bound that the true mean lies below with a chance of only `level`."""
         return float(np.quantile(self._lower, level, axis=1).min())
 
     @property
@@ -74,13 +77,13 @@ class Sample:
 
     @property
     def p_value(self) -> float:
-        """Two-sided, against a true mean of zero."""
+        """The two-sided p-value against a true mean of zero."""
         above = float(((self._upper >= 0).sum(axis=1).max() + 1) / (_DRAWS + 1))
         return min(1.0, 2 * min(self.doubt(0.0), above))
 
 
 def leads_over(baseline: Policy, results: Sequence[ObservedRun], shares: Floats) -> dict[Policy, Sample]:
-    """Each other policy's leads: its nth run on a case, less the baseline's nth run on that case."""
+    """Return each other policy's leads: its nth run on a case, less the baseline's nth run on that case."""
     cells: dict[Policy, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for result, share in zip(results, shares.tolist(), strict=True):
         cells[result.policy][result.case].append(share)
@@ -98,13 +101,13 @@ def leads_over(baseline: Policy, results: Sequence[ObservedRun], shares: Floats)
 
 
 def caution(variance: ArrayLike, pairs: ArrayLike) -> Floats:
-    """About how far below the mean lead the bound will lie, given the variance of one lead."""
+    """Return about how far below the mean lead the bound will lie, given the variance of one lead."""
     count = np.maximum(pairs, 1.0)
     return np.asarray(np.sqrt(_ERRORS**2 * np.asarray(variance) / count + (_UNSEEN / count) ** 2) + 1 / count)
 
 
 def pairs_needed(variance: float, room: float) -> int | None:
-    """To show, four times in five, a lead that truly has this `room` above the margin's edge."""
+    """Return the pairs needed to show, four times in five, a lead that has this `room` above the margin."""
     counts = np.geomspace(2, 1e6, 1500)
     enough = caution(variance, counts) + _FOUR_TIMES_IN_FIVE * np.sqrt(variance / counts) <= room
     return math.ceil(counts[enough.argmax()]) if enough.any() else None

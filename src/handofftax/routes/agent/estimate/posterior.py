@@ -72,7 +72,7 @@ class Posterior:
         return self.rate[:, self.policies.index(policy)]
 
     def lead_variance(self, baseline: int) -> Floats:
-        """By policy: of one run's lead over the baseline's on the same case."""
+        """Return for each policy the variance of one run's lead over the baseline's on the same case."""
         own = self.dispersion * (self.rate * (1 - self.rate)).mean(axis=0)
         return np.asarray(own + own[baseline] - 2 * self.case_correlation * np.sqrt(own * own[baseline]))
 
@@ -84,7 +84,10 @@ def fit(
     scores: ScoreRange | None = None,
     workload: TypicalRun | None = None,
 ) -> Posterior:
-    """For the policies wanted, those run, and one agent. With a range of `scores` it fits the score."""
+    """Fit the policies wanted, those that were run, and one agent.
+
+    With a range of `scores` it fits the score.
+    """
     policies = tuple(dict.fromkeys([ONE_AGENT, *wanted, *(result.policy for result in results)]))
     workload = workload or TypicalRun.of(results)
     exposures = tuple(map(workload.exposure, policies))
@@ -136,7 +139,7 @@ def fit(
 def tabulate(
     results: Sequence[ObservedRun], policies: Sequence[Policy], values: Sequence[float] | Floats
 ) -> tuple[Floats, Floats]:
-    """Cases by policies: the number of runs, and the total of their values."""
+    """Return the number of runs and the total of their values, as cases by policies."""
     columns = {policy: column for column, policy in enumerate(policies)}
     cases, rows = np.unique([result.case for result in results], return_inverse=True)
     cells = (rows, np.array([columns[result.policy] for result in results]))
@@ -151,7 +154,7 @@ def _to_arcsine(rates: Floats) -> Floats:
 
 
 def _level(shapes: Floats, share: Floats, rate: float) -> Floats:
-    """For each world, the factor on its losses that gives the runs their overall rate, by Newton's method."""
+    """Find for each world the factor on its losses that gives the runs' overall rate, by Newton's method."""
     level = -np.log(rate) / (shapes @ share)
     for _ in range(6):
         rates = np.exp(-level[:, None] * shapes)
@@ -160,7 +163,7 @@ def _level(shapes: Floats, share: Floats, rate: float) -> Floats:
 
 
 class _Table(NamedTuple):
-    """Cases by policies."""
+    """The counts and sums of the runs, as cases by policies."""
 
     runs: Floats
     totals: Floats
@@ -168,7 +171,7 @@ class _Table(NamedTuple):
 
 
 class _Likelihood(NamedTuple):
-    """`exp(pull @ x - x @ precision @ x / 2)`, in the policies' arcsine rates."""
+    """The likelihood `exp(pull @ x - x @ precision @ x / 2)`, where x holds the policies' arcsine rates."""
 
     precision: Floats
     pull: Floats
@@ -177,7 +180,9 @@ class _Likelihood(NamedTuple):
 
 
 def _summarise(table: _Table, rates: Floats, alike: Floats, unseen: float | None) -> _Likelihood:
-    """Linearised at `rates`. `alike` marks the pairs of policies that could go wrong in the same way.
+    """Return the likelihood, linearised at `rates`.
+
+    `alike` marks the pairs of policies that could go wrong in the same way.
 
     `unseen` is None for pass and fail, whose variance follows from the mean.
     """
@@ -224,7 +229,10 @@ def _summarise(table: _Table, rates: Floats, alike: Floats, unseen: float | None
 
 
 def _correlations(runs: Floats, totals: Floats, squares: Floats) -> tuple[float, float]:
-    """Between runs of one case under two policies, and under the same one: near 1 at temperature 0."""
+    """Estimate the correlation between runs of one case under two policies, and under the same one.
+
+    The second is near 1 at temperature 0.
+    """
 
     def shrunk(products: float, pairs: float, usual: float) -> float:
         return (products / 2 + _PAIRS_OF_PRIOR * usual) / (pairs / 2 + _PAIRS_OF_PRIOR)
@@ -243,7 +251,7 @@ def _correlations(runs: Floats, totals: Floats, squares: Floats) -> tuple[float,
 def _draw(
     centres: Floats, misfits: Misfits, precision: Floats, pull: Floats, rng: np.random.Generator
 ) -> tuple[np.ndarray, Floats]:
-    """Worlds in proportion to their evidence, and for each a draw of every policy's arcsine rate."""
+    """Draw worlds in proportion to their evidence, and for each draw every policy's arcsine rate."""
     gaps = pull - centres @ precision
     at_centre = ((gaps + pull) * centres).sum(axis=1) / 2
     roots, evidence = [], []
@@ -265,7 +273,9 @@ def _draw(
 
 @dataclass(frozen=True)
 class PriorWorlds:
-    """Those that an agent might live in, before any run. Only proportions are drawn; the data set the level.
+    """The worlds that an agent might live in, before any run.
+
+    Only proportions are drawn; the data set the level.
 
     In each, a run's loss in nats is in proportion to `1 + attention + tax * handoffs`: what no policy
     changes, what long prompts add, and what handoffs add.
@@ -298,18 +308,21 @@ def worlds() -> PriorWorlds:
 
 
 def kind_of(policy: Policy) -> tuple[object, ...]:
-    """Policies of one kind differ only in when they hand off and how long the note is."""
+    """Return a policy's kind.
+
+    Policies of one kind differ only in when they hand off and how long the note is.
+    """
     return (policy.handoff, policy.note_model, policy.note_prompt, policy.keep_recent)
 
 
 def design_of(policy: Policy) -> Policy:
-    """What is left of it without its handoffs. No curve says how two designs compare."""
+    """Return a policy without its handoffs. No curve says how two designs compare."""
     timeless = {"chunk": None, "compact_at_tokens": None, "note_tokens": 0, "keep_recent": 0}
     return replace(policy, **timeless, strategy=None, note_model=None, note_prompt=None)
 
 
 def _taxes(policies: Sequence[Policy]) -> Floats:
-    """Worlds by policies: the cost of one handoff."""
+    """Return the cost of one handoff, as worlds by policies."""
     drawn = worlds()
     kinds = list(dict.fromkeys(kind_of(policy) for policy in policies if policy.hands_off))
     factors = np.exp(np.random.default_rng(1).normal(0, 0.8, (len(kinds), WORLDS)))
@@ -323,14 +336,17 @@ def _taxes(policies: Sequence[Policy]) -> Floats:
 
 
 def _curves(single: AverageRun) -> Floats:
-    """Worlds by knots: the loss of one step."""
+    """Return the loss of one step, as worlds by knots."""
     drawn = worlds()
     height = drawn.attention / np.maximum(drawn.rise @ single.steps_at, 1e-9)
     return np.asarray(1 / single.steps_at.sum() + height[:, None] * drawn.rise)
 
 
 def _misfits(policies: Sequence[Policy], exposures: Sequence[AverageRun], seen: Floats) -> Misfits:
-    """`seen` is the share of each policy's runs that handed off, which the typical run may not foresee."""
+    """Return the ways in which policies may depart from the curve.
+
+    `seen` is the share of each policy's runs that handed off, which the typical run may not foresee.
+    """
     busy = np.log1p([exposure.handoffs for exposure in exposures])
     reached = np.maximum([exposure.reached for exposure in exposures], seen)
     near = np.exp(-0.5 * (busy[:, None] - busy) ** 2)

@@ -12,7 +12,7 @@ from handofftax.routes.agent.estimate.runs import ObservedRun
 
 
 def graded(results: Sequence[ObservedRun], scores: ScoreRange | None) -> list[ObservedRun]:
-    """Those that say what is being measured: a score where there is a range, and else success."""
+    """Return the runs that report what is being measured: a score where there is a range, and else success."""
     if scores is None:
         return [result for result in results if result.outcome.success is not None]
     return [
@@ -21,7 +21,10 @@ def graded(results: Sequence[ObservedRun], scores: ScoreRange | None) -> list[Ob
 
 
 def shares_of(results: Sequence[ObservedRun], scores: ScoreRange | None) -> Floats:
-    """A run that overflowed or crashed before it had a score gets the lowest."""
+    """Return each run's result as a share.
+
+    One that overflowed or crashed before it had a score gets the lowest.
+    """
     if scores is None:
         return np.array([result.outcome.success for result in results], dtype=float)
     given = [scores.low if result.outcome.score is None else result.outcome.score for result in results]

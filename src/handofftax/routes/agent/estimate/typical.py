@@ -88,12 +88,12 @@ class TypicalRun:
         return RunSizes.of_runs(runs, input_share=_SHED_BY_MASK)
 
     def restart_load(self, policy: Policy, step: int) -> float:
-        """The prompt of that step, had it followed a handoff."""
+        """Return the prompt of that step, had it followed a handoff."""
         step = max(step, 3)
         return float(self._replay(self._runs([step]), replace(policy, chunk=step - 1)).loads[-1])
 
     def chunk(self, policy: Policy) -> int:
-        """Steps that the first agent takes; the depth, if it is the only one."""
+        """Return the steps that the first agent takes, which is the depth if it is the only one."""
         return int(self._replay(self._runs([self.depth]), policy).handoffs.argmax()) or self.depth
 
     @lru_cache(maxsize=256)  # noqa: B019 (rounds often find the same run)

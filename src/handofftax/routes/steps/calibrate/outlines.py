@@ -21,7 +21,7 @@ def stored_outlines(study: Study, config: str) -> dict[int, Outline]:
 
 
 def task_outlines(task: Task) -> dict[int, Outline]:
-    """A finite task's episodes, or a sample of them."""
+    """Return the outlines of a finite task's episodes, or of a sample of them."""
     if not (task.size and task.lengths):
         return {}
     sample = Random(0).sample(range(task.size), min(task.size, _SAMPLED))
@@ -33,7 +33,10 @@ def outline_task(session: Session) -> None:
 
 
 def outline_runs(session: Session, runs: Sequence[Assignment], depth: int) -> None:
-    """The episodes of these runs. Where the task does not say how long they are, the runs do."""
+    """Store the outlines of these runs' episodes.
+
+    Where the task does not say how long they are, the runs do.
+    """
     task = session.setup.task
     episodes = [run.episode % task.size if task.size else run.episode for run in runs]
     if task.lengths:

@@ -61,7 +61,7 @@ def _pair(state: CalibrationState, episode: int, history: int, paired: int) -> l
 
 
 def _fork(depth: int) -> tuple[int, int]:
-    """The steps before the note and after it: the paper's twelve and five, shrunk to fit a short job."""
+    """Return the steps before the note and after it: the paper's twelve and five, shrunk for a short job."""
     whole = HISTORY_STEPS + PAIRED_STEPS
     if depth >= whole:
         return HISTORY_STEPS, PAIRED_STEPS
@@ -70,7 +70,7 @@ def _fork(depth: int) -> tuple[int, int]:
 
 
 def _affordable_depth(observations: Observations, state: CalibrationState) -> int:
-    """The job's depth, or less if the task, the window or the budget would not give a few such runs."""
+    """Return the job's depth, or less if the task, the window or the budget would not give a few such runs."""
     base, step, _ = _sizes(observations, state)
     depth = min(state.depth, state.max_depth or state.depth)
     if observations.window is not None and step > 0:
@@ -82,7 +82,7 @@ def _affordable_depth(observations: Observations, state: CalibrationState) -> in
 
 
 def _sizes(observations: Observations, state: CalibrationState) -> tuple[float, float, float]:
-    """Base, step and output tokens: as seen so far, or as guessed before the first round."""
+    """Return the base, step and output tokens as seen so far, or as guessed before the first round."""
     steps = observations.steps
     first = steps.where(steps.generation == 0)
     if not len(first) or first.step.min() == first.step.max():
@@ -93,7 +93,7 @@ def _sizes(observations: Observations, state: CalibrationState) -> tuple[float, 
 
 
 def _run_cost(observations: Observations, state: CalibrationState, steps: int, carried: int = 0) -> float:
-    """The tokens of one agent's run, which starts with `carried` tokens of note."""
+    """Return the tokens of one agent's run, which starts with `carried` tokens of note."""
     base, step, output = _sizes(observations, state)
     read = steps * (base + carried) + step * steps * (steps + 1) / 2
     new = base + carried + step * steps

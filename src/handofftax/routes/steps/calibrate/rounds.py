@@ -37,7 +37,7 @@ class Calibration:
 
 
 def observe(study: Study, configuration: Configuration, check: str | None) -> Observations:
-    """Calibration's grades under `check`, or under the grader's own first."""
+    """Return calibration's grades under `check`, or under the grader's own first check."""
     names = study.grades(configuration.name).check_names()
     if check is not None and names and check not in names:
         raise BadInput(f"This task has no check {check!r}. It has: {', '.join(names)}.")
@@ -169,7 +169,7 @@ def _first_state(setup: JobSetup, aim: CalibrationRequest) -> CalibrationState:
 def dry_run(
     setup: JobSetup, aim: CalibrationRequest, schedule: Schedule, budget: Budget, spent: Spent
 ) -> DryRun:
-    """A preset's whole cost, or what a schedule would buy with the rest of the budget."""
+    """Estimate a preset's whole cost, or what a schedule would buy with the rest of the budget."""
     task, prices, sizes = setup.task, setup.configuration.prices, guess_sizes(setup.task)
     left = tokens_left(budget, spent, prices)
     state = replace(_first_state(setup, aim), tokens_left=left, tokens_spent=spent.tokens)

@@ -13,7 +13,7 @@ GUESSED_OUTPUT_TOKENS = 50
 
 @dataclass(frozen=True, kw_only=True)
 class CalibrationState:
-    """What a schedule may know beside the observations."""
+    """The facts that a schedule may know beside the observations."""
 
     round: int
     """Rounds already run."""

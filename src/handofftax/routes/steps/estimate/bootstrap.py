@@ -32,7 +32,10 @@ class Resampling:
     def __init__(
         self, episodes: Ints, strata: Ints | None = None, *, resamples: int = RESAMPLES, seed: int = 0
     ) -> None:
-        """`strata` gives each row a label; episodes are redrawn among those of the same highest label."""
+        """Draw the resamples.
+
+        `strata` gives each row a label, and episodes are redrawn among those of the same highest label.
+        """
         self._rng = np.random.default_rng(seed)
         self.episodes, cluster = np.unique(episodes, return_inverse=True)
         stratum = np.zeros(len(self.episodes), dtype=np.int64)
@@ -46,7 +49,7 @@ class Resampling:
             self.weights[1:, members] = self._rng.multinomial(len(members), evenly, size=resamples)
 
     def totals(self, episodes: Ints, values: ArrayLike, groups: Ints, count: int) -> Floats:
-        """Draws by groups: the sum of `values` over the rows in each of `count` groups."""
+        """Return the sum of `values` over the rows in each of `count` groups, as draws by groups."""
         cell = np.searchsorted(self.episodes, episodes) * count + groups
         spread = np.broadcast_to(np.asarray(values, dtype=float), cell.shape)
         sums = np.bincount(cell, spread, minlength=len(self.episodes) * count)
@@ -54,21 +57,21 @@ class Resampling:
         return np.concatenate([block @ sums.reshape(-1, count) for block in blocks])
 
     def total(self, episodes: Ints, values: ArrayLike) -> Floats:
-        """Draws of the sum of `values`, which has one entry a row, or one for all."""
+        """Return draws of the sum of `values`, which has one entry a row, or one for all."""
         return self.totals(episodes, values, np.zeros_like(episodes), 1)[:, 0]
 
     def mean(self, episodes: Ints, values: ArrayLike) -> Floats:
         return ratio(self.total(episodes, values), self.total(episodes, 1))
 
     def rate(self, episodes: Ints, failed: ArrayLike) -> Floats:
-        """Draws of the share of rows that failed."""
+        """Return draws of the share of rows that failed."""
         return self.rates(self.total(episodes, failed), self.total(episodes, 1))
 
     def rates(self, failures: Floats, trials: Floats) -> Floats:
-        """Draws of a failure rate, always below 1 so that its loss is finite.
+        """Return draws of a failure rate, always below 1 so that its loss is finite.
 
-        Resampling calls that all passed, or all failed, would claim certainty. Such a rate is drawn
-        from Jeffreys' posterior instead.
+        Resampling calls that all passed, or all failed, would claim certainty. Such a rate is drawn from
+        Jeffreys' posterior instead.
         """
         rate = ratio(failures, trials)
         passes = trials[0] - failures[0]
@@ -86,7 +89,7 @@ def ratio(above: Floats, below: Floats) -> Floats:
 
 
 def interval(draws: Floats) -> Estimate:
-    """The value in the data, with its 95% percentile interval."""
+    """Return the value in the data, with its 95% percentile interval."""
     value = float(draws[0])
     low, high = np.quantile(draws[1:], [0.025, 0.975])
     return Estimate(value, min(float(low), value), max(float(high), value))
@@ -109,15 +112,15 @@ class BinnedCurve:
 
 
 def single_agent_steps(steps: Columns) -> Columns:
-    """The scored steps that no note came before."""
+    """Return the scored steps that no note came before."""
     return steps.where((steps.generation == 0) & (steps.forked == 0) & (steps.failed != UNSCORED))
 
 
 def bin_starts(loads: Ints) -> Floats:
-    """Up to twelve bins, as in the paper, placed by the data so that they suit any scale of load.
+    """Return up to twelve bins, as in the paper, placed by the data so that they suit any scale of load.
 
-    Half of each edge is set by equal counts and half by equal widths. Equal counts alone would leave
-    one bin for the whole reach of a few long runs; equal widths, one for all that a fresh agent sees.
+    Half of each edge is set by equal counts and half by equal widths. Equal counts alone would leave one bin
+    for the whole reach of a few long runs; equal widths, one for all that a fresh agent sees.
     """
     count = int(np.clip(len(loads) // _STEPS_PER_BIN, 2, MOST_BINS))
     distinct, repeats = np.unique(loads, return_counts=True)
@@ -145,7 +148,10 @@ def binned_curve(
 
 
 def estimate(observations: Observations, *, seed: int = 0, resamples: int = RESAMPLES) -> Profile:
-    """Steps fail independently (Assumption 1), and every handoff pays the same tax (Assumption 4)."""
+    """Estimate a profile by the paper's method.
+
+    Steps fail independently (Assumption 1), and every handoff pays the same tax (Assumption 4).
+    """
     workload = measure_sizes(observations)
     steps, notes = observations.steps, observations.notes
     single = single_agent_steps(steps)
@@ -194,14 +200,14 @@ def estimate(observations: Observations, *, seed: int = 0, resamples: int = RESA
 
 
 def resample(observations: Observations, *, seed: int = 0, resamples: int = RESAMPLES) -> Resampling:
-    """Resamples that keep the design: as many long runs, and as many pairs, as were run."""
+    """Return resamples that keep the design: as many long runs, and as many pairs, as were run."""
     steps, notes = observations.steps, observations.notes
     strata = np.concatenate([_strata(steps), np.zeros(len(notes), dtype=np.int64)])
     return Resampling(np.concatenate([steps.episode, notes.episode]), strata, resamples=resamples, seed=seed)
 
 
 def _strata(steps: Columns) -> Ints:
-    """Episodes of one length go together, unless they are too few to vary when resampled."""
+    """Group episodes of one length together, unless they are too few to vary when resampled."""
     episodes, cluster = np.unique(steps.episode, return_inverse=True)
     length = np.zeros(len(episodes), dtype=np.int64)
     np.maximum.at(length, cluster, steps.step)
@@ -215,7 +221,10 @@ def _strata(steps: Columns) -> Ints:
 
 
 def _falling(bins: BinnedCurve) -> list[Caveat]:
-    """Compares the lighter half of the bins with the heavier: one test, where bin by bin would be many."""
+    """Warn if the heavier half of the bins fails less than the lighter.
+
+    That is one test, where bin by bin would be many.
+    """
     half = len(bins.loads) // 2
     if not half:
         return []
@@ -273,7 +282,9 @@ class PairedTax:
 def paired_tax(
     observations: Observations, note_tokens: int, curve: CurveDraws, resampling: Resampling
 ) -> PairedTax | None:
-    """From the forked runs at one note length, or None if none has a single agent's run beside it."""
+    """Estimate the tax from the forked runs at one note length, or return None if none has a single agent's
+    run beside it.
+    """
     after = _after_a_note(observations.steps, note_tokens)
     noted, history = _pair(after.where(after.forked == 1), single_agent_steps(observations.steps))
     if not len(noted):
@@ -308,7 +319,7 @@ def paired_tax(
 def unpaired_tax(
     steps: Columns, note_tokens: int, curve: CurveDraws, resampling: Resampling
 ) -> Floats | None:
-    """From chains: what steps after a note lose beyond the curve, which stands in for the history arm."""
+    """Estimate the tax from chains, as what steps after a note lose beyond the curve."""
     noted = _after_a_note(steps, note_tokens)
     if not len(noted):
         return None
@@ -318,7 +329,9 @@ def unpaired_tax(
 
 
 def balance_cost(notes: Columns, note_tokens: int, resampling: Resampling) -> Floats | None:
-    """`h_bal = -ln q`, where q is the share of notes that pass their check. None if none is checked."""
+    """Return `h_bal = -ln q`, where q is the share of notes that pass their check, or None if none is
+    checked.
+    """
     checked = notes.where((notes.note_tokens == note_tokens) & (notes.failed != UNSCORED))
     return _loss(resampling.rate(checked.episode, checked.failed)) if len(checked) else None
 
@@ -330,7 +343,7 @@ def _after_a_note(steps: Columns, note_tokens: int) -> Columns:
 
 
 def _pair(noted: Columns, single: Columns) -> tuple[Columns, Columns]:
-    """Row for row, the steps that were scored both ways.
+    """Return the steps that were scored both ways, row for row.
 
     An episode of a finite task may be run again and again: its n-th fork goes with its n-th history.
     """
@@ -353,7 +366,7 @@ def _joint_key(major: Ints, minor: Ints) -> Ints:
 
 
 def _curve_total(steps: Columns, curve: CurveDraws, resampling: Resampling) -> Floats:
-    """Draws of the curve's loss summed over these steps, at their own loads."""
+    """Return draws of the curve's loss summed over these steps, at their own loads."""
     knots = len(curve.knots)
     place = np.interp(steps.load, curve.knots, np.arange(knots))
     below = place.astype(np.int64)

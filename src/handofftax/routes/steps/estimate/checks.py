@@ -26,7 +26,7 @@ _LEAST_FAILURES = 6
 
 @dataclass(frozen=True)
 class Residuals:
-    """Scored steps beside their fitted losses."""
+    """The scored steps beside their fitted losses."""
 
     steps: Columns
     losses: Floats
@@ -48,16 +48,18 @@ class Residuals:
 
     @property
     def telling(self) -> bool:
-        """When nearly every step fails, the order of the failures says nothing."""
+        """Whether enough steps pass for the order of the failures to say anything."""
         return bool(np.sum(self.steps.failed == 0) >= 0.05 * len(self.steps))
 
     def excess(self, rows: Flags) -> float:
-        """By how many standard errors these steps fail more than expected, on the scale of root counts."""
+        """Return by how many standard errors these steps fail more than expected, on the scale of root
+        counts.
+        """
         rows = rows & ~copied(self.steps)
         return _excess(self.steps.failed[rows].sum(), self.expected[rows])
 
     def bunching(self) -> float:
-        """The same for failures that come together, given how many each run had.
+        """Return by how many standard errors failures come together, given how many each run had.
 
         No difficulty of an episode explains those, so it shows a cascade that the fit has mistaken for one.
         """
@@ -96,7 +98,7 @@ class Cascade:
 
 
 def find_cascade(residuals: Residuals) -> Cascade | None:
-    """Whether steps fail more after an error than hard episodes can explain."""
+    """Return the cascade, if steps fail more after an error than hard episodes can explain."""
     steps = residuals.steps
     if not residuals.telling:
         return None
@@ -138,7 +140,7 @@ def caveats(
     cascade: Cascade | None,
     departs: float,
 ) -> tuple[Caveat, ...]:
-    """`departs` is the chance that the whole runs depart from the fit."""
+    """Return the warnings about a fit. `departs` is the chance that the whole runs depart from it."""
     clean = profile.before_errors or profile
     return (
         *_few_failures(residuals.steps.where(~copied(residuals.steps))),
@@ -154,7 +156,7 @@ def caveats(
 
 
 def _so_far(values: Floats | Ints, starts: Flags) -> Floats:
-    """The sum of the earlier values in each stretch."""
+    """Return the sum of the earlier values in each stretch."""
     before = np.cumsum(values, dtype=float) - values
     return np.asarray(before - before[np.flatnonzero(starts)][np.cumsum(starts) - 1])
 

@@ -14,7 +14,7 @@ _MOST_RATE = 0.99
 
 
 def as_events(failed: Ints, near: Floats) -> tuple[Floats, Floats]:
-    """Each call's events and exposure. `near` is its loss, to within a factor of two or three."""
+    """Return each call's events and exposure. `near` is its loss, to within a factor of two or three."""
     loss = np.clip(near, _LEAST_LOSS, _MOST_LOSS)
     slope = loss / np.expm1(loss)
     curvature = slope * (slope + loss - 1)
@@ -22,7 +22,7 @@ def as_events(failed: Ints, near: Floats) -> tuple[Floats, Floats]:
 
 
 def rough_rates(failed: Ints, setting: Ints, *others: Ints) -> Floats:
-    """How often calls fail in the same setting, scaled by how each other grouping departs from that."""
+    """Return how often calls fail in the same setting, scaled by how each other grouping departs from that."""
     rate = ((np.bincount(setting, failed) + 2 * failed.mean()) / (np.bincount(setting) + 2.1))[setting]
     for group in others:
         usual = failed.mean() / 2 + 1e-9
@@ -32,7 +32,7 @@ def rough_rates(failed: Ints, setting: Ints, *others: Ints) -> Floats:
 
 
 def rough_losses(failed: Ints, rate: Floats, episode: Ints) -> Floats:
-    """The loss at a call's rough rate, scaled by how hard its episode was."""
+    """Return the loss at a call's rough rate, scaled by how hard its episode was."""
     _, member = np.unique(episode, return_inverse=True)
     calls = np.bincount(member) + 3.0
     seen = (np.bincount(member, failed) + 3 * rate.mean()) / (calls + 0.1)

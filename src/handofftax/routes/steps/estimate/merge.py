@@ -26,7 +26,7 @@ _SCALE_SPREADS = (0.3, 1.0)
 
 @dataclass(frozen=True)
 class _Counts:
-    """What one design's runs showed of one kind of trial, with what the curve expected of it."""
+    """The counts from one design's runs for one kind of trial, with what the curve expected of them."""
 
     expected: Floats
     """Draws of the nats that a trial loses."""
@@ -185,7 +185,7 @@ def _bunching(failed: Floats, scored: Floats, episode: Ints) -> float:
 def _departure(
     counts: Sequence[_Counts], added: Floats, variance: Floats, rng: np.random.Generator
 ) -> CurveDeviation:
-    """For each draw of the curve, draw a departure: none, a multiple of its loss, or an `added` loss."""
+    """Draw a departure for each draw of the curve: none, a multiple of its loss, or an `added` loss."""
     scales = np.concatenate([[1.0], np.exp(_LOG_SCALES), np.ones(len(added))])
     extra = np.concatenate([np.zeros(1 + len(_LOG_SCALES)), added])
     bell = sum(np.exp(-((_LOG_SCALES / spread) ** 2) / 2) / spread for spread in _SCALE_SPREADS)

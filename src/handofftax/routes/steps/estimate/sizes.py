@@ -92,13 +92,13 @@ def measure_sizes(observations: Observations) -> MeasuredSizes:
 
 
 def _growth(steps: Columns) -> tuple[Flags, Floats]:
-    """Which steps follow another in one context, and by how much the load grew from the row before."""
+    """Return which steps follow another in one context, and by how much the load grew from the row before."""
     continues = (np.diff(steps.run) == 0) & (np.diff(steps.step) == 1) & (np.diff(steps.position) == 1)
     return np.append(False, continues), np.diff(steps.load, prepend=0).astype(float)
 
 
 def _with_starts(observations: Observations, start: Floats, step_tokens: float) -> MeasuredSizes:
-    """`start` is, for each step, the load of its agent before any."""
+    """Return the measured sizes. `start` is, for each step, the load of its agent before any step."""
     steps, notes = observations.steps, observations.notes
     scored, later = steps.failed != UNSCORED, steps.generation > 0
     base_tokens = max(float(start[~later].mean() if not later.all() else start.min()), 0.0)
@@ -153,7 +153,9 @@ class _StepTable:
         self.known = self.sizes[~np.isnan(self.sizes)]
 
     def _tokenizer(self, text: Floats, grown: Floats) -> tuple[float, float]:
-        """The server's tokens for each that is guessed from a step's text, and what a step adds beside it."""
+        """Return the server's tokens for each that is guessed from a step's text, and what a step adds beside
+        it.
+        """
         steps, both = self._observations.steps, ~np.isnan(text + grown)
         ratios = (steps.load / np.maximum(self._openings[self._member] + text[self.rows], 1))[steps.step == 1]
         if not both.any() or np.isnan(ratios).all():
@@ -165,12 +167,12 @@ class _StepTable:
         return float(ratio), float(np.mean(grown[both] - ratio * text[both]))
 
     def in_context(self, steps: Columns) -> Floats:
-        """For each step, the sizes of those that its agent has taken."""
+        """Return for each step the total size of those that its agent has taken."""
         totals = np.append(0.0, np.nan_to_num(self.sizes, nan=self.known.mean()).cumsum())
         return np.asarray(totals[self.rows + 1] - totals[self.rows + 1 - steps.position])
 
     def episodes(self, start: Floats, base_tokens: float) -> Episodes | None:
-        """None for a job that is too long to replay, or deeper than any of the task's episodes."""
+        """Return the episodes to replay, or None for a job that is too long or deeper than any of the task's."""
         outlines, depth = self._observations.outlines, self._observations.steps_in_job
         listed = [outline.steps for outline in outlines.values() if outline.inputs]
         if depth > min(_MOST_STEPS, max(listed, default=depth)):

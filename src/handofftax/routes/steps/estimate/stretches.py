@@ -18,7 +18,10 @@ _AT_THE_END, _AT_THE_START, _WITHIN, _ONE_STEP = 3.5, 4.5, 6.5, 7.0
 
 
 def find_stretches(step: Ints, length: Ints, failed: Floats, expected: Floats, depth: int) -> list[HardSteps]:
-    """The clearest first. A step belongs to the first that holds it."""
+    """Find the stretches of hard steps, with the clearest first.
+
+    A step belongs to the first that holds it.
+    """
     found: list[HardSteps] = []
     while len(found) < _MOST_STRETCHES and failed.sum() > 0 and expected.sum() > 0:
         evidence, counted, places = max(_candidates(step, length, failed, expected))
@@ -36,7 +39,7 @@ def _candidates(
     total = failed.sum()
 
     def by_place(counted: Counted) -> Floats:
-        """Failures seen and expected, by place from 1."""
+        """Return the failures seen and expected, by place from 1."""
         place = np.maximum(HardSteps.place(counted, step, length), 0)
         both = [np.bincount(place, each, 2 * PARTS) for each in (failed, expected * total / expected.sum())]
         return np.array(both, dtype=float)[:, 1:]

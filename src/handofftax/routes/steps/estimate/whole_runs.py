@@ -23,7 +23,7 @@ _NEWTON_STEPS = 8
 
 
 def rejoined(observations: Observations) -> Observations:
-    """With each forked run given a copy of the steps that it shared with one agent."""
+    """Return the observations with each forked run given a copy of the steps that it shared with one agent."""
     steps = observations.steps
     if not steps.forked.any():
         return observations
@@ -44,13 +44,13 @@ def rejoined(observations: Observations) -> Observations:
 
 
 def copied(steps: Columns) -> Flags:
-    """The rows that `rejoined` added. They belong to a run, and are no new evidence."""
+    """Return the rows that `rejoined` added. They belong to a run, and are no new evidence."""
     return np.asarray((steps.forked == 1) & (steps.generation == 0))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RunPredictions:
-    """What one fit says of each run, by its number among those observed."""
+    """The predictions of one fit for each run, by its number among those observed."""
 
     on_steps: Floats
     on_notes: Floats
@@ -119,7 +119,7 @@ def whole_runs(
 
 
 class _Design:
-    """Which design each whole run had, and on which episode."""
+    """The design that each whole run had, and its episode."""
 
     def __init__(
         self, knots: Floats, agents: Floats, episode: Ints, chance: float, rng: np.random.Generator
@@ -132,7 +132,10 @@ class _Design:
     def departure(
         self, fit: RunPredictions, whole: Flags, failed: Floats | Flags, trials: Floats, logs: Floats
     ) -> Floats:
-        """Draws by knots. `logs` are draws by runs: the log of the nats that a trial should lose."""
+        """Draw the departure from the fit, as draws by knots.
+
+        `logs` are draws by runs of the log of the nats that a trial should lose.
+        """
         size = len(self._root)
         precision, scores = np.zeros((size, size)), np.zeros((len(logs), size))
         if whole.any():
@@ -151,7 +154,7 @@ class _Design:
     def _linearised(
         self, fit: RunPredictions, whole: Flags, rate: Floats, trials: Floats, logs: Floats
     ) -> tuple[Floats, Floats]:
-        """The binomial likelihood of a departure as a normal one: its precision, and its score in each draw.
+        """Approximate a departure's binomial likelihood by a normal one, and return its precision and scores.
 
         Runs of one episode share its difficulty, which therefore cancels between their designs.
         """

@@ -41,7 +41,7 @@ class Replayer:
         return [self._done[key] for key in sorted(self._done)]
 
     async def run(self, piece: CutRequests, ways: Sequence[Policy]) -> None:
-        """A cut that meets the window is left out, and so is its padding."""
+        """Replay one cut. A cut that meets the window is left out, and so is its padding."""
         key = piece.number, piece.cut
         cut = _Cut(self.design, *key, self.model, self.max_output_tokens, self.thinking_tokens, self.asked)
         with suppress(WindowReached):

@@ -28,7 +28,7 @@ _PADDINGS = (1, 3)
 
 
 class CutRequests(NamedTuple):
-    """What is asked at one cut: every way of handing off, or else every padding."""
+    """The requests at one cut: every way of handing off, or else every padding."""
 
     number: int
     cut: int
@@ -47,7 +47,7 @@ class ReplayDesign:
 
     @cached_property
     def cuts(self) -> dict[int, list[int]]:
-        """For each script that has any, the actions before which it is cut, in rising order.
+        """The actions before which each script is cut, in rising order.
 
         They are drawn from its later two thirds, where handoffs happen, and share no action.
         """
@@ -75,7 +75,9 @@ class ReplayDesign:
 
     @cached_property
     def rounds(self) -> list[list[CutRequests]]:
-        """In the order in which a budget buys them: a cut of each run before any second one, padding last."""
+        """The cuts in the order in which a budget buys them: one of each run before any second, and padding
+        last.
+        """
         runs, rounds = list(self.cuts.items()), []
         for first in range(0, len(runs), _RUNS_PER_ROUND):
             own = runs[first : first + _RUNS_PER_ROUND]
@@ -95,7 +97,7 @@ class ReplayDesign:
         return script.loads[script.actions[action]]
 
     def paddings(self, number: int) -> dict[int, tuple[Message, ...]]:
-        """Other runs with the same tools, to go before this one's first cut.
+        """Return padding from other runs with the same tools, to go before this one's first cut.
 
         All take their padding in one order, so that a server's cache serves many.
         """
@@ -122,7 +124,10 @@ def ways_of(
     note_models: Sequence[str] = (),
     keep_recent: Sequence[int] = (),
 ) -> tuple[Policy, ...]:
-    """By default our three prompts, with notes of about a twentieth of the load, and masking."""
+    """Return the ways of handing off to compare.
+
+    By default they are our three prompts, with notes of about a twentieth of the load, and masking.
+    """
     if "state" in strategies:
         raise BadInput("A transcript has no explicit state to hand on. Use note, mask or reset.")
     lengths = note_tokens or [next((size for size in (2000, 1000) if 20 * size <= usual_load), 300)]
@@ -145,13 +150,13 @@ def ways_of(
 
 
 def start_of_work(script: Script) -> int:
-    """The place after the instructions and worked examples, where padding goes."""
+    """Return the place after the instructions and worked examples, where padding goes."""
     instructions = next(place for place, message in enumerate(script.messages) if message.role != "system")
     return instructions + (script.keep_first or 0)
 
 
 def _padding(donors: Sequence[Script], size: int) -> tuple[Message, ...]:
-    """Whole steps, to about this size; nothing if the donors cannot give that much."""
+    """Return whole steps up to about this size, or nothing if the donors cannot give that much."""
     taken: list[Message] = []
     left = size
     for donor in donors:

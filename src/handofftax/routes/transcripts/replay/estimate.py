@@ -72,7 +72,7 @@ def findings_of(
 
 
 def difference(cuts: Sequence[ReplayedCut], way: Policy, other: Policy) -> PairedGain | None:
-    """How many more actions one way changes than another, at the cuts where both handed off."""
+    """Return how many more actions one way changes than another, at the cuts where both handed off."""
     both = [cut for cut in cuts if way in cut.handoffs and other in cut.handoffs]
     if not both:
         return None
@@ -80,7 +80,7 @@ def difference(cuts: Sequence[ReplayedCut], way: Policy, other: Policy) -> Paire
 
 
 def clear_losers(cuts: Sequence[ReplayedCut], ways: Sequence[Policy]) -> set[Policy]:
-    """Those that change more than another way which sheds about as much, or more."""
+    """Return the ways that change more than another way which sheds about as much, or more."""
     shed = {way: effect.tokens_shed for way in ways if (effect := _handoff_effect(cuts, way, False))}
     losers = set()
     for pair in combinations(shed, 2):
@@ -127,7 +127,7 @@ def _changes(after: Continuation) -> np.typing.NDArray[np.float64]:
 
 
 def _per_cut(cuts: Sequence[ReplayedCut], by_action: ArrayLike) -> PairedGain:
-    """From cuts by actions, the mean of a cut's total."""
+    """Estimate the mean of a cut's total, from an array of cuts by actions."""
     net, runs = np.asarray(by_action), _runs(cuts)
     lookahead = net.shape[1]
     gain, p_value = paired_comparison(np.bincount(runs, net.sum(axis=1)), np.bincount(runs) * lookahead)

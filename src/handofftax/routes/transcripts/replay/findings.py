@@ -31,7 +31,7 @@ class HandoffEffect(Struct, frozen=True, kw_only=True):
     """It was clearly worse than another, and was not asked at later cuts."""
 
     def changed_within(self, actions: int) -> float:
-        """Where only so many actions follow the handoff."""
+        """Return the actions changed where only so many follow the handoff."""
         return sum(self.by_action[:actions])
 
 
@@ -67,7 +67,7 @@ class ReplayFindings(Struct, frozen=True, kw_only=True):
     warnings: tuple[Caveat, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        """Without the examples, which quote the transcripts and are for the report alone."""
+        """Return the JSON without the examples, which quote the transcripts and are for the report alone."""
         plain: dict[str, Any] = as_json(self)
         for shown, effect in zip(plain["handoffs"], self.handoffs, strict=True):
             shown["policy"] = effect.policy.to_dict()

@@ -80,7 +80,7 @@ def replay_into(folder: Path, paths: Sequence[str], options: TranscriptOptions) 
 
 
 def _refuse_other_runs(folder: Path, setup: JobSetup) -> None:
-    """A dry run must not count on stored calls that the real command would refuse to build on."""
+    """Refuse other transcripts than the study's, so that a dry run counts on no calls that cannot be used."""
     stored, wanted = begun(folder, setup.configuration.name), setup.configuration.settings
     if stored and stored.settings.task_settings != wanted.task_settings:
         raise BadInput(

@@ -24,7 +24,9 @@ from handofftax.study.dry_run import DryRun, as_dry_run
 
 
 class _StandIn:
-    """Each action is as long as the recorded one, and each note fills its allowance."""
+    """A stand-in for the model, whose actions are as long as the recorded ones and whose notes fill their
+    allowance.
+    """
 
     def __init__(self, stored: Iterable[CallKey]) -> None:
         self._bought = set(stored)
@@ -48,7 +50,7 @@ class _StandIn:
         return Reply(text=text, usage=usage, served_by="simulator")
 
     def take(self) -> Calls:
-        """The calls since it was last asked."""
+        """Return the calls made since this was last asked."""
         made, self._calls = self._calls, []
         return Calls(*np.array(made).reshape(-1, 3).T)
 
@@ -59,7 +61,7 @@ async def calls_of(
     ways: Sequence[Policy],
     stored: Iterable[CallKey] = (),
 ) -> list[Calls]:
-    """Each piece's. The stand-in is never cut off, so it needs no cap."""
+    """Return the calls of each piece of the replay. The stand-in is never cut off, so it needs no cap."""
     stand_in, found = _StandIn(stored), []
     replayer = Replayer(design, stand_in, 1)
     for piece in pieces:
@@ -69,7 +71,7 @@ async def calls_of(
 
 
 async def replay_calls(design: ReplayDesign) -> Calls:
-    """Of the whole replay, with no way dropped."""
+    """Return the calls of the whole replay, with no way dropped."""
     calls = await calls_of(design, chain(*design.rounds), design.ways)
     return Calls(*np.hstack([np.array([each.prompt, each.output, each.seen]) for each in calls]))
 
@@ -85,7 +87,10 @@ def _total(calls: Sequence[Calls], prices: Prices | None, *, cached: bool) -> Bi
 
 @dataclass(frozen=True)
 class RemainingBudget:
-    """What is left of a budget in tokens or money. One in time sets no limit that is known beforehand."""
+    """The part of a budget in tokens or money that is left.
+
+    One in time sets no limit that is known beforehand.
+    """
 
     left: float
     prices: Prices | None
@@ -94,25 +99,25 @@ class RemainingBudget:
 
     @classmethod
     def of(cls, budget: Budget, spent: Spent, prices: Prices | None) -> Self:
-        """The cache's discount is counted on once the server has shown it."""
+        """Return what is left. The cache's discount is counted on once the server has shown it."""
         if budget.usd is not None and prices:
             return cls(budget.usd - (spent.usd or 0), prices, bool(spent.cached_tokens))
         return cls((budget.tokens or math.inf) - spent.tokens, None, bool(spent.cached_tokens))
 
     def costs(self, calls: Sequence[Calls]) -> Floats:
-        """Of the first piece, the first two, and so on."""
+        """Return the cost of the first piece, of the first two, and so on."""
         bills = (_total([each], self.prices, cached=self.cached) for each in calls)
         return np.cumsum([b.prompt_tokens + b.output_tokens if b.usd is None else b.usd for b in bills])
 
     def holds(self, calls: Sequence[Calls], margin: float = 1.0) -> int:
-        """How many of these pieces, from the first."""
+        """Return how many of these pieces the budget holds, from the first."""
         return int((margin * self.costs(calls) <= max(self.left, 0)).sum())
 
 
 async def replay_outlay(
     design: ReplayDesign, prices: Prices | None, budget: Budget, spent: Spent, stored: Iterable[CallKey]
 ) -> DryRun:
-    """With no way dropped: as much as the budget buys, less the calls that are `stored`."""
+    """Estimate the replay with no way dropped: as much as the budget buys, less the calls that are `stored`."""
     pieces = list(chain(*design.rounds))
     calls, room = (
         await calls_of(design, pieces, design.ways, stored),
@@ -124,7 +129,7 @@ async def replay_outlay(
         return f"{counted(len(cut), 'cut')} of {counted(len(set(cut)), 'run')}"
 
     def budget_for(count: int) -> Budget:
-        """Rounded up to two figures."""
+        """Return the budget that buys so many pieces, rounded up to two figures."""
         need = room.costs(calls[:count])[-1] + ((spent.usd or 0) if room.prices else spent.tokens)
         rounded = float(Context(prec=2, rounding=ROUND_UP).create_decimal(float(need)))
         return Budget(usd=rounded) if room.prices else Budget(tokens=int(rounded))

@@ -21,7 +21,7 @@ _FLAT = Estimate(0.0, 0.0, 0.0)
 
 @dataclass(frozen=True)
 class ActionTax:
-    """What a handoff and a longer prompt change, for one agent."""
+    """The actions that a handoff and a longer prompt change, for one agent."""
 
     found: ReplayFindings
     effect: HandoffEffect
@@ -29,7 +29,10 @@ class ActionTax:
 
     @classmethod
     def of_own_summaries(cls, found: ReplayFindings) -> ActionTax:
-        """An agent's own way of compacting was not replayed, so the middle way stands in for it."""
+        """Return the tax of an agent's own summaries.
+
+        They were not replayed, so the middle way stands in for them.
+        """
         among = [each for each in found.handoffs if _is_plain_note(each.policy)] or found.handoffs
         return cls(found, among[len(among) // 2])
 
@@ -40,7 +43,10 @@ class ActionTax:
         return cls(found, notes[0]) if notes and (agent is None or AGENTS[agent].takes_prompt) else None
 
     def changed(self, handoffs: Floats, prompt_tokens: Floats, deviations: Floats) -> Floats:
-        """By rows of `deviations`: the standard errors by which the tax and the slope are off."""
+        """Return the actions changed, for each row of `deviations`.
+
+        Those are the standard errors by which the tax and the slope are off.
+        """
         tax, slope = (
             np.maximum(each.value + off * ((each.high or 0) - (each.low or 0)) / (2 * Z), 0)[:, None]
             for each, off in zip((self.effect.changed, self._slope), deviations.T, strict=True)
@@ -59,7 +65,7 @@ class ActionTax:
 
     @property
     def _slope(self) -> Estimate:
-        """Actions for each token sent, up to the heaviest padding that clearly changed any."""
+        """The actions changed for each token sent, up to the heaviest padding that clearly changed any."""
         rising = [
             each
             for each in self.found.loads

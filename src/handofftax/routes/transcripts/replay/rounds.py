@@ -27,7 +27,10 @@ _NOISY = 0.7
 async def run_replay(
     session: Session, design: ReplayDesign, warnings: Sequence[Caveat] = ()
 ) -> ReplayFindings:
-    """In rounds of runs. Each follows from the stored replies, so a resumed replay makes the same choices."""
+    """Replay the runs in rounds.
+
+    Each follows from the stored replies, so a resumed replay makes the same choices.
+    """
     settings, ceiling = session.executor.settings, session.ceiling
     caps = settings.max_output_tokens, settings.thinking_tokens
     replayer = Replayer(design, session.model, *caps, session.advance)

@@ -37,7 +37,7 @@ def actions(count: Estimate) -> str:
 
 
 def blocks(found: ReplayFindings, chosen: Policy | None = None) -> Iterator[Block]:
-    """`chosen` is the policy whose way is marked."""
+    """Describe a replay's findings. `chosen` is the policy whose way is marked."""
     chosen = chosen and replace(chosen, compact_at_tokens=None)
     if found.handoffs:
         yield Paragraph(f"What one handoff changes, of the {counted(found.lookahead, 'action')} after it:")
@@ -79,7 +79,7 @@ def blocks(found: ReplayFindings, chosen: Policy | None = None) -> Iterator[Bloc
 
 @dataclass(frozen=True)
 class ReplayAnalysis(Displayable):
-    """What `measure` made of a replay."""
+    """The findings that `measure` returns for a replay."""
 
     replay: ReplayFindings
 

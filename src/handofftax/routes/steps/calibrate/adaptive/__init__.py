@@ -77,9 +77,10 @@ def next_round(observations: Observations, state: CalibrationState) -> list[Assi
 
 
 def _paired(bought: Counter[CandidateRun], pricer: RunPricer) -> list[Assignment]:
-    """Every design takes the round's episodes from the first on, until it has spent its share.
+    """Assign episodes to the runs.
 
-    Runs of one design to different depths would be one run, so those take different episodes.
+    Every design takes the round's episodes from the first on, until it has spent its share. Runs of one
+    design to different depths would be one run, so those take different episodes.
     """
     placed: list[Assignment] = []
     taken: dict[object, int] = {}
@@ -159,7 +160,10 @@ def _by_either_rule(
 
 
 def _still_wanted(uncertainty: ChoiceUncertainty, pricer: RunPricer) -> float:
-    """As a multiple of the spend so far. 0 once little is left to gain, and the verdict is in or far off."""
+    """Return the further spending that is wanted, as a multiple of that so far.
+
+    It is 0 once little is left to gain, and the verdict is in or far off.
+    """
     state, small = pricer.state, SMALL_REGRET * (3 if uncertainty.hopeless else 1)
     if state.objective == "step-accuracy":
         # Where one step in a hundred fails, the usual bar would be a third of all failures.
@@ -206,7 +210,7 @@ def _finalists(
     tokens: float,
     rng: np.random.Generator,
 ) -> Counter[CandidateRun]:
-    """The option that hands off last or never, the best chain, and a rival, each to the end of the job.
+    """Return whole runs of the option that hands off last or never, of the best chain, and of a rival.
 
     The rest of a round trusts the model to carry what one design shows over to another. These runs do not.
     """
@@ -240,7 +244,7 @@ def _finalists(
 
 
 def _unproven(uncertainty: ChoiceUncertainty, pricer: RunPricer, seen: WholeRuns) -> Counter[CandidateRun]:
-    """The whole runs that a verdict needs. One agent's also finds the window."""
+    """Return the whole runs that a verdict needs. One agent's run also finds the window."""
     wanted: Counter[CandidateRun] = Counter()
     # Where every run fails, or none does, the answer is one agent, so that has to be seen.
     singles = 1 if seen.failures.any() else LEAST_PAIRS
@@ -255,7 +259,7 @@ def _unproven(uncertainty: ChoiceUncertainty, pricer: RunPricer, seen: WholeRuns
 
 
 def _candidates(uncertainty: ChoiceUncertainty, pricer: RunPricer, most: float) -> list[CandidateRun]:
-    """A ladder of chunk sizes and the likeliest options, as chains and as one agent, cheapest first."""
+    """Return runs for a ladder of chunk sizes and the likeliest options, cheapest first."""
     chances = uncertainty.chances()
     likely = [uncertainty.options[n] for n in np.argsort(-chances, kind="stable")[:_RIVALS] if chances[n]]
     notes = {note for _, note in uncertainty.options if note is not None}
@@ -272,7 +276,7 @@ def _candidates(uncertainty: ChoiceUncertainty, pricer: RunPricer, most: float) 
 def _sharpen(
     uncertainty: ChoiceUncertainty, pricer: RunPricer, most: float, aim: float = _SHARPENING_AIM
 ) -> Counter[CandidateRun]:
-    """For `--within`: each headline design as it stands, by how far its variance is above the one wanted."""
+    """Buy runs of each headline design for `--within`, by how far its variance is above the one wanted."""
     if (within := pricer.state.within) is None:
         return Counter()
     excess = {
@@ -291,7 +295,10 @@ def _sharpen(
 
 
 def pilot(observations: Observations, pricer: RunPricer) -> Counter[CandidateRun]:
-    """Chains for each note length not yet tried, or plain runs if no chain can be run. Empty once done."""
+    """Return chains for each note length not yet tried, or plain runs if no chain can be run.
+
+    It is empty once the pilot is done.
+    """
     state, steps = pricer.state, observations.steps
     graded = (steps.failed != UNSCORED).any()
     tried = {*observations.notes.note_tokens.tolist(), *steps.note_tokens[steps.generation > 0].tolist()}
@@ -314,7 +321,7 @@ def pilot(observations: Observations, pricer: RunPricer) -> Counter[CandidateRun
 
 
 def _pilot_chains(pricer: RunPricer, allowance: int, tokens: float, most: float) -> list[CandidateRun]:
-    """Those that `tokens` pays for together; failing that, the smallest if `most` pays for it."""
+    """Return the chains that `tokens` pays for together, or failing that the smallest if `most` pays for it."""
     named = sorted(set(pricer.state.chunks or ()))
     longest = min(pricer.longest_chunk(allowance), -(-pricer.longest_run // 2))
     chunks = named[: len(_PILOT_CHUNKS)] or sorted({min(chunk, longest) for chunk in _PILOT_CHUNKS})

@@ -24,7 +24,7 @@ _WIDE = 0.15
 def preview(
     observations: Observations, state: CalibrationState, prices: Prices | None, usd: float | None
 ) -> DryRun:
-    """`usd` is what is left of a budget in money."""
+    """Estimate what calibration would spend and detect. `usd` is what is left of a budget in money."""
     pricer = RunPricer(observations, state)
     longest, chain = _contenders(pricer)
     runs = {run: float(count) for run, count in pilot(observations, pricer).items()}
@@ -60,7 +60,7 @@ def preview(
 
 
 def _contenders(pricer: RunPricer) -> tuple[CandidateRun, CandidateRun]:
-    """Whole runs of the longest agents that fit, and of a middling chain."""
+    """Return whole runs of the longest agents that fit, and of a middling chain."""
     note, single = pricer.state.note_tokens[0], pricer.single(math.inf)
     most = pricer.longest_chunk(note)
     chunks = sorted(chunk for chunk in pricer.state.chunks or () if chunk <= most) or [round(most**0.5)]

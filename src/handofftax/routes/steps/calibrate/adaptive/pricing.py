@@ -86,7 +86,7 @@ class RunPricer:
         self.left *= self.spent / max(self.state.tokens_spent, float(past.prompt_tokens + past.output_tokens))
 
     def calls(self, run: CandidateRun, breaks: Sequence[float]) -> Iterator[Calls]:
-        """With an entry for each length of episode."""
+        """Yield the calls of a run, with an entry for each length of episode."""
         note = run.note_tokens
         carryover = Carryover.of(
             Policy(note_tokens=note), note=self.added.get(note), written=self.written.get(note)
@@ -95,7 +95,7 @@ class RunPricer:
         return EqualReplay(EqualSteps(self.base, self.step, self.output), layouts, carryover).calls(breaks)
 
     def cost(self, run: CandidateRun, episode: int | None = None) -> float:
-        """On the episode of that number, or on average."""
+        """Return the cost of a run on the episode of that number, or on average."""
         if run not in self._costs:
             self._costs[run] = bill(self.calls(run, self._tariff.breaks), self._tariff).cost
         outline = None if episode is None else self._observations.outlines.get(self.state.episode_of(episode))
@@ -104,7 +104,7 @@ class RunPricer:
         return float(np.interp(outline.steps, self._lengths, self._costs[run]))
 
     def steps(self, run: CandidateRun) -> float:
-        """On average."""
+        """Return the mean number of steps in a run."""
         return float(np.minimum(self._lengths, run.depth) @ self.shares)
 
     def assignment(self, run: CandidateRun, episode: int) -> Assignment:
@@ -124,12 +124,14 @@ class RunPricer:
         return dataclasses.replace(run, threshold=max(round(load), 1))
 
     def chunk_at(self, threshold: int, note_tokens: int) -> int:
-        """The chunk that `by_threshold` turns into about this threshold."""
+        """Return the chunk that `by_threshold` turns into about this threshold."""
         steps = (threshold - self.base - self.added[note_tokens]) / self.step
         return int(np.clip(steps, 1, max(self.longest_chunk(note_tokens), 1)))
 
     def longest_chunk(self, note_tokens: int | None) -> int:
-        """That fits an episode and the window; for a chain, with its note and the request for the next."""
+        """Return the longest chunk that fits an episode and the window, with any note and the request for
+        one.
+        """
         longest = self.longest_run - (note_tokens is not None)
         if self.window is None:
             return longest
@@ -137,7 +139,7 @@ class RunPricer:
         return min(longest, max(int((self.window - self.base - self.output - extra) / self.step), 1))
 
     def single(self, most: float, steps: int | None = None) -> CandidateRun:
-        """One agent, for as many of `steps` as `most` pays for."""
+        """Return a run of one agent, for as many of `steps` as `most` pays for."""
         depth = min(steps or self.longest_run, self.longest_chunk(None))
         while depth > 1 and self.cost(CandidateRun(depth, depth)) > most:
             depth -= max(1, depth // 20)
@@ -146,7 +148,9 @@ class RunPricer:
     def chain(
         self, chunk: int, note_tokens: int, most: float, steps: int | None = None
     ) -> CandidateRun | None:
-        """To the end of the job, or for about so many `steps`; for fewer if `most` is too little."""
+        """Return a chain to the end of the job, or of about so many `steps`, or of fewer if `most` is too
+        little.
+        """
         if not 1 <= chunk <= self.longest_chunk(note_tokens):
             return None
         depth = min(self.longest_run, max(steps or self.longest_run, _LEAST_CHUNKS * chunk))
@@ -157,7 +161,7 @@ class RunPricer:
         return run
 
     def ladder(self, ratio: float) -> list[int]:
-        """Chunk sizes from 1 to half the longest run, each about `ratio` times the last, or the user's."""
+        """Return the user's chunk sizes, or else sizes up to half the longest run, about `ratio` times apart."""
         if self.state.chunks:
             return sorted(set(self.state.chunks))
         top = max(min(-(-self.longest_run // 2), self.longest_chunk(None)), 1)

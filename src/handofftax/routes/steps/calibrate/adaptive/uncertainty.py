@@ -48,7 +48,7 @@ class ChoiceUncertainty:
 
     @classmethod
     def of(cls, profile: Profile, pricer: RunPricer) -> ChoiceUncertainty | None:
-        """None if no design fits the window."""
+        """Describe what is still uncertain about the choice, or return None if no design fits the window."""
         state = pricer.state
         measured = tuple(own.note_tokens for own in profile.handoffs if own.note_tokens in state.note_tokens)
         goal = Goal(depth=state.depth, objective=state.objective, chunks=state.chunks, note_tokens=measured)
@@ -93,17 +93,17 @@ class ChoiceUncertainty:
 
     @property
     def expected_regret(self) -> float:
-        """What choosing now is expected to lose against knowing the truth."""
+        """The amount that choosing now is expected to lose against knowing the truth."""
         return float(np.mean(self.worth.max(axis=1) - self.worth[:, self.choice]))
 
     def headlines(self) -> list[int]:
-        """The options that a plan quotes first: one agent, and the best chain."""
+        """Return the options that a plan quotes first: one agent, and the best chain."""
         singles = [n for n, (_, note) in enumerate(self.options) if note is None]
         worth = self.worth[:, len(singles) :].mean(axis=0)
         return singles + ([len(singles) + int(worth.argmax())] if len(worth) else [])
 
     def chances(self) -> Floats:
-        """Of each option being the best."""
+        """Return each option's chance of being the best."""
         return np.bincount(self.worth.argmax(axis=1), minlength=len(self.options)) / len(self.worth)
 
 
@@ -131,7 +131,7 @@ def allocate(
     pricer: RunPricer,
     tokens: float,
 ) -> Counter[CandidateRun]:
-    """Episodes for each run, within `tokens`."""
+    """Choose how many episodes of each run to buy, within `tokens`."""
     if pricer.state.objective == "step-accuracy":
         profile = replace(profile, before_errors=None)
     costs = np.array([pricer.cost(run) for run in runs])
@@ -159,7 +159,9 @@ def allocate(
 
 
 def _questions(uncertainty: ChoiceUncertainty) -> Floats:
-    """Draws by rivals: each one's lead over the choice, with a variance of what it may be worth."""
+    """Return each rival's lead over the choice, as draws by rivals, scaled so that its variance is what
+    knowing it may be worth.
+    """
     chances = uncertainty.chances()
     if uncertainty.open_gain is not None:
         chances[0] += _VERDICT_WEIGHT
@@ -174,7 +176,7 @@ def _questions(uncertainty: ChoiceUncertainty) -> Floats:
 
 
 def _signals(profile: Profile, runs: list[CandidateRun]) -> Floats:
-    """Runs by draws by stretches: an episode's expected failures, scaled so that their noise is 1."""
+    """Return an episode's expected failures, as runs by draws by stretches, scaled so that their noise is 1."""
     chunk, depth, note = np.array([(each.chunk, each.depth, each.note_tokens) for each in runs]).T
     second = np.minimum(chunk, depth - chunk)
     ends = np.hstack([_stretch_ends(chunk), chunk[:, None] + _stretch_ends(second), depth[:, None]])
@@ -203,6 +205,9 @@ def _signals(profile: Profile, runs: list[CandidateRun]) -> Floats:
 
 
 def _stretch_ends(steps: Ints) -> Ints:
-    """The first step alone, where the tax often lands, then ever longer stretches. Some may be empty."""
+    """Divide steps into stretches: the first alone, where the tax often lands, and then ever longer ones.
+
+    Some may be empty.
+    """
     ends = 1 + (steps[:, None] - 1) * np.linspace(0, 1, _STRETCHES) ** 1.5
     return np.asarray(np.minimum(np.ceil(ends), steps[:, None]), dtype=np.int64)

@@ -243,7 +243,7 @@ class Likelihood:
         return np.asarray(fit + jeffreys + parts.level**2 / 2)
 
     def scale(self, level: Array, terms: Array) -> Array:
-        """What turns relative losses into nats."""
+        """Return the factor that turns relative losses into nats."""
         total = np.maximum(self.cells.all_terms @ terms, 1e-3)
         return np.asarray(self._mean_loss(level) * self.cells.calls / total)
 
@@ -253,7 +253,7 @@ class Likelihood:
 
 
 def log_likelihood(cells: Cells, terms: Array, difficulty_variance: Array) -> Array:
-    """The chance of every grade, up to a constant, with each episode's difficulty integrated out.
+    """Return the chance of every grade, up to a constant, with each episode's difficulty integrated out.
 
     A call of loss x in an episode of difficulty z has likelihood (z·x)^events·exp(-z·x·exposure), with the
     events and exposure that `events` gives it. The gamma integral over z then has a closed form.
@@ -269,5 +269,5 @@ def log_likelihood(cells: Cells, terms: Array, difficulty_variance: Array) -> Ar
 
 
 def _stirling_rest(x: Array) -> Array:
-    """What Stirling's formula leaves of ln Γ(x), within 0.003 from x = 1/6 up."""
+    """Return what Stirling's formula leaves of ln Γ(x), within 0.003 from x = 1/6 up."""
     return np.asarray(1 / (12 * x + 0.5 / (x + 0.5)))

@@ -88,7 +88,7 @@ class Cells:
 
 
 def gather(observations: Observations, workload: MeasuredSizes, tainted: Flags | bool = False) -> Cells:
-    """The scored steps that are `tainted` get their terms, and are no evidence."""
+    """Gather the calls into cells. Scored steps that are `tainted` get their terms, and are no evidence."""
     scored, allowances = observations.steps.failed != UNSCORED, np.array(list(workload.notes), dtype=np.int64)
     steps, notes, runs = (
         observations.steps.where(scored),
@@ -240,7 +240,7 @@ class _Block:
 
 
 def _side_by_side(blocks: list[_Block]) -> tuple[Ints, Floats, int]:
-    """Calls by the terms that they touch, the same by their shares, and the number of terms."""
+    """Return the terms that each call touches, its shares in them, and the number of terms."""
     blocks = [block for block in blocks if block.size]
     starts = np.cumsum([0, *(block.size for block in blocks)])
     terms = [start + own for start, block in zip(starts, blocks, strict=False) for own in block.terms]
@@ -253,7 +253,7 @@ def _single(values: Floats | Ints) -> Array:
 
 
 def _number(*keys: Ints | Flags) -> tuple[Ints, int]:
-    """A number from 0 for each distinct mix of the keys, and how many there are."""
+    """Return a number from 0 for each distinct mix of the keys, and how many there are."""
     combined = np.zeros(len(keys[0]), dtype=np.int64)
     for key in keys:
         combined = combined * (key.max(initial=0) + 1) + key
@@ -262,7 +262,7 @@ def _number(*keys: Ints | Flags) -> tuple[Ints, int]:
 
 
 def _coarse(values: Floats | Ints, exact: int) -> Ints:
-    """Bins that are one wide up to `exact`, and widen in proportion beyond."""
+    """Put values into bins that are one wide up to `exact`, and widen in proportion beyond."""
     beyond = exact * (1 + np.log(np.maximum(values, exact) / exact))
     return np.asarray(np.rint(np.minimum(values, beyond)), dtype=np.int64)
 
@@ -281,7 +281,7 @@ def _classes(note: Ints, chunk: Ints, band: Ints, taxed: Flags) -> tuple[TaxClas
 
 
 def _load_knots(workload: MeasuredSizes) -> Floats:
-    """Half a step apart at first, where one step more or less in a chunk matters most."""
+    """Return knots that are half a step apart at first, where one step more or less in a chunk matters most."""
     low, high = workload.measured_loads
     least, knots = max(workload.step_tokens / 2, (high - low) / 2000), [low]
     while len(knots) < 2 or knots[-1] < high:
@@ -298,7 +298,7 @@ def _between(values: Floats | Ints, knots: Floats) -> tuple[Ints, Floats]:
 def _groups(
     episode: Ints, position: Ints, allowance: Ints, weight: Floats, wrong: Flags
 ) -> tuple[Ints, Ints]:
-    """The group of each call, and the episodes in each group."""
+    """Return the group of each call, and the episodes in each group."""
     member, count = _number(episode - episode.min())
     if count <= _EPISODES_KEPT_APART:
         return member, np.ones(count, dtype=np.int64)
@@ -315,7 +315,7 @@ def repeat_weights(calls: Columns) -> Floats:
 
 
 def _repeats(calls: Columns) -> Floats:
-    """How much each scored call tells, from 0 to 1: of the overall level, and of how designs differ.
+    """Return how much each scored call tells, from 0 to 1, of the overall level and of how designs differ.
 
     A short task file is gone through many times, and at temperature 0 a repeat may tell nothing new. Each
     call is weighted by the design effect of its repeats, from how alike they are seen to be.

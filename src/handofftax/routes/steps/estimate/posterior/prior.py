@@ -22,7 +22,10 @@ from handofftax.routes.steps.estimate.sizes import MeasuredSizes
 
 @dataclass(frozen=True)
 class SizePrior:
-    """Zero, or with `chance` a positive size about `median`. `tail` sets how far above it may be."""
+    """The prior for a size, which is zero, or with `chance` positive and about `median`.
+
+    `tail` sets how far above it may be.
+    """
 
     chance: float
     median: float
@@ -143,7 +146,7 @@ class Prior:
         self.reference_steps = steps_by_band(np.array([REFERENCE_CHUNK]))[:, 0].astype(np.float32)
 
     def parts(self, points: Array, loads: Floats | None = None) -> Parts:
-        """With the curve at `loads`, which by default are the cells' knots."""
+        """Return the parts of the model, with the curve at `loads`, which by default are the cells' knots."""
         level, difficulty, ease, easy_steps, drift = points[:5]
         knots = self.cells.load_knots if loads is None else loads
         place = ((knots - self.lowest) / self.span).astype(np.float32)[:, None]
@@ -193,7 +196,7 @@ class Prior:
         )
 
     def _by_size(self, points: Array) -> Array:
-        """Each effect is a power of a size. A record on its own has only the first."""
+        """Return the effects of size, each as a power of it. A record on its own has only the first."""
         if not points.size:
             return points
         sizes = np.log(self.cells.size_knots / self.cells.size_knots[-1]).astype(np.float32)[:, None]
@@ -203,7 +206,10 @@ class Prior:
         return np.asarray((means / (self.cells.size_shares.astype(np.float32) @ shapes))[:, None] * shapes)
 
     def _stretches(self, points: Array, by_note: Array) -> tuple[Array, Array]:
-        """What falls due grows with every handoff, or comes whole with the first, or lies between."""
+        """Return the loss in hard stretches.
+
+        What falls due grows with every handoff, or comes whole with the first, or lies between.
+        """
         spread = 1 / self.cells.stretch_shares.astype(np.float32)[:, None]
         growth = (_HANDOFFS > 0) * _HANDOFFS ** np.clip(1 + 1.2 * points[2], 0, 1)[:, None]
         kept = np.exp(0.4 * by_note) * np.where(self.resets, 4, 1).astype(np.float32)[:, None]
@@ -211,7 +217,7 @@ class Prior:
         return np.asarray(spread * _OWN(points[0])), due[:, None] * kept[:, None]
 
     def terms(self, parts: Parts) -> Array:
-        """Terms by particles, in the order that the cells use."""
+        """Return the terms by particles, in the order that the cells use."""
         classes, note = self.cells.classes, self.pair_note
         in_chunk = np.einsum("pb,pbn->pn", self.pair_steps, parts.weights[note])
         in_reference = (self.reference_steps @ parts.weights)[note]
@@ -230,7 +236,10 @@ class Prior:
 
 
 def _curve(points: Array, place: Array, smooth_rise: SizePrior) -> tuple[Array, Array]:
-    """A fresh agent's loss, and the curve: that, a smooth rise, two knees that may level off, and a fall."""
+    """Return a fresh agent's loss, and the curve.
+
+    That adds a smooth rise, two knees that may level off, and a fall.
+    """
     level, rise, power, slope, knee, width, far_slope, far_knee, far_width, fall, reach = points
     fresh = np.exp(0.9 * level)
     smooth = smooth_rise(rise) * np.exp(np.log(place + 1e-9) * np.exp(0.3 * power))
@@ -245,5 +254,5 @@ def _ramp(place: Array, start: Array, width: Array) -> Array:
 
 
 def _uniform(coordinate: Array) -> Array:
-    """Nearly uniform on 0 to 1: the logistic stand-in for the normal distribution function."""
+    """Make a normal coordinate nearly uniform on 0 to 1, by the logistic stand-in for its distribution."""
     return np.asarray(1 / (1 + np.exp(-1.7 * coordinate)))

@@ -31,7 +31,7 @@ class SamplerEffort:
 def sample(
     log_likelihood: Callable[[Array], Array], dimensions: int, effort: SamplerEffort, rng: np.random.Generator
 ) -> Array:
-    """Dimensions by draws, from the standard normal prior times the likelihood."""
+    """Sample the standard normal prior times the likelihood, as dimensions by draws."""
     swarm = _Swarm(log_likelihood, rng.standard_normal((dimensions, 3 * effort.particles), np.float32), rng)
     for stage in range(_MOST_STAGES + 1):
         swarm.raise_power(effort.particles, finish=stage == _MOST_STAGES)
@@ -54,7 +54,7 @@ class _Swarm:
         self.turn = 0
 
     def raise_power(self, particles: int, *, finish: bool) -> None:
-        """By as much as keeps the effective number of particles, then resample."""
+        """Raise the likelihood's power by as much as keeps the effective number of particles, then resample."""
         rises = (1 - self.power) * _POWER_STEPS
         weights = np.exp(rises[:, None].astype(np.float32) * (self.fit - self.fit.max()))
         enough = weights.sum(axis=1) ** 2 / (weights**2).sum(axis=1) >= _KEPT_SHARE * particles
@@ -75,7 +75,9 @@ class _Swarm:
                 self.stride = min(self.stride * float(np.exp(2 * (accepted - _ACCEPTANCE))), 1.0)
 
     def _redraw_some(self) -> tuple[Array, Array]:
-        """A few coordinates afresh from the swarm's spread: this switches parts of the model on and off."""
+        """Propose a few coordinates afresh from the swarm's spread, which switches parts of the model on and
+        off.
+        """
         mean = self.points.mean(axis=1, keepdims=True)
         centred = self.points - mean
         spread = 1.1 * np.sqrt((centred * centred).mean(axis=1, keepdims=True)) + 1e-4
@@ -87,7 +89,7 @@ class _Swarm:
         return mean + spread * after, _normal(before) - _normal(after)
 
     def _slide_all(self) -> tuple[Array, Array]:
-        """A Crank-Nicolson step about the swarm's own normal fit: this follows ridges."""
+        """Propose a Crank-Nicolson step about the swarm's own normal fit, which follows ridges."""
         mean = self.points.mean(axis=1, keepdims=True)
         centred = self.points - mean
         covariance = (centred @ centred.T).astype(np.float64) / centred.shape[1]
