@@ -291,7 +291,7 @@ class Profile:
         return np.array([*in_stretches, np.mean(at_large_steps)])
 
     def on_episodes(self, wanted: Sequence[int]) -> Profile:
-        """Return the profile for these of a task's episodes alone, or unchanged if it recorded none of them."""
+        """Return the profile for these episodes alone, or unchanged if it recorded none of them."""
         runs = self.recorded
         if runs is None or runs.bases is None or not (kept := np.isin(runs.episodes, wanted)).any():
             return self

@@ -128,7 +128,7 @@ class CurvePoint(Struct, frozen=True):
 
 
 class Regime(Struct, frozen=True, kw_only=True):
-    """The regime that exact numbers lie in, and the values at which one agent and the best chain would tie."""
+    """The regime of exact numbers, and the values at which one agent and the best chain would tie."""
 
     name: Literal["flat", "falling", "costly", "shallow", "rising", "steep", "window"]
     break_even_tax: float | None
@@ -237,7 +237,7 @@ class WorkWording:
 
 
 class AgentPolicy(NamedTuple):
-    """The policy advised for one coding agent, with what its setting depends on, and its other advised keys."""
+    """The policy advised for one coding agent, with what its setting depends on, and its other keys."""
 
     policy: Policy
     window: int | None = None

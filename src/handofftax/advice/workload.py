@@ -34,7 +34,7 @@ class StatedFacts(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 @dataclass(frozen=True)
 class Workload:
-    """Recorded runs as a study keeps them: each call's numbers and names of models and agents, but no text."""
+    """Recorded runs as a study keeps them: numbers and the names of models and agents, but no text."""
 
     runs: Runs
     stated: StatedFacts

@@ -170,7 +170,7 @@ def _setup(options: RunOptions, policy: Policy) -> JobSetup:
 
 
 def _measured_records(options: RunOptions) -> Configuration | None:
-    """Return the study's configuration on records: that of the model named, or the one that `advise` chose."""
+    """Return the study's configuration on records for the model named, or else for the chosen one."""
     if not (options.study and Study.exists(options.study)):
         return None
     with Study.open(options.study) as study:
@@ -318,7 +318,7 @@ def _earlier_calls(setup: JobSetup, folder: Path, policy: Policy, step: Step) ->
 
 
 def _is_same_work(stored: Configuration, wanted: Configuration, *, named: bool) -> bool:
-    """Return whether it is the same model on the same task, or on other records with the same instructions."""
+    """Return whether the model is the same, and either the task or the instructions are too."""
     if structs.replace(stored.settings.model, seed=0, window=None) != structs.replace(
         wanted.settings.model, seed=0, window=None
     ):

@@ -57,7 +57,7 @@ def require_writable(path: str | Path, kind: FileKind, unless: Iterable[object] 
 
 
 def _is_same_file(target: Path, source: object) -> bool:
-    """Return whether the target is this input, which may be a file or a name in one, as in grader.py:check."""
+    """Return whether the target is this input, which is a file or a name in one (grader.py:check)."""
     if not isinstance(source, str | os.PathLike):
         return False
     for name in {os.fspath(source), os.fspath(source).rpartition(":")[0]}:

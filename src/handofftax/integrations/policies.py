@@ -26,7 +26,7 @@ class PolicyWarning(UserWarning):
 
 
 def load_policy(source: PolicySource = None) -> Policy:
-    """Load a policy from a `Policy`, a dict, JSON text or a file, or with no source from HANDOFFTAX_POLICY."""
+    """Load a policy from a `Policy`, a dict, JSON text or a file, or else from HANDOFFTAX_POLICY."""
     origin = "The policy"
     if source is None:
         origin, source = POLICY_VARIABLE, os.environ.get(POLICY_VARIABLE, "").strip()

@@ -43,7 +43,7 @@ def stored_grader(folder: Path, stored: Configuration, given: GraderSource | Non
 
 
 def stored_addresses(folder: Path, stored: Configuration) -> tuple[str, ...]:
-    """Return a study's addresses, unless one from elsewhere would send records or a key to another machine."""
+    """Return a study's addresses, refusing a copied study that would send data to another machine."""
     for url in stored.base_urls:
         if HIDDEN in url:
             raise BadInput(

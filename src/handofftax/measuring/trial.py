@@ -137,7 +137,7 @@ def _is_unfinished(result: dict[str, Any] | None) -> bool:
 
 
 def _as_asked(policy: Policy, task: Task, measured: Policy) -> Policy:
-    """Give a policy with no note prompt the one that calibration used, which says what the note must carry."""
+    """Give a policy with no note prompt the one that calibration used for this task."""
     carry = measured.note_prompt and task.episode(0, task.depth).note
     is_plain = policy.hands_off and policy.handoff == "note" and policy.note_prompt is None
     if is_plain and carry and measured.note_prompt == request_template(carry=carry):

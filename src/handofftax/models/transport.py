@@ -102,7 +102,7 @@ class Transport:
         raise error
 
     def _hide_in_error(self, payload: Any) -> Any:
-        """Remove from an error all that we sent which might be a credential, and any secret that it quotes."""
+        """Remove from an error any credential that we sent, and any other secret that it quotes."""
         secrets = Secrets(value for _, value in self._credentials)
         secrets.learn([self._extra_body, payload])
         return secrets.hide(payload)

@@ -117,7 +117,7 @@ def _in_pool(calls: Columns) -> Columns:
 def _forecasts(
     paired: PairedLedgers, curve: CurveDraws, tax: PairedTax, workload: MeasuredSizes, resampling: Resampling
 ) -> Floats:
-    """Return success as draws by designs by depth: for one agent, the chain, and the chain under `h_joint`."""
+    """Return draws of success by depth for one agent, the chain, and the chain under `h_joint`."""
     base, step = workload.base_tokens, workload.step_tokens
     single = curve(base + step * np.arange(1, paired.depth + 1))
     chain = curve(design.chain_loads(paired.depth, base, step, workload.notes[design.NOTE_TOKENS].added))

@@ -91,7 +91,7 @@ def detectable_difference(rate: float, per_arm: float) -> float:
 
 
 def trial_outlay(forecast: StoredForecast, episodes: int, measure: str) -> DryRun:
-    """Return the cost of a trial from its forecast, so that a policy has the same cost here as in the plan."""
+    """Return a trial's cost from its forecast, so that it agrees with the cost in the plan."""
     cost, trials = forecast.cost, episodes * forecast.trials_an_episode
     rate = float(np.clip(np.mean([each.value for each in forecast.rates]), 0.05, 0.95))
     return DryRun(
@@ -109,7 +109,7 @@ def trial_outlay(forecast: StoredForecast, episodes: int, measure: str) -> DryRu
 def expected_outlay(
     assignments: Iterable[Assignment], task: Task, sizes: EqualSteps, prices: Prices | None
 ) -> DryRun:
-    """Estimate the cost of runs with nothing cached, since a server's cache is not known before it is called."""
+    """Estimate the cost of runs with nothing cached, since a server's cache is not yet known."""
     runs = Counter(
         (each.policy, task.steps_in(each.episode, each.depth), each.forked) for each in assignments
     )

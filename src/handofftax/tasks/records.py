@@ -151,7 +151,7 @@ class RecordReader:
     def _multiple_choice(
         self, question: str, listed: choices.Choices, cell: object, system: str
     ) -> tuple[str, object, tuple[str, ...]]:
-        """Return the question with its options, the target, and the options in the order that the model sees."""
+        """Return the question with its options, the target, and the options in the order shown."""
         way, options, shown = self.reading.option_way or "", listed.texts, choices.options_in_text(question)
         named = None if listed.right or is_blank(cell) else listed.named_by(cell).get(way)
         right: list[object] = [*listed.right, *filter(None, [named])]
@@ -180,7 +180,7 @@ class RecordReader:
         *,
         flat: bool,
     ) -> tuple["RecordReader", list[str], list[Caveat]]:
-        """Return this reader once it has seen every record, how it reads them, and what it leaves in doubt."""
+        """Survey every record, and return the settled reader, how it reads, and any warnings."""
         is_open = not self.empty and "target" not in dict(self.stated)
         written = (
             columns.written_by_run(header, (row for _, row in records())) if is_open else frozenset[str]()
@@ -228,7 +228,7 @@ class RecordReader:
         return replace(self, grader=grader, reading=reading), sentences, warnings
 
     def _misjudged(self, layout: RecordLayout, survey: TargetCounts, records: int) -> tuple[str, str] | None:
-        """Return a column that was taken by its name and whose cells say otherwise, as `--set` would name it."""
+        """Return a column whose cells belie the name that it was chosen by, as `--set` would name it."""
         counts, stated = survey.counts, dict(self.stated)
         if layout.options and "options" not in stated:
             by_letter = counts["targets"] and "label" in survey.ways

@@ -55,7 +55,7 @@ def is_blank(cell: object) -> bool:
 
 
 def unpacked(cell: object) -> object:
-    """Parse a target that is a structure held as text, and read a benchmark's own list of answers as `AnyOf`."""
+    """Parse a target that is a structure in text, and read a benchmark's list of answers as `AnyOf`."""
     if isinstance(cell, str) and (parsed := parse_cell(cell)) is not None:
         cell = parsed
     if isinstance(cell, Mapping) and {"number", "date", "spans"} <= set(cell):
@@ -140,7 +140,7 @@ class TargetReading:
         return AnyOrAll(items) if is_unsettled else AnyOf(items) or None
 
     def _meant(self, text: str) -> object:
-        """Return what a target cell means, allowing also for a reply that copies the cell as it is written."""
+        """Return what a target cell means, allowing for a reply that copies the cell as written."""
         if self.numeric and _NO_VALUE.fullmatch(text.strip()):
             return None
         if self.numeric and (negative := _ACCOUNTANTS_MINUS.fullmatch(text.strip())):

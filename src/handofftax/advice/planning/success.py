@@ -174,7 +174,7 @@ class _Calls:
         self.agents = workload.depths / np.maximum.reduceat(self.position, workload.firsts)
 
     def parts(self, profile: Profile, handoff: HandoffCost | None) -> list[tuple[Floats, Floats]]:
-        """Return the parts of the loss, each as its loss (draws by knots) and scored steps (runs by knots)."""
+        """Return each part's loss (draws by knots) and its scored steps (runs by knots)."""
         recorded, workload = profile.recorded, self._replay.workload
         assert recorded is not None
         sizes, held, under_any_design = _fixed_parts(profile, workload)

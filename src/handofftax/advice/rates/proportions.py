@@ -35,7 +35,7 @@ class ClusteredRate(NamedTuple):
 
 
 def clustered_rate(hits: ArrayLike, trials: ArrayLike) -> ClusteredRate:
-    """Return a rate from each cluster's counts, with Wilson's interval on as many trials as they are worth."""
+    """Return a rate from clusters' counts, with Wilson's interval on their effective number of trials."""
     hit, size = _counts(hits, trials)
     total = worth = float(size.sum())
     rate, clusters = float(hit.sum()) / total, len(size)

@@ -111,7 +111,7 @@ def estimate_repeats(
 
 
 def law_draws(failures: ArrayLike, samples: ArrayLike, draws: int = 200, *, seed: int = 0) -> theory.Atoms:
-    """Draw distributions of the failure rate that the counts allow, for `theory.vote_failure` and the like."""
+    """Draw distributions of the failure rate that the counts allow, for `theory.vote_failure`."""
     rng = np.random.default_rng(seed)
     return ShapeFree(_thinned(*_checked(failures, samples), rng)).draws(draws, rng)
 

@@ -156,7 +156,7 @@ def _sample_of(recording: AgentRuns) -> AgentRuns:
 
 
 def _as_lists(workload: RunSizes) -> list[list[int]]:
-    """Return evenly spaced runs of two calls or more, within both limits on size if a single run allows it."""
+    """Return evenly spaced runs of two calls or more, within both limits on size where possible."""
     grown = np.flatnonzero(workload.depths > 1)
     count = min(len(grown), _MOST_RUNS, max(1, len(grown) * _MOST_CALLS // len(workload.loads)))
     kept = grown[np.linspace(0, len(grown) - 1, count).round().astype(int)]

@@ -327,7 +327,7 @@ class Bills:
 
     @cached_property
     def _measure(self) -> int:
-        """The row that savings are measured in: dollars where they cover the bill, and tokens if all is free."""
+        """The row that savings are measured in: dollars if they cover the bill, tokens if all is free."""
         return USD if self.in_dollars else COST if self.today[COST].sum() else PROMPT
 
     @cached_property

@@ -143,7 +143,7 @@ def hide_json(value: Any) -> Any:
 
 
 def hide_url(url: str) -> str:
-    """Return the address without its user, password, query and fragment, and with a token in its path hidden."""
+    """Return the address without its user, password, query, fragment or any token in its path."""
     bare = re.sub(r"^((?:[\w+.-]+:)?//)?[^/]*@", r"\1", re.split(r"[?#]", url)[0])
     hidden: str = Secrets(tokens_in_path(bare)).hide(bare)
     return hidden
@@ -225,7 +225,7 @@ def _items(value: dict[Any, Any] | list[Any] | tuple[Any, ...], name: str) -> It
 
 
 def _any_of(words: list[str]) -> str:
-    """Return a pattern for sorted words of one length, as a tree, so that a search need not try each of them."""
+    """Return a pattern for sorted words of one length, as a tree, so that a search is quick."""
     if not words[0]:
         return ""
     branches = groupby(words, key=lambda word: word[0])

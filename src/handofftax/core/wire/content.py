@@ -82,7 +82,7 @@ _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "re
 
 
 def part(payload: Json, name: str) -> Json:
-    """Return a nested object, or an empty one, since servers leave it out or set it to null as they please."""
+    """Return a nested object, or an empty one where the server left it out or set it to null."""
     value = payload.get(name)
     return value if isinstance(value, dict) else {}
 

@@ -62,7 +62,7 @@ def inert(value: object) -> object:
 
 
 def _inert_unless_a_number(cell: object) -> object:
-    """Return a cell as `inert` does, except a number, which came to us as text and must go back as it came."""
+    """Return a cell as `inert` does, except that a number goes back as the text that it came as."""
     return cell if isinstance(cell, str) and _NEGATIVE_NUMBER.fullmatch(cell) else inert(cell)
 
 

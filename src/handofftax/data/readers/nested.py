@@ -30,7 +30,7 @@ def unwrapped(document: Json) -> list[Json]:
 
 
 def _by_problem(document: Json) -> list[Json]:
-    """Read `{"scored": {"p1": [true, false], ...}, "answer": {"p1": ["4", "5"], ...}}`, or the first alone."""
+    """Read `{"scored": {"p1": [true, false]}, "answer": {"p1": ["4", "5"]}}`, or its first part alone."""
     parts = {"correct": document} | {name: part for name, part in document.items() if isinstance(part, dict)}
     parts = {
         name: part for name, part in parts.items() if part and all(isinstance(v, list) for v in part.values())

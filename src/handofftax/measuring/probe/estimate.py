@@ -157,7 +157,7 @@ def rounded_draws(draws: Floats) -> tuple[float, ...]:
 
 
 def unclustered(problems: Sequence[Problem]) -> Sequence[Problem]:
-    """Make each independent record a cluster of its own, unless under some rule an episode's fail together."""
+    """Make each independent record its own cluster, unless an episode's records fail together."""
     tally = ProbedSteps(problems, 0)
     sizes = tally.by_episode(1 for _ in problems)
     # The share of a record's samples that fail varies less than one reply does, so it has its own test.
@@ -398,7 +398,7 @@ def _spread_out(rates: Floats, factor: float) -> Floats:
 
 
 class _Laws:
-    """Draws of the distribution with no shape assumed, and for independent samples if the counts allow that."""
+    """Draws of the distribution with no shape assumed, and for independent samples where plausible."""
 
     def __init__(self, failures: Ints, samples: Ints, seed: int) -> None:
         self.free = law_draws(failures, samples, DRAWS, seed=seed)

@@ -92,7 +92,7 @@ class StepSampler:
     async def each_episode(
         self, episodes: Iterable[int], visit: Callable[[int], Awaitable[None]], yields: int
     ) -> None:
-        """Visit as many episodes as should give the problems wanted, at `yields` each, whatever their timing."""
+        """Visit as many episodes as should give the problems wanted, at `yields` problems each."""
 
         def until_spent() -> Iterator[int]:
             for _, index in zip(range(math.ceil(self.wanted / yields)), episodes, strict=False):

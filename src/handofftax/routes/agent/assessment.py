@@ -97,7 +97,7 @@ class Assessment:
         return np.asarray(_FALSE_CLAIMS * self.pairs**2 / max(float(self.pairs @ self.pairs), 1))
 
     def most_lost(self, place: int) -> float:
-        """Return the most that a policy may lose against the baseline, as a share, by the paired runs alone."""
+        """Return the largest share that a policy may lose to the baseline, by the paired runs alone."""
         sample = self._leads.get(place)
         return 0.0 if place == self.baseline else -sample.least(self._levels[place]) if sample else 1.0
 
@@ -113,7 +113,7 @@ class Assessment:
         return shown
 
     def promise(self, margin: float, runs_left: int) -> Floats:
-        """Return the saving times the chance of proving it harmless with the runs left, as draws by policies."""
+        """Return draws of each saving, times the chance of proving it harmless with the runs left."""
         from scipy.special import ndtr
 
         pairs, variance = self.pairs + runs_left / _RUNS_A_PAIR, self.posterior.lead_variance(self.baseline)

@@ -71,7 +71,7 @@ def read_outcome(value: object, folder: str = "", policy: Policy = ONE_AGENT) ->
 
 
 def _unfolded(fields: dict[str, Any]) -> dict[str, Any]:
-    """Return the fields as plain values, since a struct's limits are only checked when it is made from those."""
+    """Return the fields as plain values, since only then are a struct's limits checked."""
     return {key: each if key == "score" else msgspec.to_builtins(each) for key, each in fields.items()}
 
 

@@ -261,7 +261,7 @@ class Runner:
         return len(cases) >= faults and len(set(cases)) >= min(distinct, len(self.setup.cases))
 
     def _require_the_measure(self, results: list[ObservedRun]) -> None:
-        """Stop if the agent never reports what is being chosen by, which would use up the budget for nothing."""
+        """Stop if the agent never reports the measure that decides, which would waste the budget."""
         search, outcomes = self.setup.search, [each.outcome for each in results if not each.outcome.overflow]
         scores = [outcome.score for outcome in outcomes if outcome.score is not None]
         if search.objective == "score" and len(outcomes) >= _FAULTS_AT_THE_START and not scores:

@@ -77,7 +77,7 @@ def detectable(search: Search, runs: int) -> float:
 
 
 def runs_to_prove(margin: float, rate: float) -> int | None:
-    """Return the runs needed to prove a margin against one rival that is as good, with no help from pairing."""
+    """Return the runs needed to prove a margin against an equally good rival, without pairing."""
     pairs = pairs_needed(2 * rate * (1 - rate), margin / 100)
     return pairs and 2 * pairs
 
@@ -192,7 +192,7 @@ def _block(owed: Floats, rng: np.random.Generator, most: int) -> list[int]:
 
 
 def _shares(known: Assessment, policies: Sequence[Policy]) -> tuple[Floats, bool]:
-    """Share the runs among the policies that may be the best, and the baseline that they must be told from."""
+    """Share the runs between the policies that may be the best and the baseline."""
     value = known.candidates.worth(known.baseline)[:, known.places(policies)]
     settled = value.max(axis=1).mean() - value.mean(axis=0).max() < _SETTLED_REGRET
     chances = np.bincount(value.argmax(axis=1), minlength=len(policies)) / len(value)

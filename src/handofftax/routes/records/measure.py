@@ -128,7 +128,7 @@ def _on_model(first: JobSetup, name: str, options: RecordOptions) -> JobSetup:
 
 
 def _share(budget: Budget, spent: list[Spent], place: int) -> Budget:
-    """Return a model's budget: an even part of what those before it left, and never what another has spent."""
+    """Return a model's budget, which is an even part of what the other models have left."""
     if budget.seconds is not None:
         return Budget(seconds=budget.seconds / len(spent))
     used = [each.tokens if budget.tokens else each.usd or 0.0 for each in spent]

@@ -84,7 +84,7 @@ def _on_answer_line(reply: str) -> int | None:
 
 
 def stated_number(reply: str) -> int | None:
-    """Return the answer line's integer, or one marked as the answer, or else the last that is no remainder."""
+    """Return the answer line's integer, or one marked as the answer, or the last non-remainder."""
     if (on_line := _on_answer_line(reply)) is not None:
         return on_line
     plain = reply.replace("{,}", ",")

@@ -91,7 +91,7 @@ def grade(step: Step, reply: str) -> Checks:
 
 
 def _call_checks(right: Mapping[str, Any], calls: Sequence[ToolCall]) -> Checks:
-    """Check that the right call is among those made, that some call was made, and that it was the only one."""
+    """Check that the right call was made, that any call was made, and that it was the only one."""
     made = any(
         call.name == right["name"] and matches(encode_arguments(call), right["arguments"]) for call in calls
     )

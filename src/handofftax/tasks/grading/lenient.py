@@ -83,7 +83,7 @@ _JOINING = (
 
 @lru_cache(maxsize=4096)
 def bare(text: str) -> str:
-    """Return the text in lower case, without typography, LaTeX's layout, or the quotes and stops around it."""
+    """Return the text in lower case, without typography, LaTeX's layout, or outer quotes and stops."""
     if not text.isascii():
         text = re.sub("[⁰¹²³⁴-⁹⁻]+", lambda power: f"^{power[0].translate(_RAISED)}", text)
         text = re.sub(r"(?![0-9])\d", lambda digit: str(int(digit[0])), text)
@@ -194,7 +194,7 @@ def meaning(text: str, mark: DecimalMark = ".") -> Hashable:
 
 
 def gist(text: str, asked: str = "") -> str:
-    """Return `bare` text less the words that lead up to the answer, explain it, or repeat what was `asked`."""
+    """Return `bare` text less words that lead up to the answer, explain it or repeat the question."""
     head = bare(_EXPLAINED.split(text, maxsplit=1)[0])
     if re.search(r"\b(?:or|but|actually|however)\b", text.removeprefix(head)[:40]):
         return text

@@ -279,7 +279,7 @@ class _Session(Thread):
         self.say("user", said, typed=not entry.is_compact_summary)
 
     def _follow(self, parent: str | None) -> None:
-        """Start a new context if a prompt answers an earlier reply than the last, because the user went back."""
+        """Start a new context if a prompt answers an earlier reply, because the user went back."""
         if self.calls_before.get(parent, len(self.calls)) < len(self.calls):
             self.restart()
 

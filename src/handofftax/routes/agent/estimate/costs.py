@@ -95,7 +95,7 @@ def _shared_out(usage: Usage, prompts: Floats, seen: Floats, prices: Prices) -> 
 
 
 def usage_of(policy: Policy, outcome: AgentOutcome) -> Usage:
-    """Return a run's usage as reported, or else its loads, and for each note a call as large as the largest."""
+    """Return a run's reported usage, or else its loads plus the largest load again for each note."""
     if outcome.usage is not None:
         return outcome.usage
     notes = outcome.handoffs if policy.handoff == "note" else 0

@@ -12,7 +12,7 @@ from handofftax.routes.agent.estimate.runs import ObservedRun
 
 
 def graded(results: Sequence[ObservedRun], scores: ScoreRange | None) -> list[ObservedRun]:
-    """Return the runs that report what is being measured: a score where there is a range, and else success."""
+    """Return the runs that report what is measured: a score if there is a range, and else success."""
     if scores is None:
         return [result for result in results if result.outcome.success is not None]
     return [

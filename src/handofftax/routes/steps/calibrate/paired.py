@@ -70,7 +70,7 @@ def _fork(depth: int) -> tuple[int, int]:
 
 
 def _affordable_depth(observations: Observations, state: CalibrationState) -> int:
-    """Return the job's depth, or less if the task, the window or the budget would not give a few such runs."""
+    """Return the job's depth, or less if the task, window or budget would not allow a few such runs."""
     base, step, _ = _sizes(observations, state)
     depth = min(state.depth, state.max_depth or state.depth)
     if observations.window is not None and step > 0:

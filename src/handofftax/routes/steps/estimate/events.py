@@ -22,7 +22,7 @@ def as_events(failed: Ints, near: Floats) -> tuple[Floats, Floats]:
 
 
 def rough_rates(failed: Ints, setting: Ints, *others: Ints) -> Floats:
-    """Return how often calls fail in the same setting, scaled by how each other grouping departs from that."""
+    """Return how often calls fail in the same setting, scaled by each other grouping's departure."""
     rate = ((np.bincount(setting, failed) + 2 * failed.mean()) / (np.bincount(setting) + 2.1))[setting]
     for group in others:
         usual = failed.mean() / 2 + 1e-9

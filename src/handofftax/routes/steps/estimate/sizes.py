@@ -172,7 +172,7 @@ class _StepTable:
         return np.asarray(totals[self.rows + 1] - totals[self.rows + 1 - steps.position])
 
     def episodes(self, start: Floats, base_tokens: float) -> Episodes | None:
-        """Return the episodes to replay, or None for a job that is too long or deeper than any of the task's."""
+        """Return the episodes to replay, or None for a job that is too long or deeper than any."""
         outlines, depth = self._observations.outlines, self._observations.steps_in_job
         listed = [outline.steps for outline in outlines.values() if outline.inputs]
         if depth > min(_MOST_STEPS, max(listed, default=depth)):

@@ -23,7 +23,7 @@ _NEWTON_STEPS = 8
 
 
 def rejoined(observations: Observations) -> Observations:
-    """Return the observations with each forked run given a copy of the steps that it shared with one agent."""
+    """Return the observations with each forked run given a copy of the steps that it shared."""
     steps = observations.steps
     if not steps.forked.any():
         return observations

@@ -117,7 +117,7 @@ class RemainingBudget:
 async def replay_outlay(
     design: ReplayDesign, prices: Prices | None, budget: Budget, spent: Spent, stored: Iterable[CallKey]
 ) -> DryRun:
-    """Estimate the replay with no way dropped: as much as the budget buys, less the calls that are `stored`."""
+    """Estimate as much of the whole replay as the budget buys, less the calls that are `stored`."""
     pieces = list(chain(*design.rounds))
     calls, room = (
         await calls_of(design, pieces, design.ways, stored),

@@ -321,7 +321,7 @@ def pilot(observations: Observations, pricer: RunPricer) -> Counter[CandidateRun
 
 
 def _pilot_chains(pricer: RunPricer, allowance: int, tokens: float, most: float) -> list[CandidateRun]:
-    """Return the chains that `tokens` pays for together, or failing that the smallest if `most` pays for it."""
+    """Return the chains that `tokens` pays for together, or else the smallest if `most` covers it."""
     named = sorted(set(pricer.state.chunks or ()))
     longest = min(pricer.longest_chunk(allowance), -(-pricer.longest_run // 2))
     chunks = named[: len(_PILOT_CHUNKS)] or sorted({min(chunk, longest) for chunk in _PILOT_CHUNKS})

@@ -161,7 +161,7 @@ class RunPricer:
         return run
 
     def ladder(self, ratio: float) -> list[int]:
-        """Return the user's chunk sizes, or else sizes up to half the longest run, about `ratio` times apart."""
+        """Return the user's chunk sizes, or sizes up to half the longest run, `ratio` times apart."""
         if self.state.chunks:
             return sorted(set(self.state.chunks))
         top = max(min(-(-self.longest_run // 2), self.longest_chunk(None)), 1)

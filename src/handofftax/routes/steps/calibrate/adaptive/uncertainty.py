@@ -176,7 +176,7 @@ def _questions(uncertainty: ChoiceUncertainty) -> Floats:
 
 
 def _signals(profile: Profile, runs: list[CandidateRun]) -> Floats:
-    """Return an episode's expected failures, as runs by draws by stretches, scaled so that their noise is 1."""
+    """Return an episode's expected failures in units of their noise, as runs by draws by stretches."""
     chunk, depth, note = np.array([(each.chunk, each.depth, each.note_tokens) for each in runs]).T
     second = np.minimum(chunk, depth - chunk)
     ends = np.hstack([_stretch_ends(chunk), chunk[:, None] + _stretch_ends(second), depth[:, None]])

@@ -281,7 +281,7 @@ def _classes(note: Ints, chunk: Ints, band: Ints, taxed: Flags) -> tuple[TaxClas
 
 
 def _load_knots(workload: MeasuredSizes) -> Floats:
-    """Return knots that are half a step apart at first, where one step more or less in a chunk matters most."""
+    """Return knots that start half a step apart, where one step more or less matters most."""
     low, high = workload.measured_loads
     least, knots = max(workload.step_tokens / 2, (high - low) / 2000), [low]
     while len(knots) < 2 or knots[-1] < high:

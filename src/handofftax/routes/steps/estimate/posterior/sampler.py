@@ -54,7 +54,7 @@ class _Swarm:
         self.turn = 0
 
     def raise_power(self, particles: int, *, finish: bool) -> None:
-        """Raise the likelihood's power by as much as keeps the effective number of particles, then resample."""
+        """Raise the likelihood's power as far as the effective sample size allows, then resample."""
         rises = (1 - self.power) * _POWER_STEPS
         weights = np.exp(rises[:, None].astype(np.float32) * (self.fit - self.fit.max()))
         enough = weights.sum(axis=1) ** 2 / (weights**2).sum(axis=1) >= _KEPT_SHARE * particles
