@@ -48,7 +48,7 @@ def test_an_export_gives_the_same_answer_as_its_study(study, tmp_path, method):
 
 def test_a_study_says_that_it_is_simulated_and_under_which_check(study):
     said = words(study)
-    assert said.startswith("Simulated.") and "under the check 'stationary'" in said
+    assert said.startswith("Simulated.") and "fees aside (the check 'stationary')" in said
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_the_first_words_are_the_answer(source, options, opening):
 
 def test_an_answer_says_what_it_saves_and_may_lose_and_when_to_stop():
     said = words(run_whole(measured(), 20), depth=20, prices="3,15")
-    assert re.search(r"saves \d+%: \$[\d.]+ a job, in place of \$[\d.]+", said)
+    assert re.search(r"costs \$[\d.]+ a job in place of \$[\d.]+, which saves \d+%", said)
     assert said.index("saves") < said.index("and at most") and "nats" not in said
     tie = handofftax.plan(run_whole(measured((0, 1e-8), (0.001, 0.002)), 20), depth=20)
     assert tie.safe_to_stop and "it is safe to stop measuring." in " ".join(str(tie).split())

@@ -43,16 +43,18 @@ def test_a_policy_with_no_note_prompt_is_the_one_that_was_measured(said):
     file = write_lines("sums.jsonl", [{"id": n, "note": "Give the sum.", "steps": steps} for n in range(2)])
     said("advise", file, *SIMULATED)
     words = said("trial", "measured", "--policy", '{"chunk": 2}')
-    assert "on 1 paired episode that" in words and "not measured" not in words
+    assert "on 1 paired episode of 3 steps" in words and "not measured" not in words
     assert "not measured" in said("trial", "measured", "--policy", '{"chunk": 2, "note_prompt": "Sum up."}')
 
 
 def test_a_curve_alone_is_not_sent_to_plan(said):
     Path("results.csv").write_text("prompt_tokens,n,failures\n2k,2000,8\n8k,2000,10\n32k,2000,130\n")
     assert "`handofftax fit`" in said("advise", "results.csv", *SIMULATED, status=2)
-    assert "add runs: handofftax fit TRACES --study mine" in said("fit", "results.csv", "--study", "mine")
+    words = said("fit", "results.csv", "--study", "mine")
+    assert "give the sizes of your job: handofftax fit --study mine --base-tokens" in words
+    assert "handofftax plan" not in words
     Path("calls.csv").write_text("session_id,step,prompt_tokens\na,1,2100\na,2,5400\na,3,9000\na,4,21000\n")
-    assert "Next: handofftax plan mine" in said("fit", "calls.csv", "--study", "mine")
+    assert "To plan: handofftax plan mine" in said("fit", "calls.csv", "--study", "mine")
 
 
 def test_a_study_of_transcripts_says_what_it_cannot_do_and_explains_its_setting(said):

@@ -79,7 +79,8 @@ def test_a_few_episodes_never_show_an_interval_that_contradicts_the_test():
     (comparison,) = trial.comparisons
     assert comparison.gain.low <= 0 < comparison.gain.value and comparison.p_value > 0.05
     shown = " ".join(str(trial).split())
-    assert "tied with the baseline" in shown and f"95%: {100 * comparison.gain.low:+.1f} to" in shown
+    assert "could not be told from the baseline" in shown
+    assert f"95%: {100 * comparison.gain.low:+.1f} to" in shown
 
 
 def test_a_check_of_the_users_own_may_be_named_final():

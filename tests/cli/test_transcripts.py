@@ -65,7 +65,8 @@ def test_advise_then_plan_report_and_export(folder, capsys):
 
 def test_the_suggested_commands_work(folder, capsys):
     assert execute(["fit", str(folder), "--study", "s"]) == 0
-    assert execute(shlex.split(capsys.readouterr().out.partition("Next: handofftax")[2])) == 0
+    to_plan = capsys.readouterr().out.partition("To plan: handofftax")[2].splitlines()[0]
+    assert execute(shlex.split(to_plan)) == 0
     suggested = capsys.readouterr().out.partition("To measure quality: handofftax")[2].splitlines()[0]
     assert as_json(capsys, *shlex.split(suggested))["calls"] > 0
 

@@ -43,7 +43,7 @@ def test_below_the_threshold_correlation_votes_win(low):
     (thinking,) = (rival for rival in plan.joint.rivals if rival.family == "thinking")
     assert thinking.within_budget and thinking.probability > 0.95
     assert plan.joint.floors.votes.value < plan.joint.floors.thinking.value
-    assert "should beat thinking for" in " ".join(reasons(plan))
+    assert "a large enough vote beats any amount of thinking" in " ".join(reasons(plan))
     assert plan.to_dict()["unmeasured"] == ["verifier"]
 
 

@@ -174,7 +174,8 @@ def test_designs_reach_the_agent_untouched_and_are_compared_on_outcome_and_cost(
     assert handofftax.export("s").to_dict()["options"] == DESIGNS[1]["options"]
     trial = handofftax.trial("s", task=agent, policies=["vote"], episodes=4)
     assert [arm.policy.name for arm in trial.arms] == ["Solo", "vote"]
-    assert "Policies tried: 3" in handofftax.report("s").html
+    designs = handofftax.report("s").html.partition('<section id="on-designs"')[2].partition("</section>")[0]
+    assert all(design["name"] in designs for design in DESIGNS)
 
 
 @pytest.mark.parametrize("options", [[1], {1: 2}, {"a": float("nan")}, {"a": {3}}, {"a": "\ud800"}])
