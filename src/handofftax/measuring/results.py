@@ -63,7 +63,7 @@ class RunResult(Struct, Displayable, frozen=True, kw_only=True):
             if self.independent
             else f"{self.episodes:,} episodes, {self.steps:,} steps in all"
         )
-        grading = [*what_passes(self.check), *([f"The grader is {self.grader}."] if self.grader else [])]
+        grading = [*what_passes(self.check), *([f"The grader was '{self.grader}'."] if self.grader else [])]
         share = f"{self.step_accuracy or 0:.1%}"
         if (most := self.step_accuracy_at_most) not in (None, self.step_accuracy):
             share = f"{share} to {most:.1%}"

@@ -218,7 +218,7 @@ class RecordReader:
             *survey.sentences(reading),
         ]
         if survey.counts["targets"] or (grader.function and not grader.needs_target):
-            sentences.append(f"The grader is {grader.name}.")
+            sentences.append(f"The grader is '{grader.name}'.")
         elif voted_on:
             sentences.append(f"A vote is on {', '.join(voted_on)}.")
         records_graded = count if flat else 0
