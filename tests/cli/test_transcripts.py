@@ -11,7 +11,7 @@ from pytest import approx
 
 from benchmarks.transcripts import worlds
 from handofftax import BadInput, advise
-from handofftax.advice.recorded.experiments import SPOILED_SHARE
+from handofftax.advice.recorded.experiments import SPOILED_SHARE, finished_saving
 from handofftax.cli import execute
 from handofftax.routes.transcripts.details import quality_command
 from tests.cli.commands import as_json
@@ -61,6 +61,17 @@ def test_advise_then_plan_report_and_export(folder, capsys):
     )
     assert f"Have Claude Code compact at {size:,} tokens" in words(page)
     assert "Quality was not measured" in words(page)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_session_of_dozens_of_compactions_has_a_positive_cost_under_every_threshold(tmp_path):
+    worlds.write(worlds.World(runs=1, steps=2000), 1, tmp_path / "long")
+    advice = advise(tmp_path / "long", study="s", window=1_000_000)
+    rows = advice.to_dict()["thresholds"]
+    assert any(row["saving"] - SPOILED_SHARE * row["exposure"] > 1 for row in rows)
+    assert all(finished_saving(row["saving"], row["exposure"]) < 1 for row in rows)
+    assert advice.restart.reread_tokens.value > advice.restart.regrowth_tokens.value
+    assert "of them by reading" not in " ".join(str(advice).split())
 
 
 def test_the_suggested_commands_work(folder, capsys):

@@ -14,7 +14,7 @@ from handofftax.advice.candidates import SURE
 from handofftax.advice.profile import Floats
 from handofftax.advice.rates.proportions import Z
 from handofftax.advice.recorded.bills import ThresholdBills, window_of
-from handofftax.advice.recorded.experiments import SPOILED_SHARE
+from handofftax.advice.recorded.experiments import finished_saving
 from handofftax.advice.recorded.history import SettingChange
 from handofftax.advice.recorded.lifetimes import (
     LifetimeChange,
@@ -112,7 +112,7 @@ def _change(
     `bills` sets the recorded runs against their replay under the earlier one.
     """
     (row,) = bills.thresholds(seed)
-    saved = bills.usd_saved(0)
+    saved, spoiled = bills.usd_saved(0), row.saving - float(finished_saving(row.saving, row.exposure))
     return Change(
         name=name,
         agent=later.agent or None,
@@ -122,7 +122,7 @@ def _change(
         usd_before=None if row.usd is None or saved is None else row.usd + saved,
         saving=row.estimate,
         forecast=forecast,
-        keep=_is_worth_keeping(bills.draws(seed)[:, 0], row.saving, SPOILED_SHARE * row.exposure),
+        keep=_is_worth_keeping(bills.draws(seed)[:, 0], row.saving, spoiled),
     )
 
 

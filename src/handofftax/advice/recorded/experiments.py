@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from handofftax.advice.profile import Floats
 
 
 class Effect(NamedTuple):
@@ -47,3 +50,12 @@ def pooled(effects: Sequence[Effect]) -> Effect:
 ADDED_STEPS = pooled([each.steps for each in EXPERIMENTS])
 SPOILED_SHARE = -math.expm1(-pooled([each.nats for each in EXPERIMENTS]).mean)
 """The share of compactions that are expected to spoil their run."""
+
+
+def finished_saving(saving: ArrayLike, exposure: ArrayLike, spoiled_share: float = SPOILED_SHARE) -> Floats:
+    """Return the saving on a finished job, which also pays for the runs that added compactions spoil.
+
+    The risks of a run's compactions compound, so taking dozens of them away never saves more than the bill.
+    """
+    bill = np.maximum(1 - np.asarray(saving), 1e-9)
+    return np.asarray(1 - bill * np.exp(np.clip(spoiled_share * np.asarray(exposure) / bill, -20, 20)))

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from handofftax.advice.profile import Flags, Floats
-from handofftax.advice.recorded.experiments import SPOILED_SHARE
+from handofftax.advice.recorded.experiments import finished_saving
 from handofftax.advice.recorded.lifetimes import (
     LIFETIMES,
     Lifetime,
@@ -43,7 +43,7 @@ class AgentLevers:
         if not (sizes and self._lifetime and self._lifetime.advised):
             return []
         on_top = self._on_top_of_lifetime(sizes, with_doubt=False)
-        gains = on_top.saving - SPOILED_SHARE * on_top.exposure
+        gains = finished_saving(on_top.saving, on_top.exposure)
         return [size for size, gain in zip(sizes, gains, strict=True) if gain < _WORTHWHILE]
 
     def beside(self, threshold: Lever) -> tuple[list[Lever], CombinedSaving]:

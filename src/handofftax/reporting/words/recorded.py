@@ -15,7 +15,12 @@ def compaction(restart: Restart, agent: str = "a run") -> str:
     reread, regrowth = restart.reread_tokens, restart.regrowth_tokens
     if regrowth.value or reread.value:
         words += f" It then adds about {_tokens(regrowth)} extra tokens"
-        words += "." if reread == regrowth else f", {_tokens(reread)} of them by reading things again."
+        if reread == regrowth:
+            words += "."
+        elif reread.value <= regrowth.value:
+            words += f", {_tokens(reread)} of them by reading things again."
+        else:
+            words += f", although it reads {_tokens(reread)} again, since it reads less that is new."
     if restart.reread_steps:
         words += f" It takes about {restart.reread_steps:g} more steps."
     return words

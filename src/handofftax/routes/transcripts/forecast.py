@@ -17,7 +17,7 @@ from handofftax.advice.recorded import spending
 from handofftax.advice.recorded.bills import AgentBill, RecordedBills, bills_of
 from handofftax.advice.recorded.changes import changes_of
 from handofftax.advice.recorded.delegation import delegations_of
-from handofftax.advice.recorded.experiments import SPOILED_SHARE
+from handofftax.advice.recorded.experiments import SPOILED_SHARE, finished_saving
 from handofftax.advice.recorded.levers import AgentLevers
 from handofftax.advice.recorded.results import CombinedSaving, Threshold
 from handofftax.advice.recorded.savings import COST
@@ -261,7 +261,8 @@ def _thresholds(
     if tax and todays:
         rows, wasted = _with_actions(bill, tax, todays, seed)
         saving, draws = saving - wasted[0] / bill.calls, draws - wasted[1:] / bill.calls
-    saving = saving - np.array([row.exposure for row in rows]) * (tax.spoiled_share if tax else SPOILED_SHARE)
+    exposure = [row.exposure for row in rows]
+    saving = finished_saving(saving, exposure, tax.spoiled_share if tax else SPOILED_SHARE)
     allowed = bill.allowed
     if tax and tax.is_clearly_harmful and bill.today_fits:
         allowed = allowed & [row.handoffs <= bill.today.compactions for row in rows]
