@@ -67,7 +67,7 @@ def _inert_unless_a_number(cell: object) -> object:
 
 
 def _plain(value: object) -> str | float | None:
-    if value is None or isinstance(value, int | float):
+    if (type(value) is str and value.isascii()) or value is None or isinstance(value, int | float):
         return value
     is_nested = isinstance(value, Mapping | list | tuple)
     text = json.dumps(value, ensure_ascii=False, default=str) if is_nested else str(value)
@@ -107,17 +107,19 @@ def _write_xlsx(path: Path, sheet: Sheet) -> None:
 
 def _write_cells(page: Any, number: int, row: Sequence[object]) -> None:
     for column, value in enumerate(map(_plain, row)):
+        if value is None or value == "":
+            continue
         if isinstance(value, bool):
             page.write_boolean(number, column, value)
-        elif isinstance(value, int | float) and abs(value) < _EXACT_IN_A_FLOAT:
+        elif not isinstance(value, str) and abs(value) < _EXACT_IN_A_FLOAT:
             page.write_number(number, column, value)
-        elif len(str(value)) > CELL_LENGTH:
+        elif len(text := str(value)) > CELL_LENGTH:
             raise BadInput(
                 f"A cell holds {CELL_LENGTH:,} characters, and the answer in row {number + 1:,} needs more. "
                 "Write .csv or .parquet instead: the answers are stored, and will not be bought again."
             )
-        elif value not in (None, ""):
-            page.write_string(number, column, str(value))
+        else:
+            page.write_string(number, column, text)
 
 
 def _write_parquet(path: Path, sheet: Sheet) -> None:
