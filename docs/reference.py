@@ -98,7 +98,8 @@ OPTION = (
     "job its `prompt_tokens`, `output_tokens`, `note_tokens_produced`, `handoffs`, `peak_load`, `usd` and "
     "`usd_uncached`. `fits` is false where a prompt would pass the window, and `approximate` says how the "
     "forecast design differs from a policy that was never measured. `observed` has the whole `runs` of it "
-    "that the study holds, and how many `succeeded`."
+    "that the study holds, and how many `succeeded`. On a task it also counts the `steps` and `steps_right` "
+    "of the runs that shared no steps with another."
 )
 
 # A heading, the type whose docstring gives the keys, and what the docstring does not reach.

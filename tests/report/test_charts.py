@@ -1,6 +1,7 @@
 """What the charts plot, against the planner and against counts made here."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,11 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import handofftax
+from handofftax.advice.results import Observed
 from handofftax.reporting.charts import linear, logarithmic, share_axis
 from handofftax.reporting.page.chunks import chunk_section
 from handofftax.reporting.page.depth import depth_section
 from handofftax.reporting.page.parts import last_part, short_command, without_paths
 from handofftax.reporting.page.regime import attention_tax, break_even_ratio, regime_section
+from handofftax.reporting.words.tables import worth_showing
 from handofftax.routes.steps.page import graded_steps
 from handofftax.study.configuration import load_configuration
 from handofftax.study.store import Study
@@ -57,6 +60,29 @@ def test_the_chunk_chart_plots_every_size():
     assert dict(section.charts[0].lines[0].points) == pytest.approx(expected)
     near = [chunk for chunk, rate in expected.items() if rate >= max(expected.values()) - 0.01]
     assert f"from {near[0]} to {near[-1]} are within a point" in section.finding
+
+
+def test_charts_of_step_accuracy_show_the_steps_that_whole_runs_got_right(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    handofftax.measure(
+        "ledger", model="sim/cliff", depth=30, objective="step-accuracy", budget="500k", study="s"
+    )
+    before = handofftax.plan("s").single.observed or Observed(0, 0)
+    one_agent = handofftax.trial("s", episodes=6).arms[0]
+    plan = handofftax.plan("s")
+    seen = plan.single.observed
+    in_the_trial = (seen.steps_right - before.steps_right) / (seen.steps - before.steps)
+    assert in_the_trial == pytest.approx(one_agent.observed.value) and in_the_trial < 1
+    for section in (chunk_section(plan), depth_section(plan)):
+        (rings,) = (dots for dots in section.charts[0].dots if dots.name == "Observed")
+        assert (30, seen.steps_right / seen.steps) in [dot.at for dot in rings.dots]
+
+
+def test_a_design_shows_its_runs_wherever_it_is_listed():
+    plan = handofftax.plan(Path(__file__).parents[2] / "examples" / "rooms-135m")
+    listed = {option.policy: option.observed for option in plan.options}
+    assert plan.cheaper.option.observed is not None
+    assert all(option.observed == listed[option.policy] for option in worth_showing(plan))
 
 
 @pytest.mark.parametrize("depth", [5, 20, 101])

@@ -8,7 +8,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import structs
 
@@ -19,7 +19,7 @@ from handofftax.advice.planning.over_recorded import on_runs, with_quality
 from handofftax.advice.planning.what_if import what_if, widened
 from handofftax.advice.profile import Profile
 from handofftax.advice.ranking import rank
-from handofftax.advice.results import Advice, NextStep, Observed, Option
+from handofftax.advice.results import Advice, Alternative, BranchAdvice, NextStep, Observed, Option, Rival
 from handofftax.core.calls import Spent
 from handofftax.core.errors import BadInput
 from handofftax.core.policy import Policy
@@ -122,6 +122,9 @@ def advice_from(evidence: Evidence, options: PlanOptions, *, brief: bool = False
     return replace(best, other_models=tuple(plan for plan in plans if plan is not best))
 
 
+Holder = TypeVar("Holder", Alternative, BranchAdvice, Rival)
+
+
 def _with_observed(advice: Advice, curve: CurveEvidence) -> Advice:
     """Add the study's whole runs to the advice, if it is for the job that they measured."""
     sizes = [(each.base_tokens, each.step_tokens) for each in (advice.profile, curve.profile)]
@@ -138,13 +141,20 @@ def _with_observed(advice: Advice, curve: CurveEvidence) -> Advice:
             return option
         return structs.replace(option, observed=runs)
 
+    def within(holder: Holder) -> Holder:
+        return structs.replace(holder, option=seen(holder.option))
+
     return replace(
         advice,
         choice=seen(advice.choice),
         baseline=seen(advice.baseline),
         single=seen(advice.single),
         best_chain=advice.best_chain and seen(advice.best_chain),
-        branches=advice.branches and structs.replace(advice.branches, option=seen(advice.branches.option)),
+        branches=advice.branches and within(advice.branches),
+        against_baseline=advice.against_baseline and within(advice.against_baseline),
+        cheaper=advice.cheaper and within(advice.cheaper),
+        usual=advice.usual and within(advice.usual),
+        joint=advice.joint and structs.replace(advice.joint, rivals=tuple(map(within, advice.joint.rivals))),
         options=tuple(map(seen, advice.options)),
     )
 

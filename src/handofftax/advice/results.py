@@ -45,6 +45,9 @@ class Observed(Struct, frozen=True):
 
     runs: int
     succeeded: int
+    steps: int = 0
+    """The scored steps in those of the runs that shared none with another and did not meet the window."""
+    steps_right: int = 0
 
 
 class Option(Struct, frozen=True, kw_only=True):

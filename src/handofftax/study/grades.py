@@ -48,6 +48,8 @@ class EndedRun(NamedTuple):
     first_step: int
     last_step: int
     first_failure: int | None
+    scored_steps: int
+    steps_right: int
 
 
 class GradeLog:
@@ -205,8 +207,9 @@ class GradeLog:
         """Return each run that came to an end, with the steps that it made itself."""
         rows = self._db.execute(
             f"""SELECT design, episode, ending, min(step), max(step),
-                min(CASE failed WHEN 1 THEN step END) FROM (
-                SELECT run, design, episode, ending, step, {self._failed_or_undecided(check)} AS failed
+                min(CASE failed WHEN 1 THEN step END),
+                sum(kind = 'step' AND failed != {UNSCORED}), sum(kind = 'step' AND failed = 0) FROM (
+                SELECT run, design, episode, ending, step, kind, {self._failed_or_undecided(check)} AS failed
                 FROM runs JOIN grades ON run = id WHERE job = ? AND ending IS NOT NULL
             ) GROUP BY run""",
             (self._job,),

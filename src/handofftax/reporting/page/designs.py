@@ -37,6 +37,9 @@ def observed_dot(plan: Advice, x: float, option: Option) -> list[Dot]:
     seen, words = option.observed, observed_words(plan, option)
     if seen is None or not words:
         return []
+    if plan.goal.counts_steps and seen.steps:
+        # The steps of one run fail together, so their count gives no interval.
+        return [Dot((x, seen.steps_right / seen.steps), tip=f"{name_of(plan, option)}: {words}")]
     rate = wilson(seen.succeeded, seen.runs)
     return [Dot((x, rate.value), tip=f"{name_of(plan, option)}: {words}, which is {rate_words(rate)}")]
 

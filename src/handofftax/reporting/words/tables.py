@@ -51,8 +51,10 @@ def worth_showing(plan: Advice) -> Sequence[Option]:
 def observed_words(plan: Advice, option: Option) -> str:
     """Return how a design's own runs went, or nothing if they count something other than the goal does."""
     seen = option.observed
-    if seen is None or plan.terms.scores or (plan.goal.counts_steps and not on_records(plan)):
+    if seen is None or plan.terms.scores:
         return ""
+    if plan.goal.counts_steps and not on_records(plan):
+        return f"{seen.steps_right:,} of {seen.steps:,} steps were right in whole runs" if seen.steps else ""
     return f"{seen.succeeded:,} of {seen.runs:,} {'were right' if on_records(plan) else 'runs succeeded'}"
 
 

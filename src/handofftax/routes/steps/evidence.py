@@ -69,7 +69,7 @@ def _whole_runs(
     """Count the runs of each design that went to the end of the job, in the calibration and in any trial."""
     recorded = profile.recorded
     lengths = dict(zip(recorded.episodes, recorded.depths, strict=False)) if recorded else {}
-    runs, succeeded = Counter[str](), Counter[str]()
+    runs, succeeded, steps, steps_right = (Counter[str]() for _ in range(4))
     for job in study.job_names(config):
         ended = study.grades(config, job).ended_runs(profile.check)
         first_failures = {(run.design, run.episode): run.first_failure for run in ended}
@@ -87,9 +87,12 @@ def _whole_runs(
             succeeded[named["policy"]] += (
                 run.ending == "done" and run.first_failure is None and not failed_early
             )
+            if run.ending == "done" and not named["branched"]:
+                steps[named["policy"]] += run.scored_steps
+                steps_right[named["policy"]] += run.steps_right
 
     def observed(policy: Policy) -> Observed | None:
         name = design_name(policy)
-        return Observed(runs[name], succeeded[name]) if runs[name] else None
+        return Observed(runs[name], succeeded[name], steps[name], steps_right[name]) if runs[name] else None
 
     return observed
