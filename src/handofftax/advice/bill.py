@@ -50,12 +50,12 @@ NO_CACHE = PromptCache(reuse=0.0, written=0.0)
 @dataclass(frozen=True, eq=False)
 class Tariff:
     prices: Sequence[Prices] = ()
-    """By model. With none, a bill is in tokens alone."""
+    """The prices of each model. With none, a bill is in tokens alone."""
     cache: PromptCache = NO_CACHE
     model: Amounts = 0
-    """Each call's, as a place among the prices."""
+    """The model of each call, as an index into the prices."""
     for_notes: Tariff | None = None
-    """Where another model writes them."""
+    """The tariff for notes, where another model writes them."""
 
     @classmethod
     def of(cls, prices: Prices | None, cache: PromptCache = NO_CACHE, writer: Prices | None = None) -> Tariff:

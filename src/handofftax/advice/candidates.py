@@ -36,7 +36,7 @@ class Candidates:
     slack: float = 0.0
     """Candidates within this of the best, in the log, are its equals."""
     preference: Floats | None = None
-    """Of equals, the lowest is chosen. By default, the cheapest."""
+    """Among equals, the one with the lowest preference is chosen. By default that is the cheapest."""
 
     @cached_property
     def rate(self) -> Floats:
@@ -117,7 +117,7 @@ class ChainLead:
 
     gain: Floats
     probability: float
-    """That it is the better, however slightly."""
+    """The chance that the chain is the better, however slightly."""
     most: Floats | float = 0.0
     """What any chain gains, draw by draw. The best on average may be too like one agent to gain at all."""
 

@@ -31,8 +31,7 @@ class Forecast:
     saving_draws: Floats | None = None
     """Draws by candidates of the saving against the baseline, where quality was not measured."""
     proven: Callable[[float], Flags] | None = None
-    """Where the route has its own test of a margin: the candidates that it shows to be within so many points.
-    """
+    """A route's own test of a margin, which gives the candidates shown to be within so many points."""
     keeps_baseline: bool = False
     """Whether the evidence shows that no change gains enough to be worth making."""
     terms: WorkWording = field(default_factory=WorkWording)

@@ -70,7 +70,7 @@ class Evidence:
     other_models: tuple[CurveEvidence, ...] = ()
     """Other models that were measured on the same records."""
     outcomes: Forecast | None = None
-    """From whole runs that were made to compare designs."""
+    """The forecast from whole runs that were made to compare designs."""
     lacking: BadInput | None = None
     """Why there is no forecast, where the study holds only part of what one needs."""
     remedy: NextStep | None = None

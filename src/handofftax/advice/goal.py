@@ -31,10 +31,10 @@ class Goal:
     job_usd: float | None = None
     """The most that one job is expected to take, in tokens or in money."""
     window: int | None = None
-    """In place of the profile's."""
+    """A window to use in place of the profile's."""
     prices: Prices | None = None
     note_prices: Prices | None = None
-    """Of the template's `note_model`, where they differ."""
+    """The prices of the template's `note_model`, where they differ."""
     cache: bool = True
     """Whether a prompt's unchanged start is billed as cached input."""
     template: Policy = field(default_factory=Policy)

@@ -28,7 +28,7 @@ class DecisionRule(Struct, frozen=True, kw_only=True):
     prompt_tokens: float
     output_tokens: float
     draws: tuple[float, ...]
-    """Of `failure`."""
+    """The draws of `failure`."""
     loss_kept: tuple[float, ...]
     """Draws of this rule's loss as a share of a plain call's, on the same steps."""
     asked: int | None = None
@@ -71,7 +71,7 @@ class Probe(Struct, frozen=True, kw_only=True):
     objective: Objective
     independent: bool
     problems: int
-    """The steps probed."""
+    """The number of steps that were probed."""
     episodes: int
     loads: tuple[int, int]
     """The least and the greatest."""

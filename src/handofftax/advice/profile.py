@@ -41,7 +41,7 @@ class CurveDraws:
 
     knots: Floats
     loss: Floats
-    """Draws by knots."""
+    """The loss, as draws by knots."""
 
     def __call__(self, loads: Floats) -> Floats:
         """Return the loss at these loads, as draws by loads."""
@@ -89,9 +89,9 @@ class HardSteps:
 
     counted: Counted
     places: tuple[int, ...]
-    """From 1: steps, or the PARTS into which an episode is divided."""
+    """Its steps, or the `PARTS` into which an episode is divided, counted from 1."""
     depth: int
-    """Of the job in which it was found. At another depth it stays at the same steps."""
+    """The depth of the job in which it was found. At another depth it stays at the same steps."""
     own: Floats = field(default_factory=lambda: np.zeros(1))
     """One a draw: what each of its steps loses under any design."""
     scored_share: float = 1.0
@@ -166,10 +166,10 @@ class RecordedRuns:
     """A job's real runs. Its plan replays thresholds over these; a what-if falls back on equal steps."""
 
     loads: Floats
-    """Of the runs end to end, with no handoff."""
+    """The loads of the runs end to end, with no handoff."""
     depths: tuple[int, ...]
     curve: CurveDraws
-    """At real loads. The profile's own is averaged over the sizes that a step may have."""
+    """The curve at real loads. The profile's own is averaged over the sizes that a step may have."""
     thresholds: tuple[int, ...] = ()
     """The only ones to consider."""
     episodes: tuple[int, ...] = ()
@@ -197,7 +197,7 @@ class WholeRuns:
     failures: Floats
     on_steps: CurveDraws
     on_success: CurveDraws
-    """Against `agents`: the log of what the nats lost are to be multiplied by."""
+    """The log of the factor on the nats lost, as a curve against the number of agents."""
     by_threshold: Flags | None = None
     """Whether a threshold made each run's cuts. With None, every run speaks for both kinds of design."""
 
@@ -227,10 +227,10 @@ class MeasuredBranches:
     result_tokens: float
     """What each branch's result adds to the merge's prompt."""
     scored_shares: tuple[float, ...]
-    """Of the branches' steps, and of the merge's."""
+    """The share that is scored of the branches' steps, and of the merge's."""
     plain: tuple[CurveDeviation, ...]
     chained: tuple[CurveDeviation, ...]
-    """Of the branches' steps, with one agent for each branch and with chains inside the branches."""
+    """The deviation of the branches' steps, with one agent for each branch and with chains inside them."""
     merge: tuple[CurveDeviation, ...]
     runs: tuple[int, ...] = (0, 0)
     """The runs that ended, without chains inside the branches and with them."""

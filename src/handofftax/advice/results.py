@@ -103,7 +103,7 @@ class Alternative(Struct, frozen=True, kw_only=True):
 
     option: Option
     gain: Estimate
-    """In success, or in step accuracy where that is the objective."""
+    """The gain in success, or in step accuracy where that is the objective."""
     saving: float
     """The share of the other's cost that it saves."""
 
@@ -115,7 +115,7 @@ class Target(Struct, frozen=True, kw_only=True):
     rate: float
     reached: bool
     probability: float
-    """That the choice's true rate is at least `rate`."""
+    """The chance that the choice's true rate is at least `rate`."""
 
     @classmethod
     def of(cls, rate: float | None, draws: Floats) -> Target | None:
@@ -147,7 +147,7 @@ class Rival(Struct, frozen=True, kw_only=True):
     lead: Estimate
     """The choice's, in success, or in step accuracy where that is the objective."""
     probability: float
-    """That the choice is the better."""
+    """The chance that the choice is the better."""
 
 
 class Floors(Struct, frozen=True, kw_only=True):
@@ -160,7 +160,7 @@ class Floors(Struct, frozen=True, kw_only=True):
 
 class JointPlan(Struct, frozen=True, kw_only=True):
     family: Family
-    """The choice's."""
+    """The family of the choice."""
     changed: bool
     """False when the choice is the one that chunks and notes alone would have given."""
     rivals: tuple[Rival, ...]
@@ -181,7 +181,7 @@ class BranchAdvice(Struct, frozen=True, kw_only=True):
     gain: Estimate
     """Its lead over one agent."""
     probability: float
-    """That it leads."""
+    """The chance that it leads."""
     lost_at_merge: Estimate
     """Of the jobs whose branches are all right, the share that fail at the merge."""
     measured: bool
@@ -214,7 +214,7 @@ class WorkWording:
     is_todays: bool = False
     """Whether the baseline is what the user runs today, and so is kept unless something better is found."""
     names: Mapping[Policy, str] = field(default_factory=dict)
-    """For the policies that the usual words would not describe or tell apart."""
+    """The names of policies that the usual words would not describe or tell apart."""
     agent: str | None = None
     """The coding agent that the advice is an instruction for."""
     scores: ScoreRange | None = None

@@ -95,7 +95,7 @@ class ArmRun(NamedTuple):
     scored: int = 0
     met_window: bool = False
     score: float = 0.0
-    """As a share of the range, in a trial of scores."""
+    """The score as a share of the range, in a trial of scores."""
     undecided: int = 0
     """The steps on which the grader could not tell. `succeeded`, `right` and `scored` leave them out."""
 

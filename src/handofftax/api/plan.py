@@ -36,7 +36,7 @@ PlanSource = str | PathLike[str] | Mapping[str, Any] | Profile
 Source = TypeVar("Source", bound=PlanSource)
 
 DEFAULT_DEPTH = 50
-"""For a typed profile, which has no task to take a depth from."""
+"""The depth for a typed profile, which has no task to take one from."""
 
 
 class _Planner(Protocol):

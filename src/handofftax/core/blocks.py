@@ -61,7 +61,7 @@ class ResultTable:
     pointer: bool = False
     """Whether a terminal, which may show no bold, also points at the marked row."""
     colours: Mapping[str, str] = field(default_factory=dict)
-    """For cells that hold just these words."""
+    """The colour of any cell that holds just these words."""
 
 
 class Gap:

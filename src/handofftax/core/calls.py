@@ -32,9 +32,9 @@ class Tag(Struct, frozen=True, kw_only=True, gc=False):
     right: str
     wrong: str
     position: int = 1
-    """Of this step within its agent's chunk, from 1."""
+    """The position of this step within its agent's chunk, from 1."""
     generation: int = 0
-    """Handoffs so far."""
+    """The number of handoffs so far."""
     chunk: int = 0
     """Steps that the previous agent carried; 0 for the first agent."""
     note_tokens: int = 0
@@ -152,7 +152,7 @@ class ModelSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The settings that shape a model's replies. Calls under different settings are never pooled."""
 
     name: str
-    """`provider/NAME`."""
+    """The model, as `provider/NAME`."""
     temperature: float | None = None
     thinking: int | str | None = None
     window: int | None = None
@@ -199,7 +199,7 @@ class GradedCall(Struct, frozen=True, kw_only=True, gc=False):
 
     kind: Literal["step", "note"]
     step: int
-    """From 1. A note has the number of the step that it follows."""
+    """The step's number, from 1. A note has the number of the step that it follows."""
     position: int
     """Within the agent's chunk, from 1. For a note, the steps that its writer carried."""
     generation: int

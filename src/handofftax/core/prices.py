@@ -29,7 +29,7 @@ _RATES = ("input", "output", "cache_read", "cache_write")
 _YOURS = "your prices"
 _UNLISTED = ("local", "ollama", "sim")
 _USUAL_CACHE_RATES = {"cache_read": 0.1, "cache_write": 1.25}
-"""As multiples of the input rate."""
+"""The rates are multiples of the input rate."""
 _STANDARD_SERVICE = ("default", "standard", "auto")
 _SERVICE_WORD = r"[a-z][a-z_-]{0,19}"
 _WITH_SERVICE = re.compile(rf"(.*) \(({_SERVICE_WORD}(?:, {_SERVICE_WORD})*)\)", re.DOTALL)

@@ -16,7 +16,7 @@ class Usage(Struct, frozen=True, gc=False):
     prompt_tokens: Count = 0
     """The load: the whole prompt, with what was read from the cache or written to it. 0 if unknown."""
     output_tokens: Count = 0
-    """Reasoning included."""
+    """This includes reasoning."""
     cached_tokens: Count | None = None
     cache_write_tokens: Count | None = None
     reasoning_tokens: Count | None = None

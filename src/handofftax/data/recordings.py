@@ -15,7 +15,7 @@ class Recording:
     run: str
     """The session. Recordings of one session are one cluster."""
     messages: tuple[Message, ...]
-    """As the model saw them, without thinking. The system prompt is first, if the transcript has it."""
+    """The messages as the model saw them, without thinking. Any system prompt comes first."""
     tools: tuple[Tool, ...] = ()
     """Empty if the transcript does not define them."""
     agent: str = ""

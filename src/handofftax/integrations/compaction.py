@@ -44,7 +44,7 @@ from handofftax.integrations.reading import Fields, Reader, fields_of
 logger = logging.getLogger("handofftax")
 
 METADATA_KEY = "handofftax"
-"""Under it, a reply carries its conversation's memory into whatever stores the framework's messages."""
+"""The key under which a reply carries its conversation's memory into the framework's store."""
 
 _MOST_LOADS = 100_000
 

@@ -18,7 +18,7 @@ _GOOSE_SHARE = 0.8
 _GEMMA_WINDOW = 256_000
 _OPENCODE_OUTPUT = 32_000
 _OPENCODE_RESERVE = 20_000
-"""Its default. The reserve applies to every model, so a larger one would make others compact at each step."""
+"""This is opencode's default. It applies to every model, so a larger one could make others compact always."""
 _PI_WINDOWS = {
     r"openai-codex/gpt-6\.(1-sol|1-terra|2-sol)": 500_000,
     r"openai(-codex)?/gpt-(5\.[45]|(5\.6|6|6\.[123])-(luna|sol|terra|astra))": 272_000,
@@ -50,9 +50,9 @@ class CodingAgent:
     write: Callable[[_Wanted], str]
     takes_prompt: bool = False
     needs_window: bool = False
-    """Its setting is a share of the window, or a reserve."""
+    """Whether its setting is a share of the window, or a reserve."""
     needs_model: bool = False
-    """Its setting is safe only if it is limited to one model, named as `PROVIDER/NAME`."""
+    """Whether its setting is safe only if it is limited to one model, named as `PROVIDER/NAME`."""
     window_of: Callable[[str, int | None], int | None] = lambda model, listed: listed
     """Gives the window that it takes a model to have, from the price list's, or None if that is unknown."""
     usual_window: int | None = None
@@ -60,9 +60,9 @@ class CodingAgent:
     highest: Callable[[int], float] = float
     """The highest threshold that it allows in a window."""
     remark: str = ""
-    """Where it does not compact as its setting's number would lead a reader to expect."""
+    """An explanation, where it does not compact as its setting's number would lead a reader to expect."""
     counts_from_window: bool = False
-    """Its setting counts down from the window, so another model's window must never stand in."""
+    """Whether its setting counts down from the window, so that another model's must never stand in."""
     lifetime_keys: tuple[str, ...] = ()
     """The keys that set how long its cache lasts: for its main runs, and for sub-agents."""
     first_prompt_settings: str = ""

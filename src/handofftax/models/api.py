@@ -50,7 +50,7 @@ class Server:
     weights: str = ""
     """What it says of the model that it has loaded under the name, such as its file."""
     drops_tools: bool = False
-    """Its chat template leaves tools out of the prompt, and it does not say so."""
+    """Whether its chat template leaves tools out of the prompt without saying so."""
 
 
 @dataclass

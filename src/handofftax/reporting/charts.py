@@ -114,7 +114,7 @@ PALETTE = {
     "grey": ("#5d6675", "#9ca6b6"),
     "ink": ("#191d25", "#e9ecf2"),
 }
-"""On a light page, and on a dark one. A chain is blue and one agent is orange throughout."""
+"""Each colour on a light page and on a dark one. A chain is blue and one agent is orange throughout."""
 
 
 @dataclass(frozen=True)
@@ -233,7 +233,7 @@ class Label:
 @dataclass(frozen=True, kw_only=True)
 class Chart:
     name: str
-    """For its files."""
+    """The name that its files are given."""
     title: str
     x: Axis
     y: Axis

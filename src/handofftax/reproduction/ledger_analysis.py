@@ -199,7 +199,7 @@ class PairedLedgers:
     depth: int
     episodes: Ints
     scored: Floats
-    """Ledgers by steps."""
+    """Whether each step is scored, as ledgers by steps."""
     succeeded: dict[str, Mask]
     """For each grading, systems by ledgers."""
     untruncated: Mask

@@ -95,7 +95,7 @@ class Depth(Struct, frozen=True, kw_only=True):
     stationary: PairedSuccess
     final: PairedSuccess
     final_untruncated: PairedSuccess | None
-    """On the ledgers where no call of either system was cut off."""
+    """The result on the ledgers where no call of either system was cut off."""
     single_usage: LedgerTokens
     chain_usage: LedgerTokens
 

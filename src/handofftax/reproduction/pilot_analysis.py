@@ -52,7 +52,7 @@ class Definition(Struct, frozen=True, kw_only=True):
     failures: list[int]
     failure: list[Estimate]
     slope: Estimate
-    """Of the weighted line, in nats a token."""
+    """The slope of the weighted line, in nats a token."""
     top_against_rest: Contrast | None
     problems_by_failures: list[int]
     """At the top load, the problems that failed never, once, twice and so on."""
@@ -75,9 +75,9 @@ class PilotAnalysis(Struct, Displayable, frozen=True, kw_only=True):
     levels: list[Level]
     definitions: dict[str, Definition]
     hinge: HingeFit
-    """Of the strict curve."""
+    """The hinge that fits the strict curve."""
     crossovers: list[Illustration]
-    """Of single-step agents on that hinge."""
+    """The crossovers of single-step agents on that hinge."""
     warnings: list[Caveat]
 
     def to_dict(self) -> dict[str, Any]:

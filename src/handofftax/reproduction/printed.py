@@ -23,7 +23,7 @@ HISTORY_FAILURE = 0.052
 NOTE_FAILURES = {137: 0.032, 183: 0.020, 255: 0.018}
 
 BINS = ((0, 2), (4, 6), (8, 10), (13, 16), (20, 25), (30, 36), (36, 45))
-"""In thousands of tokens: the seven of twelve that Table 5 prints."""
+"""The seven of twelve bins that Table 5 prints, in thousands of tokens."""
 BIN_MIDDLES = tuple(500 * (start + end) for start, end in BINS)
 BIN_STEPS = (1200, 1500, 1100, 1403, 1393, 1509, 1073)
 ALL_KINDS = (0.027, 0.071, 0.112, 0.185, 0.294, 0.598, 0.707)
@@ -45,6 +45,6 @@ LEDGER_CURVE = Formula(
 
 LEDGERS = 100
 PREDICTED = {20: (0.46, 0.61), 50: (0.01, 0.27), 100: (0.00, 0.07)}
-"""By depth: one agent, then the chain."""
+"""The predicted success at each depth, for one agent and then for the chain."""
 OBSERVED = {20: (0.50, 0.69), 50: (0.06, 0.24), 100: (0.00, 0.11)}
 CROSSOVER = 10

@@ -45,7 +45,7 @@ class CallKind(NamedTuple):
     design: str
     kind: str
     repeats: int
-    """Those that are not their step's first sample."""
+    """The number of calls that are not their step's first sample."""
 
 
 def _request_hash(request: Request) -> bytes:

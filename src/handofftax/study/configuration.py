@@ -57,7 +57,7 @@ class Configuration(Struct, frozen=True, kw_only=True):
     settings: RequestSettings
     recipe: TaskRecipe
     base_urls: tuple[str, ...] = ()
-    """As they were typed, without credentials."""
+    """The addresses as they were typed, without credentials."""
     servers: tuple[str, ...] = ()
     """Where the calls went, which may also be the provider's own address or one from the environment."""
     folder: str | None = None

@@ -70,7 +70,8 @@ class BranchRuns:
     runs: Mapping[int, tuple[Policy, str | None]]
     """Each run's policy and ending, by its number."""
     layouts: Mapping[int, tuple[int, ...]]
-    """By episode, the branch of each step that any design has reached: a number from 1, or 0 for none."""
+    """The branch of each step that any design has reached, by episode. It is a number from 1, or 0 for
+    none."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +89,7 @@ class Observations:
     depth: int | None = None
     """The steps at which the job ends, if an episode has not. By default, the most that were run."""
     outlines: Mapping[int, Outline] = field(default_factory=dict)
-    """By episode, run or not."""
+    """The outline of each episode, whether it was run or not."""
     last_stale_run: int | None = None
     """The last run in which a model other than the latest one answered, if the served model changed."""
     threshold_runs: Sequence[int] = ()

@@ -40,7 +40,8 @@ class Step:
     samples: tuple[str, str] | None = None
     """A right and a wrong reply, for the simulator. By default they are made from `target`."""
     options: tuple[str, ...] = ()
-    """Of a multiple-choice question, whose target is then a letter. A reply may name one in full."""
+    """The options of a multiple-choice question, whose target is then a letter. A reply may name one in
+    full."""
     grader: Grader | None = field(default=None, repr=False)
     """Set when the task is loaded, from `--grader`."""
 
@@ -128,7 +129,7 @@ class Task:
     checks: tuple[str, ...] = ("answer", "format", "strict")
     """The failure definitions, the default first. Empty when only running the task can tell."""
     episode_checks: tuple[str, ...] = ()
-    """Those of them that grade a whole episode on its last step, and so give no curve."""
+    """The checks that grade a whole episode on its last step, and so give no curve."""
     note_tokens: tuple[int, ...] = (300,)
     """The note lengths worth measuring, unless the user names others."""
     temperature: float | None = None

@@ -13,7 +13,7 @@ from handofftax.tasks.grading import as_text
 
 LISTS = ("choices", "options", "endings", "answer_choices", "candidates", "target_scores", "mc1_targets")
 WAYS = ("label", "text", "from 0", "from 1")
-"""In which a target may name an option."""
+"""The ways in which a target may name an option."""
 
 _NUMBERED = re.compile(r"(|op|opt_?|option_?|choice_?|answer_?|ending_?|sol_?)([a-j]|\d)")
 _DISTRACTOR = re.compile(r"(?:incorrect_answer|distractor|wrong_answer)(?:_?\d|s)")
@@ -28,9 +28,9 @@ _IN_TEXT = re.compile(r"^\(?([A-Z])[).:] +(.+)$", re.MULTILINE)
 class Choices(NamedTuple):
     texts: tuple[str, ...]
     labels: tuple[str, ...]
-    """The record's own."""
+    """The labels that the record itself gives its options."""
     right: tuple[str, ...] = ()
-    """Where the options themselves say which is right: its letter, or those of several that will do."""
+    """The letters of the right options, where the options themselves say which those are."""
 
     @property
     def listed(self) -> str:

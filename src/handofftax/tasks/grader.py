@@ -32,14 +32,14 @@ class SetOf(tuple[Any, ...]):
 @dataclass(frozen=True, kw_only=True)
 class Grader:
     name: str = DEFAULT_GRADER
-    """As `--grader` takes it."""
+    """The name, as `--grader` takes it."""
     function: Callable[..., Any] | None = None
     """The user's own. It takes the keywords `reply`, `answer`, `target`, `input` and `row`."""
     needs_target: bool = True
     decimal_mark: DecimalMark = "."
-    """Of the targets' numbers."""
+    """The decimal mark in the targets' numbers."""
     fields: tuple[str, ...] = ()
-    """Those of a JSON answer that are voted on, where a step has no target to name them."""
+    """The fields of a JSON answer that are voted on, where a step has no target to name them."""
     lists_are_ordered: bool = False
     """Whether the user has said that a list's items must come in order."""
     labels: frozenset[object] = frozenset()

@@ -47,7 +47,7 @@ class TaskRecipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """None for a built-in task."""
     batch: int = 1
     fields: tuple[str, ...] = ()
-    """Those that the targets were found to have, for a run of the same work that has no targets."""
+    """The fields that the targets were found to have, for a run of the same work that has no targets."""
     labelled_only: bool = False
     """Whether flat records that have no target are left out, as they are when a sheet is measured."""
 

@@ -120,7 +120,7 @@ class TargetReading:
     numeric: bool = False
     """Most are numbers, so `(5)` and `5-` are negative, and a spreadsheet's error is no target."""
     day_first: bool | None = None
-    """Of dates such as 03/04/2025. None where none shows it."""
+    """Whether the day comes first in dates such as 03/04/2025, or None where no date shows it."""
 
     def target(self, cell: object) -> object:
         if is_blank(value := unpacked(cell)):

@@ -26,15 +26,15 @@ class Chain:
 
     curve: Curve
     base_tokens: float
-    """c0."""
+    """The tokens of the instructions, which the paper calls c0."""
     step_tokens: float
-    """k."""
+    """The tokens that each step adds, which the paper calls k."""
     note_tokens: float = 0.0
-    """s."""
+    """The tokens of a note, which the paper calls s."""
     tax: PerHandoff = 0.0
-    """h."""
+    """The tax on a handoff, which the paper calls h."""
     overhead: PerHandoff = 0.0
-    """Δo, from `writer_overhead`."""
+    """The paper's Δo, as `writer_overhead` gives it."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.curve, Curve):

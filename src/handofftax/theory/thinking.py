@@ -21,7 +21,7 @@ class Thinking:
 
     start: float
     floor: float
-    """ε∞."""
+    """The failure that remains however long the model thinks, which the paper calls ε∞."""
     scale: float = 1.0
 
     def __post_init__(self) -> None:
@@ -124,7 +124,7 @@ def writer_overhead(
 class SharedBudget(NamedTuple):
     loss: float
     budgets: Floats
-    """One a step."""
+    """The budget of each step."""
 
 
 def total_budget_loss(

@@ -42,9 +42,9 @@ def verifier_saving(failure: ArrayLike, recall: ArrayLike, *, dependence: ArrayL
 
 class Placement(NamedTuple):
     steps: Ints
-    """From 1, in order."""
+    """The steps that are verified, counted from 1 and in order."""
     saving: float
-    """Nats."""
+    """The loss that is saved, in nats."""
 
 
 def place_verifiers(
@@ -103,9 +103,9 @@ class BudgetSplit(NamedTuple):
     generation: float
     retry: float
     failure: float
-    """Of a verified step."""
+    """The failure rate of a verified step."""
     unverified_failure: float
-    """Of a step that spends the verifier's and the retry's tokens on its one attempt."""
+    """The failure rate of a step that spends the verifier's and the retry's tokens on its one attempt."""
 
     @property
     def pays(self) -> bool:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from handofftax.advice.recorded.bills import RecordedBills
 
 UNKNOWN_TAX = (0.003, 0.3)
-"""In nats: a tenth to ten times what the paper measured."""
+"""The range of a tax that was not measured, in nats: a tenth to ten times the paper's."""
 _BORROWED = Caveat(
     "borrowed",
     "The curve and the workload come from different sources, and each trial behind the curve is taken for "

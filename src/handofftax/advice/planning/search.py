@@ -10,7 +10,7 @@ from handofftax.advice.planning.designs import Designs, considered_handoffs, ste
 from handofftax.advice.profile import HandoffCost, Ints, Profile
 
 EVERY_CHUNK_UP_TO = 200
-"""With many draws. A profile of one draw is forecast at every chunk size, whatever the depth."""
+"""This applies to profiles of many draws. One of a single draw is forecast at every chunk size."""
 
 REACH = 8
 """Chunks more than this many times the best are of no interest."""

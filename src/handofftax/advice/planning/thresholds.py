@@ -20,7 +20,7 @@ from handofftax.advice.replay import Carryover, Replay, RunSizes, knot_weights
 from handofftax.core.policy import Policy
 
 SLACK = 1e-3
-"""In log success: more handoffs have to gain a thousandth of the success that there is."""
+"""More handoffs must gain this much in the log of success, which is a thousandth of the success."""
 
 _ROUND_THOUSANDS = (0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 160, 200, 300, 400, 600, 800)
 _MOST_THRESHOLDS = 14

@@ -224,7 +224,7 @@ class ObservedComparison(Struct, frozen=True, kw_only=True):
     pairs: int
     """Problems that both ran."""
     gain: Estimate
-    """In the share solved, over the pairs."""
+    """The gain in the share solved, over the pairs."""
     p_value: float
     """Exact McNemar; a paired permutation test where a problem has several trials."""
     both: int | None
@@ -235,9 +235,9 @@ class ObservedComparison(Struct, frozen=True, kw_only=True):
     problems: int
     """All that are known, whichever arm ran them."""
     gain_missing_as_failed: float
-    """Over all problems, a missing run counting as a failure."""
+    """The gain over all problems, where a missing run counts as a failure."""
     cost_change: Estimate | None
-    """As a share of the baseline's cost, over the pairs."""
+    """The change in cost over the pairs, as a share of the baseline's."""
 
 
 @dataclass(frozen=True)

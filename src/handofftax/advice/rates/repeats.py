@@ -48,12 +48,12 @@ class Repeats(Struct, frozen=True, kw_only=True):
     floor_bound: Estimate | None
     """The most that failure and correlation allow the floor to be (Corollary 3), if failure < ½."""
     laws: dict[str, FittedLaw]
-    """`common_shock` and `beta`."""
+    """The fitted distributions, under the names `common_shock` and `beta`."""
     pass_at: dict[int, float]
     pass_all: dict[int, float]
     majority: dict[int, float]
     plurality: dict[int, float] | None
-    """None without answers."""
+    """This is None where the answers themselves are not known."""
     mostly_wrong: int
     """Problems with under half of their samples right."""
     never_right: int

@@ -58,7 +58,7 @@ class AgentBill:
     thresholds: list[Threshold]
     allowed: Flags
     saving_draws: Floats
-    """Draws by thresholds."""
+    """The saving, as draws by thresholds."""
     restart_under: Callable[[int | None], Restart]
     with_note: Callable[[int], AgentBill]
     """Gives the bill of the same runs with summaries of another length."""
@@ -99,7 +99,7 @@ class ThresholdBills:
     recording: AgentRuns
     window: int | None
     limits: tuple[int, int]
-    """Of the thresholds that its agent can be set to, and that fit the window."""
+    """The lowest and the highest threshold that its agent can be set to, and that fit the window."""
     bills: Bills
     stated_window: int | None
     whole: AgentRuns

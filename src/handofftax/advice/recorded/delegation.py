@@ -21,7 +21,7 @@ from handofftax.data.files.table import Column
 
 _DRAWS = 1000
 _MOST_PARENTS, _MOST_PARENTS_OF_A_KIND = 400, 150
-"""Of more parents than these, an evenly spaced sample is replayed."""
+"""Where there are more parents than these, an evenly spaced sample is replayed."""
 _MOST_KINDS_REPLAYED = 12
 _REPLAY_ERROR, _ONE_PARENT_ERROR = 0.03, 0.2
 """Guessed standard errors, as shares of the ratio: for what the replay leaves out, and for the spread between

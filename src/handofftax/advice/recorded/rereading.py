@@ -23,7 +23,7 @@ class ExtraReading:
 
     mean: float
     variance: float
-    """Of that mean."""
+    """The variance of that mean."""
     cuts: int
 
 

@@ -41,7 +41,7 @@ class CompactionDefaults:
     """How an agent compacts, from its source or from public runs. Sizes are in tokens."""
 
     note: float = 1000
-    """As in pi's public runs. Only those and Claude Code's have summaries that can be read."""
+    """The default is as in pi's public runs. Only those and Claude Code's have summaries that can be read."""
     note_varies: float = 3.0
     """A guess at the factor by which a user's may be longer or shorter."""
     carried: float = 0.0
@@ -53,7 +53,7 @@ class CompactionDefaults:
     reread: float = 5000
     regrowth: float = 11_000
     history: float = 120_000
-    """That was dropped where those were measured. Shorter runs have less to carry and to lose."""
+    """The history that was dropped where those were measured. Shorter runs have less to carry and to lose."""
     handoff: ForeignHandoff = ForeignHandoff(eager=True)  # noqa: RUF009
     prefix_shown: float = 0.0
     """The share of the opening with which each summary's call begins."""
@@ -112,7 +112,7 @@ class TokenTax:
     opening: float
     note: Estimate
     added: Estimate
-    """To the opening at a restart, besides the recent history."""
+    """The tokens that a restart adds to the opening, besides the recent history."""
     recent: Callable[[float], float]
     handoff: ForeignHandoff
     hits: Estimate
@@ -124,10 +124,7 @@ class TokenTax:
     kept: float
     """The recent history that the recorded restarts held."""
     full_history: float | None
-    """Where re-reading is only a guess: the history that the guess is for.
-
-    Dropping less brings less of it.
-    """
+    """The history that a guess at re-reading is for, if it is a guess. Dropping less brings less of it."""
     seconds: float
     """How long the agent waits for a summary."""
 

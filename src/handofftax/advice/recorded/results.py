@@ -17,14 +17,14 @@ class Threshold(Struct, frozen=True, kw_only=True):
     """The recorded runs, had they compacted at this size. Tokens and money are for all runs together."""
 
     compact_at_tokens: int | None
-    """None for never."""
+    """None means that the agent never compacts."""
     share_compacting: float
     handoffs: int
     prompt_tokens: int
     output_tokens: int
     usd: float | None
     saving: float
-    """Against the runs as recorded: in money where it is known, and else in tokens."""
+    """The saving against the runs as recorded: in money where it is known, and else in tokens."""
     saving_low: float = 0.0
     saving_high: float = 0.0
     too_low: bool = False
@@ -55,7 +55,7 @@ class Restart(Struct, frozen=True, kw_only=True):
     """The steps that it adds. Until enough compactions are seen, this leans on real experiments."""
     summary_hits_cache: float
     compactions: int
-    """Those observed. With none, these are defaults."""
+    """The number that were observed. With none, these figures are defaults."""
 
 
 class CurrentSetting(Struct, frozen=True, kw_only=True):
@@ -100,11 +100,11 @@ class Delegations(Struct, frozen=True, kw_only=True):
     runs: int
     usd: float | None
     share: float
-    """Of the whole bill."""
+    """Their share of the whole bill."""
     against_inline: Estimate | None
     """Their cost as a multiple of the same work in the parent's context. None if no parent was found."""
     compactions_spared: int | None
-    """Those that the parents would have needed in addition, with the work in their own contexts."""
+    """The further compactions that the parents would have needed, with the work in their own contexts."""
     kinds: list[Delegations] = []
 
     def of_kind(self, agent: str | None, type: str | None, model: str | None) -> Delegations:

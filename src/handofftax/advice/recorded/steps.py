@@ -31,7 +31,7 @@ class Summaries:
 @dataclass(frozen=True, eq=False)
 class Steps:
     runs: Runs
-    """Without the summary calls."""
+    """The calls, without those that wrote summaries."""
     summaries: Summaries
 
     @classmethod

@@ -25,7 +25,7 @@ _OWN_MACHINE = re.compile(
 _BEDROCK = re.compile(r"(amazon-)?bedrock|(.*/)?([a-z-]{2,6}\.)?anthropic\.")
 _MOST_MODELS = 50
 _PAUSES = (60, 300, 3600)
-"""In seconds. Caches last five minutes or an hour."""
+"""The lengths of pause that are told apart, in seconds. Caches last five minutes or an hour."""
 _STAND_IN = Prices(input=3, output=15, cache_read=0.3, cache_write=3.75)
 """Only its ratios are used. Counting tokens alike would take a cached one for ten times its worth."""
 _BY_COUNT = Prices(input=1, output=1)
@@ -34,7 +34,7 @@ _BY_COUNT = Prices(input=1, output=1)
 @dataclass(frozen=True)
 class PriceList:
     by_model: dict[str, Prices]
-    """Those that have one."""
+    """The prices of the models that have one."""
     stand_in: Prices
 
     @property

@@ -8,7 +8,7 @@ from typing import Any
 from handofftax.core.messages import estimate_tokens
 
 PICTURE_TOKENS = 1000
-"""Also of a file that is only linked to. Providers scale a picture down, so its bytes say nothing."""
+"""This also serves for a file that is only linked to. Providers scale pictures down, so bytes say nothing."""
 BLANK_PICTURE = (
     "data:image/png;base64,"
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGP4DwABAQEAsTj2FAAAAABJRU5ErkJggg=="

@@ -26,7 +26,7 @@ class Memory(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     version: int = 1
     digest: str = ""
-    """Of the history at that call. The memory holds for any history that begins so."""
+    """The digest of the history at that call. The memory holds for any history that begins so."""
     since: int = 0
     """The length of the history at the last handoff."""
     kept: tuple[Origin, ...] | None = None
@@ -119,7 +119,7 @@ class Rewrites(Generic[M]):
     made: dict[Origin, tuple[M, Turn]] = field(default_factory=dict)
     handoff: object = None
     start: ShownMessages[M] = field(default_factory=lambda: ShownMessages([], [], []))
-    """Of what was shown after that handoff."""
+    """The start of what was shown after that handoff."""
     untouched: list[tuple[int, int]] = field(default_factory=list)
     """The places in it of the history's own messages, and their places in the history."""
 

@@ -3,7 +3,7 @@
 from handofftax.core.policy import Policy
 
 FEWEST_STEPS_BETWEEN = 2
-"""Under a threshold, never on two calls running: one with no room would double the bill."""
+"""A threshold never fires on two calls running, since one with no room would then double the bill."""
 
 
 def is_due(policy: Policy, *, load: float, steps: int, handed_off: bool) -> bool:

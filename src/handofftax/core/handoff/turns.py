@@ -32,7 +32,7 @@ _WRAPPING = (
 class Turn(NamedTuple):
     role: Role
     tokens: int
-    """An estimate."""
+    """This size is an estimate."""
     digest: bytes
     """Identifies the message within its conversation. Checkpoints store these, so they never change."""
     is_note: bool

@@ -25,7 +25,7 @@ Namer = Callable[[Sequence[Sequence[str]]], list[str] | None]
 
 BATCH_ROWS = 250
 _SEPARATORS = "\t;,|"
-"""Of two that fit equally, the first is taken: commas are common inside cells."""
+"""If two fit equally, the first is taken, since commas are common inside cells."""
 _SAMPLED_ROWS = 60
 
 

@@ -39,9 +39,9 @@ class ReadOptions:
 @dataclass
 class Dataset:
     formats: dict[str, str] = field(default_factory=dict)
-    """By file."""
+    """The format of each file."""
     columns: dict[str, dict[str, str]] = field(default_factory=dict)
-    """By file, the column that played each part."""
+    """The column that played each part, in each file."""
     trials: Trials | None = None
     runs: Runs | None = None
     outcomes_of_runs: bool = False

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 SHRUNK = 0.75
 """A prompt below this share of the one before it has lost its history. Less is thinking being dropped."""
 MARK_COMPACTIONS = ("claude-code", "codex", "opencode", "pi", "openhands", "swe-agent")
-"""Where these mark none, a smaller prompt is a rewind or old tool results being cleared."""
+"""Where these agents mark no compaction, a smaller prompt is a rewind or old results being cleared."""
 
 
 class Result(Struct, frozen=True, gc=False):
@@ -38,7 +38,7 @@ class LoggedCompaction(Struct, gc=False):
     manual: bool = False
     note_tokens: int | None = None
     load: int | None = None
-    """At which it fired."""
+    """The load at which the compaction fired."""
     precomputed: bool = False
     """The summary was written early, and everything that came later was kept."""
 
@@ -76,9 +76,9 @@ class Call(Struct, kw_only=True, gc=False):
     """The agent is opencode 2, which asks for a summary at the end of the conversation itself."""
     side: bool = False
     relayed: bool = False
-    """Its parent's file logged it, with less than its own file has."""
+    """Whether its parent's file logged it, with less than its own file has."""
     forked: bool = False
-    """Its history began as a copy of another run's."""
+    """Whether its history began as a copy of another run's."""
     estimated: bool = False
     visible_output: int = 0
     window: int | None = None
@@ -86,7 +86,7 @@ class Call(Struct, kw_only=True, gc=False):
     extra: tuple[tuple[str, Usage], ...] = ()
     """What else was billed with it, each with its model if that is another."""
     results: tuple[Result, ...] = ()
-    """Those that this call is the first to see."""
+    """The tool results that this call is the first to see."""
     converted: bool = False
     """A harness rewrote the agent's transcript, and may have dropped the marks of its compactions."""
 
@@ -125,7 +125,7 @@ class Context:
 
     messages: list[Message]
     turns: list[tuple[int, Call]]
-    """Each call, with the place of its reply among them."""
+    """Each call, with the place of its reply among the messages."""
     tools: tuple[Tool, ...] = ()
     succeeded: bool | None = None
 

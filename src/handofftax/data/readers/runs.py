@@ -62,7 +62,7 @@ class Runs:
     visible_output: Floats
     """The reply's size by its text, or 0. It is also the `output` where Claude Code logs under half of it."""
     time: Floats
-    """Seconds since 1970."""
+    """The time of each call, in seconds since 1970."""
     summary: Flags
     """The call wrote a compaction's summary. It is billed, and is no step."""
     compacted: Flags
@@ -82,11 +82,11 @@ class Runs:
     extends_to_summarise: Flags
     """The agent is opencode 2, which asks for a summary at the end of the conversation itself."""
     side: Flags
-    """Of a sub-agent or an aside."""
+    """Whether the call is a sub-agent's or an aside."""
     forked: Flags
-    """Its run began with a copy of another's history, so the first load is no fresh start."""
+    """Whether its run began with a copy of another's history, so that the first load is no fresh start."""
     estimated: Flags
-    """Its counts come from its text, since none were logged."""
+    """Whether its counts come from its text, since none were logged."""
     window: Floats
     threshold: Floats
     model: Column

@@ -33,9 +33,9 @@ class Trials:
     count: Floats
     """The trials that each row stands for."""
     numbers: dict[str, Floats]
-    """By the parts in NUMBERS, for one trial; NaN where unknown."""
+    """The values for one trial of each part in `NUMBERS`, with NaN where they are unknown."""
     labels: dict[str, Column]
-    """By the parts in LABELS; empty text where unknown."""
+    """The values of each part in `LABELS`, with empty text where they are unknown."""
 
     def __len__(self) -> int:
         return len(self.count)

@@ -36,7 +36,7 @@ PLAIN = "plain"
 _NEARLY_ALWAYS = 1 - 1e-9
 _NEAR_BEST = 3.841
 _SLOWEST_SCALE = 2.0
-"""In units of the range of thinking that was tried. A slower fall than this is not looked for."""
+"""This is in units of the range of thinking that was tried. A slower fall is not looked for."""
 _POSITIONS: tuple[Literal["self", "fresh"], ...] = ("self", "fresh")
 SELECTOR_VOTES = 3
 LEADS = range(2, 13)
@@ -54,7 +54,7 @@ class Outcome(NamedTuple):
     output_tokens: float
     tries: int = 1
     undecided: int = 0
-    """Those of the failures on which the grader could not tell."""
+    """The number of failures on which the grader could not tell."""
 
     def graded(self, passed: Sequence[bool | None]) -> "Outcome":
         """Return this cost with the grades of its tries."""

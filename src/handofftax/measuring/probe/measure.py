@@ -30,7 +30,7 @@ from handofftax.study.store import Study
 USUAL_SAMPLES = 9
 USUAL_PROBLEMS = 2_000
 MANY_PROBLEMS = 20_000
-"""For a job longer than the usual probe, or where a budget sets the size."""
+"""The number of problems for a job longer than the usual probe, or where a budget sets the size."""
 
 _BATCH_SIZES = (2, 5, 10, 20, 50, 100)
 _NOT_FOR_PROBES = ("method", "ray")

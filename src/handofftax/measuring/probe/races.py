@@ -16,7 +16,7 @@ from handofftax.advice.rates.repeats import Ballots
 
 _RACES = 10_000
 _FEWEST_RACES, _MOST_RACES = 4, 4000
-"""For each distinct pattern of samples."""
+"""The bounds on the races that are simulated for each distinct pattern of samples."""
 _RACES_FOR_FAILURE = 100
 _UNSEEN_ANSWERS, _MOST_SEEN_ANSWERS = 16, 16
 _CERTAIN = 1e-12

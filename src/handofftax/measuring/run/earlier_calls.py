@@ -42,7 +42,7 @@ class EarlierCalls:
     cached_share: tuple[float, float] = (0.0, 0.0)
     """The share of the prompt that was, for a first sample and for a later one."""
     outputs: dict[str, float] = field(default_factory=dict)
-    """Of a call that is no step, by its kind."""
+    """The output tokens of a call that is no step, by its kind."""
     rejected: float = 0.0
     """The share of replies that a verifier rejects."""
     asked_again: float = 0.0

@@ -44,7 +44,7 @@ class NoteLength:
 class World:
     curve: Callable[[Floats], Floats]
     notes: tuple[NoteLength, ...]
-    """By rising allowance. Others are interpolated, and level beyond the ends."""
+    """The notes, by rising allowance. Others are interpolated, and level beyond the ends."""
     reset_tax: float = 1.5
     placement: Placement = "first"
     """Which steps of a full chunk pay the tax: the first, the first four, all, or the last."""

@@ -205,7 +205,7 @@ class Controls:
     depth: Control
     step_tokens: Control
     answers: dict[tuple[int, int], Answer]
-    """By depth and tokens per step."""
+    """The answer at each depth and each size of step."""
     depth_title: str
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _SIGNIFICANT = 0.05
 _LARGE_MISS = 10
-"""In points."""
+"""This is in points."""
 
 
 def trial_blocks(trial: TrialResult) -> Iterator[Block]:

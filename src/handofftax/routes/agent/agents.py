@@ -47,7 +47,7 @@ class Crash(Fault):
 
 class Agent(Protocol):
     name: str
-    """For people and for the study: no key is in it."""
+    """The name that people and the study see. No key is in it."""
     fingerprint: Fingerprint
     """Its files as they were before it first ran."""
 

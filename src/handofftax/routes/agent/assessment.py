@@ -20,7 +20,7 @@ from handofftax.routes.agent.estimate.scores import shares_of
 from handofftax.routes.agent.search import Search
 
 _FALSE_CLAIMS = 0.04
-"""Under 5%, because the policy that gets most pairs is one that has been lucky so far."""
+"""This is under 5%, because the policy that gets most pairs is one that has been lucky so far."""
 _WORTH_OF_AN_UNPROVEN = 0.1
 _PLAUSIBLE = 0.25
 _PAIRS_OF_PRIOR = 8

@@ -34,13 +34,13 @@ class TunedOption(Option, frozen=True, kw_only=True):
     """Runs under this policy that gave an outcome, or failed by crashing repeatedly."""
     succeeded: int
     reached: int
-    """Those of them that handed off at least once."""
+    """The number of its runs that handed off at least once."""
     faults: int
     steps: float
     score: float | None = None
     """The mean of its own runs."""
     expected_score: Estimate | None = None
-    """Where the choice goes by it: from all runs, with the cases' own difficulty taken out."""
+    """The score from all runs, with the cases' own difficulty taken out, where the choice goes by score."""
     score_share: Estimate | None = None
     """The same, as a share of the range."""
 
@@ -54,7 +54,7 @@ class Challenger(Alternative, frozen=True, kw_only=True):
     """An option set against the baseline."""
 
     most_lost: float
-    """With 95% confidence, from the cases on which both ran, and from nothing else."""
+    """The most that it loses with 95% confidence, from the cases on which both ran and nothing else."""
     pairs: int
 
 

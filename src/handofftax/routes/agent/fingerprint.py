@@ -51,7 +51,7 @@ class Fingerprint:
     digests: dict[str, str]
     """A digest of each file, under its path from the agent's main script, which a copy leaves the same."""
     data_files: dict[str, Path]
-    """Those of the files that are not imported code, and that the agent itself may therefore write."""
+    """The files that are not imported code, and that the agent itself may therefore write."""
     script: Path | None = None
     """The main script, if the command names one."""
 

@@ -23,7 +23,7 @@ from handofftax.study.store import Study
 from handofftax.study.trust import is_trusted, trust
 
 _cases_with_keys: dict[Path, list[Any]] = {}
-"""By study, the cases of this program's tunings that could not be stored whole."""
+"""The cases of this program's tunings that could not be stored whole, by study."""
 
 
 def remember(study: Study, setup: TuningSetup, cases_file: FilePath | None) -> TuningSetup:

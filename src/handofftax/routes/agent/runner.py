@@ -24,7 +24,7 @@ from handofftax.routes.agent.search import require_applicable
 from handofftax.routes.agent.store import Log, TuningSetup
 
 MOST_RUNS = 20_000
-"""Where only a budget limits them."""
+"""The most runs that are made where only a budget limits them."""
 
 _HEADROOM = 1.5
 _HEADROOM_FOR_UNKNOWN = 10

@@ -21,7 +21,8 @@ from handofftax.routes.agent.estimate.typical import TypicalRun
 from handofftax.routes.agent.obedience import fields_applied
 
 RUNS_FOR_PROMPTS = 200
-"""With fewer in all, the default note prompts are not tried. Under a margin, half go to the baseline."""
+"""With fewer runs than this, the default note prompts are not tried. Under a margin, half are the
+baseline's."""
 MOST_POLICIES = 100
 _THRESHOLDS = 12
 _THRESHOLDS_OF_MANY_SHAPES = 6
@@ -35,10 +36,12 @@ _USUAL_SHARE_OF_WINDOW = 0.85
 class Search(Struct, frozen=True, kw_only=True, omit_defaults=True):
     baseline: Policy = ONE_AGENT
     margin: float | None = None
-    """In points. With one, the choice is the cheapest policy that is surely within it of the baseline."""
+    """With a margin, in points, the choice is the cheapest policy that is surely within it of the
+    baseline."""
     objective: Literal["success", "cost-per-success", "score"] = "success"
     policies: tuple[Policy, ...] = ()
-    """Those to try beside the baseline. If any is a design of the user's own, thresholds are searched too."""
+    """The policies to try beside the baseline. If any is the user's own design, thresholds are searched
+    too."""
     thresholds: tuple[int, ...] = ()
     chunks: tuple[int, ...] = ()
     note_tokens: tuple[int, ...] = ()

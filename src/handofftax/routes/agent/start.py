@@ -30,7 +30,7 @@ class StartingPoint:
     """The threshold that the bill alone would choose."""
     prices: Prices | None
     best_way: Policy | None
-    """Of handing off, where the transcripts were replayed."""
+    """The best way of handing off, where the transcripts were replayed."""
 
     @classmethod
     def in_study(cls, folder: Path, agent: str | None) -> StartingPoint | None:

@@ -94,7 +94,7 @@ def _samples(policy: Policy) -> int:
 class TriedDesign:
     rule: DecisionRule
     cost: float
-    """Of one record."""
+    """The cost of one record."""
     first_cost: float
     """The same without asking records again, which a smaller batch or a vote may never have to do."""
     visits: int

@@ -28,7 +28,7 @@ _FIRST_SHARE = 0.25
 _GROWTH = 0.8
 """A round adds this share to the spend so far."""
 _LEAST_SHARE, _MOST_SHARE = 0.15, 0.6
-"""Of a round, for the branches, while the choice turns on them."""
+"""The bounds on the share of a round that goes to the branches, while the choice turns on them."""
 _USUAL_HALF_WIDTH = 0.07
 _LAST_SHARE = 0.05
 _WORN_OUT = 0.25

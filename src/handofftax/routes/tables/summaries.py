@@ -44,12 +44,12 @@ class WorkloadSummary(Struct, frozen=True, kw_only=True):
     output_tokens: int
     usd: float | None
     prices: str | None
-    """Where they came from."""
+    """Where the prices came from."""
     models: dict[str, int]
     agents: dict[str, int]
-    """Calls by each."""
+    """The number of calls that each agent made."""
     first_runs: list[ShownRun]
-    """For checking that the traces were read as intended."""
+    """A few runs, for checking that the traces were read as intended."""
 
 
 class ThresholdForecast(Struct, frozen=True):
@@ -62,7 +62,7 @@ class ThresholdGuidance(Struct, frozen=True, kw_only=True):
 
     note_tokens: int
     rules: list[ThresholdRule]
-    """By rising tax. Above the last, and if there is none, never hand off."""
+    """The rules, by rising tax. Above the last, and if there is none, never hand off."""
     tax: float | None = None
     policy: Policy | None = None
     forecasts: list[ThresholdForecast] = []

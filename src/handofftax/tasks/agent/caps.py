@@ -11,7 +11,7 @@ from handofftax.core.wire.content import ESTIMATED_USAGE, MALFORMED
 
 LARGEST_CAP = 32_768
 RAISED = " cap="
-"""In the kind of a call that was asked again, before its cap."""
+"""The mark in the kind of a call that was asked again, which its cap follows."""
 
 _GROWTH = 4
 _LEAST_GROWTH = 1.25

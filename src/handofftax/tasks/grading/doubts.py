@@ -8,7 +8,7 @@ from handofftax.core.numbers import DecimalMark
 from handofftax.tasks.grading import lenient, units
 
 LONGEST_PHRASE = 4
-"""In words. A longer text can be reworded in too many ways for a difference to show that it is wrong."""
+"""This is in words. A longer text can be reworded in too many ways for a difference to show an error."""
 
 _WORD = re.compile(r"[^\W\d_]+")
 _RETRACTS = re.compile(

@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 LEAST_SIMILARITY = 88
-"""Of 100. `Lyons` passes for `Lyon`, and `Australia` fails for `Austria`."""
+"""This is out of 100. `Lyons` passes for `Lyon`, and `Australia` fails for `Austria`."""
 
 _NEGATIONS = ("un", "in", "im", "ir", "il", "non", "dis", "a")
 

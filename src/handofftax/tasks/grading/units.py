@@ -13,7 +13,7 @@ _NAMES = {each: group.split(",")[0] for group in _SPELLINGS.split() for each in 
 _EITHER = {"pound": {"£", "lb"}}
 _SPELLED = "|".join(re.escape(each) for each in sorted(_NAMES, key=len, reverse=True) if each not in "ghlms")
 AFTER = rf"(?: ?(?:square |cubic )?({_SPELLED})s?| ([ghlms]))(?![a-z])(?: ?\^[23])?"
-"""After a number. `5m` and `1990s` have none."""
+"""The pattern of a unit after a number. `5m` and `1990s` have none."""
 BEFORE = r"(us\$|[$€£¥]|usd|eur|gbp|chf|jpy)? ?"
 
 

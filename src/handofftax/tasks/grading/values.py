@@ -14,7 +14,7 @@ from handofftax.tasks.grading.replies import conclusion, structure_in, structure
 
 _AS_A_FLAG = {"1": "yes", "0": "no"}
 FULL_PRECISION = re.compile(r"[.,]\d{12}")
-"""Of a number that a program worked out, whose last digits are noise."""
+"""The pattern of a number that a program worked out, whose last digits are noise."""
 
 
 def is_structured(target: object) -> bool:

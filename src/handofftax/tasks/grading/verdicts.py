@@ -28,7 +28,7 @@ SIMULATED_MISTAKE = "ANSWER: (a simulated mistake)"
 
 _MOST_BOXES = 20
 _LONG_WORKING = 1000
-"""In characters. A reply this long that ends in the middle of a sentence has chosen no option."""
+"""A reply of this many characters that ends in the middle of a sentence has chosen no option."""
 _DECLINES = re.compile(
     r"(?:i'm sorry|sorry|unfortunately)\b|i(?: am|'m) (?:unable|not able)|i (?:cannot|can't|do not|don't)\b"
 )

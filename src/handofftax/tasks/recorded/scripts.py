@@ -64,7 +64,7 @@ class Scripts:
     stand_in_systems: int
     """How many of them had tools worked out from their calls, and how many got instructions of ours."""
     secrets: Secrets
-    """Those of the recordings. The scripts hold placeholders for them."""
+    """The secrets in the recordings. The scripts hold placeholders for them."""
 
     def guard(self, model: Model) -> Model:
         """Hide the same secrets in replies, since a model that was trained on these runs may know them."""

@@ -29,7 +29,7 @@ class AgentPrices(Struct, frozen=True, kw_only=True):
     prices: Prices | None = None
     """Stated, for every call."""
     usual: Prices | None = None
-    """For calls that name no model with a list price."""
+    """The prices for calls that name no model with a list price."""
     note_prices: dict[str, Prices] = {}
 
     def usd(self, policy: Policy, outcome: AgentOutcome) -> float | None:

@@ -16,9 +16,9 @@ class CalibrationState:
     """The facts that a schedule may know beside the observations."""
 
     round: int
-    """Rounds already run."""
+    """The number of rounds already run."""
     depth: int
-    """Of the job being planned for."""
+    """The depth of the job being planned for."""
     max_depth: int | None
     """The most steps that an episode has."""
     objective: Objective
@@ -27,7 +27,7 @@ class CalibrationState:
     """The only chunk sizes that the user would run, if they named any."""
     tokens_spent: int
     tokens_left: int
-    """In and out. A budget in money or time is converted at the rate seen so far."""
+    """The tokens left, in and out. A budget in money or time is converted at the rate seen so far."""
     next_episode: int
     """The first unused index. Number new episodes from here: past a finite task's end they wrap around."""
     base_tokens: float
@@ -38,9 +38,9 @@ class CalibrationState:
     """How much of a re-read prefix is free of the budget: near 1 when the budget is time on a server that
     caches, so that a long context costs little more a step than a short one; 0 when it is tokens."""
     tariff: Tariff | None = None
-    """Where the budget is money: the prices, with the cache if the server has shown one."""
+    """The prices where the budget is money, with the cache if the server has shown one."""
     episode_of: Callable[[int], int] = int
-    """From an episode's number to what the observations call it."""
+    """The function from an episode's number to what the observations call it."""
     within: float | None = None
     """The widest half-interval that the user will take on a headline forecast, as a share."""
     template: Policy = field(default_factory=Policy)

@@ -261,7 +261,7 @@ class PairedTax:
     note_tokens: int
     pairs: int
     scored_steps: Floats
-    """In a chunk, on average."""
+    """The mean number of scored steps in a chunk."""
     note_failure: Floats
     history_failure: Floats
     curve_term: Floats

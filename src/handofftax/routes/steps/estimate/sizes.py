@@ -14,7 +14,7 @@ UNEVEN = 0.25
 _SLIGHTLY_UNEVEN = 0.05
 _MOST_EPISODES, _MOST_STEPS = 200, 12_000
 _RATIO_WEIGHT = 1e4
-"""In squared tokens: how much steps must differ before they say more of the tokenizer than whole prompts."""
+"""How much steps must differ, in squared tokens, to say more of the tokenizer than whole prompts do."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class MeasuredSizes:
     scored_share: float
     measured_loads: tuple[float, float]
     notes: dict[int, NoteSize]
-    """By rising allowance, for each that a scored step began from. 0 is a plain reset."""
+    """The size of each note that a scored step began from, by rising allowance. 0 is a plain reset."""
     own_sizes: Floats | None = None
     """What each observed step added to its prompt. None where steps are about equal."""
     episodes: Episodes | None = None

@@ -56,7 +56,7 @@ class RunPredictions:
     on_notes: Floats
     """Draws by runs: nats lost in an episode of mean difficulty."""
     failures: Floats
-    """Of steps, on average over the draws."""
+    """The failed steps that are expected in each run, on average over the draws."""
     weights: Floats
     """How far a run is new evidence, and not a repeat."""
     difficulty_variance: Floats

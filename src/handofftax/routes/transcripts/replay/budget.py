@@ -7,7 +7,8 @@ from handofftax.routes.transcripts.replay.design import FEWEST_RUNS, LOOKAHEAD
 
 _CUTS = 2 * FEWEST_RUNS
 _WHOLE_PROMPTS = 1 + LOOKAHEAD + 3 + LOOKAHEAD / 2
-"""At one cut: a call to fill the cache, the actions, three notes, and the actions after masking."""
+"""The whole prompts at one cut: one to fill the cache, the actions, three notes, and actions after
+masking."""
 _SHORT_PROMPTS, _SHORT_TOKENS = 3 * LOOKAHEAD, 5000
 _OUTPUT_TOKENS = 12_000
 

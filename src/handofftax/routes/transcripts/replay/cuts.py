@@ -55,7 +55,7 @@ class Replayer:
 class _Cut:
     design: ReplayDesign
     number: int
-    """The script's."""
+    """The number of the script."""
     cut: int
     """The number of the first action after it, from 0."""
     model: Model

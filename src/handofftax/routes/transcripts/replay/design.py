@@ -16,7 +16,7 @@ from handofftax.tasks.recorded.scripts import Script, renumbered
 
 LOOKAHEAD = 5
 FEWEST_RUNS = 6
-"""With fewer, no effect can be told from none."""
+"""With fewer runs than this, no effect can be told from none."""
 _RUNS_PER_ROUND = 8
 _CUTS_PER_RUN = 3
 _FEWEST_STEPS_BEFORE = 3

@@ -40,7 +40,7 @@ class ReplayedCut:
     handoffs: dict[Policy, Continuation] = field(default_factory=dict)
     failed_notes: set[Policy] = field(default_factory=set)
     padded: dict[int, Continuation] = field(default_factory=dict)
-    """By the tokens of padding."""
+    """The continuations, by their tokens of padding."""
 
 
 def findings_of(

@@ -25,7 +25,7 @@ class HandoffEffect(Struct, frozen=True, kw_only=True):
     by_action: tuple[float, ...]
     """`changed` at the first action after the cut, the second, and so on."""
     tokens_shed: int
-    """On average."""
+    """The tokens that a handoff frees, on average."""
     failed_notes: int = 0
     dropped: bool = False
     """It was clearly worse than another, and was not asked at later cuts."""

@@ -40,7 +40,7 @@ _WORN_OUT = 0.25
 _RIVALS = 8
 _FINALISTS_SHARE = 0.45
 _LONGEST_SHARE = 0.55
-"""Of the finalists' share, for the one that hands off last, while it is in the running."""
+"""The part of the finalists' share that goes to the one that hands off last, while it may still win."""
 _IN_THE_RUNNING = 0.03
 _OUTSIDER_SHARE, _OUTSIDER_RUNS = 0.15, 12
 """Once it is not, it is still run so many times, within this share of the spend."""
@@ -54,7 +54,7 @@ _SHARPENING_SHARE = 0.6
 _PATIENCE = 3
 """A verdict that changes no choice is pursued for at most this many times the spend so far."""
 _SHARPENING_AIM = 0.9
-"""Of the width asked for, since the final fit has draws of its own."""
+"""The share of the requested width to aim for, since the final fit has draws of its own."""
 _LEAST_SHARPENING = 0.2
 _PILOT_STEPS = 600
 _PILOT_SHARE = 0.15

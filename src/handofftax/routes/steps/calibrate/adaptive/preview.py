@@ -12,7 +12,7 @@ from handofftax.study.dry_run import DryRun, as_dry_run, detectable_difference, 
 from handofftax.study.observations import Observations
 
 _LONG_SHARE = 0.55
-"""Of what follows the pilot, for the longest agents. Over simulated jobs it gives the median of calls."""
+"""The longest agents' share of what follows the pilot. Over simulated jobs it gives the median of calls."""
 _USUAL_SUCCESS, _USUAL_ACCURACY = 2 / 3, 0.95
 _FEW_PAIRS = 4
 _FIT_WORTH = 4

@@ -18,7 +18,7 @@ from handofftax.study.observations import Observations
 
 _LEAST_CHUNKS = 4
 _WRITING_COST = 5
-"""Against the clock, a token written takes about as long as this many read."""
+"""A token written takes about as long as this many tokens read."""
 _ASKING_TOKENS = Carryover.of(Policy()).asking
 
 

@@ -41,7 +41,7 @@ class ChoiceUncertainty:
     worth: Floats
     """Draws by options, in shares of jobs or steps."""
     half_widths: Floats
-    """Of each option's 95% interval."""
+    """Half the width of each option's 95% interval."""
     hopeless: bool
     open_gain: Floats | None
     """Draws of the best chain's lead over one agent, while they leave the verdict open."""

@@ -73,7 +73,7 @@ def estimate(observations: Observations, *, seed: int = 0, effort: SamplerEffort
 class Fit:
     profile: Profile
     step_losses: Floats
-    """Of each scored step, in an episode of mean difficulty."""
+    """The loss of each scored step, in an episode of mean difficulty."""
     runs: RunPredictions
     refuted: bool
     """Whether the counts replaced the fitted curve at some loads."""

@@ -63,7 +63,7 @@ _BY_SIZE = (
     SizePrior(0.15, 2.0, tail=1.0),
     *[SizePrior(0.12, 4.0, tail=1.0)] * 4,
 )
-"""As in `SizeEffects`."""
+"""The priors for the effects that `SizeEffects` describes."""
 # A stretch's loss in all, against a fresh agent's over the whole job. What falls due is after 4 handoffs.
 _OWN = SizePrior(0.6, 1.5, tail=1.0)
 _DUE = SizePrior(0.4, 2.0, tail=1.0)
@@ -97,7 +97,7 @@ class Parts:
     by_size: Array
     """Effects by size knots by particles."""
     own: Array
-    """Stretches by particles."""
+    """The extra loss in each stretch, as stretches by particles."""
     due: Array
     """Stretches by notes by GENERATIONS by particles."""
 

@@ -23,7 +23,7 @@ _POWER_STEPS = np.geomspace(1, 1e-6, 32)
 class SamplerEffort:
     particles: int
     moves: int
-    """After each rise in the likelihood's power."""
+    """The number of moves after each rise in the likelihood's power."""
     copies: int
     """Draws taken from each particle at the end, `moves` apart."""
 
