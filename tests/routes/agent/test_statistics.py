@@ -11,7 +11,7 @@ from benchmarks.tune.agents import AGENTS
 from benchmarks.tune.loop import paired
 from handofftax.core.policy import ONE_AGENT, Policy
 from handofftax.routes.agent.estimate.costs import AgentPrices, extra_steps, mean_costs
-from handofftax.routes.agent.estimate.pairs import Sample
+from handofftax.routes.agent.estimate.pairs import BoundedValues
 from handofftax.routes.agent.estimate.posterior import fit
 from handofftax.routes.agent.estimate.runs import AgentOutcome, ObservedRun
 from handofftax.routes.agent.estimate.typical import TypicalRun
@@ -116,15 +116,18 @@ def test_less_regret_than_an_even_sweep_and_intervals_that_cover():
 
 @pytest.mark.parametrize(("wins", "runs"), [(12, 12), (40, 50), (3, 200)])
 def test_on_pass_or_fail_the_bound_is_clopper_and_pearsons(wins, runs):
-    sample = Sample((np.arange(runs) < wins).astype(float), np.arange(runs))
+    sample = BoundedValues((np.arange(runs) < wins).astype(float), np.arange(runs))
     assert sample.least(0.05) == pytest.approx(beta.ppf(0.05, wins, runs - wins + 1), abs=0.006)
 
 
 def test_repeats_of_cases_that_differ_do_not_sharpen_the_bound():
     leads, cases = np.array([-1.0] * 3 + [0.0] * 27), np.arange(30)
-    repeated = Sample(np.tile(leads, 20), np.tile(cases, 20), worst=-1)
+    repeated = BoundedValues(np.tile(leads, 20), np.tile(cases, 20), worst=-1)
     assert (
-        repeated.least(0.05) < -0.19 < -0.13 < Sample(repeated.values, np.arange(600), worst=-1).least(0.05)
+        repeated.least(0.05)
+        < -0.19
+        < -0.13
+        < BoundedValues(repeated.values, np.arange(600), worst=-1).least(0.05)
     )
 
 

@@ -7,7 +7,14 @@ import pytest
 
 from handofftax import theory
 from handofftax.core.policy import Policy
-from handofftax.measuring.probe.estimate import PLAIN, Outcome, Problem, Sample, sample_rules, unclustered
+from handofftax.measuring.probe.estimate import (
+    PLAIN,
+    GradedSample,
+    Outcome,
+    Problem,
+    sample_rules,
+    unclustered,
+)
 from handofftax.measuring.probe.races import Races
 
 
@@ -42,7 +49,7 @@ def test_hard_problems_count_for_their_many_samples_and_their_long_replies():
     problems = []
     for number, (failure, tokens) in enumerate(kinds * 100):
         answers = [rng.randint(1, 3) * (rng.random() < failure) for _ in range(9)]
-        samples = tuple(Sample(not answer, answer) for answer in answers)
+        samples = tuple(GradedSample(not answer, answer) for answer in answers)
         outcome = Outcome(0, 1, 10, tokens).graded([each.passed for each in samples])
         problems.append(
             Problem(number, 10, dict.fromkeys((PLAIN, "sample", "selector"), outcome), samples=samples)
@@ -60,7 +67,9 @@ def test_a_file_sorted_by_difficulty_gets_intervals_as_wide_as_its_few_episodes_
     rng, problems = Random(0), []
     for number in range(100):
         failure = rng.betavariate(*((1, 1) if number < 40 else (1, 5)))
-        samples = tuple(Sample(right, int(not right)) for right in (rng.random() > failure for _ in range(9)))
+        samples = tuple(
+            GradedSample(right, int(not right)) for right in (rng.random() > failure for _ in range(9))
+        )
         outcome = Outcome(0, 1, 10, 10).graded([each.passed for each in samples])
         outcomes = dict.fromkeys((PLAIN, "sample", "selector"), outcome)
         problems.append(Problem(number // 20, 10, outcomes, samples=samples))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from handofftax.core.calls import GradedCall, Reply, Request, WindowReached
 from handofftax.core.policy import Policy
 from handofftax.core.usage import Usage
-from handofftax.measuring.probe.estimate import PLAIN, SELECTOR_VOTES, Outcome, Problem, Sample
+from handofftax.measuring.probe.estimate import PLAIN, SELECTOR_VOTES, GradedSample, Outcome, Problem
 from handofftax.measuring.probe.sampler import StepSampler, StepSnapshot
 from handofftax.tasks.agent import verify, votes
 from handofftax.tasks.agent.chain import run_chain
@@ -49,7 +49,7 @@ async def ask_samples(count: int, ensemble: tuple[str, ...], moment: StepSnapsho
     answers = [
         None if cast.answer is None else numbers.setdefault(cast.answer, len(numbers)) for cast in ballots
     ]
-    samples = tuple(map(Sample, passed, answers))
+    samples = tuple(map(GradedSample, passed, answers))
     return Problem(agent.caller.episode, moment.reply.usage.prompt_tokens, outcomes, samples=samples)
 
 

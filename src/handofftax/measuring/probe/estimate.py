@@ -62,7 +62,7 @@ class Outcome(NamedTuple):
         return self._replace(failures=failures, tries=len(passed), undecided=passed.count(None))
 
 
-class Sample(NamedTuple):
+class GradedSample(NamedTuple):
     passed: bool | None
     answer: int | None
     """Which of the step's answers it gave, or None if it gave none."""
@@ -77,7 +77,7 @@ class Problem:
     outcomes: Mapping[object, Outcome]
     events: frozenset[object] = frozenset()
     """What else happened, such as a verifier's rejection."""
-    samples: tuple[Sample, ...] = ()
+    samples: tuple[GradedSample, ...] = ()
 
 
 class Findings(NamedTuple):

@@ -13,7 +13,7 @@ from handofftax.advice.profile import Flags, Floats
 from handofftax.advice.scores import ScoreRange
 from handofftax.core.policy import Policy
 from handofftax.routes.agent.estimate.costs import AgentPrices, MeanCosts, mean_costs
-from handofftax.routes.agent.estimate.pairs import Sample, caution, leads_over, pairs_needed
+from handofftax.routes.agent.estimate.pairs import BoundedValues, caution, leads_over, pairs_needed
 from handofftax.routes.agent.estimate.posterior import Posterior, fit
 from handofftax.routes.agent.estimate.runs import AgentRun, ObservedRun, results_of
 from handofftax.routes.agent.estimate.scores import shares_of
@@ -80,7 +80,7 @@ class Assessment:
         return np.asarray(1 - self.means.cost / self.means.cost[self.baseline])
 
     @cached_property
-    def _leads(self) -> dict[int, Sample]:
+    def _leads(self) -> dict[int, BoundedValues]:
         leads = leads_over(self.search.baseline, self.results, shares_of(self.results, self.scores))
         return dict(zip(self.places([*leads]), leads.values(), strict=True))
 

@@ -31,7 +31,7 @@ _FOUR_TIMES_IN_FIVE = 0.84
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class BoundedValues:
     """Values that cannot be below `worst` or above 1, and the case that each came from."""
 
     values: Floats
@@ -82,7 +82,9 @@ class Sample:
         return min(1.0, 2 * min(self.doubt(0.0), above))
 
 
-def leads_over(baseline: Policy, results: Sequence[ObservedRun], shares: Floats) -> dict[Policy, Sample]:
+def leads_over(
+    baseline: Policy, results: Sequence[ObservedRun], shares: Floats
+) -> dict[Policy, BoundedValues]:
     """Return each other policy's leads: its nth run on a case, less the baseline's nth run on that case."""
     cells: dict[Policy, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for result, share in zip(results, shares.tolist(), strict=True):
@@ -96,7 +98,7 @@ def leads_over(baseline: Policy, results: Sequence[ObservedRun], shares: Floats)
         ]
         if pairs:
             leads, cases = np.array(pairs).T
-            found[policy] = Sample(leads, cases.astype(np.int64), worst=-1.0)
+            found[policy] = BoundedValues(leads, cases.astype(np.int64), worst=-1.0)
     return found
 
 
