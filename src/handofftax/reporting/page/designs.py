@@ -9,7 +9,14 @@ from handofftax.reporting.charts import Axis, Chart, Dot, Dots, Line, logarithmi
 from handofftax.reporting.numbers import rate_words
 from handofftax.reporting.page.answer import measure_words
 from handofftax.reporting.page.parts import Section, extent
-from handofftax.reporting.words.tables import cost_of, name_of, observed_words, options_table, worth_showing
+from handofftax.reporting.words.tables import (
+    cost_of,
+    counts_steps_in_runs,
+    name_of,
+    observed_words,
+    options_table,
+    worth_showing,
+)
 
 _TONES = ("teal", "purple", "pink", "olive", "grey")
 """The choice is blue and the baseline is orange. As many other designs are named as there are tones."""
@@ -37,7 +44,7 @@ def observed_dot(plan: Advice, x: float, option: Option) -> list[Dot]:
     seen, words = option.observed, observed_words(plan, option)
     if seen is None or not words:
         return []
-    if plan.goal.counts_steps and seen.steps:
+    if counts_steps_in_runs(plan):
         # The steps of one run fail together, so their count gives no interval.
         return [Dot((x, seen.steps_right / seen.steps), tip=f"{name_of(plan, option)}: {words}")]
     rate = wilson(seen.succeeded, seen.runs)

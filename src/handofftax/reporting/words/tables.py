@@ -48,12 +48,17 @@ def worth_showing(plan: Advice) -> Sequence[Option]:
     return plan.shown or (_nearest_in_cost if on_records(plan) else _near_the_choice)(plan)
 
 
+def counts_steps_in_runs(plan: Advice) -> bool:
+    """Return whether the goal counts the steps within runs. Independent records are each a run instead."""
+    return plan.goal.counts_steps and not on_records(plan)
+
+
 def observed_words(plan: Advice, option: Option) -> str:
-    """Return how a design's own runs went, or nothing if they count something other than the goal does."""
+    """Return how a design's own runs went, in the goal's own measure, or nothing if that is not known."""
     seen = option.observed
     if seen is None or plan.terms.scores:
         return ""
-    if plan.goal.counts_steps and not on_records(plan):
+    if counts_steps_in_runs(plan):
         return f"{seen.steps_right:,} of {seen.steps:,} steps were right in whole runs" if seen.steps else ""
     return f"{seen.succeeded:,} of {seen.runs:,} {'were right' if on_records(plan) else 'runs succeeded'}"
 
@@ -70,8 +75,7 @@ def _cells(plan: Advice, option: Option) -> dict[str, str]:
             else rate_words(rate, brief=True)
         )
         cells[terms.column] = forecast if option.fits or rate.value else "over the window"
-        counts_steps = plan.goal.counts_steps and not on_records(plan)
-        if counts_steps:
+        if counts_steps_in_runs(plan):
             cells["All steps right"] = rate_words(option.success, brief=True)
         cells["Observed"] = f"{seen.succeeded:,} of {seen.runs:,}" if seen else ""
         if plan.fitted and not (terms.is_todays or plan.goal.counts_steps):
