@@ -18,6 +18,7 @@ from random import Random
 import handofftax
 from benchmarks import loopback
 from benchmarks.transcripts import worlds
+from handofftax.options.declaring import flag_of
 
 AGENT = """\
 import json, os, random
@@ -133,9 +134,7 @@ FEATURES = (
 def as_command(job):
     """Run a job as a command, and return what it used."""
     name, arguments, options = job
-    flags = [
-        f"--{key.replace('_', '-')}{'' if value is True else f'={value}'}" for key, value in options.items()
-    ]
+    flags = [flag_of(key) if value is True else f"{flag_of(key)}={value}" for key, value in options.items()]
     return loopback.measured("-m", "handofftax", name, *arguments, *flags, "--json")
 
 

@@ -23,11 +23,17 @@ def parse_cell(text: str) -> list[Any] | dict[str, Any] | None:
     return value if isinstance(value, list | dict) else None
 
 
+def _without_numpy(part: re.Match[str]) -> str:
+    """Return a match of `_ARRAY` as plain Python: a quoted item, the start of an array, or its dtype."""
+    quoted, space_before_next = part.groups()
+    if quoted:
+        # numpy puts no commas between its items, and Python would join them into one.
+        return f"{quoted}," if space_before_next else quoted
+    return "(" if part[0] == "array(" else ""
+
+
 def _in_python(text: str) -> object:
-    # numpy puts no commas between its items, and Python would join them into one.
-    spelled = _ARRAY.sub(
-        lambda part: part[1] + ("," if part[2] else "") if part[1] else ("(" if "(" in part[0] else ""), text
-    )
+    spelled = _ARRAY.sub(_without_numpy, text)
     try:
         with warnings.catch_warnings(action="ignore"):
             return json.loads(json.dumps(ast.literal_eval(spelled)))
